@@ -1,0 +1,125 @@
+//! Finds the bytes that a descriptor stands for.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, LargeBinaryArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+
+use super::*;
+use crate::store::{Part, Source};
+use crate::{Error, FragmentReader, Store};
+
+/// How many sidecars stay open.
+const OPEN_FILES: usize = 16;
+
+/// The path of a sidecar, from the directory of data files.
+pub(super) fn sidecar_path(data_file: &str, id: u32) -> String {
+    format!("{}/{:032b}.blob", data_file.strip_suffix(".lance").unwrap_or(data_file), id.reverse_bits())
+}
+
+/// Resolves the descriptors of one leaf of one fragment.
+pub(crate) struct Locator<'a> {
+    reader: &'a FragmentReader,
+    file: usize,
+    open: HashMap<String, Source>,
+}
+
+impl<'a> Locator<'a> {
+    pub(crate) fn new(reader: &'a FragmentReader, leaf: &Field) -> Self {
+        // A leaf that no file has is all null, so nothing will be looked up.
+        Self { reader, file: reader.holder(leaf).unwrap_or(0), open: HashMap::new() }
+    }
+
+    /// The base path of the data file, which a managed blob without one of its own is relative to.
+    pub(super) fn base_id(&self) -> Option<u32> {
+        self.reader.layout.files[self.file].base_id
+    }
+
+    /// The file that holds a blob, unless that is the data file.
+    fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
+        let (data_file, source) = (&self.reader.layout.files[self.file], &self.reader.files[self.file].source);
+        let base = |id: Option<u32>| {
+            let store = self.reader.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
+            store.map(|store| Some((store.clone(), blob.uri.clone())))
+        };
+        match blob.kind {
+            INLINE => Ok(None),
+            PACKED | DEDICATED => Ok(Some((data_file.directory.clone(), sidecar_path(&data_file.path, blob.id)))),
+            EXTERNAL if blob.id == 0 => Ok(Some((data_file.directory.open_other(&blob.uri)?, String::new()))),
+            EXTERNAL | MANAGED_WITH_BASE => base(Some(blob.id)),
+            MANAGED => base(data_file.base_id),
+            kind => Err(Error::UnsupportedFile { file: source.name(), feature: format!("blobs of kind {kind}") }),
+        }
+    }
+
+    pub(crate) async fn locate(&mut self, blob: &Descriptor) -> Result<(Source, Range<u64>)> {
+        let source = match self.file_of(blob)? {
+            None => self.reader.files[self.file].source.clone(),
+            Some((store, path)) => match self.open.get(&store.name_of(&path)) {
+                Some(source) => source.clone(),
+                None => {
+                    let source = Source::open(&store, &path, None, 0).await?;
+                    if self.open.len() == OPEN_FILES {
+                        self.open.clear();
+                    }
+                    self.open.insert(store.name_of(&path), source.clone());
+                    source
+                }
+            },
+        };
+        let range = match (blob.kind, blob.size) {
+            (EXTERNAL, 0) => source.span(blob.position, source.size_bytes().saturating_sub(blob.position))?,
+            (_, 0) => 0..0,
+            (_, size) => source.span(blob.position, size)?,
+        };
+        Ok((source, range))
+    }
+}
+
+/// Replaces the descriptors in `array` by their bytes.
+pub(crate) async fn load(reader: &FragmentReader, field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
+    let mut leaves = Vec::new();
+    for (leaf, array) in nested::leaves(field, array) {
+        if !leaf.is_blob() {
+            leaves.push(array);
+            continue;
+        }
+        let (mut locator, mut parts, mut lengths) = (Locator::new(reader, leaf), Vec::new(), Vec::new());
+        for blob in descriptors(&array).collect::<Vec<_>>() {
+            lengths.push(match blob {
+                Some(blob) => {
+                    let (source, range) = locator.locate(&blob).await?;
+                    Part::push_range(&mut parts, &source, range.clone());
+                    Some((range.end - range.start) as usize)
+                }
+                None => None,
+            });
+        }
+        let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
+        let nulls = NullBuffer::from_iter(lengths.iter().map(Option::is_some));
+        leaves.push(Arc::new(LargeBinaryArray::new(offsets, Part::load(parts).await?.into(), Some(nulls))));
+    }
+    nested::with_leaves(&loaded_field(field), array, &mut leaves.into_iter()).map_err(|error| reader.damaged(error))
+}
+
+/// The names of the sidecars and managed files that `array` refers to. External files are not the table's.
+pub(crate) async fn referenced_files(
+    reader: &FragmentReader,
+    field: &Field,
+    array: &ArrayRef,
+    check: bool,
+) -> Result<Vec<String>> {
+    let mut names = BTreeSet::new();
+    for (leaf, array) in nested::leaves(field, array).into_iter().filter(|(leaf, _)| leaf.is_blob()) {
+        let mut locator = Locator::new(reader, leaf);
+        for blob in descriptors(&array).flatten().filter(|blob| blob.kind != EXTERNAL).collect::<Vec<_>>() {
+            names.extend(locator.file_of(&blob)?.map(|(store, path)| store.name_of(&path)));
+            if check {
+                locator.locate(&blob).await?;
+            }
+        }
+    }
+    Ok(names.into_iter().collect())
+}

@@ -1,0 +1,169 @@
+//! The reference codec, driven over our own storage. It may panic on bad bytes, so every call is guarded.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use arrow::array::ArrayRef;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use lance_core::cache::LanceCache;
+use lance_encoding::EncodingsIo;
+use lance_encoding::decoder::{self, ColumnInfo, PageEncoding, RequestedRows};
+use lance_encoding::encoder::{self, EncodedPage, EncodingOptions, FieldEncoder, OutOfLineBuffers};
+use lance_encoding::format::pb21::PageLayout;
+use lance_file::versions;
+
+use super::page::{ALIGNMENT, Layout};
+use crate::error::{guarded, guarded_async};
+use crate::store::Source;
+use crate::{Error, Field, FileVersion, Result, nested};
+
+static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
+
+#[derive(Debug)]
+struct Io {
+    source: Source,
+    /// Our own error, which would otherwise come back from the codec as text and be taken for damage.
+    failure: Arc<Mutex<Option<Error>>>,
+}
+
+impl EncodingsIo for Io {
+    fn submit_request(&self, ranges: Vec<Range<u64>>, _: u64) -> BoxFuture<'static, lance_core::Result<Vec<Bytes>>> {
+        let (source, failure) = (self.source.clone(), self.failure.clone());
+        let read = async move {
+            source.read_ranges(&ranges).await.map_err(|error| {
+                let message = error.to_string();
+                *failure.lock().expect("assigning cannot panic") = Some(error);
+                lance_core::Error::io(message)
+            })
+        };
+        if !self.source.is_remote() {
+            return read.boxed();
+        }
+        // The codec asks for everything first and awaits one reply at a time, so the requests must start now.
+        tokio::spawn(read).map(|joined| joined.map_err(|error| lance_core::Error::io(error.to_string()))?).boxed()
+    }
+}
+
+/// Decodes `rows` of `fields`. `indices` says where in `columns` each stored field is.
+pub(super) async fn decode(
+    source: &Source,
+    fields: &[Field],
+    (columns, indices): (Vec<Arc<ColumnInfo>>, Vec<u32>),
+    rows: &[Range<u32>],
+) -> Result<Vec<ArrayRef>> {
+    let failure = Arc::new(Mutex::new(None));
+    let schema = lance_core::datatypes::Schema {
+        fields: fields.iter().map(Field::to_codec).collect(),
+        metadata: Default::default(),
+    };
+    let count: u32 = rows.iter().map(|range| range.end - range.start).sum();
+    let config = decoder::SchedulerDecoderConfig {
+        decoder_plugins: Default::default(),
+        batch_size: count,
+        io: Arc::new(Io { source: source.clone(), failure: failure.clone() }),
+        cache: NO_CACHE.clone(),
+        decoder_config: decoder::DecoderConfig {
+            cache_repetition_index: false,
+            validate_on_decode: true,
+            inline_scheduling: Some(true),
+        },
+        batch_size_bytes: None,
+    };
+    let rows = RequestedRows::Ranges(rows.iter().map(|range| range.start.into()..range.end.into()).collect());
+    let decoding = async move {
+        let filter = decoder::FilterExpression::no_filter();
+        let mut tasks = decoder::schedule_and_decode(columns, rows, filter, indices, Arc::new(schema), config).await?;
+        let mut batches = Vec::new();
+        while let Some(task) = tasks.next().await {
+            batches.push(task.task.await?);
+        }
+        Ok::<_, lance_core::Error>(batches)
+    };
+    let batches = guarded_async(decoding).await.and_then(|batches| batches.map_err(|error| error.to_string()));
+    let ours = failure.lock().expect("assigning cannot panic").take();
+    let batches = batches.map_err(|problem| ours.unwrap_or_else(|| source.damaged(problem)))?;
+    let join = |(index, field): (usize, &Field)| {
+        let pieces: Vec<_> = batches.iter().map(|batch| batch.column(index).clone()).collect();
+        let array = guarded(|| nested::concat(&field.data_type, &pieces)).map_err(|problem| source.damaged(problem))?;
+        match array.len() == count as usize {
+            true => Ok(array),
+            false => Err(source.damaged(format_args!("column {:?} has too few rows", field.name()))),
+        }
+    };
+    fields.iter().enumerate().map(join).collect()
+}
+
+/// A page that is encoded but not yet written.
+pub(crate) struct Encoded {
+    pub column: usize,
+    pub rows: u64,
+    pub first_row: u64,
+    pub buffers: Vec<Bytes>,
+    pub layout: Layout,
+}
+
+/// The codec's encoder for one field.
+pub(super) struct Encoder(Box<dyn FieldEncoder>);
+
+type Problem = Box<dyn std::error::Error>;
+
+impl Encoder {
+    pub(super) fn new(field: &Field, version: FileVersion) -> Result<Self, String> {
+        let strategy = match version {
+            FileVersion::Legacy | FileVersion::V2_0 => versions::v2_0::encoding_strategy(),
+            FileVersion::V2_1 => versions::v2_1::encoding_strategy(Default::default()),
+            FileVersion::V2_2 => versions::v2_2::encoding_strategy(Default::default()),
+        };
+        // We decide when a page is full.
+        let options = EncodingOptions { cache_bytes_per_column: 1 << 30, ..Default::default() };
+        let schema = lance_core::datatypes::Schema { fields: vec![field.to_codec()], metadata: Default::default() };
+        let mut batch = guarded(|| encoder::BatchEncoder::try_new(&schema, &*strategy, &options))?;
+        Ok(Self(batch.field_encoders.remove(0)))
+    }
+
+    pub(super) fn columns(&self) -> usize {
+        self.0.num_columns() as usize
+    }
+
+    /// Encodes `arrays`, which start at the file's row `first_row`, into one page for each column or a few.
+    pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
+        guarded(|| -> Result<_, Problem> {
+            // Only the blob encoders write outside pages, and we place blobs ourselves.
+            let mut outside = OutOfLineBuffers::new(0, ALIGNMENT);
+            let mut tasks = Vec::new();
+            for array in arrays {
+                let (array, rows) = (self.0.prepare_array(array.clone())?, array.len() as u64);
+                tasks.extend(self.0.maybe_encode(array, &mut outside, Default::default(), first_row, rows)?);
+                first_row += rows;
+            }
+            tasks.extend(self.0.flush(&mut outside)?);
+            tasks.into_iter().map(|task| convert(wait(task)?)).collect()
+        })
+    }
+
+    /// The pages that only the end of the file brings: those of structs in version 2.0.
+    pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
+        guarded(|| -> Result<_, Problem> {
+            let columns = wait(self.0.finish(&mut OutOfLineBuffers::new(0, ALIGNMENT)))?;
+            columns.into_iter().flat_map(|column| column.final_pages).map(convert).collect()
+        })
+    }
+}
+
+/// The codec encodes on threads of its own. Blocking ours meanwhile keeps the number of busy threads, and so
+/// the memory in use, within the run's bounds, and keeps a simulation repeatable.
+fn wait<T>(task: impl Future<Output = T>) -> T {
+    futures::executor::block_on(tokio::task::unconstrained(task))
+}
+
+fn convert(page: EncodedPage) -> Result<Encoded, Problem> {
+    let layout = match page.description {
+        PageEncoding::Legacy(layout) => Layout::Array(layout),
+        PageEncoding::Structural(layout) => Layout::Structural(PageLayout::try_from(layout)?.layout.ok_or("no layout")?),
+        PageEncoding::Planar(_) => return Err("the codec chose a layout of a later version".into()),
+    };
+    let buffers = page.data.into_iter().map(Bytes::from_owner).collect();
+    Ok(Encoded { column: page.column_idx as usize, rows: page.num_rows, first_row: page.row_number, buffers, layout })
+}

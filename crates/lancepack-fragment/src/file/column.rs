@@ -1,0 +1,268 @@
+//! Collects the rows of one field, by whichever path they come, into full pages.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use bytes::Bytes;
+
+use super::codec::{Encoded, Encoder};
+use super::page::{ALIGNMENT, Column, Layout, Page};
+use crate::error::guarded;
+use crate::repack::{DecodedPage, Packed, Packer};
+use crate::rewrite::splice::{Shape, SplicedPage};
+use crate::store::{Part, Sink, Source};
+use crate::{Error, Field, FileVersion, Result, blob, nested};
+
+/// A spliced page is never in memory, so it can be as large as Lance's largest.
+const SPLICED_PAGE_BYTES: u64 = 32 << 20;
+
+#[derive(Default)]
+enum Pending {
+    #[default]
+    Nothing,
+    Arrays(Vec<ArrayRef>, u64),
+    Packing(Packer),
+    Splicing(SplicedPage),
+}
+
+pub(crate) struct ColumnWriter {
+    pub field: Field,
+    version: FileVersion,
+    sink: Sink,
+    page_bytes: u64,
+    /// Whether our own kernels may encode.
+    fast: bool,
+    encoder: Encoder,
+    columns: Vec<Column>,
+    written_rows: u64,
+    pending: Pending,
+}
+
+impl ColumnWriter {
+    pub(crate) fn new(field: Field, version: FileVersion, sink: Sink, page_bytes: u64, fast: bool) -> Result<Self> {
+        let encoder = Self::encoder(&field, version)?;
+        let columns = vec![Column::default(); encoder.columns()];
+        Ok(Self { field, version, sink, page_bytes, fast, encoder, columns, written_rows: 0, pending: Pending::Nothing })
+    }
+
+    /// Fails if files of this version cannot have such a field.
+    pub(crate) fn check(field: &Field, version: FileVersion) -> Result<()> {
+        Self::encoder(field, version).map(drop)
+    }
+
+    fn encoder(field: &Field, version: FileVersion) -> Result<Encoder> {
+        let needs_2_2 = field.descendants().find_map(|field| match &field.data_type {
+            _ if field.is_blob_v2() => Some("blob v2 columns"),
+            DataType::Map(..) => Some("maps"),
+            DataType::FixedSizeList(item, _) if item.data_type().is_nested() && !field.children.is_empty() => {
+                Some("fixed-size lists of structs")
+            }
+            _ => None,
+        });
+        let encoder = match needs_2_2.filter(|_| version < FileVersion::V2_2) {
+            Some(what) => Err(format!("{what} need version 2.2")),
+            None => blob::encoded_field(field, version).and_then(|field| Encoder::new(&field, version)),
+        };
+        encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })
+    }
+
+    fn refusal(&self, reason: impl Into<String>) -> Error {
+        Error::Unrepresentable { column: self.field.name().to_owned(), version: self.version, reason: reason.into() }
+    }
+
+    /// An empty packer, if our kernels can encode this field.
+    pub(crate) fn packer(&self) -> Option<Packer> {
+        Packer::new(&self.field, self.version).filter(|_| self.fast)
+    }
+
+    /// The shape of the page that is being spliced, if one is.
+    pub(crate) fn splicing(&self) -> Option<&Shape> {
+        if let Pending::Splicing(page) = &self.pending { Some(&page.shape) } else { None }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        matches!(self.pending, Pending::Nothing)
+    }
+
+    fn pending_bytes(&self) -> u64 {
+        match &self.pending {
+            Pending::Nothing => 0,
+            Pending::Arrays(_, bytes) => *bytes,
+            Pending::Packing(packer) => packer.size_bytes(),
+            Pending::Splicing(page) => page.size_bytes(),
+        }
+    }
+
+    async fn flush_at(&mut self, bytes: u64) -> Result<()> {
+        if self.pending_bytes() >= bytes { self.flush().await } else { Ok(()) }
+    }
+
+    /// The packer in use, after finishing a page of any other kind.
+    async fn packing(&mut self, fresh: Packer) -> Result<&mut Packer> {
+        if !matches!(self.pending, Pending::Packing(_)) {
+            self.flush().await?;
+            self.pending = Pending::Packing(fresh);
+        }
+        let Pending::Packing(packer) = &mut self.pending else { unreachable!("it was just set") };
+        Ok(packer)
+    }
+
+    async fn splice_into(&mut self, shape: &Shape) -> Result<&mut SplicedPage> {
+        if self.splicing() != Some(shape) {
+            self.flush().await?;
+            self.pending = Pending::Splicing(SplicedPage::new(shape.clone()));
+        }
+        let Pending::Splicing(page) = &mut self.pending else { unreachable!("it was just set") };
+        Ok(page)
+    }
+
+    pub(crate) async fn push_array(&mut self, array: ArrayRef) -> Result<()> {
+        if array.is_empty() {
+            return Ok(());
+        }
+        if self.version == FileVersion::V2_0 && has_null_structs(&self.field, &array) {
+            return Err(self.refusal("it has null structs, which need version 2.1"));
+        }
+        let whole = self.fast && !matches!(self.pending, Pending::Arrays(..));
+        if let Some(packer) = self.packer() {
+            self.packing(packer).await?.push_array(&array);
+        } else if let Some((shape, bytes)) = Shape::of_vectors(&self.field, &array, self.version).filter(|_| whole) {
+            self.splice_into(&shape).await?.push_bytes(bytes, array.len() as u64);
+        } else {
+            if !matches!(self.pending, Pending::Arrays(..)) {
+                self.flush().await?;
+                self.pending = Pending::Arrays(Vec::new(), 0);
+            }
+            let Pending::Arrays(arrays, bytes) = &mut self.pending else { unreachable!("it was just set") };
+            // Even an array of nulls costs the encoder something for each row.
+            *bytes += (nested::size_bytes(&array) + array.len()) as u64;
+            arrays.push(array);
+        }
+        self.flush_at(self.page_bytes).await
+    }
+
+    /// Takes `rows` of a mini-block page. The field must have a [`packer`](Self::packer).
+    pub(crate) async fn push_decoded(&mut self, mut page: DecodedPage, rows: &[Range<u32>]) -> Result<()> {
+        let fresh = self.packer().expect("the caller checked");
+        let page_bytes = self.page_bytes;
+        if fresh.keeps_symbols(&page, rows) {
+            self.flush().await?;
+            self.packing(fresh).await?.adopt_symbols(&page);
+            while self.packing(self.packer().expect("checked")).await?.push_chunk(&mut page, rows)? {}
+            return self.flush().await;
+        }
+        loop {
+            let packer = self.packing(self.packer().expect("checked")).await?;
+            while packer.size_bytes() < page_bytes {
+                if !packer.push_chunk(&mut page, rows)? {
+                    return Ok(());
+                }
+            }
+            self.flush().await?;
+        }
+    }
+
+    /// Takes `rows` of a page whose rows are byte ranges, without reading them.
+    pub(crate) async fn push_spliced(&mut self, source: &Source, page: &Page, shape: &Shape, rows: &[Range<u32>]) -> Result<()> {
+        self.splice_into(shape).await?.push_page(source, page, rows).await?;
+        // A page's index is in memory, so short rows make a page end sooner.
+        let index_is_full = matches!(&self.pending, Pending::Splicing(page) if page.memory_bytes() >= self.page_bytes);
+        self.flush_at(if index_is_full { 0 } else { SPLICED_PAGE_BYTES / 2 }).await
+    }
+
+    /// Lets go of input files, and of all but `carry_bytes` of memory.
+    pub(crate) async fn release(&mut self, carry_bytes: u64) -> Result<()> {
+        self.flush_at(carry_bytes).await?;
+        if let Pending::Splicing(page) = &mut self.pending { page.load().await } else { Ok(()) }
+    }
+
+    pub(crate) async fn flush(&mut self) -> Result<()> {
+        match std::mem::take(&mut self.pending) {
+            Pending::Nothing => Ok(()),
+            Pending::Arrays(arrays, _) => self.encode(arrays).await,
+            Pending::Splicing(page) => {
+                let (rows, layout, buffers) = page.finish();
+                self.write_rows(rows, layout, buffers).await
+            }
+            Pending::Packing(packer) if packer.rows() == 0 => Ok(()),
+            Pending::Packing(packer) => {
+                let rows = packer.rows();
+                match packer.finish().map_err(|reason| self.refusal(reason))? {
+                    Packed::Page(layout, buffers) => self.write_rows(rows, layout, in_memory(buffers)).await,
+                    Packed::ForCodec(array) => self.encode(vec![array]).await,
+                }
+            }
+        }
+    }
+
+    async fn encode(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
+        let has_dictionary = self.field.descendants().any(|field| matches!(field.data_type, DataType::Dictionary(..)));
+        let pages = if has_dictionary { join_dictionaries(&arrays).into_iter().map(|array| vec![array]).collect() } else { vec![arrays] };
+        for arrays in pages {
+            let prepare = |array: &ArrayRef| blob::encoded_array(&self.field, array, self.version);
+            let arrays = arrays.iter().map(prepare).collect::<Result<Vec<_>, _>>().map_err(|e| self.refusal(e.to_string()))?;
+            let encoded = self.encoder.encode(&arrays, self.written_rows).map_err(|reason| self.refusal(reason))?;
+            self.write_encoded(encoded).await?;
+            self.written_rows += arrays.iter().map(|array| array.len() as u64).sum::<u64>();
+        }
+        Ok(())
+    }
+
+    async fn write_encoded(&mut self, pages: Vec<Encoded>) -> Result<()> {
+        for Encoded { column, rows, first_row, buffers, layout } in pages {
+            let buffers = self.write_buffers(in_memory(buffers)).await?;
+            self.columns[column].pages.push(Page { rows, first_row, buffers, layout });
+        }
+        Ok(())
+    }
+
+    async fn write_rows(&mut self, rows: u64, layout: Layout, buffers: Vec<Vec<Part>>) -> Result<()> {
+        let buffers = self.write_buffers(buffers).await?;
+        self.columns[0].pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
+        self.written_rows += rows;
+        Ok(())
+    }
+
+    async fn write_buffers(&mut self, buffers: Vec<Vec<Part>>) -> Result<Vec<Range<u64>>> {
+        let mut places = Vec::with_capacity(buffers.len());
+        for parts in buffers {
+            let length: u64 = parts.iter().map(Part::length).sum();
+            let position = self.sink.append(parts, ALIGNMENT).await?;
+            places.push(position..position + length);
+        }
+        Ok(places)
+    }
+
+    /// Writes what is left, checks that the field got exactly `rows` rows, and returns its columns.
+    pub(crate) async fn finish(mut self, rows: u64) -> Result<Vec<Column>> {
+        self.flush().await?;
+        if self.written_rows != rows {
+            return Err(self.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
+        }
+        let last_pages = self.encoder.finish().map_err(|reason| self.refusal(reason))?;
+        self.write_encoded(last_pages).await?;
+        blob::mark_columns(&self.field, self.version, &mut self.columns);
+        Ok(self.columns)
+    }
+}
+
+fn in_memory(buffers: Vec<Bytes>) -> Vec<Vec<Part>> {
+    buffers.into_iter().map(|bytes| vec![Part::Bytes(bytes)]).collect()
+}
+
+fn has_null_structs(field: &Field, array: &ArrayRef) -> bool {
+    let is_struct = matches!(field.data_type, DataType::Struct(_));
+    let mut children = field.children.iter().zip(nested::children(array));
+    // A packed struct has no room for its children's nulls either.
+    let lost = |(child, array): (&Field, ArrayRef)| (field.is_packed() && array.null_count() > 0) || has_null_structs(child, &array);
+    !field.is_blob() && ((is_struct && array.null_count() > 0) || children.any(lost))
+}
+
+/// Joins arrays into as few as their key type allows: together they may have more values than it can number.
+fn join_dictionaries(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
+    match guarded(|| nested::concat(arrays[0].data_type(), arrays)) {
+        Ok(joined) => vec![joined],
+        Err(_) => arrays.chunks(arrays.len().div_ceil(2)).flat_map(join_dictionaries).collect(),
+    }
+}

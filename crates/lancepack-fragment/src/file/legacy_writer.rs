@@ -1,0 +1,128 @@
+//! Writes legacy (v1) files, so that a legacy table can be compacted without being migrated.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+
+use super::legacy::{Metadata, fixed_width, offset_width, store_dictionaries, strip_dictionaries, with_dictionary_keys};
+use crate::store::Sink;
+use crate::wire::{put_framed, short_footer};
+use crate::{Error, Field, FileVersion, Result, Schema, nested};
+
+type Refusal = &'static str;
+const NULLS: Refusal = "it has nulls that this version does not store";
+
+pub(super) struct LegacyWriter {
+    position: u64,
+    batch_starts: Vec<u32>,
+    /// The position and length of each field's page in each batch.
+    pages: BTreeMap<i32, Vec<(u64, u64)>>,
+}
+
+impl LegacyWriter {
+    pub(super) fn new() -> Self {
+        Self { position: 0, batch_starts: vec![0], pages: BTreeMap::new() }
+    }
+
+    async fn append(&mut self, sink: &Sink, bytes: Vec<u8>) -> Result<()> {
+        self.position += bytes.len() as u64;
+        sink.append_bytes(bytes, 1).await.map(drop)
+    }
+
+    async fn start(&mut self, sink: &Sink, schema: &Schema) -> Result<()> {
+        if self.batch_starts.len() == 1 { self.append(sink, store_dictionaries(schema)?.0).await } else { Ok(()) }
+    }
+
+    /// Writes one batch. `columns` has, for each field, the arrays that make it up.
+    pub(super) async fn write(&mut self, sink: &Sink, schema: &Schema, columns: &[Vec<ArrayRef>]) -> Result<()> {
+        self.start(sink, schema).await?;
+        let mut bytes = Vec::new();
+        for (field, arrays) in schema.fields().iter().zip(columns) {
+            self.put_column(&mut bytes, field, arrays).map_err(|reason| Error::Unrepresentable {
+                column: field.name().to_owned(),
+                version: FileVersion::Legacy,
+                reason: reason.to_owned(),
+            })?;
+        }
+        let rows: usize = columns.first().into_iter().flatten().map(|array| array.len()).sum();
+        self.batch_starts.push(self.batch_starts[self.batch_starts.len() - 1] + rows as u32);
+        self.append(sink, bytes).await
+    }
+
+    fn put_column(&mut self, out: &mut Vec<u8>, field: &Field, arrays: &[ArrayRef]) -> Result<(), Refusal> {
+        let field = &crate::blob::loaded_field(field);
+        let keys = arrays.iter().map(|array| strip_dictionaries(field, array)).collect::<Result<Vec<_>, _>>()?;
+        let stored = with_dictionary_keys(field);
+        self.put(out, &stored, &nested::concat(&stored.data_type, &keys).map_err(|_| "a batch of it is too large")?)
+    }
+
+    fn put(&mut self, out: &mut Vec<u8>, field: &Field, array: &ArrayRef) -> Result<(), Refusal> {
+        let mut record = |position, length: usize| self.pages.entry(field.id()).or_default().push((position, length as u64));
+        match array.data_type() {
+            DataType::Struct(_) | DataType::List(_) | DataType::LargeList(_) if array.null_count() > 0 => Err(NULLS),
+            DataType::Struct(_) => {
+                let mut children = field.children.iter().zip(array.as_struct().columns());
+                children.try_for_each(|(child, array)| self.put(out, child, array))
+            }
+            DataType::List(_) | DataType::LargeList(_) => {
+                let (offsets, width) = (offsets(&array.to_data()), offset_width(array.data_type()));
+                record(self.position + out.len() as u64, offsets.len());
+                offsets.iter().for_each(|offset| out.extend(&(offset - offsets[0]).to_le_bytes()[..width]));
+                let items = nested::children(array)[0].slice(offsets[0], offsets[array.len()] - offsets[0]);
+                self.put(out, &field.children[0], &items)
+            }
+            _ => put_values(out, self.position, array).map(|position| record(position, array.len())),
+        }
+    }
+
+    pub(super) async fn finish(mut self, sink: &Sink, schema: &Schema) -> Result<()> {
+        self.start(sink, schema).await?;
+        let ids = || schema.all_fields().map(Field::id);
+        let mut bytes = Vec::new();
+        for id in ids().min().unwrap_or(0)..=ids().max().unwrap_or(0) {
+            let pages = self.pages.remove(&id).unwrap_or_else(|| vec![(0, 0); self.batch_starts.len() - 1]);
+            bytes.extend(pages.into_iter().flat_map(|(position, length)| [position, length]).flat_map(u64::to_le_bytes));
+        }
+        let schema_position = self.position + bytes.len() as u64;
+        put_framed(&mut bytes, &store_dictionaries(schema)?.1.to_record());
+        let metadata_position = self.position + bytes.len() as u64;
+        let batch_starts = std::mem::take(&mut self.batch_starts);
+        put_framed(&mut bytes, &Metadata { schema_position, batch_starts, page_table_position: self.position });
+        bytes.extend(short_footer(metadata_position, 2));
+        self.append(sink, bytes).await
+    }
+}
+
+fn offsets(data: &ArrayData) -> Vec<usize> {
+    match offset_width(data.data_type()) {
+        8 => data.buffer::<i64>(0)[..=data.len()].iter().map(|&offset| offset as usize).collect(),
+        _ => data.buffer::<i32>(0)[..=data.len()].iter().map(|&offset| offset as usize).collect(),
+    }
+}
+
+/// Appends a page of plain values to `out`, which starts at `base` in the file, and returns the page's position.
+pub(super) fn put_values(out: &mut Vec<u8>, base: u64, array: &ArrayRef) -> Result<u64, Refusal> {
+    let (position, data) = (base + out.len() as u64, array.to_data());
+    match array.data_type() {
+        DataType::Null => {}
+        DataType::Utf8 | DataType::Binary | DataType::LargeUtf8 | DataType::LargeBinary => {
+            let mut ends = vec![position];
+            for (row, pair) in offsets(&data).windows(2).enumerate() {
+                out.extend(if array.is_valid(row) { &data.buffers()[1][pair[0]..pair[1]] } else { &[] });
+                ends.push(base + out.len() as u64);
+            }
+            let position = base + out.len() as u64;
+            out.extend(ends.into_iter().flat_map(u64::to_le_bytes));
+            return Ok(position);
+        }
+        _ if array.null_count() > 0 => return Err(NULLS),
+        DataType::Boolean => out.extend(&array.as_boolean().values().sliced()[..array.len().div_ceil(8)]),
+        DataType::FixedSizeList(..) => return put_values(out, base, array.as_fixed_size_list().values()),
+        other => {
+            let width = fixed_width(other).ok_or("this version does not store its type")?;
+            out.extend(&data.buffers()[0][data.offset() * width..][..array.len() * width]);
+        }
+    }
+    Ok(position)
+}

@@ -1,0 +1,164 @@
+//! Writes one Lance file.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::DataType;
+use bytes::Bytes;
+
+use super::column::ColumnWriter;
+use super::footer::{self, ALIGNMENT};
+use super::legacy_writer::LegacyWriter;
+use super::page::Column;
+use super::reader::stored_fields;
+use crate::store::Sink;
+use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob, nested};
+
+/// A finished file, with what a manifest records about it.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct WrittenFile {
+    /// The path that it was created under.
+    pub path: String,
+    /// Its version.
+    pub version: FileVersion,
+    /// Its size.
+    pub size_bytes: u64,
+    /// How many rows it has.
+    pub rows: u64,
+    /// The id of the field in each column.
+    pub field_ids: Vec<i32>,
+}
+
+/// Writes batches to a new file.
+pub struct FileWriter {
+    path: String,
+    pub(crate) schema: Schema,
+    version: FileVersion,
+    pub(crate) sink: Sink,
+    pub(crate) rows: u64,
+    buffers: Vec<Range<u64>>,
+    /// Each writer with the index of its top-level field, of which it may have only a part.
+    pub(crate) columns: Vec<(usize, ColumnWriter)>,
+    /// The most that one column may hold back between calls.
+    pub(crate) carry_bytes: u64,
+    legacy: Option<LegacyWriter>,
+}
+
+impl FileWriter {
+    /// Starts a file. It is not a Lance file before [`finish`](Self::finish) returns.
+    pub fn create(store: &Store, path: &str, schema: Schema, version: FileVersion, workers: &Workers) -> Result<Self> {
+        if let Some(field) = schema.fields().iter().find(|field| field.has_blobs()) {
+            let problem = "blobs can be rewritten, but not written from batches".to_owned();
+            return Err(Error::BadColumn { column: field.name().to_owned(), problem });
+        }
+        Self::over(Sink::create(store, path, 0, workers)?, path, schema, version, workers, true)
+    }
+
+    pub(crate) fn over(
+        sink: Sink,
+        path: &str,
+        mut schema: Schema,
+        version: FileVersion,
+        workers: &Workers,
+        fast: bool,
+    ) -> Result<Self> {
+        // Zone seeds describe the rows of the file that they came from.
+        schema.metadata.retain(|key, _| !key.starts_with("lance.seed."));
+        let mut columns = Vec::new();
+        for (index, field) in schema.fields().iter().enumerate().filter(|_| version != FileVersion::Legacy) {
+            for unit in units(field, version) {
+                columns.push((index, ColumnWriter::new(unit, version, sink.clone(), workers.page_bytes(), fast)?));
+            }
+        }
+        let carry_bytes = (2 * workers.page_bytes() / columns.len().max(1) as u64).min(workers.page_bytes());
+        let legacy = (version == FileVersion::Legacy).then(LegacyWriter::new);
+        Ok(Self { path: path.to_owned(), schema, version, sink, rows: 0, buffers: Vec::new(), columns, carry_bytes, legacy })
+    }
+
+    /// Appends rows whose columns are the schema's, in order. In a legacy file they become one batch.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        for (index, field) in self.schema.fields().iter().enumerate() {
+            let problem = match batch.columns().get(index) {
+                Some(array) if !array.data_type().equals_datatype(&field.data_type) => {
+                    format!("it should be {}, but the batch has {}", field.data_type, array.data_type())
+                }
+                Some(array) if array.null_count() > 0 && !field.record.nullable => "it cannot be null".to_owned(),
+                Some(_) if batch.num_columns() == self.schema.fields().len() => continue,
+                _ => format!("the batch has {} columns instead of {}", batch.num_columns(), self.schema.fields().len()),
+            };
+            return Err(Error::BadColumn { column: field.name().to_owned(), problem });
+        }
+        self.write_arrays(batch.columns().iter().map(|array| vec![array.clone()]).collect()).await
+    }
+
+    /// Appends rows that come, for each field, as a list of arrays.
+    pub(crate) async fn write_arrays(&mut self, fields: Vec<Vec<ArrayRef>>) -> Result<()> {
+        let rows: u64 = fields.first().into_iter().flatten().map(|array| array.len() as u64).sum();
+        self.rows += rows;
+        if let Some(legacy) = self.legacy.as_mut().filter(|_| rows > 0) {
+            return legacy.write(&self.sink, &self.schema, &fields).await;
+        }
+        for (index, column) in &mut self.columns {
+            let field = &self.schema.fields()[*index];
+            for array in &fields[*index] {
+                let part = nested::merge(&column.field, &[(field, array.clone())], array.len());
+                let bad = |error: arrow::error::ArrowError| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() };
+                column.push_array(part.map_err(bad)?).await?;
+            }
+            column.release(self.carry_bytes).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds a global buffer, and returns its index. The first gets 1.
+    pub async fn add_buffer(&mut self, bytes: impl Into<Bytes>) -> Result<usize> {
+        let bytes = bytes.into();
+        if self.legacy.is_some() {
+            return Err(Error::UnsupportedFile { file: self.path.clone(), feature: "global buffers in v1".into() });
+        }
+        let length = bytes.len() as u64;
+        let position = self.sink.append_bytes(bytes, ALIGNMENT).await?;
+        self.buffers.push(position..position + length);
+        Ok(self.buffers.len())
+    }
+
+    /// Sets one value of the schema's metadata.
+    pub fn set_metadata(&mut self, key: &str, value: impl Into<String>) {
+        self.schema.metadata.insert(key.to_owned(), value.into().into_bytes());
+    }
+
+    /// Writes the rest of the file, and makes it durable.
+    pub async fn finish(mut self) -> Result<WrittenFile> {
+        let mut field_ids: Vec<_> = stored_fields(self.schema.fields(), self.version).into_iter().map(Field::id).collect();
+        if let Some(legacy) = self.legacy.take() {
+            field_ids.sort_unstable();
+            legacy.finish(&self.sink, &self.schema).await?;
+        } else {
+            let mut columns: Vec<Column> = Vec::new();
+            for (_, column) in std::mem::take(&mut self.columns) {
+                columns.extend(column.finish(self.rows).await?);
+            }
+            assert_eq!(columns.len(), field_ids.len(), "each stored field has one column");
+            let schema = self.schema.with_fields(self.schema.fields().iter().map(blob::recorded_field).collect());
+            footer::write(&self.sink, self.version, (schema.to_record(), self.rows), &columns, &self.buffers).await?;
+        }
+        let size_bytes = self.sink.finish().await?;
+        Ok(WrittenFile { path: self.path, version: self.version, size_bytes, rows: self.rows, field_ids })
+    }
+
+    /// Fails if files of this version cannot have one of the schema's fields.
+    pub fn check(schema: &Schema, version: FileVersion) -> Result<()> {
+        let mut fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
+        fields.try_for_each(|field| units(field, version).iter().try_for_each(|unit| ColumnWriter::check(unit, version)))
+    }
+}
+
+/// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone, except in a map.
+fn units(field: &Field, version: FileVersion) -> Vec<Field> {
+    if field.is_leaf() || !version.is_structural() || matches!(field.data_type, DataType::Map(..)) {
+        return vec![field.clone()];
+    }
+    let below = field.children.iter().flat_map(|child| units(child, version));
+    below.map(|unit| field.with_children(vec![unit])).collect()
+}

@@ -1,0 +1,223 @@
+//! Reads a fragment as a table sees it: columns matched by field id across its data files.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+
+use crate::error::guarded;
+use crate::file::FileColumns;
+use crate::store::Source;
+use crate::{Error, Field, FileVersion, Result, Store, blob, nested};
+
+/// Where one data file is, and which fields it has.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DataFileRef {
+    /// The directory of data files.
+    pub directory: Store,
+    /// The file's path in it.
+    pub path: String,
+    /// The file's size, if it is known.
+    pub size_bytes: Option<u64>,
+    /// The ids of its fields.
+    pub field_ids: Vec<i32>,
+    /// The column of each field, or -1. If this is empty, they are in order.
+    pub columns: Vec<i32>,
+    /// The base path that the directory belongs to, if it is not the table's own.
+    pub base_id: Option<u32>,
+}
+
+impl DataFileRef {
+    /// A file whose columns hold `field_ids` in order.
+    pub fn new(directory: Store, path: impl Into<String>, field_ids: Vec<i32>) -> Self {
+        Self { directory, path: path.into(), size_bytes: None, field_ids, columns: Vec::new(), base_id: None }
+    }
+}
+
+/// The files of one fragment.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FragmentFiles {
+    /// The data files. A field that none of them has reads as null.
+    pub files: Vec<DataFileRef>,
+    /// How many rows each file has.
+    pub physical_rows: u32,
+    /// The table's root under `None` and its base paths, which blobs may refer to.
+    pub bases: Arc<BTreeMap<Option<u32>, Store>>,
+}
+
+impl FragmentFiles {
+    /// A fragment whose blobs, if any, refer to no base path.
+    pub fn new(files: Vec<DataFileRef>, physical_rows: u32) -> Self {
+        Self { files, physical_rows, bases: Arc::default() }
+    }
+
+    /// Whether any file has a part of `field`.
+    pub fn has(&self, field: &Field) -> bool {
+        field.descendants().any(|field| self.files.iter().any(|file| file.field_ids.contains(&field.id())))
+    }
+}
+
+/// An open fragment.
+#[derive(Debug)]
+pub struct FragmentReader {
+    pub(crate) layout: FragmentFiles,
+    pub(crate) files: Vec<FileColumns>,
+}
+
+impl FragmentReader {
+    /// Opens each file, and checks its size and row count.
+    pub async fn open(fragment: FragmentFiles) -> Result<Self> {
+        Self::open_preloading(fragment, 0).await
+    }
+
+    pub(crate) async fn open_preloading(layout: FragmentFiles, preload_bytes: u64) -> Result<Self> {
+        let mut files = Vec::with_capacity(layout.files.len());
+        for file in &layout.files {
+            let source = Source::open(&file.directory, &file.path, file.size_bytes, preload_bytes).await?;
+            let columns = FileColumns::open(source, &file.field_ids, &file.columns).await?;
+            if columns.rows() != u64::from(layout.physical_rows) {
+                let problem = format!("it has {} rows, and its fragment {}", columns.rows(), layout.physical_rows);
+                return Err(columns.source.damaged(problem));
+            }
+            files.push(columns);
+        }
+        Ok(Self { layout, files })
+    }
+
+    /// The version of each file, by its footer.
+    pub fn versions(&self) -> Vec<FileVersion> {
+        self.files.iter().map(|file| file.version).collect()
+    }
+
+    /// Checks the metadata of every column, and returns the bytes of those that `fields` do not use.
+    pub async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
+        let mut bytes = 0;
+        for file in &self.files {
+            bytes += file.unused_bytes(fields).await?;
+        }
+        Ok(bytes)
+    }
+
+    /// The index of the file that has a leaf.
+    pub(crate) fn holder(&self, leaf: &Field) -> Option<usize> {
+        self.files.iter().position(|file| file.has(leaf))
+    }
+
+    /// The part of `field` that one file has.
+    fn part_in(&self, index: usize, field: &Field) -> Option<Field> {
+        field.pruned(&|leaf| self.holder(leaf) == Some(index))
+    }
+
+    /// Reads ascending ranges of physical rows as they are stored. A blob comes back as its descriptor.
+    pub async fn read(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
+        let count = rows.iter().map(ExactSizeIterator::len).sum();
+        let mut parts: Vec<Vec<(Field, ArrayRef)>> = vec![Vec::new(); fields.len()];
+        for (index, file) in self.files.iter().enumerate() {
+            let present = fields.iter().enumerate().filter_map(|(at, field)| Some((at, self.part_in(index, field)?)));
+            let (positions, present): (Vec<_>, Vec<_>) = present.unzip();
+            let stored = present.iter().map(|field| blob::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
+            for ((at, field), array) in positions.into_iter().zip(present).zip(file.read(&stored, rows).await?) {
+                let array = guarded(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
+                parts[at].push((field, array));
+            }
+        }
+        let merge = |(field, parts): (&Field, &Vec<(Field, ArrayRef)>)| {
+            let parts: Vec<_> = parts.iter().map(|(part, array)| (part, array.clone())).collect();
+            guarded(|| nested::merge(field, &parts, count)).map_err(|problem| self.damaged(problem))
+        };
+        fields.iter().zip(&parts).map(merge).collect()
+    }
+
+    /// Reads rows as a user expects them: blobs as bytes, and JSON as text.
+    pub async fn read_values(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<RecordBatch> {
+        let mut arrays = self.read(fields, rows).await?;
+        for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
+            *array = blob::load(self, field, array).await?;
+        }
+        // A column that has no file reads as null even if it is declared otherwise.
+        let describe = |(field, array): (&Field, &ArrayRef)| {
+            blob::loaded_field(field).to_arrow().with_nullable(field.record.nullable || array.null_count() > 0)
+        };
+        let schema = Arc::new(arrow::datatypes::Schema::new(fields.iter().zip(&arrays).map(describe).collect::<Vec<_>>()));
+        let count = rows.iter().map(ExactSizeIterator::len).sum();
+        let options = RecordBatchOptions::new().with_row_count(Some(count)).with_match_field_names(false);
+        let convert = || {
+            let batch = RecordBatch::try_new_with_options(schema, arrays, &options)?;
+            match batch.schema().fields().iter().any(|field| lance_arrow::json::has_json_fields(field)) {
+                true => lance_arrow::json::convert_lance_json_to_arrow(&batch),
+                false => Ok(batch),
+            }
+        };
+        guarded(convert).map_err(|problem| self.damaged(problem))
+    }
+
+    /// The files outside the data files that the blobs in `rows` of `field` refer to, each checked to be long enough
+    /// if `check` is set.
+    pub async fn blob_files(&self, field: &Field, rows: &[Range<u32>], check: bool) -> Result<Vec<String>> {
+        match field.pruned(&Field::is_blob) {
+            Some(blobs) => {
+                let descriptors = self.read(std::slice::from_ref(&blobs), rows).await?.remove(0);
+                blob::referenced_files(self, &blobs, &descriptors, check).await
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// How many rows of `fields` probably decode to about `target_bytes`, before any has been seen.
+    pub fn rows_per_batch(&self, fields: &[Field], target_bytes: u64) -> u32 {
+        /// How much larger than on disk we expect values to be.
+        const EXPANSION: u64 = 4;
+        (target_bytes / (EXPANSION * self.stored_row_bytes(fields)).max(1)).clamp(1, 1 << 16) as u32
+    }
+
+    /// The bytes that one row of `fields` takes on disk.
+    pub(crate) fn stored_row_bytes(&self, fields: &[Field]) -> u64 {
+        self.stored_bytes(fields, 1).0
+    }
+
+    /// The bytes of a row in the densest pages of `fields`, and of all their pages.
+    ///
+    /// A legacy file does not record the sizes of pages, so there `fields` count as one of `equal_shares`.
+    pub(crate) fn stored_bytes(&self, fields: &[Field], equal_shares: usize) -> (u64, u64) {
+        let rows = u64::from(self.layout.physical_rows).max(1);
+        let (mut row_bytes, mut total_bytes) = (0, 0);
+        for file in &self.files {
+            let mut stored = fields.iter().flat_map(Field::descendants).filter(|field| file.has(field)).peekable();
+            if file.version == FileVersion::Legacy && stored.peek().is_some() {
+                row_bytes += file.source.size_bytes() / rows;
+                total_bytes += file.source.size_bytes() / equal_shares.max(1) as u64;
+            }
+            // A column that cannot be parsed fails, with its reason, when it is read.
+            for column in stored.filter_map(|field| file.column(field).ok()) {
+                let densest = column.pages.iter().map(|page| page.size_bytes() / page.rows.max(1)).max();
+                row_bytes += densest.unwrap_or(0).max(column.size_bytes() / rows);
+                total_bytes += column.size_bytes();
+            }
+        }
+        (row_bytes, total_bytes)
+    }
+
+    pub(crate) fn damaged(&self, problem: impl std::fmt::Display) -> Error {
+        let names: Vec<_> = self.files.iter().map(|file| file.source.name()).collect();
+        Error::damaged(names.join(" or "), problem)
+    }
+}
+
+/// Takes the next `count` rows off the front of `rows`.
+pub(crate) fn take_rows(rows: &mut std::collections::VecDeque<Range<u32>>, mut count: u32) -> Vec<Range<u32>> {
+    let mut taken = Vec::new();
+    while count > 0
+        && let Some(first) = rows.front_mut()
+    {
+        let length = count.min(first.end - first.start);
+        taken.push(first.start..first.start + length);
+        (first.start, count) = (first.start + length, count - length);
+        if first.start == first.end {
+            rows.pop_front();
+        }
+    }
+    taken
+}

@@ -1,0 +1,244 @@
+//! Opens a mini-block page and decodes it a chunk at a time.
+
+use std::ops::Range;
+
+use arrow::buffer::{Buffer, ScalarBuffer};
+use bytes::Bytes;
+use lance_encoding::buffer::LanceBuffer;
+use lance_encoding::compression::{
+    BlockDecompressor, DecompressionStrategy, DefaultDecompressionStrategy, MiniBlockDecompressor,
+};
+use lance_encoding::data::DataBlock;
+use lance_encoding::format::pb21::compressive_encoding::Compression;
+use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lance_encoding::format::pb21::{CompressionScheme, CompressiveEncoding, MiniBlockLayout};
+
+use crate::Result;
+use crate::error::guarded;
+use crate::file::page::{ALL_VALID, Layout, NULLABLE, Page, flat};
+use crate::store::Source;
+use crate::wire::little_endian;
+
+const MOST_CHUNK_ROWS: u64 = 1 << 15;
+/// LZ4 cannot compress by more than this.
+const LZ4_BEST_RATIO: u64 = 256;
+
+type Problem = Box<dyn std::error::Error>;
+
+/// What a column holds, with the bytes of a number or of a string's offset.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Numbers(usize),
+    Strings(usize),
+}
+
+/// Decoded values. Their count has been checked, and numbers are aligned.
+pub(super) enum Values {
+    Numbers(Buffer),
+    Strings { offsets: Vec<usize>, bytes: Buffer },
+}
+
+/// The rows and the bytes of each chunk, if the table agrees with the page.
+pub(crate) fn chunk_table(table: &[u8], layout: &MiniBlockLayout, data_bytes: u64) -> Option<Vec<(Range<u32>, Range<u64>)>> {
+    let words = table.chunks_exact(if layout.has_large_chunk { 4 } else { 2 });
+    let mut chunks = Vec::with_capacity(words.len());
+    let (mut row, mut position, count) = (0, 0, words.len());
+    for (index, word) in words.map(little_endian).enumerate() {
+        // The last chunk has whatever is left, and the others a power of two.
+        let rows = if index + 1 == count { layout.num_items.checked_sub(row)? } else { 1 << (word & 15) };
+        let end = position + ((word >> 4) + 1) * 8;
+        (rows <= MOST_CHUNK_ROWS && end <= data_bytes && row + rows <= layout.num_items).then_some(())?;
+        chunks.push((row as u32..(row + rows) as u32, position..end));
+        (row, position) = (row + rows, end);
+    }
+    (row == layout.num_items).then_some(chunks)
+}
+
+fn is(encoding: Option<&CompressiveEncoding>, kind: Kind) -> bool {
+    match (encoding.and_then(|encoding| encoding.compression.as_ref()), kind) {
+        (Some(Compression::Flat(_)), Kind::Numbers(width)) => encoding == Some(&flat(8 * width)),
+        (Some(Compression::InlineBitpacking(packed)), Kind::Numbers(width)) => {
+            packed.uncompressed_bits_per_value == 8 * width as u64 && packed.values.is_none()
+        }
+        (Some(Compression::OutOfLineBitpacking(packed)), Kind::Numbers(width)) => {
+            packed.uncompressed_bits_per_value == 8 * width as u64
+        }
+        (Some(Compression::Rle(runs)), Kind::Numbers(_)) => {
+            is(runs.values.as_deref(), kind) && runs.run_lengths.as_deref() == Some(&flat(8))
+        }
+        (Some(Compression::Variable(strings)), Kind::Strings(width)) => {
+            strings.values.is_none() && strings.offsets.as_deref() == Some(&flat(8 * width))
+        }
+        _ => false,
+    }
+}
+
+/// The encoding inside FSST, and its symbol table.
+fn under_fsst(encoding: Option<&CompressiveEncoding>) -> (Option<&CompressiveEncoding>, Option<Bytes>) {
+    match encoding.and_then(|encoding| encoding.compression.as_ref()) {
+        Some(Compression::Fsst(fsst)) => (fsst.values.as_deref(), Some(fsst.symbol_table.clone())),
+        _ => (encoding, None),
+    }
+}
+
+/// The encoding inside LZ4, and whether there is any.
+fn under_lz4(encoding: &CompressiveEncoding) -> (Option<&CompressiveEncoding>, bool) {
+    match &encoding.compression {
+        Some(Compression::General(general))
+            if general.compression.is_some_and(|with| with.scheme() == CompressionScheme::CompressionAlgorithmLz4) =>
+        {
+            (general.values.as_deref(), true)
+        }
+        _ => (Some(encoding), false),
+    }
+}
+
+pub(super) fn recognises(page: &Page, kind: Kind) -> bool {
+    let Layout::Structural(Structure::MiniBlockLayout(layout)) = &page.layout else { return false };
+    let levels = match layout.layers[..] {
+        [ALL_VALID] => layout.def_compression.is_none(),
+        [NULLABLE] => is(layout.def_compression.as_ref(), Kind::Numbers(2)),
+        _ => false,
+    };
+    let values = match &layout.dictionary {
+        Some(dictionary) => {
+            is(layout.value_compression.as_ref(), Kind::Numbers(4))
+                && is(under_lz4(dictionary).0, kind)
+                && layout.num_dictionary_items <= layout.num_items + 1
+        }
+        None if matches!(kind, Kind::Strings(_)) => is(under_fsst(layout.value_compression.as_ref()).0, kind),
+        None => is(layout.value_compression.as_ref(), kind),
+    };
+    levels
+        && values
+        && (layout.rep_compression.is_none() && layout.num_items == page.rows && layout.num_buffers <= 2)
+        && page.buffers.len() == 2 + usize::from(layout.dictionary.is_some())
+}
+
+/// A mini-block page in memory, and how far it has been decoded.
+pub(crate) struct DecodedPage {
+    pub(super) source: Source,
+    pub(super) symbols: Option<Bytes>,
+    pub(super) dictionary: Option<Values>,
+    /// The id that each dictionary value has in the page being built, once that is known.
+    pub(super) interned: Vec<u32>,
+    layout: MiniBlockLayout,
+    packed_dictionary: Option<Bytes>,
+    data: Buffer,
+    chunks: Vec<(Range<u32>, Range<u64>)>,
+    next: usize,
+    values: Box<dyn MiniBlockDecompressor>,
+    levels: Option<Box<dyn BlockDecompressor>>,
+}
+
+impl DecodedPage {
+    /// Reads a page that a packer [accepts](super::Packer::accepts).
+    pub(crate) async fn read(source: &Source, page: &Page) -> Result<Self> {
+        let Layout::Structural(Structure::MiniBlockLayout(layout)) = &page.layout else { unreachable!("accepted") };
+        let mut buffers = source.read_ranges(&page.buffers).await?;
+        let chunks = chunk_table(&buffers[0], layout, buffers[1].len() as u64);
+        let chunks = chunks.ok_or_else(|| source.damaged("a page's chunks do not match its rows"))?;
+        let (values, symbols) = under_fsst(layout.value_compression.as_ref());
+        let codec = DefaultDecompressionStrategy::default();
+        let decompressors = guarded(|| -> Result<_, Problem> {
+            let values = codec.create_miniblock_decompressor(&values.ok_or("no encoding")?.clone().into(), &codec)?;
+            let levels = layout.def_compression.clone().map(|levels| codec.create_block_decompressor(&levels.into()));
+            Ok((values, levels.transpose()?))
+        });
+        let (values, levels) = decompressors.map_err(|problem| source.damaged(problem))?;
+        Ok(Self {
+            source: source.clone(),
+            symbols,
+            dictionary: None,
+            interned: Vec::new(),
+            layout: layout.clone(),
+            packed_dictionary: buffers.get(2).cloned(),
+            data: buffers.swap_remove(1).into(),
+            chunks,
+            next: 0,
+            values,
+            levels,
+        })
+    }
+
+    pub(super) fn share_bytes(&self, rows: &[Range<u32>]) -> u64 {
+        self.data.len() as u64 * rows.iter().map(|range| range.len() as u64).sum::<u64>() / self.layout.num_items.max(1)
+    }
+
+    /// Moves to the next chunk, and returns its rows.
+    pub(super) fn next_span(&mut self) -> Option<Range<u32>> {
+        self.next += 1;
+        self.chunks.get(self.next - 1).map(|(rows, _)| rows.clone())
+    }
+
+    /// The definition levels and the values of the current chunk.
+    pub(super) fn decode_chunk(&mut self, kind: Kind) -> Result<(Option<ScalarBuffer<u16>>, Values)> {
+        let decode = || {
+            if let Some(packed) = self.packed_dictionary.take() {
+                self.dictionary = Some(self.decode_dictionary(packed, kind)?);
+            }
+            self.decode(if self.dictionary.is_some() { Kind::Numbers(4) } else { kind })
+        };
+        guarded(decode).map_err(|problem| self.source.damaged(problem))
+    }
+
+    fn decode(&self, kind: Kind) -> Result<(Option<ScalarBuffer<u16>>, Values), Problem> {
+        let (rows, bytes) = &self.chunks[self.next - 1];
+        let chunk = self.data.slice_with_length(bytes.start as usize, (bytes.end - bytes.start) as usize);
+        // The header has the number of levels, the size of the levels if any, and the size of each buffer.
+        let size_width = if self.layout.has_large_chunk { 4 } else { 2 };
+        let widths = || {
+            let levels = self.levels.iter().map(|_| 2);
+            levels.chain(std::iter::repeat_n(size_width, self.layout.num_buffers as usize))
+        };
+        let (mut header, mut position) = (2, (2 + widths().sum::<usize>()).next_multiple_of(8));
+        let mut buffers = Vec::with_capacity(3);
+        for width in widths() {
+            let size = little_endian(chunk.get(header..header + width).ok_or("a chunk is cut short")?) as usize;
+            chunk.get(position..position + size).ok_or("a chunk is cut short")?;
+            buffers.push(LanceBuffer::from(chunk.slice_with_length(position, size)));
+            (header, position) = (header + width, (position + size).next_multiple_of(8));
+        }
+        let levels = match &self.levels {
+            Some(levels) => match checked(levels.decompress(Some(buffers.remove(0)), rows.len() as u64)?, Kind::Numbers(2), rows.len())? {
+                Values::Numbers(levels) => Some(levels.into()),
+                Values::Strings { .. } => unreachable!("numbers were asked for"),
+            },
+            None => None,
+        };
+        Ok((levels, checked(self.values.decompress(buffers, rows.len() as u64)?, kind, rows.len())?))
+    }
+
+    fn decode_dictionary(&self, mut packed: Bytes, kind: Kind) -> Result<Values, Problem> {
+        let (encoding, lz4) = under_lz4(self.layout.dictionary.as_ref().ok_or("no dictionary")?);
+        if lz4 {
+            if little_endian(packed.get(..4).ok_or("a dictionary is cut short")?) > LZ4_BEST_RATIO * packed.len() as u64 {
+                return Err("a dictionary claims an impossible size".into());
+            }
+            packed = lz4::block::decompress(&packed, None)?.into();
+        }
+        let codec = DefaultDecompressionStrategy::default();
+        let decompressor = codec.create_block_decompressor(&encoding.ok_or("no encoding")?.clone().into())?;
+        let count = self.layout.num_dictionary_items;
+        checked(decompressor.decompress(Some(LanceBuffer::from_bytes(packed, 8)), count)?, kind, count as usize)
+    }
+}
+
+fn checked(block: DataBlock, kind: Kind, count: usize) -> Result<Values, Problem> {
+    match (block, kind) {
+        (DataBlock::FixedWidth(block), Kind::Numbers(width)) if block.data.len() >= count * width => {
+            let buffer = block.data.into_buffer().slice_with_length(0, count * width);
+            let aligned = buffer.as_ptr().align_offset(width) == 0;
+            Ok(Values::Numbers(if aligned { buffer } else { Buffer::from_slice_ref(&*buffer) }))
+        }
+        (DataBlock::VariableWidth(block), Kind::Strings(width)) => {
+            let offsets = block.offsets.chunks_exact(width).take(count + 1);
+            let offsets: Vec<_> = offsets.map(|offset| little_endian(offset) as usize).collect();
+            if offsets.len() <= count || !offsets.is_sorted() || offsets[count] > block.data.len() {
+                return Err("a chunk's offsets are wrong".into());
+            }
+            Ok(Values::Strings { offsets, bytes: block.data.into_buffer() })
+        }
+        _ => Err("a chunk has too few values".into()),
+    }
+}

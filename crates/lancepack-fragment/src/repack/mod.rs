@@ -1,0 +1,173 @@
+//! The repack path: mini-block pages of plain columns, filtered and chunked again without becoming Arrow arrays.
+
+mod chunks;
+mod decode;
+mod fixed;
+mod text;
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, NullBufferBuilder};
+use arrow::datatypes::DataType;
+use bytes::Bytes;
+
+pub(crate) use self::decode::{DecodedPage, chunk_table};
+use self::decode::{Kind, Values};
+use self::fixed::Numbers;
+use self::text::Text;
+use crate::file::page::{Layout, Page};
+use crate::rewrite::within;
+use crate::{Field, FileVersion, Result};
+
+/// A page of compressed strings this large keeps its symbol table. Smaller ones are merged under a new one.
+const SMALLEST_KEPT_PAGE_BYTES: u64 = 128 << 10;
+
+/// What became of a packer's values.
+pub(crate) enum Packed {
+    Page(Layout, Vec<Bytes>),
+    /// Values that the codec has a better layout for.
+    ForCodec(ArrayRef),
+}
+
+enum Buffered {
+    U8(Numbers<u8>),
+    U16(Numbers<u16>),
+    U32(Numbers<u32>),
+    U64(Numbers<u64>),
+    Text(Text),
+}
+
+macro_rules! each {
+    ($buffered:expr, $values:ident => $body:expr) => {
+        match $buffered {
+            Buffered::U8($values) => $body,
+            Buffered::U16($values) => $body,
+            Buffered::U32($values) => $body,
+            Buffered::U64($values) => $body,
+            Buffered::Text($values) => $body,
+        }
+    };
+}
+
+/// The values of the next page of one column.
+pub(crate) struct Packer {
+    data_type: DataType,
+    version: FileVersion,
+    kind: Kind,
+    validity: NullBufferBuilder,
+    values: Buffered,
+}
+
+impl Packer {
+    /// A packer for a top-level column of numbers or strings whose encoding the user left to us.
+    pub(crate) fn new(field: &Field, version: FileVersion) -> Option<Self> {
+        if !version.is_structural() || field.has_encoding_hints() || field.is_blob() {
+            return None;
+        }
+        let (kind, values) = match (&field.data_type, field.data_type.primitive_width()) {
+            (DataType::Utf8 | DataType::Binary, _) => (Kind::Strings(4), Buffered::Text(Text::default())),
+            (DataType::LargeUtf8 | DataType::LargeBinary, _) => (Kind::Strings(8), Buffered::Text(Text::default())),
+            (_, Some(1)) => (Kind::Numbers(1), Buffered::U8(Numbers::default())),
+            (_, Some(2)) => (Kind::Numbers(2), Buffered::U16(Numbers::default())),
+            (_, Some(4)) => (Kind::Numbers(4), Buffered::U32(Numbers::default())),
+            (_, Some(8)) => (Kind::Numbers(8), Buffered::U64(Numbers::default())),
+            _ => return None,
+        };
+        Some(Self { data_type: field.data_type.clone(), version, kind, validity: NullBufferBuilder::new(0), values })
+    }
+
+    /// Whether `page` is encoded in a way that we know exactly.
+    pub(crate) fn accepts(&self, page: &Page) -> bool {
+        decode::recognises(page, self.kind)
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.validity.len() as u64
+    }
+
+    pub(crate) fn size_bytes(&self) -> u64 {
+        each!(&self.values, values => values.size_bytes()) as u64
+    }
+
+    /// Whether `rows` of `page` should become a page of their own, still compressed.
+    pub(crate) fn keeps_symbols(&self, page: &DecodedPage, rows: &[Range<u32>]) -> bool {
+        page.symbols.is_some() && page.share_bytes(rows) >= SMALLEST_KEPT_PAGE_BYTES
+    }
+
+    /// Makes an empty packer take the strings of `page` as they are compressed.
+    pub(crate) fn adopt_symbols(&mut self, page: &DecodedPage) {
+        if let (Buffered::Text(text), Some(symbols)) = (&mut self.values, &page.symbols) {
+            text.adopt(symbols.clone());
+        }
+    }
+
+    pub(crate) fn push_array(&mut self, array: &ArrayRef) {
+        match array.nulls() {
+            Some(nulls) => self.validity.append_buffer(nulls),
+            None => self.validity.append_n_non_nulls(array.len()),
+        }
+        each!(&mut self.values, values => values.push_array(&array.to_data()));
+    }
+
+    /// Adds what `rows` select from the page's next chunk. Returns false once there is none.
+    pub(crate) fn push_chunk(&mut self, page: &mut DecodedPage, rows: &[Range<u32>]) -> Result<bool> {
+        let Some(span) = page.next_span() else { return Ok(false) };
+        let rows: Vec<_> = within(rows, span).map(|range| range.start as usize..range.end as usize).collect();
+        if rows.is_empty() {
+            return Ok(true);
+        }
+        let (levels, values) = page.decode_chunk(self.kind)?;
+        match &levels {
+            Some(levels) => rows.iter().flat_map(|range| &levels[range.clone()]).for_each(|&l| self.validity.append(l == 0)),
+            None => self.validity.append_n_non_nulls(rows.iter().map(ExactSizeIterator::len).sum()),
+        }
+        let chunk = Chunk { values, levels: levels.as_deref(), rows: &rows };
+        each!(&mut self.values, values => values.push_chunk(&chunk, page)).map_err(|problem| page.source.damaged(problem))?;
+        Ok(true)
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Packed, String> {
+        let nulls = self.validity.finish().filter(|nulls| nulls.null_count() > 0);
+        let writer = chunks::ChunkWriter::new(self.version, nulls, self.kind);
+        each!(self.values, values => values.finish(writer, &self.data_type))
+    }
+}
+
+/// One decoded chunk, and the rows of it to keep.
+struct Chunk<'a> {
+    /// The values, or their indices if the page has a dictionary.
+    values: Values,
+    /// Zero for a valid row.
+    levels: Option<&'a [u16]>,
+    rows: &'a [Range<usize>],
+}
+
+impl Chunk<'_> {
+    /// Passes the dictionary index of each kept row to `push`. The index of a null means nothing, so it is 0.
+    fn each_index(&self, entries: usize, mut push: impl FnMut(usize)) -> Result<(), String> {
+        let Values::Numbers(indices) = &self.values else { return Err("a dictionary's indices are strings".into()) };
+        let indices = indices.typed_data::<u32>();
+        for row in self.rows.iter().flat_map(Range::clone) {
+            match indices[row] as usize {
+                index if index < entries => push(index),
+                _ if entries > 0 && self.levels.is_some_and(|levels| levels[row] != 0) => push(0),
+                index => return Err(format!("a dictionary of {entries} values has no value {index}")),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Guesses the number of distinct values from how often a sample of them repeats itself.
+fn estimate_distinct<T: std::hash::Hash + Eq>(count: usize, value: impl Fn(usize) -> T) -> usize {
+    const SAMPLE: usize = 2048;
+    let sample = SAMPLE.min(count);
+    let distinct = (0..sample).map(|at| value(at * count / sample)).collect::<foldhash::HashSet<_>>().len();
+    match sample - distinct {
+        _ if sample == count => distinct,
+        0 => count,
+        // Drawing n times from d values repeats about n² / 2d times.
+        repeats if repeats < sample / 2 => (sample * sample / (2 * repeats)).min(count),
+        _ => distinct,
+    }
+}

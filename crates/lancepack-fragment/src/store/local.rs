@@ -1,0 +1,169 @@
+//! What object_store cannot do on a local disk: writing one file from several threads, links and cheap listings.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use super::sink::{Part, Segment};
+use crate::{Error, Result};
+
+/// Below this a mapping costs more than waiting for the other writer.
+const SMALLEST_MAPPING_BYTES: u64 = 512 << 10;
+
+pub(super) fn failure(path: &Path, error: io::Error) -> Error {
+    let file = path.display().to_string();
+    match error.kind() {
+        ErrorKind::NotFound => Error::Missing { file },
+        ErrorKind::UnexpectedEof => Error::damaged(file, "it is truncated"),
+        _ => Error::Storage { file, cause: error.to_string() },
+    }
+}
+
+/// Listing through object_store would also `stat` each file, which loses the race to commit on a long history.
+pub(super) fn names(directory: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(Vec::new()),
+        entries => entries.map_err(|error| failure(directory, error))?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.collect::<io::Result<_>>().map_err(|error| failure(directory, error))
+}
+
+/// Makes a file's name durable, and those of the two directories above it, which may be new.
+fn sync_parents(path: &Path) -> io::Result<()> {
+    path.ancestors().skip(1).take(3).try_for_each(|directory| File::open(directory)?.sync_all())
+}
+
+fn create_parents(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+/// Hard-links a file, or returns false where the file system will not.
+pub(super) fn link(old: &Path, new: &Path, fsync: bool) -> Result<bool> {
+    // A link keeps its file's age, and Lance's cleanup takes an old file that no version names for garbage.
+    let linked = create_parents(new)
+        .and_then(|()| File::open(old)?.set_modified(SystemTime::now()))
+        .and_then(|()| fs::hard_link(old, new));
+    if linked.is_ok() && fsync {
+        File::open(new).and_then(|file| file.sync_all()).and_then(|()| sync_parents(new)).map_err(|e| failure(new, e))?;
+    }
+    Ok(linked.is_ok())
+}
+
+/// A new file that any number of threads fill, each its own region.
+///
+/// It has its final name from the start: nothing reads it before a manifest names it.
+pub(super) struct LocalFile {
+    path: PathBuf,
+    file: File,
+    end: AtomicU64,
+    /// Held by whoever is in `write`. File systems let one thread at a time write to a file.
+    writer: tokio::sync::Mutex<Vec<u8>>,
+}
+
+impl LocalFile {
+    pub(super) fn create(path: PathBuf) -> Result<Self> {
+        let open = || File::options().read(true).write(true).create_new(true).open(&path);
+        let file = open().or_else(|_| create_parents(&path).and_then(|()| open())).map_err(|e| failure(&path, e))?;
+        Ok(Self { path, file, end: AtomicU64::new(0), writer: Default::default() })
+    }
+
+    /// Claims the next `length` bytes at a multiple of `alignment`.
+    pub(super) fn claim(&self, length: u64, alignment: u64) -> u64 {
+        let claim = |end: u64| Some(end.next_multiple_of(alignment) + length);
+        self.end.fetch_update(Relaxed, Relaxed, claim).expect("never refused").next_multiple_of(alignment)
+    }
+
+    pub(super) async fn write(&self, segment: Segment) -> Result<()> {
+        let allocated = segment.length >= SMALLEST_MAPPING_BYTES && self.allocate(&segment);
+        let mut buffer = match self.writer.try_lock() {
+            Ok(buffer) => buffer,
+            Err(_) => match allocated.then(|| self.map(&segment)).flatten() {
+                Some(mut mapping) => return segment.fill(&mut mapping).await,
+                None => self.writer.lock().await,
+            },
+        };
+        let bytes = match &segment.parts[..] {
+            [Part::Bytes(bytes)] => &bytes[..],
+            _ if self.copy_in_kernel(&segment) => return Ok(()),
+            _ => {
+                let length = segment.length as usize;
+                if buffer.len() < length {
+                    buffer.resize(length, 0);
+                }
+                segment.fill(&mut buffer[..length]).await?;
+                &buffer[..length]
+            }
+        };
+        self.file.write_all_at(bytes, segment.position).map_err(|error| failure(&self.path, error))
+    }
+
+    pub(super) fn finish(&self, fsync: bool) -> Result<u64> {
+        let size = self.end.load(Relaxed);
+        let sync = || if fsync { self.file.sync_all().and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
+        self.file.set_len(size).and_then(|()| sync()).map_err(|error| failure(&self.path, error))?;
+        Ok(size)
+    }
+}
+
+/// Each of these may decline, and plain writes then do the job or report what is wrong.
+#[cfg(target_os = "linux")]
+impl LocalFile {
+    fn allocate(&self, segment: &Segment) -> bool {
+        rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), segment.position, segment.length).is_ok()
+    }
+
+    /// A mapping lets a second thread fill the file while the first is inside `write`.
+    fn map(&self, segment: &Segment) -> Option<memmap2::MmapMut> {
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(segment.position).len(segment.length as usize);
+        // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
+        // gave this region to this segment alone. Populating it below turns a full disk into an error
+        // instead of a signal. docs/performance.md has the gain.
+        let mapping = unsafe { options.map_mut(&self.file) }.ok()?;
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
+        Some(mapping)
+    }
+
+    fn copy_in_kernel(&self, segment: &Segment) -> bool {
+        /// Shorter runs are faster through a buffer.
+        const SHORTEST_RUN_BYTES: u64 = 128 << 10;
+        let mut runs = Vec::new();
+        for part in &segment.parts {
+            let Part::Copy(source, ranges) = part else { return false };
+            let Some(file) = source.open_file() else { return false };
+            runs.extend(ranges.iter().map(|range| (file, range.clone())));
+        }
+        let mut position = segment.position;
+        runs.len() as u64 * SHORTEST_RUN_BYTES <= segment.length
+            && runs.into_iter().all(|(file, mut run)| {
+                while !run.is_empty() {
+                    let length = (run.end - run.start) as usize;
+                    let (from, to) = (Some(&mut run.start), Some(&mut position));
+                    if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
+                        return false;
+                    }
+                }
+                true
+            })
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl LocalFile {
+    fn allocate(&self, _: &Segment) -> bool {
+        false
+    }
+
+    fn map(&self, _: &Segment) -> Option<memmap2::MmapMut> {
+        None
+    }
+
+    fn copy_in_kernel(&self, _: &Segment) -> bool {
+        false
+    }
+}

@@ -1,0 +1,204 @@
+//! Protobuf messages that keep the fields we do not know. Shared by the lancepack crates; not a stable API.
+
+use std::ops::{Deref, DerefMut};
+
+use bytes::{Buf, BufMut};
+use prost::encoding::{DecodeContext, WireType, bytes as length_delimited, decode_varint, encode_key, encode_varint};
+use prost::{DecodeError, Message};
+
+/// A message that lists the field numbers it declares.
+pub trait Declared: Message + Default {
+    /// Whether the message has a field with this number.
+    fn declares(tag: u32) -> bool;
+}
+
+/// Lists the field numbers of a message, so that [`Kept`] can wrap it.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! declare_tags {
+    ($message:ty, $tags:pat) => {
+        impl $crate::wire::Declared for $message {
+            fn declares(tag: u32) -> bool {
+                matches!(tag, $tags)
+            }
+        }
+    };
+}
+
+/// A message together with its unknown fields, which it writes back as it read them.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Kept<M> {
+    known: M,
+    unknown: Vec<u8>,
+}
+
+impl<M> From<M> for Kept<M> {
+    fn from(known: M) -> Self {
+        Self { known, unknown: Vec::new() }
+    }
+}
+
+impl<M> Deref for Kept<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.known
+    }
+}
+
+impl<M> DerefMut for Kept<M> {
+    fn deref_mut(&mut self) -> &mut M {
+        &mut self.known
+    }
+}
+
+impl<M> Kept<M> {
+    /// Whether the message had fields that `M` does not declare.
+    pub fn has_unknown_fields(&self) -> bool {
+        !self.unknown.is_empty()
+    }
+}
+
+impl<M: Declared> Message for Kept<M> {
+    fn encode_raw(&self, buf: &mut impl BufMut) {
+        self.known.encode_raw(buf);
+        buf.put_slice(&self.unknown);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buf: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        use prost::encoding::{fixed32, fixed64};
+        if M::declares(tag) {
+            return self.known.merge_field(tag, wire_type, buf, context);
+        }
+        match wire_type {
+            WireType::Varint => {
+                encode_key(tag, wire_type, &mut self.unknown);
+                encode_varint(decode_varint(buf)?, &mut self.unknown);
+            }
+            WireType::ThirtyTwoBit => {
+                let mut value = 0;
+                fixed32::merge(wire_type, &mut value, buf, context)?;
+                fixed32::encode(tag, &value, &mut self.unknown);
+            }
+            WireType::SixtyFourBit => {
+                let mut value = 0;
+                fixed64::merge(wire_type, &mut value, buf, context)?;
+                fixed64::encode(tag, &value, &mut self.unknown);
+            }
+            // Groups do not exist in proto3, so they fail here as the wrong wire type.
+            _ => {
+                let mut value = Vec::new();
+                length_delimited::merge(wire_type, &mut value, buf, context)?;
+                length_delimited::encode(tag, &value, &mut self.unknown);
+            }
+        }
+        Ok(())
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.known.encoded_len() + self.unknown.len()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+/// One field of a schema, as manifests and files store it.
+#[derive(Clone, PartialEq, Message)]
+#[allow(missing_docs)]
+pub struct FieldRecord {
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(int32, tag = "3")]
+    pub id: i32,
+    #[prost(int32, tag = "4")]
+    pub parent_id: i32,
+    #[prost(string, tag = "5")]
+    pub logical_type: String,
+    #[prost(bool, tag = "6")]
+    pub nullable: bool,
+    #[prost(int32, tag = "7")]
+    pub legacy_encoding: i32,
+    #[prost(message, optional, tag = "8")]
+    pub dictionary: Option<DictionaryPlace>,
+    #[prost(string, tag = "9")]
+    pub extension_name: String,
+    #[prost(btree_map = "string, bytes", tag = "10")]
+    pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
+    #[prost(string, tag = "11")]
+    pub storage_class: String,
+}
+declare_tags!(FieldRecord, 2..=11);
+
+/// Where a legacy table keeps the values of a dictionary field.
+#[derive(Clone, PartialEq, Message)]
+#[allow(missing_docs)]
+pub struct DictionaryPlace {
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    #[prost(uint64, tag = "2")]
+    pub count: u64,
+}
+
+/// A schema as files store it. A manifest has the same two fields under the same numbers.
+#[derive(Clone, PartialEq, Message)]
+#[allow(missing_docs)]
+pub struct SchemaRecord {
+    #[prost(message, repeated, tag = "1")]
+    pub fields: Vec<Kept<FieldRecord>>,
+    #[prost(btree_map = "string, bytes", tag = "5")]
+    pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
+}
+
+/// The last four bytes of every Lance file.
+pub const MAGIC: &[u8; 4] = b"LANC";
+
+/// The footer that manifests and legacy files share: where the last message starts, a version and the magic.
+pub fn short_footer(position: u64, minor: u16) -> Vec<u8> {
+    [&position.to_le_bytes()[..], &[0, 0], &minor.to_le_bytes(), MAGIC].concat()
+}
+
+/// The position that a short footer at the end of `tail` points to.
+pub fn footer_position(tail: &[u8]) -> Option<u64> {
+    let footer = tail.last_chunk::<16>().filter(|footer| footer.ends_with(MAGIC))?;
+    Some(little_endian(&footer[..8]))
+}
+
+/// Appends a message behind its 32-bit length.
+pub fn put_framed(out: &mut Vec<u8>, message: &impl Message) {
+    out.extend((message.encoded_len() as u32).to_le_bytes());
+    message.encode_raw(out);
+}
+
+/// The message that [`put_framed`] wrote at `position`.
+pub fn framed(bytes: &[u8], position: u64) -> Option<&[u8]> {
+    let (length, rest) = bytes.get(usize::try_from(position).ok()?..)?.split_first_chunk::<4>()?;
+    rest.get(..u32::from_le_bytes(*length) as usize)
+}
+
+/// An unsigned integer of up to eight bytes.
+#[inline]
+pub fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_fields_of_every_wire_type_come_back_byte_for_byte() {
+        let unknown = b"\x60\x81\x01\x6d\x01\x02\x03\x04\x71\x01\x02\x03\x04\x05\x06\x07\x08\xfa\x07\x02hi";
+        let bytes = [b"\x12\x02id", &unknown[..]].concat();
+        let field = Kept::<FieldRecord>::decode(&*bytes).unwrap();
+        assert_eq!(field.name, "id");
+        assert_eq!(field.encode_to_vec(), bytes);
+    }
+}
