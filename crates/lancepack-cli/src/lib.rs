@@ -1,1 +1,78 @@
-//! x
+#![doc = include_str!("../README.md")]
+
+mod args;
+mod commands;
+mod error;
+#[doc(hidden)]
+pub mod parse;
+#[doc(hidden)]
+pub mod render;
+#[doc(hidden)]
+pub mod watch;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use clap::Parser;
+use lancepack::Engine;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::Cli;
+use crate::error::{Error, USAGE};
+
+/// Runs the command line `args`, whose first is the program's name, and returns the exit code.
+///
+/// It takes over the process: its signals, its panic hook and its standard streams.
+pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { USAGE } else { 0 };
+        }
+    };
+    // The codec panics on some damaged files. Each such panic is caught, and reported as that file's damage.
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+    let json = cli.global.json;
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
+    let error = match outcome.unwrap_or(Err(Error::Bug)) {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
+    if json {
+        commands::print(serde_json::json!({ "error": error.to_string(), "kind": error.kind_name() }));
+    }
+    let _ = writeln!(std::io::stderr(), "error: {error}");
+    error.exit_code()
+}
+
+fn run(cli: Cli) -> Result<u8, Error> {
+    let engine = Engine::new(&cli.global.engine_options())?;
+    let failed = |source| Error::Io { path: "the runtime".into(), source };
+    let runtime = watch::runtime(&engine).map_err(failed)?;
+    runtime.block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
+        let (stop, stopped) = tokio::sync::watch::channel(false);
+        let mut bar = watch::Bar::new(!cli.global.json);
+        // On a thread of the runtime, so that this one stays free for signals.
+        let mut work = tokio::spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));
+        loop {
+            tokio::select! {
+                outcome = &mut work => return outcome.unwrap_or(Err(Error::Bug)).inspect(|_| bar.clear()).inspect_err(|_| bar.clear()),
+                () = tokio::time::sleep(watch::TICK) => {
+                    bar.show(engine.progress());
+                    continue;
+                }
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+            if stop.send_replace(true) {
+                // A second signal does not wait for the files to be removed. The table is whole either way.
+                std::process::exit(error::INTERRUPTED.into());
+            }
+            engine.cancel();
+        }
+    })
+}

@@ -110,7 +110,8 @@ fn from_arrow(bytes: &[u8], physical_rows: u32) -> Result<RoaringBitmap, Problem
 /// Arrow's reader allocates whatever sizes a file claims, so we look at them first.
 fn check_ipc_sizes(bytes: &[u8], most_bytes: u64) -> Option<()> {
     let (rest, trailer) = bytes.split_last_chunk::<10>()?;
-    let footer = ipc::root_as_footer(rest.get(rest.len().checked_sub(little_endian(&trailer[..4]) as usize)?..)?).ok()?;
+    let footer =
+        ipc::root_as_footer(rest.get(rest.len().checked_sub(little_endian(&trailer[..4]) as usize)?..)?).ok()?;
     footer.dictionaries().is_none_or(|blocks| blocks.is_empty()).then_some(())?;
     for block in footer.recordBatches()? {
         let rest = bytes.get(usize::try_from(block.offset()).ok()?..)?;

@@ -120,7 +120,8 @@ impl FragmentReader {
             let (positions, present): (Vec<_>, Vec<_>) = present.unzip();
             let stored = present.iter().map(|field| blob::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
             for ((at, field), array) in positions.into_iter().zip(present).zip(file.read(&stored, rows).await?) {
-                let array = guarded(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
+                let array =
+                    guarded(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
                 parts[at].push((field, array));
             }
         }
@@ -141,7 +142,8 @@ impl FragmentReader {
         let describe = |(field, array): (&Field, &ArrayRef)| {
             blob::loaded_field(field).to_arrow().with_nullable(field.record.nullable || array.null_count() > 0)
         };
-        let schema = Arc::new(arrow::datatypes::Schema::new(fields.iter().zip(&arrays).map(describe).collect::<Vec<_>>()));
+        let schema =
+            Arc::new(arrow::datatypes::Schema::new(fields.iter().zip(&arrays).map(describe).collect::<Vec<_>>()));
         let count = rows.iter().map(ExactSizeIterator::len).sum();
         let options = RecordBatchOptions::new().with_row_count(Some(count)).with_match_field_names(false);
         let convert = || {

@@ -266,7 +266,7 @@ impl Field {
 
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut FieldRecord)) -> Self {
         let mut field = self.clone();
-        edit(&mut **Arc::make_mut(&mut field.record));
+        edit(Arc::<Kept<_>>::make_mut(&mut field.record));
         field
     }
 

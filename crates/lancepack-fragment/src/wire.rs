@@ -18,6 +18,7 @@ pub trait Declared: Message + Default {
 macro_rules! declare_tags {
     ($message:ty, $tags:pat) => {
         impl $crate::wire::Declared for $message {
+            #[allow(clippy::manual_range_patterns)]
             fn declares(tag: u32) -> bool {
                 matches!(tag, $tags)
             }

@@ -1,1 +1,12 @@
-//! x
+#![doc = include_str!("../README.md")]
+
+mod choose;
+mod error;
+mod options;
+mod plan;
+mod task;
+
+pub use error::{Error, Result};
+pub use options::{PlanOptions, Storage};
+pub use plan::{HeldBack, Measured, Plan, Survey, plan};
+pub use task::{Output, Reason, Task, TaskResult};

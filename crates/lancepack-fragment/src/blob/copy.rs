@@ -62,7 +62,12 @@ impl Sidecars {
     }
 
     /// Copies the blobs that `array` describes, and returns their new descriptors and their bytes.
-    pub(crate) async fn copy(&self, reader: &FragmentReader, field: &Field, array: &ArrayRef) -> Result<(ArrayRef, u64)> {
+    pub(crate) async fn copy(
+        &self,
+        reader: &FragmentReader,
+        field: &Field,
+        array: &ArrayRef,
+    ) -> Result<(ArrayRef, u64)> {
         let (mut leaves, mut bytes) = (Vec::new(), 0);
         for (leaf, array) in nested::leaves(field, array) {
             if leaf.is_blob() {
@@ -74,7 +79,8 @@ impl Sidecars {
                 leaves.push(array);
             }
         }
-        let array = nested::with_leaves(field, array, &mut leaves.into_iter()).map_err(|error| reader.damaged(error))?;
+        let array =
+            nested::with_leaves(field, array, &mut leaves.into_iter()).map_err(|error| reader.damaged(error))?;
         Ok((array, bytes))
     }
 

@@ -41,7 +41,8 @@ impl<'a> Locator<'a> {
     fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
         let (data_file, source) = (&self.reader.layout.files[self.file], &self.reader.files[self.file].source);
         let base = |id: Option<u32>| {
-            let store = self.reader.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
+            let store =
+                self.reader.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
             store.map(|store| Some((store.clone(), blob.uri.clone())))
         };
         match blob.kind {

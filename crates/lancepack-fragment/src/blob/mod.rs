@@ -126,7 +126,11 @@ fn map_blobs(
     convert: impl Fn(&Field, ArrayRef) -> ArrayRef,
 ) -> Result<ArrayRef, ArrowError> {
     let leaves = nested::leaves(field, array).into_iter();
-    nested::with_leaves(target, array, &mut leaves.map(|(leaf, array)| if leaf.is_blob() { convert(leaf, array) } else { array }))
+    nested::with_leaves(
+        target,
+        array,
+        &mut leaves.map(|(leaf, array)| if leaf.is_blob() { convert(leaf, array) } else { array }),
+    )
 }
 
 /// Turns what the codec returned for a [`stored_field`] into descriptors.
@@ -205,15 +209,21 @@ pub(crate) fn encoded_array(field: &Field, array: &ArrayRef, version: FileVersio
         return Ok(array.clone());
     }
     if flattens(field, version) {
-        let levels: Vec<_> = std::iter::successors(Some(array.clone()), |array| nested::children(array).first().cloned())
-            .take(lineage(field).len())
-            .collect();
+        let levels: Vec<_> =
+            std::iter::successors(Some(array.clone()), |array| nested::children(array).first().cloned())
+                .take(lineage(field).len())
+                .collect();
         // The definition level counts from the leaf up to the outermost null.
         let level = |row| levels.len() - levels.iter().position(|array| array.is_null(row)).unwrap_or(levels.len() - 1);
         return Ok(legacy_array(&levels[levels.len() - 1], false, |row| (level(row) as u64) << 16));
     }
     let target = encoded_field(field, version).map_err(ArrowError::SchemaError)?;
-    map_blobs(field, &target, array, |leaf, array| if leaf.is_blob_v2() { array } else { legacy_array(&array, true, |_| 1) })
+    map_blobs(
+        field,
+        &target,
+        array,
+        |leaf, array| if leaf.is_blob_v2() { array } else { legacy_array(&array, true, |_| 1) },
+    )
 }
 
 /// Marks the columns of legacy blobs as such, which is how readers know to follow their descriptors.
@@ -223,7 +233,8 @@ pub(crate) fn mark_columns(field: &Field, version: FileVersion, columns: &mut [C
             let Layout::Structural(inner) = page.layout.clone() else { continue };
             let inner_layout = Some(Box::new(pb21::PageLayout { layout: Some(inner) }));
             let layers = vec![NULLABLE; lineage(field).len()];
-            page.layout = Layout::Structural(Structure::BlobLayout(Box::new(pb21::BlobLayout { inner_layout, layers })));
+            page.layout =
+                Layout::Structural(Structure::BlobLayout(Box::new(pb21::BlobLayout { inner_layout, layers })));
         }
     } else if version == FileVersion::V2_0 {
         let stored = crate::file::stored_fields(std::slice::from_ref(field), version);

@@ -161,7 +161,9 @@ fn wait<T>(task: impl Future<Output = T>) -> T {
 fn convert(page: EncodedPage) -> Result<Encoded, Problem> {
     let layout = match page.description {
         PageEncoding::Legacy(layout) => Layout::Array(layout),
-        PageEncoding::Structural(layout) => Layout::Structural(PageLayout::try_from(layout)?.layout.ok_or("no layout")?),
+        PageEncoding::Structural(layout) => {
+            Layout::Structural(PageLayout::try_from(layout)?.layout.ok_or("no layout")?)
+        }
         PageEncoding::Planar(_) => return Err("the codec chose a layout of a later version".into()),
     };
     let buffers = page.data.into_iter().map(Bytes::from_owner).collect();

@@ -43,7 +43,17 @@ impl ColumnWriter {
     pub(crate) fn new(field: Field, version: FileVersion, sink: Sink, page_bytes: u64, fast: bool) -> Result<Self> {
         let encoder = Self::encoder(&field, version)?;
         let columns = vec![Column::default(); encoder.columns()];
-        Ok(Self { field, version, sink, page_bytes, fast, encoder, columns, written_rows: 0, pending: Pending::Nothing })
+        Ok(Self {
+            field,
+            version,
+            sink,
+            page_bytes,
+            fast,
+            encoder,
+            columns,
+            written_rows: 0,
+            pending: Pending::Nothing,
+        })
     }
 
     /// Fails if files of this version cannot have such a field.
@@ -164,7 +174,13 @@ impl ColumnWriter {
     }
 
     /// Takes `rows` of a page whose rows are byte ranges, without reading them.
-    pub(crate) async fn push_spliced(&mut self, source: &Source, page: &Page, shape: &Shape, rows: &[Range<u32>]) -> Result<()> {
+    pub(crate) async fn push_spliced(
+        &mut self,
+        source: &Source,
+        page: &Page,
+        shape: &Shape,
+        rows: &[Range<u32>],
+    ) -> Result<()> {
         self.splice_into(shape).await?.push_page(source, page, rows).await?;
         // A page's index is in memory, so short rows make a page end sooner.
         let index_is_full = matches!(&self.pending, Pending::Splicing(page) if page.memory_bytes() >= self.page_bytes);
@@ -198,10 +214,15 @@ impl ColumnWriter {
 
     async fn encode(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
         let has_dictionary = self.field.descendants().any(|field| matches!(field.data_type, DataType::Dictionary(..)));
-        let pages = if has_dictionary { join_dictionaries(&arrays).into_iter().map(|array| vec![array]).collect() } else { vec![arrays] };
+        let pages = if has_dictionary {
+            join_dictionaries(&arrays).into_iter().map(|array| vec![array]).collect()
+        } else {
+            vec![arrays]
+        };
         for arrays in pages {
             let prepare = |array: &ArrayRef| blob::encoded_array(&self.field, array, self.version);
-            let arrays = arrays.iter().map(prepare).collect::<Result<Vec<_>, _>>().map_err(|e| self.refusal(e.to_string()))?;
+            let arrays =
+                arrays.iter().map(prepare).collect::<Result<Vec<_>, _>>().map_err(|e| self.refusal(e.to_string()))?;
             let encoded = self.encoder.encode(&arrays, self.written_rows).map_err(|reason| self.refusal(reason))?;
             self.write_encoded(encoded).await?;
             self.written_rows += arrays.iter().map(|array| array.len() as u64).sum::<u64>();
@@ -255,7 +276,9 @@ fn has_null_structs(field: &Field, array: &ArrayRef) -> bool {
     let is_struct = matches!(field.data_type, DataType::Struct(_));
     let mut children = field.children.iter().zip(nested::children(array));
     // A packed struct has no room for its children's nulls either.
-    let lost = |(child, array): (&Field, ArrayRef)| (field.is_packed() && array.null_count() > 0) || has_null_structs(child, &array);
+    let lost = |(child, array): (&Field, ArrayRef)| {
+        (field.is_packed() && array.null_count() > 0) || has_null_structs(child, &array)
+    };
     !field.is_blob() && ((is_struct && array.null_count() > 0) || children.any(lost))
 }
 

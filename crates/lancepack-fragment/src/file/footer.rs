@@ -66,7 +66,10 @@ impl<'a> Tail<'a> {
 
     async fn offset_table(&mut self, position: u64, count: u64) -> Result<Vec<Range<u64>>> {
         let table = self.get(position, count * 16).await?;
-        table.chunks_exact(16).map(|pair| self.source.span(little_endian(&pair[..8]), little_endian(&pair[8..]))).collect()
+        table
+            .chunks_exact(16)
+            .map(|pair| self.source.span(little_endian(&pair[..8]), little_endian(&pair[8..])))
+            .collect()
     }
 }
 
@@ -109,7 +112,7 @@ pub(super) async fn write(
     let start = sink.append_bytes(bytes, ALIGNMENT).await?;
     let columns_table = start + ends[columns.len()];
     let places = ends.windows(2).map(|pair| start + pair[0]..start + pair[1]);
-    let places = places.chain([start..start + descriptor_bytes]).chain(buffers.iter().cloned());
+    let places = places.chain(Some(start..start + descriptor_bytes)).chain(buffers.iter().cloned());
     let mut numbers: Vec<u64> = places.flat_map(|place| [place.start, place.end - place.start]).collect();
     numbers.extend([start + descriptor_bytes, columns_table, columns_table + 16 * columns.len() as u64]);
     let mut bytes: Vec<u8> = numbers.into_iter().flat_map(u64::to_le_bytes).collect();

@@ -93,7 +93,7 @@ impl LegacyFile {
         let stored = with_dictionary_keys(field);
         let starts = &self.metadata.batch_starts;
         let mut pieces = Vec::new();
-        let mut rows = rows.iter().filter(|range| !range.is_empty()).cloned().peekable();
+        let mut rows = Vec::from_iter(rows.iter().filter(|range| !range.is_empty()).cloned()).into_iter().peekable();
         while let Some(first) = rows.peek() {
             let batch = starts.partition_point(|&start| start <= first.start) - 1;
             let (base, end) = (starts[batch], starts[batch + 1]);
@@ -220,7 +220,9 @@ async fn read_values(
         }
         DataType::FixedSizeList(item, size) => {
             let items = rows.start.saturating_mul(*size as u64)..rows.end.saturating_mul(*size as u64);
-            data.add_child_data(Box::pin(read_values(source, item.data_type(), false, position, items)).await?.to_data())
+            data.add_child_data(
+                Box::pin(read_values(source, item.data_type(), false, position, items)).await?.to_data(),
+            )
         }
         other => {
             let feature = || Error::UnsupportedFile { file: source.name(), feature: format!("the type {other}") };

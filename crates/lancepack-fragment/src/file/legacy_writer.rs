@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::legacy::{Metadata, fixed_width, offset_width, store_dictionaries, strip_dictionaries, with_dictionary_keys};
+use super::legacy::{
+    Metadata, fixed_width, offset_width, store_dictionaries, strip_dictionaries, with_dictionary_keys,
+};
 use crate::store::Sink;
 use crate::wire::{put_framed, short_footer};
 use crate::{Error, Field, FileVersion, Result, Schema, nested};
@@ -58,7 +60,8 @@ impl LegacyWriter {
     }
 
     fn put(&mut self, out: &mut Vec<u8>, field: &Field, array: &ArrayRef) -> Result<(), Refusal> {
-        let mut record = |position, length: usize| self.pages.entry(field.id()).or_default().push((position, length as u64));
+        let mut record =
+            |position, length: usize| self.pages.entry(field.id()).or_default().push((position, length as u64));
         match array.data_type() {
             DataType::Struct(_) | DataType::List(_) | DataType::LargeList(_) if array.null_count() > 0 => Err(NULLS),
             DataType::Struct(_) => {
@@ -82,7 +85,8 @@ impl LegacyWriter {
         let mut bytes = Vec::new();
         for id in ids().min().unwrap_or(0)..=ids().max().unwrap_or(0) {
             let pages = self.pages.remove(&id).unwrap_or_else(|| vec![(0, 0); self.batch_starts.len() - 1]);
-            bytes.extend(pages.into_iter().flat_map(|(position, length)| [position, length]).flat_map(u64::to_le_bytes));
+            bytes
+                .extend(pages.into_iter().flat_map(|(position, length)| [position, length]).flat_map(u64::to_le_bytes));
         }
         let schema_position = self.position + bytes.len() as u64;
         put_framed(&mut bytes, &store_dictionaries(schema)?.1.to_record());

@@ -46,7 +46,8 @@ impl FileColumns {
 
     fn assign(&mut self, field_ids: &[i32], columns: &[i32]) {
         // A legacy page table has a row for every id from the file's first on, whether or not the file has it.
-        let first_id = field_ids.iter().copied().enumerate().find(|(_, id)| *id >= 0).map_or(0, |(at, id)| id - at as i32);
+        let first_id =
+            field_ids.iter().copied().enumerate().find(|(_, id)| *id >= 0).map_or(0, |(at, id)| id - at as i32);
         let column = |(position, &id): (usize, &i32)| {
             let column = match (&self.body, columns.get(position)) {
                 (Body::Legacy(_), _) => id.checked_sub(first_id)?,
@@ -76,14 +77,16 @@ impl FileColumns {
 
     fn column_at(&self, index: usize) -> Result<Column> {
         let Body::Paged(footer) = &self.body else { return Ok(Column::default()) };
-        let bytes = footer.columns.get(index).ok_or_else(|| self.source.damaged(format!("it has no column {index}")))?;
+        let bytes =
+            footer.columns.get(index).ok_or_else(|| self.source.damaged(format!("it has no column {index}")))?;
         Column::parse(bytes, self.version, &self.source)
     }
 
     /// The pages of a stored field. A legacy file has none.
     pub(crate) fn column(&self, field: &Field) -> Result<Column> {
         let column = self.column_at(self.index_of(field)?)?;
-        let spans_rows = self.version.is_structural() || (self.version == FileVersion::V2_0 && field.record.parent_id < 0);
+        let spans_rows =
+            self.version.is_structural() || (self.version == FileVersion::V2_0 && field.record.parent_id < 0);
         match spans_rows && column.rows() != self.rows() {
             true => Err(self.source.damaged(format_args!("column {:?} has the wrong length", field.name()))),
             false => Ok(column),
@@ -109,7 +112,8 @@ impl FileColumns {
         }
         // What lies between the pages is blobs. If no blob column is left, they were dropped.
         let between_bytes = self.source.size_bytes().saturating_sub(paged_bytes);
-        let dropped_blobs = unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);
+        let dropped_blobs =
+            unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);
         Ok(unused_bytes + if dropped_blobs { between_bytes } else { 0 })
     }
 
@@ -133,15 +137,17 @@ impl FileColumns {
         super::codec::decode(&self.source, fields, columns, rows).await
     }
 
-    fn describe(&self, field: &Field, out: &mut (Vec<Arc<lance_encoding::decoder::ColumnInfo>>, Vec<u32>)) -> Result<()> {
+    fn describe(
+        &self,
+        field: &Field,
+        out: &mut (Vec<Arc<lance_encoding::decoder::ColumnInfo>>, Vec<u32>),
+    ) -> Result<()> {
         if field.is_leaf() || !self.version.is_structural() {
             let column = self.column(field)?;
             out.1.push(out.0.len() as u32);
             out.0.push(column.to_codec(out.0.len() as u32));
             // The first 2.0 writers stored strings as lists, with their bytes in the next column.
-            let is_list = |layout: &Layout| {
-                matches!(layout, Layout::Array(array) if matches!(array.array_encoding, Some(ArrayEncoding::List(_))))
-            };
+            let is_list = |layout: &Layout| matches!(layout, Layout::Array(array) if matches!(array.array_encoding, Some(ArrayEncoding::List(_))));
             if field.is_leaf() && column.pages.first().is_some_and(|page| is_list(&page.layout)) {
                 out.0.push(self.column_at(self.index_of(field)? + 1)?.to_codec(out.0.len() as u32));
             }
@@ -214,6 +220,11 @@ impl FileReader {
     /// The file's size.
     pub fn size_bytes(&self) -> u64 {
         self.columns.source.size_bytes()
+    }
+
+    /// The file's absolute path or URI.
+    pub fn name(&self) -> String {
+        self.columns.source.name()
     }
 
     /// An error that names this file.

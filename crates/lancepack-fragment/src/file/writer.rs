@@ -73,7 +73,17 @@ impl FileWriter {
         }
         let carry_bytes = (2 * workers.page_bytes() / columns.len().max(1) as u64).min(workers.page_bytes());
         let legacy = (version == FileVersion::Legacy).then(LegacyWriter::new);
-        Ok(Self { path: path.to_owned(), schema, version, sink, rows: 0, buffers: Vec::new(), columns, carry_bytes, legacy })
+        Ok(Self {
+            path: path.to_owned(),
+            schema,
+            version,
+            sink,
+            rows: 0,
+            buffers: Vec::new(),
+            columns,
+            carry_bytes,
+            legacy,
+        })
     }
 
     /// Appends rows whose columns are the schema's, in order. In a legacy file they become one batch.
@@ -103,7 +113,10 @@ impl FileWriter {
             let field = &self.schema.fields()[*index];
             for array in &fields[*index] {
                 let part = nested::merge(&column.field, &[(field, array.clone())], array.len());
-                let bad = |error: arrow::error::ArrowError| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() };
+                let bad = |error: arrow::error::ArrowError| Error::BadColumn {
+                    column: field.name().to_owned(),
+                    problem: error.to_string(),
+                };
                 column.push_array(part.map_err(bad)?).await?;
             }
             column.release(self.carry_bytes).await?;
@@ -130,7 +143,8 @@ impl FileWriter {
 
     /// Writes the rest of the file, and makes it durable.
     pub async fn finish(mut self) -> Result<WrittenFile> {
-        let mut field_ids: Vec<_> = stored_fields(self.schema.fields(), self.version).into_iter().map(Field::id).collect();
+        let mut field_ids: Vec<_> =
+            stored_fields(self.schema.fields(), self.version).into_iter().map(Field::id).collect();
         if let Some(legacy) = self.legacy.take() {
             field_ids.sort_unstable();
             legacy.finish(&self.sink, &self.schema).await?;
@@ -150,7 +164,8 @@ impl FileWriter {
     /// Fails if files of this version cannot have one of the schema's fields.
     pub fn check(schema: &Schema, version: FileVersion) -> Result<()> {
         let mut fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
-        fields.try_for_each(|field| units(field, version).iter().try_for_each(|unit| ColumnWriter::check(unit, version)))
+        fields
+            .try_for_each(|field| units(field, version).iter().try_for_each(|unit| ColumnWriter::check(unit, version)))
     }
 }
 

@@ -50,7 +50,11 @@ impl ChunkWriter {
         for start in rows.clone().step_by(BLOCK) {
             let (mut block, count) = ([0u16; BLOCK], BLOCK.min(rows.end - start));
             block.iter_mut().zip(&nulls.slice(start, count)).for_each(|(level, valid)| *level = u16::from(!valid));
-            if count > BLOCK / 16 { pack_block(1, &block, &mut self.levels) } else { self.levels.extend(&block[..count]) }
+            if count > BLOCK / 16 {
+                pack_block(1, &block, &mut self.levels)
+            } else {
+                self.levels.extend(&block[..count])
+            }
         }
     }
 

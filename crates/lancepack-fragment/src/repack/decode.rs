@@ -39,7 +39,11 @@ pub(super) enum Values {
 }
 
 /// The rows and the bytes of each chunk, if the table agrees with the page.
-pub(crate) fn chunk_table(table: &[u8], layout: &MiniBlockLayout, data_bytes: u64) -> Option<Vec<(Range<u32>, Range<u64>)>> {
+pub(crate) fn chunk_table(
+    table: &[u8],
+    layout: &MiniBlockLayout,
+    data_bytes: u64,
+) -> Option<Vec<(Range<u32>, Range<u64>)>> {
     let words = table.chunks_exact(if layout.has_large_chunk { 4 } else { 2 });
     let mut chunks = Vec::with_capacity(words.len());
     let (mut row, mut position, count) = (0, 0, words.len());
@@ -200,7 +204,11 @@ impl DecodedPage {
             (header, position) = (header + width, (position + size).next_multiple_of(8));
         }
         let levels = match &self.levels {
-            Some(levels) => match checked(levels.decompress(Some(buffers.remove(0)), rows.len() as u64)?, Kind::Numbers(2), rows.len())? {
+            Some(levels) => match checked(
+                levels.decompress(Some(buffers.remove(0)), rows.len() as u64)?,
+                Kind::Numbers(2),
+                rows.len(),
+            )? {
                 Values::Numbers(levels) => Some(levels.into()),
                 Values::Strings { .. } => unreachable!("numbers were asked for"),
             },
@@ -212,7 +220,8 @@ impl DecodedPage {
     fn decode_dictionary(&self, mut packed: Bytes, kind: Kind) -> Result<Values, Problem> {
         let (encoding, lz4) = under_lz4(self.layout.dictionary.as_ref().ok_or("no dictionary")?);
         if lz4 {
-            if little_endian(packed.get(..4).ok_or("a dictionary is cut short")?) > LZ4_BEST_RATIO * packed.len() as u64 {
+            if little_endian(packed.get(..4).ok_or("a dictionary is cut short")?) > LZ4_BEST_RATIO * packed.len() as u64
+            {
                 return Err("a dictionary claims an impossible size".into());
             }
             packed = lz4::block::decompress(&packed, None)?.into();

@@ -98,7 +98,8 @@ pub(super) fn pack_indices(indices: &[u32], mut writer: ChunkWriter) -> Packed {
 fn dictionary<T: Word>(values: &[T], bytes: usize) -> Option<(Vec<T>, Vec<u32>)> {
     let pays = |distinct: usize| {
         let index_bits = distinct.next_power_of_two().ilog2() as usize;
-        distinct <= MOST_DICTIONARY_ENTRIES && values.len() * index_bits / 8 + distinct * size_of::<T>() < bytes / 10 * 9
+        distinct <= MOST_DICTIONARY_ENTRIES
+            && values.len() * index_bits / 8 + distinct * size_of::<T>() < bytes / 10 * 9
     };
     pays(estimate_distinct(values.len(), |at| values[at])).then_some(())?;
     let (mut index_of, mut entries) = (foldhash::HashMap::default(), Vec::new());
@@ -152,7 +153,9 @@ impl Plan {
     fn write<T: Word>(self, values: &[T], writer: &mut ChunkWriter) -> CompressiveEncoding {
         writer.expect(self.bytes);
         let bits = 8 * size_of::<T>();
-        let chunks = |rows: usize| values.chunks(rows).enumerate().map(move |(at, chunk)| (chunk, (at + 1) * rows >= values.len()));
+        let chunks = |rows: usize| {
+            values.chunks(rows).enumerate().map(move |(at, chunk)| (chunk, (at + 1) * rows >= values.len()))
+        };
         let mut words: Vec<T> = Vec::new();
         match self.method {
             Method::Flat => {

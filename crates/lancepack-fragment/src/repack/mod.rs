@@ -23,6 +23,7 @@ use crate::{Field, FileVersion, Result};
 const SMALLEST_KEPT_PAGE_BYTES: u64 = 128 << 10;
 
 /// What became of a packer's values.
+#[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]
 pub(crate) enum Packed {
     Page(Layout, Vec<Bytes>),
     /// Values that the codec has a better layout for.
@@ -118,11 +119,14 @@ impl Packer {
         }
         let (levels, values) = page.decode_chunk(self.kind)?;
         match &levels {
-            Some(levels) => rows.iter().flat_map(|range| &levels[range.clone()]).for_each(|&l| self.validity.append(l == 0)),
+            Some(levels) => {
+                rows.iter().flat_map(|range| &levels[range.clone()]).for_each(|&l| self.validity.append(l == 0))
+            }
             None => self.validity.append_n_non_nulls(rows.iter().map(ExactSizeIterator::len).sum()),
         }
         let chunk = Chunk { values, levels: levels.as_deref(), rows: &rows };
-        each!(&mut self.values, values => values.push_chunk(&chunk, page)).map_err(|problem| page.source.damaged(problem))?;
+        each!(&mut self.values, values => values.push_chunk(&chunk, page))
+            .map_err(|problem| page.source.damaged(problem))?;
         Ok(true)
     }
 

@@ -186,7 +186,8 @@ impl Text {
             self.plain = self.plain.decompressed(&symbols)?;
         }
         let rows = self.dictionary.indices.len() + self.plain.len();
-        let few = |distinct: usize| rows >= FEWEST_DICTIONARY_ROWS && distinct <= (rows / 2).min(MOST_DICTIONARY_ENTRIES);
+        let few =
+            |distinct: usize| rows >= FEWEST_DICTIONARY_ROWS && distinct <= (rows / 2).min(MOST_DICTIONARY_ENTRIES);
         let plain = &self.plain;
         if !self.dictionary.indices.is_empty() || few(estimate_distinct(plain.len(), |row| plain.get(row))) {
             self.dictionary.push_all(&std::mem::take(&mut self.plain));
@@ -204,7 +205,9 @@ impl Text {
             self.plain.put_offsets(0..rows, 0, width, &mut offsets);
             let buffers = vec![Buffer::from_vec(offsets), Buffer::from_vec(self.plain.bytes)];
             let data = ArrayData::builder(data_type.clone()).len(rows).nulls(writer.nulls).buffers(buffers);
-            return Ok(Packed::ForCodec(make_array(data.align_buffers(true).build().map_err(|error| error.to_string())?)));
+            return Ok(Packed::ForCodec(make_array(
+                data.align_buffers(true).build().map_err(|error| error.to_string())?,
+            )));
         }
         let is_text = matches!(data_type, DataType::Utf8 | DataType::LargeUtf8);
         if is_text && self.plain.bytes.len() >= FSST_LEAST_INPUT_SIZE && longest as u64 >= FSST_LEAST_INPUT_MAX_LENGTH {
@@ -225,7 +228,9 @@ fn pack(strings: &Strings, symbols: Option<Bytes>, width: usize, mut writer: Chu
     let (mut start, mut chunk) = (0, Vec::new());
     while start < strings.len() {
         let left = strings.len() - start;
-        let fits = |rows: usize| strings.span(start..start + rows.min(left)).len() + width * (rows.min(left) + 1) <= CHUNK_BYTES;
+        let fits = |rows: usize| {
+            strings.span(start..start + rows.min(left)).len() + width * (rows.min(left) + 1) <= CHUNK_BYTES
+        };
         let rows = (2..=10).map(|log| 1 << log).take_while(|&rows| fits(rows)).last().unwrap_or(2).min(left);
         chunk.clear();
         strings.put_offsets(start..start + rows, width * (rows + 1), width, &mut chunk);

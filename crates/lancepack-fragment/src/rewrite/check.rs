@@ -10,7 +10,12 @@ use crate::fragment::take_rows;
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Workers, nested};
 
 /// Fails unless the rows of `rewritten` are those of `slices`, in every one of `fields`, blobs included.
-pub async fn check_rewrite(fields: &[Field], slices: &[Slice], rewritten: FragmentFiles, workers: &Workers) -> Result<()> {
+pub async fn check_rewrite(
+    fields: &[Field],
+    slices: &[Slice],
+    rewritten: FragmentFiles,
+    workers: &Workers,
+) -> Result<()> {
     let new = FragmentReader::open(rewritten).await?;
     let differs = |field: &Field, row: u32| Error::RewriteDiffers {
         file: new.files.first().map(|file| file.source.name()).unwrap_or_default(),
@@ -49,7 +54,9 @@ type Side<'a> = (&'a FragmentReader, &'a ArrayRef);
 
 async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) -> Result<bool> {
     let (mut old_leaves, mut new_leaves) = (Vec::new(), Vec::new());
-    for ((leaf, mut before), (_, mut after)) in nested::leaves(field, old.1).into_iter().zip(nested::leaves(field, new.1)) {
+    for ((leaf, mut before), (_, mut after)) in
+        nested::leaves(field, old.1).into_iter().zip(nested::leaves(field, new.1))
+    {
         if leaf.is_blob() {
             let pairs: Vec<_> = blob::descriptors(&before).zip(blob::descriptors(&after)).collect();
             let mut locators = (Locator::new(old.0, leaf), Locator::new(new.0, leaf));
@@ -82,7 +89,12 @@ async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) ->
     Ok(rebuild(old, old_leaves)?.to_data() == rebuild(new, new_leaves)?.to_data())
 }
 
-async fn same_blob(locators: &mut (Locator<'_>, Locator<'_>), a: &Descriptor, b: &Descriptor, workers: &Workers) -> Result<bool> {
+async fn same_blob(
+    locators: &mut (Locator<'_>, Locator<'_>),
+    a: &Descriptor,
+    b: &Descriptor,
+    workers: &Workers,
+) -> Result<bool> {
     if a.is_reference() && b.is_reference() {
         return Ok((&a.uri, a.position, a.size) == (&b.uri, b.position, b.size));
     }

@@ -46,7 +46,11 @@ struct Step<'a> {
 }
 
 impl Job {
-    pub(super) async fn run(self: Arc<Self>, index: usize, mut column: ColumnWriter) -> Result<(usize, ColumnWriter, PathBytes)> {
+    pub(super) async fn run(
+        self: Arc<Self>,
+        index: usize,
+        mut column: ColumnWriter,
+    ) -> Result<(usize, ColumnWriter, PathBytes)> {
         let unit = column.field.clone();
         let mut steps = Vec::new();
         for (reader, rows) in &self.window {
@@ -66,7 +70,8 @@ impl Job {
                     paths.splice += step.bytes;
                 }
                 (Some((source, page)), None)
-                    if page.size_bytes() <= 2 * widest && repacks.as_ref().is_some_and(|packer| packer.accepts(page)) =>
+                    if page.size_bytes() <= 2 * widest
+                        && repacks.as_ref().is_some_and(|packer| packer.accepts(page)) =>
                 {
                     column.push_decoded(DecodedPage::read(source, page).await?, &step.rows).await?;
                     paths.repack += step.bytes;
@@ -82,13 +87,21 @@ impl Job {
         Ok((index, column, paths))
     }
 
-    fn add_steps<'a>(&self, steps: &mut Vec<Step<'a>>, reader: &'a FragmentReader, rows: &[Range<u32>], unit: &Field) -> Result<()> {
+    fn add_steps<'a>(
+        &self,
+        steps: &mut Vec<Step<'a>>,
+        reader: &'a FragmentReader,
+        rows: &[Range<u32>],
+        unit: &Field,
+    ) -> Result<()> {
         let count = |rows: &[Range<u32>]| rows.iter().map(|range| range.len() as u64).sum::<u64>();
         let paged = match unit.leaves()[..] {
             [leaf] if !self.options.reencode_only => reader.holder(leaf).map(|file| (leaf, &reader.files[file])),
             _ => None,
         };
-        let Some((leaf, file)) = paged.filter(|(_, file)| file.version.is_structural() || (file.version == FileVersion::V2_0 && unit.is_leaf())) else {
+        let Some((leaf, file)) = paged
+            .filter(|(_, file)| file.version.is_structural() || (file.version == FileVersion::V2_0 && unit.is_leaf()))
+        else {
             let (row_bytes, stored_bytes) = reader.stored_bytes(std::slice::from_ref(unit), self.schema.fields().len());
             let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * count(rows);
             steps.push(Step { reader, rows: rows.to_vec(), page: None, shape: None, row_bytes, bytes });
@@ -111,9 +124,16 @@ impl Job {
     }
 
     /// Decodes a step a batch at a time, and returns the bytes of the blobs that it copied.
-    async fn reencode(&self, step: &Step<'_>, index: usize, column: &mut ColumnWriter, seen_row_bytes: &mut Option<u64>) -> Result<u64> {
+    async fn reencode(
+        &self,
+        step: &Step<'_>,
+        index: usize,
+        column: &mut ColumnWriter,
+        seen_row_bytes: &mut Option<u64>,
+    ) -> Result<u64> {
         let first_row = step.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
-        let mut rows: VecDeque<_> = step.rows.iter().map(|range| first_row + range.start..first_row + range.end).collect();
+        let mut rows: VecDeque<_> =
+            step.rows.iter().map(|range| first_row + range.start..first_row + range.end).collect();
         let (unit, mut blob_bytes) = (column.field.clone(), 0);
         while !rows.is_empty() {
             self.workers.check()?;

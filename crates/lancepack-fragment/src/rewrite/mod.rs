@@ -53,7 +53,8 @@ impl Slice {
 
     /// The share of the fragment's bytes that the slice's rows take.
     fn share_bytes(&self) -> u64 {
-        (u128::from(self.file_bytes()) * u128::from(self.row_count()) / u128::from(self.fragment.physical_rows.max(1))) as u64
+        (u128::from(self.file_bytes()) * u128::from(self.row_count()) / u128::from(self.fragment.physical_rows.max(1)))
+            as u64
     }
 }
 
@@ -173,7 +174,8 @@ async fn open_window(rest: &mut &[Slice], directory: &Store, workers: &Workers) 
     }
     *rest = &rest[runs.iter().map(|run| run.len()).sum()..];
     let fragments = runs.iter().map(|run| (*run[0].fragment).clone()).collect();
-    let open = move |fragment| async move { FragmentReader::open_preloading(fragment, preload_bytes).await.map(Arc::new) };
+    let open =
+        move |fragment| async move { FragmentReader::open_preloading(fragment, preload_bytes).await.map(Arc::new) };
     let readers = workers.map(directory.concurrency(workers.threads()), fragments, open).await?;
     let pair = |(run, reader): (&[Slice], Arc<FragmentReader>)| -> Vec<_> {
         let rows = |slice: &Slice| slice.rows.iter().filter(|range| !range.is_empty()).cloned().collect();

@@ -71,7 +71,8 @@ fn binary_2_0(null_adjustment: u64) -> pb::ArrayEncoding {
 }
 
 fn null_adjustment(page: &Page) -> Option<u64> {
-    let Layout::Array(layout @ pb::ArrayEncoding { array_encoding: Some(ArrayEncoding::Binary(binary)) }) = &page.layout
+    let Layout::Array(layout @ pb::ArrayEncoding { array_encoding: Some(ArrayEncoding::Binary(binary)) }) =
+        &page.layout
     else {
         return None;
     };
@@ -124,7 +125,7 @@ impl Shape {
         let shape = Self::plain(field, 1, version).filter(|_| array.null_count() + items.null_count() == 0)?;
         let width = fixed_width(items.data_type())?;
         let bytes = items.buffers()[0].slice_with_length(items.offset() * width, items.len() * width);
-        Some((shape, bytes.into()))
+        Some((shape, Bytes::from_owner(lance_encoding::buffer::LanceBuffer::from(bytes))))
     }
 
     /// How `page` can be spliced into a file of `version`, if it can. `whole` says that no row of it is left out.
@@ -136,7 +137,9 @@ impl Shape {
             return None;
         }
         match &page.layout {
-            Layout::Array(layout) if Some(layout) == plain_2_0(&leaf.data_type).as_ref() => Self::plain(leaf, 1, version),
+            Layout::Array(layout) if Some(layout) == plain_2_0(&leaf.data_type).as_ref() => {
+                Self::plain(leaf, 1, version)
+            }
             Layout::Array(_) => {
                 let is_binary = null_adjustment(page).is_some() && !matches!(leaf.data_type, DataType::Dictionary(..));
                 (is_binary && version == FileVersion::V2_0).then_some(Self::Binary)
@@ -221,29 +224,36 @@ impl SplicedPage {
     pub(crate) async fn push_page(&mut self, source: &Source, page: &Page, rows: &[Range<u32>]) -> Result<()> {
         let count: u64 = rows.iter().map(|range| range.len() as u64).sum();
         let mut items = (count, count);
+        // The first buffer of a mini-block or binary page, and the last of an indexed one, says where rows start.
+        let index = match (&self.shape, &page.buffers[..]) {
+            (Shape::Indexed(_), [_, index]) | (_, [index, _]) => index.clone(),
+            _ => 0..0,
+        };
+        let index = source.read(index).await?;
         let pushed = match (&self.shape, &page.layout, &page.buffers[..]) {
-            (&Shape::Fixed { row_bytes, .. }, Layout::Structural(Structure::MiniBlockLayout(layout)), [table, data]) => {
-                let chunks = chunk_table(&source.read(table.clone()).await?, layout, data.end - data.start);
+            (&Shape::Fixed { row_bytes, .. }, Layout::Structural(Structure::MiniBlockLayout(layout)), [_, data]) => {
+                let chunks = chunk_table(&index, layout, data.end - data.start);
                 chunks.and_then(|chunks| self.push_chunks(source, data.start, &chunks, row_bytes, rows))
             }
-            (&Shape::Fixed { row_bytes, .. }, _, [data]) if page.rows.checked_mul(row_bytes) == Some(data.end - data.start) => {
+            (&Shape::Fixed { row_bytes, .. }, _, [data])
+                if page.rows.checked_mul(row_bytes) == Some(data.end - data.start) =>
+            {
                 let bytes = |range: &Range<u32>| u64::from(range.start) * row_bytes..u64::from(range.end) * row_bytes;
                 rows.iter().for_each(|range| self.copy(source, data.start, bytes(range)));
                 Some(())
             }
-            (Shape::Indexed(_), Layout::Structural(Structure::FullZipLayout(layout)), [data, index]) => {
+            (Shape::Indexed(_), Layout::Structural(Structure::FullZipLayout(layout)), [data, _]) => {
                 if has_lists(&layout.layers) {
                     items = (layout.num_items.into(), layout.num_visible_items.into());
                 }
-                let index = source.read(index.clone()).await?;
                 let width = index.len() / (page.rows as usize + 1);
                 let valid = [1, 2, 4, 8].contains(&width) && index.len().is_multiple_of(page.rows as usize + 1);
                 let starts = valid.then(|| index.chunks_exact(width).map(little_endian).collect::<Vec<_>>());
                 starts.and_then(|starts| self.push_indexed(source, data, &starts, rows))
             }
-            (Shape::Binary, _, [index, data]) if index.end - index.start == 8 * page.rows => {
+            (Shape::Binary, _, [_, data]) if index.len() as u64 == 8 * page.rows => {
                 let adjustment = null_adjustment(page).expect("the shape was checked");
-                let ends: Vec<_> = source.read(index.clone()).await?.chunks_exact(8).map(little_endian).collect();
+                let ends: Vec<_> = index.chunks_exact(8).map(little_endian).collect();
                 let kept = rows.iter().flat_map(Range::clone).zip(self.ends.len()..);
                 self.nulls.extend(kept.filter(|(old, _)| ends[*old as usize] >= adjustment).map(|(_, new)| new));
                 let starts: Vec<_> = [0].into_iter().chain(ends.iter().map(|end| end % adjustment)).collect();
@@ -306,7 +316,9 @@ impl SplicedPage {
             vec![Part::Bytes(bytes.into())]
         };
         let (layout, buffers) = match self.shape {
-            Shape::Fixed { layout: Layout::Structural(Structure::FullZipLayout(bare)), .. } => (counted(bare), vec![self.parts]),
+            Shape::Fixed { layout: Layout::Structural(Structure::FullZipLayout(bare)), .. } => {
+                (counted(bare), vec![self.parts])
+            }
             Shape::Fixed { layout, .. } => (layout, vec![self.parts]),
             Shape::Indexed(bare) => {
                 let width = [1, 2, 4].into_iter().find(|width| self.bytes >> (8 * width) == 0).unwrap_or(8);

@@ -48,7 +48,10 @@ pub(super) fn link(old: &Path, new: &Path, fsync: bool) -> Result<bool> {
         .and_then(|()| File::open(old)?.set_modified(SystemTime::now()))
         .and_then(|()| fs::hard_link(old, new));
     if linked.is_ok() && fsync {
-        File::open(new).and_then(|file| file.sync_all()).and_then(|()| sync_parents(new)).map_err(|e| failure(new, e))?;
+        File::open(new)
+            .and_then(|file| file.sync_all())
+            .and_then(|()| sync_parents(new))
+            .map_err(|e| failure(new, e))?;
     }
     Ok(linked.is_ok())
 }

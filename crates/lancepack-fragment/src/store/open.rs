@@ -105,7 +105,8 @@ impl Store {
 }
 
 fn secrets(options: &StoreOptions) -> Vec<String> {
-    let environment = std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
+    let environment =
+        std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
     let cloud = environment.filter(|(key, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|name| key.starts_with(name)));
     let is_secret = |key: &str| ["key", "secret", "token", "sas"].iter().any(|word| key.to_lowercase().contains(word));
     let settings = cloud.chain(options.storage_options.clone());
@@ -185,7 +186,8 @@ fn cloud(origin: &str, options: &StoreOptions) -> Result<Box<dyn ObjectStore>> {
         other => return Err(unsupported_scheme(other, origin.to_owned())),
     };
     built.map_err(|error| {
-        let problem = secrets(options).iter().fold(error.to_string(), |text, secret| text.replace(secret, "[redacted]"));
+        let problem =
+            secrets(options).iter().fold(error.to_string(), |text, secret| text.replace(secret, "[redacted]"));
         Error::BadLocation { uri: origin.to_owned(), problem }
     })
 }

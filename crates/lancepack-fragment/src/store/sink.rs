@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode, WriteMultipart};
 use tokio::sync::Mutex;
@@ -183,7 +183,7 @@ impl Sink {
         let failure = |error| self.store.failure(&self.path, error);
         let position = upload.end.next_multiple_of(alignment);
         parts.insert(0, Part::Bytes(vec![0; (position - upload.end) as usize].into()));
-        let loads: Vec<_> = Segment::cut(upload.end, parts).into_iter().map(|s| Part::load(s.parts)).collect();
+        let loads: Vec<_> = Segment::cut(upload.end, parts).into_iter().map(|s| Part::load(s.parts).boxed()).collect();
         let mut loaded = stream::iter(loads).buffered(3);
         while let Some(bytes) = loaded.next().await {
             let bytes = bytes?;

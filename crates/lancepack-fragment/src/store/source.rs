@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
@@ -27,6 +27,9 @@ const LOCAL: Coalescing = Coalescing { gap_bytes: 4 << 10, span_bytes: 256 << 10
 const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 8 << 20 };
 /// On disk, a range of this size is worth a system call of its own.
 const DIRECT_READ_BYTES: u64 = 4 << 10;
+
+/// The span of one read, and the ranges that it serves.
+type Coalesced<'a> = (Range<u64>, &'a [Range<u64>]);
 
 /// An open file. Clones share it.
 #[derive(Clone)]
@@ -153,7 +156,7 @@ impl Source {
     }
 
     /// Splits `ranges` into groups that one read can serve, each with the span to read.
-    fn coalesce<'a>(&self, mut ranges: &'a [Range<u64>]) -> Result<Vec<(Range<u64>, &'a [Range<u64>])>> {
+    fn coalesce<'a>(&self, mut ranges: &'a [Range<u64>]) -> Result<Vec<Coalesced<'a>>> {
         let limits = if self.is_remote() { REMOTE } else { LOCAL };
         ranges.iter().try_for_each(|range| self.span(range.start, range.end.wrapping_sub(range.start)).map(drop))?;
         let mut groups = Vec::new();
@@ -176,7 +179,7 @@ impl Source {
         let groups = self.coalesce(ranges)?;
         let mut spans = Vec::with_capacity(groups.len());
         if self.is_remote() {
-            let reads: Vec<_> = groups.iter().map(|(span, _)| self.read(span.clone())).collect();
+            let reads: Vec<_> = groups.iter().map(|(span, _)| self.read(span.clone()).boxed()).collect();
             spans = stream::iter(reads).buffered(16).try_collect().await?;
         } else {
             for (span, _) in &groups {
@@ -184,7 +187,9 @@ impl Source {
             }
         }
         let pieces = groups.iter().zip(&spans).flat_map(|((span, ranges), bytes)| {
-            ranges.iter().map(|range| bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize))
+            ranges
+                .iter()
+                .map(|range| bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize))
         });
         Ok(pieces.collect())
     }
@@ -210,7 +215,8 @@ impl Source {
                 &fetched[..]
             };
             for range in ranges {
-                next(range).copy_from_slice(&bytes[(range.start - span.start) as usize..(range.end - span.start) as usize]);
+                next(range)
+                    .copy_from_slice(&bytes[(range.start - span.start) as usize..(range.end - span.start) as usize]);
             }
         }
         Ok(())

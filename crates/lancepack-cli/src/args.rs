@@ -1,0 +1,310 @@
+//! The command line.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::TypedValueParser;
+use clap::{Args, Parser, Subcommand};
+use lancepack::{
+    CleanupOptions, EngineOptions, FileVersion, FragmentId, Keys, PlanOptions, RowAddress, RowId, Storage,
+};
+
+use crate::parse::{self, List};
+
+const EXAMPLES: &str = "\
+Examples:
+  lancepack inspect docs.lance
+  lancepack compact s3://bucket/docs.lance --memory-limit 1GiB
+  lancepack maintain ./lancedb --every 10m --older-than 7d
+
+Exit codes: 0 success, 1 failure or damage, 2 usage, 3 unsupported, 4 conflict, 130 interrupted.";
+
+/// Compacts, migrates, verifies and cleans Lance tables in place, while they are in use.
+#[derive(Parser)]
+#[command(name = "lancepack", bin_name = "lancepack", version, after_help = EXAMPLES, args_override_self = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Global {
+    /// Print only JSON on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Bound the memory of the process [default: half of the machine's or container's]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
+    memory_limit: Option<u64>,
+    /// Use this many threads [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = parse::positive)]
+    num_threads: Option<u64>,
+    /// Do not wait for local files to reach the disk; a power cut may then damage the latest version
+    #[arg(long, global = true)]
+    no_fsync: bool,
+    /// Configure the object store, as pylance's storage_options do; may be repeated
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = Setting)]
+    storage_option: Vec<(String, String)>,
+}
+
+/// Unlike clap's own parsers, this one does not repeat a bad value, which may be a secret.
+#[derive(Clone)]
+struct Setting;
+
+impl TypedValueParser for Setting {
+    type Value = (String, String);
+
+    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<Self::Value, clap::Error> {
+        let bad = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "--storage-option takes KEY=VALUE\n");
+        value.to_str().and_then(parse::setting).ok_or_else(bad)
+    }
+}
+
+impl Global {
+    pub(crate) fn engine_options(&self) -> EngineOptions {
+        let mut options = EngineOptions::default();
+        options.memory_limit_bytes = self.memory_limit;
+        options.threads = self.num_threads.map(|threads| threads.min(1024) as usize);
+        options.store.fsync = !self.no_fsync;
+        options.store.storage_options = self.storage_option.iter().cloned().collect();
+        options
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show a table's health, and the command worth running next
+    #[command(after_help = "Example:\n  lancepack inspect docs.lance")]
+    Inspect {
+        /// The table's path or URI
+        table: String,
+    },
+    /// Merge small fragments, drop deleted rows and remap every index
+    #[command(
+        after_help = "Examples:\n  lancepack compact docs.lance\n  lancepack compact docs.lance --target-rows-per-fragment 100000 --dry-run"
+    )]
+    Compact(Rewrite),
+    /// Move the whole table to another file version, in one commit
+    #[command(after_help = "Example:\n  lancepack migrate docs.lance --data-storage-version stable --verify")]
+    #[command(mut_arg("data_storage_version", |arg| arg.required(true)))]
+    Migrate(Rewrite),
+    /// Write a compaction's tasks as files, to be run anywhere
+    #[command(after_help = "Example:\n  lancepack plan s3://bucket/docs.lance --out tasks")]
+    Plan {
+        /// The table's path or URI
+        table: String,
+        /// The directory for the *.task.json files
+        #[arg(long, value_name = "DIR")]
+        out: PathBuf,
+        #[command(flatten)]
+        plan: PlanArgs,
+    },
+    /// Run one task: write its data files, and commit nothing
+    #[command(after_help = "Example:\n  lancepack run tasks/00000.task.json --out tasks/00000.result.json")]
+    Run {
+        /// The task file
+        task: PathBuf,
+        /// The result file to write
+        #[arg(long, value_name = "RESULT")]
+        out: PathBuf,
+    },
+    /// Commit results of tasks, in any order, and remap the indices
+    #[command(after_help = "Example:\n  lancepack commit s3://bucket/docs.lance tasks/*.result.json")]
+    Commit {
+        /// The table's path or URI
+        table: String,
+        /// The result files
+        #[arg(required = true, value_name = "RESULT")]
+        results: Vec<PathBuf>,
+    },
+    /// Print chosen rows, in the order asked for
+    #[command(after_help = "Example:\n  lancepack take docs.lance --offsets 3,1,3 --columns id,text")]
+    Take {
+        /// The table's path or URI
+        table: String,
+        #[command(flatten)]
+        keys: KeyArgs,
+        /// The top-level columns to read [default: all]
+        #[arg(long, value_delimiter = ',', value_name = "A,B")]
+        columns: Option<Vec<String>>,
+        /// Write an Arrow IPC file instead
+        #[arg(long, value_name = "FILE.arrow")]
+        out: Option<PathBuf>,
+    },
+    /// Check manifests, files, deletions, blobs and indices, and name every damaged file
+    #[command(after_help = "Example:\n  lancepack verify docs.lance --deep")]
+    Verify {
+        /// The table's path or URI
+        table: String,
+        /// Also decode every page
+        #[arg(long)]
+        deep: bool,
+    },
+    /// Remove expired versions, and the files that only they need
+    ///
+    /// Tags, branches, writes in flight and everything under another base path stay. Shallow clones elsewhere
+    /// cannot be seen: tag the version that one was made from, or it may lose its files.
+    #[command(
+        after_help = "Shallow clones elsewhere cannot be seen.\n\nExample:\n  lancepack cleanup docs.lance --older-than 7d --dry-run"
+    )]
+    Cleanup {
+        /// The table's path or URI
+        table: String,
+        #[command(flatten)]
+        retention: Retention,
+        /// Only report what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Keep a table, or every table under a directory or prefix, healthy
+    ///
+    /// It compacts where that pays, and cleans up only if --older-than or --retain-versions is given. It prints one
+    /// line for each table in each pass.
+    #[command(after_help = "Example:\n  lancepack maintain ./lancedb --every 10m --older-than 7d")]
+    Maintain {
+        /// A table, a LanceDB directory or a bucket prefix
+        #[arg(value_name = "TABLE|DATABASE")]
+        location: String,
+        /// Repeat after this long, until stopped [default: one pass]
+        #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+        every: Option<Duration>,
+        #[command(flatten)]
+        retention: Retention,
+        #[command(flatten)]
+        plan: PlanArgs,
+    },
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(lancepack completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Rewrite {
+    /// The table's path or URI
+    pub table: String,
+    /// Show the plan, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub plan: PlanArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Plan options (the table's lance.compaction.* config sets their defaults)")]
+pub(crate) struct PlanArgs {
+    /// The rows at which a fragment is full [default: 1048576]
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    target_rows_per_fragment: Option<u64>,
+    /// The size at which a fragment is full [default: 90GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    max_bytes_per_file: Option<u64>,
+    /// Rewrite a fragment above this share of deleted rows or dropped columns [default: 0.1]
+    #[arg(long, value_name = "SHARE", value_parser = parse::share)]
+    materialize_deletions_threshold: Option<f64>,
+    /// Read at most this many fragments
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_source_fragments: Option<u64>,
+    /// Read at most this many rows
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_source_rows: Option<u64>,
+    /// Read at most this much data
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    max_source_bytes: Option<u64>,
+    /// Leave these fragments as they are
+    #[arg(long, value_name = "3,1", value_parser = parse::list::<u32>)]
+    excluded_fragment_ids: Vec<List<u32>>,
+    /// Rewrite full fragments too
+    #[arg(long)]
+    force_rewrite: bool,
+    /// Migrate the whole table to this file version: 2.0, 2.1, 2.2 or stable
+    #[arg(long, value_name = "VERSION")]
+    data_storage_version: Option<FileVersion>,
+    /// Keep scan order, by giving every later fragment a new id
+    #[arg(long)]
+    preserve_order: bool,
+    /// Compact under indices that cannot be remapped, which then no longer cover those rows
+    #[arg(long)]
+    drop_index_coverage: bool,
+    /// Record the moves in the fragment reuse index, and leave index files alone where that is safe
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    defer_index_remap: Option<bool>,
+    /// Compare each new fragment with the old ones before it is committed
+    #[arg(long)]
+    verify: bool,
+    /// The part of a balanced table to compact: default, sibling or all
+    #[arg(long, value_name = "PART")]
+    storage: Option<Storage>,
+}
+
+impl PlanArgs {
+    pub(crate) fn options(&self) -> PlanOptions {
+        let mut options = PlanOptions::default();
+        options.target_rows_per_fragment = self.target_rows_per_fragment;
+        options.max_bytes_per_file = self.max_bytes_per_file;
+        options.materialize_deletions_threshold = self.materialize_deletions_threshold;
+        // Asking for a threshold overrides a config that turns deletions off.
+        options.materialize_deletions = self.materialize_deletions_threshold.map(|_| true);
+        options.max_source_fragments = self.max_source_fragments;
+        options.max_source_rows = self.max_source_rows;
+        options.max_source_bytes = self.max_source_bytes;
+        options.excluded_fragment_ids =
+            self.excluded_fragment_ids.iter().flat_map(|ids| &ids.0).copied().map(FragmentId).collect();
+        options.force_rewrite = self.force_rewrite;
+        options.data_storage_version = self.data_storage_version;
+        options.preserve_order = self.preserve_order;
+        options.drop_index_coverage = self.drop_index_coverage;
+        options.defer_index_remap = self.defer_index_remap;
+        options.verify = self.verify;
+        options.storage = self.storage.unwrap_or_default();
+        options
+    }
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct KeyArgs {
+    /// Positions in a scan
+    #[arg(long, value_name = "3,1,3", value_parser = parse::list::<u64>)]
+    offsets: Option<List<u64>>,
+    /// Row ids
+    #[arg(long, value_name = "3,1,3", value_parser = parse::list::<u64>)]
+    row_ids: Option<List<u64>>,
+    /// Row addresses
+    #[arg(long, value_name = "3,1,3", value_parser = parse::list::<u64>)]
+    addresses: Option<List<u64>>,
+}
+
+impl KeyArgs {
+    pub(crate) fn keys(self) -> Keys {
+        match (self.row_ids, self.addresses) {
+            (Some(List(ids)), _) => Keys::RowIds(ids.into_iter().map(RowId).collect()),
+            (_, Some(List(addresses))) => Keys::Addresses(addresses.into_iter().map(RowAddress).collect()),
+            _ => Keys::Offsets(self.offsets.unwrap_or_default().0),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Retention {
+    /// Remove only versions older than this [default for cleanup: 7d, unless --retain-versions is given]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    older_than: Option<Duration>,
+    /// Keep this many of the latest versions
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    retain_versions: Option<u64>,
+}
+
+impl Retention {
+    /// `None` if neither limit was given.
+    pub(crate) fn options(&self) -> Option<CleanupOptions> {
+        let mut options = CleanupOptions::default();
+        (options.older_than, options.retain_versions) = (self.older_than, self.retain_versions);
+        (self.older_than.is_some() || self.retain_versions.is_some()).then_some(options)
+    }
+}

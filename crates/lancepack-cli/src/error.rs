@@ -1,0 +1,51 @@
+//! Failures of a command, and their exit codes.
+
+use std::path::PathBuf;
+
+use lancepack::ErrorKind;
+use snafu::Snafu;
+
+pub(crate) const FAILURE: u8 = 1;
+pub(crate) const USAGE: u8 = 2;
+const UNSUPPORTED: u8 = 3;
+const CONFLICT: u8 = 4;
+/// What shells report for a command that Ctrl-C ended.
+pub(crate) const INTERRUPTED: u8 = 130;
+
+#[derive(Debug, Snafu)]
+pub(crate) enum Error {
+    #[snafu(transparent)]
+    Operation { source: lancepack::Error },
+    #[snafu(display("cannot access {}: {source}", path.display()))]
+    Io { path: PathBuf, source: std::io::Error },
+    #[snafu(display("{} already has task files, which could be mistaken for these; name another directory", path.display()))]
+    TasksExist { path: PathBuf },
+    #[snafu(display("cannot show or write the rows: {source}"), context(false))]
+    Rows { source: arrow::error::ArrowError },
+    #[snafu(display("lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where"))]
+    Bug,
+}
+
+impl Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Operation { source } => source.kind(),
+            Self::TasksExist { .. } => ErrorKind::Usage,
+            Self::Io { .. } | Self::Rows { .. } | Self::Bug => ErrorKind::Storage,
+        }
+    }
+
+    pub(crate) fn kind_name(&self) -> String {
+        format!("{:?}", self.kind()).to_lowercase()
+    }
+
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self.kind() {
+            ErrorKind::Usage => USAGE,
+            ErrorKind::Unsupported => UNSUPPORTED,
+            ErrorKind::Conflict => CONFLICT,
+            ErrorKind::Cancelled => INTERRUPTED,
+            _ => FAILURE,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Which neighbours to merge, and where to cut them.
+//!
+//! Rows and bytes share one scale: a fragment weighs the larger of its share of the row target and its share of
+//! the byte limit. The outputs of a merge weigh more than half each, or are its only one, so a second run is idle.
+
+use std::ops::Range;
+
+/// Below this, rewriting a fragment costs too little to matter.
+const FLOOR_BYTES: u64 = 32 << 20;
+/// Above the floor, a fragment is rewritten only for a neighbour of at least this fraction of its size.
+const COMPARABLE: u64 = 3;
+/// A group ends once it has this many outputs, so that tasks stay small and many.
+const OUTPUTS_PER_GROUP: u128 = 2;
+/// Keeps products of rows and bytes inside 128 bits.
+const LARGEST_BYTES: u64 = 1 << 50;
+
+/// A fragment that may be rewritten.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Candidate {
+    pub live_rows: u32,
+    pub live_bytes: u64,
+    /// Whether it must be rewritten, whatever its neighbours.
+    pub due: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scale {
+    target_rows: u128,
+    max_bytes: u128,
+}
+
+#[derive(Debug, Clone)]
+struct Cluster {
+    members: Range<usize>,
+    weight: u128,
+    bytes: u64,
+    /// Whether it will be rewritten.
+    due: bool,
+}
+
+impl Scale {
+    pub(crate) fn new(target_rows: u64, max_bytes: u64) -> Self {
+        Self { target_rows: target_rows.min(u32::MAX.into()).into(), max_bytes: max_bytes.min(LARGEST_BYTES).into() }
+    }
+
+    fn full(&self) -> u128 {
+        self.target_rows * self.max_bytes
+    }
+
+    fn weight(&self, fragment: &Candidate) -> u128 {
+        let by_bytes = u128::from(fragment.live_bytes.min(LARGEST_BYTES)) * self.target_rows;
+        // A row cannot be split, so one that exceeds the limit counts as one full fragment.
+        by_bytes.clamp(u128::from(fragment.live_rows) * self.max_bytes, u128::from(fragment.live_rows) * self.full())
+    }
+
+    fn outputs(&self, weight: u128) -> u128 {
+        weight.div_ceil(self.full())
+    }
+
+    fn joins(&self, a: &Cluster, b: &Cluster) -> bool {
+        let affordable = |x: &Cluster, y: &Cluster| x.due || x.bytes < FLOOR_BYTES || x.bytes / COMPARABLE <= y.bytes;
+        let absorbs = |x: &Cluster, y: &Cluster| x.due && (y.due || 2 * y.weight < self.full());
+        let saves = self.outputs(a.weight + b.weight) < self.outputs(a.weight) + self.outputs(b.weight);
+        affordable(a, b) && affordable(b, a) && (saves || absorbs(a, b) || absorbs(b, a))
+    }
+
+    /// The groups to rewrite among a run of neighbours.
+    pub(crate) fn groups(&self, run: &[Candidate]) -> Vec<Range<usize>> {
+        let mut clusters: Vec<Cluster> = Vec::new();
+        for (position, fragment) in run.iter().enumerate() {
+            let (weight, bytes) = (self.weight(fragment), fragment.live_bytes);
+            let mut next = Cluster { members: position..position + 1, weight, bytes, due: fragment.due };
+            while let Some(last) = clusters.pop_if(|last| self.joins(last, &next)) {
+                let (weight, bytes) = (last.weight + next.weight, last.bytes.saturating_add(next.bytes));
+                next = Cluster { members: last.members.start..next.members.end, weight, bytes, due: true };
+            }
+            clusters.push(next);
+        }
+        let groups = clusters.iter().filter(|cluster| cluster.due).flat_map(|cluster| self.cut(run, cluster));
+        groups.filter(|group| group.len() > 1 || run[group.start].due).collect()
+    }
+
+    /// Cuts where an output is as full as it gets, if that makes no crumb and, where possible, no extra output.
+    fn cut(&self, run: &[Candidate], cluster: &Cluster) -> Vec<Range<usize>> {
+        let (mut groups, mut start, mut taken, mut left) = (Vec::new(), cluster.members.start, 0, cluster.weight);
+        for position in cluster.members.clone() {
+            let weight = self.weight(&run[position]);
+            let overflows = self.outputs(taken + weight) > self.outputs(taken);
+            let is_free = self.outputs(taken) + self.outputs(left) == self.outputs(taken + left);
+            if overflows && 2 * taken.min(left) > self.full() && (is_free || self.outputs(taken) >= OUTPUTS_PER_GROUP) {
+                groups.push(start..position);
+                (start, taken) = (position, 0);
+            }
+            (taken, left) = (taken + weight, left - weight);
+        }
+        groups.push(start..cluster.members.end);
+        groups
+    }
+
+    /// The rows of each output of a group, which weigh the same.
+    pub(crate) fn output_rows(&self, group: &[Candidate]) -> Vec<u32> {
+        let total: u128 = group.iter().map(|fragment| self.weight(fragment)).sum();
+        let (count, mut rows) = (self.outputs(total), Vec::new());
+        let (mut position, mut weight_before, mut rows_before, mut last_end) = (0, 0, 0, 0);
+        for output in 1..=count {
+            let boundary = total / count * output + (total % count * output).div_ceil(count);
+            while weight_before + self.weight(&group[position]) < boundary {
+                weight_before += self.weight(&group[position]);
+                rows_before += u128::from(group[position].live_rows);
+                position += 1;
+            }
+            let share = (boundary - weight_before) * u128::from(group[position].live_rows);
+            let end = rows_before + share.div_ceil(self.weight(&group[position]));
+            rows.extend(Some((end - last_end) as u32).filter(|&rows| rows > 0));
+            last_end = end;
+        }
+        rows
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn clean(live_rows: u32, row_bytes: u64) -> Candidate {
+        Candidate { live_rows, live_bytes: u64::from(live_rows) * row_bytes, due: false }
+    }
+
+    #[test]
+    fn a_small_append_leaves_a_large_fragment_alone_until_it_is_comparable() {
+        let scale = Scale::new(1 << 20, 90 << 30);
+        assert!(scale.groups(&[clean(2000, 50_000), clean(5, 50_000)]).is_empty());
+        assert_eq!(scale.groups(&[clean(2000, 50_000), clean(5, 50_000), clean(5, 50_000)]), vec![1..3; 1]);
+        assert_eq!(scale.groups(&[clean(2000, 50_000), clean(900, 50_000)]), vec![0..2; 1]);
+    }
+
+    #[test]
+    fn bytes_cut_outputs_as_rows_do() {
+        let rows = Scale::new(1 << 20, 1000).output_rows(&[clean(100, 10), clean(10, 100), clean(1000, 1)]);
+        assert_eq!(rows, [100, 10, 1000]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn outputs_keep_every_row_are_even_and_leave_nothing_to_do(
+            fragments in prop::collection::vec((1..1000u32, prop::bool::weighted(0.2)), 0..40),
+            row_bytes in prop::sample::select(vec![8u64, 100_000, 1_000_000]),
+        ) {
+            let scale = Scale::new(1000, 90 << 30);
+            let run: Vec<_> = fragments.iter().map(|&(rows, due)| Candidate { due, ..clean(rows, row_bytes) }).collect();
+            let mut after = run.clone();
+            for group in scale.groups(&run).into_iter().rev() {
+                let rows = scale.output_rows(&run[group.clone()]);
+                prop_assert_eq!(rows.iter().sum::<u32>(), run[group.clone()].iter().map(|f| f.live_rows).sum::<u32>());
+                let (least, most) = (*rows.iter().min().unwrap(), *rows.iter().max().unwrap());
+                prop_assert!(most <= 1000 && most - least <= 1 && (rows.len() == 1 || least >= 500));
+                after.splice(group, rows.into_iter().map(|rows| clean(rows, row_bytes)));
+            }
+            prop_assert!(after.iter().all(|fragment| !fragment.due));
+            for run in after.split(|fragment| fragment.live_rows >= 1000) {
+                prop_assert!(scale.groups(run).is_empty());
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What can go wrong with options, plans and task files.
+
+use lancepack_fragment::{ErrorKind, FileVersion, FragmentId};
+use snafu::Snafu;
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to plan, or to read a task or a result.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[snafu(display("{option} cannot be {value:?}: it must be {expected}"))]
+    BadOption { option: String, value: String, expected: &'static str },
+    #[snafu(display("migrating from {from} to legacy is not supported; the targets are 2.0, 2.1 and 2.2"))]
+    ToLegacy { from: FileVersion },
+    #[snafu(display("a migration takes the whole table, but {cause} would leave fragment {fragment} behind"))]
+    LeftBehind { fragment: FragmentId, cause: &'static str },
+    #[snafu(display(
+        "a migration takes the whole table, but remapping index {index:?} is not supported; \
+         give --drop-index-coverage and rebuild it afterwards"
+    ))]
+    IndexInTheWay { index: String },
+    #[snafu(display("{file} is not a usable lancepack {kind}: {problem}"))]
+    BadFile { file: String, kind: &'static str, problem: String },
+    #[snafu(display("{file} has format version {found}, which is not supported; upgrade lancepack"))]
+    NewerFormat { file: String, found: u64 },
+}
+
+impl Error {
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::BadOption { .. } | Self::LeftBehind { .. } => ErrorKind::Usage,
+            Self::ToLegacy { .. } | Self::IndexInTheWay { .. } | Self::NewerFormat { .. } => ErrorKind::Unsupported,
+            Self::BadFile { .. } => ErrorKind::Damaged,
+        }
+    }
+}

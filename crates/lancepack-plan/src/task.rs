@@ -1,0 +1,199 @@
+//! Tasks and their results, as values and as files.
+
+use std::fmt;
+use std::hash::Hasher;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lancepack_fragment::{DeletionFormat, DeletionVector, FileVersion, FragmentId, PathBytes};
+use lancepack_table::{DataFile, Snapshot, Version};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, PlanOptions, Result};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// Why a group was chosen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// Neighbours that are not full merge.
+    SmallFragments,
+    /// Too many rows are deleted.
+    Deletions,
+    /// Too many bytes belong to dropped columns.
+    DroppedColumns,
+    /// Files are in another version than the target.
+    Migration,
+    /// Every fragment was asked for.
+    Forced,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SmallFragments => "small fragments",
+            Self::Deletions => "deleted rows",
+            Self::DroppedColumns => "dropped columns",
+            Self::Migration => "migration",
+            Self::Forced => "forced",
+        })
+    }
+}
+
+/// One group of neighbouring fragments to rewrite. It holds no credentials.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Task {
+    /// The table's absolute path or URI.
+    pub table: String,
+    /// The version to read.
+    pub version: Version,
+    /// A hash of that version's manifest.
+    pub fingerprint: String,
+    /// The plan's options, which the commit follows too.
+    pub options: PlanOptions,
+    /// The file version to write, if the task is a part of a migration.
+    pub migration: Option<FileVersion>,
+    /// The fragments to read, in order.
+    pub fragments: Vec<FragmentId>,
+    /// The rows of each fragment to write.
+    pub output_rows: Vec<u32>,
+    /// Why.
+    pub reasons: Vec<Reason>,
+    /// The size of the fragments.
+    pub source_bytes: u64,
+    /// About how much of that is kept.
+    pub live_bytes: u64,
+}
+
+/// A fragment that a task wrote. It gets its id at the commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Output {
+    /// How many rows it has.
+    pub rows: u32,
+    /// Its data files.
+    pub files: Vec<DataFile>,
+}
+
+impl Output {
+    /// Describes files that have been written.
+    pub fn new(rows: u32, files: Vec<DataFile>) -> Self {
+        Self { rows, files }
+    }
+}
+
+/// What a task wrote. The table does not change before this is committed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskResult {
+    /// The task.
+    pub task: Task,
+    /// The new fragments, in order.
+    pub outputs: Vec<Output>,
+    /// How many bytes took each path.
+    pub paths: PathBytes,
+    /// The row map: for each old fragment, the rows that were left out, as a Roaring bitmap in base64.
+    dropped: Vec<String>,
+    /// Guards what decides where rows and columns go.
+    checksum: String,
+}
+
+impl Task {
+    /// Whether `snapshot` is the very version that this task was planned on.
+    pub fn reads(&self, snapshot: &Snapshot) -> bool {
+        self.version == snapshot.version() && self.fingerprint == format!("{:016x}", snapshot.fingerprint())
+    }
+
+    /// The content of a task file.
+    pub fn to_json(&self) -> String {
+        to_file(self, "task")
+    }
+
+    /// Parses a task file. `file` names it in errors.
+    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
+        from_file(json, "task", file)
+    }
+}
+
+impl TaskResult {
+    /// The result of `task`, which left the rows `dropped` out of each of its fragments.
+    pub fn new(task: Task, dropped: &[DeletionVector], outputs: Vec<Output>, paths: PathBytes) -> Self {
+        let encode = |rows: &DeletionVector| {
+            if rows.count() == 0 { String::new() } else { BASE64_STANDARD.encode(rows.encode()) }
+        };
+        let mut result =
+            Self { task, outputs, paths, dropped: dropped.iter().map(encode).collect(), checksum: String::new() };
+        result.checksum = result.digest();
+        result
+    }
+
+    fn digest(&self) -> String {
+        let mut hasher = twox_hash::XxHash64::with_seed(0);
+        self.task.fragments.iter().for_each(|id| hasher.write(&id.0.to_le_bytes()));
+        self.dropped.iter().for_each(|rows| hasher.write(format!("{rows},").as_bytes()));
+        for file in self.outputs.iter().flat_map(|output| &output.files) {
+            hasher.write(format!("{},{},", file.path, file.version).as_bytes());
+            file.field_ids.iter().for_each(|id| hasher.write(&id.to_le_bytes()));
+        }
+        format!("{:016x}", hasher.finish())
+    }
+
+    fn check(&self, file: &str) -> Result<()> {
+        match self.checksum == self.digest() && self.dropped.len() == self.task.fragments.len() {
+            true => Ok(()),
+            false => Err(bad_file(file, "result", "its checksum does not match")),
+        }
+    }
+
+    /// Each old fragment, with the rows that are in no new one.
+    pub fn dropped_rows(&self) -> Result<Vec<(FragmentId, DeletionVector)>> {
+        let name = format!("the result for version {}", self.task.version);
+        self.check(&name)?;
+        let decode = |text: &String| match BASE64_STANDARD.decode(text).ok()? {
+            bytes if bytes.is_empty() => Some(DeletionVector::default()),
+            bytes => DeletionVector::decode(&bytes, DeletionFormat::Roaring, u32::MAX, &name).ok(),
+        };
+        let pairs = self.task.fragments.iter().zip(&self.dropped).map(|(id, text)| Some((*id, decode(text)?)));
+        pairs.collect::<Option<_>>().ok_or_else(|| bad_file(&name, "result", "its row map is broken"))
+    }
+
+    /// The content of a result file.
+    pub fn to_json(&self) -> String {
+        to_file(self, "result")
+    }
+
+    /// Parses a result file. `file` names it in errors.
+    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
+        let result: Self = from_file(json, "result", file)?;
+        result.check(file).map(|()| result)
+    }
+}
+
+fn bad_file(file: &str, kind: &'static str, problem: impl fmt::Display) -> Error {
+    Error::BadFile { file: file.to_owned(), kind, problem: problem.to_string() }
+}
+
+fn to_file(content: &impl Serialize, kind: &str) -> String {
+    let mut value = serde_json::to_value(content).expect("every key is text");
+    value["format"] = format!("lancepack.{kind}").into();
+    value["format_version"] = FORMAT_VERSION.into();
+    format!("{value}\n")
+}
+
+fn from_file<T: DeserializeOwned>(json: &[u8], kind: &'static str, file: &str) -> Result<T> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let value: Value = serde_json::from_slice(json).map_err(|error| bad_file(file, kind, error))?;
+    match (
+        value["format"].as_str().and_then(|format| format.strip_prefix("lancepack.")),
+        value["format_version"].as_u64(),
+    ) {
+        (Some(found), _) if found != kind => Err(bad_file(file, kind, format_args!("it is a {found}"))),
+        (Some(_), Some(FORMAT_VERSION)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
+        (Some(_), Some(found)) => Err(Error::NewerFormat { file: file.to_owned(), found }),
+        _ => Err(bad_file(file, kind, "it does not name its format")),
+    }
+}

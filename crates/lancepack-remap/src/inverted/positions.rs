@@ -1,0 +1,50 @@
+//! Where a token stands in its documents: for each block of postings, one stream of differences.
+
+use lancepack_fragment::FileReader;
+
+use super::blocks::{pack, put_varint, unpack, varint};
+use crate::Result;
+
+const GROUP: usize = 128;
+
+/// The differences start again in each document, so a document's run of them can move as it is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Stream {
+    Varints,
+    /// Bit-packed groups, and varints for what is left.
+    Packed,
+}
+
+impl Stream {
+    pub(super) fn of(file: &FileReader) -> Result<Self> {
+        match file.schema().metadata("positions_codec") {
+            None | Some("varint_doc_delta_v2") => Ok(Self::Varints),
+            Some("packed_delta_v1") => Ok(Self::Packed),
+            Some(other) => Err(lancepack_fragment::Error::UnsupportedFile {
+                file: file.name(),
+                feature: format!("positions in {other}"),
+            }
+            .into()),
+        }
+    }
+
+    fn packed_count(self, count: usize) -> usize {
+        if self == Self::Packed { count / GROUP * GROUP } else { 0 }
+    }
+
+    pub(super) fn decode(self, mut bytes: &[u8], count: usize, values: &mut Vec<u32>) -> Option<()> {
+        // No byte stands for more than a group.
+        (count <= bytes.len().saturating_mul(GROUP)).then_some(())?;
+        values.resize(count, 0);
+        let (packed, rest) = values.split_at_mut(self.packed_count(count));
+        packed.chunks_mut(GROUP).try_for_each(|group| unpack(&mut bytes, group))?;
+        rest.iter_mut().try_for_each(|value| varint(&mut bytes).map(|read| *value = read))?;
+        bytes.is_empty().then_some(())
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>, values: &[u32]) {
+        let (packed, rest) = values.split_at(self.packed_count(values.len()));
+        packed.chunks(GROUP).for_each(|group| pack(out, group));
+        rest.iter().for_each(|&value| put_varint(out, value.into()));
+    }
+}

@@ -1,0 +1,178 @@
+//! The IVF indices: partitions of row ids and codes in one file, and centroids and any graphs in another.
+
+mod codes;
+mod graph;
+mod legacy;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::datatypes::UInt64Type;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use lancepack_fragment::wire::Kept;
+use lancepack_fragment::{FileReader, FileVersion, Store, declare_tags};
+use prost::Message;
+use serde_json::Value;
+
+use self::codes::Codes;
+pub(crate) use self::legacy::describe as describe_legacy;
+use crate::Result;
+use crate::job::{Family, Job, cut, filtered, numbers, required, rows_in, setting};
+
+pub(crate) const INDEX: &str = "index.idx";
+pub(crate) const AUXILIARY: &str = "auxiliary.idx";
+const ROW_ID: &str = "_rowid";
+const GRAPHS_KEY: &str = "lance:hnsw";
+
+#[derive(Clone, Message)]
+struct Partitions {
+    #[prost(uint64, repeated, tag = "2")]
+    offsets: Vec<u64>,
+    #[prost(uint32, repeated, tag = "3")]
+    lengths: Vec<u32>,
+}
+declare_tags!(Partitions, 2 | 3);
+
+/// Where a file's partitions are, and the buffer that says so.
+struct Layout {
+    buffer: usize,
+    record: Kept<Partitions>,
+    rows: Vec<Range<u32>>,
+}
+
+impl Layout {
+    async fn read(file: &FileReader) -> Result<Self> {
+        let buffer = required(file, "lance:ivf")?;
+        let record = Kept::<Partitions>::decode(file.buffer(buffer).await?).map_err(|error| file.damaged(error))?;
+        let mut end = 0u32;
+        let place = |(partition, &length): (usize, &u32)| {
+            let start = record.offsets.get(partition).map_or(Some(end), |&offset| offset.try_into().ok())?;
+            end = start.checked_add(length).filter(|&end| end <= file.rows())?;
+            Some(start..end)
+        };
+        let rows = record.lengths.iter().enumerate().map(place).collect::<Option<_>>();
+        Ok(Self { buffer, rows: rows.ok_or_else(|| file.damaged("a partition lies outside it"))?, record })
+    }
+
+    fn with_lengths(mut self, lengths: Vec<u32>) -> Option<(usize, Vec<u8>)> {
+        let start = |end: &mut u64, &length: &u32| Some(std::mem::replace(end, *end + u64::from(length)));
+        self.record.offsets = lengths.iter().scan(0, start).collect();
+        self.record.lengths = lengths;
+        Some((self.buffer, self.record.encode_to_vec()))
+    }
+}
+
+pub(crate) struct Ivf;
+
+/// The type that `index.idx` names, and its family if we know that type.
+pub(crate) fn describe(index: &FileReader) -> (String, Option<&'static dyn Family>) {
+    let about = setting::<Value>(index, "lance:index").ok().flatten().unwrap_or_default();
+    let name = about["type"].as_str().unwrap_or("VECTOR").to_owned();
+    let quantizer = name.strip_prefix("IVF_").map(|rest| rest.trim_start_matches("HNSW").trim_start_matches('_'));
+    let is_known =
+        matches!(quantizer, Some("" | "FLAT" | "SQ" | "PQ" | "RQ")) && index.version() != FileVersion::Legacy;
+    (name, is_known.then_some(&Ivf))
+}
+
+impl Family for Ivf {
+    fn remap<'a>(&self, job: &'a Arc<Job>) -> BoxFuture<'a, Result<()>> {
+        remap(job).boxed()
+    }
+
+    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+        rows_in(directory, names, AUXILIARY).boxed()
+    }
+}
+
+/// Rows of one partition: all of them, unless its codes are stored row by row.
+type Piece = (usize, Range<u32>);
+
+async fn remap(job: &Arc<Job>) -> Result<()> {
+    let (file, index) = (job.open(AUXILIARY).await?, job.open(INDEX).await?);
+    let (layout, codes) = (Layout::read(&file).await?, Codes::of(&file)?);
+    let row_bytes = file.size_bytes() / u64::from(file.rows().max(1)) + 8;
+    let step_rows = (job.step_bytes() / row_bytes).max(1) as u32;
+    let mut steps: Vec<Vec<Piece>> = Vec::new();
+    for (partition, rows) in layout.rows.iter().enumerate() {
+        for rows in cut(rows.clone(), if codes.is_some() { u32::MAX } else { step_rows }) {
+            let joins = |step: &&mut Vec<Piece>| {
+                step[step.len() - 1].1.end == rows.start && rows.end - step[0].1.start <= step_rows
+            };
+            match steps.last_mut().filter(joins) {
+                Some(step) => step.push((partition, rows)),
+                None => steps.push(vec![(partition, rows)]),
+            }
+        }
+    }
+    let largest = steps.iter().flatten().map(|(_, rows)| rows.len() as u64).max().unwrap_or(0);
+    let memory = job.reserve(largest * row_bytes, u64::from(file.rows()) / 8).await?;
+    let (mut writer, reader) = (job.create(AUXILIARY, &file)?, file.clone());
+    let mut translated = job.pipeline(steps, move |job, step| translate(job, reader.clone(), codes, step));
+    let mut stayed: Vec<Vec<BooleanArray>> = vec![Vec::new(); layout.rows.len()];
+    while let Some(pieces) = translated.try_next().await? {
+        for (partition, batch, stays) in pieces {
+            writer.write(&batch).await?;
+            stayed[partition].push(stays);
+        }
+    }
+    let lengths: Vec<u32> =
+        stayed.iter().map(|pieces| pieces.iter().map(|stays| stays.true_count() as u32).sum()).collect();
+    let is_whole = lengths == layout.record.lengths;
+    job.finish(writer, &file, layout.with_lengths(lengths)).await?;
+    drop(memory);
+    // Edges are positions in a partition, so they hold as long as no row goes.
+    match index.schema().metadata(GRAPHS_KEY) {
+        Some(_) if !is_whole => repair_graphs(job, &index, stayed).await,
+        _ => job.copy(INDEX).await,
+    }
+}
+
+async fn translate(
+    job: Arc<Job>,
+    file: FileReader,
+    codes: Option<Codes>,
+    step: Vec<Piece>,
+) -> Result<Vec<(usize, RecordBatch, BooleanArray)>> {
+    let first = step[0].1.start;
+    let all = file.read(first..step[step.len() - 1].1.end).await?;
+    let translate_piece = |(partition, rows): &Piece| {
+        let batch = all.slice((rows.start - first) as usize, rows.len());
+        let (ids, stays) = job.rows.apply(numbers::<UInt64Type>(&file, &batch, ROW_ID)?);
+        let mut new = vec![(ROW_ID, ids)];
+        new.extend(codes.map(|codes| codes.filter(&file, &batch, &stays)).transpose()?);
+        Ok((*partition, filtered(&file, &batch, &stays, &new)?, stays))
+    };
+    step.iter().map(translate_piece).collect()
+}
+
+async fn repair_graphs(job: &Arc<Job>, index: &FileReader, stayed: Vec<Vec<BooleanArray>>) -> Result<()> {
+    let layout = Layout::read(index).await?;
+    let about: Vec<String> =
+        serde_json::from_value(required(index, GRAPHS_KEY)?).map_err(|error| index.damaged(error))?;
+    if (about.len(), layout.rows.len()) != (stayed.len(), stayed.len()) {
+        return Err(index.damaged("it has other partitions than its vectors").into());
+    }
+    let largest = layout.rows.iter().map(ExactSizeIterator::len).max().unwrap_or(0) as u64;
+    let _memory = job.reserve(2 * largest * (index.size_bytes() / u64::from(index.rows().max(1))), 0).await?;
+    let (mut writer, reader) = (job.create(INDEX, index)?, index.clone());
+    let partitions = layout.rows.iter().cloned().zip(about).zip(stayed).collect();
+    let mut repaired =
+        job.pipeline(partitions, move |_, ((rows, about), stayed): ((Range<u32>, String), Vec<BooleanArray>)| {
+            let index = reader.clone();
+            async move {
+                let batch = index.read(rows).await?;
+                let stays: Vec<bool> = stayed.iter().flat_map(BooleanArray::values).collect();
+                graph::repair(&index, &batch, about, &stays)
+            }
+        });
+    let (mut lengths, mut abouts) = (Vec::new(), Vec::new());
+    while let Some((batch, about)) = repaired.try_next().await? {
+        writer.write(&batch).await?;
+        lengths.push(batch.num_rows() as u32);
+        abouts.push(about);
+    }
+    writer.set_metadata(GRAPHS_KEY, Value::from(abouts).to_string());
+    job.finish(writer, index, layout.with_lengths(lengths)).await
+}

@@ -1,0 +1,122 @@
+//! ZONEMAP and BLOOMFILTER: a summary for each run of a fragment's rows. New fragments get new ones from their data.
+
+mod bloom;
+mod min_max;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, UInt64Type};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use lancepack_fragment::{Field, FileReader, FragmentReader, Store};
+use lancepack_table::Fragment;
+
+use crate::Result;
+use crate::bitmap::translate_buffer;
+use crate::job::{Family, Job, assemble, cut, filtered, numbers, setting};
+
+const DEFAULT_ZONE_ROWS: u32 = 8192;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Zones {
+    MinMax,
+    Bloom,
+}
+
+impl Family for Zones {
+    fn remap<'a>(&self, job: &'a Arc<Job>) -> BoxFuture<'a, Result<()>> {
+        self.rebuild(job).boxed()
+    }
+
+    /// Zones hold addresses, so nobody asks.
+    fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+        async { Ok(0) }.boxed()
+    }
+}
+
+impl Zones {
+    pub(crate) const fn file(self) -> &'static str {
+        match self {
+            Self::MinMax => "zonemap.lance",
+            Self::Bloom => "bloomfilter.lance",
+        }
+    }
+
+    async fn rebuild(self, job: &Arc<Job>) -> Result<()> {
+        let _memory = job.reserve(job.workers.page_bytes() / 2, 0).await?;
+        let file = job.open(self.file()).await?;
+        let mut writer = job.create(self.file(), &file)?;
+        let mut unzoned: HashSet<u64> = job.covered.iter().map(|fragment| fragment.id().0.into()).collect();
+        let covered = unzoned.clone();
+        for rows in job.steps(&file) {
+            let batch = file.read(rows).await?;
+            let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
+            ids.iter().for_each(|id| _ = unzoned.remove(id));
+            let stays: BooleanArray = ids.iter().map(|id| Some(covered.contains(id))).collect();
+            writer.write(&filtered(&file, &batch, &stays, &[])?).await?;
+        }
+        let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
+        let zone_rows =
+            setting::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
+        let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file).await? } else { 0 };
+        let new = job.covered.iter().filter(|fragment| unzoned.contains(&fragment.id().0.into())).cloned().collect();
+        let like = file.clone();
+        let mut zones = job
+            .pipeline(new, move |job, fragment| self.summarise(job, like.clone(), fragment, zone_rows, filter_bytes));
+        while let Some(zones) = zones.try_next().await? {
+            for zone in &zones {
+                writer.write(zone).await?;
+            }
+        }
+        job.finish(writer, &file, translate_buffer(job, &file, "null_bitmap").await?).await
+    }
+
+    /// A batch of one row for each zone of a fragment.
+    async fn summarise(
+        self,
+        job: Arc<Job>,
+        like: FileReader,
+        fragment: Fragment,
+        zone_rows: u32,
+        filter_bytes: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let id = job.segment.field_ids().first().copied();
+        let leads_there = |field: &&Field| field.descendants().any(|below| Some(below.id()) == id);
+        let path: Vec<Field> = job.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
+        let top = path.get(..1).ok_or_else(|| job.unsupported("its column is gone"))?;
+        let (reader, mut zones) = (FragmentReader::open(job.snapshot.files_of(&fragment)?).await?, Vec::new());
+        for zone in cut(0..fragment.physical_rows(), zone_rows) {
+            let (mut filter, mut extremes) = (bloom::Filter::new(filter_bytes), min_max::Extremes::default());
+            for rows in cut(zone.clone(), reader.rows_per_batch(top, job.workers.page_bytes())) {
+                job.workers.check()?;
+                let values = descend(&job, reader.read(top, &[rows]).await?.remove(0), &path[1..])?;
+                let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };
+                added.map_err(|error| job.unsupported(error))?;
+            }
+            let mut columns = if self == Self::Bloom { filter.columns() } else { extremes.columns(&like) };
+            let place =
+                [("fragment_id", fragment.id().0), ("zone_start", zone.start), ("zone_length", zone.end - zone.start)];
+            columns.extend(
+                place.map(|(name, value)| (name, Arc::new(UInt64Array::from(vec![u64::from(value)])) as ArrayRef)),
+            );
+            zones.push(assemble(&like, &columns)?);
+        }
+        Ok(zones)
+    }
+}
+
+/// The plain values of the field at the end of `path`, null where a struct around it is.
+fn descend(job: &Job, mut values: ArrayRef, path: &[Field]) -> Result<ArrayRef> {
+    for field in path {
+        let (fields, mut children) =
+            values.as_struct_opt().ok_or_else(|| job.unsupported("its column is inside a list"))?.flatten();
+        values = children.swap_remove(fields.find(field.name()).expect("it was read by this field").0);
+    }
+    match values.data_type() {
+        DataType::Dictionary(_, plain) => cast(&values, plain).map_err(|error| job.unsupported(error)),
+        _ => Ok(values),
+    }
+}

@@ -1,0 +1,91 @@
+//! What can go wrong with a table.
+
+use lancepack_fragment::{ErrorKind, FragmentId};
+use snafu::Snafu;
+
+use crate::Version;
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to read or change a table.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[snafu(transparent)]
+    File { source: lancepack_fragment::Error },
+    #[snafu(display("{uri} is not a Lance table: it has no manifest under _versions"))]
+    NotATable { uri: String },
+    #[snafu(display("there is a table at {uri} already"))]
+    TableExists { uri: String },
+    #[snafu(display("{uri} has no version {version}"))]
+    NoSuchVersion { uri: String, version: Version },
+    #[snafu(display("{file} needs a feature that is not supported: {feature}"))]
+    UnsupportedFeature { file: String, feature: String },
+    #[snafu(display("{uri} is not supported as it is: {defect}. {remedy}"))]
+    OldWriterDefect { uri: String, defect: String, remedy: &'static str },
+    #[snafu(display("{operation} is not supported on a balanced table; {instead}"))]
+    Balanced { operation: &'static str, instead: &'static str },
+    #[snafu(display("cannot tell which version of {uri} holds the table's blobs: {reason}"))]
+    SiblingUnknown { uri: String, reason: String },
+    #[snafu(display(
+        "{uri} is not supported: its store ignores conditional puts, so commits could overwrite each other"
+    ))]
+    NoConditionalPuts { uri: String },
+    #[snafu(display("conflict with version {version}: {reason}"))]
+    Conflict { version: Version, reason: String },
+    #[snafu(display("conflict: other writers won the race to commit {attempts} times in a row"))]
+    Contended { attempts: u32 },
+    #[snafu(display("cannot tell whether version {version} was committed, so its files were kept: {cause}"))]
+    CommitUnknown { version: Version, cause: String },
+    #[snafu(display("fragment id {id} is in use"))]
+    IdInUse { id: FragmentId },
+    #[snafu(display("fragment id {id} appears twice in one transaction"))]
+    IdTwice { id: FragmentId },
+    #[snafu(display("fragment id {id} was never reserved"))]
+    IdNotReserved { id: FragmentId },
+    #[snafu(display("fragment id {id} was spent by version {version}"))]
+    IdSpent { id: FragmentId, version: Version },
+    #[snafu(display("the table has run out of fragment ids"))]
+    IdsExhausted,
+    #[snafu(display("version {version} has no fragment {id}"))]
+    NoSuchFragment { id: FragmentId, version: Version },
+    #[snafu(display("the rewrite of fragment {first} and its neighbours is not whole: {problem}"))]
+    BadGroup { first: FragmentId, problem: String },
+    #[snafu(display("a table cannot mix legacy and v2 data files; reopen it, or migrate all of it"))]
+    MixedFormats,
+    #[snafu(display("{fragments} fragments, among them {first}, would be left behind by this migration"))]
+    PartialMigration { fragments: usize, first: FragmentId },
+    #[snafu(display("there is no column {name:?}; the columns are {}", known.join(", ")))]
+    NoSuchColumn { name: String, known: Vec<String> },
+    #[snafu(display("there is no row with {kind} {key}: {reason}"))]
+    NoSuchRow { kind: &'static str, key: u64, reason: String },
+}
+
+impl Error {
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        use Error::*;
+        match self {
+            File { source } => source.kind(),
+            CommitUnknown { .. } => ErrorKind::Storage,
+            BadGroup { .. } => ErrorKind::Damaged,
+            Conflict { .. } | Contended { .. } => ErrorKind::Conflict,
+            UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } => ErrorKind::Unsupported,
+            SiblingUnknown { .. } | NoConditionalPuts { .. } | IdsExhausted | MixedFormats => ErrorKind::Unsupported,
+            NotATable { .. } | TableExists { .. } | NoSuchVersion { .. } | PartialMigration { .. } => ErrorKind::Usage,
+            IdInUse { .. } | IdTwice { .. } | IdNotReserved { .. } | IdSpent { .. } => ErrorKind::Usage,
+            NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } => ErrorKind::Usage,
+        }
+    }
+
+    /// Whether a manifest might name the files of the commit that failed, which must then stay.
+    pub fn may_have_committed(&self) -> bool {
+        matches!(self, Self::CommitUnknown { .. })
+    }
+
+    pub(crate) fn damaged(file: impl std::fmt::Display, problem: impl std::fmt::Display) -> Self {
+        lancepack_fragment::Error::damaged(file, problem).into()
+    }
+}

@@ -1,0 +1,44 @@
+//! The feature flags of a manifest.
+
+use crate::{Error, Result};
+
+pub(crate) const DELETION_FILES: u64 = 1;
+pub(crate) const STABLE_ROW_IDS: u64 = 1 << 1;
+pub(crate) const OBSOLETE_V2_MARKER: u64 = 1 << 2;
+pub(crate) const NO_TRANSACTION_FILE: u64 = 1 << 5;
+pub(crate) const MIXED_VERSIONS: u64 = 1 << 8;
+pub(crate) const TAGGED_REUSE: u64 = 1 << 10;
+pub(crate) const MANAGED_BLOBS: u64 = 1 << 14;
+pub(crate) const INLINE_DELETIONS: u64 = 1 << 19;
+
+/// Bits 0 to 5, covering indices, mixed versions, managed blobs, the field id mark and inline deletions.
+pub(crate) const WRITABLE: u64 = 0b11_1111 | 1 << 7 | MIXED_VERSIONS | MANAGED_BLOBS | 1 << 15 | INLINE_DELETIONS;
+/// A tagged reuse index changes neither the rows nor which of the files that we know are in use.
+pub(crate) const READABLE: u64 = WRITABLE | TAGGED_REUSE;
+
+/// Fails with the name of each of `flags` that is not `allowed`.
+pub(crate) fn check(flags: u64, allowed: u64, file: &str) -> Result<()> {
+    let name = |bit: u32| {
+        let meaning = match bit {
+            6 => "data overlays",
+            9 => "a fragment reuse index with stable row ids",
+            10 => "a tagged fragment reuse index",
+            11 => "row lineage in hidden columns",
+            12 => "a fragment tree",
+            13 => "independent covering fields",
+            16 => "new zone seeds",
+            17 => "clustering metadata",
+            _ => "unknown",
+        };
+        format!("feature flag {bit} ({meaning})")
+    };
+    let refused: Vec<_> = (0..64).filter(|bit| (flags & !allowed) >> bit & 1 == 1).map(name).collect();
+    match refused.is_empty() {
+        true => Ok(()),
+        false => Err(Error::UnsupportedFeature { file: file.to_owned(), feature: refused.join(", ") }),
+    }
+}
+
+pub(crate) fn set(word: &mut u64, flag: u64, on: bool) {
+    *word = if on { *word | flag } else { *word & !flag };
+}

@@ -1,0 +1,113 @@
+//! The threads, memory and storage settings that operations share.
+
+use std::sync::{Arc, Mutex};
+
+use lancepack_fragment::{Store, StoreOptions, Workers};
+use lancepack_table::Table;
+
+use crate::Result;
+
+/// The default memory limit is never below this, which is enough for one thread on a remote store.
+const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
+
+/// The resources of an [`Engine`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct EngineOptions {
+    /// Bounds the resident size of the process. The default is half of the machine's or the container's memory.
+    pub memory_limit_bytes: Option<u64>,
+    /// How many jobs run at once. The default is one for each core.
+    pub threads: Option<usize>,
+    /// How to reach tables.
+    pub store: StoreOptions,
+}
+
+/// How far the current operation is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// What it is doing, for a person to read.
+    pub stage: &'static str,
+    /// The bytes of data that it has worked through.
+    pub done_bytes: u64,
+    /// About how many there are.
+    pub total_bytes: u64,
+}
+
+/// Runs operations on tables, inside a Tokio runtime. Clones share its resources, progress and cancellation.
+#[derive(Debug, Clone)]
+pub struct Engine {
+    pub(crate) workers: Workers,
+    pub(crate) store_options: StoreOptions,
+    progress: Arc<Mutex<Progress>>,
+}
+
+fn default_memory_bytes() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    (system.total_memory().min(container) / 2).max(SMALLEST_DEFAULT_BYTES)
+}
+
+impl Engine {
+    /// Fails if the memory limit is too small for any work.
+    pub fn new(options: &EngineOptions) -> Result<Self> {
+        let threads = options.threads.unwrap_or_else(|| Workers::default().threads());
+        let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
+        Ok(Self { workers, store_options: options.store.clone(), progress: Arc::default() })
+    }
+
+    /// How many threads the runtime should have.
+    pub fn threads(&self) -> usize {
+        self.workers.threads()
+    }
+
+    /// Opens the table at a path or URI.
+    pub async fn open(&self, uri: &str) -> Result<Table> {
+        Ok(Table::open(uri, &self.store_options).await?)
+    }
+
+    /// Makes every operation, now and later, stop soon and remove what it has not committed. Keep awaiting them.
+    pub fn cancel(&self) {
+        self.workers.cancel();
+    }
+
+    /// How far the work is.
+    pub fn progress(&self) -> Progress {
+        let progress = *self.progress.lock().expect("nothing panics under the lock");
+        Progress { done_bytes: self.workers.done_bytes().min(progress.total_bytes), ..progress }
+    }
+
+    pub(crate) fn enter(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
+        tracing::debug!(stage, more_bytes);
+        let mut progress = self.progress.lock().expect("nothing panics under the lock");
+        (progress.stage, progress.total_bytes) = (stage, progress.total_bytes.saturating_add(more_bytes));
+        Ok(self.workers.check()?)
+    }
+
+    /// The resources for writing to `store`, beside `held_bytes` of memory.
+    pub(crate) fn workers_for(&self, store: &Store, held_bytes: u64, job: &str) -> Result<Workers> {
+        Ok(self.workers.beside(held_bytes, !store.is_local(), job)?)
+    }
+
+    /// Runs a small read for each item, as many at once as the store is good for.
+    pub(crate) async fn for_each<T, R, F>(
+        &self,
+        store: &Store,
+        items: Vec<T>,
+        job: impl Fn(T) -> F + Send + Sync + 'static,
+    ) -> Result<Vec<R>>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        F: Future<Output = Result<R>> + Send + 'static,
+    {
+        self.workers.map(store.concurrency(self.threads()), items, job).await
+    }
+}
+
+/// About how much memory a snapshot takes, together with the copies that a commit makes.
+pub(crate) fn manifest_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
+    let of_fragment = |fragment: &lancepack_table::Fragment| 2048 + 48 * fragment.field_ids().count() as u64;
+    snapshot.fragments().iter().map(of_fragment).sum()
+}

@@ -1,0 +1,72 @@
+//! What can go wrong with an operation.
+
+use lancepack_fragment::{ErrorKind, FragmentId};
+use lancepack_table::Version;
+use snafu::Snafu;
+
+/// The result of this crate's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation. [`kind`](Self::kind) says what to do about it.
+#[derive(Debug, Snafu)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Error {
+    #[snafu(transparent)]
+    File { source: lancepack_fragment::Error },
+    #[snafu(transparent)]
+    Table { source: lancepack_table::Error },
+    #[snafu(transparent)]
+    Plan { source: lancepack_plan::Error },
+    #[snafu(transparent)]
+    Index { source: lancepack_remap::Error },
+    #[snafu(display("this was planned on another table than {table}: on version {version} of {planned_on}"))]
+    OtherTable { table: String, planned_on: String, version: Version },
+    #[snafu(display("the task does not fit version {version}: {problem}"))]
+    BadTask { version: Version, problem: &'static str },
+    #[snafu(display("two different results rewrite fragment {fragment}; commit only one of them"))]
+    RivalResults { fragment: FragmentId },
+    #[snafu(display("these results belong to different migrations, or only some to one; commit them apart"))]
+    MixedResults,
+    #[snafu(display(
+        "a migration is committed whole, and the results for {fragments} fragments, among them {first}, are missing; \
+         the results given stay usable"
+    ))]
+    PartialMigration { fragments: usize, first: FragmentId },
+    #[snafu(display("conflict: writers were still adding old files after {rounds} rounds; pause them and try again"))]
+    MigrationOutrun { rounds: u32 },
+    #[snafu(display("{table} has no sibling dataset; leave the storage option out"))]
+    NoSibling { table: String },
+    #[snafu(display(
+        "cleaning {table} by itself is not supported: it is {part} of another table, which says what it must keep"
+    ))]
+    PartOfAnother { table: String, part: &'static str },
+    #[snafu(display("there is no Lance table at {uri} or inside it"))]
+    NoTables { uri: String },
+}
+
+impl Error {
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::File { source } => source.kind(),
+            Self::Table { source } => source.kind(),
+            Self::Plan { source } => source.kind(),
+            Self::Index { source } => source.kind(),
+            Self::BadTask { .. } => ErrorKind::Damaged,
+            Self::MigrationOutrun { .. } => ErrorKind::Conflict,
+            Self::PartOfAnother { .. } => ErrorKind::Unsupported,
+            Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
+            Self::PartialMigration { .. } | Self::NoSibling { .. } | Self::NoTables { .. } => ErrorKind::Usage,
+        }
+    }
+
+    /// Whether a manifest might name the files of the operation that failed, which were then kept.
+    pub fn may_have_committed(&self) -> bool {
+        matches!(self, Self::Table { source } if source.may_have_committed())
+    }
+
+    pub(crate) fn conflict(version: Version, reason: impl Into<String>) -> Self {
+        lancepack_table::Error::Conflict { version, reason: reason.into() }.into()
+    }
+}

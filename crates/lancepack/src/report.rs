@@ -1,0 +1,135 @@
+//! What a compaction did.
+
+use lancepack_fragment::{FileVersion, PathBytes};
+use lancepack_plan::{HeldBack, Survey};
+use lancepack_table::{Snapshot, Version};
+use serde::Serialize;
+
+/// One version of a table, in figures.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The version.
+    pub version: Version,
+    /// The version that new data files get.
+    pub file_version: FileVersion,
+    /// How many fragments it has.
+    pub fragments: u64,
+    /// How many data files they have.
+    pub data_files: u64,
+    /// The rows that a scan returns.
+    pub rows: u64,
+    /// The deleted rows that files still hold.
+    pub deleted_rows: u64,
+    /// The size of the data files and their sidecars.
+    pub data_bytes: u64,
+}
+
+impl Stats {
+    pub(crate) fn of(snapshot: &Snapshot, survey: &Survey) -> Self {
+        let fragments = snapshot.fragments();
+        Self {
+            version: snapshot.version(),
+            file_version: snapshot.file_version(),
+            fragments: fragments.len() as u64,
+            data_files: fragments.iter().map(|fragment| fragment.versions().count() as u64).sum(),
+            rows: snapshot.live_rows(),
+            deleted_rows: fragments.iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
+            data_bytes: fragments
+                .iter()
+                .fold(0, |sum, fragment| sum.saturating_add(survey.size_of(fragment).size_bytes)),
+        }
+    }
+}
+
+/// What became of an index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum IndexAction {
+    /// Its files were written anew, without the entries of deleted rows.
+    Remapped,
+    /// The same, although deferring was asked for: that would have broken it.
+    RemappedNotDeferred,
+    /// Its files stay, and readers translate their addresses.
+    Deferred,
+    /// Its files stay: they hold stable row ids, few of them dead.
+    Kept,
+    /// It does not cover the new fragments.
+    CoverageDropped,
+}
+
+/// An index that a commit touched.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct IndexReport {
+    /// Its name.
+    pub name: String,
+    /// Its type, such as `IVF_PQ`.
+    pub kind: String,
+    /// What became of it.
+    pub action: IndexAction,
+}
+
+/// The outcome of a compaction, a migration or a commit.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The table's path or URI.
+    pub table: String,
+    /// The table at the start.
+    pub before: Stats,
+    /// The table at the end, with what other writers did meanwhile.
+    pub after: Stats,
+    /// The versions that hold our rewrites. None means that there was nothing to do.
+    pub commits: Vec<Version>,
+    /// How many tasks' results were committed.
+    pub tasks: u64,
+    /// How many results had been committed before.
+    pub already_committed: u64,
+    /// How many tasks lost to another writer, and were planned again.
+    pub replanned: u64,
+    /// How many fragments were rewritten.
+    pub fragments_removed: u64,
+    /// How many took their place.
+    pub fragments_added: u64,
+    /// How many bytes took each path.
+    pub paths: PathBytes,
+    /// What became of each index that covers a rewritten fragment.
+    pub indices: Vec<IndexReport>,
+    /// The indices under which fragments were left as they are.
+    pub held_back: Vec<HeldBack>,
+    /// Whether rows moved to the end of scan order.
+    pub order_changed: bool,
+    /// The compaction of a balanced table's sibling, if that was asked for.
+    pub sibling: Option<Box<Report>>,
+}
+
+impl Report {
+    pub(crate) fn starting(snapshot: &Snapshot, survey: &Survey) -> Self {
+        let before = Stats::of(snapshot, survey);
+        Self {
+            table: snapshot.table().store().uri(),
+            after: before.clone(),
+            before,
+            commits: Vec::new(),
+            tasks: 0,
+            already_committed: 0,
+            replanned: 0,
+            fragments_removed: 0,
+            fragments_added: 0,
+            paths: PathBytes::default(),
+            indices: Vec::new(),
+            held_back: Vec::new(),
+            order_changed: false,
+            sibling: None,
+        }
+    }
+
+    pub(crate) fn count(&mut self, result: &lancepack_plan::TaskResult) {
+        self.tasks += 1;
+        self.fragments_removed += result.task.fragments.len() as u64;
+        self.fragments_added += result.outputs.len() as u64;
+        self.paths += result.paths;
+    }
+}
