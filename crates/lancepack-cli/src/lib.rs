@@ -31,10 +31,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
             return if error.use_stderr() { USAGE } else { 0 };
         }
     };
-    // The codec panics on some damaged files. Each such panic is caught, and reported as that file's damage.
-    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
-        std::panic::set_hook(Box::new(|_| {}));
-    }
+    watch::silence_panics();
     let json = cli.global.json;
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
     let error = match outcome.unwrap_or(Err(Error::Bug)) {
@@ -52,12 +49,13 @@ fn run(cli: Cli) -> Result<u8, Error> {
     let engine = Engine::new(&cli.global.engine_options())?;
     let failed = |source| Error::Io { path: "the runtime".into(), source };
     let runtime = watch::runtime(&engine).map_err(failed)?;
-    runtime.block_on(async {
+    // Busy workers attend to neither timers nor signals, so this thread has a runtime of its own for those.
+    let watcher = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+    watcher.block_on(async {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
         let (stop, stopped) = tokio::sync::watch::channel(false);
         let mut bar = watch::Bar::new(!cli.global.json);
-        // On a thread of the runtime, so that this one stays free for signals.
-        let mut work = tokio::spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));
+        let mut work = runtime.spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));
         loop {
             tokio::select! {
                 outcome = &mut work => return outcome.unwrap_or(Err(Error::Bug)).inspect(|_| bar.clear()).inspect_err(|_| bar.clear()),

@@ -10,6 +10,13 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// The codec recurses once or more for each level of a nested column.
 const STACK_BYTES: usize = 8 << 20;
 
+/// The codec panics on some damaged files. Each such panic is caught, and reported as that file's damage.
+pub fn silence_panics() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+}
+
 /// A runtime with the engine's number of threads.
 pub fn runtime(engine: &Engine) -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_multi_thread()

@@ -7,6 +7,8 @@ mod plan;
 mod task;
 
 pub use error::{Error, Result};
+pub use lancepack_fragment as fragment;
+pub use lancepack_table as table;
 pub use options::{PlanOptions, Storage};
 pub use plan::{HeldBack, Measured, Plan, Survey, plan};
 pub use task::{Output, Reason, Task, TaskResult};

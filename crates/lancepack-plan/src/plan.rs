@@ -4,12 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use lancepack_fragment::{FileVersion, FragmentId};
 use lancepack_table::{Fragment, IndexSegment, Snapshot, Version};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::choose::{Candidate, Scale};
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
 use crate::{Error, PlanOptions, Reason, Result, Task};
+
+/// An interruption loses about this much work at most.
+const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
+/// A batch is at least this many times the size of the indices.
+const DATA_BYTES_PER_INDEX_BYTE: u64 = 20;
 
 /// What the planner needs to know and a manifest does not say. The default says that there is nothing more.
 #[derive(Debug, Clone, Default)]
@@ -66,10 +71,12 @@ pub struct Plan {
     pub held_back: Vec<HeldBack>,
     /// Whether committing every task moves rows to the end of scan order.
     pub changes_order: bool,
+    /// How many source bytes are worth a commit of their own. Each commit writes the indices again.
+    pub batch_bytes: u64,
 }
 
 /// An index that cannot be remapped, and so keeps fragments from being compacted.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HeldBack {
     /// The index.
@@ -142,7 +149,15 @@ impl Planner<'_> {
         let later = self.snapshot.fragments().iter().map(Fragment::id).skip_while(|id| !rewritten.contains(id));
         let changes_order = !options.preserve_order && later.count() > rewritten.len();
         let (table, version) = (self.snapshot.table().store().uri(), self.snapshot.version());
-        Ok(Plan { table, version, migration: self.migration, tasks, held_back, changes_order })
+        let index_sizes = self.snapshot.segments().iter().flat_map(IndexSegment::files).map(|(_, size)| size);
+        let batch_bytes = match self.migration {
+            Some(_) => u64::MAX,
+            None => index_sizes
+                .fold(0, u64::saturating_add)
+                .saturating_mul(DATA_BYTES_PER_INDEX_BYTE)
+                .max(SMALLEST_BATCH_BYTES),
+        };
+        Ok(Plan { table, version, migration: self.migration, tasks, held_back, changes_order, batch_bytes })
     }
 
     fn see_all(&self) -> Result<(Vec<Seen<'_>>, Vec<HeldBack>)> {

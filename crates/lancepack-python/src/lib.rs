@@ -1,1 +1,97 @@
-//! x
+//! The native part of the Python package. Requests and replies are JSON; `python/lancepack` gives them types.
+
+mod request;
+
+use std::ffi::OsString;
+use std::sync::mpsc;
+
+use arrow::array::{RecordBatch, RecordBatchIterator};
+use arrow::ffi_stream::FFI_ArrowArrayStream;
+use lancepack::{Engine, ErrorKind};
+use lancepack_cli::watch::{Bar, TICK, runtime};
+use pyo3::exceptions::PyException;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::request::{Failed, Request};
+
+pyo3::create_exception!(_native, Failure, PyException, "A failed operation: its kind and its message.");
+
+impl From<Failed> for PyErr {
+    fn from(Failed(kind, message): Failed) -> Self {
+        Failure::new_err((format!("{kind:?}"), message))
+    }
+}
+
+/// Rows that Arrow libraries take over without a copy.
+#[pyclass(frozen)]
+struct Rows(RecordBatch);
+
+#[pymethods]
+impl Rows {
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        // The protocol lets a producer ignore it.
+        drop(requested_schema);
+        let batches = RecordBatchIterator::new([Ok(self.0.clone())], self.0.schema());
+        PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(batches)), c"arrow_array_stream")
+    }
+}
+
+/// Runs a request on threads of its own. This one takes the GIL only to look for Ctrl-C and to report progress.
+#[pyfunction]
+fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<(String, String, Option<Rows>)> {
+    let request = Request::parse(request)?;
+    let engine = Engine::new(&request.engine_options()?).map_err(Failed::from)?;
+    let (runtime, mut bar) = (runtime(&engine)?, Bar::new(request.bar));
+    let (sender, receiver) = mpsc::channel();
+    let worker = engine.clone();
+    runtime.spawn(async move { sender.send(request.execute(worker).await).ok() });
+    let reply = py.detach(move || {
+        let mut interruption = None;
+        let outcome = loop {
+            match receiver.recv_timeout(TICK) {
+                Ok(outcome) => break outcome,
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    break Err(Failed(ErrorKind::Storage, "lancepack has a bug, and stopped".into()));
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) if interruption.is_some() => continue,
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+            }
+            let state = engine.progress();
+            bar.show(state);
+            let look = |py: Python<'_>| {
+                py.check_signals()?;
+                progress.iter().try_for_each(|report| {
+                    report.call1(py, (state.stage, state.done_bytes, state.total_bytes)).map(drop)
+                })
+            };
+            // The operation still has to remove its files, so we keep waiting for it.
+            interruption = Python::attach(look).inspect_err(|_| engine.cancel()).err();
+        };
+        bar.clear();
+        drop(runtime);
+        interruption.map_or_else(|| Ok(outcome?), Err)
+    })?;
+    Ok((reply.value.to_string(), reply.text, reply.rows.map(Rows)))
+}
+
+#[pyfunction]
+#[pyo3(name = "main")]
+fn command(py: Python<'_>, args: Vec<OsString>) -> u8 {
+    py.detach(|| lancepack_cli::main(args))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    lancepack_cli::watch::silence_panics();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Failure", module.py().get_type::<Failure>())?;
+    module.add_class::<Rows>()?;
+    module.add_function(wrap_pyfunction!(call, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)
+}

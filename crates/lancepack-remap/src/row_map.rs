@@ -189,11 +189,22 @@ impl RowMap {
 
 /// Gathers addresses, which ascend in long stretches, into a bitmap for each fragment.
 pub(crate) fn collect(addresses: impl Iterator<Item = RowAddress>) -> BTreeMap<u32, RoaringBitmap> {
-    let (mut bitmaps, mut addresses) = (BTreeMap::<u32, RoaringBitmap>::new(), addresses.peekable());
-    while let Some(first) = addresses.peek().map(|address| address.fragment()) {
-        let stretch = std::iter::from_fn(|| addresses.next_if(|address| address.fragment() == first));
-        bitmaps.entry(first.0).or_default().extend(stretch.map(RowAddress::offset));
-    }
+    const LONGEST_STRETCH: usize = 1 << 20;
+    let (mut bitmaps, mut stretch, mut last) = (BTreeMap::<u32, RoaringBitmap>::new(), Vec::new(), RowAddress(0));
+    let mut add = |fragment: FragmentId, stretch: &mut Vec<u32>| {
+        if !stretch.is_empty() {
+            *bitmaps.entry(fragment.0).or_default() |=
+                RoaringBitmap::from_sorted_iter(stretch.drain(..)).expect("they ascend");
+        }
+    };
+    addresses.for_each(|address| {
+        if address <= last || address.fragment() != last.fragment() || stretch.len() == LONGEST_STRETCH {
+            add(last.fragment(), &mut stretch);
+        }
+        stretch.push(address.offset());
+        last = address;
+    });
+    add(last.fragment(), &mut stretch);
     bitmaps
 }
 

@@ -3,7 +3,7 @@
 mod commit;
 mod error;
 mod flags;
-mod fragment;
+mod fragment_record;
 mod group;
 mod history;
 mod index;
@@ -22,11 +22,12 @@ mod take;
 mod write;
 
 pub use error::{Error, Result};
-pub use fragment::{DataFile, Fragment};
+pub use fragment_record::{DataFile, Fragment};
 pub use group::Group;
 pub use index::{IndexChange, IndexFiles, IndexSegment};
 pub use lancepack_fragment::{
-    DeletionVector, ErrorKind, Field, FileVersion, FragmentId, RowAddress, RowId, Schema, Store, StoreOptions, arrow,
+    self as fragment, DeletionVector, ErrorKind, Field, FileVersion, FragmentId, RowAddress, RowId, Schema, Store,
+    StoreOptions, arrow,
 };
 pub use reserve::Reservation;
 pub use reuse::RowMoves;

@@ -11,7 +11,7 @@ use lancepack_fragment::{DataFileRef, DeletionFormat, DeletionVector, FileVersio
 use lancepack_fragment::{Schema, Store};
 use roaring::RoaringBitmap;
 
-use crate::fragment::ROARING;
+use crate::fragment_record::ROARING;
 use crate::manifest::Parsed;
 use crate::reuse::Reuse;
 use crate::{Error, Fragment, IndexSegment, Result, Table, Version, flags, proto};

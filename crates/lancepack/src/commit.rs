@@ -47,6 +47,16 @@ impl Engine {
     ///
     /// A result that is in the table already is skipped. After an error the results' files are still there.
     pub async fn commit(&self, table: &Table, results: &[TaskResult]) -> Result<Report> {
+        self.commit_results(table, results, false).await
+    }
+
+    /// The same, but results that another writer has overtaken are left out, and counted as
+    /// [`replanned`](Report::replanned). Plan again for those.
+    pub async fn commit_what_holds(&self, table: &Table, results: &[TaskResult]) -> Result<Report> {
+        self.commit_results(table, results, true).await
+    }
+
+    async fn commit_results(&self, table: &Table, results: &[TaskResult], drops_conflicts: bool) -> Result<Report> {
         self.enter("checking results", 0)?;
         let latest = table.latest().await?;
         latest.check_writable()?;
@@ -87,6 +97,7 @@ impl Engine {
         let Some(oldest) = planned.values().next() else { return Ok(report) };
         let (options, migration) = (first.task.options.clone(), first.task.migration);
         let mut landing = Landing::new(self, options, migration, pending, &mut report);
+        landing.drops_conflicts = drops_conflicts;
         landing.check_complete(oldest, &latest).await?;
         let after = landing.land(&latest).await?;
         self.finish(&after, report).await
@@ -196,11 +207,7 @@ impl<'a> Landing<'a> {
         self.pending.drain(..).for_each(|pending| self.report.count(&pending.written.result));
         self.report.commits.push(snapshot.version());
         self.report.order_changed |= order_changed;
-        for report in reports {
-            if !self.report.indices.contains(&report) {
-                self.report.indices.push(report);
-            }
-        }
+        self.report.note_indices(reports);
         Ok(snapshot)
     }
 }

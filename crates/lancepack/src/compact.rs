@@ -11,10 +11,6 @@ use crate::{Engine, Error, Report, Result, Stats};
 
 /// How often what other writers overtook is planned again.
 const ROUNDS: u32 = 8;
-/// An interruption loses about this much work at most.
-const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
-/// Each commit writes the indices again, so a batch is at least this many times their size.
-const DATA_BYTES_PER_INDEX_BYTE: u64 = 20;
 
 impl Engine {
     /// Compacts a table beside its writers, committing in batches.
@@ -85,16 +81,9 @@ impl Engine {
     ) -> Result<Snapshot> {
         let options = plan.tasks[0].options.clone();
         self.enter("rewriting", plan.tasks.iter().fold(0, |sum, task| sum.saturating_add(task.live_bytes)))?;
-        let index_bytes = planned
-            .segments()
-            .iter()
-            .flat_map(|segment| segment.files())
-            .map(|(_, size)| size)
-            .fold(0, u64::saturating_add);
-        let batch_bytes = SMALLEST_BATCH_BYTES.max(index_bytes.saturating_mul(DATA_BYTES_PER_INDEX_BYTE));
+
         let mut latest = planned.clone();
-        for tasks in batches(plan.tasks, if plan.migration.is_some() { u64::MAX } else { batch_bytes }, self.threads())
-        {
+        for tasks in batches(plan.tasks, plan.batch_bytes, self.threads()) {
             self.enter("rewriting", 0)?;
             let pending = self.run_to_pending(&planned, tasks).await?;
             let outputs = pending.iter().flat_map(|pending| &pending.written.result.outputs);

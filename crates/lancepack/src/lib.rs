@@ -20,7 +20,7 @@ pub use engine::{Engine, EngineOptions, Progress};
 pub use error::{Error, Result};
 pub use inspect::{Health, IndexHealth, SizeBucket};
 pub use lancepack_fragment::{
-    Ambient, ErrorKind, FileVersion, FragmentId, PathBytes, RowAddress, RowId, Store, StoreOptions, arrow,
+    Ambient, ErrorKind, FileVersion, FragmentId, PathBytes, RowAddress, RowId, Store, StoreOptions, arrow, object_store,
 };
 pub use lancepack_plan::{HeldBack, Plan, PlanOptions, Reason, Storage, Task, TaskResult};
 pub use lancepack_table::{self as table, Keys, Snapshot, Table, Version};

@@ -3,10 +3,10 @@
 use lancepack_fragment::{FileVersion, PathBytes};
 use lancepack_plan::{HeldBack, Survey};
 use lancepack_table::{Snapshot, Version};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// One version of a table, in figures.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The version.
@@ -43,7 +43,7 @@ impl Stats {
 }
 
 /// What became of an index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum IndexAction {
@@ -60,7 +60,7 @@ pub enum IndexAction {
 }
 
 /// An index that a commit touched.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IndexReport {
     /// Its name.
@@ -72,7 +72,7 @@ pub struct IndexReport {
 }
 
 /// The outcome of a compaction, a migration or a commit.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The table's path or URI.
@@ -123,6 +123,29 @@ impl Report {
             held_back: Vec::new(),
             order_changed: false,
             sibling: None,
+        }
+    }
+
+    /// One report of this and a later commit to the same table.
+    #[must_use]
+    pub fn followed_by(mut self, later: Self) -> Self {
+        self.commits.extend(later.commits);
+        self.tasks += later.tasks;
+        self.already_committed += later.already_committed;
+        self.replanned += later.replanned;
+        self.fragments_removed += later.fragments_removed;
+        self.fragments_added += later.fragments_added;
+        self.paths += later.paths;
+        self.order_changed |= later.order_changed;
+        self.note_indices(later.indices);
+        Self { after: later.after, held_back: later.held_back, sibling: later.sibling.or(self.sibling), ..self }
+    }
+
+    pub(crate) fn note_indices(&mut self, reports: Vec<IndexReport>) {
+        for report in reports {
+            if !self.indices.contains(&report) {
+                self.indices.push(report);
+            }
         }
     }
 

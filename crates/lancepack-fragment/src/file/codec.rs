@@ -21,6 +21,11 @@ use crate::{Error, Field, FileVersion, Result, nested};
 
 static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
 
+/// The 2.0 encoders spawn tasks. On the caller's runtime those could starve, since its threads [`wait`] for them.
+static ENCODERS: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().thread_name("lancepack-codec").build().expect("threads can be started")
+});
+
 #[derive(Debug)]
 struct Io {
     source: Source,
@@ -130,6 +135,7 @@ impl Encoder {
     /// Encodes `arrays`, which start at the file's row `first_row`, into one page for each column or a few.
     pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
         guarded(|| -> Result<_, Problem> {
+            let _spawning = ENCODERS.enter();
             // Only the blob encoders write outside pages, and we place blobs ourselves.
             let mut outside = OutOfLineBuffers::new(0, ALIGNMENT);
             let mut tasks = Vec::new();
@@ -146,6 +152,7 @@ impl Encoder {
     /// The pages that only the end of the file brings: those of structs in version 2.0.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         guarded(|| -> Result<_, Problem> {
+            let _spawning = ENCODERS.enter();
             let columns = wait(self.0.finish(&mut OutOfLineBuffers::new(0, ALIGNMENT)))?;
             columns.into_iter().flat_map(|column| column.final_pages).map(convert).collect()
         })

@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
+use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
 use super::codec::{Encoded, Encoder};
 use super::page::{ALIGNMENT, Column, Layout, Page};
@@ -14,8 +15,10 @@ use crate::rewrite::splice::{Shape, SplicedPage};
 use crate::store::{Part, Sink, Source};
 use crate::{Error, Field, FileVersion, Result, blob, nested};
 
-/// A spliced page is never in memory, so it can be as large as Lance's largest.
-const SPLICED_PAGE_BYTES: u64 = 32 << 20;
+/// Spliced rows are never in memory, so this many are copied at once, by all threads.
+const SPLICED_BYTES: u64 = 16 << 20;
+/// Lance scans pages of about this size fastest.
+const PAGE_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 enum Pending {
@@ -36,6 +39,7 @@ pub(crate) struct ColumnWriter {
     encoder: Encoder,
     columns: Vec<Column>,
     written_rows: u64,
+    expected_rows: u64,
     pending: Pending,
 }
 
@@ -52,6 +56,7 @@ impl ColumnWriter {
             encoder,
             columns,
             written_rows: 0,
+            expected_rows: 0,
             pending: Pending::Nothing,
         })
     }
@@ -109,9 +114,10 @@ impl ColumnWriter {
     }
 
     /// The packer in use, after finishing a page of any other kind.
-    async fn packing(&mut self, fresh: Packer) -> Result<&mut Packer> {
+    async fn packing(&mut self, mut fresh: Packer) -> Result<&mut Packer> {
         if !matches!(self.pending, Pending::Packing(_)) {
             self.flush().await?;
+            fresh.reserve(self.expected_rows, self.page_bytes);
             self.pending = Pending::Packing(fresh);
         }
         let Pending::Packing(packer) = &mut self.pending else { unreachable!("it was just set") };
@@ -152,6 +158,11 @@ impl ColumnWriter {
         self.flush_at(self.page_bytes).await
     }
 
+    /// Makes room for `rows` more rows of a repacked column, so that its buffer need not grow by copying.
+    pub(crate) fn expect_rows(&mut self, rows: u64) {
+        self.expected_rows = rows;
+    }
+
     /// Takes `rows` of a mini-block page. The field must have a [`packer`](Self::packer).
     pub(crate) async fn push_decoded(&mut self, mut page: DecodedPage, rows: &[Range<u32>]) -> Result<()> {
         let fresh = self.packer().expect("the caller checked");
@@ -184,7 +195,7 @@ impl ColumnWriter {
         self.splice_into(shape).await?.push_page(source, page, rows).await?;
         // A page's index is in memory, so short rows make a page end sooner.
         let index_is_full = matches!(&self.pending, Pending::Splicing(page) if page.memory_bytes() >= self.page_bytes);
-        self.flush_at(if index_is_full { 0 } else { SPLICED_PAGE_BYTES / 2 }).await
+        self.flush_at(if index_is_full { 0 } else { SPLICED_BYTES }).await
     }
 
     /// Lets go of input files, and of all but `carry_bytes` of memory.
@@ -198,8 +209,11 @@ impl ColumnWriter {
             Pending::Nothing => Ok(()),
             Pending::Arrays(arrays, _) => self.encode(arrays).await,
             Pending::Splicing(page) => {
+                let row_bytes = if let Shape::Fixed { row_bytes, .. } = page.shape { Some(row_bytes) } else { None };
                 let (rows, layout, buffers) = page.finish();
-                self.write_rows(rows, layout, buffers).await
+                self.write_rows(rows, layout, buffers).await?;
+                row_bytes.into_iter().for_each(|row_bytes| self.split_last_page(row_bytes));
+                Ok(())
             }
             Pending::Packing(packer) if packer.rows() == 0 => Ok(()),
             Pending::Packing(packer) => {
@@ -243,6 +257,21 @@ impl ColumnWriter {
         self.columns[0].pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
         self.written_rows += rows;
         Ok(())
+    }
+
+    /// Rows of one size can be written as one run, and then be described as several pages.
+    fn split_last_page(&mut self, row_bytes: u64) {
+        let whole = self.columns[0].pages.pop().expect("one was just written");
+        let page_rows = whole.rows.div_ceil(whole.size_bytes().div_ceil(PAGE_BYTES).max(1)).next_multiple_of(ALIGNMENT);
+        for first in (0..whole.rows).step_by(page_rows as usize) {
+            let (rows, mut layout) = (page_rows.min(whole.rows - first), whole.layout.clone());
+            if let Layout::Structural(Structure::FullZipLayout(zipped)) = &mut layout {
+                (zipped.num_items, zipped.num_visible_items) = (rows as u32, rows as u32);
+            }
+            let start = whole.buffers[0].start + first * row_bytes;
+            let bytes = start..start + rows * row_bytes;
+            self.columns[0].pages.push(Page { rows, first_row: whole.first_row + first, buffers: vec![bytes], layout });
+        }
     }
 
     async fn write_buffers(&mut self, buffers: Vec<Vec<Part>>) -> Result<Vec<Range<u64>>> {

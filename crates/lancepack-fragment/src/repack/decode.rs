@@ -19,7 +19,7 @@ use crate::file::page::{ALL_VALID, Layout, NULLABLE, Page, flat};
 use crate::store::Source;
 use crate::wire::little_endian;
 
-const MOST_CHUNK_ROWS: u64 = 1 << 15;
+pub(super) const MOST_CHUNK_ROWS: u64 = 1 << 15;
 /// LZ4 cannot compress by more than this.
 const LZ4_BEST_RATIO: u64 = 256;
 

@@ -43,14 +43,25 @@ impl<T: Word> Numbers<T> {
         size_of_val(&self.0[..])
     }
 
+    pub(super) fn reserve(&mut self, rows: usize) {
+        self.0.reserve(rows);
+    }
+
     pub(super) fn push_array(&mut self, array: &ArrayData) {
         self.0.extend_from_slice(&array.buffer::<T>(0)[..array.len()]);
     }
 
     pub(super) fn push_chunk(&mut self, chunk: &Chunk, page: &mut DecodedPage) -> Result<(), String> {
         match (&page.dictionary, &chunk.values) {
-            (Some(Values::Numbers(entries)), _) => {
-                let entries = entries.typed_data::<T>();
+            (Some(Values::Numbers(entries)), Values::Numbers(indices)) => {
+                let (entries, indices) = (entries.typed_data::<T>(), indices.typed_data::<u32>());
+                // One pass that the compiler can vectorise spares a check for each row.
+                if (indices.iter().fold(0, |most, &index| index.max(most)) as usize) < entries.len() {
+                    for range in chunk.rows {
+                        self.0.extend(indices[range.clone()].iter().map(|&index| entries[index as usize]));
+                    }
+                    return Ok(());
+                }
                 chunk.each_index(entries.len(), |index| self.0.push(entries[index]))
             }
             (None, Values::Numbers(values)) => {
@@ -128,15 +139,23 @@ struct Plan {
     bytes: usize,
 }
 
+/// The bits that any value has. Several lanes keep the processor from waiting for one.
+fn any_bits<T: Word>(block: &[T]) -> T {
+    let (rows, rest) = block.as_chunks::<16>();
+    let lanes = rows.iter().fold([T::default(); 16], |lanes, row| std::array::from_fn(|lane| lanes[lane] | row[lane]));
+    lanes.iter().chain(rest).fold(T::default(), |all, &value| all | value)
+}
+
 impl Plan {
     fn of<T: Word>(values: &[T]) -> Self {
         let (mut widths, mut runs) = (Vec::with_capacity(values.len().div_ceil(BLOCK)), 0);
         for (index, block) in values.chunks(BLOCK).enumerate() {
-            let all: u64 = block.iter().fold(T::default(), |all, &value| all | value).into();
+            let all: u64 = any_bits(block).into();
             widths.push((u64::BITS - all.leading_zeros()) as usize);
             // A sample of the blocks is enough to tell whether there are runs.
-            if index % 4 == 0 {
-                runs += 4 * (1 + block.windows(2).filter(|pair| pair[0] != pair[1]).count());
+            if index % 8 == 0 {
+                runs += 8.min(values.len().div_ceil(BLOCK) - index)
+                    * (1 + block.iter().zip(&block[1..]).filter(|(a, b)| a != b).count());
             }
         }
         let packed_bytes = widths.iter().map(|bits| BLOCK * bits / 8 + 16).sum::<usize>();

@@ -82,6 +82,14 @@ impl Packer {
         decode::recognises(page, self.kind)
     }
 
+    /// Makes room for `rows` numbers, or for a page of them if that is less.
+    pub(crate) fn reserve(&mut self, rows: u64, page_bytes: u64) {
+        if let Kind::Numbers(width) = self.kind {
+            let rows = rows.min(page_bytes / width as u64 + decode::MOST_CHUNK_ROWS) as usize;
+            each!(&mut self.values, values => values.reserve(rows));
+        }
+    }
+
     pub(crate) fn rows(&self) -> u64 {
         self.validity.len() as u64
     }

@@ -128,6 +128,9 @@ pub(super) struct Text {
 }
 
 impl Text {
+    /// How long strings will be is not known.
+    pub(super) fn reserve(&mut self, _rows: usize) {}
+
     pub(super) fn size_bytes(&self) -> usize {
         let Dictionary { entries, indices, .. } = &self.dictionary;
         self.plain.bytes.len() + 8 * self.plain.len() + 2 * entries.bytes.len() + 48 * entries.len() + 4 * indices.len()

@@ -60,6 +60,7 @@ impl Job {
         let decoded = steps.iter().filter(|step| step.shape.is_none());
         let widest = decoded.map(|step| step.row_bytes).max().unwrap_or(0).max(self.workers.page_bytes());
         let _memory = self.workers.reserve(PAGES_IN_MEMORY * widest, format!("column {:?}", unit.name())).await?;
+        column.expect_rows(self.window.iter().flat_map(|(_, rows)| rows).map(|range| range.len() as u64).sum());
         let repacks = column.packer();
         let (mut paths, mut seen_row_bytes) = (PathBytes::default(), None);
         for step in &steps {

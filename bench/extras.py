@@ -1,0 +1,110 @@
+"""The measurements beside the main table. Each returns its lines of text."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import lance
+import numpy as np
+import workloads
+from measure import ROOT, Run, Settings, cleared, copy_of, cp, lancepack, pylance
+
+
+def fsync(settings: Settings) -> Iterator[str]:
+    source = settings.source(workloads.deletes)
+    yield f"lancepack with fsync: {settings.best(lambda: lancepack('compact', copy_of(source)))}"
+    yield f"pylance, which does not sync: {settings.best(lambda: pylance(copy_of(source)))}"
+    yield f"cp and sync: {settings.best(lambda: cp(source, sync=True))}"
+
+
+def migration(settings: Settings) -> Iterator[str]:
+    source, target = settings.source(workloads.old_format), ["--data-storage-version", "2.2", "--no-fsync"]
+    yield f"lancepack: {settings.best(lambda: lancepack('migrate', copy_of(source), *target))}"
+    yield f"pylance: {settings.best(lambda: pylance(copy_of(source), data_storage_version='2.2'))}"
+
+
+def s3(settings: Settings) -> Iterator[str]:
+    import s3
+
+    source = settings.source(workloads.trickle, 0.2)
+    with s3.moto() as server:
+        contenders: dict[str, Callable[[str], Run]] = {
+            "lancepack": lambda uri: lancepack("compact", uri, *s3.flags(server.options)),
+            "pylance": lambda uri: pylance(uri, server.options),
+        }
+        for name, compact in contenders.items():
+            server.delay_seconds = 0
+            uri = s3.upload(source, name, server.options)
+            server.delay_seconds, server.log = 0.02, []
+            yield f"{name}: {compact(uri)}, {len(server.log)} requests, {sum(each[3] for each in server.log) / 1e6:.1f} MB"
+
+
+def take(settings: Settings) -> Iterator[str]:
+    import lancepack as package
+
+    for build in (workloads.deletes, workloads.fulltext, workloads.wide):
+        table = copy_of(settings.source(build))
+        for state in ("fragmented", "compacted"):
+            for count in (10, 1000):
+                offsets = np.random.default_rng(count).integers(0, lance.dataset(table).count_rows(), count)
+                ours = min(timeit.repeat(partial(package.take, table, offsets), number=1, repeat=3 * settings.runs))
+                opened_anew = partial(lambda table, offsets: lance.dataset(table).take(offsets), table, offsets)
+                theirs = min(timeit.repeat(opened_anew, number=1, repeat=3 * settings.runs))
+                yield f"{build.__name__}, {state}, {count} rows: lancepack {ours * 1e3:.1f} ms, pylance {theirs * 1e3:.1f} ms"
+            package.compact(table, fsync=False, progress=False)
+
+
+def ray(settings: Settings) -> Iterator[str]:
+    import lance_ray
+    import lancepack.ray
+    import ray
+
+    source, target = settings.source(workloads.deletes), 40_000
+    contenders: dict[str, Callable[[str], object]] = {
+        "lancepack.ray": lambda uri: lancepack.ray.compact(
+            uri, target_rows_per_fragment=target, fsync=False, progress=False
+        ),
+        "lance-ray": lambda uri: lance_ray.compact_files(
+            uri, compaction_options={"target_rows_per_fragment": target}, num_workers=2
+        ),
+    }
+    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    for name, compact in contenders.items():
+        seconds = []
+        for _ in range(settings.runs + 1):
+            uri, started = str(copy_of(source)), time.perf_counter()
+            compact(uri)
+            seconds.append(time.perf_counter() - started)
+        yield f"{name}: {min(seconds):.2f} s, leaving {len(lance.dataset(uri).get_fragments())} fragments"
+    ray.shutdown()
+
+
+def fragments(settings: Settings) -> Iterator[str]:
+    for count in (25_000, 50_000, 100_000):
+        table, tasks = cleared("table"), cleared("tasks")
+        one = lance.write_dataset([{"id": row} for row in range(10)], table)
+        # Every fragment names the same small file: only the manifest is large.
+        lance.LanceDataset.commit(
+            table, lance.LanceOperation.Append([one.get_fragments()[0].metadata] * (count - 1)), 1
+        )
+        planning = lancepack("plan", table, "--target-rows-per-fragment", 10_000, "--out", tasks)
+        for task in tasks.iterdir():
+            subprocess.run(
+                [ROOT / "target/release/lancepack", "run", task, "--out", f"{task}.result", "--no-fsync"],
+                check=True,
+                capture_output=True,
+            )
+        yield f"{count} fragments: plan {planning}; commit {lancepack('commit', table, *tasks.glob('*.result'), '--no-fsync')}"
+
+
+def row_map(settings: Settings) -> Iterator[str]:
+    yield from subprocess.run(
+        [ROOT / "target/release/examples/row_map"], check=True, capture_output=True, text=True
+    ).stdout.splitlines()
+
+
+EXTRAS = {extra.__name__: extra for extra in (fsync, migration, s3, take, ray, fragments, row_map)}

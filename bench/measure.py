@@ -1,0 +1,101 @@
+"""Source tables, and timed runs on copies of them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from workloads import Builder
+
+ROOT = Path(__file__).parent.parent
+BINARY = os.environ.get("LANCEPACK_BIN", str(ROOT / "target/release/lancepack"))
+SCRATCH = Path(os.environ.get("LANCEPACK_SCRATCH", tempfile.gettempdir())) / "lancepack-bench"
+_PYLANCE = """
+import json, sys, time, lance
+started = time.perf_counter()
+lance.dataset(sys.argv[1], storage_options=json.loads(sys.argv[2])).optimize.compact_files(**json.loads(sys.argv[3]))
+print(time.perf_counter() - started)
+"""
+
+
+@dataclass(frozen=True, order=True)
+class Run:
+    seconds: float
+    peak_mib: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.peak_mib:.0f} MiB"
+
+
+@dataclass(frozen=True)
+class Settings:
+    runs: int
+    scale: float
+    seed: int
+
+    def source(self, build: Builder, scale: float = 1) -> Path:
+        """The table that `build` makes. It is kept for later runs."""
+        path = SCRATCH / f"{build.__name__}-{self.scale * scale:g}-{self.seed}"
+        if not path.exists():
+            build(cleared("building"), np.random.default_rng(self.seed), self.scale * scale)
+            (SCRATCH / "building").rename(path)
+        return path
+
+    def best(self, run: Callable[[], Run]) -> Run:
+        """The shortest time and the highest memory."""
+        runs = [run() for _ in range(self.runs)]
+        return Run(min(runs).seconds, max(each.peak_mib for each in runs))
+
+
+def cleared(name: str) -> Path:
+    shutil.rmtree(SCRATCH / name, ignore_errors=True)
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    return SCRATCH / name
+
+
+def copy_of(source: Path) -> Path:
+    """Links the files, which no contender changes, so that each starts on the same warm page cache."""
+    return Path(
+        shutil.copytree(source, cleared("table"), copy_function=os.link, ignore=lambda *_: ["latest_version_hint.json"])
+    )
+
+
+def _timed(*command: object) -> tuple[Run, str]:
+    os.sync()
+    np.ones(3 << 30, np.uint8)  # A virtual machine pays for its first touch of each page. No contender should.
+    environment = os.environ | {"LANCE_LOG": "error"}
+    started = time.perf_counter()
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", *map(str, command)], capture_output=True, text=True, env=environment
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return Run(time.perf_counter() - started, int(done.stderr.split()[-1]) / 1024), done.stdout
+
+
+def lancepack(*args: object) -> Run:
+    return _timed(BINARY, *args)[0]
+
+
+def pylance(table: object, storage_options: dict[str, str] | None = None, **options: Any) -> Run:
+    """`compact_files` on every core, without the time that Python takes to start."""
+    threads = f"LANCE_CPU_THREADS={os.cpu_count()}"
+    run, printed = _timed(
+        "env", threads, sys.executable, "-c", _PYLANCE, table, json.dumps(storage_options), json.dumps(options)
+    )
+    return Run(float(printed), run.peak_mib)
+
+
+def cp(source: Path, sync: bool = False) -> Run:
+    script = 'cp -r --reflink=never "$0" "$1"' + " && sync" * sync
+    return _timed("sh", "-c", script, source, cleared("table"))[0]

@@ -1,0 +1,94 @@
+"""Seeded tables in the shapes that need compacting, written by pylance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+
+Rng = np.random.Generator
+
+
+def vectors(rng: Rng, rows: int, dim: int) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(rng.standard_normal(rows * dim, dtype=np.float32), dim)
+
+
+def prose(rng: Rng, rows: int, words: int) -> pa.Array:
+    """Words of made-up spelling whose frequencies follow Zipf's law."""
+    speller, alphabet = np.random.default_rng(0), np.frombuffer(b"abcdefghilmnoprstuwy", np.uint8)
+    ends = np.r_[0, speller.integers(3, 10, 30_000).cumsum()].astype(np.int32)
+    letters = speller.choice(alphabet, ends[-1])
+    vocabulary = pa.StringArray.from_buffers(30_000, pa.py_buffer(ends), pa.py_buffer(letters))
+    chosen = vocabulary.take(rng.zipf(1.2, rows * words) % 30_000)
+    return pa.compute.binary_join(pa.ListArray.from_arrays(np.arange(rows + 1, dtype=np.int32) * words, chosen), " ")
+
+
+def _write(path: Path, rng: Rng, per_fragment: int, columns: dict[str, Any], **options: Any) -> lance.LanceDataset:
+    rows = len(next(iter(columns.values())))
+    keys = {"id": np.arange(rows), "lot": rng.integers(0, 100, rows, dtype=np.int32), "score": rng.random(rows)}
+    return lance.write_dataset(pa.table(keys | columns), path, max_rows_per_file=per_fragment, **options)
+
+
+def trickle(path: Path, rng: Rng, scale: float) -> None:
+    """5,000 fragments of 50 rows"""
+    rows = int(250_000 * scale)
+    _write(path, rng, 50, {"text": prose(rng, rows, 12), "vector": vectors(rng, rows, 128)})
+
+
+def embeddings(path: Path, rng: Rng, scale: float, **options: Any) -> None:
+    """1 GB of 768-wide vectors in 40 fragments"""
+    # A gigabyte at a time, so that the table may be larger than memory.
+    for done in np.arange(0, scale):
+        rows = int(320_000 * min(1, scale - done))
+        columns = {"text": prose(rng, rows, 12), "vector": vectors(rng, rows, 768)}
+        _write(path, rng, 8_000, columns, mode="append" if done else "create", **options)
+
+
+def deletes(path: Path, rng: Rng, scale: float) -> None:
+    """the same, 15% deleted"""
+    embeddings(path, rng, scale)
+    lance.dataset(path).delete("lot < 15")
+
+
+def media(path: Path, rng: Rng, scale: float) -> None:
+    """1 GB of 250 kB images, 15% deleted"""
+    images = (rng.bytes(size) for size in rng.integers(100_000, 400_000, int(4_000 * scale)).tolist())
+    _write(path, rng, 100, {"image": pa.array(images, pa.large_binary())}).delete("lot < 15")
+
+
+def indexed(path: Path, rng: Rng, scale: float) -> None:
+    """3M rows under IVF_PQ, BTREE and BITMAP, 15% deleted"""
+    rows = int(3_000_000 * scale)
+    ds = _write(path, rng, 50_000, {"text": prose(rng, rows, 2), "vector": vectors(rng, rows, 32)})
+    ds.create_index("vector", "IVF_PQ", num_partitions=256, num_sub_vectors=8, max_iters=5)
+    ds.create_scalar_index("id", "BTREE")
+    ds.create_scalar_index("lot", "BITMAP")
+    ds.delete("score < 0.15")
+
+
+def fulltext(path: Path, rng: Rng, scale: float) -> None:
+    """600k documents under INVERTED, 15% deleted"""
+    ds = _write(path, rng, 20_000, {"text": prose(rng, int(600_000 * scale), 60)})
+    ds.create_scalar_index("text", "INVERTED")
+    ds.delete("lot < 15")
+
+
+def wide(path: Path, rng: Rng, scale: float) -> None:
+    """300 numeric columns in 100 fragments, a third with deletions"""
+    rows = int(400_000 * scale)
+    columns = {f"c{n}": rng.random(rows) if n % 2 else rng.integers(0, 10 ** (1 + n % 7), rows) for n in range(300)}
+    _write(path, rng, 4_000, columns).delete("(id / 4000) % 3 = 0 AND lot < 15")
+
+
+def old_format(path: Path, rng: Rng, scale: float) -> None:
+    """`embeddings` in file version 2.0"""
+    embeddings(path, rng, scale, data_storage_version="2.0")
+
+
+Builder = Callable[[Path, Rng, float], None]
+WORKLOADS: dict[str, Builder] = {w.__name__: w for w in (trickle, embeddings, deletes, media, indexed, fulltext, wide)}

@@ -1,0 +1,5 @@
+//! Tests of the public API.
+
+mod columns;
+mod damage;
+mod rewrite;

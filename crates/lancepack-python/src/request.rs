@@ -1,0 +1,174 @@
+//! One call from Python.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use arrow::array::RecordBatch;
+use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, Keys, PlanOptions, Report, RowAddress, RowId};
+use lancepack::{Task, TaskResult, VerifyOptions, Version};
+use lancepack_cli::{parse, render};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+pub(crate) struct Failed(pub ErrorKind, pub String);
+
+impl<E: Into<lancepack::Error>> From<E> for Failed {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        Self(error.kind(), error.to_string())
+    }
+}
+
+fn usage(name: &str, problem: impl std::fmt::Display) -> Failed {
+    Failed(ErrorKind::Usage, format!("{name}: {problem}"))
+}
+
+pub(crate) struct Reply {
+    pub value: Value,
+    pub text: String,
+    pub rows: Option<RecordBatch>,
+}
+
+fn reply<T: Serialize>(value: &T, render: impl FnOnce(&T) -> String) -> Reply {
+    Reply { value: json!(value), text: render(value), rows: None }
+}
+
+pub(crate) struct Request {
+    fields: Map<String, Value>,
+    pub bar: bool,
+}
+
+/// A number of bytes, or text such as `1GiB`.
+fn size(name: &str, value: &Value) -> Result<Option<u64>, Failed> {
+    match value {
+        Value::String(text) => parse::size(text).map(Some).map_err(|problem| usage(name, problem)),
+        other => serde_json::from_value(other.clone()).map_err(|problem| usage(name, problem)),
+    }
+}
+
+impl Request {
+    pub(crate) fn parse(json: &str) -> Result<Self, Failed> {
+        let fields: Map<String, Value> =
+            serde_json::from_str(json).map_err(|problem| usage("the arguments", problem))?;
+        Ok(Self { bar: fields.get("bar") == Some(&Value::Bool(true)), fields })
+    }
+
+    fn get<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Failed> {
+        let value = self.fields.get(name).filter(|value| !value.is_null());
+        value.map_or_else(|| Ok(T::default()), |value| T::deserialize(value).map_err(|problem| usage(name, problem)))
+    }
+
+    pub(crate) fn engine_options(&self) -> Result<EngineOptions, Failed> {
+        let mut options = EngineOptions::default();
+        options.memory_limit_bytes = size("memory_limit", &self.get("memory_limit")?)?;
+        options.threads = self.get::<Option<u16>>("num_threads")?.map(usize::from);
+        options.store.fsync = self.get::<Option<bool>>("fsync")?.unwrap_or(true);
+        options.store.storage_options = self.get::<BTreeMap<String, String>>("storage_options")?;
+        Ok(options)
+    }
+
+    fn plan_options(&self) -> Result<PlanOptions, Failed> {
+        let mut given: Map<String, Value> = self.get("plan")?;
+        for (name, value) in &mut given {
+            if ["max_bytes_per_file", "max_source_bytes"].contains(&name.as_str()) {
+                *value = json!(size(name, value)?);
+            }
+            // Each by itself first, so that the error names it.
+            serde_json::from_value::<PlanOptions>(json!({ name: value })).map_err(|problem| usage(name, problem))?;
+        }
+        serde_json::from_value(given.into()).map_err(|problem| usage("the options", problem))
+    }
+
+    fn keys(&self) -> Result<Keys, Failed> {
+        Ok(match (self.get::<Option<Vec<RowId>>>("row_ids")?, self.get::<Option<Vec<RowAddress>>>("addresses")?) {
+            (Some(ids), _) => Keys::RowIds(ids),
+            (_, Some(addresses)) => Keys::Addresses(addresses),
+            _ => Keys::Offsets(self.get("offsets")?),
+        })
+    }
+
+    fn cleanup_options(&self) -> Result<CleanupOptions, Failed> {
+        let (mut options, age) = (CleanupOptions::default(), self.get::<Option<String>>("older_than")?);
+        options.older_than =
+            age.map(|age| parse::duration(&age)).transpose().map_err(|problem| usage("older_than", problem))?;
+        options.retain_versions = self.get::<Option<std::num::NonZeroU64>>("retain_versions")?.map(u64::from);
+        options.dry_run = self.get("dry_run")?;
+        Ok(options)
+    }
+
+    pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, Failed> {
+        let (operation, uri, started) =
+            (self.get::<String>("operation")?, self.get::<String>("table")?, Instant::now());
+        let report = |report: Report| reply(&report, |report| render::report(report, started.elapsed()));
+        let open = || engine.open(&uri);
+        Ok(match operation.as_str() {
+            "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
+            "migrate" => {
+                let options = self.plan_options()?;
+                let version =
+                    options.data_storage_version.ok_or_else(|| usage("data_storage_version", "it is missing"))?;
+                report(engine.migrate(&open().await?, version, &options).await?)
+            }
+            "plan" => {
+                let plan = engine.plan(&open().await?, &self.plan_options()?).await?;
+                let mut reply = reply(&plan, render::plan);
+                reply.value["tasks"] = plan.tasks.iter().map(Task::to_json).collect();
+                reply
+            }
+            "run" => {
+                let task = Task::from_json(self.get::<String>("task")?.as_bytes(), "the task")?;
+                let result = engine.run(&open().await?, &task).await?;
+                reply(&result.to_json(), |_| render::result(&result))
+            }
+            "commit" => {
+                let files: Vec<String> = self.get("results")?;
+                let results: Vec<_> = files
+                    .iter()
+                    .map(|file| TaskResult::from_json(file.as_bytes(), "a result"))
+                    .collect::<Result<_, _>>()?;
+                report(match self.get("drop_conflicts")? {
+                    true => engine.commit_what_holds(&open().await?, &results).await?,
+                    false => engine.commit(&open().await?, &results).await?,
+                })
+            }
+            "cleanup" => reply(&engine.cleanup(&open().await?, &self.cleanup_options()?).await?, render::cleanup),
+            "verify" => {
+                let mut options = VerifyOptions::default();
+                options.deep = self.get("deep")?;
+                reply(&engine.verify(&open().await?, &options).await?, render::verification)
+            }
+            "inspect" => reply(&engine.inspect(&open().await?).await?, |health| render::health(health, &uri)),
+            "take" => {
+                let (table, columns) = (open().await?, self.get::<Option<Vec<String>>>("columns")?);
+                let columns: Option<Vec<&str>> =
+                    columns.as_ref().map(|names| names.iter().map(String::as_str).collect());
+                let snapshot = match self.get::<Option<Version>>("version")? {
+                    Some(version) => table.at(version).await?,
+                    None => table.latest().await?,
+                };
+                Reply {
+                    value: Value::Null,
+                    text: String::new(),
+                    rows: Some(snapshot.take(&self.keys()?, columns.as_deref()).await?),
+                }
+            }
+            "sizes" => {
+                let sizes = self
+                    .get::<Vec<Value>>("sizes")?
+                    .iter()
+                    .map(|value| size("a size", value))
+                    .collect::<Result<Vec<_>, _>>()?;
+                reply(&sizes, |_| String::new())
+            }
+            "merge" => {
+                let merged = self.get::<Vec<Report>>("reports")?.into_iter().reduce(Report::followed_by);
+                let elapsed = Duration::from_secs_f64(self.get("seconds")?);
+                reply(&merged.ok_or_else(|| usage("reports", "there are none"))?, |report| {
+                    render::report(report, elapsed)
+                })
+            }
+            other => return Err(usage(other, "there is no such operation")),
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! What a rewrite lands after, and what it does not.
+
+use super::*;
+
+const STABLE: FileVersion = FileVersion::STABLE;
+
+async fn ids(snapshot: &Snapshot) -> Vec<i64> {
+    let mut ids: Vec<_> = rows(snapshot).await.into_iter().map(|(id, _)| id).collect();
+    ids.sort_unstable();
+    ids
+}
+
+#[tokio::test]
+async fn deletions_since_the_read_move_to_the_new_fragment() {
+    let read = delete(&table(&[10, 10, 10], STABLE, true).await, |id| id % 4 == 0).await;
+    let rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+    let changed =
+        delete(&read, |id| id % 7 == 1 || (10..20).contains(&id)).await.append(&[batch(30..33)]).await.unwrap();
+    let after = rewrite.commit().await.unwrap();
+    assert_eq!((after.fragments().len(), ids(&after).await), (2, ids(&changed).await));
+    let by_id = after.take(&Keys::RowIds(vec![RowId(27), RowId(2)]), None).await.unwrap();
+    assert_eq!(by_id.column(0).as_primitive::<Int64Type>().values(), &[27, 2]);
+}
+
+#[tokio::test]
+async fn a_restore_or_another_rewrite_is_a_conflict() {
+    for restores in [true, false] {
+        let read = table(&[5, 5], STABLE, false).await;
+        let ours = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+        let theirs = match restores {
+            true => read.restore().await,
+            false => transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await.commit().await,
+        };
+        assert!(matches!(ours.commit().await, Err(Error::Conflict { .. })));
+        assert_eq!(read.table().latest_version().await.unwrap(), theirs.unwrap().version());
+    }
+}
+
+#[tokio::test]
+async fn no_commit_mixes_legacy_and_v2_files() {
+    let read = table(&[5, 5], FileVersion::Legacy, false).await;
+    let half = merged(&read, &read.fragments()[..1], STABLE).await;
+    assert!(matches!(transaction(&read, half.clone()).await.commit().await, Err(Error::MixedFormats)));
+    let mut partial = transaction(&read, half).await;
+    partial.migrate(STABLE);
+    assert!(matches!(partial.commit().await, Err(Error::PartialMigration { fragments: 1, .. })));
+
+    let mut whole = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+    whole.migrate(STABLE);
+    assert_eq!(ids(&whole.commit().await.unwrap()).await, Vec::from_iter(0..10));
+    assert!(matches!(read.append(&[batch(10..11)]).await, Err(Error::MixedFormats)));
+}
+
+#[tokio::test]
+async fn unknown_fields_of_a_manifest_are_carried() {
+    let snapshot = table(&[3], STABLE, false).await;
+    let (store, unknown) = (snapshot.table().store(), b"\xaa\x1f\x06future");
+    let old = store.read(&snapshot.table().manifest_path(snapshot.version())).await.unwrap();
+    let (body, footer) = old.split_at(old.len() - 16);
+    let start = u64::from_le_bytes(footer[..8].try_into().unwrap()) as usize;
+    let length = ((body.len() - start - 4 + unknown.len()) as u32).to_le_bytes();
+    let edited = [&body[..start], &length, &body[start + 4..], unknown, footer].concat();
+    store.put(&snapshot.table().manifest_path(snapshot.version()), edited).await.unwrap();
+
+    let after = snapshot.table().latest().await.unwrap().append(&[batch(3..4)]).await.unwrap();
+    let new = store.read(&after.table().manifest_path(after.version())).await.unwrap();
+    assert!(new.windows(unknown.len()).any(|bytes| bytes == unknown));
+}
+
+#[tokio::test]
+async fn no_damaged_manifest_makes_a_reader_panic() {
+    let snapshot = delete(&table(&[40, 3], STABLE, true).await, |id| id % 3 == 0).await;
+    let (table, path) = (snapshot.table(), snapshot.table().manifest_path(snapshot.version()));
+    let (whole, mut refused) = (table.store().read(&path).await.unwrap(), 0);
+    for (position, byte) in (0..whole.len()).flat_map(|position| [(position, 0), (position, 0x7f), (position, 0xff)]) {
+        let mut bytes = whole.to_vec();
+        bytes[position] = byte;
+        table.store().put(&path, bytes).await.unwrap();
+        let read = async { table.latest().await?.take(&Keys::RowIds(vec![RowId(1), RowId(41)]), None).await };
+        refused += usize::from(read.await.is_err());
+    }
+    assert!(refused > whole.len() / 2);
+}

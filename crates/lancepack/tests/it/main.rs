@@ -1,0 +1,4 @@
+//! Tests of the public API.
+
+mod released_files;
+mod simulation;

@@ -1,0 +1,42 @@
+//! Task and result files of every released format version still run and commit.
+//!
+//! `released/N` has a table, a task and the result of another task, as format version N wrote them. Never edit it.
+
+use std::path::Path;
+
+use lancepack::*;
+
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(|entry| entry.unwrap()) {
+        match entry.file_type().unwrap().is_dir() {
+            true => copy(&entry.path(), &to.join(entry.file_name())),
+            false => drop(std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn format_version_1() {
+    let (released, scratch) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/1"), tempfile::tempdir().unwrap());
+    copy(&released.join("table"), scratch.path());
+    let read = |name: &str| std::fs::read(released.join(name)).unwrap();
+    let engine = Engine::new(&EngineOptions::default()).unwrap();
+    let table = engine.open(scratch.path().to_str().unwrap()).await.unwrap();
+    let task = Task::from_json(&read("task.json"), "task.json").unwrap();
+    let results =
+        [TaskResult::from_json(&read("result.json"), "result.json").unwrap(), engine.run(&table, &task).await.unwrap()];
+    let report = engine.commit(&table, &results).await.unwrap();
+    assert_eq!(
+        (report.before.fragments, report.after.fragments, report.after.rows, report.after.deleted_rows),
+        (4, 2, 32, 0)
+    );
+
+    let whole = read("result.json");
+    for position in 0..whole.len() - 1 {
+        assert!(TaskResult::from_json(&whole[..position], "result.json").is_err());
+    }
+    let newer = String::from_utf8(whole).unwrap().replace("\"format_version\":1", "\"format_version\":2");
+    assert_eq!(TaskResult::from_json(newer.as_bytes(), "result.json").unwrap_err().kind(), ErrorKind::Unsupported);
+}

@@ -1,0 +1,185 @@
+//! A store in memory that fails, dawdles, loses replies and crashes, all by one seed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use lancepack::Ambient;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::*;
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use super::model::Intent;
+
+/// What happened to the store, in order.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Event {
+    Committed(String, Intent),
+    Deleted(String),
+}
+
+#[derive(Debug)]
+pub(super) struct World {
+    pub live: Arc<InMemory>,
+    /// The first content of every file, deleted or not.
+    pub archive: Arc<InMemory>,
+    pub events: Mutex<Vec<Event>>,
+    pub rng: Mutex<StdRng>,
+    /// The chance that a request fails.
+    pub fault_rate: f64,
+}
+
+impl World {
+    pub(super) fn chance(&self, probability: f64) -> bool {
+        self.rng.lock().unwrap().random_bool(probability)
+    }
+
+    pub(super) fn below(&self, end: u64) -> u64 {
+        self.rng.lock().unwrap().random_range(0..end)
+    }
+
+    pub(super) async fn dawdle(&self) {
+        for _ in 0..self.below(if self.chance(0.02) { 300 } else { 4 }) {
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn put(&self, path: &Path, payload: PutPayload, options: PutOptions, intent: Intent) -> Result<PutResult> {
+        let result = self.live.put_opts(path, payload.clone(), options).await?;
+        // A name that a cleanup has freed is not a part of history when it is taken again.
+        let is_first = self.archive.put_opts(path, payload, PutMode::Create.into()).await.is_ok();
+        if is_first && path.extension() == Some("manifest") {
+            self.events.lock().unwrap().push(Event::Committed(path.to_string(), intent));
+        }
+        Ok(result)
+    }
+}
+
+impl Ambient for World {
+    fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000 + self.events.lock().unwrap().len() as u64)
+    }
+
+    fn random(&self) -> u128 {
+        self.rng.lock().unwrap().random()
+    }
+
+    fn pause(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        futures::stream::iter(0..duration.as_millis()).for_each(|_| tokio::task::yield_now()).boxed()
+    }
+}
+
+/// One process's connection. Once that has crashed, nothing that it asks for happens.
+#[derive(Debug, Clone)]
+pub(super) struct Connection {
+    pub world: Arc<World>,
+    pub intent: Arc<Mutex<Intent>>,
+    crashed: Arc<AtomicBool>,
+}
+
+fn injected() -> Error {
+    Error::Generic { store: "simulation", source: "an injected fault".into() }
+}
+
+impl Connection {
+    pub(super) fn new(world: &Arc<World>) -> Self {
+        Self { world: world.clone(), intent: Arc::default(), crashed: Arc::default() }
+    }
+
+    /// One leg of a request: there or back.
+    async fn travel(&self, danger: f64) -> Result<()> {
+        self.world.dawdle().await;
+        self.crashed.fetch_or(self.world.chance(danger * self.world.fault_rate / 4.0), Relaxed);
+        if self.crashed.load(Relaxed) || self.world.chance(danger * self.world.fault_rate) {
+            Err(injected())
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.travel(1.0).await?;
+        let outcome = work.await;
+        self.travel(1.0).await.and(outcome)
+    }
+}
+
+impl fmt::Display for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("simulation")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for Connection {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let (world, intent) = (self.world.clone(), self.intent.lock().unwrap().clone());
+        let danger = if path.extension() == Some("manifest") { 10.0 } else { 1.0 };
+        self.travel(1.0).await?;
+        let path = path.clone();
+        if world.chance(danger * world.fault_rate) {
+            // The request times out, and lands later all the same.
+            tokio::spawn(async move {
+                world.dawdle().await;
+                world.put(&path, payload, options, intent).await
+            });
+            return Err(injected());
+        }
+        let outcome = world.put(&path, payload, options, intent).await;
+        self.travel(danger).await.and(outcome)
+    }
+
+    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        unreachable!("the simulation's files are small")
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.request(self.world.live.get_opts(path, options)).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        let this = self.clone();
+        let delete = move |path: Path| {
+            let this = this.clone();
+            async move {
+                let work = async {
+                    this.world.events.lock().unwrap().push(Event::Deleted(path.to_string()));
+                    this.world.live.delete(&path).await
+                };
+                this.request(work).await.map(|()| path)
+            }
+        };
+        paths.and_then(delete).boxed()
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        let (this, prefix) = (self.clone(), prefix.cloned());
+        async move { this.request(async { Ok(this.world.live.list(prefix.as_ref())) }).await }
+            .try_flatten_stream()
+            .boxed()
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.request(self.world.live.list_with_delimiter(prefix)).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.request(self.world.live.copy_opts(from, to, options)).await
+    }
+}
+
+/// When each file was first deleted, by the number of the event.
+pub(super) fn deletion_times(events: &[Event]) -> BTreeMap<&str, usize> {
+    let deletions = events.iter().enumerate().rev();
+    deletions
+        .filter_map(|(time, event)| if let Event::Deleted(path) = event { Some((&**path, time)) } else { None })
+        .collect()
+}

@@ -1,0 +1,128 @@
+"""Keyword arguments, and how they reach the native code."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypedDict
+
+from . import _native
+from ._errors import BY_KIND, LancepackError, UnsupportedError
+
+
+class HasUri(Protocol):
+    """A pylance dataset or a LanceDB table."""
+
+    @property
+    def uri(self) -> str: ...
+
+
+TableLike = str | os.PathLike[str] | HasUri
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far an operation is."""
+
+    stage: str
+    done_bytes: int
+    total_bytes: int
+
+
+class Options(TypedDict, total=False):
+    """What every function takes."""
+
+    storage_options: Mapping[str, str] | None
+    """Settings of the object store, over those of a dataset or table object."""
+    memory_limit: int | str | None
+    """Bounds what lancepack adds to the process, in bytes or as `"1GiB"`."""
+    num_threads: int | None
+    fsync: bool
+    progress: bool | Callable[[Progress], object]
+    """True, the default, draws a bar if standard error is a terminal. A function is called ten times a second."""
+
+
+class PlanOptions(Options, total=False):
+    """What `compact`, `migrate` and `plan` take. The names and defaults are those of pylance's `compact_files`."""
+
+    target_rows_per_fragment: int | None
+    max_bytes_per_file: int | str | None
+    materialize_deletions: bool | None
+    materialize_deletions_threshold: float | None
+    max_source_fragments: int | None
+    max_source_rows: int | None
+    max_source_bytes: int | str | None
+    excluded_fragment_ids: Iterable[int] | None
+    defer_index_remap: bool | None
+    data_storage_version: str | None
+    force_rewrite: bool
+    preserve_order: bool
+    drop_index_coverage: bool
+    verify: bool
+    storage: str
+
+
+# These tune how pylance reads and writes, and mean nothing here. Callers that move over need not remove them.
+_PYLANCE_TUNING = {
+    "max_rows_per_group",
+    "batch_size",
+    "compaction_mode",
+    "binary_copy_read_batch_bytes",
+    "data_cache_bytes",
+}
+
+
+def locate(table: TableLike, storage_options: Mapping[str, str] | None = None) -> tuple[str, dict[str, str]]:
+    """The table's URI, and the settings of its store."""
+    if isinstance(table, str | os.PathLike):
+        return os.fspath(table), dict(storage_options or {})
+    if not isinstance(getattr(table, "uri", None), str):
+        raise TypeError(f"expected a path, a URI, a pylance dataset or a LanceDB table, not {type(table).__name__}")
+    if getattr(table, "_namespace_client_managed_versioning", False):
+        raise UnsupportedError(
+            "a table whose catalogue decides its commits is not supported: ours would race with them"
+        )
+    own = getattr(table, "latest_storage_options", dict)()
+    return table.uri, {**(own or {}), **(storage_options or {})}
+
+
+def _plain(value: Any) -> object:
+    """NumPy's and Arrow's numbers and arrays, and any other iterable, as JSON knows them."""
+    if hasattr(value, "to_pylist"):
+        return value.to_pylist()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else operator.index(value)
+
+
+def call(
+    operation: str, table: TableLike, options: Mapping[str, Any], plans: bool = False, **arguments: object
+) -> tuple[Any, str, _native.Rows | None]:
+    """Runs an operation, and returns its JSON, its text for people, and any rows."""
+    known = {*PlanOptions.__annotations__, *_PYLANCE_TUNING} if plans else Options.__annotations__.keys()
+    if unknown := sorted(options.keys() - known):
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
+    uri, settings = locate(table, given.pop("storage_options", None))
+    progress = given.pop("progress", True)
+    if "data_storage_version" in given:
+        given["data_storage_version"] = str(given["data_storage_version"])
+    request = {
+        "operation": operation,
+        "table": uri,
+        "storage_options": {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in settings.items()},
+        "bar": progress is True,
+        **{key: given.pop(key) for key in ("memory_limit", "num_threads", "fsync") if key in given},
+        "plan": given,
+        **arguments,
+    }
+    report = (lambda *state: progress(Progress(*state))) if callable(progress) else None
+    try:
+        value, text, rows = _native.call(json.dumps(request, default=_plain), report)
+    except _native.Failure as failure:
+        kind, message = failure.args
+        raise BY_KIND.get(kind, LancepackError)(message) from None
+    return json.loads(value), text, rows

@@ -1,0 +1,165 @@
+"""What operations return. The fields are those of the command's JSON."""
+
+from __future__ import annotations
+
+import html
+from dataclasses import dataclass, field, fields, is_dataclass
+from types import UnionType
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
+
+T = TypeVar("T")
+
+
+def _convert(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if get_origin(kind) is UnionType:
+        return _convert(get_args(kind)[0], value)
+    if get_origin(kind) is list:
+        return [_convert(get_args(kind)[0], item) for item in value]
+    return build(cast(Any, kind), value) if is_dataclass(kind) else value
+
+
+def build(kind: type[T], value: dict[str, Any], text: str = "") -> T:
+    hints, value = get_type_hints(kind), {**value, "_text": text}
+    return kind(**{each.name: _convert(hints[each.name], value[each.name]) for each in fields(cast(Any, kind))})
+
+
+@dataclass(frozen=True, repr=False)
+class Readable:
+    """Shows itself as the command would print it."""
+
+    _text: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self._text or object.__repr__(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+@dataclass(frozen=True)
+class Stats:
+    """One version of a table, in figures."""
+
+    version: int
+    file_version: str
+    fragments: int
+    data_files: int
+    rows: int
+    deleted_rows: int
+    data_bytes: int
+
+
+@dataclass(frozen=True)
+class PathBytes:
+    """How many bytes were copied as they were, repacked, and decoded and encoded again."""
+
+    splice: int
+    repack: int
+    reencode: int
+
+
+@dataclass(frozen=True)
+class IndexReport:
+    """What became of an index: `remapped`, `remapped_not_deferred`, `deferred`, `kept` or `coverage_dropped`."""
+
+    name: str
+    kind: str
+    action: str
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """An index that cannot be remapped, and so keeps fragments from being compacted."""
+
+    index: str
+    fragments: int
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Readable):
+    """The outcome of a compaction, a migration or a commit. No `commits` means that there was nothing to do."""
+
+    table: str
+    before: Stats
+    after: Stats
+    commits: list[int]
+    tasks: int
+    already_committed: int
+    replanned: int
+    fragments_removed: int
+    fragments_added: int
+    paths: PathBytes
+    indices: list[IndexReport]
+    held_back: list[HeldBack]
+    order_changed: bool
+    sibling: Report | None
+
+
+@dataclass(frozen=True, repr=False)
+class CleanupReport(Readable):
+    """What a cleanup removed, or would remove."""
+
+    table: str
+    dry_run: bool
+    versions_removed: int
+    versions_kept: int
+    kept_for_references: list[int]
+    kept_for_sibling: list[int]
+    files_removed: int
+    bytes_freed: int
+    bytes_in_flight: int
+
+
+@dataclass(frozen=True, repr=False)
+class VerifyReport(Readable):
+    """What a verification found. It is true if the table is whole."""
+
+    table: str
+    version: int
+    deep: bool
+    fragments: int
+    index_segments: int
+    problems: list[str]
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+
+@dataclass(frozen=True)
+class SizeBucket:
+    """The fragments that are smaller than `below_bytes`, and not in the bucket before."""
+
+    below_bytes: int
+    fragments: int
+
+
+@dataclass(frozen=True)
+class IndexHealth:
+    """One index, over all of its segments."""
+
+    name: str
+    kind: str
+    segments: int
+    unindexed_rows: int
+    remappable: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Health(Readable, Stats):
+    """The state of a table's latest version."""
+
+    table: str
+    versions: int
+    stable_row_ids: bool
+    balanced: bool
+    fragment_sizes: list[SizeBucket]
+    deleted_bytes: int
+    dropped_column_bytes: int
+    reclaimable_bytes: int
+    file_versions: dict[str, int]
+    indices: list[IndexHealth]
+    compaction_tasks: int
+    refusal: str | None
+    next_command: str | None

@@ -1,0 +1,15 @@
+import os
+
+os.environ.setdefault("LANCE_LOG", "error")
+# No test may ask a cloud's metadata address, or report usage.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a tablé.lance"

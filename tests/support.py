@@ -1,0 +1,104 @@
+"""Tables that pylance writes, the command under test, and pylance as the judge."""
+
+import json
+import os
+import subprocess
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+from workloads import prose, vectors
+
+ROOT = Path(__file__).parent.parent
+BINARY = os.environ.get("LANCEPACK_BIN", str(ROOT / "target/release/lancepack"))
+FAILURE, USAGE, UNSUPPORTED, CONFLICT = 1, 2, 3, 4
+
+
+def command(*args, code=0, **options):
+    """What the command printed. It must exit with `code`."""
+    done = subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + (done.stderr if code else "")
+
+
+def as_json(*args, **options):
+    return json.loads(command(*args, "--json", **options))
+
+
+def results_of(path, *options):
+    folder = Path(f"{path}-tasks-{lance.dataset(path).version}")
+    tasks = as_json("plan", path, *options, "--out", folder)["task_files"]
+    return [as_json("run", task, "--out", f"{task}.result")["result_file"] for task in tasks]
+
+
+def documents(rows=2000, start=0, dim=16):
+    rng = np.random.default_rng(start)
+    return pa.table(
+        {
+            "id": np.arange(start, start + rows),
+            "lot": pa.array(rng.integers(0, 20, rows), pa.int32(), mask=rng.random(rows) < 0.05),
+            "text": prose(rng, rows, 8),
+            "vector": vectors(rng, rows, dim),
+        }
+    )
+
+
+def write(table, path, parts=5, **options):
+    return lance.write_dataset(table, path, max_rows_per_file=-(-len(table) // parts), **options)
+
+
+def fragmented(path, **options):
+    ds = write(documents(), path, **options)
+    ds.delete("id % 6 = 1")
+    return ds
+
+
+def content(path, **options):
+    ds = lance.dataset(path, **options)
+    lineage = ["_rowid", "_row_created_at_version", "_row_last_updated_at_version"] * ds.has_stable_row_ids
+    return ds.scanner(columns=ds.schema.names + lineage, blob_handling="all_binary").to_table().sort_by("id")
+
+
+@contextmanager
+def unchanged(path, **options):
+    before = content(path, **options)
+    yield
+    lance.dataset(path, **options).validate()
+    assert content(path, **options).equals(before)
+
+
+def ids(ds, **query):
+    return sorted(ds.to_table(columns=["id"], **query)["id"].to_pylist())
+
+
+def order(path):
+    return lance.dataset(path).to_table(columns=["id"])["id"].to_pylist()
+
+
+def fragments(path, **options):
+    return len(lance.dataset(path, **options).get_fragments())
+
+
+def files(path):
+    return {file: file.stat().st_size for file in Path(path).rglob("*") if file.is_file()}
+
+
+def index_files(path, pattern):
+    segments = [segment for index in lance.dataset(path).describe_indices() for segment in index.segments]
+    return sorted(file for segment in segments for file in (path / "_indices" / segment.uuid).glob(pattern))
+
+
+def unindexed_rows(path):
+    ds = lance.dataset(path)
+    names = [index.name for index in ds.describe_indices() if not index.name.startswith("__")]
+    assert names
+    return sum(ds.stats.index_stats(name)["num_unindexed_rows"] for name in names)
+
+
+def vintage(name, path):
+    with tarfile.open(ROOT / "tests/vintage" / f"{name}.tar.gz") as archive:
+        archive.extractall(path, filter="data")
+    return path

@@ -1,0 +1,57 @@
+"""Keeping a database healthy."""
+
+import json
+import signal
+import subprocess
+
+import lance
+
+from support import BINARY, FAILURE, USAGE, command, content, files, fragmented, fragments
+
+
+def lines(*args, code=0):
+    outcomes = map(json.loads, command("maintain", *args, "--json", code=code).splitlines())
+    return {outcome["table"].rsplit("/", 1)[1]: outcome for outcome in outcomes}
+
+
+def test_it_cleans_up_only_with_a_retention(tmp_path):
+    fragmented(tmp_path / "a.lance"), fragmented(tmp_path / "team" / "b.lance")
+    assert [(name, line["cleanup"]) for name, line in lines(tmp_path).items()] == [("a.lance", None), ("b.lance", None)]
+    assert fragments(tmp_path / "a.lance") == fragments(tmp_path / "team" / "b.lance") == 1
+    assert lines(tmp_path / "a.lance", "--older-than", "0s")["a.lance"]["cleanup"]["versions_kept"] == 1
+    assert "no Lance table" in command("maintain", tmp_path / "typo", code=USAGE)
+
+
+def test_a_failed_compaction_stops_neither_other_tables_nor_its_own_cleanup(tmp_path):
+    fragmented(tmp_path / "a.lance"), fragmented(tmp_path / "b.lance")
+    min(files(tmp_path / "a.lance" / "data")).write_bytes(b"")
+    found = lines(tmp_path, "--older-than", "0s", code=FAILURE)
+    assert found["a.lance"]["errors"] and found["a.lance"]["cleanup"]["versions_removed"] == 1
+    assert not found["b.lance"]["errors"] and fragments(tmp_path / "b.lance") == 1
+
+
+def test_what_a_clone_references_stays(tmp_path):
+    fragmented(tmp_path / "source.lance").shallow_clone(str(clone := tmp_path / "clone.lance"), 2)
+    lance.dataset(clone).tags.create("kept", lance.dataset(clone).version)
+    expected = content(clone)
+    assert lines(tmp_path, "--older-than", "0s")["source.lance"]["cleanup"]["versions_kept"] == 1
+    assert content(clone, version="kept").equals(expected)
+
+
+def test_one_unreadable_table_means_that_nothing_is_cleaned(tmp_path):
+    fragmented(tmp_path / "a.lance"), fragmented(tmp_path / "b.lance")
+    min((tmp_path / "b.lance").glob("_versions/*.manifest")).write_bytes(b"garbage")
+    found = lines(tmp_path, "--older-than", "0s", code=FAILURE)
+    assert found["a.lance"]["compaction"] and not found["a.lance"]["cleanup"]
+    assert len(lance.dataset(tmp_path / "a.lance").versions()) == 4
+
+
+def test_it_repeats_and_stops_on_sigterm(tmp_path):
+    fragmented(tmp_path / "a.lance")
+    with subprocess.Popen(
+        [BINARY, "maintain", tmp_path, "--every", "50ms"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        first, second = process.stdout.readline(), process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(timeout=30) == 0
+    assert "status=changed fragments_before=5 fragments_after=1" in first and "status=idle" in second

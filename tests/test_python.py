@@ -1,0 +1,114 @@
+"""The Python package."""
+
+import _thread
+import datetime
+import os
+import pickle
+import subprocess
+import sys
+
+import lance
+import lancedb
+import lancepack
+import numpy as np
+import pyarrow as pa
+import pytest
+from test_safety import slow_to_compact
+
+from support import documents, files, fragmented, fragments, unchanged
+
+
+@pytest.mark.parametrize("kind", ["path", "text", "uri", "dataset", "lancedb"])
+def test_every_way_to_name_a_table(kind, tmp_path):
+    ds = fragmented(path := tmp_path / "docs.lance")
+    table = {
+        "path": path,
+        "text": str(path),
+        "uri": path.as_uri(),
+        "dataset": ds,
+        "lancedb": lancedb.connect(tmp_path).open_table("docs"),
+    }
+    with unchanged(path):
+        report = lancepack.compact(
+            table[kind], target_rows_per_fragment=np.int64(1000), memory_limit="1 GiB", batch_size=8
+        )
+    assert (report.before.fragments, report.after.fragments, report.after.deleted_rows) == (5, 2, 0)
+    assert "fragments" in repr(report) and report._repr_html_().startswith("<pre>")
+
+
+def test_neither_lance_package_is_needed(path):
+    fragmented(path)
+    script = f"import sys; sys.modules.update(lance=None, lancedb=None, ray=None); import lancepack; lancepack.compact({str(path)!r})"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    shown = subprocess.run(
+        [sys.executable, "-m", "lancepack", "inspect", path], capture_output=True, text=True, check=True
+    )
+    assert "in 1 fragment" in shown.stdout
+
+
+def test_tasks_and_results_pickle(path):
+    fragmented(path, data_storage_version="2.0")
+    plan = pickle.loads(pickle.dumps(lancepack.plan(path, target_rows_per_fragment=400, data_storage_version="stable")))
+    results = [pickle.loads(pickle.dumps(lancepack.run(task))) for task in plan]
+    assert len(plan) > 1 and plan.migration == "2.2" and "migration" in plan.tasks[0].reasons
+    with unchanged(path):
+        assert lancepack.commit(path, reversed(results)).after.file_version == "2.2"
+    assert lancepack.migrate(path, "2.2").commits == []
+    assert lancepack.migrate(path, data_storage_version="2.1").after.file_version == "2.1"
+
+
+def test_inspect_verify_and_cleanup(path):
+    fragmented(path)
+    assert lancepack.inspect(path).next_command == "compact" and "Fragment sizes" in repr(lancepack.inspect(path))
+    lancepack.compact(path)
+    assert lancepack.cleanup(path, datetime.timedelta(days=1)).versions_removed == 0
+    assert lancepack.cleanup(path, older_than="0s").versions_removed == 3
+    assert lancepack.verify(path, deep=True)
+    min(files(path / "data")).write_bytes(b"")
+    assert not lancepack.verify(path)
+
+
+def test_take_is_arrow_without_a_copy(path):
+    ds = fragmented(path)
+    offsets = np.random.default_rng(0).integers(0, 1600, 500)
+    expected, allocated = ds.take(offsets), pa.total_allocated_bytes()
+    taken = lancepack.take(path, offsets)
+    assert pa.total_allocated_bytes() - allocated < 10_000 < taken.nbytes and taken.equals(expected)
+    assert lancepack.take(path, [], columns="text").schema.names == ["text"]
+    assert lancepack.take(ds.checkout_version(1), row_ids=range(3), columns=["id"])["id"].to_pylist() == [0, 1, 2]
+
+
+def test_exceptions_are_specific(path):
+    with pytest.raises(lancepack.UsageError, match="not a Lance table"):
+        lancepack.compact(path)
+    ds = fragmented(path)
+    with pytest.raises(TypeError, match="target_rows"):
+        lancepack.compact(path, target_rows=5)
+    with pytest.raises(ValueError, match="max_source_rows"):
+        lancepack.compact(path, max_source_rows=-1)
+    with pytest.raises(lancepack.MemoryLimitError, match="needs a limit of"):
+        lancepack.compact(path, memory_limit="1MB")
+    with pytest.raises(lancepack.UnsupportedError):
+        lancepack.migrate(path, "legacy")
+    results = [lancepack.run(task) for task in lancepack.plan(path)]
+    ds.insert(documents(10), mode="overwrite")
+    with pytest.raises(lancepack.ConflictError):
+        lancepack.commit(path, results)
+    for file in files(path / "data"):
+        os.truncate(file, 5)
+    with pytest.raises(lancepack.DamagedError):
+        lancepack.take(path, [0])
+
+
+def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path):
+    slow_to_compact(path)
+    before, seen = files(path), []
+
+    def interrupt(progress):
+        seen.append(progress)
+        _thread.interrupt_main()
+
+    with pytest.raises(KeyboardInterrupt):
+        lancepack.compact(path, num_threads=1, progress=interrupt)
+    assert files(path) == before and fragments(path) == 10 and lance.dataset(path).version == 1
+    assert all(progress.stage == "rewriting" and progress.total_bytes > 0 for progress in seen)

@@ -1,0 +1,70 @@
+"""A real Ray cluster on loopback."""
+
+import os
+import signal
+import threading
+import time
+
+import lance
+import lancepack.ray
+import pytest
+import ray
+from test_safety import slow_to_compact
+
+from support import command, documents, fragments, ids, unchanged, unindexed_rows, write
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=100 << 20)
+    yield
+    ray.shutdown()
+
+
+def test_commits_in_batches(path):
+    write(documents(8000), path, 40).create_scalar_index("lot", "BTREE")
+    lance.dataset(path).delete("id % 5 = 0")
+    expected = ids(lance.dataset(path), filter="lot = 3")
+    with unchanged(path):
+        report = lancepack.ray.compact(path, target_rows_per_fragment=800, batch_bytes="300kB")
+    assert len(report.commits) > 1 and (report.before.fragments, report.after.fragments, report.tasks) == (40, 8, 8)
+    assert (unindexed_rows(path), ids(lance.dataset(path), filter="lot = 3")) == (0, expected)
+    assert lancepack.ray.compact(path, target_rows_per_fragment=800).commits == []
+
+
+def test_a_migration_is_one_commit(path):
+    write(documents(), path, data_storage_version="2.0")
+    with unchanged(path):
+        report = lancepack.ray.migrate(path, "2.2", target_rows_per_fragment=400, batch_bytes=1)
+    assert (len(report.commits), report.tasks, report.after.file_version) == (1, 5, "2.2")
+
+
+def test_a_killed_workers_task_is_retried_and_its_files_are_not_committed(path, tmp_path):
+    slow_to_compact(path)
+    before, abandoned, pids = set(os.listdir(path / "data")), set(), tmp_path / "pids"
+
+    def note_pid():
+        with open(pids, "a") as file:
+            print(os.getpid(), file=file)
+
+    def kill_the_worker():
+        while not abandoned:
+            abandoned.update(set(os.listdir(path / "data")) - before)
+            time.sleep(0.002)
+        os.kill(int(pids.read_text()), signal.SIGKILL)
+
+    run = lancepack.ray._run
+
+    def run_noting_the_pid(task, options):
+        note_pid()
+        return run(task, options)
+
+    (killer := threading.Thread(target=kill_the_worker, daemon=True)).start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lancepack.ray, "_run", run_noting_the_pid)
+        lancepack.ray.compact(path, target_rows_per_fragment=2_000_000)
+    killer.join()
+    ds = lance.dataset(path)
+    assert len(set(pids.read_text().split())) == 2 and (fragments(path), ds.count_rows()) == (1, 2_000_000)
+    assert ds.get_fragments()[0].data_files()[0].path not in abandoned
+    command("verify", path, "--deep")
