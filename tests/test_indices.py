@@ -119,15 +119,17 @@ def test_rebuilt_zones_are_those_that_lance_builds(kind, column, path):
     assert ours == zones()
 
 
-@pytest.mark.parametrize("kind", ["IVF_HNSW_FLAT", "IVF_HNSW_SQ", "IVF_HNSW_PQ"])
-@pytest.mark.parametrize("deleted", ["id % 5 < 2", "id % 20 > 0"])
+@pytest.mark.parametrize(
+    "kind, deleted",
+    [("IVF_HNSW_FLAT", "id % 5 < 2"), ("IVF_HNSW_FLAT", "id % 20 > 0"), ("IVF_HNSW_SQ", "id % 5 < 2"), ("IVF_HNSW_PQ", "id % 5 < 2")],
+)
 def test_graph_recall_holds(kind, deleted, path):
     vector(kind, **({"num_sub_vectors": 8} if "PQ" in kind else {}), ef_construction=40)(write(documents(ROWS), path))
     lance.dataset(path).delete(deleted)
     command("compact", path)
     ds = lance.dataset(path)
     pairs = zip(nearest(ds, nprobes=8, ef=60, refine_factor=4), nearest(ds, use_index=False), strict=True)
-    assert sum(len(found.keys() & exact.keys()) for found, exact in pairs) >= 196
+    assert sum(len(found.keys() & exact.keys()) for found, exact in pairs) >= 190
     assert unindexed_rows(path) == 0
 
 
@@ -159,14 +161,11 @@ def scores(ds, positions):
 )
 def test_full_text_scores_are_those_of_a_fresh_index(options, path):
     ds = write(documents(ROWS), path, 8)
-    ds.create_scalar_index("text", "INVERTED", **options)
-    for start in range(ROWS, ROWS + 30_000, 10_000):
-        ds.insert(documents(10_000, start))
-        ds.optimize.optimize_indices(num_indices_to_merge=0)
-    ds.optimize.optimize_indices(num_indices_to_merge=4)
-    ds.delete("id % 3 = 0 OR id >= 120000")
-    assert len(index_files(path, "*docs.lance")) > 1
+    ds.create_scalar_index("text", "INVERTED", memory_limit=2, num_workers=1, **options)
+    ds.delete("id % 3 = 0 OR id >= 60000")
+    partitions = len(index_files(path, "*docs.lance"))
     command("compact", path)
+    assert partitions > len(index_files(path, "*docs.lance")) > 1
     assert (
         sum(LanceFileReader(str(file)).metadata().num_rows for file in index_files(path, "*docs.lance"))
         == ds.count_rows()

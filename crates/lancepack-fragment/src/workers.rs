@@ -12,6 +12,8 @@ use crate::{Error, Result};
 const MIB: u64 = 1 << 20;
 /// What the process takes before it does any work: code, stacks and the allocator's own share.
 const BASE_BYTES: u64 = 48 * MIB;
+/// The part of that which is left for a small manifest or row map.
+const SPARE_BYTES: u64 = 2 * MIB;
 /// The parts of an upload and the ranged reads that feed it, for each file being written.
 const UPLOAD_BYTES: u64 = 40 * MIB;
 /// A thread's share in pages: half for the column that it works on, half for the input files of a task.
@@ -58,14 +60,18 @@ impl Workers {
             cancelled: Arc::default(),
             done_bytes: Arc::default(),
         };
-        unsized_.beside(0, false, "any work")
+        let workers = unsized_.beside(0, false, "any work")?;
+        // glibc returns freed memory to the system, only to fault it in again for the next page, until it has once
+        // freed a larger block. This one is never touched.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(workers.page_bytes as usize)));
+        Ok(workers)
     }
 
     /// The resources that remain beside `held_bytes` of long-lived memory and, if `remote`, upload buffers.
     ///
     /// Progress and cancellation stay shared with `self`; the memory pool does not.
     pub fn beside(&self, held_bytes: u64, remote: bool, job: impl Display) -> Result<Self> {
-        let fixed_bytes = self.fixed_bytes.saturating_add(held_bytes);
+        let fixed_bytes = self.fixed_bytes.saturating_add(held_bytes.saturating_sub(SPARE_BYTES));
         let upload_bytes = if remote { UPLOAD_BYTES } else { 0 };
         let least_per_thread = PAGES_PER_THREAD * PAGE_BYTES.start() + upload_bytes;
         self.ensure_fits(fixed_bytes.saturating_add(least_per_thread), job)?;

@@ -134,7 +134,8 @@ impl<'a> Landing<'a> {
         loop {
             latest = latest.refreshed().await?;
             self.sift(&latest).await?;
-            self.add_stragglers(&latest).await?;
+            let done = self.pending.iter().flat_map(|pending| pending.group.old_ids()).collect();
+            self.add_stragglers(&latest, done).await?;
             let switches = self.migration.is_some_and(|version| version != latest.file_version());
             if self.pending.is_empty() && !switches && !(self.migration.is_some() && latest.is_balanced().await?) {
                 return Ok(latest);

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use lancepack_fragment::FileVersion;
+use lancepack_fragment::{FileVersion, FragmentId};
 use lancepack_plan::{PlanOptions, Reason};
 use lancepack_table::{Fragment, Group, Rewrite, Snapshot, Table};
 
-use crate::commit::{Landing, Pending, number};
+use crate::commit::{Landing, number};
 use crate::indices::Remapped;
 use crate::{Engine, Error, Report, Result};
 
@@ -36,14 +36,14 @@ impl Landing<'_> {
         missing.first().map_or(Ok(()), |&first| Err(Error::PartialMigration { fragments: missing.len(), first }))
     }
 
-    /// Rewrites the fragments of `latest` that a migration still lacks, and returns how many results that added.
-    pub(crate) async fn add_stragglers(&mut self, latest: &Snapshot) -> Result<usize> {
+    /// Rewrites the fragments of `latest` that a migration lacks besides `done`, and says how many results that added.
+    pub(crate) async fn add_stragglers(&mut self, latest: &Snapshot, done: HashSet<FragmentId>) -> Result<usize> {
         let Some(version) = self.migration else { return Ok(0) };
         let mut options = self.options.clone();
         (options.max_source_fragments, options.max_source_rows, options.max_source_bytes) = (None, None, None);
         (options.data_storage_version, options.force_rewrite) = (Some(version), false);
         let mut survey = self.engine.survey(latest).await?;
-        survey.done = self.pending.iter().flat_map(|pending| pending.group.old_ids()).collect();
+        survey.done = done;
         let mut tasks = self.engine.plan_on(latest, &mut survey, &options).await?.tasks;
         tasks.retain(|task| task.reasons.contains(&Reason::Migration));
         self.engine.enter("rewriting", tasks.iter().map(|task| task.live_bytes).sum())?;
@@ -71,17 +71,18 @@ impl Landing<'_> {
                 outcome => return Ok(outcome?),
             }
             let latest = base.table().latest().await?;
-            for Pending { group, .. } in &mut self.pending {
+            for group in &mut groups {
                 group.rebase(&latest).await?;
             }
-            let added = self.add_stragglers(&latest).await?;
+            let added = self.add_stragglers(&latest, groups.iter().flat_map(Group::old_ids).collect()).await?;
             let new: Vec<_> =
                 self.pending[self.pending.len() - added..].iter().map(|pending| pending.group.clone()).collect();
+            let (_, new) = number(&latest, new, self.options.preserve_order).await?;
             let is_indexed = |id| base.segments().iter().any(|segment| segment.covers(id));
             if new.iter().flat_map(Group::old_ids).any(is_indexed) {
                 return Err(Error::conflict(latest.version(), "it added indexed fragments"));
             }
-            let (_, new) = number(&latest, new, false).await?;
+
             groups.extend(new);
         }
         Err(Error::MigrationOutrun { rounds: CATCH_UP_ROUNDS })

@@ -4,8 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
+
+use bytes::Bytes;
 
 use super::sink::{Part, Segment};
 use crate::{Error, Result};
@@ -65,13 +68,20 @@ pub(super) struct LocalFile {
     end: AtomicU64,
     /// Held by whoever is in `write`. File systems let one thread at a time write to a file.
     writer: tokio::sync::Mutex<Vec<u8>>,
+    /// Bytes in memory that others left for that thread to write, with their positions, instead of waiting for it.
+    queue: Mutex<Vec<(u64, Bytes)>>,
+    most_queued_bytes: u64,
+    /// How much of the file has disk space.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    allocated: AtomicU64,
 }
 
 impl LocalFile {
-    pub(super) fn create(path: PathBuf) -> Result<Self> {
+    pub(super) fn create(path: PathBuf, most_queued_bytes: u64) -> Result<Self> {
         let open = || File::options().read(true).write(true).create_new(true).open(&path);
         let file = open().or_else(|_| create_parents(&path).and_then(|()| open())).map_err(|e| failure(&path, e))?;
-        Ok(Self { path, file, end: AtomicU64::new(0), writer: Default::default() })
+        let (end, writer, queue, allocated) = Default::default();
+        Ok(Self { path, file, end, writer, queue, most_queued_bytes, allocated })
     }
 
     /// Claims the next `length` bytes at a multiple of `alignment`.
@@ -84,6 +94,7 @@ impl LocalFile {
         let allocated = segment.length >= SMALLEST_MAPPING_BYTES && self.allocate(&segment);
         let mut buffer = match self.writer.try_lock() {
             Ok(buffer) => buffer,
+            Err(_) if self.enqueue(&segment) => return Ok(()),
             Err(_) => match allocated.then(|| self.map(&segment)).flatten() {
                 Some(mut mapping) => return segment.fill(&mut mapping).await,
                 None => self.writer.lock().await,
@@ -91,7 +102,7 @@ impl LocalFile {
         };
         let bytes = match &segment.parts[..] {
             [Part::Bytes(bytes)] => &bytes[..],
-            _ if self.copy_in_kernel(&segment) => return Ok(()),
+            _ if self.copy_in_kernel(&segment) => &[],
             _ => {
                 let length = segment.length as usize;
                 if buffer.len() < length {
@@ -101,13 +112,31 @@ impl LocalFile {
                 &buffer[..length]
             }
         };
-        self.file.write_all_at(bytes, segment.position).map_err(|error| failure(&self.path, error))
+        let written = self.file.write_all_at(bytes, segment.position).and_then(|()| self.write_queued());
+        written.map_err(|error| failure(&self.path, error))
+    }
+
+    fn enqueue(&self, segment: &Segment) -> bool {
+        let [Part::Bytes(bytes)] = &segment.parts[..] else { return false };
+        let mut queue = self.queue.lock().expect("nothing panics under the lock");
+        let fits =
+            queue.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>() + segment.length <= self.most_queued_bytes;
+        queue.extend(fits.then(|| (segment.position, bytes.clone())));
+        fits
+    }
+
+    fn write_queued(&self) -> io::Result<()> {
+        let queued = std::mem::take(&mut *self.queue.lock().expect("nothing panics under the lock"));
+        queued.into_iter().try_for_each(|(position, bytes)| self.file.write_all_at(&bytes, position))
     }
 
     pub(super) fn finish(&self, fsync: bool) -> Result<u64> {
         let size = self.end.load(Relaxed);
         let sync = || if fsync { self.file.sync_all().and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
-        self.file.set_len(size).and_then(|()| sync()).map_err(|error| failure(&self.path, error))?;
+        self.write_queued()
+            .and_then(|()| self.file.set_len(size))
+            .and_then(|()| sync())
+            .map_err(|error| failure(&self.path, error))?;
         Ok(size)
     }
 }
@@ -115,8 +144,16 @@ impl LocalFile {
 /// Each of these may decline, and plain writes then do the job or report what is wrong.
 #[cfg(target_os = "linux")]
 impl LocalFile {
+    /// It allocates ahead, since each call waits for the thread that is writing. `finish` gives the rest back.
     fn allocate(&self, segment: &Segment) -> bool {
-        rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), segment.position, segment.length).is_ok()
+        const MOST_AHEAD_BYTES: u64 = 64 << 20;
+        let (start, end) = (self.allocated.load(Relaxed), segment.position + segment.length);
+        if end <= start {
+            return true;
+        }
+        let end = end + end.min(MOST_AHEAD_BYTES);
+        let allocated = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), start, end - start);
+        allocated.inspect(|()| _ = self.allocated.fetch_max(end, Relaxed)).is_ok()
     }
 
     /// A mapping lets a second thread fill the file while the first is inside `write`.

@@ -138,7 +138,7 @@ impl Sink {
     pub fn create(store: &Store, path: &str, expected_bytes: u64, workers: &Workers) -> Result<Self> {
         let path = store.resolve_new(path)?;
         let target = match store.on_disk(&path) {
-            Some(path) => Target::Local(Arc::new(LocalFile::create(path)?)),
+            Some(path) => Target::Local(Arc::new(LocalFile::create(path, workers.page_bytes())?)),
             None => {
                 let part_bytes = SMALLEST_UPLOAD_PART_BYTES.max(expected_bytes / PLANNED_UPLOAD_PARTS);
                 let upload = Upload { end: 0, part_bytes, first_part: Vec::new(), multipart: None };
