@@ -30,8 +30,10 @@ def test_a_failed_compaction_stops_neither_other_tables_nor_its_own_cleanup(tmp_
     assert not found["b.lance"]["errors"] and fragments(tmp_path / "b.lance") == 1
 
 
-def test_what_a_clone_references_stays(tmp_path):
-    fragmented(tmp_path / "source.lance").shallow_clone(str(clone := tmp_path / "clone.lance"), 2)
+def test_what_a_clone_references_stays_even_behind_a_link(tmp_path, tmp_path_factory):
+    source = tmp_path_factory.mktemp("elsewhere") / "source.lance"
+    fragmented(source).shallow_clone(str(clone := tmp_path / "clone.lance"), 2)
+    (tmp_path / "source.lance").symlink_to(source)
     lance.dataset(clone).tags.create("kept", lance.dataset(clone).version)
     expected = content(clone)
     assert lines(tmp_path, "--older-than", "0s")["source.lance"]["cleanup"]["versions_kept"] == 1

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from support import (
+    CONFLICT,
     UNSUPPORTED,
     USAGE,
     as_json,
@@ -112,6 +113,15 @@ def test_a_part_is_refused_and_the_whole_takes_in_later_appends(path):
     with unchanged(path):
         command("commit", path, *results)
     assert versions(path) == {"2.2"} and as_json("commit", path, *results)["commits"] == []
+
+
+def test_a_result_from_before_a_migration_does_not_split_the_table_again(path):
+    lance.write_dataset(documents().schema.empty_table(), path, data_storage_version="2.0")
+    write(documents(), path, 2, mode="append", data_storage_version="2.2")
+    in_old_version = results_of(path)
+    command("migrate", path, "--data-storage-version", "2.2", "--target-rows-per-fragment", 1000)
+    command("commit", path, *in_old_version, code=CONFLICT)
+    assert (versions(path), fragments(path)) == ({"2.2"}, 2)
 
 
 def test_an_empty_table_only_changes_its_default(path):

@@ -13,6 +13,8 @@ pub(crate) const MANAGED_BLOBS: u64 = 1 << 14;
 const ADDRESS_INDICES: u64 = 1 << 18;
 pub(crate) const INLINE_DELETIONS: u64 = 1 << 19;
 
+/// Once set, these stay set, even through a restore.
+pub(crate) const STICKY: u64 = MIXED_VERSIONS | MANAGED_BLOBS;
 /// Bits 0 to 5, covering indices (7), the field id mark (15), and those named here.
 pub(crate) const WRITABLE: u64 =
     0b11_1111 | 1 << 7 | 1 << 15 | MIXED_VERSIONS | MANAGED_BLOBS | ADDRESS_INDICES | INLINE_DELETIONS;

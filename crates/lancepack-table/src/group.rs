@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use lancepack_fragment::wire::Kept;
-use lancepack_fragment::{DeletionVector, FragmentId, Store};
+use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store};
 use roaring::RoaringBitmap;
 
 use crate::history::{Change, Step};
@@ -17,6 +17,7 @@ pub struct Group {
     /// The version that `sources` are up to date with.
     checked: Version,
     stable_row_ids: bool,
+    file_version: FileVersion,
     sources: Vec<Source>,
     pub(crate) outputs: Vec<Fragment>,
     /// Whether the outputs' deletion files lag behind the sources.
@@ -66,13 +67,12 @@ impl Group {
             let old: Vec<_> = sources.iter().map(|source| (&source.fragment, &source.dropped)).collect();
             read.carry_sequences(&old, &mut outputs)?;
         }
-        Ok(Self {
-            checked: read.version(),
-            stable_row_ids: read.has_stable_row_ids(),
-            sources,
-            outputs,
-            deletions_changed: false,
-        })
+        Ok(Self::of(read, sources, outputs))
+    }
+
+    fn of(read: &Snapshot, sources: Vec<Source>, outputs: Vec<Fragment>) -> Self {
+        let (checked, stable_row_ids, file_version) = (read.version(), read.has_stable_row_ids(), read.file_version());
+        Self { checked, stable_row_ids, file_version, sources, outputs, deletions_changed: false }
     }
 
     /// Gives a fragment of `read` a new id, and so a later place in scan order. Its data files stay.
@@ -82,8 +82,7 @@ impl Group {
         (output.edit().id, output.edit().deletions) = (0, None);
         let (dropped, deleted_since) = Default::default();
         let sources = vec![Source { fragment, dropped, deleted_since, seen: None, emptied: false }];
-        let (checked, stable_row_ids) = (read.version(), read.has_stable_row_ids());
-        Ok(Self { checked, stable_row_ids, sources, outputs: vec![output], deletions_changed: false })
+        Ok(Self::of(read, sources, vec![output]))
     }
 
     /// The new fragments, each of which needs an id.
@@ -137,6 +136,10 @@ impl Group {
         let conflict = |version, reason: String| Err(Error::Conflict { version, reason });
         if onto.version() < self.checked || onto.has_stable_row_ids() != self.stable_row_ids {
             return conflict(onto.version(), "the table is no longer the one that was read".into());
+        }
+        // Files that were written before a migration must not follow it into the table.
+        if onto.file_version() != self.file_version {
+            return conflict(onto.version(), format!("the table's file version is now {}", onto.file_version()));
         }
         for step in &steps[steps.partition_point(|step| step.version <= self.checked)..] {
             if let Some(reason) = step.change.voids_everything() {

@@ -13,7 +13,8 @@ use crate::manifest::section;
 use crate::proto::{self, Operation};
 use crate::{Error, Result, Table, Version};
 
-const CACHED_STEPS: usize = 1024;
+/// Every group of a commit walks the same steps, and one takes about a hundred bytes.
+const CACHED_STEPS: usize = 1 << 17;
 const STEPS_AT_ONCE: usize = 8;
 
 /// One version, as far as conflicts and reservations care.
@@ -122,7 +123,8 @@ impl Table {
                 }
             }
         };
-        let fragment_ids: RoaringBitmap = outline.fragments.iter().map(|fragment| fragment.id as u32).collect();
+        let mut fragment_ids: RoaringBitmap = outline.fragments.iter().map(|fragment| fragment.id as u32).collect();
+        fragment_ids.optimize();
         let max_fragment_id = outline.max_fragment_id.max(fragment_ids.max());
         let sibling_version = Some(Version(outline.sibling_version)).filter(|version| version.0 > 0);
         let step = Arc::new(Step { version, fragment_ids, max_fragment_id, sibling_version, change });

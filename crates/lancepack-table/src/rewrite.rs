@@ -108,12 +108,7 @@ impl Rewrite {
     }
 
     async fn apply_migration(&self, base: &Snapshot, draft: &mut Draft) -> Result<()> {
-        let Some(version) = self.migration else {
-            return match base.file_version() == self.base.file_version() {
-                true => Ok(()),
-                false => Err(Error::Conflict { version: base.version(), reason: "the table was migrated".into() }),
-            };
-        };
+        let Some(version) = self.migration else { return Ok(()) };
         let folds = base.is_balanced().await?;
         let is_left = |fragment: &&Fragment| {
             fragment.versions().any(|found| found != version) || (folds && base.fragment(fragment.id()).is_some())

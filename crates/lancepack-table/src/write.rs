@@ -180,6 +180,8 @@ impl Operation for Restore<'_> {
         let (mut draft, latest) = (Draft::of(self.0), &base.0.record);
         draft.record.max_fragment_id = draft.record.max_fragment_id.max(base.max_fragment_id());
         draft.record.next_row_id = draft.record.next_row_id.max(latest.next_row_id);
+        draft.record.reader_flags |= latest.reader_flags & flags::STICKY;
+        draft.record.writer_flags |= latest.writer_flags & flags::STICKY;
         draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
         Ok((draft, proto::Operation::Restore(proto::Restore { version: self.0.version().0 })))
     }

@@ -153,9 +153,7 @@ impl<'a> Landing<'a> {
         while let Some(pending) = self.pending.get_mut(position) {
             let rebased = async {
                 pending.group.rebase(latest).await?;
-                if self.migration.is_none() && !is_current_format(&pending.group, latest) {
-                    return Err(Error::conflict(latest.version(), "the table was migrated"));
-                }
+
                 self.kinds.check(latest, &pending.group, &self.options).await
             };
             match rebased.await {
@@ -211,13 +209,6 @@ impl<'a> Landing<'a> {
         self.report.note_indices(reports);
         Ok(snapshot)
     }
-}
-
-/// Files that were written before a migration must not follow it into the table.
-fn is_current_format(group: &Group, latest: &Snapshot) -> bool {
-    let is_legacy = |version| version == FileVersion::Legacy;
-    let mut versions = group.new_fragments().iter().flat_map(Fragment::versions);
-    versions.all(|version| is_legacy(version) == is_legacy(latest.file_version()))
 }
 
 /// The fragments that come after the first rewritten one in scan order, and are not rewritten.

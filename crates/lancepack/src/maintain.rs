@@ -111,10 +111,12 @@ impl Maintenance {
                     directories.push((directory.child(name)?, depth + 1));
                 }
             } else if directory.names("_versions").await?.iter().any(|name| name.ends_with(".manifest")) {
-                tables.push(directory);
+                // A clone's references are compared by name, so a table behind a link must go by its real one.
+                tables.push(if directory.is_local() { directory.open_other(&directory.uri())? } else { directory });
             }
         }
         tables.sort_by_key(Store::uri);
+        tables.dedup_by_key(|table| table.uri());
         if tables.is_empty() { Err(Error::NoTables { uri: self.root.uri() }) } else { Ok(tables) }
     }
 
