@@ -27,10 +27,11 @@ pub(crate) fn check() -> Outcome {
 }
 
 impl Check {
-    /// Every build shares the checkout's target directory, so that dependencies are compiled as seldom as possible.
+    /// This checks packaging, so the builds are not optimised, and share one target directory.
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = outside_cargo(program);
-        command.current_dir(&self.scratch).env("CARGO_TARGET_DIR", target());
+        command.current_dir(&self.scratch).env("CARGO_TARGET_DIR", target().join("dist-check"));
+        command.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
         command
     }
 
@@ -101,11 +102,7 @@ impl Check {
             let example = example.ok_or(Failure::Other(format!("the README of {name} has no example")))?;
             std::fs::write(empty_directory(&project.join("src"))?.join("main.rs"), example)?;
             let mut cargo = self.command("cargo");
-            run(cargo
-                .current_dir(&project)
-                .args(["run", "--quiet"])
-                .env("PROTOC", &protoc)
-                .env("CARGO_PROFILE_DEV_DEBUG", "false"))?;
+            run(cargo.current_dir(&project).args(["run", "--release", "--quiet"]).env("PROTOC", &protoc))?;
             println!("dist-check: a project that depends on {name} works");
         }
         Ok(())

@@ -19,6 +19,8 @@ use crate::{Error, Field, FileVersion, Result, blob, nested};
 const SPLICED_BYTES: u64 = 16 << 20;
 /// Lance scans pages of about this size fastest.
 const PAGE_BYTES: u64 = 8 << 20;
+/// But a take pays for each page that it touches.
+const FEWEST_PAGE_ROWS: u64 = 3072;
 
 #[derive(Default)]
 enum Pending {
@@ -262,7 +264,8 @@ impl ColumnWriter {
     /// Rows of one size can be written as one run, and then be described as several pages.
     fn split_last_page(&mut self, row_bytes: u64) {
         let whole = self.columns[0].pages.pop().expect("one was just written");
-        let page_rows = whole.rows.div_ceil(whole.size_bytes().div_ceil(PAGE_BYTES).max(1)).next_multiple_of(ALIGNMENT);
+        let pages = whole.size_bytes().div_ceil(PAGE_BYTES).min(whole.rows / FEWEST_PAGE_ROWS).max(1);
+        let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT);
         for first in (0..whole.rows).step_by(page_rows as usize) {
             let (rows, mut layout) = (page_rows.min(whole.rows - first), whole.layout.clone());
             if let Layout::Structural(Structure::FullZipLayout(zipped)) = &mut layout {
