@@ -22,17 +22,23 @@ pub struct Rewrite {
     groups: Vec<Group>,
     changes: BTreeMap<Uuid, IndexChange>,
     migration: Option<FileVersion>,
+    keeps_order: bool,
 }
 
 impl Rewrite {
     /// A rewrite of `groups`, which have their ids, on top of `base` or any later version.
     pub fn new(base: &Snapshot, groups: Vec<Group>) -> Self {
-        Self { base: base.clone(), groups, changes: BTreeMap::new(), migration: None }
+        Self { base: base.clone(), groups, changes: BTreeMap::new(), migration: None, keeps_order: false }
     }
 
     /// Says what becomes of a segment of `base`. Each one that covers an old fragment needs this.
     pub fn change_index(&mut self, segment: Uuid, change: IndexChange) {
         self.changes.insert(segment, change);
+    }
+
+    /// Makes it a conflict if the new ids would change scan order, as they may after another writer's rewrite.
+    pub fn require_same_order(&mut self) {
+        self.keeps_order = true;
     }
 
     /// Also switches the table's default version. The commit fails if a data file of another would remain.
@@ -101,6 +107,14 @@ impl Rewrite {
             self.groups.iter().filter(|_| self.defers()).flat_map(Group::emptied_ids).collect();
         segments.iter_mut().for_each(|segment| segment.coverage -= &emptied);
         Ok(segments)
+    }
+
+    fn changes_order(&self, base: &Snapshot) -> bool {
+        let first_new = |group: &Group| group.outputs.first().map(Fragment::id);
+        let moves = self.groups.iter().flat_map(|group| group.old_ids().map(move |old| (old, first_new(group))));
+        let moves: BTreeMap<_, _> = moves.collect();
+        let new_id = |fragment: &Fragment| moves.get(&fragment.id()).copied().unwrap_or(Some(fragment.id()));
+        !base.fragments().iter().filter_map(new_id).is_sorted()
     }
 
     fn defers(&self) -> bool {
@@ -177,6 +191,9 @@ impl Operation for Attempts {
             if let Some(first) = group.old_ids().find(|&id| !retired.insert(id)) {
                 return Err(Error::BadGroup { first, problem: "another group of the commit rewrites it too".into() });
             }
+        }
+        if self.rewrite.keeps_order && self.rewrite.changes_order(base) {
+            return Err(Error::Conflict { version: base.version(), reason: "it moved fragments".into() });
         }
         // Before the deletion files, so that the transaction stays the same from one attempt to the next.
         let describe = |group: &Group| {

@@ -66,6 +66,9 @@ impl Landing<'_> {
                 Rewrite::new(base, if self.migration.is_some() { groups.clone() } else { std::mem::take(&mut groups) });
             remapped.changes.iter().for_each(|(segment, change)| rewrite.change_index(*segment, change.clone()));
             self.migration.inspect(|version| rewrite.migrate(*version));
+            if self.options.preserve_order {
+                rewrite.require_same_order();
+            }
             match rewrite.commit().await {
                 Err(lancepack_table::Error::PartialMigration { .. }) => {}
                 outcome => return Ok(outcome?),
@@ -74,13 +77,14 @@ impl Landing<'_> {
             for group in &mut groups {
                 group.rebase(&latest).await?;
             }
-            let added = self.add_stragglers(&latest, groups.iter().flat_map(Group::old_ids).collect()).await?;
+            let done: HashSet<_> = groups.iter().flat_map(Group::old_ids).collect();
+            let added = self.add_stragglers(&latest, done.clone()).await?;
             let new: Vec<_> =
                 self.pending[self.pending.len() - added..].iter().map(|pending| pending.group.clone()).collect();
             let (_, new) = number(&latest, new, self.options.preserve_order).await?;
-            let is_indexed = |id| base.segments().iter().any(|segment| segment.covers(id));
-            if new.iter().flat_map(Group::old_ids).any(is_indexed) {
-                return Err(Error::conflict(latest.version(), "it added indexed fragments"));
+            let is_settled = |id| done.contains(&id) || base.segments().iter().any(|segment| segment.covers(id));
+            if new.iter().flat_map(Group::old_ids).any(is_settled) {
+                return Err(Error::conflict(latest.version(), "it moved fragments, or added indexed ones"));
             }
 
             groups.extend(new);

@@ -37,6 +37,18 @@ async fn a_restore_or_another_rewrite_is_a_conflict() {
 }
 
 #[tokio::test]
+async fn ids_that_another_rewrite_has_overtaken_cannot_keep_order() {
+    let read = table(&[5, 5], STABLE, false).await;
+    let mut ours = transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await;
+    ours.require_same_order();
+    let mut theirs = [0, 1].map(|id| Group::renumber(&read, FragmentId(id)).unwrap());
+    let mut ids = read.reserve(|_| 2).await.unwrap();
+    theirs.iter_mut().for_each(|group| group.assign_ids(&mut ids));
+    Rewrite::new(&read, theirs.into()).commit().await.unwrap();
+    assert!(matches!(ours.commit().await, Err(Error::Conflict { .. })));
+}
+
+#[tokio::test]
 async fn no_commit_mixes_legacy_and_v2_files() {
     let read = table(&[5, 5], FileVersion::Legacy, false).await;
     let half = merged(&read, &read.fragments()[..1], STABLE).await;
