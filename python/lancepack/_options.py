@@ -85,7 +85,7 @@ def locate(table: TableLike, storage_options: Mapping[str, str] | None = None) -
         raise UnsupportedError(
             "a table whose catalogue decides its commits is not supported: ours would race with them"
         )
-    own = getattr(table, "latest_storage_options", dict)()
+    own: Mapping[str, str] | None = getattr(table, "latest_storage_options", dict)()
     return table.uri, {**(own or {}), **(storage_options or {})}
 
 

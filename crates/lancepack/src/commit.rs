@@ -6,6 +6,7 @@ use lancepack_fragment::{ErrorKind, FileVersion, FragmentId, FragmentReader, Sto
 use lancepack_plan::{PlanOptions, TaskResult};
 use lancepack_table::{Fragment, Group, Snapshot, Table};
 
+use crate::engine::manifest_bytes;
 use crate::indices::{Kinds, Remapped};
 use crate::run::{Written, or_discard, planned_snapshot};
 use crate::{Engine, Error, Report, Result, Stats};
@@ -192,6 +193,7 @@ impl<'a> Landing<'a> {
     }
 
     async fn attempt(&mut self, latest: &Snapshot) -> Result<Snapshot> {
+        self.engine.workers.beside(manifest_bytes(latest), false, "committing to this table")?;
         self.check_files(latest).await?;
         self.engine.enter("reserving fragment ids", 0)?;
         let groups = self.pending.iter().map(|pending| pending.group.clone()).collect();

@@ -108,6 +108,6 @@ impl Engine {
 
 /// About how much memory a snapshot takes, together with the copies that a commit makes.
 pub(crate) fn manifest_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
-    let of_fragment = |fragment: &lancepack_table::Fragment| 2048 + 48 * fragment.field_ids().count() as u64;
+    let of_fragment = |fragment: &lancepack_table::Fragment| 5120 + 48 * fragment.field_ids().count() as u64;
     snapshot.fragments().iter().map(of_fragment).sum()
 }

@@ -16,6 +16,8 @@ use crate::store::Source;
 use crate::wire::SchemaRecord;
 use crate::{Field, FileVersion, Result, Schema, Store};
 
+const LOCAL_FIELDS_AT_ONCE: usize = 8;
+
 /// The columns of a file, addressed by the field ids of a schema that comes from elsewhere.
 #[derive(Debug)]
 pub(crate) struct FileColumns {
@@ -132,9 +134,14 @@ impl FileColumns {
             }
             return Ok(arrays);
         }
-        let mut columns = (Vec::new(), Vec::new());
-        fields.iter().try_for_each(|field| self.describe(field, &mut columns))?;
-        super::codec::decode(&self.source, fields, columns, rows).await
+        // The codec reads every column before it decodes any. A disk gains nothing by that, and memory is reused.
+        let mut arrays = Vec::with_capacity(fields.len());
+        for fields in fields.chunks(if self.source.is_remote() { fields.len() } else { LOCAL_FIELDS_AT_ONCE }) {
+            let mut columns = (Vec::new(), Vec::new());
+            fields.iter().try_for_each(|field| self.describe(field, &mut columns))?;
+            arrays.extend(super::codec::decode(&self.source, fields, columns, rows).await?);
+        }
+        Ok(arrays)
     }
 
     fn describe(
