@@ -12,9 +12,8 @@ def svg(seconds: dict[str, dict[str, float]]) -> str:
     parts, top = [], 40
     for number, (name, colour) in enumerate(_COLOURS.items()):
         left = _LEFT + 110 * number
-        parts.append(
-            f'<rect x="{left}" y="12" width="12" height="12" fill="{colour}"/><text x="{left + 18}" y="23">{name}</text>'
-        )
+        parts.append(f'<rect x="{left}" y="12" width="12" height="12" fill="{colour}"/>')
+        parts.append(f'<text x="{left + 18}" y="23">{name}</text>')
     for workload, group in seconds.items():
         parts.append(f'<text x="{_LEFT - 10}" y="{top + 2 * _BAR - 4}" text-anchor="end">{workload}</text>')
         for name, colour in _COLOURS.items():
@@ -23,6 +22,7 @@ def svg(seconds: dict[str, dict[str, float]]) -> str:
             parts.append(f'<text x="{_LEFT + width + 6:.1f}" y="{top + 11}" font-size="11">{group[name]:.2f} s</text>')
             top += _BAR
         top += 12
-    frame = f'xmlns="http://www.w3.org/2000/svg" width="{_LEFT + _WIDTH + 60}" height="{top}" font-family="sans-serif" font-size="13"'
+    size = f'width="{_LEFT + _WIDTH + 60}" height="{top}"'
+    frame = f'xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13"'
     background = '<title>Seconds to compact each workload</title><rect width="100%" height="100%" fill="white"/>'
     return "\n".join([f"<svg {frame}>", background, *parts, "</svg>", ""])

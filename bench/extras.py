@@ -7,11 +7,12 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import lance
 import numpy as np
 import workloads
-from measure import ROOT, Run, Settings, cleared, copy_of, cp, lancepack, pylance
+from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance
 
 
 def fsync(settings: Settings) -> Iterator[str]:
@@ -40,7 +41,8 @@ def s3(settings: Settings) -> Iterator[str]:
             server.delay_seconds = 0
             uri = s3.upload(source, name, server.options)
             server.delay_seconds, server.log = 0.02, []
-            yield f"{name}: {compact(uri)}, {len(server.log)} requests, {sum(each[3] for each in server.log) / 1e6:.1f} MB"
+            run = compact(uri)
+            yield f"{name}: {run}, {len(server.log)} requests, {sum(each[3] for each in server.log) / 1e6:.1f} MB"
 
 
 def take(settings: Settings) -> Iterator[str]:
@@ -54,7 +56,8 @@ def take(settings: Settings) -> Iterator[str]:
                 ours = min(timeit.repeat(partial(package.take, table, offsets), number=1, repeat=3 * settings.runs))
                 opened_anew = partial(lambda table, offsets: lance.dataset(table).take(offsets), table, offsets)
                 theirs = min(timeit.repeat(opened_anew, number=1, repeat=3 * settings.runs))
-                yield f"{build.__name__}, {state}, {count} rows: lancepack {ours * 1e3:.1f} ms, pylance {theirs * 1e3:.1f} ms"
+                times = f"lancepack {ours * 1e3:.1f} ms, pylance {theirs * 1e3:.1f} ms"
+                yield f"{build.__name__}, {state}, {count} rows: {times}"
             package.compact(table, fsync=False, progress=False)
 
 
@@ -94,16 +97,17 @@ def fragments(settings: Settings) -> Iterator[str]:
         planning = lancepack("plan", table, "--target-rows-per-fragment", 10_000, "--out", tasks)
         for task in tasks.iterdir():
             subprocess.run(
-                [ROOT / "target/release/lancepack", "run", task, "--out", f"{task}.result", "--no-fsync"],
+                [BINARY, "run", task, "--out", f"{task}.result", "--no-fsync"],
                 check=True,
                 capture_output=True,
             )
-        yield f"{count} fragments: plan {planning}; commit {lancepack('commit', table, *tasks.glob('*.result'), '--no-fsync')}"
+        committing = lancepack("commit", table, *tasks.glob("*.result"), "--no-fsync")
+        yield f"{count} fragments: plan {planning}; commit {committing}"
 
 
 def row_map(settings: Settings) -> Iterator[str]:
     yield from subprocess.run(
-        [ROOT / "target/release/examples/row_map"], check=True, capture_output=True, text=True
+        [Path(BINARY).parent / "examples/row_map"], check=True, capture_output=True, text=True
     ).stdout.splitlines()
 
 

@@ -121,7 +121,12 @@ def test_rebuilt_zones_are_those_that_lance_builds(kind, column, path):
 
 @pytest.mark.parametrize(
     "kind, deleted",
-    [("IVF_HNSW_FLAT", "id % 5 < 2"), ("IVF_HNSW_FLAT", "id % 20 > 0"), ("IVF_HNSW_SQ", "id % 5 < 2"), ("IVF_HNSW_PQ", "id % 5 < 2")],
+    [
+        ("IVF_HNSW_FLAT", "id % 5 < 2"),
+        ("IVF_HNSW_FLAT", "id % 20 > 0"),
+        ("IVF_HNSW_SQ", "id % 5 < 2"),
+        ("IVF_HNSW_PQ", "id % 5 < 2"),
+    ],
 )
 def test_graph_recall_holds(kind, deleted, path):
     vector(kind, **({"num_sub_vectors": 8} if "PQ" in kind else {}), ef_construction=40)(write(documents(ROWS), path))

@@ -38,7 +38,8 @@ def test_every_way_to_name_a_table(kind, tmp_path):
 
 def test_neither_lance_package_is_needed(path):
     fragmented(path)
-    script = f"import sys; sys.modules.update(lance=None, lancedb=None, ray=None); import lancepack; lancepack.compact({str(path)!r})"
+    script = "import sys; sys.modules.update(lance=None, lancedb=None, ray=None); import lancepack\n"
+    script += f"lancepack.compact({str(path)!r})"
     subprocess.run([sys.executable, "-c", script], check=True)
     shown = subprocess.run(
         [sys.executable, "-m", "lancepack", "inspect", path], capture_output=True, text=True, check=True
