@@ -42,6 +42,10 @@ pub(crate) async fn planned_snapshot(table: &Table, task: &Task) -> Result<Snaps
         || Error::OtherTable { table: table.store().uri(), planned_on: task.table.clone(), version: task.version };
     match table.at(task.version).await {
         Ok(snapshot) if task.reads(&snapshot) => Ok(snapshot),
+        // The table was made anew, or a slow writer took the version's name again after a cleanup.
+        Ok(_) if task.table == table.store().uri() => {
+            Err(Error::conflict(task.version, "it is no longer the version that the work was planned on"))
+        }
         Ok(_) => Err(other()),
         Err(lancepack_table::Error::NoSuchVersion { .. }) => match task.version < table.latest_version().await? {
             true => Err(Error::conflict(task.version, "the work was planned on it, and it has been cleaned up")),
