@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import subprocess
 import time
 import timeit
@@ -62,6 +63,11 @@ def take(settings: Settings) -> Iterator[str]:
 
 
 def ray(settings: Settings) -> Iterator[str]:
+    def let_lance_ray_import() -> None:
+        """lance-ray 0.5.0 imports a type that pylance 15 no longer has. Its compaction does not use it."""
+        vars(importlib.import_module("lance.dataset")).setdefault("Index", dict)
+
+    let_lance_ray_import()
     import lance_ray
     import lancepack.ray
     import ray
@@ -75,7 +81,8 @@ def ray(settings: Settings) -> Iterator[str]:
             uri, compaction_options={"target_rows_per_fragment": target}, num_workers=2
         ),
     }
-    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    workers = {"worker_process_setup_hook": let_lance_ray_import}
+    ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1", runtime_env=workers)
     for name, compact in contenders.items():
         seconds = []
         for _ in range(settings.runs + 1):
