@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use lancepack_plan::{Plan, PlanOptions, Storage, Task};
-use lancepack_table::{Snapshot, Table};
+use lancepack_table::{Fragment, Snapshot, Table};
 
 use crate::commit::{Landing, Pending};
 use crate::run::or_discard;
@@ -64,8 +64,7 @@ impl Engine {
                 ));
             }
             survey = self.survey(&latest).await?;
-            let is_ours =
-                |fragment: &&lancepack_table::Fragment| fragment.files().any(|file| ours.contains(&file.path));
+            let is_ours = |fragment: &&Fragment| fragment.files().any(|file| ours.contains(&file.path));
             survey.done = latest.fragments().iter().filter(is_ours).map(|fragment| fragment.id()).collect();
         }
         self.finish(&latest, report).await
@@ -82,7 +81,7 @@ impl Engine {
         let options = plan.tasks[0].options.clone();
         self.enter("rewriting", plan.tasks.iter().fold(0, |sum, task| sum.saturating_add(task.live_bytes)))?;
 
-        let mut latest = planned.clone();
+        let (mut latest, order_had_changed) = (planned.clone(), report.order_changed);
         for tasks in batches(plan.tasks, plan.batch_bytes, self.threads()) {
             self.enter("rewriting", 0)?;
             let pending = self.run_to_pending(&planned, tasks).await?;
@@ -92,6 +91,12 @@ impl Engine {
             landing.drops_conflicts = true;
             latest = landing.land(&latest).await?;
         }
+        // Each batch moves its rows behind those of the next, so only the last version tells whether order changed.
+        let is_ours = |fragment: &Fragment| fragment.files().any(|file| ours.contains(&file.path));
+        let is_new = |fragment: &&Fragment| planned.fragment(fragment.id()).is_none();
+        let mut before_ours = latest.fragments().iter().filter(is_new).rev().skip_while(|fragment| !is_ours(fragment));
+        let overtakes = plan.changes_order || before_ours.any(|fragment| !is_ours(fragment));
+        report.order_changed = order_had_changed || (report.order_changed && overtakes);
         Ok(latest)
     }
 
