@@ -64,8 +64,8 @@ impl Engine {
                 ));
             }
             survey = self.survey(&latest).await?;
-            let is_ours = |fragment: &&Fragment| fragment.files().any(|file| ours.contains(&file.path));
-            survey.done = latest.fragments().iter().filter(is_ours).map(|fragment| fragment.id()).collect();
+            survey.done =
+                latest.fragments().iter().filter(|fragment| is_ours(fragment, &ours)).map(Fragment::id).collect();
         }
         self.finish(&latest, report).await
     }
@@ -92,10 +92,10 @@ impl Engine {
             latest = landing.land(&latest).await?;
         }
         // Each batch moves its rows behind those of the next, so only the last version tells whether order changed.
-        let is_ours = |fragment: &Fragment| fragment.files().any(|file| ours.contains(&file.path));
+        let is_theirs = |fragment: &Fragment| !is_ours(fragment, ours);
         let is_new = |fragment: &&Fragment| planned.fragment(fragment.id()).is_none();
-        let mut before_ours = latest.fragments().iter().filter(is_new).rev().skip_while(|fragment| !is_ours(fragment));
-        let overtakes = plan.changes_order || before_ours.any(|fragment| !is_ours(fragment));
+        let mut before_ours = latest.fragments().iter().filter(is_new).rev().skip_while(|fragment| is_theirs(fragment));
+        let overtakes = plan.changes_order || before_ours.any(is_theirs);
         report.order_changed = order_had_changed || (report.order_changed && overtakes);
         Ok(latest)
     }
@@ -132,6 +132,10 @@ impl Engine {
         report.sibling = Some(Box::new(own));
         Ok(after)
     }
+}
+
+fn is_ours(fragment: &Fragment, our_paths: &HashSet<String>) -> bool {
+    fragment.files().any(|file| our_paths.contains(&file.path))
 }
 
 /// Each batch has a task for every thread, and the last is no crumb.

@@ -60,15 +60,14 @@ impl Engine {
             snapshot.fragments().iter().filter(|fragment| fragment.size_bytes().is_none() || has_dropped(fragment));
         let unclear: Vec<_> = unclear.map(|fragment| (fragment.clone(), has_dropped(fragment))).collect();
         let may_have_sidecars = snapshot.schema().all_fields().any(Field::is_blob_v2);
-        let with_dropped: HashSet<_> =
-            unclear.iter().filter(|(_, dropped)| *dropped).map(|(fragment, _)| fragment.id()).collect();
+        let any_dropped = unclear.iter().any(|(_, dropped)| *dropped);
         let read = snapshot.clone();
         let measure = move |(fragment, has_dropped): (Fragment, bool)| {
             let snapshot = read.clone();
             async move { Ok((fragment.id(), measure(&snapshot, &fragment, has_dropped).await?)) }
         };
         survey.measured = self.for_each(store, unclear, measure).await?.into_iter().collect();
-        if !may_have_sidecars && with_dropped.is_empty() {
+        if !may_have_sidecars && !any_dropped {
             return Ok(survey);
         }
         let mut sidecar_bytes: HashMap<String, u64> = HashMap::new();
