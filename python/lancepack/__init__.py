@@ -3,6 +3,7 @@
 from ._errors import (
     ConflictError,
     DamagedError,
+    InternalError,
     LancepackError,
     MemoryLimitError,
     StorageError,
@@ -34,6 +35,7 @@ __all__ = [
     "HeldBack",
     "IndexHealth",
     "IndexReport",
+    "InternalError",
     "LancepackError",
     "MemoryLimitError",
     "Options",

@@ -29,6 +29,10 @@ class MemoryLimitError(LancepackError):
     """The job needs a higher `memory_limit`. The message gives the figure."""
 
 
+class InternalError(LancepackError):
+    """lancepack has a bug. Trying again will not help; please report it."""
+
+
 BY_KIND: dict[str, type[LancepackError]] = {
     "Storage": StorageError,
     "Damaged": DamagedError,
@@ -36,4 +40,5 @@ BY_KIND: dict[str, type[LancepackError]] = {
     "Unsupported": UnsupportedError,
     "Conflict": ConflictError,
     "Memory": MemoryLimitError,
+    "Internal": InternalError,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import operator
 import os
@@ -75,18 +76,43 @@ _PYLANCE_TUNING = {
 }
 
 
-def locate(table: TableLike, storage_options: Mapping[str, str] | None = None) -> tuple[str, dict[str, str]]:
-    """The table's URI, and the settings of its store."""
+def locate(
+    table: TableLike, storage_options: Mapping[str, str] | None = None, *, reads_its_version: bool = False
+) -> tuple[str, dict[str, str]]:
+    """The table's URI, and the settings of its store.
+
+    Operations act on the latest version at that URI, so a handle that means anything else is refused. One that
+    `reads_its_version` also takes a handle that is pinned to a version.
+    """
     if isinstance(table, str | os.PathLike):
         return os.fspath(table), dict(storage_options or {})
+    if type(table).__module__.startswith("lancedb.remote"):
+        raise UnsupportedError("a remote LanceDB table is not supported: its server decides its commits")
     if not isinstance(getattr(table, "uri", None), str):
         raise TypeError(f"expected a path, a URI, a pylance dataset or a LanceDB table, not {type(table).__name__}")
-    if getattr(table, "_namespace_client_managed_versioning", False):
+    if getattr(table, "_namespace_client_managed_versioning", False) or getattr(table, "_managed_versioning", False):
         raise UnsupportedError(
             "a table whose catalogue decides its commits is not supported: ours would race with them"
         )
+    if getattr(table, "_base_store_params", None):
+        raise UnsupportedError("base_store_params are not supported: every base path gets the table's storage options")
     own: Mapping[str, str] | None = getattr(table, "latest_storage_options", dict)()
-    return table.uri, {**(own or {}), **(storage_options or {})}
+    settings = {**(own or {}), **(storage_options or {})}
+    if (branch := getattr(table, "current_branch", lambda: None)()) not in (None, "main"):
+        raise UnsupportedError(f"this handle is not supported: it is on branch {branch!r}, and lancepack acts on main")
+    is_pinned = getattr(table, "_checkout_version", None) is not None
+    # A pylance dataset keeps its URI when it checks out a branch. Only its manifest says where it is.
+    if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
+        manifest = base64.b64encode(bytes(serialized())).decode()
+        is_pinned = call(
+            "check_handle", table.uri, {"storage_options": settings, "progress": False}, manifest=manifest
+        )[0]
+    if is_pinned and not reads_its_version:
+        raise UnsupportedError(
+            "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
+            "Call its checkout_latest(), or pass its URI"
+        )
+    return table.uri, settings
 
 
 def _plain(value: Any) -> object:
@@ -106,7 +132,7 @@ def call(
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
-    uri, settings = locate(table, given.pop("storage_options", None))
+    uri, settings = locate(table, given.pop("storage_options", None), reads_its_version=operation == "take")
     progress = given.pop("progress", True)
     if "data_storage_version" in given:
         given["data_storage_version"] = str(given["data_storage_version"])

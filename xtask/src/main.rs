@@ -3,7 +3,7 @@
 mod dist;
 mod shell;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use shell::{Outcome, cargo, python, root, run, target};
 
@@ -13,12 +13,37 @@ cargo xtask test [ARGS]        run every test; with ARGS, only pytest with those
 cargo xtask lint               rustfmt, clippy, rustdoc, ruff and mypy
 cargo xtask bench [ARGS]       measure beside pylance and cp; see --help
 cargo xtask simulate [SEEDS]   run the simulation, on 10000 seeds or on a range such as 5..6
-cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds; needs nightly Rust and cargo-fuzz
+cargo xtask histories [SEEDS]  compare with an unmaintained table, over 2000 seeded histories or a range
+cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds
 cargo xtask dist-check         install in every supported way, and compact a table with each
 cargo xtask COMMAND ...        any lancepack command, such as `compact TABLE`";
 
 /// Every build selects the same packages and profile, so that the codec is compiled once.
 const ONE_BUILD: [&str; 3] = ["--release", "--workspace", "--locked"];
+
+/// How our own crates are compiled. Dependencies are the same in both.
+#[derive(Clone, Copy)]
+enum Build {
+    /// As users get it.
+    Plain,
+    /// With overflow checks, for tests.
+    Checked,
+}
+
+impl Build {
+    fn cargo(self, subcommand: &str) -> Command {
+        let mut command = cargo(subcommand);
+        command.args(ONE_BUILD);
+        if let Self::Checked = self {
+            command.args(["--config", ".cargo/checked.toml"]);
+        }
+        command
+    }
+
+    fn run(self) -> Outcome {
+        run(self.cargo("build").args(["--lib", "--bins", "--examples"]))
+    }
+}
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
@@ -33,9 +58,10 @@ fn main() -> ExitCode {
         "lint" => lint(),
         "bench" => bench(rest),
         "simulate" => simulate(rest.first().map_or("10000", String::as_str)),
+        "histories" => histories(rest),
         "fuzz" => fuzz(rest.first().map_or("180", String::as_str)),
         "dist-check" => dist::check(),
-        _ => build().and_then(|()| run(lancepack().args(&args))),
+        _ => Build::Plain.run().and_then(|()| run(lancepack().args(&args))),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -43,18 +69,14 @@ fn main() -> ExitCode {
     }
 }
 
-fn build() -> Outcome {
-    run(cargo("build").args(ONE_BUILD).args(["--lib", "--bins", "--examples"]))
-}
-
-fn lancepack() -> std::process::Command {
-    std::process::Command::new(target().join("release/lancepack"))
+fn lancepack() -> Command {
+    Command::new(target().join("release/lancepack"))
 }
 
 fn demo() -> Outcome {
-    build()?;
+    Build::Plain.run()?;
     let directory = shell::empty_directory(&target().join("demo"))?;
-    run(std::process::Command::new(target().join("release/examples/fragmented")).arg(directory.join("docs.lance")))?;
+    run(Command::new(target().join("release/examples/fragmented")).arg(directory.join("docs.lance")))?;
     for command in ["inspect", "compact", "inspect"] {
         println!("\n$ lancepack {command} docs.lance");
         run(lancepack().args([command, "docs.lance"]).current_dir(&directory))?;
@@ -63,8 +85,8 @@ fn demo() -> Outcome {
 }
 
 /// Python with the test dependencies, and with the package as it was just built.
-fn python_with_package() -> Outcome<std::process::Command> {
-    build()?;
+fn python_with_package(build: Build) -> Outcome<Command> {
+    build.run()?;
     let (staged, sources) =
         (shell::empty_directory(&target().join("python/lancepack"))?, root().join("python/lancepack"));
     for entry in std::fs::read_dir(sources)? {
@@ -76,15 +98,23 @@ fn python_with_package() -> Outcome<std::process::Command> {
     let library = format!("release/liblancepack_native{}", std::env::consts::DLL_SUFFIX);
     std::fs::copy(target().join(library), staged.join("_native.abi3.so"))?;
     let mut command = python()?;
+    command.env("LANCEPACK_OLD_PYLANCE", shell::old_pylance()?);
     command.env("PYTHONPATH", target().join("python")).env("LANCEPACK_BIN", lancepack().get_program());
     Ok(command)
 }
 
 fn test(pytest_args: &[String]) -> Outcome {
     if pytest_args.is_empty() {
-        run(cargo("test").args(ONE_BUILD))?;
+        run(&mut Build::Checked.cargo("test"))?;
     }
-    run(python_with_package()?.args(["-m", "pytest"]).args(pytest_args))
+    run(python_with_package(Build::Checked)?.args(["-m", "pytest"]).args(pytest_args))
+}
+
+fn histories(args: &[String]) -> Outcome {
+    let mut python = python_with_package(Build::Checked)?;
+    // The histories share their helpers with the other tests, and those with the benchmarks.
+    python.current_dir(root().join("tests")).env("PYTHONPATH", root().join("bench"));
+    run(python.args(["-m", "histories"]).args(args))
 }
 
 fn lint() -> Outcome {
@@ -104,23 +134,28 @@ fn bench(args: &[String]) -> Outcome {
     if args.iter().any(|name| name == "ray") {
         run(python()?.args(["-m", "pip", "install", "--quiet", "lance-ray==0.5.0", "-r", "tests/requirements.txt"]))?;
     }
-    run(python_with_package()?.arg("bench/main.py").args(args).env("RAY_USAGE_STATS_ENABLED", "0"))
+    run(python_with_package(Build::Plain)?.arg("bench/main.py").args(args).env("RAY_USAGE_STATS_ENABLED", "0"))
 }
 
 fn simulate(seeds: &str) -> Outcome {
-    let test = ["--test", "it", "every_version_agrees_with_the_model", "--", "--nocapture"];
-    run(cargo("test").args(ONE_BUILD).args(test).env("LANCEPACK_SEEDS", seeds))
+    let test = ["--test", "it", "simulation", "--", "--nocapture"];
+    run(Build::Checked.cargo("test").args(test).env("LANCEPACK_SEEDS", seeds))
 }
 
 fn fuzz(seconds: &str) -> Outcome {
+    let tools = target().join("tools");
+    let cargo_fuzz = tools.join("bin/cargo-fuzz");
+    if !cargo_fuzz.exists() {
+        run(cargo("install").args(["--debug", "--locked", "cargo-fuzz@0.13", "--root"]).arg(tools))?;
+    }
+    // Starting from the workspace's versions, the fuzzer builds the code that users get.
+    std::fs::copy(root().join("Cargo.lock"), root().join("fuzz/Cargo.lock"))?;
     for entry in std::fs::read_dir(root().join("fuzz/fuzz_targets"))? {
         let path = entry?.path();
-        let mut command = std::process::Command::new("cargo");
-        // The parsers have no unsafe code for a sanitiser to watch, and it doubles the build.
-        command
-            .current_dir(root())
-            .args(["+nightly", "fuzz", "run", "--sanitizer", "none"])
-            .arg(path.file_stem().unwrap_or_default());
+        let mut command = shell::outside_cargo(&cargo_fuzz);
+        // The parsers have no unsafe code for a sanitiser to watch. Without one, stable Rust will do.
+        command.current_dir(root()).args(["fuzz", "run", "--sanitizer", "none", "--dev", "--no-trace-compares"]);
+        command.arg(path.file_stem().unwrap_or_default());
         run(command.args(["--", &format!("-max_total_time={seconds}"), "-malloc_limit_mb=512", "-timeout=10"]))?;
     }
     Ok(())

@@ -82,3 +82,13 @@ pub(crate) fn python() -> Outcome<Command> {
     command.current_dir(root());
     Ok(command)
 }
+
+/// A directory with an earlier pylance, whose compactions leave tables in states that the current one's do not.
+pub(crate) fn old_pylance() -> Outcome<PathBuf> {
+    let directory = target().join("old-pylance");
+    if !directory.join("lance").exists() {
+        let install = ["-m", "pip", "install", "--quiet", "--no-deps", "pylance==10.0.0", "--target"];
+        run(python()?.args(install).arg(&directory))?;
+    }
+    Ok(directory)
+}

@@ -154,7 +154,13 @@ async fn maintain(
                 })
             }
         }
-        let Some(pause) = every else { return Ok(if failed { FAILURE } else { 0 }) };
+        let Some(pause) = every else {
+            // A service is meant to be stopped, but a single pass that was stopped has not done its job.
+            if *stopped.borrow() {
+                return Err(lancepack::Error::from(lancepack::table::fragment::Error::Cancelled).into());
+            }
+            return Ok(if failed { FAILURE } else { 0 });
+        };
         if tokio::time::timeout(pause.max(Duration::from_millis(10)), stopped.wait_for(|stopped| *stopped))
             .await
             .is_ok()

@@ -31,7 +31,8 @@ impl Error {
         match self {
             Self::Operation { source } => source.kind(),
             Self::TasksExist { .. } => ErrorKind::Usage,
-            Self::Io { .. } | Self::Rows { .. } | Self::Bug => ErrorKind::Storage,
+            Self::Io { .. } | Self::Rows { .. } => ErrorKind::Storage,
+            Self::Bug => ErrorKind::Internal,
         }
     }
 

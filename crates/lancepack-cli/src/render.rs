@@ -80,7 +80,7 @@ pub fn report(report: &Report, elapsed: Duration) -> String {
     }
     for index in &report.indices {
         let action = match index.action {
-            IndexAction::RemappedNotDeferred => "remapped now, since deferring would break it",
+            IndexAction::RemappedNotDeferred => "remapped now, since not every index could be deferred",
             IndexAction::Deferred => "remap deferred",
             IndexAction::Kept => "its row ids hold, so only its coverage changed",
             IndexAction::CoverageDropped => "no longer covers the rewritten rows; rebuild it",

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Memory,
     /// The caller asked to stop.
     Cancelled,
+    /// lancepack has a bug. Trying again will not help; please report it.
+    Internal,
 }
 
 /// A failure to read or write a file.
@@ -63,6 +65,8 @@ pub enum Error {
     BadColumn { column: String, problem: String },
     #[snafu(display("file version {version} cannot hold column {column:?}: {reason}"))]
     Unrepresentable { column: String, version: FileVersion, reason: String },
+    #[snafu(display("column {column:?} has more dictionary values than its keys can number in one file"))]
+    DictionaryOverflow { column: String },
     #[snafu(display("the rewritten {file} differs from its source in column {column:?} near row {row}"))]
     RewriteDiffers { file: String, column: String, row: u64 },
     #[snafu(display(
@@ -81,7 +85,8 @@ impl Error {
     /// What the caller should do next.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::AlreadyExists { .. } | Self::Storage { .. } | Self::WorkerFailed { .. } => ErrorKind::Storage,
+            Self::AlreadyExists { .. } | Self::Storage { .. } => ErrorKind::Storage,
+            Self::WorkerFailed { .. } => ErrorKind::Internal,
             Self::Missing { .. } | Self::Damaged { .. } | Self::EscapingPath { .. } | Self::RewriteDiffers { .. } => {
                 ErrorKind::Damaged
             }
@@ -91,6 +96,7 @@ impl Error {
             Self::UnsupportedFile { .. }
             | Self::UnsupportedStore { .. }
             | Self::BadColumn { .. }
+            | Self::DictionaryOverflow { .. }
             | Self::Unrepresentable { .. } => ErrorKind::Unsupported,
             Self::MemoryLimit { .. } => ErrorKind::Memory,
             Self::Cancelled => ErrorKind::Cancelled,

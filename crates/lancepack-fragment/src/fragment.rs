@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 
 use crate::error::guarded;
 use crate::file::FileColumns;
+use crate::size::{self, Batch, RowSizes};
 use crate::store::Source;
 use crate::{Error, Field, FileVersion, Result, Store, blob, nested};
 
@@ -168,7 +169,32 @@ impl FragmentReader {
         }
     }
 
-    /// How many rows of `fields` probably decode to about `target_bytes`, before any has been seen.
+    /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. It decodes no value.
+    pub async fn batches(&self, fields: &[Field], rows: &[Range<u32>], target_bytes: u64) -> Result<Vec<Batch>> {
+        let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(Vec::new()) };
+        let span = u64::from(first.start)..u64::from(last.end);
+        let mut columns = Vec::new();
+        for field in fields {
+            for (index, file) in self.files.iter().enumerate() {
+                if let Some(part) = self.part_in(index, field) {
+                    columns.extend(size::measure(file, &part, span.clone(), target_bytes).await?);
+                }
+            }
+            // The nulls of a field without a file take as much room as values.
+            if let Some(absent) = field.pruned(&|leaf| self.holder(leaf).is_none()) {
+                columns.push(RowSizes::uniform(span.end, size::slot_bytes(&absent.data_type)));
+            }
+        }
+        Ok(size::batches(&columns, rows, target_bytes))
+    }
+
+    /// Fails if Lance would misread one of the files, although we can read it.
+    pub fn check_layout(&self) -> Result<()> {
+        self.files.iter().try_for_each(FileColumns::check_batches)
+    }
+
+    /// A guess, from stored sizes alone, of how many rows of `fields` decode to `target_bytes`.
+    /// [`batches`](Self::batches) measures instead.
     pub fn rows_per_batch(&self, fields: &[Field], target_bytes: u64) -> u32 {
         /// How much larger than on disk we expect values to be.
         const EXPANSION: u64 = 4;
@@ -206,20 +232,4 @@ impl FragmentReader {
         let names: Vec<_> = self.files.iter().map(|file| file.source.name()).collect();
         Error::damaged(names.join(" or "), problem)
     }
-}
-
-/// Takes the next `count` rows off the front of `rows`.
-pub(crate) fn take_rows(rows: &mut std::collections::VecDeque<Range<u32>>, mut count: u32) -> Vec<Range<u32>> {
-    let mut taken = Vec::new();
-    while count > 0
-        && let Some(first) = rows.front_mut()
-    {
-        let length = count.min(first.end - first.start);
-        taken.push(first.start..first.start + length);
-        (first.start, count) = (first.start + length, count - length);
-        if first.start == first.end {
-            rows.pop_front();
-        }
-    }
-    taken
 }

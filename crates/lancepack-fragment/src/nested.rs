@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::*;
+use arrow::buffer::NullBuffer;
+use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Fields};
 use arrow::error::ArrowError;
 
@@ -35,15 +37,18 @@ pub(crate) fn children(array: &dyn Array) -> Vec<ArrayRef> {
     }
 }
 
-/// An array of `field` with the nulls and lengths of `shape` around `children`.
-fn assemble(field: &Field, shape: &dyn Array, mut children: Vec<ArrayRef>) -> Result<ArrayRef, ArrowError> {
-    let nulls = shape.nulls().cloned();
+/// An array of `field` with the lengths of `shape` around `children`.
+pub(crate) fn assemble(
+    field: &Field,
+    shape: &dyn Array,
+    nulls: Option<NullBuffer>,
+    mut children: Vec<ArrayRef>,
+) -> Result<ArrayRef, ArrowError> {
+    // A map is stored as a list of its entries, so each can be the shape of the other.
+    let short_offsets = || shape.as_map_opt().map_or_else(|| shape.as_list().offsets(), MapArray::offsets).clone();
     Ok(match &field.data_type {
         DataType::Struct(fields) => Arc::new(StructArray::try_new(fields.clone(), children, nulls)?),
-        DataType::List(item) => {
-            let offsets = shape.as_list().offsets().clone();
-            Arc::new(ListArray::try_new(item.clone(), offsets, children.remove(0), nulls)?)
-        }
+        DataType::List(item) => Arc::new(ListArray::try_new(item.clone(), short_offsets(), children.remove(0), nulls)?),
         DataType::LargeList(item) => {
             let offsets = shape.as_list().offsets().clone();
             Arc::new(LargeListArray::try_new(item.clone(), offsets, children.remove(0), nulls)?)
@@ -51,10 +56,13 @@ fn assemble(field: &Field, shape: &dyn Array, mut children: Vec<ArrayRef>) -> Re
         DataType::FixedSizeList(item, size) => {
             Arc::new(FixedSizeListArray::try_new(item.clone(), *size, children.remove(0), nulls)?)
         }
-        DataType::Map(entry, sorted) => {
-            let (offsets, entries) = (shape.as_map().offsets().clone(), children[0].as_struct().clone());
-            Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, *sorted)?)
-        }
+        DataType::Map(entry, sorted) => Arc::new(MapArray::try_new(
+            entry.clone(),
+            short_offsets(),
+            children[0].as_struct().clone(),
+            nulls,
+            *sorted,
+        )?),
         other => return Err(ArrowError::SchemaError(format!("{other} cannot have children"))),
     })
 }
@@ -77,22 +85,56 @@ pub(crate) fn with_leaves(
         return leaves.next().ok_or_else(|| ArrowError::SchemaError(format!("no values for {}", field.name())));
     }
     let rebuilt = field.children.iter().zip(children(shape)).map(|(child, shape)| with_leaves(child, &shape, leaves));
-    assemble(field, shape, rebuilt.collect::<Result<_, _>>()?)
+    assemble(field, shape, shape.nulls().cloned(), rebuilt.collect::<Result<_, _>>()?)
 }
 
 /// Builds `target` from parts of the same field, matched by id. What no part has is null.
+///
+/// Each data file has its own nulls for a struct. As in Lance, the struct is valid where any of them says so, and
+/// the children from a file that says otherwise are null there.
 pub(crate) fn merge(target: &Field, parts: &[(&Field, ArrayRef)], rows: usize) -> Result<ArrayRef, ArrowError> {
     let Some((first, shape)) = parts.first() else { return Ok(new_null_array(&target.data_type, rows)) };
     if target.is_leaf() || (first.data_type == target.data_type && shape.data_type() == &target.data_type) {
         return Ok(shape.clone());
     }
-    let below: Vec<_> = parts.iter().flat_map(|(field, array)| field.children.iter().zip(children(array))).collect();
+    let nulls = valid_in_any(parts.iter().map(|(_, array)| array.nulls()));
+    let mut below = Vec::new();
+    for (field, array) in parts {
+        let masks = matches!(array.data_type(), DataType::Struct(_)) && array.nulls() != nulls.as_ref();
+        for (child, values) in field.children.iter().zip(children(array)) {
+            below.push((child, if masks { nullif(&values, &is_null(array)?)? } else { values }));
+        }
+    }
     let child_rows = below.first().map_or(rows, |(_, array)| array.len());
     let merge_child = |child: &Field| {
         let parts: Vec<_> = below.iter().filter(|(field, _)| field.id() == child.id()).cloned().collect();
         merge(child, &parts, child_rows)
     };
-    assemble(target, shape, target.children.iter().map(merge_child).collect::<Result<_, _>>()?)
+    assemble(target, shape, nulls, target.children.iter().map(merge_child).collect::<Result<_, _>>()?)
+}
+
+fn valid_in_any<'a>(mut all: impl Iterator<Item = Option<&'a NullBuffer>>) -> Option<NullBuffer> {
+    let first = all.next()??.clone();
+    all.try_fold(first, |any, nulls| Some(NullBuffer::new(any.inner() | nulls?.inner())))
+}
+
+/// Takes the nulls of each packed struct off its members again, where the decoder has put them too. The encoder
+/// has no room for them there.
+pub(crate) fn without_inherited_nulls(field: &Field, array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    if !field.descendants().any(Field::is_packed) {
+        return Ok(array.clone());
+    }
+    let strip = |(leaf, array): (&Field, ArrayRef)| {
+        let Some(nulls) = array.nulls().filter(|_| leaf.is_packed() && !leaf.is_blob()) else { return Ok(array) };
+        let strip_member = |member: ArrayRef| match member.nulls() {
+            Some(own) if nulls.contains(own) => member.to_data().into_builder().nulls(None).build().map(make_array),
+            _ => Ok(member),
+        };
+        let members = children(&array).into_iter().map(strip_member).collect::<Result<_, _>>()?;
+        assemble(leaf, &array, Some(nulls.clone()), members)
+    };
+    let stripped = leaves(field, array).into_iter().map(strip).collect::<Result<Vec<_>, _>>()?;
+    with_leaves(field, array, &mut stripped.into_iter())
 }
 
 /// Joins arrays of one type, of which there may be none.

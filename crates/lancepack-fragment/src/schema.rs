@@ -291,6 +291,19 @@ impl Field {
             .edited(|record| (record.id, record.parent_id) = (self.id(), self.record.parent_id))
     }
 
+    /// The field with each map as the list of entries that it is stored as, so that its leaves can be read apart.
+    pub(crate) fn with_maps_as_lists(&self) -> Self {
+        if self.is_leaf() {
+            return self.clone();
+        }
+        let mut field = self.clone();
+        if let DataType::Map(entries, _) = &self.data_type {
+            field = field.edited(|record| record.logical_type = "list.struct".into());
+            field.data_type = DataType::List(entries.clone());
+        }
+        field.with_children(self.children.iter().map(Self::with_maps_as_lists).collect())
+    }
+
     /// The part of the tree that leads to the leaves that `keep` accepts.
     pub(crate) fn pruned(&self, keep: &impl Fn(&Field) -> bool) -> Option<Self> {
         if self.is_leaf() {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use bytesize::ByteSize;
 use lancepack_fragment::{FileVersion, FragmentId};
+use lancepack_table::Snapshot;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -86,6 +87,23 @@ impl PlanOptions {
     /// The share of dead rows or bytes that is worth a rewrite.
     pub fn threshold(&self) -> f64 {
         self.materialize_deletions_threshold.unwrap_or(DEFAULT_THRESHOLD)
+    }
+
+    /// The file version that a table's config asks routine compactions to write, if it names one.
+    ///
+    /// As in Lance, this applies to the fragments that are rewritten anyway. It starts no migration.
+    pub fn configured_file_version(snapshot: &Snapshot) -> Result<Option<FileVersion>> {
+        const OPTION: &str = "lance.compaction.data_storage_version";
+        let Some(text) = snapshot.config().get(OPTION) else { return Ok(None) };
+        let is_legacy = |version| version == FileVersion::Legacy;
+        let expected = match text.parse() {
+            Ok(version) if is_legacy(version) == is_legacy(snapshot.file_version()) => return Ok(Some(version)),
+            Ok(_) if is_legacy(snapshot.file_version()) => {
+                "legacy, until `lancepack migrate` has moved the whole table"
+            }
+            _ => "2.0, 2.1, 2.2 or stable",
+        };
+        Err(Error::BadOption { option: OPTION.into(), value: text.clone(), expected })
     }
 
     /// Fills the gaps from a table's config, and checks every value.

@@ -28,6 +28,8 @@ pub struct Survey {
     pub balanced: bool,
     /// The fragments that this run has rewritten already, committed or not.
     pub done: HashSet<FragmentId>,
+    /// The fragments that cannot share a file with those before them, whose dictionary keys would not suffice.
+    pub dictionary_cuts: HashSet<FragmentId>,
 }
 
 /// A fragment's size, by its files.
@@ -115,6 +117,9 @@ pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Resu
     if migration == Some(FileVersion::Legacy) {
         return Err(Error::ToLegacy { from: snapshot.file_version() });
     }
+    if options.data_storage_version.is_none() {
+        PlanOptions::configured_file_version(snapshot)?;
+    }
     let target_rows = options.target_rows_per_fragment.unwrap_or(DEFAULT_TARGET_ROWS);
     let max_bytes = options.max_bytes_per_file.unwrap_or(DEFAULT_MAX_BYTES);
     Planner { snapshot, survey, options, migration, target_rows, max_bytes }.plan()
@@ -126,7 +131,10 @@ impl Planner<'_> {
         let (scale, mut tasks) = (Scale::new(self.target_rows, self.max_bytes), Vec::new());
         let options = &self.options;
         let mut budget = [options.max_source_fragments, options.max_source_rows, options.max_source_bytes];
-        for run in seen.chunk_by(|a, b| a.covered_by == b.covered_by).filter(|run| run[0].covered_by.is_some()) {
+        let may_merge = |a: &Seen, b: &Seen| {
+            a.covered_by == b.covered_by && !self.survey.dictionary_cuts.contains(&b.fragment.id())
+        };
+        for run in seen.chunk_by(may_merge).filter(|run| run[0].covered_by.is_some()) {
             let candidates: Vec<_> = run.iter().map(|seen| seen.candidate).collect();
             for mut group in scale.groups(&candidates) {
                 let mut left = budget;

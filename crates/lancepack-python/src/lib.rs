@@ -57,7 +57,10 @@ fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => break outcome,
                 Err(mpsc::RecvTimeoutError::Disconnected) => {
-                    break Err(Failed(ErrorKind::Storage, "lancepack has a bug, and stopped".into()));
+                    break Err(Failed(
+                        ErrorKind::Internal,
+                        "lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where".into(),
+                    ));
                 }
                 Err(mpsc::RecvTimeoutError::Timeout) if interruption.is_some() => continue,
                 Err(mpsc::RecvTimeoutError::Timeout) => {}

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, Keys, PlanOptions, Report, RowAddress, RowId};
 use lancepack::{Task, TaskResult, VerifyOptions, Version};
 use lancepack_cli::{parse, render};
@@ -152,6 +153,11 @@ impl Request {
                     text: String::new(),
                     rows: Some(snapshot.take(&self.keys()?, columns.as_deref()).await?),
                 }
+            }
+            "check_handle" => {
+                let manifest = BASE64_STANDARD.decode(self.get::<String>("manifest")?);
+                let manifest = manifest.map_err(|problem| usage("the dataset's manifest", problem))?;
+                reply(&open().await?.check_open_manifest(&manifest).await?.is_detached(), |_| String::new())
             }
             "sizes" => {
                 let sizes = self

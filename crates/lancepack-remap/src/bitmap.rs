@@ -13,7 +13,7 @@ use lancepack_fragment::{FileReader, Store};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::Result;
-use crate::job::{Family, Job, column, cut, filtered, setting};
+use crate::job::{Family, Job, column, filtered, setting};
 
 /// The lower halves of a set's ids for each upper half. `None` stands for a whole fragment.
 type Set = Vec<(u32, Option<RoaringBitmap>)>;
@@ -98,9 +98,10 @@ impl Sets {
 
     async fn remap_file(self, job: &Arc<Job>) -> Result<()> {
         let file = job.open(self.file).await?;
-        let _memory = job.reserve(file.size_bytes() / u64::from(file.rows().max(1)), 0).await?;
+        let (steps, largest_bytes) = job.steps(&file).await?;
+        let _memory = job.reserve(largest_bytes, 0).await?;
         let (mut writer, reader, mut keys) = (job.create(self.file, &file)?, file.clone(), 0);
-        let mut batches = job.pipeline(job.steps(&file), move |job, rows| {
+        let mut batches = job.pipeline(steps, move |job, rows| {
             let file = reader.clone();
             async move { self.translate(&job, &file, &file.read(rows).await?) }
         });
@@ -119,7 +120,7 @@ impl Sets {
 
     async fn count(self, directory: &Store) -> Result<u64> {
         let (file, mut all) = (FileReader::open(directory, self.file).await?, BTreeMap::<u32, RoaringBitmap>::new());
-        for rows in cut(0..file.rows(), ((u64::from(file.rows()) << 20) / file.size_bytes()).min(1 << 16) as u32) {
+        for rows in file.batches(1 << 20).await?.into_iter().flat_map(|batch| batch.rows) {
             self.each_set(&file, &file.read(rows).await?, |set| {
                 set.into_iter().for_each(|(upper, lower)| {
                     *all.entry(upper).or_default() |= lower.unwrap_or_else(RoaringBitmap::full)

@@ -33,13 +33,12 @@ fn data_files(lookup: &FileReader) -> Result<Vec<String>> {
     if setting(lookup, "range_partitioned")? != Some(true) {
         return Ok(vec![DATA.to_owned()]);
     }
-    let parts = lookup.schema().metadata("pages_per_range_partition").unwrap_or_default();
+    let parts = lookup.schema().metadata("page_num_per_range_partition").unwrap_or_default();
     let parts: Vec<(u64, u32)> = serde_json::from_str(parts).map_err(|error| lookup.damaged(error))?;
     Ok(parts.iter().map(|(id, _)| format!("part_{id}_{DATA}")).collect())
 }
 
 async fn remap(job: &Arc<Job>) -> Result<()> {
-    let _memory = job.reserve(0, 0).await?;
     let lookup = job.open(LOOKUP).await?;
     let names = data_files(&lookup)?;
     let first = job.open(names.first().map_or(DATA, String::as_str)).await?;
@@ -49,7 +48,9 @@ async fn remap(job: &Arc<Job>) -> Result<()> {
     for name in &names {
         let file = job.open(name).await?;
         let ids = file.schema().fields().get(1).map_or("ids", |field| field.name());
-        let mut batches = job.translated(&file, ids);
+        let (steps, largest_bytes) = job.steps(&file).await?;
+        let _memory = job.reserve(largest_bytes, 0).await?;
+        let mut batches = job.translated(&file, steps, ids);
         while let Some((batch, _)) = batches.try_next().await? {
             pages.push(batch).await?;
         }

@@ -97,11 +97,11 @@ impl Job {
         Ok(self.workers.reserve(bytes, format!("remapping index {:?}", self.segment.name())).await?)
     }
 
-    /// Cuts a file into steps.
-    pub(crate) fn steps(&self, file: &FileReader) -> Vec<Range<u32>> {
-        let fixed_bytes = 8 * file.schema().fields().len() as u64;
-        let row_bytes = (file.size_bytes() / u64::from(file.rows().max(1))).max(fixed_bytes).max(1);
-        cut(0..file.rows(), (self.step_bytes() / row_bytes) as u32)
+    /// Cuts a file into steps, and says what the largest decodes to.
+    pub(crate) async fn steps(&self, file: &FileReader) -> Result<(Vec<Range<u32>>, u64)> {
+        let batches = file.batches(self.step_bytes()).await?;
+        let largest_bytes = batches.iter().map(|batch| batch.memory_bytes(1)).max().unwrap_or(0);
+        Ok((batches.into_iter().flat_map(|batch| batch.rows).collect(), largest_bytes))
     }
 
     /// Runs `step` on several threads, and yields its results in order. A step must only read.
@@ -127,10 +127,11 @@ impl Job {
     pub(crate) fn translated(
         self: &Arc<Self>,
         file: &FileReader,
+        steps: Vec<Range<u32>>,
         column: &str,
     ) -> BoxStream<'static, Result<(RecordBatch, BooleanArray)>> {
         let (reader, column) = (file.clone(), column.to_owned());
-        self.pipeline(self.steps(file), move |job, rows| {
+        self.pipeline(steps, move |job, rows| {
             let (file, column) = (reader.clone(), column.clone());
             async move { job.translate(&file, &file.read(rows).await?, &column) }
         })

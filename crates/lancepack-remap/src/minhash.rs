@@ -32,7 +32,8 @@ async fn remap(job: &Arc<Job>) -> Result<()> {
     let signatures = job.open(SIGNATURES).await?;
     let _memory = job.reserve(0, u64::from(signatures.rows()) / 2).await?;
     let ids = if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" };
-    let (mut writer, mut batches) = (job.create(SIGNATURES, &signatures)?, job.translated(&signatures, ids));
+    let mut writer = job.create(SIGNATURES, &signatures)?;
+    let mut batches = job.translated(&signatures, job.steps(&signatures).await?.0, ids);
     let (mut dead, mut first) = (RoaringBitmap::new(), 0);
     while let Some((batch, stays)) = batches.try_next().await? {
         dead.extend((!stays.values()).set_indices().map(|row| first + row as u32));
@@ -47,7 +48,7 @@ async fn remap(job: &Arc<Job>) -> Result<()> {
     let (bands, documents, dead) =
         (job.open(BANDS).await?, u64::from(first) - dead.len(), Arc::new(Ranked::new(&dead)));
     let (mut writer, reader) = (job.create(BANDS, &bands)?, bands.clone());
-    let mut batches = job.pipeline(job.steps(&bands), move |_, rows| {
+    let mut batches = job.pipeline(job.steps(&bands).await?.0, move |_, rows| {
         let (file, dead) = (reader.clone(), dead.clone());
         async move {
             let batch = file.read(rows).await?;

@@ -7,6 +7,7 @@ use lancepack_fragment::wire::Kept;
 use lancepack_fragment::{Error as FileError, FileVersion, Schema, Store};
 use prost::Message;
 
+use crate::confirm::{confirm, replaced};
 use crate::{Error, Fragment, IndexSegment, Result, Snapshot, Table, Version, flags, manifest, proto};
 
 const ATTEMPTS: u32 = 200;
@@ -74,92 +75,105 @@ pub(crate) trait Operation {
         base: &Snapshot,
         scratch: &Store,
     ) -> impl Future<Output = Result<(Draft, proto::Operation)>> + Send;
+
+    /// Whether `later`, the first version after ours that still exists, shows the change.
+    ///
+    /// `follows` says that it is the very next one, and that its transaction accounts for how its fragments differ.
+    fn is_shown_by(&self, later: &Snapshot, follows: bool) -> impl Future<Output = Result<bool>> + Send;
 }
 
 /// The transaction file, which a retry writes again only if it would differ.
 #[derive(Default)]
 pub(crate) struct Journal(Option<proto::Transaction>);
 
+fn file_name(transaction: &proto::Transaction) -> String {
+    format!("{}-{}.txn", transaction.read_version, transaction.uuid)
+}
+
 impl Journal {
-    async fn record(
+    /// Returns the transaction, and whether its file had to be written.
+    pub(crate) async fn record(
         &mut self,
         scratch: &Store,
         read: Version,
         operation: proto::Operation,
-    ) -> Result<(&proto::Transaction, String)> {
-        let name = |transaction: &proto::Transaction| format!("{}-{}.txn", transaction.read_version, transaction.uuid);
+    ) -> Result<(&proto::Transaction, bool)> {
+        let path = |transaction: &proto::Transaction| format!("_transactions/{}", file_name(transaction));
         let operation = Some(operation);
         if let Some(stale) = self.0.take_if(|written| written.operation != operation) {
             // Cleanup removes it if this fails.
-            let _ = scratch.delete(&[format!("_transactions/{}", name(&stale))]).await;
+            let _ = scratch.delete(&[path(&stale)]).await;
         }
-        if self.0.is_none() {
+        let is_new = self.0.is_none();
+        if is_new {
             let transaction =
                 proto::Transaction { read_version: read.0, uuid: scratch.new_uuid().to_string(), operation };
-            scratch.put(&format!("_transactions/{}", name(&transaction)), transaction.encode_to_vec()).await?;
+            scratch.put(&path(&transaction), transaction.encode_to_vec()).await?;
             self.0 = Some(transaction);
         }
-        let transaction = self.0.as_ref().expect("just written");
-        Ok((transaction, name(transaction)))
+        Ok((self.0.as_ref().expect("just written"), is_new))
     }
 }
 
 impl Table {
-    /// Commits `operation` on top of the latest version. `known` is any recent one.
+    /// Commits `operation` on top of the latest version. `known` is any earlier one of the same table.
     pub(crate) async fn commit(&self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
         self.check_store().await?;
         let scratch = self.store().tracked();
-        match self.race(known, operation, &scratch).await {
-            Ok((version, bytes)) => self.committed(version, &bytes).await,
-            Err(error) if error.may_have_committed() => Err(error),
-            Err(error) => {
-                scratch.discard_written().await;
-                Err(error)
-            }
+        let outcome = self.race(known, operation, &scratch).await;
+        if outcome.as_ref().is_err_and(|error| !error.may_have_committed()) {
+            scratch.discard_written().await;
         }
+        outcome
     }
 
-    async fn race(
-        &self,
-        known: &Snapshot,
-        operation: &mut impl Operation,
-        scratch: &Store,
-    ) -> Result<(Version, Bytes)> {
+    async fn race(&self, known: &Snapshot, operation: &mut impl Operation, scratch: &Store) -> Result<Snapshot> {
         let (mut base, mut journal) = (known.clone(), Journal::default());
         for attempt in 0..ATTEMPTS {
             if attempt > ATTEMPTS_WITHOUT_PAUSE {
                 self.store().pause(LONGEST_PAUSE * (attempt - ATTEMPTS_WITHOUT_PAUSE) / ATTEMPTS).await;
             }
-            let latest = self.latest_version().await?;
-            if latest != base.version() {
-                let bytes = match self.manifest_bytes(latest).await {
-                    Err(Error::NoSuchVersion { .. }) => continue,
-                    bytes => bytes?,
-                };
-                base = Snapshot::decode(self, latest, &bytes).await?;
-                self.note_step(latest, &bytes).await?;
-            }
+            let Some(latest) = self.catch_up(&base).await? else { continue };
+            base = latest;
             base.check_writable()?;
             let (draft, described) = operation.apply(&base, scratch).await?;
-            let version = latest.next();
-            if let Some(bytes) = self.publish(draft, described, (latest, version), &mut journal, scratch).await? {
-                return self.confirm(latest).await.map(|()| (version, bytes));
+            let (transaction, is_new) = journal.record(scratch, base.version(), described).await?;
+            // From here on, a drop of the table takes the transaction file with it, which `confirm` notices.
+            if is_new && !base.is_stored().await? {
+                continue;
+            }
+            let version = base.version().next();
+            if let Some(bytes) = self.publish(draft, transaction, version).await? {
+                return self.committed(Some(&base), version, &bytes, operation).await;
             }
         }
         Err(Error::Contended { attempts: ATTEMPTS })
+    }
+
+    /// The latest version, which `known` must lead to, unless a cleanup removed it before it could be read.
+    async fn catch_up(&self, known: &Snapshot) -> Result<Option<Snapshot>> {
+        let version = self.latest_version().await?;
+        if version == known.version() {
+            return if known.is_stored().await? { Ok(Some(known.clone())) } else { Err(replaced(version)) };
+        }
+        let bytes = match self.manifest_bytes(version).await {
+            Err(Error::NoSuchVersion { .. }) => return Ok(None),
+            bytes => bytes?,
+        };
+        let latest = Snapshot::decode(self, version, &bytes).await?;
+        known.check_leads_to(&latest).await?;
+        self.note_step(version, &bytes).await?;
+        Ok(Some(latest))
     }
 
     /// Writes the manifest and returns its bytes, unless another writer has taken the version.
     pub(crate) async fn publish(
         &self,
         mut draft: Draft,
-        operation: proto::Operation,
-        (read, version): (Version, Version),
-        journal: &mut Journal,
-        scratch: &Store,
+        transaction: &proto::Transaction,
+        version: Version,
     ) -> Result<Option<Bytes>> {
-        let (transaction, name) = journal.record(scratch, read, operation).await?;
-        draft.seal(version, self.store().now(), name)?;
+        draft.seal(version, self.store().now(), file_name(transaction))?;
         let (path, bytes) = (self.manifest_path(version), Bytes::from(manifest::encode(&draft, transaction)?));
         let mut cause = String::new();
         for _ in 0..PUT_ATTEMPTS {
@@ -180,27 +194,20 @@ impl Table {
         Err(Error::CommitUnknown { version, cause })
     }
 
-    /// A version's name is free again once a cleanup has removed it, so a slow writer can win a race long over.
-    /// Cleanup removes the oldest first, so while our base exists, that has not happened.
-    async fn confirm(&self, base: Version) -> Result<()> {
-        let unknown = |cause: String| Error::CommitUnknown { version: base.next(), cause };
-        let versions = self.versions().await.map_err(|error| unknown(error.to_string()))?;
-        let overtaken = versions.iter().any(|version| *version > base.next() && !version.is_detached());
-        match overtaken && !versions.contains(&base) {
-            true => Err(unknown("a cleanup removed the version before it meanwhile".into())),
-            false => Ok(()),
-        }
-    }
-
-    pub(crate) async fn committed(&self, version: Version, bytes: &[u8]) -> Result<Snapshot> {
-        if !version.is_detached() {
-            // The hint only saves readers a listing.
-            let _ = self.refresh_hint(version).await;
-        }
-        let snapshot = async {
-            self.note_step(version, bytes).await?;
-            Snapshot::decode(self, version, bytes).await
-        };
-        snapshot.await.map_err(|error| Error::CommitUnknown { version, cause: error.to_string() })
+    /// The version whose manifest was just created, once it is sure to be a part of the table's history.
+    pub(crate) async fn committed(
+        &self,
+        base: Option<&Snapshot>,
+        version: Version,
+        bytes: &[u8],
+        operation: &mut impl Operation,
+    ) -> Result<Snapshot> {
+        let unknown = |error: Error| Error::CommitUnknown { version, cause: error.to_string() };
+        let ours = Snapshot::decode(self, version, bytes).await.map_err(unknown)?;
+        confirm(base, &ours, operation).await?;
+        // The hint only saves readers a listing.
+        let _ = self.refresh_hint(version).await;
+        self.note_step(version, bytes).await.map_err(unknown)?;
+        Ok(ours)
     }
 }

@@ -33,6 +33,13 @@ pub enum Error {
         "{uri} is not supported: its store ignores conditional puts, so commits could overwrite each other"
     ))]
     NoConditionalPuts { uri: String },
+    #[snafu(display(
+        "this handle is not supported: it is checked out on {open}, and lancepack would act on the latest version of \
+         {uri}. Pass that path if you mean it"
+    ))]
+    OtherHistory { uri: String, open: String },
+    #[snafu(display("one commit cannot both defer the remap of some index segments and replace others"))]
+    PartlyDeferred,
     #[snafu(display("conflict with version {version}: {reason}"))]
     Conflict { version: Version, reason: String },
     #[snafu(display("conflict: other writers won the race to commit {attempts} times in a row"))]
@@ -76,7 +83,8 @@ impl Error {
             SiblingUnknown { .. } | NoConditionalPuts { .. } | IdsExhausted | MixedFormats => ErrorKind::Unsupported,
             NotATable { .. } | TableExists { .. } | NoSuchVersion { .. } | PartialMigration { .. } => ErrorKind::Usage,
             IdInUse { .. } | IdTwice { .. } | IdNotReserved { .. } | IdSpent { .. } => ErrorKind::Usage,
-            NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } => ErrorKind::Usage,
+            NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } | PartlyDeferred => ErrorKind::Usage,
+            OtherHistory { .. } => ErrorKind::Unsupported,
         }
     }
 

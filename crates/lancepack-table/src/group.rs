@@ -7,6 +7,7 @@ use lancepack_fragment::wire::Kept;
 use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store};
 use roaring::RoaringBitmap;
 
+use crate::confirm::replaced;
 use crate::history::{Change, Step};
 use crate::reuse::all_but;
 use crate::{DataFile, Error, Fragment, Result, RowMoves, Snapshot, Version, proto};
@@ -16,6 +17,7 @@ use crate::{DataFile, Error, Fragment, Result, RowMoves, Snapshot, Version, prot
 pub struct Group {
     /// The version that `sources` are up to date with.
     checked: Version,
+    checked_fingerprint: u64,
     stable_row_ids: bool,
     file_version: FileVersion,
     sources: Vec<Source>,
@@ -72,7 +74,8 @@ impl Group {
 
     fn of(read: &Snapshot, sources: Vec<Source>, outputs: Vec<Fragment>) -> Self {
         let (checked, stable_row_ids, file_version) = (read.version(), read.has_stable_row_ids(), read.file_version());
-        Self { checked, stable_row_ids, file_version, sources, outputs, deletions_changed: false }
+        let checked_fingerprint = read.fingerprint();
+        Self { checked, checked_fingerprint, stable_row_ids, file_version, sources, outputs, deletions_changed: false }
     }
 
     /// Gives a fragment of `read` a new id, and so a later place in scan order. Its data files stay.
@@ -134,8 +137,13 @@ impl Group {
 
     pub(crate) async fn follow(&mut self, steps: &[Arc<Step>], onto: &Snapshot) -> Result<()> {
         let conflict = |version, reason: String| Err(Error::Conflict { version, reason });
-        if onto.version() < self.checked || onto.has_stable_row_ids() != self.stable_row_ids {
-            return conflict(onto.version(), "the table is no longer the one that was read".into());
+        let stored = match onto.version() == self.checked {
+            true => Some(onto.fingerprint()),
+            false => onto.table().cached_fingerprint(self.checked).await?,
+        };
+        let is_other = stored.is_some_and(|stored| stored != self.checked_fingerprint);
+        if is_other || onto.version() < self.checked || onto.has_stable_row_ids() != self.stable_row_ids {
+            return Err(replaced(onto.version()));
         }
         // Files that were written before a migration must not follow it into the table.
         if onto.file_version() != self.file_version {
@@ -160,7 +168,11 @@ impl Group {
                     _ => {}
                 }
             }
-            self.checked = step.version;
+            (self.checked, self.checked_fingerprint) = (step.version, step.fingerprint);
+        }
+        // Once the version that was read is gone, only the files of an old fragment show that this is still its table.
+        if stored.is_none() && self.old_ids().next().is_none() {
+            return Err(replaced(onto.version()));
         }
         let mut live_fields = None;
         for source in self.sources.iter_mut().filter(|source| !source.emptied) {

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 
 use crate::manifest::section;
 use crate::proto::{self, Operation};
-use crate::{Error, Result, Table, Version};
+use crate::{Error, FragmentId, Result, Table, Version};
 
 /// Every group of a commit walks the same steps, and one takes about a hundred bytes.
 const CACHED_STEPS: usize = 1 << 17;
@@ -21,7 +21,10 @@ const STEPS_AT_ONCE: usize = 8;
 #[derive(Debug)]
 pub(crate) struct Step {
     pub version: Version,
+    pub fingerprint: u64,
     pub fragment_ids: RoaringBitmap,
+    /// How many of those its transaction added.
+    pub added_fragments: u64,
     pub max_fragment_id: Option<u32>,
     pub sibling_version: Option<Version>,
     pub change: Change,
@@ -44,9 +47,21 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    pub(crate) fn decode(transaction: &[u8]) -> Result<Self, prost::DecodeError> {
+    /// What a transaction did, and how many fragments it added.
+    pub(crate) fn decode(transaction: &[u8]) -> Result<(Self, u64), prost::DecodeError> {
+        let operation = proto::Transaction::decode(transaction)?.operation;
+        let added_fragments = match &operation {
+            Some(Operation::Append(append)) => append.fragments.len(),
+            Some(Operation::Update(update)) => update.new_fragments.len(),
+            Some(Operation::Rewrite(rewrite)) => rewrite.groups.iter().map(|group| group.new.len()).sum(),
+            _ => 0,
+        };
+        Ok((Self::of(operation), added_fragments as u64))
+    }
+
+    fn of(operation: Option<Operation>) -> Self {
         let ids = |ids: &[u64]| ids.iter().map(|&id| id as u32).collect();
-        Ok(match proto::Transaction::decode(transaction)?.operation {
+        match operation {
             None => Self::Unknown,
             Some(Operation::Overwrite(_)) => Self::Overwrote,
             Some(Operation::Merge(_)) => Self::AddedColumns,
@@ -67,7 +82,11 @@ impl Change {
                 Self::Rewrote(retired)
             }
             Some(_) => Self::Visible,
-        })
+        }
+    }
+
+    pub(crate) fn rewrote(&self, fragment: FragmentId) -> bool {
+        matches!(self, Self::Rewrote(retired) if retired.contains_key(&fragment.0))
     }
 
     /// Why no work that was planned before this change can follow it.
@@ -86,14 +105,19 @@ fn same_files(a: &Kept<proto::Fragment>, b: &Kept<proto::Fragment>) -> bool {
     a.files.iter().map(|file| &file.path).eq(b.files.iter().map(|file| &file.path))
 }
 
-/// The steps that were read last. A version never changes, so they stay true.
+/// What has been read of the history around one snapshot.
+///
+/// A version's number can come to mean another version, so this is shared only with the snapshots committed from it.
 #[derive(Debug, Default)]
-pub(crate) struct Steps(Mutex<BTreeMap<Version, Arc<Step>>>);
+pub(crate) struct Steps {
+    outlines: Mutex<BTreeMap<Version, Arc<Step>>>,
+    fingerprints: Mutex<BTreeMap<Version, Option<u64>>>,
+}
 
 impl Table {
     /// Reads the outline of a version. One that is gone is a conflict, since nobody can say what it did.
     pub(crate) async fn step(&self, version: Version) -> Result<Arc<Step>> {
-        if let Some(step) = self.steps.0.lock().expect("nothing panics under the lock").get(&version) {
+        if let Some(step) = self.steps.outlines.lock().expect("nothing panics under the lock").get(&version) {
             return Ok(step.clone());
         }
         match self.manifest_bytes(version).await {
@@ -104,19 +128,30 @@ impl Table {
         }
     }
 
+    /// The fingerprint of a version, unless it is gone. Every group of a commit asks for the same one.
+    pub(crate) async fn cached_fingerprint(&self, version: Version) -> Result<Option<u64>> {
+        let known = || self.steps.fingerprints.lock().expect("nothing panics under the lock");
+        if let Some(fingerprint) = known().get(&version) {
+            return Ok(*fingerprint);
+        }
+        let fingerprint = self.stored_fingerprint(version).await?;
+        known().insert(version, fingerprint);
+        Ok(fingerprint)
+    }
+
     pub(crate) async fn note_step(&self, version: Version, manifest: &[u8]) -> Result<Arc<Step>> {
         let file = self.store().name_of(&self.manifest_path(version));
         let outline: proto::ManifestOutline = section(manifest, footer_position(manifest), &file)?;
-        let change = match outline.transaction_position.or(outline.old_transaction_position) {
+        let (change, added_fragments) = match outline.transaction_position.or(outline.old_transaction_position) {
             Some(position) => {
                 let bytes = framed(manifest, position).ok_or_else(|| Error::damaged(&file, "it is truncated"))?;
                 Change::decode(bytes).map_err(|error| Error::damaged(&file, error))?
             }
-            None if outline.transaction_file.is_empty() => Change::Unknown,
+            None if outline.transaction_file.is_empty() => (Change::Unknown, 0),
             None => {
                 let path = format!("_transactions/{}", outline.transaction_file);
                 match self.store().read(&path).await {
-                    Err(FileError::Missing { .. }) => Change::Unknown,
+                    Err(FileError::Missing { .. }) => (Change::Unknown, 0),
                     bytes => {
                         Change::decode(&bytes?).map_err(|error| Error::damaged(self.store().name_of(&path), error))?
                     }
@@ -127,8 +162,17 @@ impl Table {
         fragment_ids.optimize();
         let max_fragment_id = outline.max_fragment_id.max(fragment_ids.max());
         let sibling_version = Some(Version(outline.sibling_version)).filter(|version| version.0 > 0);
-        let step = Arc::new(Step { version, fragment_ids, max_fragment_id, sibling_version, change });
-        let mut steps = self.steps.0.lock().expect("nothing panics under the lock");
+        let fingerprint = crate::confirm::fingerprint(manifest);
+        let step = Arc::new(Step {
+            version,
+            fingerprint,
+            fragment_ids,
+            added_fragments,
+            max_fragment_id,
+            sibling_version,
+            change,
+        });
+        let mut steps = self.steps.outlines.lock().expect("nothing panics under the lock");
         if steps.len() == CACHED_STEPS {
             steps.pop_first();
         }
@@ -148,6 +192,6 @@ impl Table {
     /// Fails if a version's transaction cannot be parsed.
     #[doc(hidden)]
     pub async fn check_transaction(&self, version: Version) -> Result<()> {
-        self.step(version).await.map(drop)
+        self.without_history().step(version).await.map(drop)
     }
 }

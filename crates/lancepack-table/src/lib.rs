@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod commit;
+mod confirm;
 mod error;
 mod flags;
 mod fragment_record;

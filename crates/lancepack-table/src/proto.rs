@@ -51,6 +51,11 @@ messages! {
         21 => old_transaction_position: Option<u64> = [uint64, optional],
         23 => transaction_position: Option<u64> = [uint64, optional],
     }
+    struct ManifestIdentity {
+        3 => version: u64 = [uint64],
+        7 => timestamp: Option<Timestamp> = [message, optional],
+        20 => branch: Option<String> = [string, optional],
+    }
     struct FragmentOutline {
         1 => id: u64 = [uint64],
     }
@@ -188,6 +193,7 @@ messages! {
     }
     struct Update {
         1 => removed_ids: Vec<u64> = [uint64, repeated],
+        3 => new_fragments: Vec<FragmentOutline> = [message, repeated],
     }
     struct RowIds {
         1 => segments: Vec<Numbers> = [message, repeated],

@@ -52,6 +52,11 @@ impl<F: Fn(&Snapshot) -> u32 + Send> Operation for Reserve<F> {
         (draft.record.max_fragment_id, self.ids) = (Some(last), u64::from(before) + 1..u64::from(last) + 1);
         Ok((draft, proto::Operation::Reserve(proto::Reserve { count })))
     }
+
+    fn is_shown_by(&self, later: &Snapshot, follows: bool) -> impl Future<Output = Result<bool>> + Send {
+        let is_taken = |id: u64| later.fragment(FragmentId(id as u32)).is_some();
+        std::future::ready(Ok(follows && !self.ids.clone().any(is_taken)))
+    }
 }
 
 impl Snapshot {

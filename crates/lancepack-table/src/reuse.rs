@@ -59,8 +59,7 @@ impl Reuse {
             let feature = "a newer kind of fragment reuse index".to_owned();
             return Err(Error::UnsupportedFeature { file: file.to_owned(), feature });
         }
-        let mut entries = chain.entries.clone();
-        entries.sort_by_key(|entry| entry.table_version);
+        let entries = chain.entries.clone();
         for group in entries.iter().flat_map(|entry| &entry.groups) {
             let (old, new) = (ids(&group.old), ids(&group.new));
             for coverage in segments.iter_mut().map(|segment| &mut segment.coverage) {
@@ -73,19 +72,29 @@ impl Reuse {
         Ok(Some(Self { segment, entries }))
     }
 
-    /// The entries that a segment's files may still predate.
-    pub(crate) fn needed_by<'a>(entries: &'a [Entry], segment: &IndexSegment) -> Vec<&'a Entry> {
+    /// The positions of the entries that a segment's files may still predate, oldest first.
+    ///
+    /// Their version stamps do not tell: some releases stamp an entry with the version that their compaction began
+    /// on, which can be older than an index that needs it. Readers apply every entry, and one that a segment's files
+    /// know already changes nothing, since they have none of its old addresses.
+    pub(crate) fn needed_by(entries: &[Entry], segment: &IndexSegment) -> Vec<usize> {
         let mut lineage = segment.coverage().clone();
         let mut needed = Vec::new();
-        for entry in entries.iter().rev().take_while(|entry| segment.record.table_version <= entry.table_version) {
+        for (position, entry) in entries.iter().enumerate().rev() {
             let leading_here = entry.groups.iter().filter(|group| !ids(&group.new).is_disjoint(&lineage));
             let ancestors: RoaringBitmap = leading_here.flat_map(|group| ids(&group.old)).collect();
             if !ancestors.is_empty() {
-                needed.insert(0, entry);
+                needed.insert(0, position);
                 lineage |= ancestors;
             }
         }
         needed
+    }
+
+    /// The fragments that the deferred rewrites which a segment needs have retired.
+    pub(crate) fn retired_under(&self, segment: &IndexSegment) -> RoaringBitmap {
+        let needed = Self::needed_by(&self.entries, segment).into_iter().map(|position| &self.entries[position]);
+        needed.flat_map(|entry| &entry.groups).flat_map(|group| ids(&group.old)).collect()
     }
 
     /// Makes the segment that holds `entries`, writing a file if they are large.
@@ -156,7 +165,8 @@ pub(crate) fn all_but(rows: u32, offsets: &RoaringBitmap) -> RoaringBitmap {
 impl Snapshot {
     /// The deferred rewrites that a segment's files may not know yet, oldest first.
     pub fn deferred_rewrites(&self, segment: &IndexSegment) -> Result<Vec<Vec<RowMoves>>> {
-        let entries = self.0.reuse.iter().flat_map(|reuse| Reuse::needed_by(&reuse.entries, segment));
+        let all = self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries);
+        let entries = Reuse::needed_by(all, segment).into_iter().map(|position| &all[position]);
         let decoded = entries.map(|entry| entry.groups.iter().map(|group| RowMoves::decode(group)).collect());
         let broken = || Error::damaged(self.manifest_name(), "its fragment reuse index is broken");
         decoded.collect::<Option<_>>().ok_or_else(broken)

@@ -32,6 +32,9 @@ impl Rewrite {
     }
 
     /// Says what becomes of a segment of `base`. Each one that covers an old fragment needs this.
+    ///
+    /// If one is deferred, none may be replaced. Lance lets an indexer that began earlier commit over a deferred
+    /// rewrite, and its segment would then stand beside the replacement, covering the same rows.
     pub fn change_index(&mut self, segment: Uuid, change: IndexChange) {
         self.changes.insert(segment, change);
     }
@@ -51,6 +54,9 @@ impl Rewrite {
 
     /// Commits, and returns the new version. After any error but [`Error::CommitUnknown`] the table is unchanged.
     pub async fn commit(self) -> Result<Snapshot> {
+        if self.defers() && self.changes.values().any(|change| matches!(change, IndexChange::Replace(_))) {
+            return Err(Error::PartlyDeferred);
+        }
         let ids = IdCheck::new(self.groups.iter().flat_map(|group| &group.outputs).map(Fragment::id))?;
         let base = self.base.clone();
         base.table().commit(&base, &mut Attempts { rewrite: self, ids, reuse: None }).await
@@ -69,7 +75,10 @@ impl Rewrite {
                 _ if touching.is_empty() => continue,
                 None => return Err(conflict(format!("index {name:?} is new or was rebuilt"))),
                 // Without the old ids, Lance would take the segment for one that covers nothing, and drop it.
-                Some(IndexChange::DropCoverage) => continue,
+                Some(IndexChange::DropCoverage) => {
+                    base.check_coverage_may_shrink()?;
+                    continue;
+                }
                 Some(change) => change,
             };
             let before = self.base.segments().iter().find(|before| before.uuid() == segment.uuid());
@@ -88,11 +97,12 @@ impl Rewrite {
                 let old = Some(segment.uuid().into());
                 segment.set_files(files);
                 // Its files know every deferred rewrite so far, and this is how Lance tells.
-                if base.0.reuse.is_some() || self.defers() {
+                if base.0.reuse.is_some() {
                     segment.record.table_version = base.version().next().0;
                 }
-                let (new, details, files) =
-                    (segment.record.uuid.clone(), segment.record.details.clone(), segment.record.files.clone());
+                let (new, files) = (segment.record.uuid.clone(), segment.record.files.clone());
+                // Old releases recorded no details, but Lance cannot read a transaction without them.
+                let details = Some(segment.record.details.clone().unwrap_or_default());
                 rewritten.push(proto::RewrittenIndex {
                     old,
                     new,
@@ -107,6 +117,20 @@ impl Rewrite {
             self.groups.iter().filter(|_| self.defers()).flat_map(Group::emptied_ids).collect();
         segments.iter_mut().for_each(|segment| segment.coverage -= &emptied);
         Ok(segments)
+    }
+
+    /// A group that makes an indexer lose if it read a segment that we replace, before that was last deferred.
+    ///
+    /// Lance looks for the rewritten fragments in the indexer's coverage, but that has the ids from before the deferred
+    /// rewrite. So the transaction lists those too. They left the table long ago, and no other writer minds them.
+    fn retired_by_deferred_rewrites(&self, base: &Snapshot) -> Option<proto::RewriteGroup> {
+        let is_replaced =
+            |segment: &&IndexSegment| matches!(self.changes.get(&segment.uuid()), Some(IndexChange::Replace(_)));
+        let reuse = base.0.reuse.as_ref()?;
+        let ids: RoaringBitmap =
+            base.segments().iter().filter(is_replaced).flat_map(|s| reuse.retired_under(s)).collect();
+        let old: Vec<_> = ids.iter().map(|id| proto::Fragment { id: id.into(), ..Default::default() }.into()).collect();
+        (!old.is_empty()).then_some(proto::RewriteGroup { old, new: Vec::new() })
     }
 
     fn changes_order(&self, base: &Snapshot) -> bool {
@@ -169,9 +193,12 @@ impl Attempts {
             let groups = self.reuse.get_or_insert_with(encode).clone();
             entries.push(proto::ReuseEntry { table_version: base.version().0, groups }.into());
         }
-        let needed = segments.iter().flat_map(|segment| Reuse::needed_by(&entries, segment));
-        let needed: HashSet<_> = needed.map(|entry| entry.table_version).collect();
-        entries.retain(|entry| needed.contains(&entry.table_version));
+        // A segment that this commit writes anew is the only kind that surely needs nothing.
+        let is_old = |segment: &&IndexSegment| base.segments().iter().any(|old| old.uuid() == segment.uuid());
+        let needed: HashSet<_> =
+            segments.iter().filter(is_old).flat_map(|segment| Reuse::needed_by(&entries, segment)).collect();
+        let entries: Vec<_> =
+            (0..).zip(entries).filter(|(at, _)| needed.contains(at)).map(|(_, entry)| entry).collect();
         Ok(match &base.0.reuse {
             _ if entries.is_empty() => None,
             Some(reuse) if !defers && entries.len() == before => Some(reuse.segment.clone()),
@@ -203,6 +230,7 @@ impl Operation for Attempts {
         };
         let mut described =
             proto::Rewrite { groups: self.rewrite.groups.iter().map(describe).collect(), ..Default::default() };
+        described.groups.extend(self.rewrite.retired_by_deferred_rewrites(base));
         let mut draft = Draft::of(base);
         draft.segments = self.rewrite.edit_segments(base, &mut described.indices)?;
         draft.fragments.retain(|fragment| !retired.contains(&fragment.id()));
@@ -228,5 +256,12 @@ impl Operation for Attempts {
         let reuse = self.reuse_segment(base, &draft.segments, scratch).await?;
         draft.segments.extend(reuse);
         Ok((draft, proto::Operation::Rewrite(described)))
+    }
+
+    async fn is_shown_by(&self, later: &Snapshot, follows: bool) -> Result<bool> {
+        // The ids were reserved, so no other writer's fragment has one.
+        let mut outputs = self.rewrite.groups.iter().flat_map(|group| &group.outputs);
+        let has_version = self.rewrite.migration.is_none_or(|version| version == later.file_version());
+        Ok(outputs.any(|output| later.fragment(output.id()).is_some()) || (follows && has_version))
     }
 }

@@ -101,12 +101,8 @@ impl Sibling {
         let mut has_own_value = Vec::new();
         if own.has(field) {
             let (reader, fields) = (FragmentReader::open((*own).clone()).await?, std::slice::from_ref(field));
-            let step = reader.rows_per_batch(fields, 8 << 20);
-            for range in rows
-                .iter()
-                .flat_map(|range| range.clone().step_by(step as usize).map(|at| at..range.end.min(at + step)))
-            {
-                let values = reader.read(fields, &[range]).await?.remove(0);
+            for batch in reader.batches(fields, rows, 1 << 20).await? {
+                let values = reader.read(fields, &batch.rows).await?.remove(0);
                 has_own_value.extend((0..values.len()).map(|row| values.is_valid(row)));
             }
         }
@@ -184,9 +180,9 @@ impl Sibling {
         let (old, new) =
             (self.snapshot.version(), Version(dataset.store().new_uuid().as_u64_pair().1 | Version::DETACHED));
         let outcome = async {
-            let published =
-                dataset.publish(draft, operation, (old, new), &mut Journal::default(), dataset.store()).await?;
-            published.ok_or(Error::Contended { attempts: 1 })?;
+            let mut journal = Journal::default();
+            let (transaction, _) = journal.record(dataset.store(), old, operation).await?;
+            dataset.publish(draft, transaction, new).await?.ok_or(Error::Contended { attempts: 1 })?;
             table.table().commit(table, &mut Relink { read: table.version(), old, new }).await
         };
         let outcome = outcome.await;
@@ -214,5 +210,10 @@ impl Operation for Relink {
         let mut draft = Draft::of(base);
         draft.record.sibling_version = self.new.0;
         Ok((draft, proto::Operation::Rewrite(proto::Rewrite::default())))
+    }
+
+    async fn is_shown_by(&self, later: &Snapshot, follows: bool) -> Result<bool> {
+        // Current Lance drops the link, and the way back to it then leads through our version.
+        Ok(later.0.record.sibling_version == self.new.0 || (follows && !later.has_sibling_link()))
     }
 }

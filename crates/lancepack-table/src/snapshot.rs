@@ -1,7 +1,6 @@
 //! One version of a table.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -55,9 +54,7 @@ impl Snapshot {
             bases.insert(Some(base.id), store.open_other(&base.path)?);
         }
         let positions = fragments.iter().enumerate().map(|(position, fragment)| (fragment.id(), position)).collect();
-        let mut hasher = twox_hash::XxHash64::with_seed(0);
-        hasher.write(bytes);
-        let (table, bases, fingerprint) = (table.clone(), Arc::new(bases), hasher.finish());
+        let (table, bases, fingerprint) = (table.clone(), Arc::new(bases), crate::confirm::fingerprint(bytes));
         let reuse = None;
         let mut state = State {
             table,
@@ -83,9 +80,9 @@ impl Snapshot {
         &self.0.table
     }
 
-    /// The table's latest version, which is read only if it is not this one.
+    /// The table's latest version, which is decoded only if it is not this one.
     pub async fn refreshed(&self) -> Result<Self> {
-        if self.table().latest_version().await? == self.version() {
+        if self.table().latest_version().await? == self.version() && self.is_stored().await? {
             Ok(self.clone())
         } else {
             self.table().latest().await
@@ -122,6 +119,10 @@ impl Snapshot {
     /// The fragment with this id.
     pub fn fragment(&self, id: FragmentId) -> Option<&Fragment> {
         self.0.positions.get(&id).map(|&position| &self.0.fragments[position])
+    }
+
+    pub(crate) fn fragment_ids(&self) -> RoaringBitmap {
+        self.fragments().iter().map(|fragment| fragment.id().0).collect()
     }
 
     pub(crate) fn existing(&self, id: FragmentId) -> Result<&Fragment> {
@@ -281,13 +282,27 @@ impl Snapshot {
         self.check_coverage()
     }
 
+    /// Fails if an index must not stop covering rows that it covers now.
+    ///
+    /// The MemWAL index records how far each index has caught up with the write-ahead log, and the log is trimmed by
+    /// that. We carry the record as it is, so it stays true only while every index keeps its rows.
+    pub fn check_coverage_may_shrink(&self) -> Result<()> {
+        match self.segments().iter().any(|segment| segment.name() == "__lance_mem_wal") {
+            true => {
+                let feature = "dropping an index's coverage in a table with a MemWAL".to_owned();
+                Err(Error::UnsupportedFeature { file: self.manifest_name(), feature })
+            }
+            false => Ok(()),
+        }
+    }
+
     /// Lance repairs these bitmaps only while the manifest names the release that wrote them.
     fn check_coverage(&self) -> Result<()> {
         let writer = self.0.record.writer.as_ref().filter(|writer| writer.library == "lance");
         let release =
             writer.map(|writer| writer.version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>());
         let unreliable = release.is_some_and(|release| release[..] < [0, 8, 15][..]);
-        let live: RoaringBitmap = self.fragments().iter().map(|fragment| fragment.id().0).collect();
+        let live = self.fragment_ids();
         let mut covered: HashMap<&str, RoaringBitmap> = HashMap::new();
         for segment in self.segments().iter().filter(|segment| !segment.is_system()) {
             let others = covered.entry(segment.name()).or_default();

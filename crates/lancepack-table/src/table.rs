@@ -120,7 +120,12 @@ impl Table {
 
     /// Reads one version.
     pub async fn at(&self, version: Version) -> Result<Snapshot> {
-        Snapshot::decode(self, version, &self.manifest_bytes(version).await?).await
+        Snapshot::decode(&self.without_history(), version, &self.manifest_bytes(version).await?).await
+    }
+
+    /// The same table, without what has been read of its history: it may have been created anew since.
+    pub(crate) fn without_history(&self) -> Self {
+        Self { steps: Arc::default(), ..self.clone() }
     }
 
     pub(crate) async fn manifest_bytes(&self, version: Version) -> Result<bytes::Bytes> {

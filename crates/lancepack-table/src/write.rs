@@ -1,6 +1,7 @@
 //! Creating a table, appending to it, deleting from it and restoring it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use arrow::array::RecordBatch;
 use lancepack_fragment::{FileVersion, FileWriter, FragmentId, RowAddress, Schema, Store, Workers};
@@ -9,6 +10,9 @@ use roaring::RoaringBitmap;
 use crate::commit::{Draft, Journal, Operation};
 use crate::sequence::{RowIds, encode_versions};
 use crate::{Error, Fragment, IndexFiles, IndexSegment, Result, Snapshot, Table, Version, flags, proto};
+
+/// The length of Lance's own batches in a legacy file.
+const LEGACY_BATCH_ROWS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// How to create a table.
 #[derive(Debug, Clone)]
@@ -38,13 +42,30 @@ impl Table {
         table.check_store().await?;
         let flags = if options.stable_row_ids { flags::STABLE_ROW_IDS } else { 0 };
         let record = proto::Manifest { reader_flags: flags, writer_flags: flags, ..Default::default() }.into();
-        let stored = schema.to_record();
-        let operation =
-            proto::Operation::Overwrite(proto::Overwrite { fields: stored.fields, schema_metadata: stored.metadata });
         let draft = Draft { record, schema, file_version: options.file_version, fragments: vec![], segments: vec![] };
-        let bytes =
-            table.publish(draft, operation, (Version(0), Version(1)), &mut Journal::default(), table.store()).await?;
-        table.committed(Version(1), &bytes.ok_or_else(exists)?).await
+        let (mut create, mut journal) = (Create(draft), Journal::default());
+        let (transaction, _) = journal.record(table.store(), Version(0), create.describe()).await?;
+        let bytes = table.publish(create.0.clone(), transaction, Version(1)).await?.ok_or_else(exists)?;
+        table.committed(None, Version(1), &bytes, &mut create).await
+    }
+}
+
+struct Create(Draft);
+
+impl Create {
+    fn describe(&self) -> proto::Operation {
+        let stored = self.0.schema.to_record();
+        proto::Operation::Overwrite(proto::Overwrite { fields: stored.fields, schema_metadata: stored.metadata })
+    }
+}
+
+impl Operation for Create {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(Draft, proto::Operation)> {
+        Err(Error::TableExists { uri: base.table().store().uri() })
+    }
+
+    async fn is_shown_by(&self, later: &Snapshot, follows: bool) -> Result<bool> {
+        Ok(follows && later.schema().to_arrow() == self.0.schema.to_arrow())
     }
 }
 
@@ -67,6 +88,7 @@ impl Snapshot {
         let outcome = async {
             let (path, schema) = (self.new_data_path(), self.schema().clone());
             let mut writer = FileWriter::create(&directory, &path, schema, self.file_version(), &Workers::default())?;
+            writer.set_legacy_batch_rows(LEGACY_BATCH_ROWS);
             for batch in batches {
                 writer.write(batch).await?;
             }
@@ -97,6 +119,7 @@ impl Snapshot {
     /// Makes this version's content the latest again, as a new version.
     pub async fn restore(&self) -> Result<Snapshot> {
         self.check_writable()?;
+        self.table().manifest_bytes(self.version()).await?;
         self.table().commit(self, &mut Restore(self)).await
     }
 
@@ -106,7 +129,7 @@ impl Snapshot {
         let details = proto::Any { type_url: type_url.to_owned(), value: Default::default() };
         let mut segment = IndexSegment::new(name, details, self.version(), files);
         segment.record.field_ids = vec![field_id];
-        segment.coverage = self.fragments().iter().map(|fragment| fragment.id().0).collect();
+        segment.coverage = self.fragment_ids();
         self.table().commit(self, &mut AddIndex { read: self, segment }).await
     }
 
@@ -143,6 +166,11 @@ impl Operation for Append<'_> {
         draft.fragments.push(fragment);
         Ok((draft, proto::Operation::Append(proto::Append { fragments: vec![(*self.fragment.0).clone()] })))
     }
+
+    async fn is_shown_by(&self, later: &Snapshot, _: bool) -> Result<bool> {
+        let is_ours = |path: &String| self.fragment.files().any(|file| file.path == *path);
+        Ok(later.fragments().iter().flat_map(Fragment::files).any(|file| is_ours(&file.path)))
+    }
 }
 
 struct Delete<'a> {
@@ -169,6 +197,20 @@ impl Operation for Delete<'_> {
         }
         Ok((draft, proto::Operation::Delete(described)))
     }
+
+    async fn is_shown_by(&self, later: &Snapshot, follows: bool) -> Result<bool> {
+        for (&id, offsets) in &self.offsets {
+            let is_deleted = match later.fragment(id) {
+                Some(fragment) => offsets.is_subset(later.deletions(fragment).await?.offsets()),
+                // A rewrite of the fragment does not say which rows it kept.
+                None => follows && !later.table().step(later.version()).await?.change.rewrote(id),
+            };
+            if !is_deleted {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
 struct Restore<'a>(&'a Snapshot);
@@ -184,6 +226,10 @@ impl Operation for Restore<'_> {
         draft.record.writer_flags |= latest.writer_flags & flags::STICKY;
         draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
         Ok((draft, proto::Operation::Restore(proto::Restore { version: self.0.version().0 })))
+    }
+
+    async fn is_shown_by(&self, _: &Snapshot, follows: bool) -> Result<bool> {
+        Ok(follows)
     }
 }
 
@@ -202,5 +248,9 @@ impl Operation for AddIndex<'_> {
         draft.segments.retain(|segment| segment.name() != self.segment.name());
         draft.segments.push(self.segment.clone());
         Ok((draft, proto::Operation::CreateIndex(proto::CreateIndex { segments: vec![self.segment.encode()] })))
+    }
+
+    async fn is_shown_by(&self, later: &Snapshot, _: bool) -> Result<bool> {
+        Ok(later.segments().iter().any(|segment| segment.uuid() == self.segment.uuid()))
     }
 }

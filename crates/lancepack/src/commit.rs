@@ -233,7 +233,13 @@ pub(crate) async fn number(
         return Ok((latest.clone(), groups));
     }
     // Whatever is appended after the reservation gets higher ids, and so stays behind our fragments.
-    let mut ids = latest.reserve(|snapshot| (outputs(&groups) + moving(snapshot, &groups).len()) as u32).await?;
+    let mut ids = match latest.reserve(|snapshot| (outputs(&groups) + moving(snapshot, &groups).len()) as u32).await {
+        // A reservation names no file of ours, so one that may have been lost is simply made again.
+        Err(lancepack_table::Error::CommitUnknown { version, cause }) => {
+            return Err(Error::conflict(version, format!("the fragment ids may not have been reserved: {cause}")));
+        }
+        reserved => reserved?,
+    };
     let base = ids.snapshot().clone();
     for group in &mut groups {
         group.rebase(&base).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use lancepack_plan::{Plan, PlanOptions, Storage, Task};
+use lancepack_plan::{Plan, PlanOptions, Reason, Storage, Task, TaskResult};
 use lancepack_table::{Fragment, Snapshot, Table};
 
 use crate::commit::{Landing, Pending};
@@ -84,7 +84,11 @@ impl Engine {
         let (mut latest, order_had_changed) = (planned.clone(), report.order_changed);
         for tasks in batches(plan.tasks, plan.batch_bytes, self.threads()) {
             self.enter("rewriting", 0)?;
-            let pending = self.run_to_pending(&planned, tasks).await?;
+            let mut pending = self.run_to_pending(&planned, tasks).await?;
+            for fruitless in pending.extract_if(.., |pending| is_fruitless(&pending.written.result)).collect::<Vec<_>>()
+            {
+                fruitless.written.discard().await;
+            }
             let outputs = pending.iter().flat_map(|pending| &pending.written.result.outputs);
             ours.extend(outputs.flat_map(|output| &output.files).map(|file| file.path.clone()));
             let mut landing = Landing::new(self, options.clone(), plan.migration, pending, report);
@@ -132,6 +136,12 @@ impl Engine {
         report.sibling = Some(Box::new(own));
         Ok(after)
     }
+}
+
+/// Whether a task that only merges had to split its rows again for their dictionaries, and so saved no fragment.
+fn is_fruitless(TaskResult { task, outputs, .. }: &TaskResult) -> bool {
+    let was_split = outputs.len() > task.output_rows.len();
+    was_split && task.reasons == [Reason::SmallFragments] && outputs.len() >= task.fragments.len()
 }
 
 fn is_ours(fragment: &Fragment, our_paths: &HashSet<String>) -> bool {

@@ -41,6 +41,11 @@ pub enum Error {
         "cleaning {table} by itself is not supported: it is {part} of another table, which says what it must keep"
     ))]
     PartOfAnother { table: String, part: &'static str },
+    #[snafu(display(
+        "nothing was cleaned up, since version {version} is damaged and older ones may have the only whole copy of \
+         its rows: {cause}"
+    ))]
+    LatestDamaged { version: Version, cause: String },
     #[snafu(display("there is no Lance table at {uri} or inside it"))]
     NoTables { uri: String },
 }
@@ -53,7 +58,7 @@ impl Error {
             Self::Table { source } => source.kind(),
             Self::Plan { source } => source.kind(),
             Self::Index { source } => source.kind(),
-            Self::BadTask { .. } => ErrorKind::Damaged,
+            Self::BadTask { .. } | Self::LatestDamaged { .. } => ErrorKind::Damaged,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,

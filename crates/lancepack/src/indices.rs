@@ -68,10 +68,11 @@ impl Landing<'_> {
         }
         self.engine.enter("remapping indices", 0)?;
         let asked_to_defer = self.options.defer_index_remap == Some(true);
-        // Readers would apply the reuse index to a segment that loses its coverage, too.
-        let defers =
-            asked_to_defer && !base.has_stable_row_ids() && touched.iter().all(|(_, kind)| kind.is_remappable());
         let drops_rows = groups.iter().any(|group| group.dropped_rows() > 0);
+        // All or none. Readers would apply the reuse index to a segment that loses its coverage too, and an indexer
+        // that began earlier may commit over a deferred rewrite, whatever became of the segments that it read.
+        let defers =
+            asked_to_defer && !base.has_stable_row_ids() && touched.iter().all(|(_, kind)| kind.can_defer(drops_rows));
         let remapper = Remapper::new(base, groups)?.with_threshold(self.options.threshold());
         // The results and the groups hold the same bitmaps as the map.
         let held_bytes = 4 * remapper.map().size_bytes() + manifest_bytes(base);
@@ -86,7 +87,7 @@ impl Landing<'_> {
             async move {
                 let change = match kind.is_remappable() {
                     false => IndexChange::DropCoverage,
-                    true if defers && kind.can_defer(drops_rows) => IndexChange::Defer,
+                    true if defers => IndexChange::Defer,
                     true => remapper.remap(&segment, &files, &workers).await?,
                 };
                 let action = match change {

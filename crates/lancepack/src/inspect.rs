@@ -8,7 +8,7 @@ use lancepack_remap::IndexKind;
 use lancepack_table::{Fragment, Snapshot, Table};
 use serde::Serialize;
 
-use crate::cleanup::{is_needed, known_files};
+use crate::cleanup::files;
 use crate::references::References;
 use crate::{Engine, Result, Stats};
 
@@ -88,8 +88,7 @@ impl Engine {
         let (mut needed, mut reclaimable_bytes) = (References::default(), 0);
         if latest.check_understood().is_ok() {
             needed.add(&latest).await?;
-            let unneeded =
-                known_files(store).await?.into_iter().filter(|entry| !is_needed(&needed, store, &entry.path));
+            let unneeded = files::list(store).await?.files.into_iter().filter(|entry| !needed.may_need(&entry.path));
             reclaimable_bytes = unneeded.map(|entry| entry.size_bytes).sum();
         }
         let mut file_versions = BTreeMap::new();

@@ -1,6 +1,6 @@
 //! Keeps one table, or every table of a database, healthy.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use lancepack_fragment::{ErrorKind, Store};
 use lancepack_plan::PlanOptions;
@@ -111,7 +111,7 @@ impl Maintenance {
                     directories.push((directory.child(name)?, depth + 1));
                 }
             } else if directory.names("_versions").await?.iter().any(|name| name.ends_with(".manifest")) {
-                // A clone's references are compared by name, so a table behind a link must go by its real one.
+                // A table that two links lead to is maintained once, under its real name.
                 tables.push(if directory.is_local() { directory.open_other(&directory.uri())? } else { directory });
             }
         }
@@ -141,7 +141,7 @@ impl Maintenance {
         for store in stores {
             let (mut needed, own) = (References::default(), store.name_of(""));
             for table in branch_tables(store).await?.into_iter().chain([Table::open_store(store.clone()).await?]) {
-                self.engine.add_versions(&mut needed, &table, has_bases).await?;
+                self.engine.add_versions(&mut needed, &table, &mut BTreeSet::new(), has_bases).await?;
             }
             shared.absorb(needed, |name| !name.starts_with(&own));
         }

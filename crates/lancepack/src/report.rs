@@ -49,7 +49,7 @@ impl Stats {
 pub enum IndexAction {
     /// Its files were written anew, without the entries of deleted rows.
     Remapped,
-    /// The same, although deferring was asked for: that would have broken it.
+    /// The same, although deferring was asked for: that would have broken it, or another index.
     RemappedNotDeferred,
     /// Its files stay, and readers translate their addresses.
     Deferred,

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use lancepack_fragment::{DataFileRef, DeletionVector, Field, FileVersion, FragmentFiles, PathBytes, RewriteOptions};
-use lancepack_fragment::{Schema, Slice, Store, Workers, check_rewrite, rewrite};
-use lancepack_plan::{Output, Task, TaskResult};
+use lancepack_fragment::{Error as FileError, ErrorKind, Schema, Slice, Store, Workers, check_rewrite};
+use lancepack_fragment::{dictionary_cuts, rewrite};
+use lancepack_plan::{Output, PlanOptions, Task, TaskResult};
 use lancepack_table::internal::Sibling;
 use lancepack_table::{DataFile, Fragment, Snapshot, Table};
 
@@ -77,7 +78,13 @@ impl Engine {
             async move { Ok::<_, Error>(Written { result: runner.run(task, &directory).await?, files: Some(directory) }) }
         };
         let outcome = workers.map(workers.threads(), tasks.into_iter().zip(directories.clone()).collect(), run).await;
-        or_discard(outcome, directories).await
+        match or_discard(outcome, directories).await {
+            // The files went with the version, to a cleanup or with the whole table. That is no damage.
+            Err(error) if error.kind() == ErrorKind::Damaged && !snapshot.is_stored().await? => {
+                Err(Error::conflict(snapshot.version(), "the work was planned on it, and it is gone"))
+            }
+            outcome => outcome,
+        }
     }
 }
 
@@ -89,6 +96,10 @@ struct Runner {
 
 /// The rows that one old fragment gives to one new one.
 type Share = (Fragment, Slice);
+
+fn row_count(shares: &[Share]) -> u32 {
+    shares.iter().map(|(_, slice)| slice.row_count() as u32).sum()
+}
 
 impl Runner {
     async fn run(&self, task: Task, directory: &Store) -> Result<TaskResult> {
@@ -106,31 +117,64 @@ impl Runner {
             async move { snapshot.deletions(&fragment).await }
         };
         let deleted = self.workers.map(directory.concurrency(1), fragments.clone(), read).await?;
-        let mut versions = self.versions(&task, &fragments).into_iter().peekable();
+        let mut versions = self.versions(&task, &fragments)?.into_iter();
+        let mut version = versions.next().expect("there is one");
+        let mut output_rows = task.output_rows.clone();
         loop {
-            let version = versions.next().expect("the last one returns");
-            match self.write_all(&task, self.cut(&fragments, &deleted, &task.output_rows)?, version, directory).await {
-                Err(Error::File { source: lancepack_fragment::Error::Unrepresentable { .. } })
-                    if versions.peek().is_some() =>
-                {
-                    directory.discard_written().await;
+            let cuts = self.cut(&fragments, &deleted, &output_rows)?;
+            let error = match self.write_all(&task, &cuts, version, directory).await {
+                Ok((outputs, paths)) => return Ok(TaskResult::new(task, &deleted, outputs, paths)),
+                Err(error) => error,
+            };
+            match &error {
+                Error::File { source: FileError::Unrepresentable { .. } } => version = versions.next().ok_or(error)?,
+                Error::File { source: FileError::DictionaryOverflow { .. } } => {
+                    let split = self.split_for_dictionaries(&cuts).await?;
+                    output_rows = Some(split).filter(|split| *split != output_rows).ok_or(error)?;
                 }
-                outcome => return outcome.map(|(outputs, paths)| TaskResult::new(task, &deleted, outputs, paths)),
+                _ => return Err(error),
             }
+            directory.discard_written().await;
         }
     }
 
-    /// The file versions to try. Outside a migration, values that the default cannot hold get a newer one.
-    fn versions(&self, task: &Task, fragments: &[Fragment]) -> Vec<FileVersion> {
-        let default = self.snapshot.file_version();
-        if task.migration.is_some() || default == FileVersion::Legacy {
-            return vec![task.migration.unwrap_or(default)];
+    /// The file versions to try. Outside a migration, values that the first cannot hold get a newer one.
+    fn versions(&self, task: &Task, fragments: &[Fragment]) -> Result<Vec<FileVersion>> {
+        // A version that the user names comes before the config, also where the table is there already.
+        let first = match task.migration.or(task.options.data_storage_version) {
+            Some(version) => version,
+            None => PlanOptions::configured_file_version(&self.snapshot)?.unwrap_or(self.snapshot.file_version()),
+        };
+        if task.migration.is_some() || first == FileVersion::Legacy {
+            return Ok(vec![first]);
         }
-        let newest = fragments.iter().flat_map(Fragment::versions).fold(default, Ord::max);
+        let newest = fragments.iter().flat_map(Fragment::versions).fold(first, Ord::max);
         // A struct column that a fragment has no file for reads as null, which 2.0 cannot store.
-        let mut versions = vec![default, newest, newest.max(FileVersion::STABLE)];
+        let mut versions = vec![first, newest, newest.max(FileVersion::STABLE)];
         versions.dedup();
-        versions
+        Ok(versions)
+    }
+
+    /// Smaller outputs, after one had more dictionary values than its keys can number.
+    ///
+    /// They are cut between old fragments if that is where values add up. Otherwise each is halved, since one old
+    /// fragment has too many, or the new one has too many pages.
+    async fn split_for_dictionaries(&self, outputs: &[Vec<Share>]) -> Result<Vec<u32>> {
+        let mut output_rows = Vec::new();
+        for shares in outputs {
+            let slices: Vec<_> = shares.iter().map(|(_, slice)| slice.clone()).collect();
+            let cuts = dictionary_cuts(self.snapshot.schema(), &slices, &self.workers).await?;
+            let edges = [&[0], &cuts[..], &[slices.len()]].concat();
+            output_rows.extend(edges.windows(2).map(|edge| row_count(&shares[edge[0]..edge[1]])));
+        }
+        if output_rows.len() == outputs.len() {
+            output_rows = output_rows
+                .into_iter()
+                .flat_map(|rows| [rows.div_ceil(2), rows / 2])
+                .filter(|&rows| rows > 0)
+                .collect();
+        }
+        Ok(output_rows)
     }
 
     /// Deals the live rows out to the outputs.
@@ -160,14 +204,15 @@ impl Runner {
     async fn write_all(
         &self,
         task: &Task,
-        cuts: Vec<Vec<Share>>,
+        cuts: &[Vec<Share>],
         version: FileVersion,
         directory: &Store,
     ) -> Result<(Vec<Output>, PathBytes)> {
         let schema =
             task.migration.map_or_else(|| self.snapshot.schema().clone(), |version| self.snapshot.schema_for(version));
         let (mut outputs, mut paths) = (Vec::new(), PathBytes::default());
-        for (shares, &rows) in cuts.into_iter().zip(&task.output_rows) {
+        for shares in cuts {
+            let rows = row_count(shares);
             let mut files = Vec::new();
             for (schema, slices) in self.files_of_output(&schema, shares).await? {
                 let (path, options) = (self.snapshot.new_data_path(), RewriteOptions::new(version));
@@ -188,12 +233,12 @@ impl Runner {
     }
 
     /// The columns and the sources of each file of one new fragment. Each column of a sibling gets its own.
-    async fn files_of_output(&self, schema: &Schema, shares: Vec<Share>) -> Result<Vec<(Schema, Vec<Slice>)>> {
+    async fn files_of_output(&self, schema: &Schema, shares: &[Share]) -> Result<Vec<(Schema, Vec<Slice>)>> {
         let (mut files, mut own) = (Vec::new(), Vec::new());
         for (field, stored) in schema.fields().iter().zip(self.snapshot.schema().fields()) {
             if let Some(sibling) = self.sibling.as_ref().filter(|sibling| sibling.holds(stored)) {
                 let mut slices = Vec::new();
-                for (fragment, slice) in &shares {
+                for (fragment, slice) in shares {
                     slices.extend(sibling.slices(&self.snapshot, fragment, stored, &slice.rows).await?);
                 }
                 files.push((schema.with_fields(vec![field.clone()]), slices));
@@ -206,7 +251,7 @@ impl Runner {
             own = Vec::<Field>::from(schema.fields());
         }
         if !own.is_empty() {
-            files.insert(0, (schema.with_fields(own), shares.into_iter().map(|(_, slice)| slice).collect()));
+            files.insert(0, (schema.with_fields(own), shares.iter().map(|(_, slice)| slice.clone()).collect()));
         }
         Ok(files)
     }

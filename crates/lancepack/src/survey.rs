@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lancepack_fragment::{Field, FileWriter, FragmentReader};
-use lancepack_plan::{Measured, Plan, PlanOptions, Storage, Survey};
+use lancepack_fragment::{ErrorKind, Field, FileWriter, FragmentId, FragmentReader, Slice, dictionary_cuts};
+use lancepack_plan::{Measured, Plan, PlanOptions, Storage, Survey, Task};
 use lancepack_remap::IndexKind;
 use lancepack_table::{Fragment, Snapshot, Table};
 
@@ -43,11 +43,52 @@ impl Engine {
         if !survey.unremappable.is_empty() {
             plan = lancepack_plan::plan(snapshot, survey, options)?;
         }
+        let rewritten = || plan.tasks.iter().flat_map(|task| &task.fragments);
+        let mut stuck = snapshot.segments().iter().filter(|segment| survey.unremappable.contains(&segment.uuid()));
+        if stuck.any(|segment| rewritten().any(|&id| segment.covers(id))) {
+            snapshot.check_coverage_may_shrink()?;
+        }
+        // Each cut moves the edges of later tasks, which may then need cuts of their own.
+        let mut checked = HashSet::new();
+        while snapshot.schema().has_narrow_dictionary_keys() {
+            let tasks =
+                plan.tasks.iter().filter(|task| task.fragments.len() > 1 && checked.insert(task.fragments.clone()));
+            let cuts = self.dictionary_cuts(snapshot, tasks.cloned().collect()).await?;
+            if cuts.is_empty() {
+                break;
+            }
+            survey.dictionary_cuts.extend(cuts);
+            plan = lancepack_plan::plan(snapshot, survey, options)?;
+        }
         if let Some(version) = plan.migration {
             FileWriter::check(&snapshot.schema_for(version), version)?;
             snapshot.sibling().await?;
         }
         Ok(plan)
+    }
+
+    /// The fragments of `tasks` that must start a task of their own, or a dictionary column would outgrow its keys.
+    ///
+    /// A task would split such rows by itself, but then every later run would try to merge them again.
+    async fn dictionary_cuts(&self, snapshot: &Snapshot, tasks: Vec<Task>) -> Result<Vec<FragmentId>> {
+        let (read, workers) = (snapshot.clone(), self.workers.clone());
+        let cuts_of = move |task: Task| {
+            let (snapshot, workers) = (read.clone(), workers.clone());
+            async move {
+                let mut slices = Vec::new();
+                for fragment in task.fragments.iter().filter_map(|&id| snapshot.fragment(id)) {
+                    let live = snapshot.deletions(fragment).await?.live_ranges(fragment.physical_rows()).collect();
+                    slices.push(Slice::new(snapshot.files_of(fragment)?, live));
+                }
+                let cuts = dictionary_cuts(snapshot.schema(), &slices, &workers).await?;
+                Ok(Vec::from_iter(cuts.into_iter().map(|position| task.fragments[position])))
+            }
+        };
+        match self.for_each(snapshot.table().store(), tasks, cuts_of).await {
+            // Damage is for the task to report. A plan, and `inspect`, can do without these.
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(Vec::new()),
+            cuts => Ok(cuts?.concat()),
+        }
     }
 
     /// Measures the fragments whose size the manifest does not tell, or that have dropped columns.

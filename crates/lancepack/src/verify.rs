@@ -9,8 +9,11 @@ use lancepack_table::{Fragment, IndexSegment, Snapshot, Table, Version};
 use roaring::RoaringTreemap;
 use serde::Serialize;
 
-use crate::references::blob_files;
+use crate::references::{blob_files, read_unless_removed};
 use crate::{Engine, Error, Result};
+
+/// The stored bytes, the decoder's buffers, and the arrays that it makes of them.
+const DECODED_COPIES: u64 = 4;
 
 /// How closely to look.
 #[derive(Debug, Clone, Default)]
@@ -40,10 +43,20 @@ pub struct VerifyReport {
 
 /// Damage is a finding. Any other failure ends the verification.
 #[derive(Default)]
-struct Findings(BTreeSet<String>);
+pub(crate) struct Findings(BTreeSet<String>);
+
+impl FromIterator<Self> for Findings {
+    fn from_iter<I: IntoIterator<Item = Self>>(all: I) -> Self {
+        Self(all.into_iter().flat_map(|findings| findings.0).collect())
+    }
+}
 
 impl Findings {
-    fn note<T>(&mut self, outcome: Result<T, impl Into<Error>>) -> Result<Option<T>> {
+    pub(crate) fn into_problems(self) -> Vec<String> {
+        self.0.into_iter().collect()
+    }
+
+    pub(crate) fn note<T>(&mut self, outcome: Result<T, impl Into<Error>>) -> Result<Option<T>> {
         match outcome.map_err(Into::into) {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 self.0.insert(error.to_string());
@@ -62,10 +75,7 @@ impl Engine {
         self.enter("checking manifests", 0)?;
         for version in table.versions().await? {
             self.workers.check()?;
-            match table.at(version).await {
-                Err(lancepack_table::Error::NoSuchVersion { .. }) => {}
-                outcome => drop(findings.note(outcome)?),
-            }
+            findings.note(read_unless_removed(table, version).await)?;
         }
         findings.note(table.check_transaction(latest.version()).await)?;
         let sibling = findings.note(latest.sibling().await)?.flatten().map(|sibling| sibling.snapshot);
@@ -85,7 +95,7 @@ impl Engine {
         for segment in latest.segments() {
             check_segment(&latest, segment, deep, &self.workers, &mut findings).await?;
         }
-        let (index_segments, problems) = (latest.segments().len() as u64, findings.0.into_iter().collect());
+        let (index_segments, problems) = (latest.segments().len() as u64, findings.into_problems());
         Ok(VerifyReport { table: store.uri(), version: latest.version(), deep, fragments, index_segments, problems })
     }
 }
@@ -94,7 +104,12 @@ pub(crate) async fn check_blobs(snapshot: &Snapshot, fragment: &Fragment, reader
     blob_files(snapshot, fragment, reader, true).await.map(drop)
 }
 
-async fn check_fragment(snapshot: Snapshot, fragment: Fragment, deep: bool, workers: Workers) -> Result<Findings> {
+pub(crate) async fn check_fragment(
+    snapshot: Snapshot,
+    fragment: Fragment,
+    deep: bool,
+    workers: Workers,
+) -> Result<Findings> {
     let (mut findings, fields) = (Findings::default(), snapshot.schema().fields());
     findings.note(snapshot.deletions(&fragment).await)?;
     let Some(files) = findings.note(snapshot.files_of(&fragment))? else { return Ok(findings) };
@@ -104,17 +119,16 @@ async fn check_fragment(snapshot: Snapshot, fragment: Fragment, deep: bool, work
         alone.files = vec![file.clone()];
         let checked = async {
             let reader = FragmentReader::open(alone.clone()).await?;
+            reader.check_layout()?;
             reader.unused_bytes(fields).await?;
             check_blobs(&snapshot, &fragment, &reader).await?;
             for field in fields.chunks(1) {
                 if deep && alone.has(&field[0]) {
-                    let _memory = workers.reserve(4 * workers.page_bytes(), "decoding a column").await?;
-                    let (rows, step) = (fragment.physical_rows(), reader.rows_per_batch(field, workers.page_bytes()));
-                    for start in (0..rows).step_by(step as usize) {
-                        workers.check()?;
-                        reader
-                            .read(field, std::slice::from_ref(&(start..rows.min(start.saturating_add(step)))))
-                            .await?;
+                    let rows = [0..fragment.physical_rows(); 1];
+                    for batch in reader.batches(field, &rows, workers.page_bytes() / 2).await? {
+                        let job = format!("decoding column {:?}", field[0].name());
+                        let _memory = workers.reserve(batch.memory_bytes(DECODED_COPIES), job).await?;
+                        reader.read(field, &batch.rows).await?;
                     }
                 }
             }
@@ -142,7 +156,7 @@ async fn check_row_ids(snapshot: &Snapshot) -> Result<()> {
     Ok(())
 }
 
-async fn check_segment(
+pub(crate) async fn check_index_files(
     snapshot: &Snapshot,
     segment: &IndexSegment,
     deep: bool,
@@ -150,7 +164,7 @@ async fn check_segment(
     findings: &mut Findings,
 ) -> Result<()> {
     let Some(directory) = findings.note(snapshot.directory_of(segment))? else { return Ok(()) };
-    let (names, before) = (file_names(snapshot, segment).await?, findings.0.len());
+    let names = file_names(snapshot, segment).await?;
     if names.is_empty() && !segment.is_system() && !segment.coverage().is_empty() {
         findings.note(Err::<(), _>(lancepack_fragment::Error::Missing { file: directory.uri() }))?;
     }
@@ -165,17 +179,28 @@ async fn check_segment(
             // The first vector indices are one file of a layout of their own, which `IndexKind` reads.
             if name.ends_with(".lance") || (name.ends_with(".idx") && names.len() > 1) {
                 let file = FileReader::open(&directory, name).await?;
-                let step =
-                    (workers.page_bytes() / 4 * u64::from(file.rows()) / file.size_bytes()).clamp(1, 1 << 16) as u32;
-                for start in (0..if deep { file.rows() } else { 0 }).step_by(step as usize) {
-                    workers.check()?;
-                    file.read(start..file.rows().min(start.saturating_add(step))).await?;
+                for batch in if deep { file.batches(workers.page_bytes() / 2).await? } else { Vec::new() } {
+                    let job = format!("decoding index {:?}", segment.name());
+                    let _memory = workers.reserve(batch.memory_bytes(DECODED_COPIES), job).await?;
+                    file.read(batch.rows[0].clone()).await?;
                 }
             }
             Ok::<_, Error>(())
         };
         findings.note(checked.await)?;
     }
+    Ok(())
+}
+
+async fn check_segment(
+    snapshot: &Snapshot,
+    segment: &IndexSegment,
+    deep: bool,
+    workers: &Workers,
+    findings: &mut Findings,
+) -> Result<()> {
+    let before = findings.0.len();
+    check_index_files(snapshot, segment, deep, workers, findings).await?;
     if findings.0.len() > before || findings.note(IndexKind::of(snapshot, segment).await)?.is_none() {
         return Ok(());
     }
@@ -186,7 +211,8 @@ async fn check_segment(
         findings.note(indexed_entries(snapshot, segment).await)?.flatten().filter(|&entries| entries < rows)
     {
         let problem = format!("index {:?} covers {rows} rows, and has entries for {entries}", segment.name());
-        findings.note(Err::<(), _>(lancepack_fragment::Error::damaged(directory.uri(), problem)))?;
+        findings
+            .note(Err::<(), _>(lancepack_fragment::Error::damaged(snapshot.directory_of(segment)?.uri(), problem)))?;
     }
     Ok(())
 }

@@ -9,12 +9,14 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use lance_core::cache::LanceCache;
 use lance_encoding::EncodingsIo;
-use lance_encoding::decoder::{self, ColumnInfo, PageEncoding, RequestedRows};
+use lance_encoding::decoder::{self, PageEncoding, RequestedRows};
 use lance_encoding::encoder::{self, EncodedPage, EncodingOptions, FieldEncoder, OutOfLineBuffers};
 use lance_encoding::format::pb21::PageLayout;
 use lance_file::versions;
+use tokio::runtime::Runtime;
 
-use super::page::{ALIGNMENT, Layout};
+use super::compression::{CompressedBuffer, IMPOSSIBLE_SIZE};
+use super::page::{ALIGNMENT, Column, Layout};
 use crate::error::{guarded, guarded_async};
 use crate::store::Source;
 use crate::{Error, Field, FileVersion, Result, nested};
@@ -22,13 +24,26 @@ use crate::{Error, Field, FileVersion, Result, nested};
 static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
 
 /// The 2.0 encoders spawn tasks. On the caller's runtime those could starve, since its threads [`wait`] for them.
-static ENCODERS: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
-    tokio::runtime::Builder::new_multi_thread().thread_name("lancepack-codec").build().expect("threads can be started")
-});
+///
+/// Threads do not survive a `fork`, so a child process starts its own. The parent's runtime is leaked there: dropping
+/// it would wait for threads that do not exist.
+fn encoder_runtime() -> &'static Runtime {
+    static STARTED: Mutex<Option<(u32, &'static Runtime)>> = Mutex::new(None);
+    let mut started = STARTED.lock().expect("threads can be started");
+    let process = std::process::id();
+    let start = || {
+        let runtime = tokio::runtime::Builder::new_multi_thread().thread_name("lancepack-codec").build();
+        (process, &*Box::leak(Box::new(runtime.expect("threads can be started"))))
+    };
+    started.take_if(|(owner, _)| *owner != process);
+    started.get_or_insert_with(start).1
+}
 
 #[derive(Debug)]
 struct Io {
     source: Source,
+    /// The buffers whose claimed sizes are checked as their bytes pass through.
+    compressed: Arc<Vec<CompressedBuffer>>,
     /// Our own error, which would otherwise come back from the codec as text and be taken for damage.
     failure: Arc<Mutex<Option<Error>>>,
 }
@@ -36,8 +51,16 @@ struct Io {
 impl EncodingsIo for Io {
     fn submit_request(&self, ranges: Vec<Range<u64>>, _: u64) -> BoxFuture<'static, lance_core::Result<Vec<Bytes>>> {
         let (source, failure) = (self.source.clone(), self.failure.clone());
+        let compressed = self.compressed.clone();
+        let checked_read = async move {
+            let pieces = source.read_ranges(&ranges).await?;
+            let is_possible = |(range, bytes): (&Range<u64>, &Bytes)| {
+                compressed.iter().all(|buffer| buffer.allows(range.start, bytes))
+            };
+            if ranges.iter().zip(&pieces).all(is_possible) { Ok(pieces) } else { Err(source.damaged(IMPOSSIBLE_SIZE)) }
+        };
         let read = async move {
-            source.read_ranges(&ranges).await.map_err(|error| {
+            checked_read.await.map_err(|error: Error| {
                 let message = error.to_string();
                 *failure.lock().expect("assigning cannot panic") = Some(error);
                 lance_core::Error::io(message)
@@ -55,10 +78,12 @@ impl EncodingsIo for Io {
 pub(super) async fn decode(
     source: &Source,
     fields: &[Field],
-    (columns, indices): (Vec<Arc<ColumnInfo>>, Vec<u32>),
+    (columns, indices): (Vec<Column>, Vec<u32>),
     rows: &[Range<u32>],
 ) -> Result<Vec<ArrayRef>> {
     let failure = Arc::new(Mutex::new(None));
+    let compressed = columns.iter().flat_map(|column| &column.pages).flat_map(CompressedBuffer::all_of).collect();
+    let columns = columns.iter().zip(0..).map(|(column, index)| column.to_codec(index)).collect();
     let schema = lance_core::datatypes::Schema {
         fields: fields.iter().map(Field::to_codec).collect(),
         metadata: Default::default(),
@@ -67,7 +92,7 @@ pub(super) async fn decode(
     let config = decoder::SchedulerDecoderConfig {
         decoder_plugins: Default::default(),
         batch_size: count,
-        io: Arc::new(Io { source: source.clone(), failure: failure.clone() }),
+        io: Arc::new(Io { source: source.clone(), compressed: Arc::new(compressed), failure: failure.clone() }),
         cache: NO_CACHE.clone(),
         decoder_config: decoder::DecoderConfig {
             cache_repetition_index: false,
@@ -135,7 +160,7 @@ impl Encoder {
     /// Encodes `arrays`, which start at the file's row `first_row`, into one page for each column or a few.
     pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
         guarded(|| -> Result<_, Problem> {
-            let _spawning = ENCODERS.enter();
+            let _spawning = encoder_runtime().enter();
             // Only the blob encoders write outside pages, and we place blobs ourselves.
             let mut outside = OutOfLineBuffers::new(0, ALIGNMENT);
             let mut tasks = Vec::new();
@@ -152,7 +177,7 @@ impl Encoder {
     /// The pages that only the end of the file brings: those of structs in version 2.0.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         guarded(|| -> Result<_, Problem> {
-            let _spawning = ENCODERS.enter();
+            let _spawning = encoder_runtime().enter();
             let columns = wait(self.0.finish(&mut OutOfLineBuffers::new(0, ALIGNMENT)))?;
             columns.into_iter().flat_map(|column| column.final_pages).map(convert).collect()
         })

@@ -8,6 +8,8 @@ use bytes::Bytes;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
 use super::codec::{Encoded, Encoder};
+use super::dictionary::{self, Tally, has_narrow_keys, is_dictionary};
+use super::fixed_lists;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::error::guarded;
 use crate::repack::{DecodedPage, Packed, Packer};
@@ -43,13 +45,18 @@ pub(crate) struct ColumnWriter {
     written_rows: u64,
     expected_rows: u64,
     pending: Pending,
+    /// One for each leaf with narrow dictionary keys.
+    tallies: Vec<Tally>,
 }
 
 impl ColumnWriter {
     pub(crate) fn new(field: Field, version: FileVersion, sink: Sink, page_bytes: u64, fast: bool) -> Result<Self> {
         let encoder = Self::encoder(&field, version)?;
         let columns = vec![Column::default(); encoder.columns()];
+        let tallies =
+            field.leaves().into_iter().filter(|leaf| has_narrow_keys(leaf)).map(|_| Tally::default()).collect();
         Ok(Self {
+            tallies,
             field,
             version,
             sink,
@@ -79,7 +86,10 @@ impl ColumnWriter {
         });
         let encoder = match needs_2_2.filter(|_| version < FileVersion::V2_2) {
             Some(what) => Err(format!("{what} need version 2.2")),
-            None => blob::encoded_field(field, version).and_then(|field| Encoder::new(&field, version)),
+            None => blob::encoded_field(field, version).and_then(|field| match fixed_lists::mixes_with_lists(&field) {
+                true => Encoder::new(&fixed_lists::expanded_field(&field), version),
+                false => Encoder::new(&field, version),
+            }),
         };
         encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })
     }
@@ -112,7 +122,33 @@ impl ColumnWriter {
     }
 
     async fn flush_at(&mut self, bytes: u64) -> Result<()> {
-        if self.pending_bytes() >= bytes { self.flush().await } else { Ok(()) }
+        if self.pending_bytes() < bytes {
+            return Ok(());
+        }
+        // Each small array brings a whole dictionary, so joined they may be far from a full page.
+        if let Pending::Arrays(arrays, _) = &self.pending
+            && self.has_dictionaries()
+        {
+            let joined = self.join_dictionaries(arrays)?;
+            self.pending = Pending::Arrays(vec![joined.clone()], pending_bytes_of(&joined));
+            if self.pending_bytes() < bytes / 2 {
+                return Ok(());
+            }
+        }
+        self.flush().await
+    }
+
+    fn has_dictionaries(&self) -> bool {
+        self.field.leaves().into_iter().any(is_dictionary)
+    }
+
+    fn overflow(&self) -> Error {
+        Error::DictionaryOverflow { column: self.field.name().to_owned() }
+    }
+
+    fn join_dictionaries(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
+        let joined = guarded(|| dictionary::join(&self.field, arrays)).map_err(|reason| self.refusal(reason))?;
+        joined.ok_or_else(|| self.overflow())
     }
 
     /// The packer in use, after finishing a page of any other kind.
@@ -153,8 +189,7 @@ impl ColumnWriter {
                 self.pending = Pending::Arrays(Vec::new(), 0);
             }
             let Pending::Arrays(arrays, bytes) = &mut self.pending else { unreachable!("it was just set") };
-            // Even an array of nulls costs the encoder something for each row.
-            *bytes += (nested::size_bytes(&array) + array.len()) as u64;
+            *bytes += pending_bytes_of(&array);
             arrays.push(array);
         }
         self.flush_at(self.page_bytes).await
@@ -165,39 +200,43 @@ impl ColumnWriter {
         self.expected_rows = rows;
     }
 
-    /// Takes `rows` of a mini-block page. The field must have a [`packer`](Self::packer).
-    pub(crate) async fn push_decoded(&mut self, mut page: DecodedPage, rows: &[Range<u32>]) -> Result<()> {
+    /// Takes `rows` of a mini-block page, and returns the first row that it could not decode, if there is one.
+    /// The field must have a [`packer`](Self::packer).
+    pub(crate) async fn push_decoded(&mut self, mut page: DecodedPage, rows: &[Range<u32>]) -> Result<Option<u32>> {
         let fresh = self.packer().expect("the caller checked");
         let page_bytes = self.page_bytes;
         if fresh.keeps_symbols(&page, rows) {
             self.flush().await?;
             self.packing(fresh).await?.adopt_symbols(&page);
             while self.packing(self.packer().expect("checked")).await?.push_chunk(&mut page, rows)? {}
-            return self.flush().await;
+            self.flush().await?;
+            return Ok(page.declined_from());
         }
         loop {
             let packer = self.packing(self.packer().expect("checked")).await?;
             while packer.size_bytes() < page_bytes {
                 if !packer.push_chunk(&mut page, rows)? {
-                    return Ok(());
+                    return Ok(page.declined_from());
                 }
             }
             self.flush().await?;
         }
     }
 
-    /// Takes `rows` of a page whose rows are byte ranges, without reading them.
+    /// Takes `rows` of a page whose rows are byte ranges, without reading them. If the page is not laid out as its
+    /// shape promises, this takes nothing and returns false.
     pub(crate) async fn push_spliced(
         &mut self,
         source: &Source,
         page: &Page,
         shape: &Shape,
         rows: &[Range<u32>],
-    ) -> Result<()> {
-        self.splice_into(shape).await?.push_page(source, page, rows).await?;
+    ) -> Result<bool> {
+        let pushed = self.splice_into(shape).await?.push_page(source, page, rows).await?;
         // A page's index is in memory, so short rows make a page end sooner.
         let index_is_full = matches!(&self.pending, Pending::Splicing(page) if page.memory_bytes() >= self.page_bytes);
-        self.flush_at(if index_is_full { 0 } else { SPLICED_BYTES }).await
+        self.flush_at(if index_is_full { 0 } else { SPLICED_BYTES }).await?;
+        Ok(pushed)
     }
 
     /// Lets go of input files, and of all but `carry_bytes` of memory.
@@ -210,6 +249,7 @@ impl ColumnWriter {
         match std::mem::take(&mut self.pending) {
             Pending::Nothing => Ok(()),
             Pending::Arrays(arrays, _) => self.encode(arrays).await,
+            Pending::Splicing(page) if page.is_empty() => Ok(()),
             Pending::Splicing(page) => {
                 let row_bytes = if let Shape::Fixed { row_bytes, .. } = page.shape { Some(row_bytes) } else { None };
                 let (rows, layout, buffers) = page.finish();
@@ -228,22 +268,62 @@ impl ColumnWriter {
         }
     }
 
-    async fn encode(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
-        let has_dictionary = self.field.descendants().any(|field| matches!(field.data_type, DataType::Dictionary(..)));
-        let pages = if has_dictionary {
-            join_dictionaries(&arrays).into_iter().map(|array| vec![array]).collect()
-        } else {
-            vec![arrays]
-        };
-        for arrays in pages {
-            let prepare = |array: &ArrayRef| blob::encoded_array(&self.field, array, self.version);
-            let arrays =
-                arrays.iter().map(prepare).collect::<Result<Vec<_>, _>>().map_err(|e| self.refusal(e.to_string()))?;
-            let encoded = self.encoder.encode(&arrays, self.written_rows).map_err(|reason| self.refusal(reason))?;
-            self.write_encoded(encoded).await?;
-            self.written_rows += arrays.iter().map(|array| array.len() as u64).sum::<u64>();
+    async fn encode(&mut self, mut arrays: Vec<ArrayRef>) -> Result<()> {
+        if self.has_dictionaries() {
+            arrays = vec![self.join_dictionaries(&arrays)?];
         }
+        let prepare = |array: &ArrayRef| {
+            blob::encoded_array(&self.field, &nested::without_inherited_nulls(&self.field, array)?, self.version)
+        };
+        let prepared: Result<Vec<_>, _> = arrays.iter().map(prepare).collect();
+        let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;
+        let encoded = match fixed_lists::mixes_with_lists(&self.field) {
+            true => self.encode_expanded(&prepared),
+            false => self.encoder.encode(&prepared, self.written_rows),
+        };
+        let encoded = encoded.map_err(|reason| self.refusal(reason))?;
+        if !self.tallies.is_empty() {
+            self.count_dictionary_values(&arrays[0], &encoded)?;
+        }
+        self.write_encoded(encoded).await?;
+        self.written_rows += arrays.iter().map(|array| array.len() as u64).sum::<u64>();
         Ok(())
+    }
+
+    /// The codec does not know which of the expanded rows belong together, so where it cuts a page between them, the
+    /// rows are encoded again in halves.
+    fn encode_expanded(&mut self, arrays: &[ArrayRef]) -> Result<Vec<Encoded>, String> {
+        let field = blob::encoded_field(&self.field, self.version)?;
+        let repeats = fixed_lists::repeats(&field) as u64;
+        let mut waiting = vec![guarded(|| nested::concat(&field.data_type, arrays))?];
+        let (mut pages, mut first_row) = (Vec::new(), self.written_rows);
+        while let Some(array) = waiting.pop() {
+            let encoded =
+                self.encoder.encode(&[guarded(|| fixed_lists::expand(&field, &array))?], first_row * repeats)?;
+            let half = array.len() / 2;
+            if encoded.iter().all(|page| page.rows.is_multiple_of(repeats)) {
+                pages.extend(encoded);
+                first_row += array.len() as u64;
+            } else if half > 0 {
+                waiting.extend([array.slice(half, array.len() - half), array.slice(0, half)]);
+            } else {
+                return Err("one of its rows does not fit in a page".into());
+            }
+        }
+        Ok(pages)
+    }
+
+    /// Fails once a reader might be unable to join the dictionaries of the file's pages.
+    fn count_dictionary_values(&mut self, array: &ArrayRef, encoded: &[Encoded]) -> Result<()> {
+        let stored = super::stored_fields(std::slice::from_ref(&self.field), self.version);
+        let leaves = nested::leaves(&self.field, array).into_iter().filter(|(leaf, _)| has_narrow_keys(leaf));
+        let mut fits = Ok(true);
+        for ((leaf, array), tally) in leaves.zip(&mut self.tallies) {
+            let pages = encoded.iter().filter(|page| std::ptr::eq(stored[page.column], leaf)).count();
+            fits = fits.and_then(|fits| Ok(fits && tally.add(leaf, &array, pages)?));
+        }
+        let fits = fits.map_err(|error: arrow::error::ArrowError| self.refusal(error.to_string()))?;
+        if fits { Ok(()) } else { Err(self.overflow()) }
     }
 
     async fn write_encoded(&mut self, pages: Vec<Encoded>) -> Result<()> {
@@ -314,10 +394,7 @@ fn has_null_structs(field: &Field, array: &ArrayRef) -> bool {
     !field.is_blob() && ((is_struct && array.null_count() > 0) || children.any(lost))
 }
 
-/// Joins arrays into as few as their key type allows: together they may have more values than it can number.
-fn join_dictionaries(arrays: &[ArrayRef]) -> Vec<ArrayRef> {
-    match guarded(|| nested::concat(arrays[0].data_type(), arrays)) {
-        Ok(joined) => vec![joined],
-        Err(_) => arrays.chunks(arrays.len().div_ceil(2)).flat_map(join_dictionaries).collect(),
-    }
+/// Even an array of nulls costs the encoder something for each row.
+fn pending_bytes_of(array: &ArrayRef) -> u64 {
+    (nested::size_bytes(array) + array.len()) as u64
 }

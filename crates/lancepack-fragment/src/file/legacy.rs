@@ -12,9 +12,11 @@ use futures::future::BoxFuture;
 use prost::Message;
 use tokio::sync::OnceCell;
 
+use super::dictionary::{with_dictionary_keys, with_values};
 use super::footer::Tail;
 use super::reader::FileColumns;
 use crate::error::guarded;
+use crate::size::{RowSizes, slot_bytes, total_bytes};
 use crate::store::Source;
 use crate::wire::{DictionaryPlace, footer_position, little_endian};
 use crate::{Error, Field, FileVersion, Result, Schema, blob, nested};
@@ -62,6 +64,12 @@ impl LegacyFile {
 
     fn batches(&self) -> usize {
         self.metadata.batch_starts.len().saturating_sub(1)
+    }
+
+    /// Lance works out a row's offset from the length of the first batch.
+    pub(super) fn has_even_batches(&self) -> bool {
+        let lengths: Vec<_> = self.metadata.batch_starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        lengths.split_last().is_none_or(|(_, others)| others.iter().all(|length| *length == lengths[0]))
     }
 
     pub(super) async fn schema(&self, source: &Source) -> Result<Bytes> {
@@ -113,16 +121,76 @@ impl LegacyFile {
         let assemble = || {
             let keys = nested::concat(&stored.data_type, &pieces)?;
             let attach = |(leaf, keys): (&Field, ArrayRef)| match &leaf.dictionary {
-                Some(values) => {
-                    let data = keys.to_data().into_builder().data_type(leaf.data_type.clone());
-                    data.child_data(vec![values.to_data()]).build().map(make_array)
-                }
+                Some(values) => with_values(leaf, &keys, values),
                 None => Ok(keys),
             };
             let leaves = nested::leaves(field, &keys).into_iter().map(attach).collect::<Result<Vec<_>, _>>()?;
             nested::with_leaves(field, &keys, &mut leaves.into_iter())
         };
         guarded(assemble).map_err(|problem| file.source.damaged(problem))
+    }
+
+    /// The decoded sizes of the rows of `field` in `span`.
+    pub(super) async fn sizes(
+        &self,
+        file: &FileColumns,
+        field: &Field,
+        span: Range<u64>,
+        target_bytes: u64,
+    ) -> Result<RowSizes> {
+        let mut sizes = RowSizes::new(target_bytes);
+        // Nothing is compressed, so the file's size bounds that of any column.
+        let is_small = sizes.is_small(file.source.size_bytes());
+        for (batch, pair) in self.metadata.batch_starts.windows(2).enumerate() {
+            let rows = u64::from(pair[1] - pair[0]);
+            if is_small || u64::from(pair[1]) <= span.start || span.end <= u64::from(pair[0]) {
+                sizes.push(rows, rows.saturating_mul(slot_bytes(&field.data_type)));
+                continue;
+            }
+            let columns = self.batch_sizes(file, field, batch, rows, target_bytes).await?;
+            match total_bytes(&columns, 0..rows) {
+                bytes if sizes.is_small(bytes) => sizes.push(rows, bytes),
+                _ => (0..rows).for_each(|row| sizes.push(1, total_bytes(&columns, row..row + 1))),
+            }
+        }
+        Ok(sizes)
+    }
+
+    fn batch_sizes<'a>(
+        &'a self,
+        file: &'a FileColumns,
+        field: &'a Field,
+        batch: usize,
+        rows: u64,
+        target_bytes: u64,
+    ) -> BoxFuture<'a, Result<Vec<RowSizes>>> {
+        Box::pin(async move {
+            let slot_bytes = slot_bytes(&field.data_type);
+            let width = match &field.data_type {
+                DataType::Struct(_) if !field.is_blob() => {
+                    let mut columns = Vec::new();
+                    for child in &field.children {
+                        columns.extend(self.batch_sizes(file, child, batch, rows, target_bytes).await?);
+                    }
+                    return Ok(columns);
+                }
+                DataType::List(_) | DataType::LargeList(_) => offset_width(&field.data_type) as u64,
+                DataType::Utf8 | DataType::Binary | DataType::LargeUtf8 | DataType::LargeBinary => 8,
+                _ => return Ok(vec![RowSizes::uniform(rows, slot_bytes)]),
+            };
+            let (position, _) = self.page(&file.source, file.index_of(field)?, batch).await?;
+            let offsets = read_offsets(&file.source, position, width, &(0..rows)).await?;
+            let end = offsets[offsets.len() - 1];
+            let items = match field.children.first() {
+                Some(item) => self.batch_sizes(file, item, batch, end, target_bytes).await?,
+                None => vec![RowSizes::uniform(end, 1)],
+            };
+            let mut sizes = RowSizes::new(target_bytes);
+            for pair in offsets.windows(2) {
+                sizes.push(1, slot_bytes.saturating_add(total_bytes(&items, pair[0]..pair[1])));
+            }
+            Ok(vec![sizes])
+        })
     }
 
     fn read_span<'a>(
@@ -162,14 +230,6 @@ impl LegacyFile {
             }
         })
     }
-}
-
-/// The field as a legacy file stores it: a dictionary column holds only keys.
-pub(super) fn with_dictionary_keys(field: &Field) -> Field {
-    field.map_leaves(&mut |leaf| match &leaf.data_type {
-        DataType::Dictionary(keys, _) => leaf.retyped((**keys).clone()),
-        _ => leaf.clone(),
-    })
 }
 
 pub(super) fn offset_width(data_type: &DataType) -> usize {

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
-use super::legacy::{
-    Metadata, fixed_width, offset_width, store_dictionaries, strip_dictionaries, with_dictionary_keys,
-};
+use super::dictionary::with_dictionary_keys;
+use super::legacy::{Metadata, fixed_width, offset_width, store_dictionaries, strip_dictionaries};
 use crate::store::Sink;
 use crate::wire::{put_framed, short_footer};
 use crate::{Error, Field, FileVersion, Result, Schema, nested};
@@ -16,6 +15,12 @@ type Refusal = &'static str;
 const NULLS: Refusal = "it has nulls that this version does not store";
 
 pub(super) struct LegacyWriter {
+    /// The length of every batch but the last. Lance works out a row's offset from the length of the first batch, so
+    /// in a file with uneven ones a later delete would hit the wrong rows.
+    pub batch_rows: Option<usize>,
+    /// The rows of the next batch, in pieces that have an array for each field.
+    pending: Vec<Vec<ArrayRef>>,
+    pending_rows: usize,
     position: u64,
     batch_starts: Vec<u32>,
     /// The position and length of each field's page in each batch.
@@ -24,7 +29,14 @@ pub(super) struct LegacyWriter {
 
 impl LegacyWriter {
     pub(super) fn new() -> Self {
-        Self { position: 0, batch_starts: vec![0], pages: BTreeMap::new() }
+        Self {
+            batch_rows: None,
+            pending: Vec::new(),
+            pending_rows: 0,
+            position: 0,
+            batch_starts: vec![0],
+            pages: BTreeMap::new(),
+        }
     }
 
     async fn append(&mut self, sink: &Sink, bytes: Vec<u8>) -> Result<()> {
@@ -36,18 +48,36 @@ impl LegacyWriter {
         if self.batch_starts.len() == 1 { self.append(sink, store_dictionaries(schema)?.0).await } else { Ok(()) }
     }
 
-    /// Writes one batch. `columns` has, for each field, the arrays that make it up.
-    pub(super) async fn write(&mut self, sink: &Sink, schema: &Schema, columns: &[Vec<ArrayRef>]) -> Result<()> {
+    /// Appends rows, with an array for each field.
+    pub(super) async fn write(&mut self, sink: &Sink, schema: &Schema, arrays: &[ArrayRef]) -> Result<()> {
+        let rows = arrays.first().map_or(0, |array| array.len());
+        let mut start = 0;
+        while start < rows {
+            let batch_rows = *self.batch_rows.get_or_insert(rows);
+            let length = (batch_rows - self.pending_rows).min(rows - start);
+            self.pending.push(arrays.iter().map(|array| array.slice(start, length)).collect());
+            self.pending_rows += length;
+            start += length;
+            if self.pending_rows == batch_rows {
+                self.write_batch(sink, schema).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_batch(&mut self, sink: &Sink, schema: &Schema) -> Result<()> {
         self.start(sink, schema).await?;
+        let pieces = std::mem::take(&mut self.pending);
         let mut bytes = Vec::new();
-        for (field, arrays) in schema.fields().iter().zip(columns) {
-            self.put_column(&mut bytes, field, arrays).map_err(|reason| Error::Unrepresentable {
+        for (index, field) in schema.fields().iter().enumerate() {
+            let arrays: Vec<_> = pieces.iter().map(|piece| piece[index].clone()).collect();
+            self.put_column(&mut bytes, field, &arrays).map_err(|reason| Error::Unrepresentable {
                 column: field.name().to_owned(),
                 version: FileVersion::Legacy,
                 reason: reason.to_owned(),
             })?;
         }
-        let rows: usize = columns.first().into_iter().flatten().map(|array| array.len()).sum();
+        let rows = std::mem::take(&mut self.pending_rows);
         self.batch_starts.push(self.batch_starts[self.batch_starts.len() - 1] + rows as u32);
         self.append(sink, bytes).await
     }
@@ -80,6 +110,9 @@ impl LegacyWriter {
     }
 
     pub(super) async fn finish(mut self, sink: &Sink, schema: &Schema) -> Result<()> {
+        if self.pending_rows > 0 {
+            self.write_batch(sink, schema).await?;
+        }
         self.start(sink, schema).await?;
         let ids = || schema.all_fields().map(Field::id);
         let mut bytes = Vec::new();

@@ -12,6 +12,8 @@ use prost::Message;
 use super::footer::{Footer, Tail};
 use super::legacy::LegacyFile;
 use super::page::{Column, Layout};
+use super::page_by_page;
+use crate::size::{self, Batch, RowSizes};
 use crate::store::Source;
 use crate::wire::SchemaRecord;
 use crate::{Field, FileVersion, Result, Schema, Store};
@@ -87,9 +89,15 @@ impl FileColumns {
     /// The pages of a stored field. A legacy file has none.
     pub(crate) fn column(&self, field: &Field) -> Result<Column> {
         let column = self.column_at(self.index_of(field)?)?;
-        let spans_rows =
-            self.version.is_structural() || (self.version == FileVersion::V2_0 && field.record.parent_id < 0);
-        match spans_rows && column.rows() != self.rows() {
+        let has_wrong_length = match field.record.parent_id < 0 {
+            true => self.version != FileVersion::Legacy && column.rows() != self.rows(),
+            // Under a fixed-size list of structs, a column has several rows for each of the file's.
+            false if self.version.is_structural() => {
+                column.rows() < self.rows() || !column.rows().is_multiple_of(self.rows())
+            }
+            false => false,
+        };
+        match has_wrong_length {
             true => Err(self.source.damaged(format_args!("column {:?} has the wrong length", field.name()))),
             false => Ok(column),
         }
@@ -134,9 +142,23 @@ impl FileColumns {
             }
             return Ok(arrays);
         }
+        let mut arrays = Vec::with_capacity(fields.len());
+        let mut decoded = 0;
+        for (position, field) in fields.iter().enumerate() {
+            if page_by_page::is_needed(self, field, rows)? {
+                arrays.extend(self.decode(&fields[decoded..position], rows).await?);
+                arrays.push(page_by_page::read(self, field, rows).await?);
+                decoded = position + 1;
+            }
+        }
+        arrays.extend(self.decode(&fields[decoded..], rows).await?);
+        Ok(arrays)
+    }
+
+    pub(super) async fn decode(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
         // The codec reads every column before it decodes any. A disk gains nothing by that, and memory is reused.
         let mut arrays = Vec::with_capacity(fields.len());
-        for fields in fields.chunks(if self.source.is_remote() { fields.len() } else { LOCAL_FIELDS_AT_ONCE }) {
+        for fields in fields.chunks(if self.source.is_remote() { usize::MAX } else { LOCAL_FIELDS_AT_ONCE }) {
             let mut columns = (Vec::new(), Vec::new());
             fields.iter().try_for_each(|field| self.describe(field, &mut columns))?;
             arrays.extend(super::codec::decode(&self.source, fields, columns, rows).await?);
@@ -144,19 +166,32 @@ impl FileColumns {
         Ok(arrays)
     }
 
-    fn describe(
-        &self,
-        field: &Field,
-        out: &mut (Vec<Arc<lance_encoding::decoder::ColumnInfo>>, Vec<u32>),
-    ) -> Result<()> {
+    pub(crate) async fn legacy_sizes(&self, field: &Field, span: Range<u64>, target_bytes: u64) -> Result<RowSizes> {
+        let Body::Legacy(file) = &self.body else { unreachable!("the caller checked the version") };
+        file.sizes(self, field, span, target_bytes).await
+    }
+
+    /// Fails if Lance would misplace the rows of a legacy file.
+    pub(crate) fn check_batches(&self) -> Result<()> {
+        match &self.body {
+            Body::Legacy(file) if !file.has_even_batches() => Err(self.source.damaged(
+                "its batches differ in length, so Lance would delete the wrong rows from it; \
+                 `lancepack compact --force-rewrite` mends that",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn describe(&self, field: &Field, out: &mut (Vec<Column>, Vec<u32>)) -> Result<()> {
         if field.is_leaf() || !self.version.is_structural() {
             let column = self.column(field)?;
             out.1.push(out.0.len() as u32);
-            out.0.push(column.to_codec(out.0.len() as u32));
             // The first 2.0 writers stored strings as lists, with their bytes in the next column.
             let is_list = |layout: &Layout| matches!(layout, Layout::Array(array) if matches!(array.array_encoding, Some(ArrayEncoding::List(_))));
-            if field.is_leaf() && column.pages.first().is_some_and(|page| is_list(&page.layout)) {
-                out.0.push(self.column_at(self.index_of(field)? + 1)?.to_codec(out.0.len() as u32));
+            let has_bytes_column = field.is_leaf() && column.pages.first().is_some_and(|page| is_list(&page.layout));
+            out.0.push(column);
+            if has_bytes_column {
+                out.0.push(self.column_at(self.index_of(field)? + 1)?);
             }
         }
         field.children.iter().filter(|_| !field.is_leaf()).try_for_each(|child| self.describe(child, out))
@@ -245,6 +280,15 @@ impl FileReader {
         let arrays = self.columns.read(self.schema.fields(), &[rows]).await?;
         let schema = self.arrow_schema.get_or_init(|| Arc::new(self.schema.to_arrow())).clone();
         RecordBatch::try_new_with_options(schema, arrays, &options).map_err(|error| self.damaged(error))
+    }
+
+    /// Cuts the file into batches that decode to about `target_bytes`, each a single range. It decodes nothing.
+    pub async fn batches(&self, target_bytes: u64) -> Result<Vec<Batch>> {
+        let mut columns = Vec::new();
+        for field in self.schema.fields() {
+            columns.extend(size::measure(&self.columns, field, 0..self.rows().into(), target_bytes).await?);
+        }
+        Ok(size::batches(&columns, &[0..self.rows(); 1], target_bytes))
     }
 
     /// Reads a range of rows of one column.

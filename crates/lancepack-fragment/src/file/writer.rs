@@ -1,5 +1,6 @@
 //! Writes one Lance file.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -7,6 +8,7 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 
 use super::column::ColumnWriter;
+use super::fixed_lists;
 use super::footer::{self, ALIGNMENT};
 use super::legacy_writer::LegacyWriter;
 use super::page::Column;
@@ -86,7 +88,14 @@ impl FileWriter {
         })
     }
 
-    /// Appends rows whose columns are the schema's, in order. In a legacy file they become one batch.
+    /// Sets the length of a legacy file's batches, before its first rows. By default it is that of the first write.
+    pub fn set_legacy_batch_rows(&mut self, rows: NonZeroUsize) {
+        if let Some(legacy) = &mut self.legacy {
+            legacy.batch_rows.get_or_insert(rows.get());
+        }
+    }
+
+    /// Appends rows whose columns are the schema's, in order.
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         for (index, field) in self.schema.fields().iter().enumerate() {
             let problem = match batch.columns().get(index) {
@@ -99,26 +108,22 @@ impl FileWriter {
             };
             return Err(Error::BadColumn { column: field.name().to_owned(), problem });
         }
-        self.write_arrays(batch.columns().iter().map(|array| vec![array.clone()]).collect()).await
+        self.write_arrays(batch.columns().to_vec()).await
     }
 
-    /// Appends rows that come, for each field, as a list of arrays.
-    pub(crate) async fn write_arrays(&mut self, fields: Vec<Vec<ArrayRef>>) -> Result<()> {
-        let rows: u64 = fields.first().into_iter().flatten().map(|array| array.len() as u64).sum();
-        self.rows += rows;
-        if let Some(legacy) = self.legacy.as_mut().filter(|_| rows > 0) {
-            return legacy.write(&self.sink, &self.schema, &fields).await;
+    /// Appends rows, with an array for each field.
+    pub(crate) async fn write_arrays(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
+        let rows = arrays.first().map_or(0, |array| array.len());
+        self.rows += rows as u64;
+        if let Some(legacy) = &mut self.legacy {
+            return legacy.write(&self.sink, &self.schema, &arrays).await;
         }
         for (index, column) in &mut self.columns {
             let field = &self.schema.fields()[*index];
-            for array in &fields[*index] {
-                let part = nested::merge(&column.field, &[(field, array.clone())], array.len());
-                let bad = |error: arrow::error::ArrowError| Error::BadColumn {
-                    column: field.name().to_owned(),
-                    problem: error.to_string(),
-                };
-                column.push_array(part.map_err(bad)?).await?;
-            }
+            let part = nested::merge(&column.field, &[(field, arrays[*index].clone())], rows);
+            let part =
+                part.map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?;
+            column.push_array(part).await?;
             column.release(self.carry_bytes).await?;
         }
         Ok(())
@@ -171,6 +176,8 @@ impl FileWriter {
 
 /// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone, except in a map.
 fn units(field: &Field, version: FileVersion) -> Vec<Field> {
+    // Fixed-size lists are expanded leaf by leaf, so there even a map must come apart.
+    let field = &if fixed_lists::mixes_with_lists(field) { field.with_maps_as_lists() } else { field.clone() };
     if field.is_leaf() || !version.is_structural() || matches!(field.data_type, DataType::Map(..)) {
         return vec![field.clone()];
     }

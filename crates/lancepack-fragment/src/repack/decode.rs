@@ -15,13 +15,13 @@ use lance_encoding::format::pb21::{CompressionScheme, CompressiveEncoding, MiniB
 
 use crate::Result;
 use crate::error::guarded;
+use crate::file::compression::decompressed_bytes;
+use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::{ALL_VALID, Layout, NULLABLE, Page, flat};
 use crate::store::Source;
 use crate::wire::little_endian;
 
 pub(super) const MOST_CHUNK_ROWS: u64 = 1 << 15;
-/// LZ4 cannot compress by more than this.
-const LZ4_BEST_RATIO: u64 = 256;
 
 type Problem = Box<dyn std::error::Error>;
 
@@ -36,26 +36,6 @@ pub(super) enum Kind {
 pub(super) enum Values {
     Numbers(Buffer),
     Strings { offsets: Vec<usize>, bytes: Buffer },
-}
-
-/// The rows and the bytes of each chunk, if the table agrees with the page.
-pub(crate) fn chunk_table(
-    table: &[u8],
-    layout: &MiniBlockLayout,
-    data_bytes: u64,
-) -> Option<Vec<(Range<u32>, Range<u64>)>> {
-    let words = table.chunks_exact(if layout.has_large_chunk { 4 } else { 2 });
-    let mut chunks = Vec::with_capacity(words.len());
-    let (mut row, mut position, count) = (0, 0, words.len());
-    for (index, word) in words.map(little_endian).enumerate() {
-        // The last chunk has whatever is left, and the others a power of two.
-        let rows = if index + 1 == count { layout.num_items.checked_sub(row)? } else { 1 << (word & 15) };
-        let end = position + ((word >> 4) + 1) * 8;
-        (rows <= MOST_CHUNK_ROWS && end <= data_bytes && row + rows <= layout.num_items).then_some(())?;
-        chunks.push((row as u32..(row + rows) as u32, position..end));
-        (row, position) = (row + rows, end);
-    }
-    (row == layout.num_items).then_some(chunks)
 }
 
 fn is(encoding: Option<&CompressiveEncoding>, kind: Kind) -> bool {
@@ -131,17 +111,24 @@ pub(crate) struct DecodedPage {
     data: Buffer,
     chunks: Vec<(Range<u32>, Range<u64>)>,
     next: usize,
+    /// Whether the current chunk could not be decoded, which leaves it and the rest to the codec.
+    declined: bool,
     values: Box<dyn MiniBlockDecompressor>,
     levels: Option<Box<dyn BlockDecompressor>>,
 }
 
 impl DecodedPage {
-    /// Reads a page that a packer [accepts](super::Packer::accepts).
-    pub(crate) async fn read(source: &Source, page: &Page) -> Result<Self> {
+    /// Reads a page that a packer [accepts](super::Packer::accepts), unless it turns out to be one for the codec:
+    /// framed in a way that we do not know, or with a dictionary of more than `most_dictionary_bytes`.
+    pub(crate) async fn read(source: &Source, page: &Page, most_dictionary_bytes: u64) -> Result<Option<Self>> {
         let Layout::Structural(Structure::MiniBlockLayout(layout)) = &page.layout else { unreachable!("accepted") };
         let mut buffers = source.read_ranges(&page.buffers).await?;
         let chunks = chunk_table(&buffers[0], layout, buffers[1].len() as u64);
-        let chunks = chunks.ok_or_else(|| source.damaged("a page's chunks do not match its rows"))?;
+        let chunks = chunks.filter(|chunks| chunks.iter().all(|(rows, _)| rows.len() as u64 <= MOST_CHUNK_ROWS));
+        let dictionary_bytes =
+            buffers.get(2).map_or(Some(0), |bytes| decompressed_bytes(bytes, layout.dictionary.as_ref()));
+        let fits = dictionary_bytes.is_some_and(|bytes| bytes <= most_dictionary_bytes);
+        let Some(chunks) = chunks.filter(|_| fits) else { return Ok(None) };
         let (values, symbols) = under_fsst(layout.value_compression.as_ref());
         let codec = DefaultDecompressionStrategy::default();
         let decompressors = guarded(|| -> Result<_, Problem> {
@@ -149,8 +136,8 @@ impl DecodedPage {
             let levels = layout.def_compression.clone().map(|levels| codec.create_block_decompressor(&levels.into()));
             Ok((values, levels.transpose()?))
         });
-        let (values, levels) = decompressors.map_err(|problem| source.damaged(problem))?;
-        Ok(Self {
+        let Ok((values, levels)) = decompressors else { return Ok(None) };
+        Ok(Some(Self {
             source: source.clone(),
             symbols,
             dictionary: None,
@@ -160,9 +147,10 @@ impl DecodedPage {
             data: buffers.swap_remove(1).into(),
             chunks,
             next: 0,
+            declined: false,
             values,
             levels,
-        })
+        }))
     }
 
     pub(super) fn share_bytes(&self, rows: &[Range<u32>]) -> u64 {
@@ -175,55 +163,46 @@ impl DecodedPage {
         self.chunks.get(self.next - 1).map(|(rows, _)| rows.clone())
     }
 
-    /// The definition levels and the values of the current chunk.
-    pub(super) fn decode_chunk(&mut self, kind: Kind) -> Result<(Option<ScalarBuffer<u16>>, Values)> {
+    /// The first row that is left to the codec, if any is.
+    pub(crate) fn declined_from(&self) -> Option<u32> {
+        self.declined.then(|| self.chunks[self.next - 1].0.start)
+    }
+
+    /// The definition levels and the values of the current chunk. Whether a failure is damage is for the codec to say.
+    pub(super) fn decode_chunk(&mut self, kind: Kind) -> Option<(Option<ScalarBuffer<u16>>, Values)> {
         let decode = || {
             if let Some(packed) = self.packed_dictionary.take() {
                 self.dictionary = Some(self.decode_dictionary(packed, kind)?);
             }
             self.decode(if self.dictionary.is_some() { Kind::Numbers(4) } else { kind })
         };
-        guarded(decode).map_err(|problem| self.source.damaged(problem))
+        let decoded = guarded(decode).ok();
+        self.declined = decoded.is_none();
+        decoded
     }
 
     fn decode(&self, kind: Kind) -> Result<(Option<ScalarBuffer<u16>>, Values), Problem> {
         let (rows, bytes) = &self.chunks[self.next - 1];
         let chunk = self.data.slice_with_length(bytes.start as usize, (bytes.end - bytes.start) as usize);
-        // The header has the number of levels, the size of the levels if any, and the size of each buffer.
-        let size_width = if self.layout.has_large_chunk { 4 } else { 2 };
-        let widths = || {
-            let levels = self.levels.iter().map(|_| 2);
-            levels.chain(std::iter::repeat_n(size_width, self.layout.num_buffers as usize))
-        };
-        let (mut header, mut position) = (2, (2 + widths().sum::<usize>()).next_multiple_of(8));
-        let mut buffers = Vec::with_capacity(3);
-        for width in widths() {
-            let size = little_endian(chunk.get(header..header + width).ok_or("a chunk is cut short")?) as usize;
-            chunk.get(position..position + size).ok_or("a chunk is cut short")?;
-            buffers.push(LanceBuffer::from(chunk.slice_with_length(position, size)));
-            (header, position) = (header + width, (position + size).next_multiple_of(8));
-        }
-        let levels = match &self.levels {
-            Some(levels) => match checked(
-                levels.decompress(Some(buffers.remove(0)), rows.len() as u64)?,
-                Kind::Numbers(2),
-                rows.len(),
-            )? {
-                Values::Numbers(levels) => Some(levels.into()),
-                Values::Strings { .. } => unreachable!("numbers were asked for"),
-            },
+        let places = ChunkBuffers::parse(&chunk, &self.layout).ok_or("a chunk is cut short")?;
+        let buffer = |place: Range<usize>| LanceBuffer::from(chunk.slice_with_length(place.start, place.len()));
+        let levels = match self.levels.as_ref().zip(places.definition) {
+            Some((levels, place)) => {
+                match checked(levels.decompress(Some(buffer(place)), rows.len() as u64)?, Kind::Numbers(2), rows.len())?
+                {
+                    Values::Numbers(levels) => Some(levels.into()),
+                    Values::Strings { .. } => unreachable!("numbers were asked for"),
+                }
+            }
             None => None,
         };
+        let buffers = places.values.into_iter().map(buffer).collect();
         Ok((levels, checked(self.values.decompress(buffers, rows.len() as u64)?, kind, rows.len())?))
     }
 
     fn decode_dictionary(&self, mut packed: Bytes, kind: Kind) -> Result<Values, Problem> {
         let (encoding, lz4) = under_lz4(self.layout.dictionary.as_ref().ok_or("no dictionary")?);
         if lz4 {
-            if little_endian(packed.get(..4).ok_or("a dictionary is cut short")?) > LZ4_BEST_RATIO * packed.len() as u64
-            {
-                return Err("a dictionary claims an impossible size".into());
-            }
             packed = lz4::block::decompress(&packed, None)?.into();
         }
         let codec = DefaultDecompressionStrategy::default();

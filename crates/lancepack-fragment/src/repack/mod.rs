@@ -11,7 +11,7 @@ use arrow::array::{Array, ArrayRef, NullBufferBuilder};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 
-pub(crate) use self::decode::{DecodedPage, chunk_table};
+pub(crate) use self::decode::DecodedPage;
 use self::decode::{Kind, Values};
 use self::fixed::Numbers;
 use self::text::Text;
@@ -118,14 +118,14 @@ impl Packer {
         each!(&mut self.values, values => values.push_array(&array.to_data()));
     }
 
-    /// Adds what `rows` select from the page's next chunk. Returns false once there is none.
+    /// Adds what `rows` select from the page's next chunk. Returns false once there is none that we can decode.
     pub(crate) fn push_chunk(&mut self, page: &mut DecodedPage, rows: &[Range<u32>]) -> Result<bool> {
         let Some(span) = page.next_span() else { return Ok(false) };
         let rows: Vec<_> = within(rows, span).map(|range| range.start as usize..range.end as usize).collect();
         if rows.is_empty() {
             return Ok(true);
         }
-        let (levels, values) = page.decode_chunk(self.kind)?;
+        let Some((levels, values)) = page.decode_chunk(self.kind) else { return Ok(false) };
         match &levels {
             Some(levels) => {
                 rows.iter().flat_map(|range| &levels[range.clone()]).for_each(|&l| self.validity.append(l == 0))

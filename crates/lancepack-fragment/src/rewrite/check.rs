@@ -1,12 +1,9 @@
 //! Compares a rewritten fragment with its sources, value by value, through the reference codec.
 
-use std::collections::VecDeque;
-
 use arrow::array::{Array, ArrayRef};
 
 use super::Slice;
 use crate::blob::{self, Descriptor, Locator};
-use crate::fragment::take_rows;
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Workers, nested};
 
 /// Fails unless the rows of `rewritten` are those of `slices`, in every one of `fields`, blobs included.
@@ -27,13 +24,11 @@ pub async fn check_rewrite(
         let old = FragmentReader::open((*slice.fragment).clone()).await?;
         for field in fields {
             let one = std::slice::from_ref(field);
-            let bytes = 8 * old.stored_row_bytes(one).max(workers.page_bytes() / 2);
-            let _memory = workers.reserve(bytes, format!("comparing column {:?}", field.name())).await?;
-            let batch_rows = old.rows_per_batch(one, workers.page_bytes());
-            let (mut rows, mut row) = (VecDeque::from(slice.rows.clone()), first_row);
-            while !rows.is_empty() {
-                workers.check()?;
-                let before = old.read(one, &take_rows(&mut rows, batch_rows)).await?.remove(0);
+            let mut row = first_row;
+            for batch in old.batches(one, &slice.rows, workers.page_bytes() / 2).await? {
+                let _memory =
+                    workers.reserve(batch.memory_bytes(6), format!("comparing column {:?}", field.name())).await?;
+                let before = old.read(one, &batch.rows).await?.remove(0);
                 let end = row + before.len() as u32;
                 let after = new.read(one, std::slice::from_ref(&(row..end))).await?.remove(0);
                 if !same(field, (&old, &before), (&new, &after), workers).await? {

@@ -1,6 +1,5 @@
 //! Takes one column through one window of inputs, choosing a path for each page.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,17 +11,14 @@ use crate::blob::Sidecars;
 use crate::error::guarded;
 use crate::file::ColumnWriter;
 use crate::file::page::Page;
-use crate::fragment::take_rows;
 use crate::repack::DecodedPage;
 use crate::store::Source;
-use crate::{Field, FileVersion, FragmentReader, Result, Schema, Workers, nested};
+use crate::{Field, FileVersion, FragmentReader, Reserved, Result, Schema, Workers, nested};
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.
 const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;
 /// The input, the values, the page being filled and the encoder's copies of it.
 const PAGES_IN_MEMORY: u64 = 5;
-/// Compressed values may be far larger than they look, so the first read of a column is small.
-const FIRST_READ_ROWS: u32 = 64;
 
 pub(super) struct Job {
     pub window: Window,
@@ -41,8 +37,25 @@ struct Step<'a> {
     rows: Vec<Range<u32>>,
     page: Option<(&'a Source, Page)>,
     shape: Option<Shape>,
-    row_bytes: u64,
     bytes: u64,
+}
+
+/// The memory that one column holds, which grows when a batch needs more.
+struct Allowance<'a> {
+    workers: &'a Workers,
+    job: String,
+    held: Option<(u64, Reserved)>,
+}
+
+impl Allowance<'_> {
+    async fn grow_to(&mut self, bytes: u64) -> Result<()> {
+        if self.held.as_ref().is_none_or(|(held, _)| *held < bytes) {
+            // Two columns that each waited for more while they held some would wait for ever.
+            self.held = None;
+            self.held = Some((bytes, self.workers.reserve(bytes, &self.job).await?));
+        }
+        Ok(())
+    }
 }
 
 impl Job {
@@ -51,34 +64,40 @@ impl Job {
         index: usize,
         mut column: ColumnWriter,
     ) -> Result<(usize, ColumnWriter, PathBytes)> {
-        let unit = column.field.clone();
+        let (unit, field) = (column.field.clone(), &self.schema.fields()[index]);
         let mut steps = Vec::new();
         for (reader, rows) in &self.window {
-            self.add_steps(&mut steps, reader, rows, &unit)?;
+            self.add_steps(&mut steps, reader, rows, field, &unit)?;
         }
         demote_short_splices(&mut steps, &column);
-        let decoded = steps.iter().filter(|step| step.shape.is_none());
-        let widest = decoded.map(|step| step.row_bytes).max().unwrap_or(0).max(self.workers.page_bytes());
-        let _memory = self.workers.reserve(PAGES_IN_MEMORY * widest, format!("column {:?}", unit.name())).await?;
+        let mut memory = Allowance { workers: &self.workers, job: format!("column {:?}", unit.name()), held: None };
+        memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
         column.expect_rows(self.window.iter().flat_map(|(_, rows)| rows).map(|range| range.len() as u64).sum());
         let repacks = column.packer();
-        let (mut paths, mut seen_row_bytes) = (PathBytes::default(), None);
+        let most_repacked_bytes = 2 * self.workers.page_bytes();
+        let mut paths = PathBytes::default();
         for step in &steps {
             self.workers.check()?;
-            match (&step.page, &step.shape) {
+            // A fast path may find that a page is not one for it after all. The codec then takes the rows that are left.
+            let (path, left_from) = match (&step.page, &step.shape) {
                 (Some((source, page)), Some(shape)) => {
-                    column.push_spliced(source, page, shape, &step.rows).await?;
-                    paths.splice += step.bytes;
+                    (&mut paths.splice, (!column.push_spliced(source, page, shape, &step.rows).await?).then_some(0))
                 }
                 (Some((source, page)), None)
-                    if page.size_bytes() <= 2 * widest
+                    if page.size_bytes() <= most_repacked_bytes
                         && repacks.as_ref().is_some_and(|packer| packer.accepts(page)) =>
                 {
-                    column.push_decoded(DecodedPage::read(source, page).await?, &step.rows).await?;
-                    paths.repack += step.bytes;
+                    match DecodedPage::read(source, page, most_repacked_bytes).await? {
+                        Some(page) => (&mut paths.repack, column.push_decoded(page, &step.rows).await?),
+                        None => (&mut paths.repack, Some(0)),
+                    }
                 }
-                _ => {
-                    paths.splice += self.reencode(step, index, &mut column, &mut seen_row_bytes).await?;
+                _ => (&mut paths.reencode, Some(0)),
+            };
+            match left_from {
+                None => *path += step.bytes,
+                Some(first) => {
+                    paths.splice += self.reencode(step, first, field, &mut column, &mut memory).await?;
                     paths.reencode += step.bytes;
                 }
             }
@@ -93,60 +112,66 @@ impl Job {
         steps: &mut Vec<Step<'a>>,
         reader: &'a FragmentReader,
         rows: &[Range<u32>],
+        field: &Field,
         unit: &Field,
     ) -> Result<()> {
         let count = |rows: &[Range<u32>]| rows.iter().map(|range| range.len() as u64).sum::<u64>();
-        let paged = match unit.leaves()[..] {
-            [leaf] if !self.options.reencode_only => reader.holder(leaf).map(|file| (leaf, &reader.files[file])),
+        let file = match unit.leaves()[..] {
+            [leaf] if !self.options.reencode_only && stands_alone(reader, field, unit) => {
+                reader.holder(leaf).map(|file| (leaf, &reader.files[file]))
+            }
             _ => None,
         };
-        let Some((leaf, file)) = paged
-            .filter(|(_, file)| file.version.is_structural() || (file.version == FileVersion::V2_0 && unit.is_leaf()))
-        else {
-            let (row_bytes, stored_bytes) = reader.stored_bytes(std::slice::from_ref(unit), self.schema.fields().len());
+        let file = file
+            .filter(|(_, file)| file.version.is_structural() || (file.version == FileVersion::V2_0 && unit.is_leaf()));
+        let paged = file.map(|(leaf, file)| file.column(leaf).map(|column| (file, column))).transpose()?;
+        // Under a fixed-size list of structs, the rows of a page are not the file's.
+        let Some((file, column)) = paged.filter(|(file, column)| column.rows() == file.rows()) else {
+            let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(unit), self.schema.fields().len());
             let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * count(rows);
-            steps.push(Step { reader, rows: rows.to_vec(), page: None, shape: None, row_bytes, bytes });
+            steps.push(Step { reader, rows: rows.to_vec(), page: None, shape: None, bytes });
             return Ok(());
         };
         let mut first_row = 0;
-        for mut page in file.column(leaf)?.pages {
+        for mut page in column.pages {
             let span = first_row..first_row + page.rows as u32;
             (page.first_row, first_row) = (span.start.into(), span.end);
             let rows: Vec<_> = within(rows, span).collect();
             let live = count(&rows);
             if live > 0 {
                 let shape = Shape::of_page(&page, unit, live == page.rows, self.options.version);
-                let row_bytes = page.size_bytes() / page.rows;
                 let bytes = (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64;
-                steps.push(Step { reader, rows, page: Some((&file.source, page)), shape, row_bytes, bytes });
+                steps.push(Step { reader, rows, page: Some((&file.source, page)), shape, bytes });
             }
         }
         Ok(())
     }
 
-    /// Decodes a step a batch at a time, and returns the bytes of the blobs that it copied.
+    /// Decodes a step from its row `first` on, a batch at a time, and returns the bytes of the blobs that it copied.
     async fn reencode(
         &self,
         step: &Step<'_>,
-        index: usize,
+        first: u32,
+        field: &Field,
         column: &mut ColumnWriter,
-        seen_row_bytes: &mut Option<u64>,
+        memory: &mut Allowance<'_>,
     ) -> Result<u64> {
-        let first_row = step.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
-        let mut rows: VecDeque<_> =
-            step.rows.iter().map(|range| first_row + range.start..first_row + range.end).collect();
-        let (unit, mut blob_bytes) = (column.field.clone(), 0);
-        while !rows.is_empty() {
+        let base = first + step.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
+        let rows: Vec<_> =
+            within(&step.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
+        let (reader, unit) = (step.reader, column.field.clone());
+        let read = if step.page.is_some() || stands_alone(reader, field, &unit) { &unit } else { field };
+        let mut blob_bytes = 0;
+        for batch in reader.batches(std::slice::from_ref(read), &rows, self.workers.page_bytes() / 2).await? {
             self.workers.check()?;
-            let row_bytes = seen_row_bytes.unwrap_or(0).max(step.row_bytes).max(8);
-            let most = if seen_row_bytes.is_some() { u32::MAX } else { FIRST_READ_ROWS };
-            let count = (self.workers.page_bytes() / 2 / row_bytes).clamp(1, most.into()) as u32;
-            let mut array = self.read(step.reader, index, &unit, &take_rows(&mut rows, count)).await?;
-            // Remember wide rows for a while: a few narrow ones say little about the next page.
-            let decoded_row_bytes = (nested::size_bytes(&array) / array.len().max(1)) as u64;
-            *seen_row_bytes = Some(decoded_row_bytes.max(seen_row_bytes.unwrap_or(0) / 2));
+            let pending_bytes = PAGES_IN_MEMORY * self.workers.page_bytes().saturating_sub(batch.decoded_bytes);
+            memory.grow_to(batch.memory_bytes(PAGES_IN_MEMORY).saturating_add(pending_bytes)).await?;
+            let array = reader.read(std::slice::from_ref(read), &batch.rows).await?.remove(0);
+            let count = array.len();
+            let mut array: ArrayRef =
+                guarded(|| nested::merge(&unit, &[(read, array)], count)).map_err(|problem| reader.damaged(problem))?;
             if unit.has_blobs() {
-                let (copied, bytes) = self.sidecars.copy(step.reader, &unit, &array).await?;
+                let (copied, bytes) = self.sidecars.copy(reader, &unit, &array).await?;
                 (array, blob_bytes) = (copied, blob_bytes + bytes);
                 self.workers.advance(bytes);
             }
@@ -154,17 +179,19 @@ impl Job {
         }
         Ok(blob_bytes)
     }
+}
 
-    async fn read(&self, reader: &FragmentReader, index: usize, unit: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
-        if unit.leaves().into_iter().all(|leaf| reader.holder(leaf).is_some()) {
-            return Ok(reader.read(std::slice::from_ref(unit), rows).await?.remove(0));
-        }
-        // A leaf that was added later is null, but its ancestors are as its siblings say.
-        let field = &self.schema.fields()[index];
-        let whole = reader.read(std::slice::from_ref(field), rows).await?.remove(0);
-        let rows = whole.len();
-        guarded(|| nested::merge(unit, &[(field, whole)], rows)).map_err(|problem| reader.damaged(problem))
+/// Whether `unit` can be read without the rest of `field`, the top-level field that it is a part of.
+///
+/// A leaf that was added later is null, but its ancestors are as its siblings say. And where a struct's children
+/// lie in different files, it takes all of them to say where the struct is null.
+fn stands_alone(reader: &FragmentReader, field: &Field, unit: &Field) -> bool {
+    if field.is_leaf() {
+        return true;
     }
+    let is_stored = unit.leaves().into_iter().all(|leaf| reader.holder(leaf).is_some());
+    let mut holders = field.leaves().into_iter().filter_map(|leaf| reader.holder(leaf));
+    is_stored && (reader.files.len() == 1 || holders.next().is_none_or(|first| holders.all(|other| other == first)))
 }
 
 fn demote_short_splices(steps: &mut [Step], column: &ColumnWriter) {

@@ -5,26 +5,25 @@
 
 mod check;
 mod column;
+mod legacy;
 pub(crate) mod splice;
+mod split;
 
-use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
 pub use self::check::check_rewrite;
+pub use self::split::dictionary_cuts;
 use crate::blob::Sidecars;
-use crate::fragment::take_rows;
 use crate::store::Sink;
 use crate::{FileVersion, FileWriter, FragmentFiles, FragmentReader, Result, Schema, Store, Workers, WrittenFile};
 
 /// A file up to this size is read whole, in one request.
 const LOCAL_PRELOAD_BYTES: u64 = 256 << 10;
 const WINDOW_FILES: usize = 1024;
-/// The usual batch size of a legacy file.
-const LEGACY_BATCH_ROWS: u32 = 1024;
 
 /// Some rows of one fragment.
 #[derive(Debug, Clone)]
@@ -108,7 +107,8 @@ type Window = Vec<(Arc<FragmentReader>, Vec<Range<u32>>)>;
 /// Writes the fields of `schema` for the rows of `slices`, in order, to a new file in `directory`.
 ///
 /// Blobs get new sidecars beside it. On failure the files written so far stay; pass a
-/// [`tracked`](Store::tracked) directory to remove them.
+/// [`tracked`](Store::tracked) directory to remove them. Rows whose dictionary values do not fit in one file are an
+/// error, which [`dictionary_cuts`] avoids.
 pub async fn rewrite(
     directory: &Store,
     path: &str,
@@ -125,11 +125,17 @@ pub async fn rewrite(
     let sink = Sink::create(directory, path, slices.iter().map(Slice::share_bytes).sum(), workers)?;
     let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), workers));
     let mut writer = FileWriter::over(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
+    let mut legacy_batch_bytes = 0;
+    if options.version == FileVersion::Legacy {
+        let (rows, bytes) = legacy::batch_size(schema.fields(), slices, workers).await?;
+        writer.set_legacy_batch_rows(NonZeroUsize::new(rows as usize).expect("a batch has a row"));
+        legacy_batch_bytes = bytes;
+    }
     let (mut rest, mut paths) = (slices, PathBytes::default());
     while !rest.is_empty() {
         let window = open_window(&mut rest, directory, workers).await?;
         if options.version == FileVersion::Legacy {
-            paths.reencode += write_legacy(&mut writer, &window, workers).await?;
+            paths.reencode += legacy::write(&mut writer, &window, legacy_batch_bytes, workers).await?;
             continue;
         }
         writer.rows += window.iter().flat_map(|(_, rows)| rows).map(|range| range.len() as u64).sum::<u64>();
@@ -182,33 +188,4 @@ async fn open_window(rest: &mut &[Slice], directory: &Store, workers: &Workers) 
         run.iter().map(|slice| (reader.clone(), rows(slice))).collect()
     };
     Ok(runs.into_iter().zip(readers).flat_map(pair).collect())
-}
-
-/// A legacy file interleaves its columns batch by batch, so it is written by rows.
-async fn write_legacy(writer: &mut FileWriter, window: &Window, workers: &Workers) -> Result<u64> {
-    let fields = writer.schema.fields().to_vec();
-    let mut pending: Vec<Vec<ArrayRef>> = vec![Vec::new(); fields.len()];
-    let (mut pending_rows, mut pending_bytes, mut total_bytes) = (0, 0, 0);
-    for (reader, rows) in window {
-        let row_bytes = reader.stored_row_bytes(&fields).max(1);
-        let _memory = workers.reserve(4 * row_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
-        let most_rows = (workers.page_bytes() / row_bytes).clamp(1, LEGACY_BATCH_ROWS.into()) as u32;
-        let mut rows = VecDeque::from(rows.clone());
-        while !rows.is_empty() {
-            let rows = take_rows(&mut rows, most_rows.min(LEGACY_BATCH_ROWS - pending_rows));
-            for ((field, array), pending) in fields.iter().zip(reader.read(&fields, &rows).await?).zip(&mut pending) {
-                pending.push(if field.has_blobs() { crate::blob::load(reader, field, &array).await? } else { array });
-            }
-            let count: u32 = rows.iter().map(|range| range.end - range.start).sum();
-            (pending_rows, pending_bytes) = (pending_rows + count, pending_bytes + u64::from(count) * row_bytes);
-            if pending_rows == LEGACY_BATCH_ROWS || pending_bytes >= workers.page_bytes() {
-                writer.write_arrays(pending.iter_mut().map(std::mem::take).collect()).await?;
-                workers.advance(pending_bytes);
-                (total_bytes, pending_rows, pending_bytes) = (total_bytes + pending_bytes, 0, 0);
-            }
-        }
-    }
-    writer.write_arrays(pending).await?;
-    workers.advance(pending_bytes);
-    Ok(total_bytes + pending_bytes)
 }

@@ -11,9 +11,11 @@ use lance_encoding::format::pb21::full_zip_layout::Details;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, FullZipLayout};
 
+use crate::file::full_zip;
 use crate::file::legacy::fixed_width;
-use crate::file::page::{ALL_VALID, Layout, NULLABLE, Page, encoding, flat};
-use crate::repack::chunk_table;
+use crate::file::levels::is_list;
+use crate::file::mini_block::chunk_table;
+use crate::file::page::{ALL_VALID, Layout, Page, encoding, flat};
 use crate::store::{Part, Source};
 use crate::wire::little_endian;
 use crate::{Field, FileVersion, Result};
@@ -99,7 +101,7 @@ fn is_per_value(encoding: Option<&CompressiveEncoding>) -> bool {
 }
 
 fn has_lists(layers: &[i32]) -> bool {
-    layers.iter().any(|layer| ![ALL_VALID, NULLABLE].contains(layer))
+    layers.iter().any(is_list)
 }
 
 impl Shape {
@@ -200,6 +202,10 @@ impl SplicedPage {
         Self { shape, parts: Vec::new(), rows: 0, bytes: 0, ends: Vec::new(), nulls: Vec::new(), items: (0, 0) }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
     pub(crate) fn size_bytes(&self) -> u64 {
         self.bytes + self.memory_bytes()
     }
@@ -220,13 +226,14 @@ impl SplicedPage {
         Part::push_range(&mut self.parts, source, base + range.start..base + range.end);
     }
 
-    /// Adds ascending `rows` of a page of this shape.
-    pub(crate) async fn push_page(&mut self, source: &Source, page: &Page, rows: &[Range<u32>]) -> Result<()> {
+    /// Adds ascending `rows` of a page of this shape. If its size or index does not match, this adds nothing and says so.
+    pub(crate) async fn push_page(&mut self, source: &Source, page: &Page, rows: &[Range<u32>]) -> Result<bool> {
         let count: u64 = rows.iter().map(|range| range.len() as u64).sum();
         let mut items = (count, count);
-        // The first buffer of a mini-block or binary page, and the last of an indexed one, says where rows start.
+        // The first buffer of a mini-block or binary page says where rows start.
         let index = match (&self.shape, &page.buffers[..]) {
-            (Shape::Indexed(_), [_, index]) | (_, [index, _]) => index.clone(),
+            (Shape::Indexed(_), _) => 0..0,
+            (_, [index, _]) => index.clone(),
             _ => 0..0,
         };
         let index = source.read(index).await?;
@@ -246,30 +253,30 @@ impl SplicedPage {
                 if has_lists(&layout.layers) {
                     items = (layout.num_items.into(), layout.num_visible_items.into());
                 }
-                let width = index.len() / (page.rows as usize + 1);
-                let valid = [1, 2, 4, 8].contains(&width) && index.len().is_multiple_of(page.rows as usize + 1);
-                let starts = valid.then(|| index.chunks_exact(width).map(little_endian).collect::<Vec<_>>());
+                let starts = full_zip::row_starts(source, page, 0..page.rows).await?;
                 starts.and_then(|starts| self.push_indexed(source, data, &starts, rows))
             }
             (Shape::Binary, _, [_, data]) if index.len() as u64 == 8 * page.rows => {
                 let adjustment = null_adjustment(page).expect("the shape was checked");
                 let ends: Vec<_> = index.chunks_exact(8).map(little_endian).collect();
                 let kept = rows.iter().flat_map(Range::clone).zip(self.ends.len()..);
-                self.nulls.extend(kept.filter(|(old, _)| ends[*old as usize] >= adjustment).map(|(_, new)| new));
+                let nulls = kept.filter(|(old, _)| ends[*old as usize] >= adjustment).map(|(_, new)| new);
                 let starts: Vec<_> = [0].into_iter().chain(ends.iter().map(|end| end % adjustment)).collect();
-                self.push_indexed(source, data, &starts, rows)
+                self.push_indexed(source, data, &starts, rows).map(|()| self.nulls.extend(nulls))
             }
             _ => None,
         };
-        self.rows += count;
-        self.items = (self.items.0 + items.0, self.items.1 + items.1);
-        pushed.ok_or_else(|| source.damaged("a page's size or index does not match its rows"))
+        if pushed.is_some() {
+            self.rows += count;
+            self.items = (self.items.0 + items.0, self.items.1 + items.1);
+        }
+        Ok(pushed.is_some())
     }
 
     fn push_indexed(&mut self, source: &Source, data: &Range<u64>, starts: &[u64], rows: &[Range<u32>]) -> Option<()> {
         (starts.is_sorted() && *starts.last()? <= data.end - data.start).then_some(())?;
         for range in rows {
-            let (starts, base) = (starts.get(range.start as usize..=range.end as usize)?, self.bytes);
+            let (starts, base) = (&starts[range.start as usize..=range.end as usize], self.bytes);
             self.ends.extend(starts[1..].iter().map(|end| base + end - starts[0]));
             self.copy(source, data.start, starts[0]..starts[starts.len() - 1]);
         }
@@ -284,9 +291,9 @@ impl SplicedPage {
         row_bytes: u64,
         rows: &[Range<u32>],
     ) -> Option<()> {
+        let size = |rows: &Range<u32>| (CHUNK_HEADER_BYTES + rows.len() as u64 * row_bytes).next_multiple_of(8);
+        chunks.iter().all(|(rows, bytes)| size(rows) == bytes.end - bytes.start).then_some(())?;
         for (chunk_rows, bytes) in chunks {
-            let size = (CHUNK_HEADER_BYTES + chunk_rows.len() as u64 * row_bytes).next_multiple_of(8);
-            (size == bytes.end - bytes.start).then_some(())?;
             for range in super::within(rows, chunk_rows.clone()) {
                 let range = u64::from(range.start) * row_bytes..u64::from(range.end) * row_bytes;
                 self.copy(source, base + bytes.start + CHUNK_HEADER_BYTES, range);

@@ -6,10 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Entry;
 use super::sink::{Part, Segment};
 use crate::{Error, Result};
 
@@ -35,21 +36,53 @@ pub(super) fn names(directory: &Path) -> Result<Vec<String>> {
     names.collect::<io::Result<_>>().map_err(|error| failure(directory, error))
 }
 
+/// Every file under `directory`, named from `root`. object_store would hide its own unfinished uploads, `name#1`.
+pub(super) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for found in walkdir::WalkDir::new(directory).min_depth(1).follow_links(true) {
+        let (path, metadata) = match found.and_then(|found| found.metadata().map(|metadata| (found, metadata))) {
+            Ok((found, metadata)) => (found.into_path(), metadata),
+            // The directory need not exist, and a cleanup may remove a file while we list.
+            Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => continue,
+            Err(error) => return Err(failure(directory, error.into())),
+        };
+        // No manifest can name a file whose name is not UTF-8.
+        if let Some(name) = path.strip_prefix(root).ok().and_then(Path::to_str).filter(|_| metadata.is_file()) {
+            let modified = metadata.modified().map_err(|error| failure(&path, error))?;
+            entries.push(Entry { path: name.to_owned(), size_bytes: metadata.len(), modified });
+        }
+    }
+    Ok(entries)
+}
+
 /// Makes a file's name durable, and those of the two directories above it, which may be new.
 fn sync_parents(path: &Path) -> io::Result<()> {
-    path.ancestors().skip(1).take(3).try_for_each(|directory| File::open(directory)?.sync_all())
+    for (height, directory) in path.ancestors().skip(1).take(3).enumerate() {
+        match File::open(directory) {
+            // We did not create a directory that we may not list, so its entry for the table is not ours to sync.
+            Err(error) if height > 0 && error.kind() == ErrorKind::PermissionDenied => break,
+            opened => opened?.sync_all()?,
+        }
+    }
+    Ok(())
 }
 
 fn create_parents(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-/// Hard-links a file, or returns false where the file system will not.
+/// Hard-links a recent file. Returns false for an old one, and where the file system will not link.
+///
+/// Two links share one modification time. A cleanup takes an old file that no version names for garbage, so an old
+/// link could go before its commit. Renewing the time would change the old file too, and so what its age says.
 pub(super) fn link(old: &Path, new: &Path, fsync: bool) -> Result<bool> {
-    // A link keeps its file's age, and Lance's cleanup takes an old file that no version names for garbage.
-    let linked = create_parents(new)
-        .and_then(|()| File::open(old)?.set_modified(SystemTime::now()))
-        .and_then(|()| fs::hard_link(old, new));
+    /// This leaves six of the seven days for which cleanups spare a write in flight.
+    const OLDEST_LINKED: Duration = Duration::from_secs(24 * 3600);
+    let modified = fs::metadata(old).and_then(|metadata| metadata.modified()).map_err(|error| failure(old, error))?;
+    if modified.elapsed().is_ok_and(|age| age > OLDEST_LINKED) {
+        return Ok(false);
+    }
+    let linked = create_parents(new).and_then(|()| fs::hard_link(old, new));
     if linked.is_ok() && fsync {
         File::open(new)
             .and_then(|file| file.sync_all())
@@ -95,10 +128,8 @@ impl LocalFile {
         let mut buffer = match self.writer.try_lock() {
             Ok(buffer) => buffer,
             Err(_) if self.enqueue(&segment) => return Ok(()),
-            Err(_) => match allocated.then(|| self.map(&segment)).flatten() {
-                Some(mut mapping) => return segment.fill(&mut mapping).await,
-                None => self.writer.lock().await,
-            },
+            Err(_) if allocated && self.read_into_mapping(&segment) => return Ok(()),
+            Err(_) => self.writer.lock().await,
         };
         let bytes = match &segment.parts[..] {
             [Part::Bytes(bytes)] => &bytes[..],
@@ -157,40 +188,54 @@ impl LocalFile {
     }
 
     /// A mapping lets a second thread fill the file while the first is inside `write`.
-    fn map(&self, segment: &Segment) -> Option<memmap2::MmapMut> {
+    fn read_into_mapping(&self, segment: &Segment) -> bool {
+        /// Shorter runs are not worth a system call each.
+        const SHORTEST_RUN_BYTES: u64 = 1 << 10;
+        let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
         let mut options = memmap2::MmapOptions::new();
         options.offset(segment.position).len(segment.length as usize);
         // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
-        // gave this region to this segment alone. Populating it below turns a full disk into an error
-        // instead of a signal. docs/performance.md has the gain.
-        let mapping = unsafe { options.map_mut(&self.file) }.ok()?;
+        // gave this region to this segment alone. Only the kernel writes through the mapping, so a page that a
+        // full disk cannot back is a failed read, where a store of ours would raise SIGBUS.
+        // docs/performance.md has the gain.
+        let Ok(mut mapping) = (unsafe { options.map_mut(&self.file) }) else { return false };
         let _ = mapping.advise(memmap2::Advice::HugePage);
-        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
-        Some(mapping)
+        let _ = mapping.advise(memmap2::Advice::PopulateWrite);
+        let mut rest = &mut mapping[..];
+        runs.into_iter().all(|(file, run)| {
+            let into = rest.split_off_mut(..(run.end - run.start) as usize).expect("the lengths add up");
+            file.read_exact_at(into, run.start).is_ok()
+        })
     }
 
     fn copy_in_kernel(&self, segment: &Segment) -> bool {
         /// Shorter runs are faster through a buffer.
         const SHORTEST_RUN_BYTES: u64 = 128 << 10;
-        let mut runs = Vec::new();
-        for part in &segment.parts {
-            let Part::Copy(source, ranges) = part else { return false };
-            let Some(file) = source.open_file() else { return false };
-            runs.extend(ranges.iter().map(|range| (file, range.clone())));
-        }
+        let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
         let mut position = segment.position;
-        runs.len() as u64 * SHORTEST_RUN_BYTES <= segment.length
-            && runs.into_iter().all(|(file, mut run)| {
-                while !run.is_empty() {
-                    let length = (run.end - run.start) as usize;
-                    let (from, to) = (Some(&mut run.start), Some(&mut position));
-                    if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
-                        return false;
-                    }
+        runs.into_iter().all(|(file, mut run)| {
+            while !run.is_empty() {
+                let length = (run.end - run.start) as usize;
+                let (from, to) = (Some(&mut run.start), Some(&mut position));
+                if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
+                    return false;
                 }
-                true
-            })
+            }
+            true
+        })
     }
+}
+
+/// The ranges of open files that make up a segment, if it has nothing else and they are long enough on average.
+#[cfg(target_os = "linux")]
+fn runs_on_disk(segment: &Segment, shortest_bytes: u64) -> Option<Vec<(&File, std::ops::Range<u64>)>> {
+    let mut runs = Vec::new();
+    for part in &segment.parts {
+        let Part::Copy(source, ranges) = part else { return None };
+        let file = source.open_file()?;
+        runs.extend(ranges.iter().map(|range| (file, range.clone())));
+    }
+    (runs.len() as u64 * shortest_bytes <= segment.length).then_some(runs)
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -199,11 +244,35 @@ impl LocalFile {
         false
     }
 
-    fn map(&self, _: &Segment) -> Option<memmap2::MmapMut> {
-        None
+    fn read_into_mapping(&self, _: &Segment) -> bool {
+        false
     }
 
     fn copy_in_kernel(&self, _: &Segment) -> bool {
         false
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::Store;
+    use crate::store::Source;
+
+    /// A page beyond the end of a file faults in the same way as one that a full disk cannot back.
+    #[tokio::test]
+    async fn a_mapping_without_disk_space_is_declined_and_raises_no_signal() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path().to_str().unwrap(), &Default::default()).unwrap();
+        store.put("input", vec![7; 1 << 20]).await.unwrap();
+        let source = Source::open(&store, "input", None, 0).await.unwrap();
+        let segment = Segment { position: 0, length: 1 << 20, parts: vec![Part::Copy(source, vec![0..1 << 20; 1])] };
+        let output = LocalFile::create(directory.path().join("output"), 0).unwrap();
+
+        output.file.set_len(1 << 19).unwrap();
+        assert!(!output.read_into_mapping(&segment));
+        output.file.set_len(1 << 20).unwrap();
+        assert!(output.read_into_mapping(&segment));
+        assert_eq!(store.read("output").await.unwrap(), vec![7; 1 << 20]);
     }
 }

@@ -4,6 +4,7 @@ mod local;
 mod open;
 mod sink;
 mod source;
+mod upload;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -192,6 +193,9 @@ impl Store {
     /// Every file at any depth under `directory`, which need not exist.
     pub async fn list(&self, directory: &str) -> Result<Vec<Entry>> {
         let prefix = self.resolve(directory)?;
+        if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
+            return local::list(&root, &directory);
+        }
         let skip = self.root.as_ref().len();
         let entries = self.backend.objects.list(Some(&prefix)).map_ok(|meta| Entry {
             path: meta.location.as_ref()[skip..].trim_start_matches('/').to_owned(),
@@ -219,18 +223,29 @@ impl Store {
     }
 
     async fn delete_resolved(&self, paths: Vec<Path>) -> Result<()> {
-        let deletions = self.backend.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
-        let outcomes: Vec<_> = deletions.collect().await;
-        // An index or a set of sidecars has a directory to itself. Those directly under the root are shared.
-        let depth = self.root.parts().count();
-        for file in paths.iter().filter(|path| path.parts().count() > depth + 2).filter_map(|path| self.on_disk(path)) {
-            let _ = file.parent().map(std::fs::remove_dir);
-        }
-        let mut errors = outcomes.into_iter().filter_map(Result::err).map(|error| self.failure(&self.root, error));
-        errors.find(|error| !matches!(error, Error::Missing { .. })).map_or(Ok(()), Err)
+        let errors: Vec<Error> = match self.is_local() {
+            true => paths.iter().filter_map(|path| self.delete_on_disk(path).err()).collect(),
+            false => {
+                let deletions = self.backend.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+                let outcomes: Vec<_> = deletions.collect().await;
+                outcomes.into_iter().filter_map(Result::err).map(|error| self.failure(&self.root, error)).collect()
+            }
+        };
+        errors.into_iter().find(|error| !matches!(error, Error::Missing { .. })).map_or(Ok(()), Err)
     }
 
-    /// Duplicates a file without reading it, if the store can. The new file has the current time.
+    /// object_store would refuse the names of its own unfinished uploads.
+    fn delete_on_disk(&self, path: &Path) -> Result<()> {
+        let file = PathBuf::from(self.describe(path));
+        let removed = std::fs::remove_file(&file).map_err(|error| local::failure(&file, error));
+        // An index or a set of sidecars has a directory to itself. Those directly under the root are shared.
+        if path.parts().count() > self.root.parts().count() + 2 {
+            let _ = file.parent().map(std::fs::remove_dir);
+        }
+        removed
+    }
+
+    /// Duplicates a file without reading it, if the store can, and can make the duplicate look recent.
     pub(crate) async fn try_duplicate(&self, path: &str, from: &Source) -> Result<bool> {
         /// The most that S3 copies in one request.
         const LARGEST_COPY_BYTES: u64 = 5 << 30;

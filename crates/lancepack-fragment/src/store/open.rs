@@ -113,10 +113,19 @@ fn secrets(options: &StoreOptions) -> Vec<String> {
     settings.filter(|(key, value)| is_secret(key) && value.len() > 3).map(|(_, value)| value).collect()
 }
 
+/// The other two differ from `file` only in how Lance does its I/O.
+fn is_local_scheme(scheme: &str) -> bool {
+    ["file", "file+uring", "file-object-store"].iter().any(|known| scheme.eq_ignore_ascii_case(known))
+}
+
 fn parse(uri: &str) -> Result<(String, Path)> {
     let bad = |problem: &dyn fmt::Display| Error::BadLocation { uri: uri.to_owned(), problem: problem.to_string() };
     let local = match uri.split_once("://") {
-        None => PathBuf::from(uri),
+        // `file:/table` is a URI too, and Lance stores a base path as it was typed.
+        None => match uri.split_once(":/").filter(|(scheme, _)| is_local_scheme(scheme)) {
+            Some((_, path)) => return parse(&format!("file:///{path}")),
+            None => PathBuf::from(uri),
+        },
         Some((scheme, rest)) => {
             let (scheme, (bucket, key)) = (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));
             if bucket.contains(':') || key.contains('?') {
@@ -128,7 +137,7 @@ fn parse(uri: &str) -> Result<(String, Path)> {
                 });
             }
             let key = Path::from_url_path(key).map_err(|error| bad(&error))?;
-            if scheme != "file" {
+            if !is_local_scheme(&scheme) {
                 return Ok((format!("{scheme}://{bucket}"), key));
             }
             PathBuf::from(format!("/{key}"))

@@ -5,19 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, stream};
-use object_store::path::Path;
-use object_store::{ObjectStoreExt, PutMode, WriteMultipart};
 use tokio::sync::Mutex;
 
 use super::local::LocalFile;
+use super::upload::Upload;
 use super::{Source, Store};
 use crate::{Result, Workers};
 
 /// How much one thread copies at a time.
 const SEGMENT_BYTES: u64 = 4 << 20;
-const SMALLEST_UPLOAD_PART_BYTES: u64 = 8 << 20;
-/// S3 allows 10,000 parts. Half of that leaves room for a file twice as large as expected.
-const PLANNED_UPLOAD_PARTS: u64 = 5_000;
 
 /// Bytes to be written.
 #[derive(Debug, Clone)]
@@ -113,8 +109,7 @@ impl Segment {
 /// A new file. Clones share it, and may append at the same time.
 #[derive(Clone)]
 pub struct Sink {
-    store: Store,
-    path: Path,
+    fsync: bool,
     workers: Workers,
     target: Target,
 }
@@ -125,27 +120,15 @@ enum Target {
     Remote(Arc<Mutex<Upload>>),
 }
 
-/// A small file is one request. A larger one becomes a multipart upload.
-struct Upload {
-    end: u64,
-    part_bytes: u64,
-    first_part: Vec<u8>,
-    multipart: Option<WriteMultipart>,
-}
-
 impl Sink {
     /// Starts a file of roughly `expected_bytes`, which sets the size of an upload's parts.
     pub fn create(store: &Store, path: &str, expected_bytes: u64, workers: &Workers) -> Result<Self> {
         let path = store.resolve_new(path)?;
         let target = match store.on_disk(&path) {
             Some(path) => Target::Local(Arc::new(LocalFile::create(path, workers.page_bytes())?)),
-            None => {
-                let part_bytes = SMALLEST_UPLOAD_PART_BYTES.max(expected_bytes / PLANNED_UPLOAD_PARTS);
-                let upload = Upload { end: 0, part_bytes, first_part: Vec::new(), multipart: None };
-                Target::Remote(Arc::new(Mutex::new(upload)))
-            }
+            None => Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes)))),
         };
-        Ok(Self { store: store.clone(), path, workers: workers.clone(), target })
+        Ok(Self { fsync: store.backend.options.fsync, workers: workers.clone(), target })
     }
 
     /// Appends bytes from memory, and returns their position.
@@ -180,27 +163,14 @@ impl Sink {
     }
 
     async fn upload(&self, upload: &mut Upload, mut parts: Vec<Part>, alignment: u64) -> Result<u64> {
-        let failure = |error| self.store.failure(&self.path, error);
-        let position = upload.end.next_multiple_of(alignment);
-        parts.insert(0, Part::Bytes(vec![0; (position - upload.end) as usize].into()));
-        let loads: Vec<_> = Segment::cut(upload.end, parts).into_iter().map(|s| Part::load(s.parts).boxed()).collect();
+        let end = upload.size_bytes();
+        let position = end.next_multiple_of(alignment);
+        parts.insert(0, Part::Bytes(vec![0; (position - end) as usize].into()));
+        let loads: Vec<_> = Segment::cut(end, parts).into_iter().map(|s| Part::load(s.parts).boxed()).collect();
         let mut loaded = stream::iter(loads).buffered(3);
         while let Some(bytes) = loaded.next().await {
-            let bytes = bytes?;
             self.workers.check()?;
-            upload.end += bytes.len() as u64;
-            if upload.multipart.is_none() && upload.end > upload.part_bytes {
-                let started = self.store.backend.objects.put_multipart(&self.path).await.map_err(failure)?;
-                let multipart = WriteMultipart::new_with_chunk_size(started, upload.part_bytes as usize);
-                upload.multipart.insert(multipart).put(std::mem::take(&mut upload.first_part).into());
-            }
-            match &mut upload.multipart {
-                Some(multipart) => {
-                    multipart.wait_for_capacity(2).await.map_err(failure)?;
-                    multipart.put(bytes);
-                }
-                None => upload.first_part.extend_from_slice(&bytes),
-            }
+            upload.push(bytes?).await?;
         }
         Ok(position)
     }
@@ -208,27 +178,8 @@ impl Sink {
     /// Completes the file, durably, and returns its size.
     pub async fn finish(&self) -> Result<u64> {
         match &self.target {
-            Target::Local(file) => file.finish(self.store.backend.options.fsync),
-            Target::Remote(upload) => {
-                let mut upload = upload.lock().await;
-                match upload.multipart.take() {
-                    Some(multipart) => drop(multipart.finish().await.map_err(|e| self.store.failure(&self.path, e))?),
-                    None => {
-                        let bytes = std::mem::take(&mut upload.first_part).into();
-                        self.store.put_resolved(&self.path, bytes, PutMode::Overwrite).await?;
-                    }
-                }
-                Ok(upload.end)
-            }
-        }
-    }
-}
-
-impl Drop for Upload {
-    /// The parts of an abandoned upload are billed until it is aborted.
-    fn drop(&mut self) {
-        if let (Some(multipart), Ok(runtime)) = (self.multipart.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(multipart.abort());
+            Target::Local(file) => file.finish(self.fsync),
+            Target::Remote(upload) => upload.lock().await.finish().await,
         }
     }
 }

@@ -67,7 +67,7 @@ async fn remap_partition(job: &Arc<Job>, partition: u64) -> Result<bool> {
     let _memory =
         job.reserve(largest_bytes, BYTES_PER_DOCUMENT * u64::from(docs.rows()) + 3 * tokens.size_bytes()).await?;
     let (mut writer, mut renumbering) = (None, Renumbering::default());
-    let mut batches = job.translated(&docs, "_rowid");
+    let mut batches = job.translated(&docs, job.steps(&docs).await?.0, "_rowid");
     while let Some((batch, stays)) = batches.try_next().await? {
         renumbering.extend(&stays, numbers::<UInt32Type>(&docs, &batch, "_num_tokens")?);
         if writer.is_none() && batch.num_rows() > 0 {

@@ -51,7 +51,7 @@ impl Zones {
         let mut writer = job.create(self.file(), &file)?;
         let mut unzoned: HashSet<u64> = job.covered.iter().map(|fragment| fragment.id().0.into()).collect();
         let covered = unzoned.clone();
-        for rows in job.steps(&file) {
+        for rows in job.steps(&file).await?.0 {
             let batch = file.read(rows).await?;
             let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
             ids.iter().for_each(|id| _ = unzoned.remove(id));
@@ -88,9 +88,12 @@ impl Zones {
         let path: Vec<Field> = job.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
         let top = path.get(..1).ok_or_else(|| job.unsupported("its column is gone"))?;
         let (reader, mut zones) = (FragmentReader::open(job.snapshot.files_of(&fragment)?).await?, Vec::new());
+        let batches = reader.batches(top, &[0..fragment.physical_rows(); 1], job.workers.page_bytes() / 2).await?;
+        let batches: Vec<_> = batches.into_iter().flat_map(|batch| batch.rows).collect();
         for zone in cut(0..fragment.physical_rows(), zone_rows) {
             let (mut filter, mut extremes) = (bloom::Filter::new(filter_bytes), min_max::Extremes::default());
-            for rows in cut(zone.clone(), reader.rows_per_batch(top, job.workers.page_bytes())) {
+            let in_zone = batches.iter().map(|batch| batch.start.max(zone.start)..batch.end.min(zone.end));
+            for rows in in_zone.filter(|rows| !rows.is_empty()).collect::<Vec<_>>() {
                 job.workers.check()?;
                 let values = descend(&job, reader.read(top, &[rows]).await?.remove(0), &path[1..])?;
                 let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };

@@ -1,0 +1,190 @@
+//! Dictionary columns, whose keys must be able to number the values of a whole file.
+//!
+//! Each page has a dictionary of its own, and a reader joins those of all the pages that one batch or one take
+//! touches. With 8-bit or 16-bit keys that can overflow, although every page is sound.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array};
+use arrow::compute::{cast, interleave};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, Rows, SortField};
+
+use crate::{Field, nested};
+
+type Result<T> = std::result::Result<T, ArrowError>;
+
+/// How many values the keys of a dictionary field can number.
+fn capacity(field: &Field) -> Option<usize> {
+    let DataType::Dictionary(keys, _) = &field.data_type else { return None };
+    let bits = 8 * keys.primitive_width()? - usize::from(keys.is_signed_integer());
+    Some(1 << bits.min(32))
+}
+
+pub(crate) fn is_dictionary(field: &Field) -> bool {
+    capacity(field).is_some()
+}
+
+/// Whether a file could really have more values than the field's keys can number.
+pub(crate) fn has_narrow_keys(field: &Field) -> bool {
+    capacity(field).is_some_and(|capacity| capacity <= 1 << 16)
+}
+
+/// The field with each dictionary replaced by its keys.
+pub(super) fn with_dictionary_keys(field: &Field) -> Field {
+    field.map_leaves(&mut |leaf| match &leaf.data_type {
+        DataType::Dictionary(keys, _) => leaf.retyped((**keys).clone()),
+        _ => leaf.clone(),
+    })
+}
+
+/// Makes a dictionary array of `leaf`.
+pub(super) fn with_values(leaf: &Field, keys: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
+    let data = keys.to_data().into_builder().data_type(leaf.data_type.clone());
+    data.child_data(vec![values.to_data()]).build().map(make_array)
+}
+
+/// The position of each row's value in the dictionary. A null may be a null key, or a key to a null.
+fn positions(array: &ArrayRef) -> Vec<Option<usize>> {
+    let dictionary = array.as_any_dictionary();
+    if dictionary.values().is_empty() {
+        return vec![None; array.len()];
+    }
+    let nulls = array.logical_nulls();
+    let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+    dictionary.normalized_keys().into_iter().enumerate().map(|(row, key)| is_valid(row).then_some(key)).collect()
+}
+
+/// The positions that some row has, in order.
+fn used(positions: &[Option<usize>], values: &ArrayRef) -> Vec<usize> {
+    let mut is_used = vec![false; values.len()];
+    positions.iter().flatten().for_each(|&position| is_used[position] = true);
+    (0..values.len()).filter(|&position| is_used[position]).collect()
+}
+
+/// Values as bytes that are equal exactly when the values are.
+fn comparable(values: &ArrayRef, positions: &[usize]) -> Result<Rows> {
+    let positions = UInt32Array::from_iter_values(positions.iter().map(|&position| position as u32));
+    let values = arrow::compute::take(values, &positions, None)?;
+    RowConverter::new(vec![SortField::new(values.data_type().clone())])?.convert_columns(&[values])
+}
+
+/// The distinct values of one dictionary leaf. Lance stores a null as one more of them.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Distinct(HashSet<Option<Box<[u8]>>>);
+
+impl Distinct {
+    pub(crate) fn add(&mut self, array: &ArrayRef) -> Result<()> {
+        let values = array.as_any_dictionary().values();
+        let rows = comparable(values, &used(&positions(array), values))?;
+        self.0.extend(rows.iter().map(|row| Some(row.data().into())));
+        self.0.extend((array.logical_null_count() > 0).then_some(None));
+        Ok(())
+    }
+
+    /// Adds `other`, unless the keys of `leaf` could then no longer number them all.
+    pub(crate) fn absorb(&mut self, other: &Self, leaf: &Field) -> bool {
+        let fits = Some(self.0.len() + other.0.difference(&self.0).count()) <= capacity(leaf);
+        if fits {
+            self.0.extend(other.0.iter().cloned());
+        }
+        fits
+    }
+}
+
+/// The dictionary values in the pages of one leaf so far.
+#[derive(Default)]
+pub(super) struct Tally {
+    pages: usize,
+    /// The sum over those pages.
+    values: usize,
+    distinct: Distinct,
+}
+
+impl Tally {
+    /// Counts an array that became `pages` pages, and says whether readers can still join any of them.
+    pub(super) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
+        let capacity = capacity(leaf).unwrap_or(usize::MAX);
+        let mut page = Distinct::default();
+        page.add(array)?;
+        self.pages += pages;
+        self.values += pages * page.0.len();
+        // Arrow drops repeated values through a hash table that forgets some, so a join can have twice the distinct
+        // ones. A quarter of the keys leaves a wide margin.
+        let few = capacity / 4;
+        if self.distinct.0.len() <= few {
+            self.distinct.0.extend(page.0.into_iter().take(2 * few + 1));
+        }
+        Ok(self.pages <= 1 || self.values < capacity || self.distinct.0.len() <= few)
+    }
+}
+
+/// Joins arrays of a field that has dictionaries into one, unless the keys of one of them cannot number its values.
+pub(super) fn join(field: &Field, arrays: &[ArrayRef]) -> Result<Option<ArrayRef>> {
+    let mut leaves: Vec<Vec<ArrayRef>> =
+        arrays.iter().map(|array| nested::leaves(field, array).into_iter().map(|(_, leaf)| leaf).collect()).collect();
+    let mut dictionaries = Vec::new();
+    for (index, leaf) in field.leaves().into_iter().enumerate().filter(|(_, leaf)| is_dictionary(leaf)) {
+        let Some(values) = unify(leaf, leaves.iter_mut().map(|leaves| &mut leaves[index]).collect())? else {
+            return Ok(None);
+        };
+        dictionaries.push(values);
+    }
+    let keyed = with_dictionary_keys(field);
+    let rebuild =
+        |(array, leaves): (&ArrayRef, Vec<ArrayRef>)| nested::with_leaves(&keyed, array, &mut leaves.into_iter());
+    let keys = arrays.iter().zip(leaves).map(rebuild).collect::<Result<Vec<_>>>()?;
+    let joined = nested::concat(&keyed.data_type, &keys)?;
+    let mut dictionaries = dictionaries.iter();
+    let attach = |(leaf, keys): (&Field, ArrayRef)| match is_dictionary(leaf) {
+        true => with_values(leaf, &keys, dictionaries.next().expect("there is one for each")),
+        false => Ok(keys),
+    };
+    let leaves = nested::leaves(field, &joined).into_iter().map(attach).collect::<Result<Vec<_>>>()?;
+    nested::with_leaves(field, &joined, &mut leaves.into_iter()).map(Some)
+}
+
+/// Replaces each array by its keys into one dictionary, which it returns.
+fn unify(leaf: &Field, arrays: Vec<&mut ArrayRef>) -> Result<Option<ArrayRef>> {
+    let DataType::Dictionary(key_type, _) = &leaf.data_type else { unreachable!("the caller checked") };
+    let has_nulls = arrays.iter().any(|array| array.logical_null_count() > 0);
+    let room = capacity(leaf).unwrap_or(usize::MAX) - usize::from(has_nulls);
+    let dictionaries: Vec<_> = arrays.iter().map(|array| stored_values(array)).collect();
+    // Writers that share one dictionary, such as pandas with its categories, keep their keys and unused values.
+    let mut filled = dictionaries.iter().filter(|values| !values.is_empty());
+    let shared = filled.next().filter(|first| first.len() <= room && filled.all(|values| values == *first));
+    let mut key_of = foldhash::HashMap::<Box<[u8]>, u32>::default();
+    let (mut sources, mut all_keys) = (Vec::new(), Vec::new());
+    for (index, (array, values)) in arrays.iter().zip(&dictionaries).enumerate() {
+        let positions = positions(array);
+        let mut keys = Vec::from_iter(0..values.len() as u32);
+        if shared.is_none() {
+            let used = used(&positions, values);
+            for (&position, value) in used.iter().zip(&comparable(values, &used)?) {
+                keys[position] = *key_of.entry(value.data().into()).or_insert_with(|| {
+                    sources.push((index, position));
+                    sources.len() as u32 - 1
+                });
+            }
+        }
+        if sources.len() > room {
+            return Ok(None);
+        }
+        all_keys.push(UInt32Array::from_iter(positions.iter().map(|position| position.map(|position| keys[position]))));
+    }
+    for (array, keys) in arrays.into_iter().zip(all_keys) {
+        *array = cast(&keys, key_type)?;
+    }
+    match shared {
+        Some(values) => Ok(Some(values.clone())),
+        None => interleave(&Vec::from_iter(dictionaries.iter().map(AsRef::as_ref)), &sources).map(Some),
+    }
+}
+
+/// An array's dictionary, without the null that Lance appends to it.
+fn stored_values(array: &ArrayRef) -> ArrayRef {
+    let values = array.as_any_dictionary().values();
+    let appended = (0..values.len()).rev().take_while(|&position| values.is_null(position)).count();
+    values.slice(0, values.len() - appended)
+}

@@ -1,0 +1,73 @@
+//! Writes a legacy file, which interleaves its columns batch by batch, and so is written by rows.
+
+use std::ops::Range;
+
+use super::{Slice, Window};
+use crate::size::{RowSizes, total_bytes};
+use crate::{Field, FileWriter, FragmentReader, Result, Workers, blob};
+
+/// The length of Lance's own batches.
+const LONGEST_BATCH_ROWS: u32 = 1024;
+/// The pieces of a batch, the batch, and its encoded bytes.
+const COPIES: u64 = 4;
+
+/// The length of the new file's batches, and the bytes of the largest.
+///
+/// All batches have one length, so it must suit the widest rows of the whole file before the first is written.
+pub(super) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Workers) -> Result<(u32, u64)> {
+    let fields: Vec<_> = fields.iter().map(blob::loaded_field).collect();
+    let piece_bytes = workers.page_bytes() / 4;
+    let mut sizes = [RowSizes::new(piece_bytes)];
+    let mut largest_piece_bytes = piece_bytes;
+    for slice in slices {
+        workers.check()?;
+        // Legacy files are not compressed, so a small one need not be opened.
+        let is_known = slice.fragment.files.iter().all(|file| file.size_bytes.is_some());
+        if is_known && slice.file_bytes() <= piece_bytes {
+            sizes[0].push(slice.row_count(), slice.share_bytes());
+            continue;
+        }
+        let reader = FragmentReader::open((*slice.fragment).clone()).await?;
+        for piece in reader.batches(&fields, &slice.rows, piece_bytes).await? {
+            sizes[0].push(piece.rows.iter().map(|range| range.len() as u64).sum(), piece.decoded_bytes);
+            largest_piece_bytes = largest_piece_bytes.max(piece.decoded_bytes);
+        }
+    }
+    let rows: u64 = slices.iter().map(Slice::row_count).sum();
+    let mut batch_rows = LONGEST_BATCH_ROWS;
+    loop {
+        let batch = |start| total_bytes(&sizes, start..start + u64::from(batch_rows));
+        let largest = (0..rows).step_by(batch_rows as usize).map(batch).max().unwrap_or(0);
+        // One huge row must be held whatever the length, so it is no reason for short batches.
+        if largest <= workers.page_bytes() + largest_piece_bytes || batch_rows == 1 {
+            return Ok((batch_rows, largest));
+        }
+        batch_rows /= 2;
+    }
+}
+
+/// Writes the rows of a window, and returns about how many bytes they had.
+pub(super) async fn write(
+    writer: &mut FileWriter,
+    window: &Window,
+    batch_bytes: u64,
+    workers: &Workers,
+) -> Result<u64> {
+    let fields = writer.schema.fields().to_vec();
+    let loaded: Vec<_> = fields.iter().map(blob::loaded_field).collect();
+    let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
+    let mut total_bytes = 0;
+    for (reader, rows) in window {
+        for piece in reader.batches(&loaded, rows, workers.page_bytes() / 2).await? {
+            let mut arrays = reader.read(&fields, &piece.rows).await?;
+            for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
+                *array = blob::load(reader, field, array).await?;
+            }
+            writer.write_arrays(arrays).await?;
+            let bytes = reader.stored_row_bytes(&fields) * piece.rows.iter().map(Range::len).sum::<usize>() as u64;
+            workers.advance(bytes);
+            total_bytes += bytes;
+        }
+    }
+    Ok(total_bytes)
+}

@@ -1,0 +1,169 @@
+"""Draws a history from a seed.
+
+Even draws over everything find little, since a fault needs a few features to meet several times. So each seed switches
+most features off, and leans hard on those that are left.
+"""
+
+from dataclasses import dataclass, field
+from random import Random
+
+import pyarrow as pa
+
+from .columns import CONTAINERS, INDEXED, LEAVES, VERSIONS, describe, draw_field, kinds_in
+from .compare import INDICES
+from .values import least_bytes
+
+# These cross the limits of dictionary keys, legacy batches, chunks, index pages and pages.
+ROW_COUNTS = {
+    "tiny": [1, 2, 7, 40],
+    "small": [60, 130, 300],
+    "batches": [300, 1024, 1100, 2100],
+    "large": [4100, 34_000],
+}
+DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "drop column", "rename column", "cast"]
+HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
+OUR_STEPS = ["migrate", "cleanup", "maintain", "plan"]
+INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor"]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    arguments: dict = field(default_factory=dict)
+
+    def __str__(self):
+        show = {pa.Field: lambda value: f"<{describe(value)}>", list: lambda value: " ".join(map(str, value))}
+        return f"{self.name}: " + ", ".join(f"{k}={show.get(type(v), str)(v)}" for k, v in self.arguments.items())
+
+
+@dataclass(frozen=True)
+class History:
+    version: str
+    stable_row_ids: bool
+    nulls: bool
+    long_values: bool
+    columns: list
+    steps: list
+
+    def __str__(self):
+        head = f"file version {self.version}, stable row ids: {self.stable_row_ids}, nulls: {self.nulls}"
+        columns = [f"  column {describe(column)}" for column in self.columns]
+        return "\n".join([head, *columns, *(f"  {number:2}. {step}" for number, step in enumerate(self.steps))])
+
+
+def draw_history(seed):
+    return Drawing(seed).history()
+
+
+class Drawing:
+    def __init__(self, seed):
+        self.random = random = Random(seed)
+        self.version = random.choice([*VERSIONS, "2.2"])
+        self.indices = self.some(list(INDICES), 1, 3) if self.chance(0.45) else []
+        self.kinds = self.some(kinds_in(self.version, LEAVES), 1, 2) + self.some(
+            kinds_in(self.version, CONTAINERS), 0, 2
+        )
+        self.hints = self.chance(0.15)
+        self.sizes = ROW_COUNTS[random.choices(list(ROW_COUNTS), [2, 4, 4, 0 if self.indices else 1])[0]]
+        self.defers = self.chance(0.5)
+        self.splits = self.chance(0.4)
+        self.names = ["append", "delete", "compact", *self.some(DATA_STEPS, 0, 2), *self.some(HISTORY_STEPS, 0, 2)]
+        self.names += self.some(OUR_STEPS, 0, 2) + self.some(INDEX_STEPS, 1, 2) * bool(self.indices)
+        if "struct" in self.kinds and self.chance(0.5):
+            self.names.append("add member")
+        self.fields = 0
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def some(self, options, least, most):
+        return self.random.sample(options, min(len(options), self.random.randint(least, most)))
+
+    def number(self):
+        return self.random.randrange(1 << 20)
+
+    def field(self):
+        self.fields += 1
+        return draw_field(self.random, f"c{self.fields}", self.kinds, self.version, self.hints)
+
+    def history(self):
+        random = self.random
+        columns = [self.field() for _ in range(random.randint(0, 1) if self.indices else random.randint(1, 3))]
+        widest = max((least_bytes(column.type) for column in columns), default=1)
+        self.sizes = [min(size, max(1, (8 << 20) // widest)) for size in self.sizes]
+        columns += [INDEXED[name] for name in sorted({INDICES[index].column for index in self.indices})]
+        names = ["append"] * random.randint(1, 3) + ["create index"] * len(self.indices)
+        names += random.choices(self.names, k=random.randint(3, 9))
+        # A table is right only if it is still right after pylance's next write to it.
+        names += ["compact", "delete", *random.choices(self.names, k=2)]
+        self.uncreated = list(self.indices)
+        steps = [step for name in names for step in self.steps(name)]
+        return History(self.version, self.chance(0.35), self.chance(0.7), self.chance(0.3), columns, steps)
+
+    def predicate(self):
+        modulus = self.random.choice([2, 3, 7, 10, 50])
+        first = self.random.randrange(2 * max(self.sizes))
+        run = f"id >= {first} AND id < {first + self.random.choice(self.sizes)}"
+        return self.random.choice([f"id % {modulus} = {self.random.randrange(modulus)}"] * 2 + [run])
+
+    def options(self):
+        options = ["--defer-index-remap"] * (self.defers and self.chance(0.7))
+        options += [flag for flag in ("--force-rewrite", "--preserve-order", "--verify") if self.chance(0.25)]
+        if self.splits and self.chance(0.7):
+            options += ["--target-rows-per-fragment", max(20, self.random.choice(self.sizes) * 3 // 2)]
+        # The smallest limit makes pages small, so that these tables have several.
+        return options + ["--memory-limit", "66MiB"] * self.chance(0.5)
+
+    def between(self):
+        """What other writers do while a slow one is at work."""
+        quick = [name for name in self.names if name not in ("plan", "stale indexer", "old compactor", "clone")]
+        return [step for name in self.random.choices(quick, k=self.random.randint(0, 2)) for step in self.steps(name)]
+
+    def steps(self, name):
+        random = self.random
+        match name:
+            case "append":
+                arguments = {
+                    "rows": random.choice(self.sizes),
+                    "files": random.choice([1, 1, 2, 4]),
+                    "seed": self.number(),
+                }
+            case "delete":
+                arguments = {"where": self.predicate()}
+            case "update":
+                arguments = {"where": self.predicate(), "column": self.number()}
+            case "upsert" | "update column":
+                arguments = {"every": random.choice([2, 9, 100]), "seed": self.number()}
+            case "add column":
+                arguments = {"field": self.field(), "empty": self.chance(0.3), "seed": self.number()}
+            case "add member":
+                arguments = {"field": self.field(), "seed": self.number()}
+            case "drop column" | "rename column" | "cast":
+                arguments = {"column": self.number()}
+            case "create index":
+                arguments = {"kind": self.uncreated.pop() if self.uncreated else random.choice(self.indices)}
+            case "optimize indices":
+                arguments = {"merge": random.choice([None, 0, 0, 5])}
+            case "pylance compact":
+                arguments = {"defer": self.defers, "rows": random.choice([1 << 20, 2 * max(self.sizes)])}
+            case "configure":
+                versions = [("lance.compaction.data_storage_version", version) for version in VERSIONS[1:]]
+                key, value = random.choice([("lance.deletions.inline_max_bytes", "65536"), random.choice(versions)])
+                arguments = {"key": key, "value": value}
+            case "clone":
+                arguments = {"prefix": random.choice(["", "file:", "file://"])}
+            case "compact" | "maintain":
+                arguments = {"options": self.options()}
+            case "migrate":
+                arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
+            case "plan":
+                return [Step("plan", {"options": self.options()}), *self.between(), Step("commit")]
+            case "stale indexer":
+                work = {"merge": random.choice([None, 0, 5]), "kind": random.choice([None, None, *self.indices])}
+                before = [*self.steps("append"), *self.between()]
+                return [*before, Step("open"), *self.steps("compact"), *self.between(), Step(name, work)]
+            case "old compactor":
+                return [Step("open"), *self.between(), *self.steps("create index"), Step(name)]
+            case _:
+                arguments = {}
+        return [Step(name, arguments)]

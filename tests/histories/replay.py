@@ -1,0 +1,178 @@
+"""Applies a history to both tables, compares them after each step, and shortens a history that fails."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import lance
+
+from .compare import INDICES, Disagreement, answer, check_answer, check_rows, rows, unindexed_rows
+from .draw import Step, draw_history
+from .steps import OURS, THEIRS, WRITES, Side
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How far a history got. `problem` says why it ended early, and `is_ours` whether lancepack is to blame."""
+
+    step: int
+    rewrites: int
+    problem: str | None = None
+    is_ours: bool = False
+
+
+class OracleFailed(Exception):
+    """pylance cannot read the table that lancepack never touched, so there is nothing to compare with."""
+
+
+def attempt(action, *args, **arguments):
+    """What `action` returns, and what it raises. A panic in pylance is no `Exception`."""
+    try:
+        return action(*args, **arguments), None
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        return None, error
+
+
+class Replay:
+    def __init__(self, history, directory):
+        self.ours = Side(directory / "maintained", history)
+        self.theirs = Side(directory / "untouched", history)
+        self.expected = None
+        self.answers = []
+        self.tagged = []
+        self.rewrites = 0
+
+    def apply(self, number, step):
+        ours, theirs = self.ours, self.theirs
+        if step.name in WRITES:
+            # What pylance refuses to do to its own table is no part of the history.
+            if attempt(WRITES[step.name], theirs, **step.arguments)[1]:
+                return
+            self.note_versions(theirs, number)
+            if error := attempt(self.read_expected, step)[1]:
+                raise OracleFailed(repr(error))
+            WRITES[step.name](ours, **step.arguments)
+        elif self.expected is None:
+            return
+        elif step.name in THEIRS:
+            THEIRS[step.name](ours, **step.arguments)
+        else:
+            self.maintain(step)
+        self.note_versions(ours, number)
+        self.compare()
+        if step.name in ("cleanup", "pylance cleanup", "maintain"):
+            for number, (path, _) in enumerate(ours.tags):
+                check_rows(rows(lance.dataset(path, f"t{number}"), ours.step_of_version), self.tagged[number])
+
+    def maintain(self, step):
+        side = self.ours
+        before = side.open()
+        unindexed = unindexed_rows(before)
+        OURS[step.name](side, **step.arguments)
+        after = side.open()
+        if after.version == before.version:
+            return
+        self.rewrites += 1
+        side.lancepack("verify", side.path, "--deep")
+        if step.name != "migrate" and not after.schema.equals(before.schema, check_metadata=True):
+            raise Disagreement(f"the schema changed from {before.schema} to {after.schema}")
+        if unindexed_rows(after) != unindexed:
+            raise Disagreement(f"the unindexed rows went from {unindexed} to {unindexed_rows(after)}")
+        if not attempt(before.validate)[1]:
+            after.validate()
+
+    @staticmethod
+    def note_versions(side, step_number):
+        side.step_of_version += [step_number] * (side.open().version + 1 - len(side.step_of_version))
+
+    def read_expected(self, step):
+        dataset = self.theirs.open()
+        self.expected = rows(dataset, self.theirs.step_of_version)
+        if step.name == "tag":
+            self.tagged.append(self.expected)
+        indices = [INDICES[index.name] for index in dataset.describe_indices()]
+        self.answers = [(index, query, answer(dataset, query)) for index in indices for query in index.queries]
+
+    def compare(self):
+        dataset = self.ours.open()
+        check_rows(rows(dataset, self.ours.step_of_version), self.expected)
+        unindexed_rows(dataset)
+        for index, query, expected in self.answers:
+            found = answer(dataset, query)
+            # An index that was never maintained can be stale itself, so a scan's answer is right too.
+            if attempt(check_answer, index, query, found, expected)[1]:
+                check_answer(index, query, found, answer(self.theirs.open(), query, use_index=False))
+
+
+def replay(history):
+    with tempfile.TemporaryDirectory(prefix="history-") as directory:
+        run = Replay(history, Path(directory))
+        for number, step in enumerate(history.steps):
+            if error := attempt(run.apply, number, step)[1]:
+                problem = f"{type(error).__name__}: {error}"
+                return Outcome(number, run.rewrites, problem, is_ours=not isinstance(error, OracleFailed))
+        return Outcome(len(history.steps), run.rewrites)
+
+
+def _in_pylance(step):
+    """The nearest that pylance has to one of our steps."""
+    options = step.arguments.get("options", [])
+    rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
+    return Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
+
+
+def judge(history):
+    """Replays a history, and finds out whose fault a failure is.
+
+    pylance has faults of its own. A failure is one of those if it happens at the same step of pylance's when lancepack
+    is left out, or when pylance compacts in its place. A failure at one of our own steps is always ours.
+    """
+    outcome = replay(history)
+    if not outcome.is_ours or history.steps[outcome.step].name in OURS:
+        return outcome
+    steps = history.steps[: outcome.step + 1]
+    without = [step for step in steps if step.name not in OURS]
+    replaced = [
+        _in_pylance(step) if step.name in OURS else step for step in steps if step.name not in ("cleanup", "plan")
+    ]
+    for control in (without, replaced):
+        if replay(replace(history, steps=control)).step == len(control) - 1:
+            return replace(outcome, is_ours=False)
+    return outcome
+
+
+def shorten(history, outcome):
+    """Leaves out each step, column and option that the failure does not need."""
+
+    def simpler(history):
+        steps, columns = history.steps, history.columns
+        for at in reversed(range(len(steps) - 1)):
+            yield replace(history, steps=steps[:at] + steps[at + 1 :])
+        for at in range(len(columns)):
+            yield replace(history, columns=columns[:at] + columns[at + 1 :])
+        for at, step in enumerate(steps):
+            if step.arguments.get("options"):
+                bare = Step(step.name, step.arguments | {"options": []})
+                yield replace(history, steps=[*steps[:at], bare, *steps[at + 1 :]])
+
+    position = 0
+    history = replace(history, steps=history.steps[: outcome.step + 1])
+    while position < len(candidates := list(simpler(history))):
+        found = judge(candidates[position])
+        if found.is_ours and found.step == len(candidates[position].steps) - 1:
+            history, outcome = candidates[position], found
+        else:
+            position += 1
+    return history, outcome
+
+
+def run_seed(seed):
+    return judge(draw_history(seed))
+
+
+def failure_report(seed, outcome):
+    history, outcome = shorten(draw_history(seed), outcome)
+    again = f"cargo xtask histories {seed}..{seed + 1}"
+    return f"seed {seed} fails; replay it with `{again}`. Shortened:\n{history}\n{outcome.problem[:1500]}"

@@ -1,0 +1,304 @@
+"""What each step of a history does. A new operation needs a function here, and a place in `draw`."""
+
+import datetime
+import json
+import os
+import subprocess
+import sys
+
+import lance
+import pyarrow as pa
+
+from support import BINARY, CONFLICT, UNSUPPORTED, USAGE
+
+from .columns import INDEXED
+from .compare import INDICES, Disagreement
+from .values import Values
+
+# Steps that change rows, columns or indices, and are applied to both tables.
+WRITES = {}
+# pylance's own maintenance, and ours. Both are applied to the maintained table alone.
+THEIRS = {}
+OURS = {}
+
+
+def step(kind):
+    def register(function):
+        kind[function.__name__.replace("_", " ")] = function
+        return function
+
+    return register
+
+
+class Side:
+    """One of the two tables, with the tables that it was cloned from."""
+
+    def __init__(self, directory, history):
+        self.directory = directory
+        self.history = history
+        self.paths = [directory / "0.lance"]
+        # The columns as they were drawn. A table's own schema describes blobs differently.
+        self.columns = list(history.columns)
+        self.next_id = 0
+        self.step_of_version = [-1]
+        self.tags = []
+        self.stale_version = None
+        self.results = []
+
+    @property
+    def path(self):
+        return self.paths[-1]
+
+    def open(self, **options):
+        return lance.dataset(self.path, **options)
+
+    def table(self, ids, fields, seed):
+        history = self.history
+        values = Values(seed, history.version, history.nulls, history.long_values)
+        arrays = [pa.array(ids, pa.int64()), *(values.column(field, len(ids)) for field in fields)]
+        return pa.table(arrays, schema=pa.schema([("id", pa.int64()), *fields]))
+
+    def drawn_column(self, number):
+        """The position of one of the columns that no index is built on."""
+        positions = [at for at, column in enumerate(self.columns) if column.name not in INDEXED]
+        return positions[number % len(positions)]
+
+    def lancepack(self, *args, may_refuse=()):
+        """What the command printed, or None after one of the expected refusals, given as (exit code, words)."""
+        command = [BINARY, *map(str, args), "--json", "--no-fsync"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        if done.returncode == 0:
+            return done.stdout
+        if "--memory-limit" in args and "needs a limit of" in done.stdout:
+            at = args.index("--memory-limit")
+            return self.lancepack(*args[:at], *args[at + 2 :], may_refuse=may_refuse)
+        if any(done.returncode == code and words in done.stdout for code, words in may_refuse):
+            return None
+        raise Disagreement(f"lancepack {args[0]} exits with {done.returncode}: {done.stdout or done.stderr}")
+
+
+@step(WRITES)
+def append(side, rows, files, seed):
+    table = side.table(range(side.next_id, side.next_id + rows), side.columns, seed)
+    history = side.history
+    new = {"data_storage_version": history.version, "enable_stable_row_ids": history.stable_row_ids}
+    options = {"mode": "append"} if side.path.exists() else new
+    lance.write_dataset(table, side.path, max_rows_per_file=-(-rows // files), **options)
+    side.next_id += rows
+
+
+@step(WRITES)
+def delete(side, where):
+    side.open().delete(where)
+
+
+@step(WRITES)
+def update(side, where, column):
+    field = side.columns[column % len(side.columns)]
+    value = {"lot": "id % 5", "text": "'alpha hotel'"}.get(field.name, field.name)
+    side.open().update({field.name: value}, where=where)
+
+
+@step(WRITES)
+def upsert(side, every, seed):
+    # Several new rows would get their row ids in the order of a join, which differs from run to run.
+    live = sorted(side.open().to_table(columns=["id"])["id"].to_pylist())
+    table = side.table([*live[seed % every :: every], side.next_id], side.columns, seed)
+    side.open().merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(table)
+    side.next_id += 1
+
+
+@step(WRITES)
+def update_column(side, every, seed):
+    table = side.table(range(seed % every, side.next_id, every), [side.columns[seed % len(side.columns)]], seed)
+    side.open().merge_insert("id").when_matched_update_all().execute(table)
+
+
+def _add_values(side, field, seed):
+    """Values go by id, since the two tables hold their rows in different orders."""
+    values = side.table(range(side.next_id), [field], seed).drop_columns("id").to_batches()[0]
+    function = lance.batch_udf(output_schema=values.schema)(lambda batch: values.take(batch["id"]))
+    side.open().add_columns(function, read_columns=["id"])
+
+
+@step(WRITES)
+def add_column(side, field, empty, seed):
+    field = field.with_nullable(True)
+    if empty:
+        side.open().add_columns(field)
+    else:
+        _add_values(side, field, seed)
+    side.columns.append(field)
+
+
+def _plain_structs(side):
+    return [at for at, column in enumerate(side.columns) if pa.types.is_struct(column.type) and not column.metadata]
+
+
+@step(WRITES)
+def add_member(side, field, seed):
+    """Gives a struct a child in a data file of its own."""
+    structs = _plain_structs(side)
+    at = structs[seed % len(structs)]
+    column, field = side.columns[at], field.with_nullable(True)
+    _add_values(side, column.with_type(pa.struct([field])), seed)
+    side.columns[at] = column.with_type(pa.struct([*column.type, field]))
+
+
+@step(WRITES)
+def drop_column(side, column):
+    at = side.drawn_column(column)
+    field = side.columns[at]
+    if at in _plain_structs(side) and field.type.num_fields > 1:
+        side.open().drop_columns([f"{field.name}.{field.type[0].name}"])
+        side.columns[at] = field.with_type(pa.struct(list(field.type)[1:]))
+    else:
+        side.open().drop_columns([field.name])
+        del side.columns[at]
+
+
+@step(WRITES)
+def rename_column(side, column):
+    at = side.drawn_column(column)
+    name = side.columns[at].name
+    side.open().alter_columns({"path": name, "name": f"{name}x"})
+    side.columns[at] = side.columns[at].with_name(f"{name}x")
+
+
+@step(WRITES)
+def cast(side, column):
+    at = side.drawn_column(column)
+    field = side.columns[at]
+    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary(), pa.float32(): pa.float64()}
+    kind = pa.int64() if pa.types.is_signed_integer(field.type) else wider[field.type]
+    side.open().alter_columns({"path": field.name, "data_type": kind})
+    side.columns[at] = field.with_type(kind)
+
+
+@step(WRITES)
+def create_index(side, kind):
+    INDICES[kind].create(side.open())
+
+
+@step(WRITES)
+def configure(side, key, value):
+    side.open().update_config({key: value})
+
+
+@step(WRITES)
+def tag(side):
+    dataset = side.open()
+    dataset.tags.create(f"t{len(side.tags)}", dataset.version)
+    side.tags.append((side.path, list(side.columns)))
+
+
+@step(WRITES)
+def restore(side):
+    side.open(version=f"t{len(side.tags) - 1}").restore()
+    side.columns = list(side.tags[-1][1])
+
+
+@step(WRITES)
+def clone(side, prefix):
+    """The history goes on in a shallow clone."""
+    source = lance.dataset(f"{prefix}{side.path}")
+    path = side.directory / f"{len(side.paths)}.lance"
+    source.shallow_clone(str(path), source.version)
+    side.paths.append(path)
+    side.stale_version, side.results = None, []
+
+
+@step(THEIRS)
+def optimize_indices(side, merge):
+    side.open().optimize.optimize_indices(**({} if merge is None else {"num_indices_to_merge": merge}))
+
+
+@step(THEIRS)
+def pylance_compact(side, defer, rows):
+    defer = defer and not side.history.stable_row_ids
+    side.open().optimize.compact_files(target_rows_per_fragment=rows, defer_index_remap=defer)
+
+
+@step(THEIRS)
+def pylance_cleanup(side):
+    side.open().cleanup_old_versions(datetime.timedelta(0), error_if_tagged_old_versions=False)
+    side.stale_version = None
+
+
+@step(THEIRS)
+def open(side):
+    side.stale_version = side.open().version
+
+
+@step(THEIRS)
+def stale_indexer(side, merge, kind):
+    """An indexer that began at the last `open` commits now. It may lose, but must not land on top of a remap."""
+    if side.stale_version is None:
+        return
+    dataset = side.open(version=side.stale_version)
+    try:
+        if kind:
+            INDICES[kind].create(dataset)
+        else:
+            dataset.optimize.optimize_indices(**({} if merge is None else {"num_indices_to_merge": merge}))
+    except (OSError, RuntimeError) as error:
+        if "conflict" not in str(error).lower() and "incompatible" not in str(error).lower():
+            raise
+
+
+@step(THEIRS)
+def old_compactor(side):
+    """An earlier release, which began at the last `open`, compacts and defers the remap. It may refuse or lose."""
+    if side.stale_version is None or side.history.stable_row_ids:
+        return
+    script = "import lance, sys; table = lance.dataset(sys.argv[1], int(sys.argv[2]))\n"
+    script += "print(flush=True); table.optimize.compact_files(defer_index_remap=True)"
+    environment = os.environ | {"PYTHONPATH": os.environ["LANCEPACK_OLD_PYLANCE"]}
+    command = [sys.executable, "-c", script, side.path, str(side.stale_version)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "ImportError" not in done.stderr and "ModuleNotFoundError" not in done.stderr, done.stderr
+
+
+# Config may ask for a file version that a legacy table cannot be compacted to.
+BAD_CONFIG = (USAGE, "lance.compaction.data_storage_version")
+
+
+@step(OURS)
+def compact(side, options):
+    side.lancepack("compact", side.path, *options, may_refuse=[BAD_CONFIG])
+
+
+@step(OURS)
+def migrate(side, version, options):
+    refusal = (UNSUPPORTED, "cannot hold column")
+    side.lancepack("migrate", side.path, "--data-storage-version", version, *options, may_refuse=[refusal])
+
+
+@step(OURS)
+def plan(side, options):
+    folder = side.directory.parent / f"tasks-{len(os.listdir(side.directory.parent))}"
+    planned = side.lancepack("plan", side.path, *options, "--out", folder, may_refuse=[BAD_CONFIG])
+    tasks = json.loads(planned)["task_files"] if planned else []
+    for task in tasks:
+        side.lancepack("run", task, "--out", f"{task}.result")
+    side.results = [f"{task}.result" for task in tasks]
+
+
+@step(OURS)
+def commit(side):
+    results, side.results = side.results, []
+    if results:
+        side.lancepack("commit", side.path, *results, may_refuse=[(CONFLICT, "")])
+
+
+@step(OURS)
+def cleanup(side):
+    side.lancepack("cleanup", side.path, "--older-than", "0s")
+    side.stale_version = None
+
+
+@step(OURS)
+def maintain(side, options):
+    """Compacts and cleans the tables that were cloned, too."""
+    side.lancepack("maintain", side.directory, "--older-than", "0s", *options, may_refuse=[(1, BAD_CONFIG[1])])
+    side.stale_version = None
