@@ -1,13 +1,15 @@
 """Indices at a size where they have many pages and partitions."""
 
+import dataclasses
 import json
+import uuid
 
 import lance
 import lancedb
 import numpy as np
 import pyarrow as pa
 import pytest
-from lance.file import LanceFileReader
+from lance.file import LanceFileReader, LanceFileWriter
 from lance.indices import IndexConfig
 from lance.query import PhraseQuery
 
@@ -223,7 +225,7 @@ def test_an_index_that_cannot_be_remapped_holds_its_fragments(path):
     assert (fragments(path), unindexed_rows(path), ids(lance.dataset(path), filter=condition)) == (1, 2100, expected)
 
 
-def test_deferring_remaps_what_it_would_break_and_the_chain_is_retired(path):
+def test_nothing_is_deferred_if_that_would_break_one_index(path):
     ds = write(documents(), path)
     ds.create_scalar_index("lot", "BTREE"), ds.create_scalar_index("id", "ZONEMAP"), vector("IVF_HNSW_SQ")(ds)
     ask = lambda: (filters("lot = 3", "id > 1900")(lance.dataset(path)), refined(lance.dataset(path)))  # noqa: E731
@@ -233,11 +235,7 @@ def test_deferring_remaps_what_it_would_break_and_the_chain_is_retired(path):
         lance.dataset(path).delete(f"id >= {400 * turn} AND id < {400 * turn + 400}")
         expected = ask()
         actions = {index["kind"]: index["action"] for index in as_json("commit", path, *results)["indices"]}
-        assert actions == {
-            "BTREE": "deferred",
-            "ZONEMAP": "remapped_not_deferred",
-            "IVF_HNSW_SQ": "remapped_not_deferred",
-        }
+        assert actions == dict.fromkeys(["BTREE", "ZONEMAP", "IVF_HNSW_SQ"], "remapped_not_deferred")
         assert (ask(), unindexed_rows(path)) == (expected, 0)
     command("compact", path, "--force-rewrite")
     assert ask() == expected and len(lance.dataset(path).describe_indices()) == 3
@@ -265,3 +263,28 @@ def test_lancedb_gets_the_same_results(tmp_path):
     table.add(documents(10, 9000))
     table.optimize()
     assert table.count_rows() == 4510
+
+
+def test_a_btree_that_was_built_in_ranges(path):
+    ds = write(documents(20_000), path)
+    ds.create_scalar_index("lot", "BTREE")
+    (built,) = ds.get_transactions(1)[0].operation.new_indices
+    split = dataclasses.replace(built, uuid=str(uuid.uuid4()), files=None)
+    pages, lookup = (LanceFileReader(str(*index_files(path, f"page_{name}.lance"))) for name in ("data", "lookup"))
+    entries = pages.read_all().to_table()
+    # Lance lists each range with its number of pages, in the order of their values.
+    ranges = {b"range_partitioned": b"true", b"page_num_per_range_partition": b"[[1,2],[0,3]]"}
+    parts = {
+        "part_1_page_data": entries[:8192],
+        "part_0_page_data": entries[8192:],
+        "page_lookup": lookup.read_all().to_table().replace_schema_metadata(lookup.metadata().schema.metadata | ranges),
+    }
+    for name, table in parts.items():
+        with LanceFileWriter(str(path / "_indices" / split.uuid / f"{name}.lance"), table.schema) as writer:
+            writer.write_batch(table)
+    ds = lance.LanceDataset.commit(path, lance.LanceOperation.CreateIndex([split], [built]), read_version=ds.version)
+    ds.delete("id % 3 = 0")
+    ask = filters("lot = 3", "lot > 12", "lot IS NULL")
+    expected = ask(ds)
+    command("verify", path, "--deep"), command("compact", path)
+    assert (ask(lance.dataset(path)), fragments(path)) == (expected, 1)

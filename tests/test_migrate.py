@@ -1,6 +1,7 @@
 """Migrations, blobs and balanced tables."""
 
 import contextlib
+import os
 import time
 
 import lance
@@ -140,13 +141,16 @@ def test_blobs_keep_null_and_empty_apart(source, target, path):
     assert payloads(path) == expected and fragments(path) == 1
 
 
-def test_sidecars_are_linked_and_look_new(path):
+@pytest.mark.parametrize("age_days, links", [(0, 2), (30, 1)])
+def test_new_sidecars_look_recent_and_old_ones_keep_their_age(age_days, links, path):
     write(new_blobs(PAYLOADS), path, 3)
-    started, before = time.time(), files(path)
-    time.sleep(0.05)
+    written = int(time.time()) - age_days * 86_400
+    for file in (before := files(path)):
+        os.utime(file, (written, written))
     command("compact", path, "--verify")
     large = [file.stat() for file, size in files(path).items() if size == 5_000_000 and file not in before]
-    assert len(large) == 2 and all(stat.st_nlink == 2 and stat.st_mtime > started for stat in large)
+    assert len(large) == 2 and all(stat.st_nlink == links and stat.st_mtime > time.time() - 3600 for stat in large)
+    assert all(file.stat().st_mtime == written for file in before if file.suffix == ".blob")
     command("cleanup", path, "--older-than", "0s")
     assert payloads(path) == PAYLOADS and sum(files(path).values()) < 10_300_000
     assert "blob" in command("migrate", path, "--data-storage-version", "2.1", code=UNSUPPORTED)

@@ -4,6 +4,7 @@ import _thread
 import datetime
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 
@@ -113,3 +114,54 @@ def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path):
         lancepack.compact(path, num_threads=1, progress=interrupt)
     assert files(path) == before and fragments(path) == 10 and lance.dataset(path).version == 1
     assert all(progress.stage == "rewriting" and progress.total_bytes > 0 for progress in seen)
+
+
+def test_a_handle_that_is_not_on_the_table_at_its_uri_is_refused(tmp_path):
+    ds = fragmented(path := tmp_path / "docs.lance")
+    branch = ds.create_branch("side")
+    branch.insert(documents(10, 2000))
+    pinned = lancedb.connect(tmp_path).open_table("docs")
+    pinned.checkout(1)
+    handles = {
+        'branch "side"': ds.checkout_version(("side", None)),
+        'branch "main"': branch.checkout_version(("main", 2)),
+        "branch 'side'": lancedb.connect(tmp_path).open_table("docs").branches.checkout("side"),
+        "pinned": pinned,
+        "base_store_params": lance.dataset(path, base_store_params={"s3://other": {"region": "eu-west-1"}}),
+    }
+    before = files(path)
+    for reason, handle in handles.items():
+        for operation in (lancepack.compact, lancepack.cleanup, lancepack.inspect):
+            with pytest.raises(lancepack.UnsupportedError, match=reason):
+                operation(handle)
+    with pytest.raises(lancepack.UnsupportedError, match="side"):
+        lancepack.take(handles['branch "side"'], [0])
+    assert files(path) == before and lancepack.take(pinned, [1])["id"].to_pylist() == [1]
+
+    # This one's URI is the branch's own.
+    assert lancepack.compact(branch).after.rows == ds.count_rows() + 10 and fragments(path) == 5
+    shutil.rmtree(path)
+    fragmented(path)
+    with pytest.raises(lancepack.UnsupportedError, match="no longer"):
+        lancepack.compact(ds)
+
+
+def test_a_call_after_a_fork(path):
+    """The encoders of file version 2.0 run on threads that outlive a call."""
+    lance.write_dataset(pa.table({"tags": [["a"], []] * 50}), path, max_rows_per_file=20, data_storage_version="2.0")
+    script = f"""
+import os, signal, lancepack
+lancepack.compact({str(path)!r})
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    os._exit(not lancepack.compact({str(path)!r}, force_rewrite=True).commits)
+raise SystemExit(os.waitpid(child, 0)[1] != 0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_panic_is_not_taken_for_a_failure_of_storage():
+    # No caller passes a negative time, which is why this one is not checked and can stand for a bug.
+    with pytest.raises(lancepack.InternalError, match="bug") as caught:
+        lancepack._options.call("merge", "", {}, reports=[], seconds=-1)
+    assert not isinstance(caught.value, OSError)

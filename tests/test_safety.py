@@ -1,12 +1,14 @@
-"""Other writers, interruptions, memory, verification and cleanup."""
+"""Other writers, interruptions and verification."""
 
 import os
-import re
 import resource
+import shutil
 import signal
 import subprocess
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import lance
 import numpy as np
@@ -21,7 +23,6 @@ from support import (
     USAGE,
     as_json,
     command,
-    content,
     documents,
     files,
     fragmented,
@@ -114,15 +115,16 @@ def slow_to_compact(path):
     write(pa.table({"id": np.arange(2_000_000), "list": lists}), path, 10)
 
 
-def test_ctrl_c_stops_and_leaves_nothing(path):
+@pytest.mark.parametrize("operation, stop", [("compact", signal.SIGINT), ("maintain", signal.SIGTERM)])
+def test_a_signal_stops_the_work_and_leaves_nothing(operation, stop, path):
     slow_to_compact(path)
     before = files(path)
     with subprocess.Popen(
-        [BINARY, "compact", path, "--num-threads", "1"], stderr=subprocess.PIPE, text=True
+        [BINARY, operation, path, "--num-threads", "1"], stderr=subprocess.PIPE, text=True
     ) as process:
         while len(os.listdir(path / "data")) == 10:
             time.sleep(0.002)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert (process.wait(), process.stderr.read()) == (130, "error: interrupted\n")
     assert files(path) == before
 
@@ -136,20 +138,6 @@ def test_a_full_disk_leaves_nothing(path):
     before = files(path)
     assert "too large" in command("compact", path, code=FAILURE, preexec_fn=small_disk, restore_signals=False)
     assert files(path) == before
-
-
-def test_a_limit_that_is_too_small_gives_one_that_works(path):
-    rows = [[np.random.default_rng(i).bytes(1 << 20)] * 30 for i in range(4)]
-    write(pa.table({"id": range(4), "frames": rows}), path, 2).delete("id = 0")
-    limit = 1
-    for _ in range(3):
-        done = subprocess.run(
-            [BINARY, "compact", path, "--memory-limit", f"{limit}MiB"], capture_output=True, text=True
-        )
-        if done.returncode == 0:
-            break
-        limit = int(re.search(r"needs a limit of (\d+) MiB", done.stderr)[1])
-    assert limit > 64 and fragments(path) == 1
 
 
 def test_verify_names_every_damaged_file(path):
@@ -178,45 +166,38 @@ def test_only_a_deep_verification_decodes(path):
     assert file.name in command("verify", path, "--deep", code=FAILURE)
 
 
-def test_cleanup_keeps_what_it_must(path):
-    ds = write(documents(), path)
-    ds.tags.create("first", 1)
-    ds.insert(documents(10), mode="overwrite")
-    ds.create_branch("team/side", 2).insert(documents(5, 10))
-    for rows in (20, 30, 40):
-        lance.dataset(path).insert(documents(rows), mode="overwrite")
-    strangers = [
-        path / "notes.txt",
-        path / "data" / "notes.txt",
-        path / "data" / "in-flight.lance",
-        path / "data" / "old.lance",
-    ]
-    for stranger in strangers:
-        stranger.write_text("mine")
-        os.utime(stranger, None if "flight" in stranger.name else (0, 0))
-    assert as_json("cleanup", path)["versions_removed"] == 0
-    assert [stranger.exists() for stranger in strangers] == [True, True, True, False]
-
-    before, planned = files(path), as_json("cleanup", path, "--retain-versions", 2, "--dry-run")
-    report = as_json("cleanup", path, "--retain-versions", 2)
-    assert report == planned | {"dry_run": False} and report["kept_for_references"] == [1, 2]
-    assert report["bytes_freed"] == sum(before.values()) - sum(files(path).values())
-    ds = lance.dataset(path)
-    assert [len(ds.checkout_version(v).to_table()) for v in ("first", ("team/side", None), 4, 5)] == [2000, 15, 30, 40]
-    command("cleanup", path / "tree/team/side", code=UNSUPPORTED)
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_parent_directory_that_can_be_entered_but_not_listed():
+    with tempfile.TemporaryDirectory() as parent:
+        fragmented(path := Path(parent, "table.lance"))
+        for entry in [path, *path.rglob("*")]:
+            os.chown(entry, 65534, 65534)
+        binary = shutil.copy(BINARY, parent)
+        os.chmod(parent, 0o711)
+        subprocess.run([binary, "compact", path], user=65534, check=True, capture_output=True)
+        assert fragments(path) == 1
 
 
-def test_cleanup_stops_at_a_manifest_that_it_cannot_read(path):
+def test_results_do_not_land_in_a_table_that_was_created_again(path):
     fragmented(path)
-    command("compact", path)
-    (oldest := max(path.glob("_versions/*.manifest"))).write_bytes(b"garbage")
+    results = results_of(path)
+    shutil.rmtree(path)
+    fragmented(path)
     before = files(path)
-    assert oldest.name in command("cleanup", path, "--older-than", "0s", code=FAILURE)
+    command("commit", path, *results, code=CONFLICT)
     assert files(path) == before
 
 
-def test_a_clone_never_touches_its_source(path):
-    fragmented(source := path.with_name("source")).shallow_clone(str(path), 2)
-    before, expected = files(source), content(path)
-    command("compact", path), command("cleanup", path, "--older-than", "0s")
-    assert files(source) == before and content(path).equals(expected)
+def test_a_memwal_keeps_its_state_and_so_its_indices_their_coverage(path):
+    ds = fragmented(path)
+    ds.create_scalar_index("lot", "BTREE"), ds.initialize_mem_wal(unsharded=True)
+    state = lance.dataset(path).mem_wal_index_details()
+    with unchanged(path):
+        command("compact", path), command("cleanup", path, "--older-than", "0s")
+    assert (
+        state
+        and lance.dataset(path).mem_wal_index_details() == state
+        and lance.dataset(path).stats.index_stats("lot_idx")["num_unindexed_rows"] == 0
+    )
+    lance.dataset(path).create_scalar_index("text", "FM")
+    assert "MemWAL" in command("compact", path, "--force-rewrite", "--drop-index-coverage", code=UNSUPPORTED)

@@ -59,10 +59,10 @@ def draw_field(random, name, kinds, version, hints=False, depth=0):
             return lance.blob_field(name)
         case "blob":
             return pa.field(name, pa.large_binary(), metadata={"lance-encoding:blob": "true"})
-    metadata = random.choice(HINTS) if hints and random.random() < 0.7 else None
-    return pa.field(
-        name, _leaf_type(random, kind), nullable=random.random() < 0.9 or kind == "oddity", metadata=metadata
-    )
+    # pylance cannot read these back from inside a list in a legacy file, nor a required field under a null struct.
+    metadata = random.choice(HINTS) if hints and version != "legacy" and random.random() < 0.7 else None
+    is_required = depth == 0 and kind != "oddity" and random.random() < 0.15
+    return pa.field(name, _leaf_type(random, kind), nullable=not is_required, metadata=metadata)
 
 
 def _leaf_type(random, kind):

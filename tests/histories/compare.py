@@ -14,6 +14,10 @@ class Disagreement(AssertionError):
     pass
 
 
+class PoorRecall(Disagreement):
+    """pylance builds each graph at random, and now and then a poor one."""
+
+
 @dataclass(frozen=True)
 class Index:
     column: str
@@ -117,11 +121,12 @@ def check_answer(index, query, found, expected):
         return
     # A graph search is approximate, but it never returns a row twice or too few rows.
     is_whole = len(set(found)) == len(found) == len(expected)
-    if "HNSW" in index.index_type and is_whole and len(set(found) - set(expected)) <= 2:
+    is_approximate = "HNSW" in index.index_type and is_whole
+    if is_approximate and len(set(found) - set(expected)) <= 2:
         return
     lost, extra = sorted(set(expected) - set(found)), sorted(set(found) - set(expected))
     asked = query.get("filter", query.get("full_text_query", "a vector"))
-    raise Disagreement(
+    raise (PoorRecall if is_approximate else Disagreement)(
         f"{index.index_type} finds {len(found)} rows for {asked}, not {len(expected)}: "
         f"ids {lost[:5]} are lost, and {extra[:5]} extra"
     )

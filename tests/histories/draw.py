@@ -156,6 +156,11 @@ class Drawing:
                 arguments = {"options": self.options()}
             case "migrate":
                 arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
+            case "restore":
+                between = [
+                    step for name in random.sample(["delete", "compact", "append"], 2) for step in self.steps(name)
+                ]
+                return [Step("tag"), *between, Step("restore")]
             case "plan":
                 return [Step("plan", {"options": self.options()}), *self.between(), Step("commit")]
             case "stale indexer":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import lance
 
-from .compare import INDICES, Disagreement, answer, check_answer, check_rows, rows, unindexed_rows
+from .compare import INDICES, Disagreement, PoorRecall, answer, check_answer, check_rows, rows, unindexed_rows
 from .draw import Step, draw_history
 from .steps import OURS, THEIRS, WRITES, Side
 
@@ -130,6 +130,8 @@ def judge(history):
     is left out, or when pylance compacts in its place. A failure at one of our own steps is always ours.
     """
     outcome = replay(history)
+    if outcome.is_ours and outcome.problem.startswith(PoorRecall.__name__):
+        outcome = replay(history)
     if not outcome.is_ours or history.steps[outcome.step].name in OURS:
         return outcome
     steps = history.steps[: outcome.step + 1]

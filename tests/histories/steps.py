@@ -216,7 +216,11 @@ def optimize_indices(side, merge):
 @step(THEIRS)
 def pylance_compact(side, defer, rows):
     defer = defer and not side.history.stable_row_ids
-    side.open().optimize.compact_files(target_rows_per_fragment=rows, defer_index_remap=defer)
+    try:
+        side.open().optimize.compact_files(target_rows_per_fragment=rows, defer_index_remap=defer)
+    except OSError as error:
+        if not any(refusal in str(error) for refusal in ("Not supported", "storage versions cannot be mixed")):
+            raise
 
 
 @step(THEIRS)

@@ -93,3 +93,50 @@ async fn no_damaged_manifest_makes_a_reader_panic() {
     }
     assert!(refused > whole.len() / 2);
 }
+
+#[tokio::test]
+async fn nothing_that_was_read_from_a_dropped_table_lands_in_its_successor() {
+    for successor_fragments in 1..=3 {
+        let old = table(&[5, 5], STABLE, false).await;
+        let group = merged(&old, old.fragments(), STABLE).await;
+        let store = old.table().store();
+        store.delete(&Vec::from_iter(store.list("").await.unwrap().into_iter().map(|entry| entry.path))).await.unwrap();
+        let mut new = Table::create(store.clone(), &batch(0..0).schema(), &Default::default()).await.unwrap();
+        for _ in 0..successor_fragments {
+            new = new.append(&[batch(100..105)]).await.unwrap();
+        }
+        let first_row = [RowAddress::new(FragmentId(0), 0)];
+        assert!(matches!(old.append(&[batch(10..11)]).await, Err(Error::Conflict { .. })));
+        assert!(matches!(old.delete(&first_row).await, Err(Error::Conflict { .. })));
+        assert!(matches!(old.reserve(|_| 1).await, Err(Error::Conflict { .. })));
+        assert!(matches!(group.clone().rebase(&new).await, Err(Error::Conflict { .. })));
+        assert_eq!(old.refreshed().await.unwrap().fingerprint(), new.fingerprint());
+    }
+}
+
+#[tokio::test]
+async fn an_append_lands_after_its_own_version_was_cleaned_up() {
+    let read = table(&[5], STABLE, false).await;
+    read.append(&[batch(5..6)]).await.unwrap();
+    read.table().store().delete(&[read.table().manifest_path(read.version())]).await.unwrap();
+    assert_eq!(ids(&read.append(&[batch(6..7)]).await.unwrap()).await, Vec::from_iter(0..7));
+}
+
+#[tokio::test]
+async fn a_commit_cannot_defer_one_segment_and_replace_another() {
+    let read = table(&[5, 5], STABLE, false).await;
+    let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+    let uuid = || read.table().store().new_uuid();
+    rewrite.change_index(uuid(), IndexChange::Defer);
+    rewrite.change_index(uuid(), IndexChange::Replace(IndexFiles::new(uuid(), Vec::new())));
+    assert!(matches!(rewrite.commit().await, Err(Error::PartlyDeferred)));
+}
+
+#[tokio::test]
+async fn uneven_batches_become_even_ones_in_a_legacy_file() {
+    let empty = table(&[], FileVersion::Legacy, false).await;
+    let after = empty.append(&[batch(0..3), batch(3..2000), batch(2000..2001), batch(2001..3000)]).await.unwrap();
+    let reader = fragment::FragmentReader::open(after.files_of(&after.fragments()[0]).unwrap()).await.unwrap();
+    reader.check_layout().unwrap();
+    assert_eq!(ids(&after).await, Vec::from_iter(0..3000));
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lancepack::arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use lancepack::arrow::datatypes::Int64Type;
 use lancepack::table::{IndexFiles, IndexSegment, Schema};
-use lancepack::{FileVersion, RowAddress, Snapshot};
+use lancepack::{FileVersion, RowAddress, Snapshot, Version};
 use lancepack_fragment::{FileReader, FileWriter, Workers};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
@@ -14,7 +14,7 @@ use super::model::{Row, scan};
 
 const FILE: &str = "bitmap_page_lookup.lance";
 
-pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<()> {
+pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
     let rows = scan(snapshot).await?;
     let encode = |key: i64| {
         let set: RoaringTreemap = rows.iter().filter(|row| row.id % 3 == key).map(|row| row.row_id).collect();
@@ -42,7 +42,7 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<()> {
     )?;
     writer.write(&batch).await?;
     let files = IndexFiles::new(uuid, vec![(FILE.to_owned(), writer.finish().await?.size_bytes)]);
-    Ok(snapshot.add_index("by_three", 0, "/lance.table.BitmapIndexDetails", &files).await.map(drop)?)
+    Ok(snapshot.add_index("by_three", 0, "/lance.table.BitmapIndexDetails", &files).await?.version())
 }
 
 /// The index gives each live row of the fragments that it covers, under the right key.

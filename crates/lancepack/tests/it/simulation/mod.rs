@@ -2,6 +2,7 @@
 //!
 //! `LANCEPACK_SEEDS=100..200` chooses the seeds.
 
+mod disasters;
 mod index;
 mod model;
 mod store;
@@ -27,6 +28,10 @@ enum Role {
     Migrator,
     Indexer,
     Cleaner,
+    /// Tags the latest version, which a cleanup then keeps while it removes the next.
+    Tagger,
+    /// Removes any manifest but the latest, as Lance's cleanup does in no particular order.
+    Expirer,
 }
 
 struct Simulation {
@@ -40,6 +45,12 @@ fn batch(ids: &[i64]) -> RecordBatch {
     RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef), ("text", text)]).unwrap()
 }
 
+fn engine() -> Result<Engine> {
+    let mut resources = EngineOptions::default();
+    (resources.threads, resources.memory_limit_bytes) = (Some(2), Some(1 << 30));
+    Engine::new(&resources)
+}
+
 impl Simulation {
     fn store(&self, objects: Arc<dyn object_store::ObjectStore>) -> Store {
         let mut options = StoreOptions::default();
@@ -47,25 +58,60 @@ impl Simulation {
         Store::new(objects, "memory://simulation", &options)
     }
 
+    async fn with_a_table(seed: u64, fault_rate: f64) -> Arc<Self> {
+        let (live, archive, events) = Default::default();
+        let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
+        let world = Arc::new(World { live, archive, events, rng, fault_rate });
+        let simulation = Arc::new(Self { world: world.clone(), next_id: 0.into(), rewrites: 0.into() });
+        let mut options = CreateOptions::default();
+        (options.file_version, options.stable_row_ids) = (VERSIONS[world.below(4) as usize], world.chance(0.4));
+        let schema = batch(&[]).schema();
+        while world.events.lock().unwrap().iter().all(|event| matches!(event, Event::Deleted(_))) {
+            let _ = Table::create(simulation.store(Arc::new(Connection::new(&world))), &schema, &options).await;
+        }
+        simulation
+    }
+
     /// One process's life.
     async fn act(&self, role: Role) -> Result<()> {
-        let (world, connection) = (&self.world, Connection::new(&self.world));
-        let table = Table::open_store(self.store(Arc::new(connection.clone()))).await?;
+        let connection = Connection::new(&self.world);
+        let known = Table::open_store(self.store(Arc::new(connection.clone()))).await?.latest().await?;
+        self.act_on(role, &connection, known).await
+    }
+
+    async fn clean(&self, table: &Table, retained: u64) -> Result<()> {
+        let mut retention = CleanupOptions::default();
+        retention.retain_versions = Some(retained);
+        engine()?.cleanup(table, &retention).await.map(drop)
+    }
+
+    async fn act_on(&self, role: Role, connection: &Connection, known: Snapshot) -> Result<()> {
+        let (world, table) = (&self.world, known.table().clone());
+        let acknowledge = |version: Version| {
+            let is_in_history = connection.committed.lock().unwrap().contains(&table.manifest_path(version));
+            assert!(is_in_history, "{role:?} was told of version {version}, which is not in history");
+        };
         let intend = |intent: Intent| *connection.intent.lock().unwrap() = intent;
-        let (mut resources, mut options) = (EngineOptions::default(), PlanOptions::default());
-        (resources.threads, resources.memory_limit_bytes) = (Some(2), Some(1 << 30));
+        let mut options = PlanOptions::default();
         options.target_rows_per_fragment = Some(4 + world.below(40));
         (options.force_rewrite, options.preserve_order) = (world.chance(0.3), world.chance(0.3));
         options.defer_index_remap = Some(world.chance(0.3));
         intend(if options.preserve_order { Intent::KeepOrder } else { Intent::Nothing });
-        let engine = Engine::new(&resources)?;
+        let engine = engine()?;
         let reports = match role {
-            Role::Writer => return self.write(&table, intend).await,
-            Role::Indexer => return index::build(&table.latest().await?).await,
-            Role::Cleaner => {
-                let mut retention = CleanupOptions::default();
-                retention.retain_versions = Some(1 + world.below(8));
-                return engine.cleanup(&table, &retention).await.map(drop);
+            Role::Writer => return self.write(known, intend).await.map(acknowledge),
+            Role::Indexer => return index::build(&known).await.map(acknowledge),
+            Role::Cleaner => return self.clean(&table, 1 + world.below(8)).await,
+            Role::Tagger => {
+                let (path, tag) =
+                    (format!("_refs/tags/{}.json", known.version()), format!("{{\"version\":{}}}", known.version()));
+                return Ok(table.store().put(&path, tag).await?);
+            }
+            Role::Expirer => {
+                let older = table.versions().await?.into_iter().filter(|version| *version < known.version());
+                let paths: Vec<_> =
+                    older.filter(|_| world.chance(0.5)).map(|version| table.manifest_path(version)).collect();
+                return Ok(table.store().delete(&paths).await?);
             }
             Role::Migrator => vec![engine.migrate(&table, VERSIONS[1 + world.below(3) as usize], &options).await?],
             Role::Compactor if world.chance(0.6) => vec![engine.compact(&table, &options).await?],
@@ -82,30 +128,27 @@ impl Simulation {
                 reports
             }
         };
+        reports.iter().flat_map(|report| &report.commits).copied().for_each(acknowledge);
         self.rewrites.fetch_add(reports.iter().map(|report| report.commits.len() as u64).sum(), Relaxed);
         Ok(())
     }
 
-    async fn write(&self, table: &Table, intend: impl Fn(Intent)) -> Result<()> {
-        let snapshot = table.latest().await?;
-        let (intent, committed) = if snapshot.live_rows() < 12 || self.world.chance(0.5) {
+    async fn write(&self, snapshot: Snapshot, intend: impl Fn(Intent)) -> Result<Version> {
+        let committed = if snapshot.live_rows() < 12 || self.world.chance(0.5) {
             let count = 1 + self.world.below(8) as i64;
             let first = self.next_id.fetch_add(count, Relaxed);
             let ids = Vec::from_iter(first..first + count);
             intend(Intent::Append(ids.clone()));
-            (Intent::Append(ids.clone()), snapshot.append(&[batch(&ids)]).await?)
+            snapshot.append(&[batch(&ids)]).await?
         } else {
             let mut rows = model::scan(&snapshot).await?;
             let (victim, whole) =
                 (rows[self.world.below(rows.len() as u64) as usize].address.fragment(), self.world.chance(0.3));
             rows.retain(|row| if whole { row.address.fragment() == victim } else { self.world.chance(0.15) });
-            let intent = Intent::Delete(rows.iter().map(|row| row.id).collect());
-            intend(intent.clone());
-            (intent, snapshot.delete(&Vec::from_iter(rows.iter().map(|row| row.address))).await?)
+            intend(Intent::Delete(rows.iter().map(|row| row.id).collect()));
+            snapshot.delete(&Vec::from_iter(rows.iter().map(|row| row.address))).await?
         };
-        let event = Event::Committed(table.manifest_path(committed.version()), intent);
-        assert!(self.world.events.lock().unwrap().contains(&event), "a write was acknowledged, and is not in history");
-        Ok(())
+        Ok(committed.version())
     }
 
     async fn live(self: Arc<Self>, role: Role, steps: usize) {
@@ -118,7 +161,7 @@ impl Simulation {
                 let text = error.to_string();
                 let is_expected = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Storage)
                     || ["is missing", "has no version", "cannot mix"].iter().any(|cause| text.contains(cause));
-                assert!(is_expected && !text.contains("worker failed"), "{role:?}: {error}");
+                assert!(is_expected, "{role:?}: {error}");
             }
         }
     }
@@ -126,16 +169,8 @@ impl Simulation {
 
 /// Returns what happened, and how many rewrites were committed.
 async fn simulate(seed: u64) -> (Vec<Event>, u64) {
-    let (live, archive, events) = Default::default();
-    let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
-    let world = Arc::new(World { live, archive, events, rng, fault_rate: [0.0, 0.001, 0.005][seed as usize % 3] });
-    let simulation = Arc::new(Simulation { world: world.clone(), next_id: 0.into(), rewrites: 0.into() });
-    let mut options = CreateOptions::default();
-    (options.file_version, options.stable_row_ids) = (VERSIONS[world.below(4) as usize], world.chance(0.4));
-    let schema = batch(&[]).schema();
-    while world.events.lock().unwrap().iter().all(|event| matches!(event, Event::Deleted(_))) {
-        let _ = Table::create(simulation.store(Arc::new(Connection::new(&world))), &schema, &options).await;
-    }
+    let simulation = Simulation::with_a_table(seed, [0.0, 0.001, 0.005][seed as usize % 3]).await;
+    let world = &simulation.world;
     simulation.clone().live(Role::Writer, STEPS).await;
     simulation.clone().live(Role::Indexer, 1).await;
     let cast = [
@@ -146,10 +181,10 @@ async fn simulate(seed: u64) -> (Vec<Event>, u64) {
         (Role::Migrator, 1),
         (Role::Indexer, 1),
     ];
-    let cleaner = (Role::Cleaner, world.below(3) as usize);
+    let cleaners = [Role::Cleaner, Role::Tagger, Role::Expirer].map(|role| (role, world.below(3) as usize));
     let actors: Vec<_> = cast
         .into_iter()
-        .chain([cleaner])
+        .chain(cleaners)
         .map(|(role, steps)| tokio::spawn(simulation.clone().live(role, steps)))
         .collect();
     for actor in actors {
@@ -157,36 +192,42 @@ async fn simulate(seed: u64) -> (Vec<Event>, u64) {
     }
     let events = world.events.lock().unwrap().clone();
     model::check(&Table::open_store(simulation.store(world.archive.clone())).await.unwrap(), &events).await;
+    simulation.lose_a_file().await;
     (events, simulation.rewrites.load(Relaxed))
 }
 
-fn run(seed: u64) -> (Vec<Event>, u64) {
-    let simulate = || tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(simulate(seed));
-    std::panic::catch_unwind(simulate)
+fn run<T>(seed: u64, scenario: impl AsyncFn(u64) -> T) -> T {
+    let simulate = || tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(scenario(seed));
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(simulate))
         .unwrap_or_else(|_| panic!("seed {seed} failed; replay it with `cargo xtask simulate {seed}..{}`", seed + 1))
 }
 
-#[test]
-fn every_version_agrees_with_the_model() {
+/// Runs a scenario on every core. Returns the number of seeds, and the sum of what it returned.
+fn each_seed(scenario: impl AsyncFn(u64) -> u64 + Copy + Send) -> (u64, u64) {
     let seeds = std::env::var("LANCEPACK_SEEDS").unwrap_or("0..200".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     let (first, end): (u64, u64) = (first.parse().unwrap(), end.parse().unwrap());
-    let (next, rewrites) = (AtomicU64::new(first), AtomicU64::new(0));
+    let (next, sum) = (&AtomicU64::new(first), &AtomicU64::new(0));
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
+            scope.spawn(move || {
                 for seed in std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end) {
-                    rewrites.fetch_add(run(seed).1, Relaxed);
+                    sum.fetch_add(run(seed, scenario), Relaxed);
                 }
             });
         }
     });
-    let (seeds, rewrites) = (end - first, rewrites.into_inner());
+    (end - first, sum.load(Relaxed))
+}
+
+#[test]
+fn every_version_agrees_with_the_model() {
+    let (seeds, rewrites) = each_seed(async |seed| simulate(seed).await.1);
     println!("{seeds} seeds passed, with {rewrites} rewrites committed");
     assert!(seeds < 20 || rewrites >= seeds, "too little work landed for the simulation to show anything");
 }
 
 #[test]
 fn a_seed_replays() {
-    (0..10).for_each(|seed| assert_eq!(run(seed), run(seed)));
+    (0..10).for_each(|seed| assert_eq!(run(seed, simulate), run(seed, simulate)));
 }

@@ -52,12 +52,13 @@ impl World {
         }
     }
 
-    async fn put(&self, path: &Path, payload: PutPayload, options: PutOptions, intent: Intent) -> Result<PutResult> {
+    async fn put(&self, path: &Path, payload: PutPayload, options: PutOptions, by: &Connection) -> Result<PutResult> {
         let result = self.live.put_opts(path, payload.clone(), options).await?;
         // A name that a cleanup has freed is not a part of history when it is taken again.
         let is_first = self.archive.put_opts(path, payload, PutMode::Create.into()).await.is_ok();
         if is_first && path.extension() == Some("manifest") {
-            self.events.lock().unwrap().push(Event::Committed(path.to_string(), intent));
+            self.events.lock().unwrap().push(Event::Committed(path.to_string(), by.intent.lock().unwrap().clone()));
+            by.committed.lock().unwrap().push(path.to_string());
         }
         Ok(result)
     }
@@ -82,6 +83,8 @@ impl Ambient for World {
 pub(super) struct Connection {
     pub world: Arc<World>,
     pub intent: Arc<Mutex<Intent>>,
+    /// The manifests of history that this process wrote.
+    pub committed: Arc<Mutex<Vec<String>>>,
     crashed: Arc<AtomicBool>,
 }
 
@@ -91,7 +94,7 @@ fn injected() -> Error {
 
 impl Connection {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        Self { world: world.clone(), intent: Arc::default(), crashed: Arc::default() }
+        Self { world: world.clone(), intent: Arc::default(), committed: Arc::default(), crashed: Arc::default() }
     }
 
     /// One leg of a request: there or back.
@@ -121,19 +124,24 @@ impl fmt::Display for Connection {
 #[async_trait]
 impl ObjectStore for Connection {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let (world, intent) = (self.world.clone(), self.intent.lock().unwrap().clone());
-        let danger = if path.extension() == Some("manifest") { 10.0 } else { 1.0 };
+        let (world, this) = (self.world.clone(), self.clone());
+        let is_commit = path.extension() == Some("manifest");
+        let danger = if is_commit { 10.0 } else { 1.0 };
         self.travel(1.0).await?;
+        // Long enough for others to commit, and for a cleanup to free the version's name again.
+        if is_commit && world.chance(0.05) {
+            world.pause(Duration::from_millis(world.below(3000))).await;
+        }
         let path = path.clone();
         if world.chance(danger * world.fault_rate) {
             // The request times out, and lands later all the same.
             tokio::spawn(async move {
                 world.dawdle().await;
-                world.put(&path, payload, options, intent).await
+                world.put(&path, payload, options, &this).await
             });
             return Err(injected());
         }
-        let outcome = world.put(&path, payload, options, intent).await;
+        let outcome = world.put(&path, payload, options, self).await;
         self.travel(danger).await.and(outcome)
     }
 

@@ -1,0 +1,167 @@
+"""Columns whose layout is easy to get wrong. Each table must also be right after pylance's next write."""
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+from histories.compare import rows
+from lance.file import LanceFileWriter
+
+from support import FAILURE, USAGE, as_json, command, documents, files, fragmented, fragments, ids, results_of, vintage
+
+
+def append(path, array, **options):
+    first = lance.dataset(path).count_rows() if path.exists() else 0
+    table = pa.table({"id": range(first, first + len(array)), "c": array})
+    return lance.write_dataset(table, path, mode="append" if first else "create", **options)
+
+
+def values(path):
+    return rows(lance.dataset(path), None).to_pylist()
+
+
+def compact_and_delete(path, *options):
+    """Compacts, lets pylance delete from the result, and checks the rows after each. Returns the report."""
+    expected = values(path)
+    command("verify", path, "--deep")
+    report = as_json("compact", path, "--verify", *options)
+    command("verify", path, "--deep")
+    assert values(path) == expected
+    lance.dataset(path).delete("id % 7 = 3")
+    assert values(path) == [row for row in expected if row["id"] % 7 != 3]
+    return report
+
+
+@pytest.mark.parametrize("widths", [(10, 9000), (9000, 10), (3000, 5000, 700)], ids=str)
+def test_legacy_batches_are_even_whatever_the_widths_of_rows(widths, path):
+    for width in widths:
+        append(path, pa.array(["x" * width] * 1100), data_storage_version="legacy")
+    compact_and_delete(path, "--memory-limit", "70MiB")
+    assert fragments(path) == 1
+
+
+def test_uneven_legacy_batches_of_the_first_release_are_named_and_mended(path):
+    assert "--force-rewrite" in command("verify", vintage("uneven-lancepack-0.1.0", path), code=FAILURE)
+    command("compact", path, "--force-rewrite")
+    command("verify", path)
+    lance.dataset(path).delete("id % 7 = 3")
+    assert ids(lance.dataset(path)) == [id for id in range(600) if id % 7 != 3]
+
+
+@pytest.mark.parametrize("width", [1, 400], ids=["short", "spliced"])
+def test_a_struct_is_valid_where_any_of_its_files_says_so(width, path):
+    def member(name, modulus):
+        return [None if n % modulus == 0 else {name: {"leaf": f"{n:0{width}}"}} for n in range(3000)]
+
+    append(path, pa.array(member("a", 2)), max_rows_per_file=1500)
+    lance.dataset(path).add_columns(pa.table({"c": member("b", 3)}))
+    assert [row["c"] is None for row in values(path)[:7]] == [True, False, False, False, False, False, True]
+    compact_and_delete(path)
+
+
+def labels(first, count=65, nested=False, repeats=1):
+    keys = pa.array(np.tile(np.arange(count), repeats), pa.int8())
+    array = pa.DictionaryArray.from_arrays(keys, [f"label {n}" for n in range(first, first + count)])
+    return pa.ListArray.from_arrays(range(len(array) + 1), array) if nested else array
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("version", ["2.0", "2.2"])
+def test_fragments_merge_only_while_their_dictionaries_fit_their_keys(version, nested, path):
+    for first in (0, 0, 60, 200, 200, 400):
+        append(path, labels(first, nested=nested), data_storage_version=version)
+    schema = lance.dataset(path).schema
+    assert as_json("compact", path, "--dry-run")["tasks"][0]["fragments"] == [0, 1, 2]
+    command("compact", path)
+    assert (fragments(path), lance.dataset(path).schema) == (3, schema)
+    assert as_json("compact", path, "--dry-run")["tasks"] == []
+    compact_and_delete(path, "--force-rewrite")
+
+
+def test_a_task_that_was_planned_without_looking_at_dictionaries_splits_its_output(path):
+    for first in (0, 100, 200):
+        append(path, labels(first))
+    expected = values(path)
+    task = as_json("plan", path, "--force-rewrite", "--out", path.with_name("tasks"))["task_files"][0]
+    with open(task) as file:
+        merged = file.read().replace('"fragments":[0]', '"fragments":[0,1,2]').replace("[65]", "[195]")
+    path.with_name("merged.json").write_text(merged)
+    result = as_json("run", path.with_name("merged.json"), "--out", path.with_name("result"))
+    assert [output["rows"] for output in result["outputs"]] == [65, 65, 65]
+    command("commit", path, result["result_file"])
+    assert values(path) == expected
+
+
+def test_pages_that_each_use_most_of_the_keys_never_share_a_file(path):
+    for _ in range(3):
+        append(path, labels(0, 126, repeats=3000))
+    command("compact", path, "--memory-limit", "66MiB")
+    dataset = lance.dataset(path)
+    taken = dataset.to_table(batch_size=1 << 21)["c"].cast(pa.string())
+    assert taken.equals(pa.chunked_array([labels(0, 126, repeats=9000).cast(pa.string())]))
+    before = files(path)
+    assert as_json("compact", path, "--memory-limit", "66MiB")["commits"] == [] and files(path) == before
+
+
+def test_a_shared_dictionary_keeps_its_keys_and_unused_values(path):
+    for keys in ([2, None], [0, 2]):
+        append(path, pa.DictionaryArray.from_arrays(pa.array(keys, pa.int8()), ["low", "mid", "high"]))
+    command("compact", path)
+    (column,) = lance.dataset(path).to_table()["c"].chunks
+    assert (column.indices.to_pylist(), column.dictionary.to_pylist()[:3]) == ([2, None, 0, 2], ["low", "mid", "high"])
+
+
+POINT = pa.struct([("x", pa.int32())])
+PACKED = pa.field("item", pa.struct([("n", pa.int32()), ("s", pa.string())]), metadata={"packed": "true"})
+SHAPES = {
+    "pairs": (pa.list_(POINT, 2), lambda n: [{"x": n}, None]),
+    "pairs of lists": (pa.list_(pa.struct([("v", pa.list_(pa.int8()))]), 2), lambda n: [{"v": [1] * (n % 3)}, None]),
+    "lists of pairs": (pa.list_(pa.list_(POINT, 2)), lambda n: [[{"x": n}, {"x": -n}], None][: n % 3]),
+    "maps of pairs": (pa.map_(pa.string(), pa.list_(POINT, 2)), lambda n: [("k", [{"x": n}, None])][: n % 2]),
+    "late packed lists": (pa.list_(PACKED), lambda n: [{"n": n, "s": "text"}] * (n > 280)),
+    "null packed structs": (pa.struct([PACKED]), lambda n: {"item": {"n": n, "s": "text"} if n % 3 else None}),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_healthy_shape_is_refused(shape, path):
+    kind, value = SHAPES[shape]
+    for _ in range(2):
+        append(path, pa.array([None if n % 5 == 0 else value(n) for n in range(300)], kind))
+    assert as_json("take", path, "--offsets", "0,1") and len(results_of(path)) == 1
+    lance.dataset(path).delete("id > 250 AND id < 300")
+    compact_and_delete(path)
+    assert fragments(path) == 1
+
+
+def test_lists_of_blobs_that_are_all_empty_after_a_delete(path):
+    blobs = lance.blob_array([b"payload"] * 5)
+    for _ in range(2):
+        append(path, pa.ListArray.from_arrays([0] * 90 + [*range(6)], blobs, pa.list_(lance.blob_field("item"))))
+    lance.dataset(path).delete("id >= 90 AND id < 95")
+    compact_and_delete(path)
+
+
+def test_pages_that_differ_in_having_null_structs_above_lists(path):
+    kind = pa.struct([("v", pa.list_(pa.int32()))])
+    pages = [[None if nulls and n % 3 == 0 else {"v": [n, n, -n]} for n in range(200)] for nulls in (0, 1, 0)]
+    (file,) = append(path, pa.array(sum(pages, []), kind)).get_fragments()[0].data_files()
+    with LanceFileWriter(str(path / "data/paged.lance"), version="2.2", data_cache_bytes=1) as writer:
+        for at, page in enumerate(pages):
+            writer.write_batch(pa.table({"id": range(200 * at, 200 * at + 200), "c": pa.array(page, kind)}))
+    paged = lance.fragment.DataFile("paged.lance", file.fields, file.column_indices, 2, 2)
+    replacement = lance.LanceOperation.DataReplacement([lance.LanceOperation.DataReplacementGroup(0, paged)])
+    lance.LanceDataset.commit(path, replacement, read_version=1)
+    assert [row["c"] for row in as_json("take", path, "--offsets", "199,200,201")] == [*pages[0][-1:], *pages[1][:2]]
+    compact_and_delete(path, "--force-rewrite")
+
+
+def test_config_sets_the_version_of_what_is_rewritten_and_starts_no_migration(path):
+    fragmented(path, data_storage_version="2.0").insert(documents(3000, 5000))
+    lance.dataset(path).update_config({"lance.compaction.data_storage_version": "stable"})
+    command("compact", path, "--target-rows-per-fragment", 2000)
+    assert as_json("inspect", path)["file_versions"] == {"2.0": 1, "2.2": 1}
+    assert lance.dataset(path).data_storage_version == "2.0"
+    for wrong in ("legacy", "2.9"):
+        lance.dataset(path).update_config({"lance.compaction.data_storage_version": wrong})
+        assert "lance.compaction.data_storage_version" in command("compact", path, code=USAGE)
