@@ -5,15 +5,45 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from histories.compare import rows
-from lance.file import LanceFileWriter
+from lance.file import LanceFileReader, LanceFileWriter
 
-from support import FAILURE, USAGE, as_json, command, documents, files, fragmented, fragments, ids, results_of, vintage
+from support import (
+    FAILURE,
+    UNSUPPORTED,
+    USAGE,
+    as_json,
+    command,
+    documents,
+    files,
+    fragmented,
+    fragments,
+    ids,
+    results_of,
+    vintage,
+)
 
 
 def append(path, array, **options):
     first = lance.dataset(path).count_rows() if path.exists() else 0
     table = pa.table({"id": range(first, first + len(array)), "c": array})
     return lance.write_dataset(table, path, mode="append" if first else "create", **options)
+
+
+def write_as_pages(path, arrays):
+    """Replaces the file of a table's only fragment by one with a page for each array."""
+    dataset = lance.dataset(path)
+    (fragment,) = dataset.get_fragments()
+    (file,) = fragment.data_files()
+    with LanceFileWriter(
+        str(path / "data/paged.lance"), version=dataset.data_storage_version, data_cache_bytes=1
+    ) as writer:
+        first = 0
+        for array in arrays:
+            writer.write_batch(pa.table({"id": range(first, first := first + len(array)), "c": array}))
+    version = (file.file_major_version, file.file_minor_version)
+    paged = lance.fragment.DataFile("paged.lance", file.fields, file.column_indices, *version)
+    group = lance.LanceOperation.DataReplacementGroup(fragment.fragment_id, paged)
+    lance.LanceDataset.commit(path, lance.LanceOperation.DataReplacement([group]), read_version=dataset.version)
 
 
 def values(path):
@@ -93,14 +123,28 @@ def test_a_task_that_was_planned_without_looking_at_dictionaries_splits_its_outp
 
 
 def test_pages_that_each_use_most_of_the_keys_never_share_a_file(path):
+    """Readers before pylance 15 cannot join such pages, although their values are the same."""
     for _ in range(3):
         append(path, labels(0, 126, repeats=3000))
     command("compact", path, "--memory-limit", "66MiB")
-    dataset = lance.dataset(path)
-    taken = dataset.to_table(batch_size=1 << 21)["c"].cast(pa.string())
-    assert taken.equals(pa.chunked_array([labels(0, 126, repeats=9000).cast(pa.string())]))
+    pages = [LanceFileReader(str(file)).metadata().columns[1].pages for file in files(path / "data")]
+    assert {len(column) for column in pages} == {1} and lance.dataset(path).count_rows() == 9000 * 126
     before = files(path)
     assert as_json("compact", path, "--memory-limit", "66MiB")["commits"] == [] and files(path) == before
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.2"])
+def test_take_joins_the_dictionaries_of_pages_and_fragments_if_their_values_fit(version, path):
+    for _ in range(3):
+        append(path, labels(0, 126), data_storage_version=version)
+    expected = [f"label {n % 126}" for n in range(378)]
+    take = ["take", path, "--offsets", ",".join(map(str, range(378)))]
+    assert [row["c"] for row in as_json(*take)] == expected
+    lance.write_dataset(pa.table({"id": range(378), "c": labels(0, 126, repeats=3)}), path, mode="overwrite")
+    write_as_pages(path, [labels(0, 126)] * 3)
+    assert [row["c"] for row in as_json(*take)] == expected
+    append(path, labels(500))
+    assert "dictionary values" in command(*take[:3], ",".join(map(str, range(200, 440))), code=UNSUPPORTED)
 
 
 def test_a_shared_dictionary_keeps_its_keys_and_unused_values(path):
@@ -145,13 +189,8 @@ def test_lists_of_blobs_that_are_all_empty_after_a_delete(path):
 def test_pages_that_differ_in_having_null_structs_above_lists(path):
     kind = pa.struct([("v", pa.list_(pa.int32()))])
     pages = [[None if nulls and n % 3 == 0 else {"v": [n, n, -n]} for n in range(200)] for nulls in (0, 1, 0)]
-    (file,) = append(path, pa.array(sum(pages, []), kind)).get_fragments()[0].data_files()
-    with LanceFileWriter(str(path / "data/paged.lance"), version="2.2", data_cache_bytes=1) as writer:
-        for at, page in enumerate(pages):
-            writer.write_batch(pa.table({"id": range(200 * at, 200 * at + 200), "c": pa.array(page, kind)}))
-    paged = lance.fragment.DataFile("paged.lance", file.fields, file.column_indices, 2, 2)
-    replacement = lance.LanceOperation.DataReplacement([lance.LanceOperation.DataReplacementGroup(0, paged)])
-    lance.LanceDataset.commit(path, replacement, read_version=1)
+    append(path, pa.array(sum(pages, []), kind))
+    write_as_pages(path, [pa.array(page, kind) for page in pages])
     assert [row["c"] for row in as_json("take", path, "--offsets", "199,200,201")] == [*pages[0][-1:], *pages[1][:2]]
     compact_and_delete(path, "--force-rewrite")
 

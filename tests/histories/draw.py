@@ -93,7 +93,9 @@ class Drawing:
         self.sizes = [min(size, max(1, (8 << 20) // widest)) for size in self.sizes]
         columns += [INDEXED[name] for name in sorted({INDICES[index].column for index in self.indices})]
         names = ["append"] * random.randint(1, 3) + ["create index"] * len(self.indices)
-        names += random.choices(self.names, k=random.randint(3, 9))
+        # Each feature that is on gets its turn.
+        middle = self.names[3:] + random.choices(self.names, k=random.randint(2, 6))
+        names += random.sample(middle, len(middle))
         # A table is right only if it is still right after pylance's next write to it.
         names += ["compact", "delete", *random.choices(self.names, k=2)]
         self.uncreated = list(self.indices)
@@ -168,7 +170,9 @@ class Drawing:
                 before = [*self.steps("append"), *self.between()]
                 return [*before, Step("open"), *self.steps("compact"), *self.between(), Step(name, work)]
             case "old compactor":
-                return [Step("open"), *self.between(), *self.steps("create index"), Step(name)]
+                # Most other writes would make it lose.
+                meanwhile = [*self.steps(random.choice(["append", "configure"])), *self.steps("create index")]
+                return [*self.steps("append"), Step("open"), *meanwhile, Step(name)]
             case _:
                 arguments = {}
         return [Step(name, arguments)]

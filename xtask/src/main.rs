@@ -155,7 +155,11 @@ fn fuzz(seconds: &str) -> Outcome {
         let mut command = shell::outside_cargo(&cargo_fuzz);
         // The parsers have no unsafe code for a sanitiser to watch. Without one, stable Rust will do.
         command.current_dir(root()).args(["fuzz", "run", "--sanitizer", "none", "--dev", "--no-trace-compares"]);
-        command.arg(path.file_stem().unwrap_or_default());
+        let name = path.file_stem().unwrap_or_default();
+        let corpus = root().join("fuzz/corpus").join(name);
+        std::fs::create_dir_all(&corpus)?;
+        // New inputs go to the first directory. The second has a real file of each kind to start from.
+        command.arg(name).arg(corpus).arg("crates/lancepack/tests/released/1");
         run(command.args(["--", &format!("-max_total_time={seconds}"), "-malloc_limit_mb=512", "-timeout=10"]))?;
     }
     Ok(())

@@ -65,7 +65,7 @@ pub enum Error {
     BadColumn { column: String, problem: String },
     #[snafu(display("file version {version} cannot hold column {column:?}: {reason}"))]
     Unrepresentable { column: String, version: FileVersion, reason: String },
-    #[snafu(display("column {column:?} has more dictionary values than its keys can number in one file"))]
+    #[snafu(display("column {column:?} has more dictionary values than its keys can number at once"))]
     DictionaryOverflow { column: String },
     #[snafu(display("the rewritten {file} differs from its source in column {column:?} near row {row}"))]
     RewriteDiffers { file: String, column: String, row: u64 },

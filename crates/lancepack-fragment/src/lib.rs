@@ -38,6 +38,7 @@ pub mod internal {
     pub use lance_bitpacking::{BitPacker, BitPacker4x, BitPacker8x};
 
     pub use crate::error::{guarded, guarded_async};
+    pub use crate::file::dictionary::gather;
     pub use crate::file::legacy::{load_dictionaries, store_dictionaries};
     pub use crate::store::{Part, Sink, Source};
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use lancepack_fragment::{DeletionVector, Store, Workers};
+use lancepack_fragment::{DeletionVector, FragmentId, Store, Workers};
 use lancepack_table::{Fragment, Group, IndexChange, IndexFiles, IndexSegment, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
@@ -74,7 +74,9 @@ impl Remapper {
             true => self.by_address(segment, &covered)?,
             false => {
                 let (live, entries) = (self.live_row_ids(&covered)?, family.entries(&from, &names).await?);
-                if entries.saturating_sub(live.len()) as f64 <= self.threshold * entries as f64 {
+                if entries.saturating_sub(live.len()) as f64 <= self.threshold * entries as f64
+                    || !self.stops_earlier_indexers(segment)?
+                {
                     return Ok(IndexChange::Keep);
                 }
                 Translation::RowIds(live)
@@ -95,6 +97,20 @@ impl Remapper {
         let mut files = std::mem::take(&mut *job.written.lock().expect("pushing cannot panic"));
         files.sort();
         Ok(IndexChange::Replace(IndexFiles::new(uuid, files)))
+    }
+
+    /// Whether an indexer that has read `segment` would lose to this rewrite, so that the segment may be replaced.
+    ///
+    /// It loses only if it covers a rewritten fragment. With stable row ids, an update adds its new fragment to a segment
+    /// without the indexer knowing. If those were all that we rewrote, its segment would land beside our replacement.
+    fn stops_earlier_indexers(&self, segment: &IndexSegment) -> Result<bool> {
+        let rewritten = self.groups.iter().flat_map(|group| &group.old_ids & segment.coverage());
+        for fragment in rewritten.filter_map(|id| self.snapshot.fragment(FragmentId(id))) {
+            if !self.snapshot.holds_only_later_updates(fragment, segment)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn covered_afterwards(

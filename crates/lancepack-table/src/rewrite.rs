@@ -259,9 +259,11 @@ impl Operation for Attempts {
     }
 
     async fn is_shown_by(&self, later: &Snapshot, follows: bool) -> Result<bool> {
-        // The ids were reserved, so no other writer's fragment has one.
-        let mut outputs = self.rewrite.groups.iter().flat_map(|group| &group.outputs);
-        let has_version = self.rewrite.migration.is_none_or(|version| version == later.file_version());
-        Ok(outputs.any(|output| later.fragment(output.id()).is_some()) || (follows && has_version))
+        let outputs = self.rewrite.groups.iter().flat_map(|group| &group.outputs);
+        let mut kept = outputs.filter_map(|output| later.fragment(output.id()).map(|kept| (output, kept)));
+        Ok(match kept.next() {
+            Some((output, kept)) => kept.files().any(|file| output.files().any(|ours| ours.path == file.path)),
+            None => follows && self.rewrite.migration.is_none_or(|version| version == later.file_version()),
+        })
     }
 }

@@ -16,7 +16,7 @@ const BATCH_BYTES: u64 = 8 << 20;
 #[derive(Debug)]
 pub(crate) struct Projection {
     snapshot: Snapshot,
-    fields: Vec<Field>,
+    pub fields: Vec<Field>,
     sibling: Option<Sibling>,
 }
 
@@ -82,7 +82,7 @@ impl Projection {
         RecordBatch::try_new_with_options(Arc::new(schema), columns, &options).map_err(|error| self.broken(error))
     }
 
-    pub(crate) fn broken(&self, error: arrow::error::ArrowError) -> Error {
+    fn broken(&self, error: arrow::error::ArrowError) -> Error {
         Error::damaged(self.snapshot.table().store().uri(), error)
     }
 }

@@ -9,7 +9,7 @@ use prost::Message;
 use roaring::RoaringBitmap;
 
 use crate::reuse::all_but;
-use crate::{Error, Fragment, Result, Snapshot, proto};
+use crate::{Error, Fragment, IndexSegment, Result, Snapshot, proto};
 
 /// Fewer ascending ids than this are not worth a segment.
 const SHORTEST_STRETCH: usize = 16;
@@ -204,17 +204,32 @@ impl Snapshot {
         if old.iter().all(|(fragment, _)| fragment.0.created_at.is_none() && fragment.0.updated_at.is_none()) {
             return Ok(());
         }
-        let versions = |fragment: &Fragment, bytes: Option<&Bytes>| {
-            let rows = fragment.physical_rows();
-            let runs = bytes.map_or(Some(vec![(rows.into(), 1)]), |bytes| decode_versions(bytes, rows));
-            let runs = runs.ok_or_else(|| self.broken(fragment, "row versions"))?;
-            Ok(runs.into_iter().flat_map(|(length, version)| std::iter::repeat_n(version, length as usize)).collect())
-        };
-        let created = |fragment: &Fragment| versions(fragment, fragment.0.created_at.as_ref());
+        let created = |fragment: &Fragment| Ok(self.created_at(fragment)?.collect());
         self.recut(old, new, created, |record, versions| record.created_at = Some(encode_versions(versions)))?;
-        let updated =
-            |fragment: &Fragment| versions(fragment, fragment.0.updated_at.as_ref().or(fragment.0.created_at.as_ref()));
+        let updated = |fragment: &Fragment| Ok(self.updated_at(fragment)?.collect());
         self.recut(old, new, updated, |record, versions| record.updated_at = Some(encode_versions(versions)))
+    }
+
+    fn created_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+        self.row_versions(fragment, fragment.0.created_at.as_ref())
+    }
+
+    fn updated_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+        self.row_versions(fragment, fragment.0.updated_at.as_ref().or(fragment.0.created_at.as_ref()))
+    }
+
+    fn row_versions(&self, fragment: &Fragment, bytes: Option<&Bytes>) -> Result<impl Iterator<Item = u64> + use<>> {
+        let rows = fragment.physical_rows();
+        let runs = bytes.map_or(Some(vec![(rows.into(), 1)]), |bytes| decode_versions(bytes, rows));
+        let runs = runs.ok_or_else(|| self.broken(fragment, "row versions"))?;
+        Ok(runs.into_iter().flat_map(|(length, version)| std::iter::repeat_n(version, length as usize)))
+    }
+
+    /// Whether a segment may cover a fragment only because updates have moved its rows there since it was built.
+    #[doc(hidden)]
+    pub fn holds_only_later_updates(&self, fragment: &Fragment, segment: &IndexSegment) -> Result<bool> {
+        let mut rows = self.created_at(fragment)?.zip(self.updated_at(fragment)?);
+        Ok(rows.all(|(created, updated)| updated > created.max(segment.record.table_version)))
     }
 
     /// Holds the values of about one old and one new fragment at a time.

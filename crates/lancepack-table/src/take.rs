@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
-use arrow::compute::interleave;
+use arrow::array::RecordBatch;
+use lancepack_fragment::internal::gather;
 use lancepack_fragment::{FragmentId, RowAddress, RowId, Workers};
 use roaring::RoaringBitmap;
 
@@ -55,14 +55,11 @@ impl Snapshot {
         };
         let batches = workers.map(self.table().store().concurrency(workers.threads()), jobs, read).await?;
         let empty = projection.empty().await?;
-        let gather = |column: usize| match batches.is_empty() {
+        let gather = |(column, field)| match batches.is_empty() {
             true => Ok(empty.column(column).clone()),
-            false => {
-                interleave(&Vec::from_iter(batches.iter().map(|batch| batch.column(column) as &dyn Array)), &places)
-            }
+            false => gather(field, &Vec::from_iter(batches.iter().map(|batch| batch.column(column).clone())), &places),
         };
-        let columns =
-            (0..empty.num_columns()).map(gather).collect::<Result<_, _>>().map_err(|e| projection.broken(e))?;
+        let columns = projection.fields.iter().enumerate().map(gather).collect::<Result<_, _>>()?;
         projection.assemble(&empty.schema(), columns, places.len())
     }
 

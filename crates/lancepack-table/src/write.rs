@@ -203,13 +203,13 @@ impl Operation for Delete<'_> {
             let is_deleted = match later.fragment(id) {
                 Some(fragment) => offsets.is_subset(later.deletions(fragment).await?.offsets()),
                 // A rewrite of the fragment does not say which rows it kept.
-                None => follows && !later.table().step(later.version()).await?.change.rewrote(id),
+                None => !later.table().step(later.version()).await?.change.rewrote(id),
             };
             if !is_deleted {
                 return Ok(false);
             }
         }
-        Ok(true)
+        Ok(follows)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use lancepack_fragment::{FileVersion, FragmentId};
 use lancepack_plan::{PlanOptions, Reason};
-use lancepack_table::{Fragment, Group, Rewrite, Snapshot, Table};
+use lancepack_table::{Error as TableError, Fragment, Group, Rewrite, Snapshot, Table};
 
 use crate::commit::{Landing, number};
 use crate::indices::Remapped;
@@ -70,7 +70,14 @@ impl Landing<'_> {
                 rewrite.require_same_order();
             }
             match rewrite.commit().await {
-                Err(lancepack_table::Error::PartialMigration { .. }) => {}
+                Err(TableError::PartialMigration { .. }) => {}
+                // A reservation that took the place of another one, after a cleanup, looks like any other until now.
+                Err(
+                    error
+                    @ (TableError::IdInUse { .. } | TableError::IdSpent { .. } | TableError::IdNotReserved { .. }),
+                ) => {
+                    return Err(Error::conflict(base.version(), format!("its reservation did not hold: {error}")));
+                }
                 outcome => return Ok(outcome?),
             }
             let latest = base.table().latest().await?;

@@ -8,8 +8,8 @@ use lancepack_table::{Fragment, Snapshot, Table, Version};
 use crate::cleanup::files::owner;
 use crate::{Engine, Result};
 
-/// The descriptors of this many blobs are read at a time.
-const BLOB_BATCH_ROWS: u32 = 1 << 16;
+/// About this much of a column of blob descriptors is read at a time.
+const BLOB_BATCH_BYTES: u64 = 1 << 20;
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
 
@@ -110,11 +110,11 @@ pub(crate) async fn blob_files(
     reader: &FragmentReader,
     check: bool,
 ) -> Result<Vec<String>> {
-    let (mut names, rows) = (Vec::new(), fragment.physical_rows());
+    let mut names = Vec::new();
+    let rows = [0..fragment.physical_rows(); 1];
     for field in Vec::from_iter(blob_columns(snapshot)) {
-        for start in (0..rows).step_by(BLOB_BATCH_ROWS as usize) {
-            let batch = start..rows.min(start.saturating_add(BLOB_BATCH_ROWS));
-            names.extend(reader.blob_files(field, &[batch], check).await?);
+        for batch in reader.batches(std::slice::from_ref(field), &rows, BLOB_BATCH_BYTES).await? {
+            names.extend(reader.blob_files(field, &batch.rows, check).await?);
         }
     }
     Ok(names)

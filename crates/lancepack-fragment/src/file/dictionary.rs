@@ -5,13 +5,14 @@
 
 use std::collections::HashSet;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, UInt64Array, make_array};
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::{Field, nested};
+use crate::error::guarded;
+use crate::{Error, Field, nested};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -118,6 +119,25 @@ impl Tally {
         }
         Ok(self.pages <= 1 || self.values < capacity || self.distinct.0.len() <= few)
     }
+}
+
+/// Picks rows out of arrays of one column, each by its array and its position there.
+///
+/// Arrow's own kernel can overflow narrow dictionary keys although the rows have few enough distinct values.
+pub fn gather(field: &Field, arrays: &[ArrayRef], places: &[(usize, usize)]) -> crate::Result<ArrayRef> {
+    let column = || field.name().to_owned();
+    let pick = || {
+        if !field.descendants().any(has_narrow_keys) {
+            return interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), places).map(Some);
+        }
+        let mut starts = vec![0];
+        arrays.iter().for_each(|array| starts.push(starts[starts.len() - 1] + array.len()));
+        let rows = UInt64Array::from_iter_values(places.iter().map(|&(array, row)| (starts[array] + row) as u64));
+        let as_read = Field::plain(field.name(), arrays[0].data_type().clone(), true);
+        join(&as_read, arrays)?.map(|joined| arrow::compute::take(&joined, &rows, None)).transpose()
+    };
+    let picked = guarded(pick).map_err(|problem| Error::BadColumn { column: column(), problem })?;
+    picked.ok_or_else(|| Error::DictionaryOverflow { column: column() })
 }
 
 /// Joins arrays of a field that has dictionaries into one, unless the keys of one of them cannot number its values.

@@ -1,8 +1,9 @@
-//! Reads nested columns of versions 2.1 and later in a way that avoids the faults of the codec.
+//! Reads columns in a way that avoids the faults of the codec.
 //!
 //! It miscounts the nulls of a struct above a list when one read spans pages that differ in having them. It panics
 //! when a read of a list of packed structs or blobs finds only empty lists. And it does not know
-//! [fixed-size lists of structs](super::fixed_lists) together with other lists.
+//! [fixed-size lists of structs](super::fixed_lists) together with other lists, nor how to join the
+//! [dictionaries](super::dictionary) of pages that use most of their keys.
 
 use std::ops::Range;
 
@@ -12,6 +13,7 @@ use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
+use super::dictionary::{self, has_narrow_keys};
 use super::page::{Layout, Page};
 use super::{FileColumns, fixed_lists, full_zip};
 use crate::error::guarded;
@@ -61,7 +63,9 @@ fn touched_pages(file: &FileColumns, leaf: &Field, rows: &[Range<u32>]) -> Resul
 /// Whether reading `rows` of `field` at once could meet one of the faults.
 pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) -> Result<bool> {
     let is_list = |field: &Field| !field.is_leaf() && !matches!(field.data_type, DataType::Struct(_));
-    if !file.version.is_structural() || !field.descendants().any(is_list) {
+    let has_lists = field.descendants().any(is_list);
+    // Before version 2.1, the pages of a nested column cannot be read apart.
+    if !(file.version.is_structural() || field.is_leaf()) || !(has_lists || field.descendants().any(has_narrow_keys)) {
         return Ok(false);
     }
     if fixed_lists::mixes_with_lists(field) {
@@ -70,7 +74,10 @@ pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) 
     for leaf in field.leaves() {
         let pages = touched_pages(file, leaf, &stored_rows(file, leaf, rows)?)?;
         let differ = pages.windows(2).any(|pair| layers(&pair[0].0).get(1..) != layers(&pair[1].0).get(1..));
-        if differ || pages.iter().any(|(page, _)| sparse_packed_lists(page).is_some()) {
+        if (differ && has_lists)
+            || (has_narrow_keys(leaf) && pages.len() > 1)
+            || pages.iter().any(|(page, _)| sparse_packed_lists(page).is_some())
+        {
             return Ok(true);
         }
     }
@@ -91,8 +98,13 @@ pub(super) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>])
             let rows: Vec<_> = within(&rows, span.clone()).filter(|range| !range.is_empty()).collect();
             pieces.extend(read_page(file, &expanded, &page, span, rows).await?);
         }
-        let join = || fixed_lists::contract(&part, &nested::concat(&expanded.data_type, &pieces)?);
-        let array = guarded(join).map_err(damaged)?;
+        let joined = match has_narrow_keys(leaf) {
+            true => guarded(|| dictionary::join(&expanded, &pieces)),
+            false => guarded(|| nested::concat(&expanded.data_type, &pieces).map(Some)),
+        };
+        let overflow = || Error::DictionaryOverflow { column: field.name().to_owned() };
+        let joined = joined.map_err(damaged)?.ok_or_else(overflow)?;
+        let array = guarded(|| fixed_lists::contract(&part, &joined)).map_err(damaged)?;
         parts.push((part, array));
     }
     let parts: Vec<_> = parts.iter().map(|(part, array)| (part, array.clone())).collect();

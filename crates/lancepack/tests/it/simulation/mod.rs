@@ -99,7 +99,13 @@ impl Simulation {
         intend(if options.preserve_order { Intent::KeepOrder } else { Intent::Nothing });
         let engine = engine()?;
         let reports = match role {
-            Role::Writer => return self.write(known, intend).await.map(acknowledge),
+            Role::Writer => {
+                let version = self.write(known, intend).await?;
+                if !self.was_deleted_anyway(connection, version).await {
+                    acknowledge(version);
+                }
+                return Ok(());
+            }
             Role::Indexer => return index::build(&known).await.map(acknowledge),
             Role::Cleaner => return self.clean(&table, 1 + world.below(8)).await,
             Role::Tagger => {
@@ -149,6 +155,14 @@ impl Simulation {
             snapshot.delete(&Vec::from_iter(rows.iter().map(|row| row.address))).await?
         };
         Ok(committed.version())
+    }
+
+    /// A delete that changes nothing looks the same from inside the history and outside it, and is true either way.
+    async fn was_deleted_anyway(&self, connection: &Connection, version: Version) -> bool {
+        let Intent::Delete(ids) = connection.intent.lock().unwrap().clone() else { return false };
+        let archive = Table::open_store(self.store(self.world.archive.clone())).await.unwrap();
+        let Ok(next) = archive.at(Version(version.0 + 1)).await else { return false };
+        model::scan(&next).await.is_ok_and(|rows| rows.iter().all(|row| !ids.contains(&row.id)))
     }
 
     async fn live(self: Arc<Self>, role: Role, steps: usize) {
