@@ -10,8 +10,7 @@ async fn open(bytes: &[u8]) -> Result<u64> {
     let store = Store::new(Arc::new(InMemory::new()), "memory://", &Default::default());
     store.put("file", bytes.to_vec()).await?;
     let file = FileReader::open(&store, "file").await?;
-    // The target grows with the rows, so that a file which claims billions does not take a batch for each few.
-    file.batches(u64::from(file.rows()).max(64)).await?;
+    file.batches(64).await?;
     let ids = file.schema().all_fields().map(Field::id).collect();
     let files = FragmentFiles::new(vec![DataFileRef::new(store, "file", ids)], file.rows());
     FragmentReader::open(files).await?.unused_bytes(file.schema().fields()).await

@@ -188,6 +188,9 @@ pub(crate) fn batches(columns: &[RowSizes], rows: &[Range<u32>], target_bytes: u
     // Every batch pays for its page again, so a dear page gets few batches.
     let target_bytes = target_bytes.max(overhead_bytes / 16);
     let last_end = rows.last().map_or(0, |last| last.end);
+    // A few bytes can claim billions of huge rows, and the list of batches must not grow with that claim.
+    const MOST_BATCHES: u64 = 1 << 17;
+    let target_bytes = target_bytes.max(total_bytes(columns, 0..last_end.into()) / MOST_BATCHES);
     let mut batches = Vec::new();
     let mut end = 0;
     while let Some(next) = rows[rows.partition_point(|range| range.end <= end)..].iter().find(|range| !range.is_empty())

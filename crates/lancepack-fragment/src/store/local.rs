@@ -128,7 +128,7 @@ impl LocalFile {
         let mut buffer = match self.writer.try_lock() {
             Ok(buffer) => buffer,
             Err(_) if self.enqueue(&segment) => return Ok(()),
-            Err(_) if allocated && self.read_into_mapping(&segment) => return Ok(()),
+            Err(_) if allocated && self.fill_through_mapping(&segment).await? => return Ok(()),
             Err(_) => self.writer.lock().await,
         };
         let bytes = match &segment.parts[..] {
@@ -188,24 +188,45 @@ impl LocalFile {
     }
 
     /// A mapping lets a second thread fill the file while the first is inside `write`.
+    ///
+    /// A store to a page that a full disk cannot back raises SIGBUS, and a copy-on-write file system may need space
+    /// even for a region that was allocated. There only the kernel writes to the mapping, for which that is an error.
+    async fn fill_through_mapping(&self, segment: &Segment) -> Result<bool> {
+        const EXT4: u64 = 0xef53;
+        const TMPFS: u64 = 0x0102_1994;
+        let writes_in_place =
+            rustix::fs::fstatfs(&self.file).is_ok_and(|fs| [EXT4, TMPFS].contains(&(fs.f_type as u64)));
+        if !writes_in_place {
+            return Ok(self.read_into_mapping(segment));
+        }
+        match self.map(segment) {
+            Some(mut mapping) => segment.fill(&mut mapping).await.map(|()| true),
+            None => Ok(false),
+        }
+    }
+
     fn read_into_mapping(&self, segment: &Segment) -> bool {
         /// Shorter runs are not worth a system call each.
         const SHORTEST_RUN_BYTES: u64 = 1 << 10;
         let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
-        let mut options = memmap2::MmapOptions::new();
-        options.offset(segment.position).len(segment.length as usize);
-        // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
-        // gave this region to this segment alone. Only the kernel writes through the mapping, so a page that a
-        // full disk cannot back is a failed read, where a store of ours would raise SIGBUS.
-        // docs/performance.md has the gain.
-        let Ok(mut mapping) = (unsafe { options.map_mut(&self.file) }) else { return false };
-        let _ = mapping.advise(memmap2::Advice::HugePage);
-        let _ = mapping.advise(memmap2::Advice::PopulateWrite);
+        let Some(mut mapping) = self.map(segment) else { return false };
         let mut rest = &mut mapping[..];
         runs.into_iter().all(|(file, run)| {
             let into = rest.split_off_mut(..(run.end - run.start) as usize).expect("the lengths add up");
             file.read_exact_at(into, run.start).is_ok()
         })
+    }
+
+    fn map(&self, segment: &Segment) -> Option<memmap2::MmapMut> {
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(segment.position).len(segment.length as usize);
+        // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
+        // gave this region to this segment alone. `fill_through_mapping` says why a full disk raises no signal.
+        // docs/performance.md has the gain.
+        let mapping = unsafe { options.map_mut(&self.file) }.ok()?;
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
+        Some(mapping)
     }
 
     fn copy_in_kernel(&self, segment: &Segment) -> bool {
@@ -244,8 +265,8 @@ impl LocalFile {
         false
     }
 
-    fn read_into_mapping(&self, _: &Segment) -> bool {
-        false
+    async fn fill_through_mapping(&self, _: &Segment) -> Result<bool> {
+        Ok(false)
     }
 
     fn copy_in_kernel(&self, _: &Segment) -> bool {
@@ -270,7 +291,7 @@ mod tests {
         let output = LocalFile::create(directory.path().join("output"), 0).unwrap();
 
         output.file.set_len(1 << 19).unwrap();
-        assert!(!output.read_into_mapping(&segment));
+        assert!(!output.read_into_mapping(&segment) && !output.fill_through_mapping(&segment).await.unwrap());
         output.file.set_len(1 << 20).unwrap();
         assert!(output.read_into_mapping(&segment));
         assert_eq!(store.read("output").await.unwrap(), vec![7; 1 << 20]);
