@@ -3,19 +3,16 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::DataType;
 use bytes::Bytes;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
-use super::codec::{Encoded, Encoder};
-use super::dictionary::{self, Tally, has_narrow_keys, is_dictionary};
-use super::fixed_lists;
+use super::array_encoder::ArrayEncoder;
+use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
-use crate::error::guarded;
 use crate::repack::{DecodedPage, Packed, Packer};
 use crate::rewrite::splice::{Shape, SplicedPage};
 use crate::store::{Part, Sink, Source};
-use crate::{Error, Field, FileVersion, Result, blob, nested};
+use crate::{Field, FileVersion, Result, blob, nested};
 
 /// Spliced rows are never in memory, so this many are copied at once, by all threads.
 const SPLICED_BYTES: u64 = 16 << 20;
@@ -40,23 +37,18 @@ pub(crate) struct ColumnWriter {
     page_bytes: u64,
     /// Whether our own kernels may encode.
     fast: bool,
-    encoder: Encoder,
+    encoder: ArrayEncoder,
     columns: Vec<Column>,
     written_rows: u64,
     expected_rows: u64,
     pending: Pending,
-    /// One for each leaf with narrow dictionary keys.
-    tallies: Vec<Tally>,
 }
 
 impl ColumnWriter {
     pub(crate) fn new(field: Field, version: FileVersion, sink: Sink, page_bytes: u64, fast: bool) -> Result<Self> {
-        let encoder = Self::encoder(&field, version)?;
+        let encoder = ArrayEncoder::new(&field, version)?;
         let columns = vec![Column::default(); encoder.columns()];
-        let tallies =
-            field.leaves().into_iter().filter(|leaf| has_narrow_keys(leaf)).map(|_| Tally::default()).collect();
         Ok(Self {
-            tallies,
             field,
             version,
             sink,
@@ -72,30 +64,7 @@ impl ColumnWriter {
 
     /// Fails if files of this version cannot have such a field.
     pub(crate) fn check(field: &Field, version: FileVersion) -> Result<()> {
-        Self::encoder(field, version).map(drop)
-    }
-
-    fn encoder(field: &Field, version: FileVersion) -> Result<Encoder> {
-        let needs_2_2 = field.descendants().find_map(|field| match &field.data_type {
-            _ if field.is_blob_v2() => Some("blob v2 columns"),
-            DataType::Map(..) => Some("maps"),
-            DataType::FixedSizeList(item, _) if item.data_type().is_nested() && !field.children.is_empty() => {
-                Some("fixed-size lists of structs")
-            }
-            _ => None,
-        });
-        let encoder = match needs_2_2.filter(|_| version < FileVersion::V2_2) {
-            Some(what) => Err(format!("{what} need version 2.2")),
-            None => blob::encoded_field(field, version).and_then(|field| match fixed_lists::mixes_with_lists(&field) {
-                true => Encoder::new(&fixed_lists::expanded_field(&field), version),
-                false => Encoder::new(&field, version),
-            }),
-        };
-        encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })
-    }
-
-    fn refusal(&self, reason: impl Into<String>) -> Error {
-        Error::Unrepresentable { column: self.field.name().to_owned(), version: self.version, reason: reason.into() }
+        ArrayEncoder::new(field, version).map(drop)
     }
 
     /// An empty packer, if our kernels can encode this field.
@@ -127,28 +96,15 @@ impl ColumnWriter {
         }
         // Each small array brings a whole dictionary, so joined they may be far from a full page.
         if let Pending::Arrays(arrays, _) = &self.pending
-            && self.has_dictionaries()
+            && self.encoder.has_dictionaries()
         {
-            let joined = self.join_dictionaries(arrays)?;
+            let joined = self.encoder.join_dictionaries(arrays)?;
             self.pending = Pending::Arrays(vec![joined.clone()], pending_bytes_of(&joined));
             if self.pending_bytes() < bytes / 2 {
                 return Ok(());
             }
         }
         self.flush().await
-    }
-
-    fn has_dictionaries(&self) -> bool {
-        self.field.leaves().into_iter().any(is_dictionary)
-    }
-
-    fn overflow(&self) -> Error {
-        Error::DictionaryOverflow { column: self.field.name().to_owned() }
-    }
-
-    fn join_dictionaries(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
-        let joined = guarded(|| dictionary::join(&self.field, arrays)).map_err(|reason| self.refusal(reason))?;
-        joined.ok_or_else(|| self.overflow())
     }
 
     /// The packer in use, after finishing a page of any other kind.
@@ -175,9 +131,7 @@ impl ColumnWriter {
         if array.is_empty() {
             return Ok(());
         }
-        if self.version == FileVersion::V2_0 && has_null_structs(&self.field, &array) {
-            return Err(self.refusal("it has null structs, which need version 2.1"));
-        }
+        self.encoder.check_nulls(&array)?;
         let whole = self.fast && !matches!(self.pending, Pending::Arrays(..));
         if let Some(packer) = self.packer() {
             self.packing(packer).await?.push_array(&array);
@@ -260,7 +214,7 @@ impl ColumnWriter {
             Pending::Packing(packer) if packer.rows() == 0 => Ok(()),
             Pending::Packing(packer) => {
                 let rows = packer.rows();
-                match packer.finish().map_err(|reason| self.refusal(reason))? {
+                match packer.finish().map_err(|reason| self.encoder.refusal(reason))? {
                     Packed::Page(layout, buffers) => self.write_rows(rows, layout, in_memory(buffers)).await,
                     Packed::ForCodec(array) => self.encode(vec![array]).await,
                 }
@@ -268,62 +222,12 @@ impl ColumnWriter {
         }
     }
 
-    async fn encode(&mut self, mut arrays: Vec<ArrayRef>) -> Result<()> {
-        if self.has_dictionaries() {
-            arrays = vec![self.join_dictionaries(&arrays)?];
-        }
-        let prepare = |array: &ArrayRef| {
-            blob::encoded_array(&self.field, &nested::without_inherited_nulls(&self.field, array)?, self.version)
-        };
-        let prepared: Result<Vec<_>, _> = arrays.iter().map(prepare).collect();
-        let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;
-        let encoded = match fixed_lists::mixes_with_lists(&self.field) {
-            true => self.encode_expanded(&prepared),
-            false => self.encoder.encode(&prepared, self.written_rows),
-        };
-        let encoded = encoded.map_err(|reason| self.refusal(reason))?;
-        if !self.tallies.is_empty() {
-            self.count_dictionary_values(&arrays[0], &encoded)?;
-        }
-        self.write_encoded(encoded).await?;
-        self.written_rows += arrays.iter().map(|array| array.len() as u64).sum::<u64>();
+    async fn encode(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
+        let rows: u64 = arrays.iter().map(|array| array.len() as u64).sum();
+        let pages = self.encoder.encode(arrays, self.written_rows)?;
+        self.write_encoded(pages).await?;
+        self.written_rows += rows;
         Ok(())
-    }
-
-    /// The codec does not know which of the expanded rows belong together, so where it cuts a page between them, the
-    /// rows are encoded again in halves.
-    fn encode_expanded(&mut self, arrays: &[ArrayRef]) -> Result<Vec<Encoded>, String> {
-        let field = blob::encoded_field(&self.field, self.version)?;
-        let repeats = fixed_lists::repeats(&field) as u64;
-        let mut waiting = vec![guarded(|| nested::concat(&field.data_type, arrays))?];
-        let (mut pages, mut first_row) = (Vec::new(), self.written_rows);
-        while let Some(array) = waiting.pop() {
-            let encoded =
-                self.encoder.encode(&[guarded(|| fixed_lists::expand(&field, &array))?], first_row * repeats)?;
-            let half = array.len() / 2;
-            if encoded.iter().all(|page| page.rows.is_multiple_of(repeats)) {
-                pages.extend(encoded);
-                first_row += array.len() as u64;
-            } else if half > 0 {
-                waiting.extend([array.slice(half, array.len() - half), array.slice(0, half)]);
-            } else {
-                return Err("one of its rows does not fit in a page".into());
-            }
-        }
-        Ok(pages)
-    }
-
-    /// Fails once a reader might be unable to join the dictionaries of the file's pages.
-    fn count_dictionary_values(&mut self, array: &ArrayRef, encoded: &[Encoded]) -> Result<()> {
-        let stored = super::stored_fields(std::slice::from_ref(&self.field), self.version);
-        let leaves = nested::leaves(&self.field, array).into_iter().filter(|(leaf, _)| has_narrow_keys(leaf));
-        let mut fits = Ok(true);
-        for ((leaf, array), tally) in leaves.zip(&mut self.tallies) {
-            let pages = encoded.iter().filter(|page| std::ptr::eq(stored[page.column], leaf)).count();
-            fits = fits.and_then(|fits| Ok(fits && tally.add(leaf, &array, pages)?));
-        }
-        let fits = fits.map_err(|error: arrow::error::ArrowError| self.refusal(error.to_string()))?;
-        if fits { Ok(()) } else { Err(self.overflow()) }
     }
 
     async fn write_encoded(&mut self, pages: Vec<Encoded>) -> Result<()> {
@@ -371,9 +275,9 @@ impl ColumnWriter {
     pub(crate) async fn finish(mut self, rows: u64) -> Result<Vec<Column>> {
         self.flush().await?;
         if self.written_rows != rows {
-            return Err(self.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
+            return Err(self.encoder.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
         }
-        let last_pages = self.encoder.finish().map_err(|reason| self.refusal(reason))?;
+        let last_pages = self.encoder.finish()?;
         self.write_encoded(last_pages).await?;
         blob::mark_columns(&self.field, self.version, &mut self.columns);
         Ok(self.columns)
@@ -382,16 +286,6 @@ impl ColumnWriter {
 
 fn in_memory(buffers: Vec<Bytes>) -> Vec<Vec<Part>> {
     buffers.into_iter().map(|bytes| vec![Part::Bytes(bytes)]).collect()
-}
-
-fn has_null_structs(field: &Field, array: &ArrayRef) -> bool {
-    let is_struct = matches!(field.data_type, DataType::Struct(_));
-    let mut children = field.children.iter().zip(nested::children(array));
-    // A packed struct has no room for its children's nulls either.
-    let lost = |(child, array): (&Field, ArrayRef)| {
-        (field.is_packed() && array.null_count() > 0) || has_null_structs(child, &array)
-    };
-    !field.is_blob() && ((is_struct && array.null_count() > 0) || children.any(lost))
 }
 
 /// Even an array of nulls costs the encoder something for each row.

@@ -1,5 +1,6 @@
 //! Lance files of every version.
 
+mod array_encoder;
 mod codec;
 mod column;
 pub(crate) mod compression;
