@@ -146,7 +146,7 @@ fn fuzz(seconds: &str) -> Outcome {
     let tools = target().join("tools");
     let cargo_fuzz = tools.join("bin/cargo-fuzz");
     if !cargo_fuzz.exists() {
-        run(cargo("install").args(["--debug", "--locked", "cargo-fuzz@0.13", "--root"]).arg(tools))?;
+        run(cargo("install").args(["--debug", "--locked", "cargo-fuzz@^0.13", "--root"]).arg(tools))?;
     }
     // Starting from the workspace's versions, the fuzzer builds the code that users get.
     std::fs::copy(root().join("Cargo.lock"), root().join("fuzz/Cargo.lock"))?;
