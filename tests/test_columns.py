@@ -1,5 +1,9 @@
 """Columns whose layout is easy to get wrong. Each table must also be right after pylance's next write."""
 
+import os
+import subprocess
+import sys
+
 import lance
 import numpy as np
 import pyarrow as pa
@@ -145,6 +149,29 @@ def test_take_joins_the_dictionaries_of_pages_and_fragments_if_their_values_fit(
     assert [row["c"] for row in as_json(*take)] == expected
     append(path, labels(500))
     assert "dictionary values" in command(*take[:3], ",".join(map(str, range(200, 440))), code=UNSUPPORTED)
+
+
+def pages_with_mixed_keys(nested):
+    """In the middle page a null has no 8-bit key left, so pylance 10 gives that page 32-bit keys."""
+    keys = pa.array([n % 20 if n % 7 else None for n in range(60)], pa.int8())
+    arrays = [pa.DictionaryArray.from_arrays(keys, [f"label {n}" for n in range(count)]) for count in (20, 128, 25)]
+    return [pa.ListArray.from_arrays(range(0, 61, 3), array) for array in arrays] if nested else arrays
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_pages_with_wider_keys_than_the_schema_declares_are_read(nested, path):
+    pages = pages_with_mixed_keys(nested)
+    expected = [value for page in pages for value in page.to_pylist()]
+    append(path, pages[0].take(np.zeros(len(expected), int)), data_storage_version="2.0")
+    script = "from pathlib import Path; import sys; from test_columns import *\n"
+    script += f"write_as_pages(Path(sys.argv[1]), pages_with_mixed_keys({nested}))"
+    search_path = os.pathsep.join([os.environ["LANCEPACK_OLD_PYLANCE"], *sys.path])
+    subprocess.run([sys.executable, "-c", script, path], env=os.environ | {"PYTHONPATH": search_path}, check=True)
+    written = LanceFileReader(str(path / "data/paged.lance")).metadata().columns[-1].pages
+    assert ["bits_per_value: 32" in page.encoding for page in written] == [False, True, False]
+    taken = as_json("take", path, "--offsets", ",".join(map(str, range(len(expected)))))
+    assert [row["c"] for row in taken] == expected
+    compact_and_delete(path, "--force-rewrite")
 
 
 def test_a_shared_dictionary_keeps_its_keys_and_unused_values(path):

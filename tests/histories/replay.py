@@ -10,6 +10,9 @@ from .compare import INDICES, Disagreement, PoorRecall, answer, check_answer, ch
 from .draw import Step, draw_history
 from .steps import OURS, THEIRS, WRITES, Side
 
+# pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
+REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -22,7 +25,7 @@ class Outcome:
 
 
 class OracleFailed(Exception):
-    """pylance cannot read the table that lancepack never touched, so there is nothing to compare with."""
+    """pylance cannot read the untouched table, or cannot write to both alike, so there is nothing to compare."""
 
 
 def attempt(action, *args, **arguments):
@@ -53,7 +56,11 @@ class Replay:
             self.note_versions(theirs, number)
             if error := attempt(self.read_expected, step)[1]:
                 raise OracleFailed(repr(error))
-            WRITES[step.name](ours, **step.arguments)
+            if error := attempt(WRITES[step.name], ours, **step.arguments)[1]:
+                is_migrated = ours.open().data_storage_version != theirs.open().data_storage_version
+                if is_migrated and any(refusal in str(error) for refusal in REFUSALS_BY_VERSION):
+                    raise OracleFailed(repr(error))
+                raise error
         elif self.expected is None:
             return
         elif step.name in THEIRS:
@@ -126,8 +133,8 @@ def _in_pylance(step):
 def judge(history):
     """Replays a history, and finds out whose fault a failure is.
 
-    pylance has faults of its own. A failure is one of those if it happens at the same step of pylance's when lancepack
-    is left out, or when pylance compacts in its place. A failure at one of our own steps is always ours.
+    pylance has faults of its own. A failure is one of those if it happens at the same step of pylance's, or earlier in
+    the same words, when lancepack is left out or pylance compacts in its place. A failure at our own step is ours.
     """
     outcome = replay(history)
     if outcome.is_ours and outcome.problem.startswith(PoorRecall.__name__):
@@ -140,7 +147,8 @@ def judge(history):
         _in_pylance(step) if step.name in OURS else step for step in steps if step.name not in ("cleanup", "plan")
     ]
     for control in (without, replaced):
-        if replay(replace(history, steps=control)).step == len(control) - 1:
+        alone = replay(replace(history, steps=control))
+        if alone.step == len(control) - 1 or alone.problem == outcome.problem:
             return replace(outcome, is_ours=False)
     return outcome
 

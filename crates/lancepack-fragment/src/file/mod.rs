@@ -15,6 +15,7 @@ pub(crate) mod mini_block;
 pub(crate) mod page;
 mod page_by_page;
 mod reader;
+mod wide_keys;
 mod writer;
 
 pub(crate) use column::ColumnWriter;

@@ -12,7 +12,7 @@ use prost::Message;
 use super::footer::{Footer, Tail};
 use super::legacy::LegacyFile;
 use super::page::{Column, Layout};
-use super::page_by_page;
+use super::{page_by_page, wide_keys};
 use crate::size::{self, Batch, RowSizes};
 use crate::store::Source;
 use crate::wire::SchemaRecord;
@@ -161,7 +161,11 @@ impl FileColumns {
         for fields in fields.chunks(if self.source.is_remote() { usize::MAX } else { LOCAL_FIELDS_AT_ONCE }) {
             let mut columns = (Vec::new(), Vec::new());
             fields.iter().try_for_each(|field| self.describe(field, &mut columns))?;
-            arrays.extend(super::codec::decode(&self.source, fields, columns, rows).await?);
+            let wide = (self.version == FileVersion::V2_0).then(|| wide_keys::widen(fields, &mut columns)).flatten();
+            let decoded = super::codec::decode(&self.source, wide.as_deref().unwrap_or(fields), columns, rows).await?;
+            for (field, array) in fields.iter().zip(decoded) {
+                arrays.push(if wide.is_some() { wide_keys::narrow(&self.source, field, array)? } else { array });
+            }
         }
         Ok(arrays)
     }
