@@ -114,7 +114,8 @@ class Replay:
 
 
 def replay(history):
-    with tempfile.TemporaryDirectory(prefix="history-") as directory:
+    # After a panic, pylance's other threads may still be writing files while the directory is removed.
+    with tempfile.TemporaryDirectory(prefix="history-", ignore_cleanup_errors=True) as directory:
         run = Replay(history, Path(directory))
         for number, step in enumerate(history.steps):
             if error := attempt(run.apply, number, step)[1]:
