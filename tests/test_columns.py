@@ -222,6 +222,16 @@ def test_pages_that_differ_in_having_null_structs_above_lists(path):
     compact_and_delete(path, "--force-rewrite")
 
 
+@pytest.mark.parametrize("configured", ["2.1", "2.2"])
+def test_a_group_keeps_its_version_where_the_configured_one_cannot_hold_it(configured, path):
+    blobs = pa.list_(pa.field("item", pa.large_binary(), metadata={"lance-encoding:blob": "true"}))
+    for _ in range(2):
+        append(path, pa.array([[b"one", b"two"]] * 10, blobs), data_storage_version="2.0")
+    lance.dataset(path).update_config({"lance.compaction.data_storage_version": configured})
+    compact_and_delete(path)
+    assert as_json("inspect", path)["file_versions"] == {"2.0": 1}
+
+
 def test_config_sets_the_version_of_what_is_rewritten_and_starts_no_migration(path):
     fragmented(path, data_storage_version="2.0").insert(documents(3000, 5000))
     lance.dataset(path).update_config({"lance.compaction.data_storage_version": "stable"})

@@ -138,7 +138,7 @@ impl Runner {
         }
     }
 
-    /// The file versions to try. Outside a migration, values that the first cannot hold get a newer one.
+    /// The file versions to try. Outside a migration, values that the first cannot hold get another.
     fn versions(&self, task: &Task, fragments: &[Fragment]) -> Result<Vec<FileVersion>> {
         // A version that the user names comes before the config, also where the table is there already.
         let first = match task.migration.or(task.options.data_storage_version) {
@@ -148,9 +148,10 @@ impl Runner {
         if task.migration.is_some() || first == FileVersion::Legacy {
             return Ok(vec![first]);
         }
-        let newest = fragments.iter().flat_map(Fragment::versions).fold(first, Ord::max);
+        let newest = fragments.iter().flat_map(Fragment::versions).max().unwrap_or(first);
         // A struct column that a fragment has no file for reads as null, which 2.0 cannot store.
-        let mut versions = vec![first, newest, newest.max(FileVersion::STABLE)];
+        let others = [newest, newest.max(FileVersion::STABLE)].into_iter().filter(|version| *version != first);
+        let mut versions: Vec<_> = std::iter::once(first).chain(others).collect();
         versions.dedup();
         Ok(versions)
     }

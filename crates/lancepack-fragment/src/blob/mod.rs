@@ -183,7 +183,7 @@ pub(crate) fn encoded_field(field: &Field, version: FileVersion) -> Result<Field
     if flattens(field, version) {
         return match lineage(field).iter().all(|field| matches!(field.data_type, DataType::Struct(_))) {
             true => Ok(packed(field, legacy_fields(false))),
-            false => Err("blobs inside lists need version 2.0 or 2.2".to_owned()),
+            false => Err("blobs inside lists need version 2.0, or a migration to 2.2".to_owned()),
         };
     }
     Ok(field.map_leaves(&mut |leaf| match leaf.is_blob() {
