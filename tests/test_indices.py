@@ -148,6 +148,15 @@ def test_a_partition_may_lose_every_row(kind, path):
     assert all(found.keys() == {5, 700, 1999} for found in probed(lance.dataset(path)))
 
 
+@pytest.mark.parametrize("kind", ["IVF_HNSW_FLAT", "IVF_HNSW_SQ"])
+def test_pylance_can_remap_a_graph_that_we_repaired(kind, path):
+    vector(kind)(write(documents(), path))
+    lance.dataset(path).delete("id % 9 = 1")
+    command("compact", path, "--target-rows-per-fragment", 700)
+    assert lance.dataset(path).optimize.compact_files().fragments_removed > 1
+    assert unindexed_rows(path) == 0
+
+
 def scores(ds, positions):
     queries = [*WORDS[:4], " ".join(WORDS[3:7]), *[PhraseQuery(" ".join(WORDS[:2]), "text")] * positions]
     found = [ds.to_table(columns=["id", "_score"], full_text_query=query) for query in queries]

@@ -168,5 +168,18 @@ pub(super) fn repair(
         ("__neighbors", Arc::new(neighbours.finish())),
         ("_distance", Arc::new(lengths.finish())),
     ];
-    Ok((assemble(file, &columns)?, about.to_string()))
+    Ok((assemble(file, &columns)?, in_lance_order(&about)))
+}
+
+/// A graph's description as JSON, with the keys in the order in which Lance writes them.
+///
+/// When Lance remaps a graph, it writes the description anew and fails unless the text comes out the same.
+fn in_lance_order(about: &Value) -> String {
+    const ORDER: [&str; 7] =
+        ["entry_point", "params", "level_offsets", "max_level", "m", "ef_construction", "prefetch_distance"];
+    let Value::Object(members) = about else { return about.to_string() };
+    let mut members: Vec<_> = members.iter().collect();
+    members.sort_by_key(|(key, _)| ORDER.iter().position(|known| known == key).unwrap_or(ORDER.len()));
+    let text = |(key, value): (&String, &Value)| format!("{}:{}", Value::from(key.as_str()), in_lance_order(value));
+    format!("{{{}}}", members.into_iter().map(text).collect::<Vec<_>>().join(","))
 }
