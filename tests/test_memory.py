@@ -10,6 +10,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+from lance.indices import IndexConfig
 
 from support import BINARY, FAILURE, command, files, fragments
 
@@ -87,6 +88,13 @@ def test_the_limit_holds_for_an_index_of_long_repeated_keys(path):
     dataset.delete("id % 5 = 0")
     for operation in (["verify", path, "--deep"], ["compact", path]):
         assert peak_mib(*operation, "--memory-limit", "160MiB") <= 160
+
+
+def test_the_limit_holds_for_a_fragment_of_many_zones(path):
+    dataset = lance.write_dataset(pa.table({"id": range(ROWS * 50)}), path, max_rows_per_file=ROWS * 25)
+    dataset.create_scalar_index("id", IndexConfig("zonemap", {"rows_per_zone": 8}))
+    assert peak_mib("compact", path, "--memory-limit", f"{LIMIT_MIB}MiB") <= LIMIT_MIB
+    assert lance.dataset(path).to_table(filter=f"id = {ROWS * 40}")["id"].to_pylist() == [ROWS * 40]
 
 
 def test_a_limit_that_is_too_small_gives_one_that_works(path):

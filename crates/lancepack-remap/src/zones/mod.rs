@@ -4,6 +4,7 @@ mod bloom;
 mod min_max;
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
@@ -19,6 +20,8 @@ use crate::bitmap::translate_buffer;
 use crate::job::{Family, Job, assemble, cut, filtered, numbers, setting};
 
 const DEFAULT_ZONE_ROWS: u32 = 8192;
+/// About what the summary of one zone takes in memory, apart from its bloom filter.
+const SUMMARY_BYTES: u64 = 2048;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Zones {
@@ -46,12 +49,13 @@ impl Zones {
     }
 
     async fn rebuild(self, job: &Arc<Job>) -> Result<()> {
-        let _memory = job.reserve(job.workers.page_bytes() / 2, 0).await?;
         let file = job.open(self.file()).await?;
+        let (steps, largest_bytes) = job.steps(&file).await?;
+        let _memory = job.reserve(largest_bytes.max(job.workers.page_bytes() / 2), 0).await?;
         let mut writer = job.create(self.file(), &file)?;
         let mut unzoned: HashSet<u64> = job.covered.iter().map(|fragment| fragment.id().0.into()).collect();
         let covered = unzoned.clone();
-        for rows in job.steps(&file).await?.0 {
+        for rows in steps {
             let batch = file.read(rows).await?;
             let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
             ids.iter().for_each(|id| _ = unzoned.remove(id));
@@ -62,10 +66,17 @@ impl Zones {
         let zone_rows =
             setting::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
         let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file).await? } else { 0 };
-        let new = job.covered.iter().filter(|fragment| unzoned.contains(&fragment.id().0.into())).cloned().collect();
+        // A step holds its summaries until they are written, so a fragment with many zones takes several steps.
+        let zones_per_step = (job.step_bytes() / (SUMMARY_BYTES + filter_bytes as u64)).max(1);
+        let step_rows = zone_rows.saturating_mul(zones_per_step as u32) / zone_rows * zone_rows;
+        let mut steps = Vec::new();
+        for fragment in job.covered.iter().filter(|fragment| unzoned.contains(&fragment.id().0.into())) {
+            steps.extend(cut(0..fragment.physical_rows(), step_rows).into_iter().map(|rows| (fragment.clone(), rows)));
+        }
         let like = file.clone();
-        let mut zones = job
-            .pipeline(new, move |job, fragment| self.summarise(job, like.clone(), fragment, zone_rows, filter_bytes));
+        let mut zones = job.pipeline(steps, move |job, (fragment, rows)| {
+            self.summarise(job, like.clone(), fragment, rows, zone_rows, filter_bytes)
+        });
         while let Some(zones) = zones.try_next().await? {
             for zone in &zones {
                 writer.write(zone).await?;
@@ -74,12 +85,13 @@ impl Zones {
         job.finish(writer, &file, translate_buffer(job, &file, "null_bitmap").await?).await
     }
 
-    /// A batch of one row for each zone of a fragment.
+    /// A batch of one row for each zone in `rows` of a fragment.
     async fn summarise(
         self,
         job: Arc<Job>,
         like: FileReader,
         fragment: Fragment,
+        rows: Range<u32>,
         zone_rows: u32,
         filter_bytes: usize,
     ) -> Result<Vec<RecordBatch>> {
@@ -88,12 +100,14 @@ impl Zones {
         let path: Vec<Field> = job.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
         let top = path.get(..1).ok_or_else(|| job.unsupported("its column is gone"))?;
         let (reader, mut zones) = (FragmentReader::open(job.snapshot.files_of(&fragment)?).await?, Vec::new());
-        let batches = reader.batches(top, &[0..fragment.physical_rows(); 1], job.workers.page_bytes() / 2).await?;
+        let batches = reader.batches(top, std::slice::from_ref(&rows), job.workers.page_bytes() / 2).await?;
         let batches: Vec<_> = batches.into_iter().flat_map(|batch| batch.rows).collect();
-        for zone in cut(0..fragment.physical_rows(), zone_rows) {
+        for zone in cut(rows, zone_rows) {
             let (mut filter, mut extremes) = (bloom::Filter::new(filter_bytes), min_max::Extremes::default());
-            let in_zone = batches.iter().map(|batch| batch.start.max(zone.start)..batch.end.min(zone.end));
-            for rows in in_zone.filter(|rows| !rows.is_empty()).collect::<Vec<_>>() {
+            let first = batches.partition_point(|batch| batch.end <= zone.start);
+            let end = batches.partition_point(|batch| batch.start < zone.end);
+            for batch in &batches[first..end] {
+                let rows = batch.start.max(zone.start)..batch.end.min(zone.end);
                 job.workers.check()?;
                 let values = descend(&job, reader.read(top, &[rows]).await?.remove(0), &path[1..])?;
                 let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };
