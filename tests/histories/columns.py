@@ -30,11 +30,12 @@ def kinds_in(version, kinds):
     return [kind for kind in kinds if VERSIONS.index(version) >= VERSIONS.index(SINCE.get(kind, "legacy"))]
 
 
-def draw_field(random, name, kinds, version, hints=False, depth=0):
-    """A field made only of `kinds`, which must include a leaf."""
-    kind = random.choice([kind for kind in kinds if kind in LEAVES or depth < 3])
-    if depth == 0 and (containers := [kind for kind in kinds if kind in CONTAINERS]) and random.random() < 0.5:
-        kind = random.choice(containers)
+def draw_field(random, name, kinds, version, hints=False, depth=0, kind=None):
+    """A field made only of `kinds`, which must include a leaf. `kind` fixes its outermost one."""
+    if kind is None:
+        containers = [kind for kind in kinds if kind in CONTAINERS]
+        is_container = depth == 0 and containers and random.random() < 0.5
+        kind = random.choice(containers if is_container else [kind for kind in kinds if kind in LEAVES or depth < 3])
 
     def child(name):
         return draw_field(random, name, kinds, version, hints, depth + 1)

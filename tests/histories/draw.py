@@ -64,7 +64,12 @@ class Drawing:
             kinds_in(self.version, CONTAINERS), 0, 2
         )
         self.hints = self.chance(0.15)
-        self.sizes = ROW_COUNTS[random.choices(list(ROW_COUNTS), [2, 4, 4, 0 if self.indices else 1])[0]]
+        # Batches are the limit that a legacy file has, and only rows that are long enough make them differ.
+        is_legacy = self.version == "legacy"
+        weights = [2, 4, 12 if is_legacy else 4, 0 if self.indices else 1]
+        self.sizes = ROW_COUNTS[random.choices(list(ROW_COUNTS), weights)[0]]
+        if is_legacy and self.chance(0.5):
+            self.kinds.append(random.choice(["string", "vector"]))
         self.defers = self.chance(0.5)
         self.splits = self.chance(0.4)
         self.names = ["append", "delete", "compact", *self.some(DATA_STEPS, 0, 2), *self.some(HISTORY_STEPS, 0, 2)]
@@ -82,13 +87,15 @@ class Drawing:
     def number(self):
         return self.random.randrange(1 << 20)
 
-    def field(self):
+    def field(self, kind=None):
         self.fields += 1
-        return draw_field(self.random, f"c{self.fields}", self.kinds, self.version, self.hints)
+        return draw_field(self.random, f"c{self.fields}", self.kinds, self.version, self.hints, kind=kind)
 
     def history(self):
         random = self.random
         columns = [self.field() for _ in range(random.randint(0, 1) if self.indices else random.randint(1, 3))]
+        if "add member" in self.names:
+            columns.append(self.field("struct"))
         widest = max((least_bytes(column.type) for column in columns), default=1)
         self.sizes = [min(size, max(1, (8 << 20) // widest)) for size in self.sizes]
         columns += [INDEXED[name] for name in sorted({INDICES[index].column for index in self.indices})]
