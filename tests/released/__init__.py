@@ -1,0 +1,1 @@
+"""What the latest release promised, and the programs that record it."""
