@@ -174,6 +174,21 @@ def test_pages_with_wider_keys_than_the_schema_declares_are_read(nested, path):
     compact_and_delete(path, "--force-rewrite")
 
 
+@pytest.mark.parametrize("version", ["2.1", "2.2"])
+def test_a_page_that_an_old_compaction_gave_wider_keys_is_read(version, path):
+    """pylance 10 joins the dictionaries of two fragments end to end, and numbers the 252 values with 32-bit keys."""
+    for _ in range(2):
+        append(path, labels(0, 126, repeats=8), data_storage_version=version)
+    script = "import lance, sys; lance.dataset(sys.argv[1]).optimize.compact_files()"
+    environment = os.environ | {"PYTHONPATH": os.environ["LANCEPACK_OLD_PYLANCE"]}
+    subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
+    (file,) = lance.dataset(path).get_fragments()[0].data_files()
+    (page,) = LanceFileReader(str(path / "data" / file.path)).metadata().columns[-1].pages
+    assert "num_dictionary_items: 252" in page.encoding
+    command("verify", path, "--deep")
+    compact_and_delete(path, "--force-rewrite")
+
+
 def test_a_shared_dictionary_keeps_its_keys_and_unused_values(path):
     for keys in ([2, None], [0, 2]):
         append(path, pa.DictionaryArray.from_arrays(pa.array(keys, pa.int8()), ["low", "mid", "high"]))
@@ -210,6 +225,26 @@ def test_lists_of_blobs_that_are_all_empty_after_a_delete(path):
     for _ in range(2):
         append(path, pa.ListArray.from_arrays([0] * 90 + [*range(6)], blobs, pa.list_(lance.blob_field("item"))))
     lance.dataset(path).delete("id >= 90 AND id < 95")
+    compact_and_delete(path)
+
+
+@pytest.mark.parametrize("item", ["blob", "packed struct"])
+def test_a_version_2_0_fragment_whose_lists_are_all_empty_stays_in_2_0(item, path):
+    if item == "blob":
+        field, value = pa.field("item", pa.large_binary(), metadata={"lance-encoding:blob": "true"}), b"payload"
+    else:
+        field, value = pa.field("item", pa.struct([("n", pa.int32())]), metadata={"packed": "true"}), {"n": 7}
+    append(path, pa.array([[]] * 150 + [[value]] * 50, pa.list_(field)), data_storage_version="2.0")
+    compact_and_delete(path, "--force-rewrite", "--target-rows-per-fragment", 100)
+    assert as_json("inspect", path)["file_versions"] == {"2.0": 2}
+
+
+def test_nested_fixed_size_lists_of_structs_are_read_across_pages(path):
+    kind = pa.list_(pa.struct([("inner", pa.list_(POINT, 3))]), 2)
+    pages = [pa.array([[{"inner": [{"x": first + n}] * 3}] * 2 for n in range(20)], kind) for first in (0, 20, 40)]
+    append(path, pa.concat_arrays(pages))
+    write_as_pages(path, pages)
+    lance.dataset(path).delete("id % 9 = 4")
     compact_and_delete(path)
 
 

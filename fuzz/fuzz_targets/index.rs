@@ -2,5 +2,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(init: lancepack_fuzz::allow_caught_panics(), |bytes: &[u8]| {
-    lancepack_remap::internal::parse_everything(bytes);
+    lancepack_index::fuzzing::parse_everything(bytes);
 });

@@ -4,7 +4,7 @@
 use lancepack_fragment::wire::short_footer;
 
 libfuzzer_sys::fuzz_target!(init: lancepack_fuzz::allow_caught_panics(), |bytes: &[u8]| {
-    lancepack_table::internal::parse_everything(bytes);
+    lancepack_table::fuzzing::parse_everything(bytes);
     let framed = [&(bytes.len() as u32).to_le_bytes(), bytes, &short_footer(0, 2)].concat();
-    lancepack_table::internal::parse_everything(&framed);
+    lancepack_table::fuzzing::parse_everything(&framed);
 });

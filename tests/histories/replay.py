@@ -12,6 +12,7 @@ from .steps import OURS, THEIRS, WRITES, Side
 
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
 REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
+REFUSALS_BY_VERSION += ["Packed struct encoder currently only implemented", "Encoding task failed"]
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use clap::CommandFactory;
-use lancepack::{Engine, ErrorKind, Maintenance, Plan, Task, TaskResult, VerifyOptions};
+use lancepack::{Engine, ErrorKind, Maintenance, Plan, Task, TaskResult, VerifyOptions, text};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch::Receiver;
 
 use crate::args::{Cli, Command, Rewrite};
 use crate::error::{Error, FAILURE};
-use crate::render;
-use crate::watch::Bar;
+use crate::progress::Bar;
+use crate::rows;
 
 type Result<T> = std::result::Result<T, Error>;
 
 const TASK_ENDING: &str = ".task.json";
 
-/// A closed pipe is no failure: the work is done.
+/// Prints a line. A closed pipe is no failure, since the work is done by then.
 pub(crate) fn print(text: impl Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -40,7 +40,7 @@ impl Output {
     }
 
     fn report(&self, report: &lancepack::Report) -> u8 {
-        self.show(report, |report| render::report(report, self.started.elapsed()))
+        self.show(report, |report| text::report(report, self.started.elapsed()))
     }
 }
 
@@ -48,7 +48,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
     let output = Output { json: cli.global.json, bar, started: Instant::now() };
     Ok(match cli.command {
         Command::Inspect { table } => {
-            output.show(&engine.inspect(&engine.open(&table).await?).await?, |health| render::health(health, &table))
+            output.show(&engine.inspect(&engine.open(&table).await?).await?, |health| text::health(health, &table))
         }
         Command::Compact(args) => rewrite(&engine, args, false, &output).await?,
         Command::Migrate(args) => rewrite(&engine, args, true, &output).await?,
@@ -58,7 +58,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             let mut value = json!(plan);
             value["task_files"] = json!(files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>());
             output.show(&value, |_| {
-                format!("{}\nWrote {} task files to {}.", render::plan(&plan), files.len(), out.display())
+                format!("{}\nWrote {} task files to {}.", text::plan(&plan), files.len(), out.display())
             })
         }
         Command::Run { task, out } => {
@@ -69,7 +69,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             persist(staged, result.to_json().as_bytes(), &out)?;
             let summary =
                 json!({ "result_file": out.to_string_lossy(), "outputs": result.outputs, "paths": result.paths });
-            output.show(&summary, |_| format!("{}\nWrote {}.", render::result(&result), out.display()))
+            output.show(&summary, |_| format!("{}\nWrote {}.", text::result(&result), out.display()))
         }
         Command::Commit { table, results } => {
             let parse = |file: &PathBuf| {
@@ -90,13 +90,13 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             let mut options = VerifyOptions::default();
             options.deep = deep;
             let report = engine.verify(&engine.open(&table).await?, &options).await?;
-            output.show(&report, render::verification);
+            output.show(&report, text::verification);
             if report.problems.is_empty() { 0 } else { FAILURE }
         }
         Command::Cleanup { table, retention, dry_run } => {
             let mut options = retention.options().unwrap_or_default();
             options.dry_run = dry_run;
-            output.show(&engine.cleanup(&engine.open(&table).await?, &options).await?, render::cleanup)
+            output.show(&engine.cleanup(&engine.open(&table).await?, &options).await?, text::cleanup)
         }
         Command::Maintain { location, every, retention, plan } => {
             output.bar.clear();
@@ -114,17 +114,13 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
 
 async fn rewrite(engine: &Engine, args: Rewrite, only_migration: bool, output: &Output) -> Result<u8> {
     let (table, options) = (engine.open(&args.table).await?, args.plan.options());
-    if args.dry_run {
-        let mut plan = engine.plan(&table, &options).await?;
-        if only_migration && plan.migration.is_none() {
-            plan.tasks.clear();
-        }
-        return Ok(output.show(&plan, render::plan));
-    }
-    Ok(output.report(&match options.data_storage_version.filter(|_| only_migration) {
-        Some(version) => engine.migrate(&table, version, &options).await?,
-        None => engine.compact(&table, &options).await?,
-    }))
+    let migration = options.data_storage_version.filter(|_| only_migration);
+    Ok(match (migration, args.dry_run) {
+        (Some(version), true) => output.show(&engine.plan_migration(&table, version, &options).await?, text::plan),
+        (Some(version), false) => output.report(&engine.migrate(&table, version, &options).await?),
+        (None, true) => output.show(&engine.plan(&table, &options).await?, text::plan),
+        (None, false) => output.report(&engine.compact(&table, &options).await?),
+    })
 }
 
 async fn maintain(
@@ -143,7 +139,7 @@ async fn maintain(
                     let (mut line, time) =
                         (json!(outcome), humantime::format_rfc3339_seconds(std::time::SystemTime::now()));
                     line["time"] = time.to_string().into();
-                    output.show(&line, |_| format!("time={time} {}", render::outcome(&outcome)));
+                    output.show(&line, |_| format!("time={time} {}", text::outcome(&outcome)));
                 }
             }
             // A location that is wrong from the start is a typing error. A store that is down may come back.
@@ -173,9 +169,9 @@ async fn maintain(
 
 fn show_rows(rows: &RecordBatch, out: Option<&Path>, output: &Output) -> Result<u8> {
     let Some(out) = out else {
-        let (json, text) =
-            if output.json { (render::rows_as_json(rows)?, String::new()) } else { (json!([]), render::rows(rows)?) };
-        return Ok(output.show(&json, |_| text));
+        output.bar.clear();
+        print(if output.json { rows::as_json(rows)?.to_string() } else { rows::as_text(rows)? });
+        return Ok(0);
     };
     let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &rows.schema())?;
     writer.write(rows)?;

@@ -3,12 +3,9 @@
 mod args;
 mod commands;
 mod error;
-#[doc(hidden)]
-pub mod parse;
-#[doc(hidden)]
-pub mod render;
-#[doc(hidden)]
-pub mod watch;
+mod parse;
+mod progress;
+mod rows;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -31,7 +28,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
             return if error.use_stderr() { USAGE } else { 0 };
         }
     };
-    watch::silence_panics();
+    lancepack::silence_panics();
     let json = cli.global.json;
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| run(cli)));
     let error = match outcome.unwrap_or(Err(Error::Bug)) {
@@ -48,18 +45,22 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
 fn run(cli: Cli) -> Result<u8, Error> {
     let engine = Engine::new(&cli.global.engine_options())?;
     let failed = |source| Error::Io { path: "the runtime".into(), source };
-    let runtime = watch::runtime(&engine).map_err(failed)?;
+    let runtime = engine.runtime().map_err(failed)?;
     // Busy workers attend to neither timers nor signals, so this thread has a runtime of its own for those.
     let watcher = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     watcher.block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
         let (stop, stopped) = tokio::sync::watch::channel(false);
-        let mut bar = watch::Bar::new(!cli.global.json);
+        let mut bar = progress::Bar::new(!cli.global.json);
         let mut work = runtime.spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));
         loop {
             tokio::select! {
-                outcome = &mut work => return outcome.unwrap_or(Err(Error::Bug)).inspect(|_| bar.clear()).inspect_err(|_| bar.clear()),
-                () = tokio::time::sleep(watch::TICK) => {
+                outcome = &mut work => {
+                    bar.clear();
+                    return outcome.unwrap_or(Err(Error::Bug));
+                }
+                () = tokio::time::sleep(progress::TICK) => {
                     bar.show(engine.progress());
                     continue;
                 }

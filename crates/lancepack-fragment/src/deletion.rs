@@ -8,9 +8,9 @@ use arrow::datatypes::{DataType, Int32Type, UInt32Type};
 use arrow::ipc;
 use roaring::RoaringBitmap;
 
-use crate::error::guarded;
 use crate::wire::little_endian;
 use crate::{Error, Result};
+use lancepack_core::catch_panics;
 
 /// How a deletion vector is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,8 +42,8 @@ impl DeletionVector {
     /// Parses the deletions of a fragment of `physical_rows` rows. `file` names the bytes in errors.
     pub fn decode(bytes: &[u8], format: DeletionFormat, physical_rows: u32, file: &str) -> Result<Self> {
         let offsets = match format {
-            DeletionFormat::Roaring => guarded(|| RoaringBitmap::deserialize_from(bytes)),
-            DeletionFormat::Arrow => guarded(|| from_arrow(bytes, physical_rows)),
+            DeletionFormat::Roaring => catch_panics(|| RoaringBitmap::deserialize_from(bytes)),
+            DeletionFormat::Arrow => catch_panics(|| from_arrow(bytes, physical_rows)),
         };
         let offsets = offsets.map_err(|problem| Error::damaged(file, problem))?;
         match offsets.max() {
@@ -71,6 +71,16 @@ impl DeletionVector {
         self.0.len()
     }
 
+    /// The offsets that are left of `physical_rows`.
+    pub fn live_offsets(&self, physical_rows: u32) -> RoaringBitmap {
+        complement(&self.0, physical_rows)
+    }
+
+    /// Deletes each of `physical_rows` that is not in `live`.
+    pub fn keeping(live: &RoaringBitmap, physical_rows: u32) -> Self {
+        Self(complement(live, physical_rows))
+    }
+
     /// The runs of rows that are left of `physical_rows`.
     pub fn live_ranges(&self, physical_rows: u32) -> impl Iterator<Item = Range<u32>> + '_ {
         let (mut deleted, mut start) = (self.0.iter(), 0);
@@ -86,6 +96,15 @@ impl DeletionVector {
             None
         })
     }
+}
+
+fn complement(offsets: &RoaringBitmap, rows: u32) -> RoaringBitmap {
+    let mut others = RoaringBitmap::new();
+    others.insert_range(0..rows);
+    others -= offsets;
+    // These bitmaps get stored, and some of their readers do not know Roaring's run containers.
+    others.remove_run_compression();
+    others
 }
 
 type Problem = Box<dyn std::error::Error>;
@@ -125,4 +144,37 @@ fn check_ipc_sizes(bytes: &[u8], most_bytes: u64) -> Option<()> {
         }
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn every_view_of_the_live_rows_agrees(is_deleted in prop::collection::vec(any::<bool>(), 0..300)) {
+            let rows = is_deleted.len() as u32;
+            let (deleted, live): (Vec<u32>, Vec<u32>) = (0..rows).partition(|&row| is_deleted[row as usize]);
+            let deleted = DeletionVector::from_iter(deleted);
+            prop_assert_eq!(&deleted.live_ranges(rows).flatten().collect::<Vec<_>>(), &live);
+            prop_assert_eq!(&deleted.live_offsets(rows).iter().collect::<Vec<_>>(), &live);
+            prop_assert_eq!(&DeletionVector::keeping(&deleted.live_offsets(rows), rows), &deleted);
+            let decoded = DeletionVector::decode(&deleted.encode(), DeletionFormat::Roaring, rows, "file");
+            prop_assert_eq!(decoded.unwrap(), deleted);
+        }
+    }
+
+    #[test]
+    fn a_deletion_beyond_the_fragment_is_damage() {
+        let bytes = DeletionVector::from_iter([10]).encode();
+        assert!(matches!(
+            DeletionVector::decode(&bytes, DeletionFormat::Roaring, 10, "file"),
+            Err(Error::Damaged { .. })
+        ));
+    }
 }

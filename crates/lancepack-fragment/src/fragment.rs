@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::ArrayRef;
 
-use crate::error::guarded;
 use crate::file::FileColumns;
 use crate::size::{self, Batch, RowSizes};
-use crate::store::Source;
 use crate::{Error, Field, FileVersion, Result, Store, blob, nested};
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 /// Where one data file is, and which fields it has.
 #[derive(Debug, Clone)]
@@ -103,13 +103,13 @@ impl FragmentReader {
     }
 
     /// The index of the file that has a leaf.
-    pub(crate) fn holder(&self, leaf: &Field) -> Option<usize> {
+    pub(crate) fn file_of(&self, leaf: &Field) -> Option<usize> {
         self.files.iter().position(|file| file.has(leaf))
     }
 
     /// The part of `field` that one file has.
     fn part_in(&self, index: usize, field: &Field) -> Option<Field> {
-        field.pruned(&|leaf| self.holder(leaf) == Some(index))
+        field.pruned(&|leaf| self.file_of(leaf) == Some(index))
     }
 
     /// Reads ascending ranges of physical rows as they are stored. A blob comes back as its descriptor.
@@ -122,51 +122,15 @@ impl FragmentReader {
             let stored = present.iter().map(|field| blob::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
             for ((at, field), array) in positions.into_iter().zip(present).zip(file.read(&stored, rows).await?) {
                 let array =
-                    guarded(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
+                    catch_panics(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
                 parts[at].push((field, array));
             }
         }
         let merge = |(field, parts): (&Field, &Vec<(Field, ArrayRef)>)| {
             let parts: Vec<_> = parts.iter().map(|(part, array)| (part, array.clone())).collect();
-            guarded(|| nested::merge(field, &parts, count)).map_err(|problem| self.damaged(problem))
+            catch_panics(|| nested::merge(field, &parts, count)).map_err(|problem| self.damaged(problem))
         };
         fields.iter().zip(&parts).map(merge).collect()
-    }
-
-    /// Reads rows as a user expects them: blobs as bytes, and JSON as text.
-    pub async fn read_values(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<RecordBatch> {
-        let mut arrays = self.read(fields, rows).await?;
-        for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
-            *array = blob::load(self, field, array).await?;
-        }
-        // A column that has no file reads as null even if it is declared otherwise.
-        let describe = |(field, array): (&Field, &ArrayRef)| {
-            blob::loaded_field(field).to_arrow().with_nullable(field.record.nullable || array.null_count() > 0)
-        };
-        let schema =
-            Arc::new(arrow::datatypes::Schema::new(fields.iter().zip(&arrays).map(describe).collect::<Vec<_>>()));
-        let count = rows.iter().map(ExactSizeIterator::len).sum();
-        let options = RecordBatchOptions::new().with_row_count(Some(count)).with_match_field_names(false);
-        let convert = || {
-            let batch = RecordBatch::try_new_with_options(schema, arrays, &options)?;
-            match batch.schema().fields().iter().any(|field| lance_arrow::json::has_json_fields(field)) {
-                true => lance_arrow::json::convert_lance_json_to_arrow(&batch),
-                false => Ok(batch),
-            }
-        };
-        guarded(convert).map_err(|problem| self.damaged(problem))
-    }
-
-    /// The files outside the data files that the blobs in `rows` of `field` refer to, each checked to be long enough
-    /// if `check` is set.
-    pub async fn blob_files(&self, field: &Field, rows: &[Range<u32>], check: bool) -> Result<Vec<String>> {
-        match field.pruned(&Field::is_blob) {
-            Some(blobs) => {
-                let descriptors = self.read(std::slice::from_ref(&blobs), rows).await?.remove(0);
-                blob::referenced_files(self, &blobs, &descriptors, check).await
-            }
-            None => Ok(Vec::new()),
-        }
     }
 
     /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. It decodes no value.
@@ -181,11 +145,11 @@ impl FragmentReader {
                 }
             }
             // The nulls of a field without a file take as much room as values.
-            if let Some(absent) = field.pruned(&|leaf| self.holder(leaf).is_none()) {
+            if let Some(absent) = field.pruned(&|leaf| self.file_of(leaf).is_none()) {
                 columns.push(RowSizes::uniform(span.end, size::slot_bytes(&absent.data_type)));
             }
         }
-        Ok(size::batches(&columns, rows, target_bytes))
+        Ok(size::cut_into_batches(&columns, rows, target_bytes))
     }
 
     /// Fails if Lance would misread one of the files, although we can read it.

@@ -5,26 +5,10 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
 use arrow::compute::{is_null, nullif};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
 use crate::Field;
-
-pub(crate) fn arrow_fields(fields: &[Field]) -> Fields {
-    fields.iter().map(Field::to_arrow).collect()
-}
-
-/// A container like `template` that holds `children`.
-pub(crate) fn container_type(template: &DataType, children: Fields) -> DataType {
-    match template {
-        DataType::Struct(_) => DataType::Struct(children),
-        DataType::List(_) => DataType::List(children[0].clone()),
-        DataType::LargeList(_) => DataType::LargeList(children[0].clone()),
-        DataType::FixedSizeList(_, size) => DataType::FixedSizeList(children[0].clone(), *size),
-        DataType::Map(_, sorted) => DataType::Map(children[0].clone(), *sorted),
-        other => other.clone(),
-    }
-}
 
 pub(crate) fn children(array: &dyn Array) -> Vec<ArrayRef> {
     match array.data_type() {

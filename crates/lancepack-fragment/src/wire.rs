@@ -1,4 +1,5 @@
-//! Protobuf messages that keep the fields we do not know. Shared by the lancepack crates; not a stable API.
+//! What manifests, data files and index files have in common: protobuf messages that keep the fields we do not know,
+//! the stored form of a schema, and the framing around them.
 
 use std::ops::{Deref, DerefMut};
 
@@ -12,9 +13,8 @@ pub trait Declared: Message + Default {
     fn declares(tag: u32) -> bool;
 }
 
-/// Lists the field numbers of a message, so that [`Kept`] can wrap it.
+/// Lists the field numbers of a message, so that [`Kept`](crate::wire::Kept) can wrap it.
 #[macro_export]
-#[doc(hidden)]
 macro_rules! declare_tags {
     ($message:ty, $tags:pat) => {
         impl $crate::wire::Declared for $message {
@@ -113,26 +113,36 @@ impl<M: Declared> Message for Kept<M> {
 
 /// One field of a schema, as manifests and files store it.
 #[derive(Clone, PartialEq, Message)]
-#[allow(missing_docs)]
+#[non_exhaustive]
 pub struct FieldRecord {
+    /// Its name.
     #[prost(string, tag = "2")]
     pub name: String,
+    /// Its id, which survives renames.
     #[prost(int32, tag = "3")]
     pub id: i32,
+    /// The id of the field that it is nested in, or -1.
     #[prost(int32, tag = "4")]
     pub parent_id: i32,
+    /// Lance's name for its Arrow type.
     #[prost(string, tag = "5")]
     pub logical_type: String,
+    /// Whether it may be null.
     #[prost(bool, tag = "6")]
     pub nullable: bool,
+    /// How legacy files encode it.
     #[prost(int32, tag = "7")]
     pub legacy_encoding: i32,
+    /// Where a legacy table has its dictionary values.
     #[prost(message, optional, tag = "8")]
     pub dictionary: Option<DictionaryPlace>,
+    /// Its Arrow extension type, if it has one.
     #[prost(string, tag = "9")]
     pub extension_name: String,
+    /// Its Arrow metadata.
     #[prost(btree_map = "string, bytes", tag = "10")]
     pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
+    /// `blob` if a balanced table keeps it in its sibling dataset.
     #[prost(string, tag = "11")]
     pub storage_class: String,
 }
@@ -140,20 +150,23 @@ declare_tags!(FieldRecord, 2..=11);
 
 /// Where a legacy table keeps the values of a dictionary field.
 #[derive(Clone, PartialEq, Message)]
-#[allow(missing_docs)]
+#[non_exhaustive]
 pub struct DictionaryPlace {
+    /// Their position in the manifest or file.
     #[prost(uint64, tag = "1")]
     pub position: u64,
+    /// How many there are.
     #[prost(uint64, tag = "2")]
     pub count: u64,
 }
 
 /// A schema as files store it. A manifest has the same two fields under the same numbers.
 #[derive(Clone, PartialEq, Message)]
-#[allow(missing_docs)]
 pub struct SchemaRecord {
+    /// Every field, parents first.
     #[prost(message, repeated, tag = "1")]
     pub fields: Vec<Kept<FieldRecord>>,
+    /// Its Arrow metadata.
     #[prost(btree_map = "string, bytes", tag = "5")]
     pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
 }

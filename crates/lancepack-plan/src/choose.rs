@@ -1,7 +1,8 @@
 //! Which neighbours to merge, and where to cut them.
 //!
-//! Rows and bytes share one scale: a fragment weighs the larger of its share of the row target and its share of
-//! the byte limit. The outputs of a merge weigh more than half each, or are its only one, so a second run is idle.
+//! Rows and bytes share one scale, called weight: the larger of a fragment's share of the row target and its share of
+//! the byte limit. Each output of a merge is more than half full, unless it is the only one. So a second run finds
+//! nothing to merge.
 
 use std::ops::Range;
 
@@ -20,29 +21,32 @@ pub(crate) struct Candidate {
     pub live_rows: u32,
     pub live_bytes: u64,
     /// Whether it must be rewritten, whatever its neighbours.
-    pub due: bool,
+    pub must_rewrite: bool,
 }
 
+/// The rows and the bytes at which a fragment is full.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Scale {
+pub(crate) struct SizeLimits {
     target_rows: u128,
     max_bytes: u128,
 }
 
+/// Neighbouring fragments that are worth merging.
 #[derive(Debug, Clone)]
 struct Cluster {
     members: Range<usize>,
     weight: u128,
     bytes: u64,
     /// Whether it will be rewritten.
-    due: bool,
+    must_rewrite: bool,
 }
 
-impl Scale {
+impl SizeLimits {
     pub(crate) fn new(target_rows: u64, max_bytes: u64) -> Self {
         Self { target_rows: target_rows.min(u32::MAX.into()).into(), max_bytes: max_bytes.min(LARGEST_BYTES).into() }
     }
 
+    /// The weight of a full fragment.
     fn full(&self) -> u128 {
         self.target_rows * self.max_bytes
     }
@@ -53,13 +57,17 @@ impl Scale {
         by_bytes.clamp(u128::from(fragment.live_rows) * self.max_bytes, u128::from(fragment.live_rows) * self.full())
     }
 
+    /// How many fragments this weight fills.
     fn outputs(&self, weight: u128) -> u128 {
         weight.div_ceil(self.full())
     }
 
-    fn joins(&self, a: &Cluster, b: &Cluster) -> bool {
-        let affordable = |x: &Cluster, y: &Cluster| x.due || x.bytes < FLOOR_BYTES || x.bytes / COMPARABLE <= y.bytes;
-        let absorbs = |x: &Cluster, y: &Cluster| x.due && (y.due || 2 * y.weight < self.full());
+    /// Whether two neighbours should merge: neither is far larger than the other, and either a fragment is saved or one
+    /// of them is being rewritten anyway.
+    fn should_merge(&self, a: &Cluster, b: &Cluster) -> bool {
+        let affordable =
+            |x: &Cluster, y: &Cluster| x.must_rewrite || x.bytes < FLOOR_BYTES || x.bytes / COMPARABLE <= y.bytes;
+        let absorbs = |x: &Cluster, y: &Cluster| x.must_rewrite && (y.must_rewrite || 2 * y.weight < self.full());
         let saves = self.outputs(a.weight + b.weight) < self.outputs(a.weight) + self.outputs(b.weight);
         affordable(a, b) && affordable(b, a) && (saves || absorbs(a, b) || absorbs(b, a))
     }
@@ -69,18 +77,22 @@ impl Scale {
         let mut clusters: Vec<Cluster> = Vec::new();
         for (position, fragment) in run.iter().enumerate() {
             let (weight, bytes) = (self.weight(fragment), fragment.live_bytes);
-            let mut next = Cluster { members: position..position + 1, weight, bytes, due: fragment.due };
-            while let Some(last) = clusters.pop_if(|last| self.joins(last, &next)) {
+            let mut next =
+                Cluster { members: position..position + 1, weight, bytes, must_rewrite: fragment.must_rewrite };
+            while let Some(last) = clusters.pop_if(|last| self.should_merge(last, &next)) {
                 let (weight, bytes) = (last.weight + next.weight, last.bytes.saturating_add(next.bytes));
-                next = Cluster { members: last.members.start..next.members.end, weight, bytes, due: true };
+                next = Cluster { members: last.members.start..next.members.end, weight, bytes, must_rewrite: true };
             }
             clusters.push(next);
         }
-        let groups = clusters.iter().filter(|cluster| cluster.due).flat_map(|cluster| self.cut(run, cluster));
-        groups.filter(|group| group.len() > 1 || run[group.start].due).collect()
+        let groups = clusters.iter().filter(|cluster| cluster.must_rewrite).flat_map(|cluster| self.cut(run, cluster));
+        groups.filter(|group| group.len() > 1 || run[group.start].must_rewrite).collect()
     }
 
-    /// Cuts where an output is as full as it gets, if that makes no crumb and, where possible, no extra output.
+    /// Cuts a cluster into groups, each of which becomes a task.
+    ///
+    /// A cut comes where an output is as full as it gets. It leaves more than half a fragment on each side, and it
+    /// costs an extra output only if the group would otherwise grow too large.
     fn cut(&self, run: &[Candidate], cluster: &Cluster) -> Vec<Range<usize>> {
         let (mut groups, mut start, mut taken, mut left) = (Vec::new(), cluster.members.start, 0, cluster.weight);
         for position in cluster.members.clone() {
@@ -97,7 +109,7 @@ impl Scale {
         groups
     }
 
-    /// The rows of each output of a group, which weigh the same.
+    /// The rows of each output of a group, chosen so that all outputs weigh the same.
     pub(crate) fn output_rows(&self, group: &[Candidate]) -> Vec<u32> {
         let total: u128 = group.iter().map(|fragment| self.weight(fragment)).sum();
         let (count, mut rows) = (self.outputs(total), Vec::new());
@@ -126,20 +138,20 @@ mod tests {
     use super::*;
 
     fn clean(live_rows: u32, row_bytes: u64) -> Candidate {
-        Candidate { live_rows, live_bytes: u64::from(live_rows) * row_bytes, due: false }
+        Candidate { live_rows, live_bytes: u64::from(live_rows) * row_bytes, must_rewrite: false }
     }
 
     #[test]
     fn a_small_append_leaves_a_large_fragment_alone_until_it_is_comparable() {
-        let scale = Scale::new(1 << 20, 90 << 30);
-        assert!(scale.groups(&[clean(2000, 50_000), clean(5, 50_000)]).is_empty());
-        assert_eq!(scale.groups(&[clean(2000, 50_000), clean(5, 50_000), clean(5, 50_000)]), vec![1..3; 1]);
-        assert_eq!(scale.groups(&[clean(2000, 50_000), clean(900, 50_000)]), vec![0..2; 1]);
+        let limits = SizeLimits::new(1 << 20, 90 << 30);
+        assert!(limits.groups(&[clean(2000, 50_000), clean(5, 50_000)]).is_empty());
+        assert_eq!(limits.groups(&[clean(2000, 50_000), clean(5, 50_000), clean(5, 50_000)]), vec![1..3; 1]);
+        assert_eq!(limits.groups(&[clean(2000, 50_000), clean(900, 50_000)]), vec![0..2; 1]);
     }
 
     #[test]
     fn bytes_cut_outputs_as_rows_do() {
-        let rows = Scale::new(1 << 20, 1000).output_rows(&[clean(100, 10), clean(10, 100), clean(1000, 1)]);
+        let rows = SizeLimits::new(1 << 20, 1000).output_rows(&[clean(100, 10), clean(10, 100), clean(1000, 1)]);
         assert_eq!(rows, [100, 10, 1000]);
     }
 
@@ -151,19 +163,19 @@ mod tests {
             fragments in prop::collection::vec((1..1000u32, prop::bool::weighted(0.2)), 0..40),
             row_bytes in prop::sample::select(vec![8u64, 100_000, 1_000_000]),
         ) {
-            let scale = Scale::new(1000, 90 << 30);
-            let run: Vec<_> = fragments.iter().map(|&(rows, due)| Candidate { due, ..clean(rows, row_bytes) }).collect();
+            let limits = SizeLimits::new(1000, 90 << 30);
+            let run: Vec<_> = fragments.iter().map(|&(rows, must_rewrite)| Candidate { must_rewrite, ..clean(rows, row_bytes) }).collect();
             let mut after = run.clone();
-            for group in scale.groups(&run).into_iter().rev() {
-                let rows = scale.output_rows(&run[group.clone()]);
+            for group in limits.groups(&run).into_iter().rev() {
+                let rows = limits.output_rows(&run[group.clone()]);
                 prop_assert_eq!(rows.iter().sum::<u32>(), run[group.clone()].iter().map(|f| f.live_rows).sum::<u32>());
                 let (least, most) = (*rows.iter().min().unwrap(), *rows.iter().max().unwrap());
                 prop_assert!(most <= 1000 && most - least <= 1 && (rows.len() == 1 || least >= 500));
                 after.splice(group, rows.into_iter().map(|rows| clean(rows, row_bytes)));
             }
-            prop_assert!(after.iter().all(|fragment| !fragment.due));
+            prop_assert!(after.iter().all(|fragment| !fragment.must_rewrite));
             for run in after.split(|fragment| fragment.live_rows >= 1000) {
-                prop_assert!(scale.groups(run).is_empty());
+                prop_assert!(limits.groups(run).is_empty());
             }
         }
     }

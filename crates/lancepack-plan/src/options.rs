@@ -108,36 +108,18 @@ impl PlanOptions {
 
     /// Fills the gaps from a table's config, and checks every value.
     pub(crate) fn resolve(&self, config: &BTreeMap<String, String>) -> Result<Self> {
-        fn fill<T>(
-            value: &mut Option<T>,
-            name: &str,
-            config: &BTreeMap<String, String>,
-            (parse, expected): Parser<T>,
-        ) -> Result<()> {
-            let option = format!("lance.compaction.{name}");
-            if let Some(text) = config.get(&option).filter(|_| value.is_none()) {
-                let parsed = parse(&text.trim().to_lowercase());
-                *value = Some(parsed.ok_or_else(|| Error::BadOption { option, value: text.clone(), expected })?);
-            }
-            Ok(())
-        }
-        type Parser<T> = (fn(&str) -> Option<T>, &'static str);
-        let count: Parser<u64> = (|text| text.replace(['_', ','], "").parse().ok(), "a whole number");
-        let size: Parser<u64> = (|text| text.parse().ok().map(|ByteSize(bytes)| bytes), "a size");
-        let flag: Parser<bool> = (|text| text.parse().ok(), "true or false");
-        let share: Parser<f64> = (|text| text.parse().ok(), "a number");
         let mut options = self.clone();
-        fill(&mut options.materialize_deletions, "materialize_deletions", config, flag)?;
-        fill(&mut options.materialize_deletions_threshold, "materialize_deletions_threshold", config, share)?;
-        fill(&mut options.defer_index_remap, "defer_index_remap", config, flag)?;
+        fill(&mut options.materialize_deletions, "materialize_deletions", config, FLAG)?;
+        fill(&mut options.materialize_deletions_threshold, "materialize_deletions_threshold", config, SHARE)?;
+        fill(&mut options.defer_index_remap, "defer_index_remap", config, FLAG)?;
         // A limit in the config paces routine compaction. It is not meant to forbid migrations.
         let limits = if self.data_storage_version.is_some() { &BTreeMap::new() } else { config };
         for (value, name, config, parser) in [
-            (&mut options.target_rows_per_fragment, "target_rows_per_fragment", config, count),
-            (&mut options.max_bytes_per_file, "max_bytes_per_file", config, size),
-            (&mut options.max_source_fragments, "max_source_fragments", limits, count),
-            (&mut options.max_source_rows, "max_source_rows", limits, count),
-            (&mut options.max_source_bytes, "max_source_bytes", limits, size),
+            (&mut options.target_rows_per_fragment, "target_rows_per_fragment", config, COUNT),
+            (&mut options.max_bytes_per_file, "max_bytes_per_file", config, SIZE),
+            (&mut options.max_source_fragments, "max_source_fragments", limits, COUNT),
+            (&mut options.max_source_rows, "max_source_rows", limits, COUNT),
+            (&mut options.max_source_bytes, "max_source_bytes", limits, SIZE),
         ] {
             fill(value, name, config, parser)?;
             if *value == Some(0) {
@@ -149,5 +131,63 @@ impl PlanOptions {
             return Err(Error::BadOption { option, value, expected: "a share, such as 0.1" });
         }
         Ok(options)
+    }
+}
+
+/// How to read one kind of value from a table's config.
+#[derive(Clone, Copy)]
+struct Parser<T> {
+    parse: fn(&str) -> Option<T>,
+    expected: &'static str,
+}
+
+const COUNT: Parser<u64> =
+    Parser { parse: |text| text.replace(['_', ','], "").parse().ok(), expected: "a whole number" };
+const SIZE: Parser<u64> = Parser { parse: |text| text.parse().ok().map(|ByteSize(bytes)| bytes), expected: "a size" };
+const FLAG: Parser<bool> = Parser { parse: |text| text.parse().ok(), expected: "true or false" };
+const SHARE: Parser<f64> = Parser { parse: |text| text.parse().ok(), expected: "a number" };
+
+/// Sets an option from the config, unless it has a value already.
+fn fill<T>(value: &mut Option<T>, name: &str, config: &BTreeMap<String, String>, parser: Parser<T>) -> Result<()> {
+    let option = format!("lance.compaction.{name}");
+    if let Some(text) = config.get(&option).filter(|_| value.is_none()) {
+        let bad = || Error::BadOption { option, value: text.clone(), expected: parser.expected };
+        *value = Some((parser.parse)(&text.trim().to_lowercase()).ok_or_else(bad)?);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(name: &str, value: &str) -> BTreeMap<String, String> {
+        BTreeMap::from([(format!("lance.compaction.{name}"), value.to_owned())])
+    }
+
+    #[test]
+    fn the_config_fills_only_what_the_caller_left_open() {
+        let config = config("target_rows_per_fragment", " 1,000 ");
+        assert_eq!(PlanOptions::default().resolve(&config).unwrap().target_rows_per_fragment, Some(1000));
+        let given = PlanOptions { target_rows_per_fragment: Some(5), ..Default::default() };
+        assert_eq!(given.resolve(&config).unwrap(), given);
+    }
+
+    #[test]
+    fn a_configured_limit_on_the_sources_does_not_apply_to_a_migration() {
+        let config = config("max_source_bytes", "1 MiB");
+        assert_eq!(PlanOptions::default().resolve(&config).unwrap().max_source_bytes, Some(1 << 20));
+        let migration = PlanOptions { data_storage_version: Some(FileVersion::STABLE), ..Default::default() };
+        assert_eq!(migration.resolve(&config).unwrap().max_source_bytes, None);
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        for (name, value) in
+            [("max_source_rows", "0"), ("defer_index_remap", "maybe"), ("materialize_deletions_threshold", "-1")]
+        {
+            let error = PlanOptions::default().resolve(&config(name, value)).unwrap_err();
+            assert!(matches!(error, Error::BadOption { option, .. } if option.ends_with(name)));
+        }
     }
 }

@@ -4,16 +4,21 @@ mod request;
 
 use std::ffi::OsString;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchIterator};
 use arrow::ffi_stream::FFI_ArrowArrayStream;
+use indicatif::{ProgressBar, ProgressStyle};
 use lancepack::{Engine, ErrorKind};
-use lancepack_cli::watch::{Bar, TICK, runtime};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::request::{Failed, Request};
+
+/// How often the calling thread looks for Ctrl-C, and reports progress.
+const TICK: Duration = Duration::from_millis(100);
+const BAR: &str = "{spinner} {msg:22} {wide_bar} {bytes}/{total_bytes} {elapsed}";
 
 pyo3::create_exception!(_native, Failure, PyException, "A failed operation: its kind and its message.");
 
@@ -47,7 +52,9 @@ impl Rows {
 fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<(String, String, Option<Rows>)> {
     let request = Request::parse(request)?;
     let engine = Engine::new(&request.engine_options()?).map_err(Failed::from)?;
-    let (runtime, mut bar) = (runtime(&engine)?, Bar::new(request.bar));
+    let runtime = engine.runtime()?;
+    let bar = if request.bar { ProgressBar::new(0) } else { ProgressBar::hidden() };
+    bar.set_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
     let (sender, receiver) = mpsc::channel();
     let worker = engine.clone();
     runtime.spawn(async move { sender.send(request.execute(worker).await).ok() });
@@ -66,7 +73,9 @@ fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
             }
             let state = engine.progress();
-            bar.show(state);
+            bar.set_length(state.total_bytes);
+            bar.set_position(state.done_bytes);
+            bar.set_message(state.stage);
             let look = |py: Python<'_>| {
                 py.check_signals()?;
                 progress.iter().try_for_each(|report| {
@@ -76,7 +85,7 @@ fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<
             // The operation still has to remove its files, so we keep waiting for it.
             interruption = Python::attach(look).inspect_err(|_| engine.cancel()).err();
         };
-        bar.clear();
+        bar.finish_and_clear();
         drop(runtime);
         interruption.map_or_else(|| Ok(outcome?), Err)
     })?;
@@ -91,7 +100,7 @@ fn command(py: Python<'_>, args: Vec<OsString>) -> u8 {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    lancepack_cli::watch::silence_panics();
+    lancepack::silence_panics();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("Failure", module.py().get_type::<Failure>())?;
     module.add_class::<Rows>()?;

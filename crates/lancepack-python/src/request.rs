@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, Keys, PlanOptions, Report, RowAddress, RowId};
-use lancepack::{Task, TaskResult, VerifyOptions, Version};
-use lancepack_cli::{parse, render};
+use lancepack::{Task, TaskResult, VerifyOptions, Version, parse, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -101,7 +100,7 @@ impl Request {
     pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, Failed> {
         let (operation, uri, started) =
             (self.get::<String>("operation")?, self.get::<String>("table")?, Instant::now());
-        let report = |report: Report| reply(&report, |report| render::report(report, started.elapsed()));
+        let report = |report: Report| reply(&report, |report| text::report(report, started.elapsed()));
         let open = || engine.open(&uri);
         Ok(match operation.as_str() {
             "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
@@ -113,14 +112,14 @@ impl Request {
             }
             "plan" => {
                 let plan = engine.plan(&open().await?, &self.plan_options()?).await?;
-                let mut reply = reply(&plan, render::plan);
+                let mut reply = reply(&plan, text::plan);
                 reply.value["tasks"] = plan.tasks.iter().map(Task::to_json).collect();
                 reply
             }
             "run" => {
                 let task = Task::from_json(self.get::<String>("task")?.as_bytes(), "the task")?;
                 let result = engine.run(&open().await?, &task).await?;
-                reply(&result.to_json(), |_| render::result(&result))
+                reply(&result.to_json(), |_| text::result(&result))
             }
             "commit" => {
                 let files: Vec<String> = self.get("results")?;
@@ -133,13 +132,13 @@ impl Request {
                     false => engine.commit(&open().await?, &results).await?,
                 })
             }
-            "cleanup" => reply(&engine.cleanup(&open().await?, &self.cleanup_options()?).await?, render::cleanup),
+            "cleanup" => reply(&engine.cleanup(&open().await?, &self.cleanup_options()?).await?, text::cleanup),
             "verify" => {
                 let mut options = VerifyOptions::default();
                 options.deep = self.get("deep")?;
-                reply(&engine.verify(&open().await?, &options).await?, render::verification)
+                reply(&engine.verify(&open().await?, &options).await?, text::verification)
             }
-            "inspect" => reply(&engine.inspect(&open().await?).await?, |health| render::health(health, &uri)),
+            "inspect" => reply(&engine.inspect(&open().await?).await?, |health| text::health(health, &uri)),
             "take" => {
                 let (table, columns) = (open().await?, self.get::<Option<Vec<String>>>("columns")?);
                 let columns: Option<Vec<&str>> =
@@ -171,7 +170,7 @@ impl Request {
                 let merged = self.get::<Vec<Report>>("reports")?.into_iter().reduce(Report::followed_by);
                 let elapsed = Duration::from_secs_f64(self.get("seconds")?);
                 reply(&merged.ok_or_else(|| usage("reports", "there are none"))?, |report| {
-                    render::report(report, elapsed)
+                    text::report(report, elapsed)
                 })
             }
             other => return Err(usage(other, "there is no such operation")),

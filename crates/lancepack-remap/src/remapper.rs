@@ -1,36 +1,34 @@
 //! Carries index segments over one rewrite.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use lancepack_fragment::{DeletionVector, FragmentId, Store, Workers};
-use lancepack_table::{Fragment, Group, IndexChange, IndexFiles, IndexSegment, Snapshot};
+use lancepack_index::{SegmentReader, Translation};
+use lancepack_table::{Fragment, Group, IndexChange, IndexSegment, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use crate::job::Job;
-use crate::kind::file_names;
-use crate::row_map::Ranked;
-use crate::translation::Translation;
-use crate::{Error, IndexKind, Result, RowMap};
+use crate::{IndexKind, Result, RowMap};
 
 /// The moves of one commit, ready to be applied to any number of segments. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Remapper {
     snapshot: Snapshot,
     map: RowMap,
-    groups: Arc<Vec<Moved>>,
+    groups: Arc<Vec<MovedGroup>>,
     threshold: f64,
 }
 
 #[derive(Debug)]
-struct Moved {
+struct MovedGroup {
     old_ids: RoaringBitmap,
+    /// Each new fragment, with the rows that other writers have deleted from it already.
     new: Vec<(Fragment, DeletionVector)>,
 }
 
 impl Remapper {
     /// Prepares for `groups`, which have their new ids and have been rebased onto `snapshot`.
     pub fn new(snapshot: &Snapshot, groups: &[Group]) -> Result<Self> {
-        let moved = |group: &Group| Moved {
+        let moved = |group: &Group| MovedGroup {
             old_ids: group.old_ids().map(|id| id.0).collect(),
             new: group.new_fragments().iter().cloned().zip(group.new_deletions()).collect(),
         };
@@ -61,42 +59,36 @@ impl Remapper {
 
     /// Writes a segment anew under `table`, the table's directory, if it needs that. Deferred remaps are applied first.
     ///
-    /// On failure the files written so far stay; pass a [`tracked`](Store::tracked) directory to remove them.
+    /// On failure the files written so far stay. Pass [`Rewrite::store`](lancepack_table::Rewrite::store) to have them
+    /// removed.
     pub async fn remap(&self, segment: &IndexSegment, table: &Store, workers: &Workers) -> Result<IndexChange> {
-        let kind = IndexKind::of(&self.snapshot, segment).await?;
-        let Some(family) = kind.family else {
-            let reason = format!("its layout ({}, version {}) is unknown", kind.name(), segment.index_version());
-            return Err(Error::Unsupported { index: segment.name().to_owned(), reason });
-        };
-        let (from, names) = (self.snapshot.directory_of(segment)?, file_names(&self.snapshot, segment).await?);
+        self.remap_as(segment, &IndexKind::of(&self.snapshot, segment).await?, table, workers).await
+    }
+
+    /// The same for a segment whose kind is known already.
+    pub async fn remap_as(
+        &self,
+        segment: &IndexSegment,
+        kind: &IndexKind,
+        table: &Store,
+        workers: &Workers,
+    ) -> Result<IndexChange> {
+        let reader = SegmentReader::new(&self.snapshot, segment, kind)?;
         let covered = self.covered_afterwards(segment, workers).await?;
-        let rows = match kind.stores_addresses {
-            true => self.by_address(segment, &covered)?,
-            false => {
-                let (live, entries) = (self.live_row_ids(&covered)?, family.entries(&from, &names).await?);
-                if entries.saturating_sub(live.len()) as f64 <= self.threshold * entries as f64
-                    || !self.stops_earlier_indexers(segment)?
-                {
-                    return Ok(IndexChange::Keep);
-                }
-                Translation::RowIds(live)
+        let translation = if kind.stores_addresses() {
+            Translation::of_addresses(self.map_for(segment)?.0, &covered)
+        } else {
+            // Stable row ids stay right, so the files are written again only to be rid of dead entries.
+            let live = self.live_row_ids(&covered)?;
+            let entries = reader.count_entries().await?;
+            let has_few_dead = entries.saturating_sub(live.len()) as f64 <= self.threshold * entries as f64;
+            if has_few_dead || !self.stops_earlier_indexers(segment)? {
+                return Ok(IndexChange::Keep);
             }
+            Translation::of_row_ids(live)
         };
-        let uuid = table.new_uuid();
-        let job = Arc::new(Job {
-            snapshot: self.snapshot.clone(),
-            segment: segment.clone(),
-            from,
-            to: table.child(&format!("_indices/{uuid}"))?,
-            rows,
-            covered: covered.into_iter().map(|(fragment, _)| fragment).collect(),
-            workers: workers.clone(),
-            written: Mutex::default(),
-        });
-        family.remap(&job).await?;
-        let mut files = std::mem::take(&mut *job.written.lock().expect("pushing cannot panic"));
-        files.sort();
-        Ok(IndexChange::Replace(IndexFiles::new(uuid, files)))
+        let covered = covered.into_iter().map(|(fragment, _)| fragment).collect();
+        Ok(IndexChange::Replace(reader.rebuild(translation, covered, table, workers).await?))
     }
 
     /// Whether an indexer that has read `segment` would lose to this rewrite, so that the segment may be replaced.
@@ -113,6 +105,7 @@ impl Remapper {
         Ok(false)
     }
 
+    /// The fragments that a segment will cover after the rewrite, each with its deleted rows.
     async fn covered_afterwards(
         &self,
         segment: &IndexSegment,
@@ -137,15 +130,13 @@ impl Remapper {
         Ok(covered)
     }
 
-    fn by_address(&self, segment: &IndexSegment, covered: &[(Fragment, DeletionVector)]) -> Result<Translation> {
+    /// The map from the addresses in a segment's files: through the rewrites that were deferred, and then through ours.
+    fn map_for(&self, segment: &IndexSegment) -> Result<RowMap> {
         let mut map = RowMap::default();
         for groups in self.snapshot.deferred_rewrites(segment)? {
             map = map.then(&RowMap::new(groups)?);
         }
-        let entry = |(fragment, deleted): &(Fragment, DeletionVector)| {
-            (fragment.id().0, (fragment.physical_rows(), (deleted.count() > 0).then(|| Ranked::new(deleted.offsets()))))
-        };
-        Ok(Translation::Addresses { map: map.then(&self.map), covered: covered.iter().map(entry).collect() })
+        Ok(map.then(&self.map))
     }
 
     fn live_row_ids(&self, covered: &[(Fragment, DeletionVector)]) -> Result<RoaringTreemap> {

@@ -1,9 +1,11 @@
 //! What can go wrong with a table.
 
+use std::fmt::Display;
+
 use lancepack_fragment::{ErrorKind, FragmentId};
 use snafu::Snafu;
 
-use crate::Version;
+use crate::{Conflict, Version};
 
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +42,7 @@ pub enum Error {
     OtherHistory { uri: String, open: String },
     #[snafu(display("one commit cannot both defer the remap of some index segments and replace others"))]
     PartlyDeferred,
+    /// [`conflict_reason`](Self::conflict_reason) gives the reason as a value to match on.
     #[snafu(display("conflict with version {version}: {reason}"))]
     Conflict { version: Version, reason: String },
     #[snafu(display("conflict: other writers won the race to commit {attempts} times in a row"))]
@@ -79,12 +82,13 @@ impl Error {
             CommitUnknown { .. } => ErrorKind::Storage,
             BadGroup { .. } => ErrorKind::Damaged,
             Conflict { .. } | Contended { .. } => ErrorKind::Conflict,
-            UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } => ErrorKind::Unsupported,
+            UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } | OtherHistory { .. } => {
+                ErrorKind::Unsupported
+            }
             SiblingUnknown { .. } | NoConditionalPuts { .. } | IdsExhausted | MixedFormats => ErrorKind::Unsupported,
             NotATable { .. } | TableExists { .. } | NoSuchVersion { .. } | PartialMigration { .. } => ErrorKind::Usage,
             IdInUse { .. } | IdTwice { .. } | IdNotReserved { .. } | IdSpent { .. } => ErrorKind::Usage,
             NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } | PartlyDeferred => ErrorKind::Usage,
-            OtherHistory { .. } => ErrorKind::Unsupported,
         }
     }
 
@@ -93,7 +97,25 @@ impl Error {
         matches!(self, Self::CommitUnknown { .. })
     }
 
-    pub(crate) fn damaged(file: impl std::fmt::Display, problem: impl std::fmt::Display) -> Self {
+    /// Why another writer's version conflicts with the work, if that is the failure.
+    pub fn conflict_reason(&self) -> Option<Conflict> {
+        match self {
+            Self::Conflict { reason, .. } => Conflict::recognise(reason),
+            _ => None,
+        }
+    }
+
+    /// Reports a conflict with `version`.
+    pub fn conflict(version: Version, reason: Conflict) -> Self {
+        Self::conflict_over(version, reason, "")
+    }
+
+    /// Reports a conflict with `version` whose message names `subject`, such as a fragment or an index.
+    pub fn conflict_over(version: Version, reason: Conflict, subject: impl Display) -> Self {
+        Self::Conflict { version, reason: reason.describe(&subject.to_string()) }
+    }
+
+    pub(crate) fn damaged(file: impl Display, problem: impl Display) -> Self {
         lancepack_fragment::Error::damaged(file, problem).into()
     }
 }

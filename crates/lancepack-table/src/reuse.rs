@@ -1,54 +1,50 @@
-//! The fragment reuse index: a chain of rewrites that readers apply to indices that were not remapped.
+//! The fragment reuse index: a chain of rewrites whose remap was deferred. Readers apply it to the addresses that they
+//! find in an index.
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::internal::guarded;
+use lancepack_core::catch_panics;
 use lancepack_fragment::wire::Kept;
-use lancepack_fragment::{DeletionVector, FragmentId, Store};
+use lancepack_fragment::{DeletionVector, FragmentId, RowMoves, Store};
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use crate::snapshot::State;
-use crate::{Error, IndexFiles, IndexSegment, Result, Snapshot, Version, proto};
+use crate::manifest::proto;
+use crate::{Error, IndexFiles, IndexSegment, Result, Version};
 
 const NAME: &str = "__lance_frag_reuse";
 const TYPE_URL: &str = "/lance.table.FragmentReuseIndexDetails";
 const EXTERNAL_FILE: &str = "details.binpb";
 const LARGEST_INLINE_BYTES: usize = 204_800;
 
+/// The groups of one deferred rewrite.
 pub(crate) type Entry = Kept<proto::ReuseEntry>;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Reuse {
+pub(crate) struct ReuseIndex {
     pub segment: IndexSegment,
     /// Oldest first.
     pub entries: Vec<Entry>,
-}
-
-/// Fragments whose surviving rows, in order, became the rows of other fragments.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct RowMoves {
-    /// Each old fragment, with its physical rows and those of them that did not survive.
-    pub old: Vec<(FragmentId, u32, DeletionVector)>,
-    /// Each new fragment, with its rows.
-    pub new: Vec<(FragmentId, u32)>,
 }
 
 fn ids(digests: &[proto::Digest]) -> RoaringBitmap {
     digests.iter().map(|digest| digest.id as u32).collect()
 }
 
-impl Reuse {
+impl ReuseIndex {
     /// Takes the reuse index out of `segments`, and brings the coverage of the others up to date with it.
-    pub(crate) async fn extract(state: &State, segments: &mut Vec<IndexSegment>, file: &str) -> Result<Option<Self>> {
+    pub(crate) async fn extract(
+        segments: &mut Vec<IndexSegment>,
+        directory_of: impl Fn(&IndexSegment) -> Result<Store>,
+        file: &str,
+    ) -> Result<Option<Self>> {
         let Some(position) = segments.iter().position(|segment| segment.name() == NAME) else { return Ok(None) };
         let segment = segments.remove(position);
         let details = proto::ReuseDetails::decode(segment.details()).map_err(|error| Error::damaged(file, error))?;
         let chain = match details.external {
             None => details.inline.unwrap_or_default(),
             Some(span) => {
-                let directory = state.index_directory(&segment)?;
+                let directory = directory_of(&segment)?;
                 let (bytes, file) = (directory.read(&span.path).await?, directory.name_of(&span.path));
                 let bytes = bytes.get(span.offset as usize..).and_then(|rest| rest.get(..span.size_bytes as usize));
                 let bytes = bytes.ok_or_else(|| Error::damaged(&file, "it is truncated"))?;
@@ -78,21 +74,21 @@ impl Reuse {
     /// on, which can be older than an index that needs it. Readers apply every entry, and one that a segment's files
     /// know already changes nothing, since they have none of its old addresses.
     pub(crate) fn needed_by(entries: &[Entry], segment: &IndexSegment) -> Vec<usize> {
-        let mut lineage = segment.coverage().clone();
+        let mut ancestry = segment.coverage().clone();
         let mut needed = Vec::new();
         for (position, entry) in entries.iter().enumerate().rev() {
-            let leading_here = entry.groups.iter().filter(|group| !ids(&group.new).is_disjoint(&lineage));
+            let leading_here = entry.groups.iter().filter(|group| !ids(&group.new).is_disjoint(&ancestry));
             let ancestors: RoaringBitmap = leading_here.flat_map(|group| ids(&group.old)).collect();
             if !ancestors.is_empty() {
                 needed.insert(0, position);
-                lineage |= ancestors;
+                ancestry |= ancestors;
             }
         }
         needed
     }
 
-    /// The fragments that the deferred rewrites which a segment needs have retired.
-    pub(crate) fn retired_under(&self, segment: &IndexSegment) -> RoaringBitmap {
+    /// The old fragments of every deferred rewrite that a segment needs.
+    pub(crate) fn fragments_replaced_under(&self, segment: &IndexSegment) -> RoaringBitmap {
         let needed = Self::needed_by(&self.entries, segment).into_iter().map(|position| &self.entries[position]);
         needed.flat_map(|entry| &entry.groups).flat_map(|group| ids(&group.old)).collect()
     }
@@ -100,7 +96,8 @@ impl Reuse {
     /// Makes the segment that holds `entries`, writing a file if they are large.
     pub(crate) async fn store(entries: Vec<Entry>, store: &Store, built_on: Version) -> Result<IndexSegment> {
         let coverage = entries.iter().flat_map(|entry| &entry.groups).flat_map(|group| ids(&group.new)).collect();
-        let (chain, mut files) = (proto::ReuseChain { entries }, IndexFiles::new(store.new_uuid(), Vec::new()));
+        let (chain, mut files) =
+            (proto::ReuseChain { entries }, IndexFiles::new(store.options().randomness().uuid(), Vec::new()));
         let size_bytes = chain.encoded_len();
         let details = if size_bytes <= LARGEST_INLINE_BYTES {
             proto::ReuseDetails { inline: Some(chain.into()), external: None }
@@ -117,58 +114,63 @@ impl Reuse {
     }
 }
 
-impl RowMoves {
-    /// The rows of `old` that are not deleted become, in order, the rows of `new`.
-    pub fn new(old: Vec<(FragmentId, u32, DeletionVector)>, new: Vec<(FragmentId, u32)>) -> Self {
-        Self { old, new }
+/// The moves of one group as the reuse index stores them: the addresses that survive, and the fragments' sizes.
+pub(crate) fn encode_moves(moves: &RowMoves) -> proto::ReuseGroup {
+    let survivors = moves.old.iter().map(|(id, rows, dropped)| (id.0, dropped.live_offsets(*rows)));
+    let survivors = RoaringTreemap::from_bitmaps(survivors.filter(|(_, rows)| !rows.is_empty()));
+    let mut bytes = Vec::new();
+    survivors.serialize_into(&mut bytes).expect("writing to memory cannot fail");
+    let digest = |id: FragmentId, rows: u32, deleted_rows| proto::Digest {
+        id: id.0.into(),
+        physical_rows: rows.into(),
+        deleted_rows,
+    };
+    proto::ReuseGroup {
+        survivors: bytes.into(),
+        old: moves.old.iter().map(|(id, rows, dropped)| digest(*id, *rows, dropped.count())).collect(),
+        new: moves.new.iter().map(|(id, rows)| digest(*id, *rows, 0)).collect(),
     }
-    pub(crate) fn encode(&self) -> proto::ReuseGroup {
-        let survivors = self.old.iter().map(|(id, rows, dropped)| (id.0, all_but(*rows, dropped.offsets())));
-        let mut bytes = Vec::new();
-        let survivors = RoaringTreemap::from_bitmaps(survivors.filter(|(_, rows)| !rows.is_empty()));
-        survivors.serialize_into(&mut bytes).expect("writing to memory cannot fail");
-        let digest = |id: FragmentId, rows: u32, deleted_rows| proto::Digest {
-            id: id.0.into(),
-            physical_rows: rows.into(),
-            deleted_rows,
-        };
-        proto::ReuseGroup {
-            survivors: bytes.into(),
-            old: self.old.iter().map(|(id, rows, dropped)| digest(*id, *rows, dropped.count())).collect(),
-            new: self.new.iter().map(|(id, rows)| digest(*id, *rows, 0)).collect(),
+}
+
+pub(crate) fn decode_moves(group: &proto::ReuseGroup) -> Option<RowMoves> {
+    let survivors = catch_panics(|| RoaringTreemap::deserialize_from(&group.survivors[..])).ok()?;
+    let survivors: BTreeMap<_, _> = survivors.bitmaps().collect();
+    let none = RoaringBitmap::new();
+    let id_and_rows =
+        |digest: &proto::Digest| Some((FragmentId(digest.id.try_into().ok()?), digest.physical_rows.try_into().ok()?));
+    let old = group.old.iter().map(|digest| {
+        let (id, rows) = id_and_rows(digest)?;
+        Some((id, rows, DeletionVector::keeping(survivors.get(&id.0).unwrap_or(&&none), rows)))
+    });
+    Some(RowMoves::new(old.collect::<Option<_>>()?, group.new.iter().map(id_and_rows).collect::<Option<_>>()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merge(old: &[u32], new: u32) -> RowMoves {
+        let old: Vec<_> = old.iter().map(|&id| (FragmentId(id), 10, DeletionVector::from_iter([id % 10]))).collect();
+        let rows = 9 * old.len() as u32;
+        RowMoves::new(old, vec![(FragmentId(new), rows)])
+    }
+
+    #[test]
+    fn moves_are_read_back_as_they_were_stored() {
+        let mut moves = merge(&[3, 4], 7);
+        moves.old.push((FragmentId(5), 2, DeletionVector::from_iter([0, 1])));
+        assert_eq!(decode_moves(&encode_moves(&moves)), Some(moves));
+    }
+
+    #[test]
+    fn a_segment_needs_the_entries_that_lead_to_its_fragments_whatever_their_stamps() {
+        let entries = [merge(&[0, 1], 10), merge(&[2, 3], 11), merge(&[10, 4], 12)]
+            .map(|moves| proto::ReuseEntry { table_version: 1, groups: vec![encode_moves(&moves).into()] }.into());
+        let files = IndexFiles::new(Default::default(), Vec::new());
+        let mut segment = IndexSegment::new("index", Default::default(), Version(9), &files);
+        for (covered, needed) in [(12, vec![0, 2]), (11, vec![1]), (5, vec![])] {
+            segment.coverage = RoaringBitmap::from([covered]);
+            assert_eq!(ReuseIndex::needed_by(&entries, &segment), needed);
         }
-    }
-
-    fn decode(group: &proto::ReuseGroup) -> Option<Self> {
-        let survivors = guarded(|| RoaringTreemap::deserialize_from(&group.survivors[..])).ok()?;
-        let (survivors, none): (BTreeMap<_, _>, _) = (survivors.bitmaps().collect(), RoaringBitmap::new());
-        let place = |digest: &proto::Digest| {
-            Some((FragmentId(digest.id.try_into().ok()?), digest.physical_rows.try_into().ok()?))
-        };
-        let old = group.old.iter().map(|digest| {
-            let (id, rows) = place(digest)?;
-            Some((id, rows, all_but(rows, survivors.get(&id.0).unwrap_or(&&none)).into()))
-        });
-        Some(Self { old: old.collect::<Option<_>>()?, new: group.new.iter().map(place).collect::<Option<_>>()? })
-    }
-}
-
-pub(crate) fn all_but(rows: u32, offsets: &RoaringBitmap) -> RoaringBitmap {
-    let mut all = RoaringBitmap::new();
-    all.insert_range(0..rows);
-    let mut rest = all - offsets;
-    // Some readers of Lance's bitmaps do not know run containers.
-    rest.remove_run_compression();
-    rest
-}
-
-impl Snapshot {
-    /// The deferred rewrites that a segment's files may not know yet, oldest first.
-    pub fn deferred_rewrites(&self, segment: &IndexSegment) -> Result<Vec<Vec<RowMoves>>> {
-        let all = self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries);
-        let entries = Reuse::needed_by(all, segment).into_iter().map(|position| &all[position]);
-        let decoded = entries.map(|entry| entry.groups.iter().map(|group| RowMoves::decode(group)).collect());
-        let broken = || Error::damaged(self.manifest_name(), "its fragment reuse index is broken");
-        decoded.collect::<Option<_>>().ok_or_else(broken)
     }
 }

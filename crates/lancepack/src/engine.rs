@@ -10,6 +10,9 @@ use crate::Result;
 /// The default memory limit is never below this, which is enough for one thread on a remote store.
 const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
 
+/// The codec recurses once or more for each level of a nested column.
+const STACK_BYTES: usize = 8 << 20;
+
 /// The resources of an [`Engine`].
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -62,6 +65,12 @@ impl Engine {
         self.workers.threads()
     }
 
+    /// A Tokio runtime for this engine's operations, with its number of threads and with stacks that are deep enough.
+    pub fn runtime(&self) -> std::io::Result<tokio::runtime::Runtime> {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(self.threads()).thread_stack_size(STACK_BYTES).enable_all().build()
+    }
+
     /// Opens the table at a path or URI.
     pub async fn open(&self, uri: &str) -> Result<Table> {
         Ok(Table::open(uri, &self.store_options).await?)
@@ -78,16 +87,17 @@ impl Engine {
         Progress { done_bytes: self.workers.done_bytes().min(progress.total_bytes), ..progress }
     }
 
-    pub(crate) fn enter(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
+    /// Names the current stage, and adds `more_bytes` to the total work. It fails once the engine has been cancelled.
+    pub(crate) fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
         tracing::debug!(stage, more_bytes);
         let mut progress = self.progress.lock().expect("nothing panics under the lock");
         (progress.stage, progress.total_bytes) = (stage, progress.total_bytes.saturating_add(more_bytes));
         Ok(self.workers.check()?)
     }
 
-    /// The resources for writing to `store`, beside `held_bytes` of memory.
+    /// The resources for writing to `store` while `held_bytes` of memory are taken.
     pub(crate) fn workers_for(&self, store: &Store, held_bytes: u64, job: &str) -> Result<Workers> {
-        Ok(self.workers.beside(held_bytes, !store.is_local(), job)?)
+        Ok(self.workers.remaining_after(held_bytes, !store.is_local(), job)?)
     }
 
     /// Runs a small read for each item, as many at once as the store is good for.
@@ -106,8 +116,18 @@ impl Engine {
     }
 }
 
+/// Stops the process from printing panics, unless `RUST_BACKTRACE` asks for them.
+///
+/// The codec panics on some damaged files. Each such panic is caught and reported as that file's damage, so printing it
+/// would only alarm the user. This replaces the process's panic hook, and is for applications to call.
+pub fn silence_panics() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        std::panic::set_hook(Box::new(|_| {}));
+    }
+}
+
 /// About how much memory a snapshot takes, together with the copies that a commit makes.
-pub(crate) fn manifest_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
+pub(crate) fn snapshot_memory_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
     let of_fragment = |fragment: &lancepack_table::Fragment| 5120 + 48 * fragment.field_ids().count() as u64;
     snapshot.fragments().iter().map(of_fragment).sum()
 }

@@ -1,7 +1,9 @@
 //! What can go wrong with an operation.
 
-use lancepack_fragment::{ErrorKind, FragmentId};
-use lancepack_table::Version;
+use std::fmt::Display;
+
+use lancepack_fragment::{Error as FileError, ErrorKind, FragmentId};
+use lancepack_table::{Conflict, Error as TableError, Version};
 use snafu::Snafu;
 
 /// The result of this crate's operations.
@@ -19,7 +21,7 @@ pub enum Error {
     #[snafu(transparent)]
     Plan { source: lancepack_plan::Error },
     #[snafu(transparent)]
-    Index { source: lancepack_remap::Error },
+    Index { source: lancepack_index::Error },
     #[snafu(display("this was planned on another table than {table}: on version {version} of {planned_on}"))]
     OtherTable { table: String, planned_on: String, version: Version },
     #[snafu(display("the task does not fit version {version}: {problem}"))]
@@ -71,7 +73,32 @@ impl Error {
         matches!(self, Self::Table { source } if source.may_have_committed())
     }
 
-    pub(crate) fn conflict(version: Version, reason: impl Into<String>) -> Self {
-        lancepack_table::Error::Conflict { version, reason: reason.into() }.into()
+    /// Why another writer's version conflicts with the work, if that is the failure.
+    pub fn conflict_reason(&self) -> Option<Conflict> {
+        self.table_error()?.conflict_reason()
+    }
+
+    fn table_error(&self) -> Option<&TableError> {
+        match self {
+            Self::Table { source } | Self::Index { source: lancepack_index::Error::Table { source } } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// The failure of storage or of a file that this error passes on, through whichever layers.
+    pub(crate) fn file_error(&self) -> Option<&FileError> {
+        match (self, self.table_error()) {
+            (Self::File { source } | Self::Index { source: lancepack_index::Error::File { source } }, _)
+            | (_, Some(TableError::File { source })) => Some(source),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn conflict(version: Version, reason: Conflict) -> Self {
+        TableError::conflict(version, reason).into()
+    }
+
+    pub(crate) fn conflict_over(version: Version, reason: Conflict, subject: impl Display) -> Self {
+        TableError::conflict_over(version, reason, subject).into()
     }
 }

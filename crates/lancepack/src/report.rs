@@ -81,7 +81,7 @@ pub struct Report {
     pub before: Stats,
     /// The table at the end, with what other writers did meanwhile.
     pub after: Stats,
-    /// The versions that hold our rewrites. None means that there was nothing to do.
+    /// The versions that hold our rewrites. It is empty if there was nothing to do.
     pub commits: Vec<Version>,
     /// How many tasks' results were committed.
     pub tasks: u64,
@@ -93,7 +93,7 @@ pub struct Report {
     pub fragments_removed: u64,
     /// How many took their place.
     pub fragments_added: u64,
-    /// How many bytes took each path.
+    /// How many bytes were spliced, repacked and encoded again.
     pub paths: PathBytes,
     /// What became of each index that covers a rewritten fragment.
     pub indices: Vec<IndexReport>,
@@ -137,11 +137,11 @@ impl Report {
         self.fragments_added += later.fragments_added;
         self.paths += later.paths;
         self.order_changed |= later.order_changed;
-        self.note_indices(later.indices);
+        self.add_indices(later.indices);
         Self { after: later.after, held_back: later.held_back, sibling: later.sibling.or(self.sibling), ..self }
     }
 
-    pub(crate) fn note_indices(&mut self, reports: Vec<IndexReport>) {
+    pub(crate) fn add_indices(&mut self, reports: Vec<IndexReport>) {
         for report in reports {
             if !self.indices.contains(&report) {
                 self.indices.push(report);
@@ -149,7 +149,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn count(&mut self, result: &lancepack_plan::TaskResult) {
+    pub(crate) fn add_result(&mut self, result: &lancepack_plan::TaskResult) {
         self.tasks += 1;
         self.fragments_removed += result.task.fragments.len() as u64;
         self.fragments_added += result.outputs.len() as u64;

@@ -1,11 +1,12 @@
 //! Moves blobs into a new data file and its sidecars, without holding them in memory.
 
+use arrow::array::ArrayRef;
+use lancepack_store::{Part, Sink, Source};
 use tokio::sync::Mutex;
 
-use super::locate::sidecar_path;
-use super::*;
-use crate::store::{Part, Sink, Source};
-use crate::{FragmentReader, Store, Workers};
+use super::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
+use super::locate::{Locator, sidecar_path};
+use crate::{Field, FragmentReader, Result, Store, Workers, nested};
 
 /// Lance's defaults for where a blob goes by its size.
 const LARGEST_INLINE_BYTES: u64 = 64 << 10;
@@ -120,7 +121,7 @@ impl Sidecars {
     async fn dedicate(&self, source: Source, range: std::ops::Range<u64>) -> Result<Descriptor> {
         let (id, path) = self.next_sidecar(&mut *self.state.lock().await);
         let size = range.end - range.start;
-        if size != source.size_bytes() || !self.directory.try_duplicate(&path, &source).await? {
+        if size != source.size_bytes() || !source.try_duplicate(&self.directory, &path).await? {
             let sink = Sink::create(&self.directory, &path, size, &self.workers)?;
             sink.append(vec![Part::Copy(source, vec![range])], 1).await?;
             sink.finish().await?;

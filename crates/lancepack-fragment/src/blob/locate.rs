@@ -1,15 +1,17 @@
-//! Finds the bytes that a descriptor stands for.
+//! Finds and reads the bytes that descriptors stand for.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, LargeBinaryArray};
+use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
+use lancepack_core::catch_panics;
+use lancepack_store::{Part, Source};
 
-use super::*;
-use crate::store::{Part, Source};
-use crate::{Error, FragmentReader, Store};
+use super::descriptor::{DEDICATED, Descriptor, EXTERNAL, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors};
+use super::encoding::loaded_field;
+use crate::{Error, Field, FragmentReader, Result, Store, nested};
 
 /// How many sidecars stay open.
 const OPEN_FILES: usize = 16;
@@ -29,7 +31,7 @@ pub(crate) struct Locator<'a> {
 impl<'a> Locator<'a> {
     pub(crate) fn new(reader: &'a FragmentReader, leaf: &Field) -> Self {
         // A leaf that no file has is all null, so nothing will be looked up.
-        Self { reader, file: reader.holder(leaf).unwrap_or(0), open: HashMap::new() }
+        Self { reader, file: reader.file_of(leaf).unwrap_or(0), open: HashMap::new() }
     }
 
     /// The base path of the data file, which a managed blob without one of its own is relative to.
@@ -106,7 +108,7 @@ pub(crate) async fn load(reader: &FragmentReader, field: &Field, array: &ArrayRe
 }
 
 /// The names of the sidecars and managed files that `array` refers to. External files are not the table's.
-pub(crate) async fn referenced_files(
+async fn referenced_files(
     reader: &FragmentReader,
     field: &Field,
     array: &ArrayRef,
@@ -123,4 +125,42 @@ pub(crate) async fn referenced_files(
         }
     }
     Ok(names.into_iter().collect())
+}
+
+impl FragmentReader {
+    /// Reads rows as a user expects them: blobs as bytes, and JSON as text.
+    pub async fn read_values(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<RecordBatch> {
+        let mut arrays = self.read(fields, rows).await?;
+        for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
+            *array = load(self, field, array).await?;
+        }
+        // A column that has no file reads as null even if it is declared otherwise.
+        let describe = |(field, array): (&Field, &ArrayRef)| {
+            loaded_field(field).to_arrow().with_nullable(field.record.nullable || array.null_count() > 0)
+        };
+        let schema =
+            Arc::new(arrow::datatypes::Schema::new(fields.iter().zip(&arrays).map(describe).collect::<Vec<_>>()));
+        let count = rows.iter().map(ExactSizeIterator::len).sum();
+        let options = RecordBatchOptions::new().with_row_count(Some(count)).with_match_field_names(false);
+        let convert = || {
+            let batch = RecordBatch::try_new_with_options(schema, arrays, &options)?;
+            match batch.schema().fields().iter().any(|field| lance_arrow::json::has_json_fields(field)) {
+                true => lance_arrow::json::convert_lance_json_to_arrow(&batch),
+                false => Ok(batch),
+            }
+        };
+        catch_panics(convert).map_err(|problem| self.damaged(problem))
+    }
+
+    /// The files outside the data files that the blobs in `rows` of `field` refer to, each checked to be long enough
+    /// if `check` is set.
+    pub async fn blob_files(&self, field: &Field, rows: &[Range<u32>], check: bool) -> Result<Vec<String>> {
+        match field.pruned(&Field::is_blob) {
+            Some(blobs) => {
+                let descriptors = self.read(std::slice::from_ref(&blobs), rows).await?.remove(0);
+                referenced_files(self, &blobs, &descriptors, check).await
+            }
+            None => Ok(Vec::new()),
+        }
+    }
 }

@@ -4,17 +4,17 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
 use super::codec::{Encoded, Encoder};
-use super::dictionary::{self, Tally, has_narrow_keys, is_dictionary};
-use super::fixed_lists;
-use crate::error::guarded;
+use super::dictionary::{self, PageValueCount, has_narrow_keys, is_dictionary};
+use super::{empty_pages, fixed_lists};
 use crate::{Error, Field, FileVersion, Result, blob, nested};
+use lancepack_core::catch_panics;
 
 pub(super) struct ArrayEncoder {
     field: Field,
     version: FileVersion,
     encoder: Encoder,
     /// One for each leaf with narrow dictionary keys.
-    tallies: Vec<Tally>,
+    value_counts: Vec<PageValueCount>,
 }
 
 impl ArrayEncoder {
@@ -37,9 +37,13 @@ impl ArrayEncoder {
         };
         let encoder =
             encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })?;
-        let tallies =
-            field.leaves().into_iter().filter(|leaf| has_narrow_keys(leaf)).map(|_| Tally::default()).collect();
-        Ok(Self { field: field.clone(), version, encoder, tallies })
+        let value_counts = field
+            .leaves()
+            .into_iter()
+            .filter(|leaf| has_narrow_keys(leaf))
+            .map(|_| PageValueCount::default())
+            .collect();
+        Ok(Self { field: field.clone(), version, encoder, value_counts })
     }
 
     /// How many of a file's columns the field takes.
@@ -68,8 +72,7 @@ impl ArrayEncoder {
     }
 
     pub(super) fn join_dictionaries(&self, arrays: &[ArrayRef]) -> Result<ArrayRef> {
-        let joined = guarded(|| dictionary::join(&self.field, arrays)).map_err(|reason| self.refusal(reason))?;
-        joined.ok_or_else(|| self.overflow())
+        dictionary::join(&self.field, arrays, |reason| self.refusal(reason))
     }
 
     /// Encodes arrays whose first row is row `first_row` of the file.
@@ -84,13 +87,22 @@ impl ArrayEncoder {
         let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;
         let encoded = match fixed_lists::mixes_with_lists(&self.field) {
             true => self.encode_expanded(&prepared, first_row),
+            false if self.version == FileVersion::V2_0 => self.encode_2_0(prepared, first_row),
             false => self.encoder.encode(&prepared, first_row),
         };
         let encoded = encoded.map_err(|reason| self.refusal(reason))?;
-        if !self.tallies.is_empty() {
+        if !self.value_counts.is_empty() {
             self.count_dictionary_values(&arrays[0], &encoded)?;
         }
         Ok(encoded)
+    }
+
+    fn encode_2_0(&mut self, arrays: Vec<ArrayRef>, first_row: u64) -> Result<Vec<Encoded>, String> {
+        let field = blob::encoded_field(&self.field, self.version)?;
+        let arrays = catch_panics(|| empty_pages::replace_empty_leaves(&field, arrays))?;
+        let mut pages = self.encoder.encode(&arrays, first_row)?;
+        empty_pages::relabel(&field, &mut pages);
+        Ok(pages)
     }
 
     /// The codec does not know which of the expanded rows belong together, so where it cuts a page between them, the
@@ -98,11 +110,11 @@ impl ArrayEncoder {
     fn encode_expanded(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
         let field = blob::encoded_field(&self.field, self.version)?;
         let repeats = fixed_lists::repeats(&field) as u64;
-        let mut waiting = vec![guarded(|| nested::concat(&field.data_type, arrays))?];
+        let mut waiting = vec![catch_panics(|| nested::concat(&field.data_type, arrays))?];
         let mut pages = Vec::new();
         while let Some(array) = waiting.pop() {
             let encoded =
-                self.encoder.encode(&[guarded(|| fixed_lists::expand(&field, &array))?], first_row * repeats)?;
+                self.encoder.encode(&[catch_panics(|| fixed_lists::expand(&field, &array))?], first_row * repeats)?;
             let half = array.len() / 2;
             if encoded.iter().all(|page| page.rows.is_multiple_of(repeats)) {
                 pages.extend(encoded);
@@ -118,12 +130,12 @@ impl ArrayEncoder {
 
     /// Fails once a reader might be unable to join the dictionaries of the file's pages.
     fn count_dictionary_values(&mut self, array: &ArrayRef, encoded: &[Encoded]) -> Result<()> {
-        let stored = super::stored_fields(std::slice::from_ref(&self.field), self.version);
+        let stored = crate::schema::stored_fields(std::slice::from_ref(&self.field), self.version);
         let leaves = nested::leaves(&self.field, array).into_iter().filter(|(leaf, _)| has_narrow_keys(leaf));
         let mut fits = Ok(true);
-        for ((leaf, array), tally) in leaves.zip(&mut self.tallies) {
+        for ((leaf, array), count) in leaves.zip(&mut self.value_counts) {
             let pages = encoded.iter().filter(|page| std::ptr::eq(stored[page.column], leaf)).count();
-            fits = fits.and_then(|fits| Ok(fits && tally.add(leaf, &array, pages)?));
+            fits = fits.and_then(|fits| Ok(fits && count.add(leaf, &array, pages)?));
         }
         let fits = fits.map_err(|error: arrow::error::ArrowError| self.refusal(error.to_string()))?;
         if fits { Ok(()) } else { Err(self.overflow()) }

@@ -17,9 +17,9 @@ use tokio::runtime::Runtime;
 
 use super::compression::{CompressedBuffer, IMPOSSIBLE_SIZE};
 use super::page::{ALIGNMENT, Column, Layout};
-use crate::error::{guarded, guarded_async};
-use crate::store::Source;
 use crate::{Error, Field, FileVersion, Result, nested};
+use lancepack_core::{catch_panics, catch_panics_async};
+use lancepack_store::Source;
 
 static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
 
@@ -74,11 +74,19 @@ impl EncodingsIo for Io {
     }
 }
 
-/// Decodes `rows` of `fields`. `indices` says where in `columns` each stored field is.
+/// The columns that some fields are decoded from.
+#[derive(Default)]
+pub(super) struct Projection {
+    pub columns: Vec<Column>,
+    /// For each field that has a column, the position of that column.
+    pub field_columns: Vec<u32>,
+}
+
+/// Decodes `rows` of `fields`.
 pub(super) async fn decode(
     source: &Source,
     fields: &[Field],
-    (columns, indices): (Vec<Column>, Vec<u32>),
+    Projection { columns, field_columns }: Projection,
     rows: &[Range<u32>],
 ) -> Result<Vec<ArrayRef>> {
     let failure = Arc::new(Mutex::new(None));
@@ -104,19 +112,21 @@ pub(super) async fn decode(
     let rows = RequestedRows::Ranges(rows.iter().map(|range| range.start.into()..range.end.into()).collect());
     let decoding = async move {
         let filter = decoder::FilterExpression::no_filter();
-        let mut tasks = decoder::schedule_and_decode(columns, rows, filter, indices, Arc::new(schema), config).await?;
+        let mut tasks =
+            decoder::schedule_and_decode(columns, rows, filter, field_columns, Arc::new(schema), config).await?;
         let mut batches = Vec::new();
         while let Some(task) = tasks.next().await {
             batches.push(task.task.await?);
         }
         Ok::<_, lance_core::Error>(batches)
     };
-    let batches = guarded_async(decoding).await.and_then(|batches| batches.map_err(|error| error.to_string()));
+    let batches = catch_panics_async(decoding).await.and_then(|batches| batches.map_err(|error| error.to_string()));
     let ours = failure.lock().expect("assigning cannot panic").take();
     let batches = batches.map_err(|problem| ours.unwrap_or_else(|| source.damaged(problem)))?;
     let join = |(index, field): (usize, &Field)| {
         let pieces: Vec<_> = batches.iter().map(|batch| batch.column(index).clone()).collect();
-        let array = guarded(|| nested::concat(&field.data_type, &pieces)).map_err(|problem| source.damaged(problem))?;
+        let array =
+            catch_panics(|| nested::concat(&field.data_type, &pieces)).map_err(|problem| source.damaged(problem))?;
         match array.len() == count as usize {
             true => Ok(array),
             false => Err(source.damaged(format_args!("column {:?} has too few rows", field.name()))),
@@ -145,11 +155,12 @@ impl Encoder {
             FileVersion::Legacy | FileVersion::V2_0 => versions::v2_0::encoding_strategy(),
             FileVersion::V2_1 => versions::v2_1::encoding_strategy(Default::default()),
             FileVersion::V2_2 => versions::v2_2::encoding_strategy(Default::default()),
+            _ => return Err("the codec does not write that version".into()),
         };
         // We decide when a page is full.
         let options = EncodingOptions { cache_bytes_per_column: 1 << 30, ..Default::default() };
         let schema = lance_core::datatypes::Schema { fields: vec![field.to_codec()], metadata: Default::default() };
-        let mut batch = guarded(|| encoder::BatchEncoder::try_new(&schema, &*strategy, &options))?;
+        let mut batch = catch_panics(|| encoder::BatchEncoder::try_new(&schema, &*strategy, &options))?;
         Ok(Self(batch.field_encoders.remove(0)))
     }
 
@@ -159,7 +170,7 @@ impl Encoder {
 
     /// Encodes `arrays`, which start at the file's row `first_row`, into one page for each column or a few.
     pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
-        guarded(|| -> Result<_, Problem> {
+        catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
             // Only the blob encoders write outside pages, and we place blobs ourselves.
             let mut outside = OutOfLineBuffers::new(0, ALIGNMENT);
@@ -176,7 +187,7 @@ impl Encoder {
 
     /// The pages that only the end of the file brings: those of structs in version 2.0.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
-        guarded(|| -> Result<_, Problem> {
+        catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
             let columns = wait(self.0.finish(&mut OutOfLineBuffers::new(0, ALIGNMENT)))?;
             columns.into_iter().flat_map(|column| column.final_pages).map(convert).collect()

@@ -11,8 +11,8 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::error::guarded;
 use crate::{Error, Field, nested};
+use lancepack_core::catch_panics;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -30,6 +30,13 @@ pub(crate) fn is_dictionary(field: &Field) -> bool {
 /// Whether a file could really have more values than the field's keys can number.
 pub(crate) fn has_narrow_keys(field: &Field) -> bool {
     capacity(field).is_some_and(|capacity| capacity <= 1 << 16)
+}
+
+impl Field {
+    /// Whether this field or one below it is a dictionary with narrow keys.
+    pub(crate) fn contains_narrow_keys(&self) -> bool {
+        self.descendants().any(has_narrow_keys)
+    }
 }
 
 /// The field with each dictionary replaced by its keys.
@@ -96,14 +103,14 @@ impl Distinct {
 
 /// The dictionary values in the pages of one leaf so far.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct PageValueCount {
     pages: usize,
     /// The sum over those pages.
     values: usize,
     distinct: Distinct,
 }
 
-impl Tally {
+impl PageValueCount {
     /// Counts an array that became `pages` pages, and says whether readers can still join any of them.
     pub(super) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
         let capacity = capacity(leaf).unwrap_or(usize::MAX);
@@ -121,27 +128,32 @@ impl Tally {
     }
 }
 
-/// Picks rows out of arrays of one column, each by its array and its position there.
+/// Picks rows out of several arrays of one column. Each of `places` is an array's index and a row in that array.
 ///
 /// Arrow's own kernel can overflow narrow dictionary keys although the rows have few enough distinct values.
 pub fn gather(field: &Field, arrays: &[ArrayRef], places: &[(usize, usize)]) -> crate::Result<ArrayRef> {
-    let column = || field.name().to_owned();
-    let pick = || {
-        if !field.descendants().any(has_narrow_keys) {
-            return interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), places).map(Some);
-        }
-        let mut starts = vec![0];
-        arrays.iter().for_each(|array| starts.push(starts[starts.len() - 1] + array.len()));
-        let rows = UInt64Array::from_iter_values(places.iter().map(|&(array, row)| (starts[array] + row) as u64));
-        let as_read = Field::plain(field.name(), arrays[0].data_type().clone(), true);
-        join(&as_read, arrays)?.map(|joined| arrow::compute::take(&joined, &rows, None)).transpose()
-    };
-    let picked = guarded(pick).map_err(|problem| Error::BadColumn { column: column(), problem })?;
-    picked.ok_or_else(|| Error::DictionaryOverflow { column: column() })
+    let bad_column = |problem| Error::BadColumn { column: field.name().to_owned(), problem };
+    if !field.contains_narrow_keys() {
+        return catch_panics(|| interleave(&Vec::from_iter(arrays.iter().map(AsRef::as_ref)), places))
+            .map_err(bad_column);
+    }
+    let mut starts = vec![0];
+    arrays.iter().for_each(|array| starts.push(starts[starts.len() - 1] + array.len()));
+    let rows = UInt64Array::from_iter_values(places.iter().map(|&(array, row)| (starts[array] + row) as u64));
+    let as_read = Field::plain(field.name(), arrays[0].data_type().clone(), true);
+    let joined = join(&as_read, arrays, bad_column)?;
+    catch_panics(|| arrow::compute::take(&joined, &rows, None)).map_err(bad_column)
 }
 
-/// Joins arrays of a field that has dictionaries into one, unless the keys of one of them cannot number its values.
-pub(super) fn join(field: &Field, arrays: &[ArrayRef]) -> Result<Option<ArrayRef>> {
+/// Joins arrays of a field that has dictionaries into one. It fails if the keys cannot number all the values.
+///
+/// `blame` makes the error for any other failure, since only the caller knows where the arrays came from.
+pub(super) fn join(field: &Field, arrays: &[ArrayRef], blame: impl FnOnce(String) -> Error) -> crate::Result<ArrayRef> {
+    let joined = catch_panics(|| join_unless_overflowing(field, arrays)).map_err(blame)?;
+    joined.ok_or_else(|| Error::DictionaryOverflow { column: field.name().to_owned() })
+}
+
+fn join_unless_overflowing(field: &Field, arrays: &[ArrayRef]) -> Result<Option<ArrayRef>> {
     let mut leaves: Vec<Vec<ArrayRef>> =
         arrays.iter().map(|array| nested::leaves(field, array).into_iter().map(|(_, leaf)| leaf).collect()).collect();
     let mut dictionaries = Vec::new();

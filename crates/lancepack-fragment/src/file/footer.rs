@@ -6,9 +6,9 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::page::Column;
-use crate::store::{Sink, Source};
 use crate::wire::{MAGIC, SchemaRecord, little_endian};
 use crate::{Error, FileVersion, Result};
+use lancepack_store::{Sink, Source};
 
 const FOOTER_BYTES: usize = 40;
 /// The most metadata that a file may have.
@@ -26,7 +26,7 @@ struct Descriptor {
 }
 
 #[derive(Debug)]
-pub(super) struct Footer {
+pub(crate) struct Footer {
     pub rows: u64,
     pub schema: Bytes,
     /// Each column's metadata, parsed when it is needed.
@@ -35,7 +35,7 @@ pub(super) struct Footer {
 }
 
 /// The last bytes of a file, read further back on demand.
-pub(super) struct Tail<'a> {
+pub(crate) struct Tail<'a> {
     source: &'a Source,
     pub bytes: Bytes,
 }

@@ -2,14 +2,16 @@
 
 mod array_encoder;
 mod codec;
-mod column;
+mod column_writer;
+mod columns;
 pub(crate) mod compression;
+mod decode;
 pub(crate) mod dictionary;
+mod empty_pages;
 mod fixed_lists;
 mod footer;
 pub(crate) mod full_zip;
 pub(crate) mod legacy;
-mod legacy_writer;
 pub(crate) mod levels;
 pub(crate) mod mini_block;
 pub(crate) mod page;
@@ -18,7 +20,7 @@ mod reader;
 mod wide_keys;
 mod writer;
 
-pub(crate) use column::ColumnWriter;
+pub(crate) use column_writer::ColumnWriter;
+pub(crate) use columns::{Body, FileColumns};
 pub use reader::FileReader;
-pub(crate) use reader::{FileColumns, stored_fields};
 pub use writer::{FileWriter, WrittenFile};

@@ -12,8 +12,8 @@ use lance_file::format::pbfile;
 use prost::{Message, Name};
 use prost_types::Any;
 
-use crate::store::Source;
 use crate::{Error, FileVersion, Result};
+use lancepack_store::Source;
 
 pub(crate) use super::footer::ALIGNMENT;
 

@@ -2,7 +2,7 @@
 //!
 //! It miscounts the nulls of a struct above a list when one read spans pages that differ in having them. It panics
 //! when a read of a list of packed structs or blobs finds only empty lists. And it does not know
-//! [fixed-size lists of structs](super::fixed_lists) together with other lists, nor how to join the
+//! [fixed-size lists of structs](super::fixed_lists) together with other lists or across pages, nor how to join the
 //! [dictionaries](super::dictionary) of pages that use most of their keys.
 
 use std::ops::Range;
@@ -13,13 +13,14 @@ use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
+use super::decode::decode;
 use super::dictionary::{self, has_narrow_keys};
 use super::page::{Layout, Page};
-use super::{FileColumns, fixed_lists, full_zip};
-use crate::error::guarded;
-use crate::rewrite::within;
-use crate::store::Source;
+use super::{FileColumns, fixed_lists, full_zip, wide_keys};
+use crate::ranges::ranges_within;
 use crate::{Error, Field, Result, nested};
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 fn layers(page: &Page) -> &[i32] {
     match &page.layout {
@@ -56,7 +57,7 @@ fn touched_pages(file: &FileColumns, leaf: &Field, rows: &[Range<u32>]) -> Resul
         let span = end - page.rows as u32..end;
         (page, span)
     };
-    let is_touched = |(_, span): &(Page, Range<u32>)| within(rows, span.clone()).any(|range| !range.is_empty());
+    let is_touched = |(_, span): &(Page, Range<u32>)| ranges_within(rows, span.clone()).any(|range| !range.is_empty());
     Ok(column.pages.into_iter().map(locate).filter(is_touched).collect())
 }
 
@@ -65,7 +66,7 @@ pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) 
     let is_list = |field: &Field| !field.is_leaf() && !matches!(field.data_type, DataType::Struct(_));
     let has_lists = field.descendants().any(is_list);
     // Before version 2.1, the pages of a nested column cannot be read apart.
-    if !(file.version.is_structural() || field.is_leaf()) || !(has_lists || field.descendants().any(has_narrow_keys)) {
+    if !(file.version.is_structural() || field.is_leaf()) || !(has_lists || field.contains_narrow_keys()) {
         return Ok(false);
     }
     if fixed_lists::mixes_with_lists(field) {
@@ -75,8 +76,8 @@ pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) 
         let pages = touched_pages(file, leaf, &stored_rows(file, leaf, rows)?)?;
         let differ = pages.windows(2).any(|pair| layers(&pair[0].0).get(1..) != layers(&pair[1].0).get(1..));
         if (differ && has_lists)
-            || (has_narrow_keys(leaf) && pages.len() > 1)
-            || pages.iter().any(|(page, _)| sparse_packed_lists(page).is_some())
+            || (pages.len() > 1 && (has_narrow_keys(leaf) || fixed_lists::repeats(field) > 1))
+            || pages.iter().any(|(page, _)| sparse_packed_lists(page).is_some() || wide_keys::is_wide_page(leaf, page))
         {
             return Ok(true);
         }
@@ -95,16 +96,14 @@ pub(super) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>])
         let rows = stored_rows(file, leaf, rows)?;
         let mut pieces = Vec::new();
         for (page, span) in touched_pages(file, leaf, &rows)? {
-            let rows: Vec<_> = within(&rows, span.clone()).filter(|range| !range.is_empty()).collect();
+            let rows: Vec<_> = ranges_within(&rows, span.clone()).filter(|range| !range.is_empty()).collect();
             pieces.extend(read_page(file, &expanded, &page, span, rows).await?);
         }
         let joined = match has_narrow_keys(leaf) {
-            true => guarded(|| dictionary::join(&expanded, &pieces)),
-            false => guarded(|| nested::concat(&expanded.data_type, &pieces).map(Some)),
+            true => dictionary::join(&expanded, &pieces, damaged)?,
+            false => catch_panics(|| nested::concat(&expanded.data_type, &pieces)).map_err(damaged)?,
         };
-        let overflow = || Error::DictionaryOverflow { column: field.name().to_owned() };
-        let joined = joined.map_err(damaged)?.ok_or_else(overflow)?;
-        let array = guarded(|| fixed_lists::contract(&part, &joined)).map_err(damaged)?;
+        let array = catch_panics(|| fixed_lists::contract(&part, &joined)).map_err(damaged)?;
         parts.push((part, array));
     }
     let parts: Vec<_> = parts.iter().map(|(part, array)| (part, array.clone())).collect();
@@ -112,7 +111,7 @@ pub(super) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>])
     if parts.iter().any(|(_, array)| array.len() != count) {
         return Err(damaged(format!("column {:?} has the wrong length", field.name())));
     }
-    guarded(|| nested::merge(field, &parts, count)).map_err(damaged)
+    catch_panics(|| nested::merge(field, &parts, count)).map_err(damaged)
 }
 
 /// Reads `rows`, counted from the page's start. If none has a value, it reads one that does too, and leaves that out.
@@ -133,7 +132,12 @@ async fn read_page(
         rows.insert(position, row..row + 1);
     }
     let rows: Vec<_> = rows.into_iter().map(|range| span.start + range.start..span.start + range.end).collect();
-    let array = file.decode(std::slice::from_ref(part), &rows).await?.remove(0);
+    let array = if wide_keys::is_wide_page(part.leaves()[0], page) {
+        let wide = decode(file, &[wide_keys::with_wide_keys(part)], &rows).await?.remove(0);
+        wide_keys::narrow(&file.source, part, wide)?
+    } else {
+        decode(file, std::slice::from_ref(part), &rows).await?.remove(0)
+    };
     Ok(match extra {
         Some(extra) => vec![array.slice(0, extra), array.slice(extra + 1, array.len() - extra - 1)],
         None => vec![array],

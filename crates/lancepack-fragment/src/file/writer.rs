@@ -7,14 +7,14 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 
-use super::column::ColumnWriter;
+use super::column_writer::ColumnWriter;
 use super::fixed_lists;
 use super::footer::{self, ALIGNMENT};
-use super::legacy_writer::LegacyWriter;
+use super::legacy::LegacyWriter;
 use super::page::Column;
-use super::reader::stored_fields;
-use crate::store::Sink;
+use crate::schema::stored_fields;
 use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob, nested};
+use lancepack_store::Sink;
 
 /// A finished file, with what a manifest records about it.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,6 +48,9 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
+    /// The length that Lance gives the batches of a legacy file.
+    pub const LEGACY_BATCH_ROWS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
     /// Starts a file. It is not a Lance file before [`finish`](Self::finish) returns.
     pub fn create(store: &Store, path: &str, schema: Schema, version: FileVersion, workers: &Workers) -> Result<Self> {
         if let Some(field) = schema.fields().iter().find(|field| field.has_blobs()) {

@@ -2,17 +2,26 @@
 
 use std::ops::Range;
 
+use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::ToByteSlice;
+use bytes::Bytes;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
 
-use super::Packed;
+use super::bit_packing::{BLOCK, pack_block};
 use super::decode::Kind;
-use super::fixed::{BLOCK, pack_block};
 use crate::FileVersion;
 use crate::file::page::{ALL_VALID, Layout, NULLABLE, encoding, flat};
+
+/// What became of a packer's values.
+#[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]
+pub(crate) enum Packed {
+    Page(Layout, Vec<Bytes>),
+    /// Values that the codec has a better layout for.
+    ForCodec(ArrayRef),
+}
 
 pub(super) struct ChunkWriter {
     pub nulls: Option<NullBuffer>,
@@ -30,8 +39,17 @@ pub(super) struct ChunkWriter {
 impl ChunkWriter {
     pub(super) fn new(version: FileVersion, nulls: Option<NullBuffer>, kind: Kind) -> Self {
         let is_2_2 = version >= FileVersion::V2_2;
-        let (table, data, levels) = Default::default();
-        Self { nulls, kind, is_2_2, table, data, rows: 0, buffers: 1, levels, dictionary: None }
+        Self {
+            nulls,
+            kind,
+            is_2_2,
+            table: Vec::new(),
+            data: Vec::new(),
+            rows: 0,
+            buffers: 1,
+            levels: Vec::new(),
+            dictionary: None,
+        }
     }
 
     pub(super) fn is_all_null(&self) -> bool {

@@ -14,12 +14,12 @@ use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{CompressionScheme, CompressiveEncoding, MiniBlockLayout};
 
 use crate::Result;
-use crate::error::guarded;
 use crate::file::compression::decompressed_bytes;
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::{ALL_VALID, Layout, NULLABLE, Page, flat};
-use crate::store::Source;
 use crate::wire::little_endian;
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 pub(super) const MOST_CHUNK_ROWS: u64 = 1 << 15;
 
@@ -131,7 +131,7 @@ impl DecodedPage {
         let Some(chunks) = chunks.filter(|_| fits) else { return Ok(None) };
         let (values, symbols) = under_fsst(layout.value_compression.as_ref());
         let codec = DefaultDecompressionStrategy::default();
-        let decompressors = guarded(|| -> Result<_, Problem> {
+        let decompressors = catch_panics(|| -> Result<_, Problem> {
             let values = codec.create_miniblock_decompressor(&values.ok_or("no encoding")?.clone().into(), &codec)?;
             let levels = layout.def_compression.clone().map(|levels| codec.create_block_decompressor(&levels.into()));
             Ok((values, levels.transpose()?))
@@ -176,7 +176,7 @@ impl DecodedPage {
             }
             self.decode(if self.dictionary.is_some() { Kind::Numbers(4) } else { kind })
         };
-        let decoded = guarded(decode).ok();
+        let decoded = catch_panics(decode).ok();
         self.declined = decoded.is_none();
         decoded
     }
@@ -228,5 +228,30 @@ fn checked(block: DataBlock, kind: Kind, count: usize) -> Result<Values, Problem
             Ok(Values::Strings { offsets, bytes: block.data.into_buffer() })
         }
         _ => Err("a chunk has too few values".into()),
+    }
+}
+
+/// One decoded chunk, and the rows of it to keep.
+pub(super) struct Chunk<'a> {
+    /// The values, or their indices if the page has a dictionary.
+    pub values: Values,
+    /// Zero for a valid row.
+    pub levels: Option<&'a [u16]>,
+    pub rows: &'a [Range<usize>],
+}
+
+impl Chunk<'_> {
+    /// Passes the dictionary index of each kept row to `push`. The index of a null means nothing, so it is 0.
+    pub(super) fn each_index(&self, entries: usize, mut push: impl FnMut(usize)) -> Result<(), String> {
+        let Values::Numbers(indices) = &self.values else { return Err("a dictionary's indices are strings".into()) };
+        let indices = indices.typed_data::<u32>();
+        for row in self.rows.iter().flat_map(Range::clone) {
+            match indices[row] as usize {
+                index if index < entries => push(index),
+                _ if entries > 0 && self.levels.is_some_and(|levels| levels[row] != 0) => push(0),
+                index => return Err(format!("a dictionary of {entries} values has no value {index}")),
+            }
+        }
+        Ok(())
     }
 }

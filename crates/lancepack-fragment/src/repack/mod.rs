@@ -1,34 +1,28 @@
 //! The repack path: mini-block pages of plain columns, filtered and chunked again without becoming Arrow arrays.
 
+mod bit_packing;
 mod chunks;
 mod decode;
-mod fixed;
+mod distinct;
+mod numbers;
 mod text;
 
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, NullBufferBuilder};
 use arrow::datatypes::DataType;
-use bytes::Bytes;
 
+pub(crate) use self::chunks::Packed;
 pub(crate) use self::decode::DecodedPage;
-use self::decode::{Kind, Values};
-use self::fixed::Numbers;
+use self::decode::{Chunk, Kind};
+use self::numbers::Numbers;
 use self::text::Text;
-use crate::file::page::{Layout, Page};
-use crate::rewrite::within;
+use crate::file::page::Page;
+use crate::ranges::ranges_within;
 use crate::{Field, FileVersion, Result};
 
 /// A page of compressed strings this large keeps its symbol table. Smaller ones are merged under a new one.
 const SMALLEST_KEPT_PAGE_BYTES: u64 = 128 << 10;
-
-/// What became of a packer's values.
-#[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]
-pub(crate) enum Packed {
-    Page(Layout, Vec<Bytes>),
-    /// Values that the codec has a better layout for.
-    ForCodec(ArrayRef),
-}
 
 enum Buffered {
     U8(Numbers<u8>),
@@ -121,7 +115,7 @@ impl Packer {
     /// Adds what `rows` select from the page's next chunk. Returns false once there is none that we can decode.
     pub(crate) fn push_chunk(&mut self, page: &mut DecodedPage, rows: &[Range<u32>]) -> Result<bool> {
         let Some(span) = page.next_span() else { return Ok(false) };
-        let rows: Vec<_> = within(rows, span).map(|range| range.start as usize..range.end as usize).collect();
+        let rows: Vec<_> = ranges_within(rows, span).map(|range| range.start as usize..range.end as usize).collect();
         if rows.is_empty() {
             return Ok(true);
         }
@@ -142,44 +136,5 @@ impl Packer {
         let nulls = self.validity.finish().filter(|nulls| nulls.null_count() > 0);
         let writer = chunks::ChunkWriter::new(self.version, nulls, self.kind);
         each!(self.values, values => values.finish(writer, &self.data_type))
-    }
-}
-
-/// One decoded chunk, and the rows of it to keep.
-struct Chunk<'a> {
-    /// The values, or their indices if the page has a dictionary.
-    values: Values,
-    /// Zero for a valid row.
-    levels: Option<&'a [u16]>,
-    rows: &'a [Range<usize>],
-}
-
-impl Chunk<'_> {
-    /// Passes the dictionary index of each kept row to `push`. The index of a null means nothing, so it is 0.
-    fn each_index(&self, entries: usize, mut push: impl FnMut(usize)) -> Result<(), String> {
-        let Values::Numbers(indices) = &self.values else { return Err("a dictionary's indices are strings".into()) };
-        let indices = indices.typed_data::<u32>();
-        for row in self.rows.iter().flat_map(Range::clone) {
-            match indices[row] as usize {
-                index if index < entries => push(index),
-                _ if entries > 0 && self.levels.is_some_and(|levels| levels[row] != 0) => push(0),
-                index => return Err(format!("a dictionary of {entries} values has no value {index}")),
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Guesses the number of distinct values from how often a sample of them repeats itself.
-fn estimate_distinct<T: std::hash::Hash + Eq>(count: usize, value: impl Fn(usize) -> T) -> usize {
-    const SAMPLE: usize = 2048;
-    let sample = SAMPLE.min(count);
-    let distinct = (0..sample).map(|at| value(at * count / sample)).collect::<foldhash::HashSet<_>>().len();
-    match sample - distinct {
-        _ if sample == count => distinct,
-        0 => count,
-        // Drawing n times from d values repeats about n² / 2d times.
-        repeats if repeats < sample / 2 => (sample * sample / (2 * repeats)).min(count),
-        _ => distinct,
     }
 }

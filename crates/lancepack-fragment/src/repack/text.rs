@@ -10,12 +10,12 @@ use fsst::fsst::{FSST_LEAST_INPUT_MAX_LENGTH, FSST_LEAST_INPUT_SIZE, FSST_SYMBOL
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
 
-use super::chunks::ChunkWriter;
-use super::decode::{DecodedPage, Kind, Values};
-use super::fixed::{MOST_DICTIONARY_ENTRIES, pack_indices};
-use super::{Chunk, Packed, estimate_distinct};
-use crate::error::guarded;
+use super::chunks::{ChunkWriter, Packed};
+use super::decode::{Chunk, DecodedPage, Kind, Values};
+use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct};
+use super::numbers::pack_indices;
 use crate::file::page::{encoding, flat};
+use lancepack_core::catch_panics;
 
 /// With a value this long, a page is better off as full-zip.
 const LONG_VALUE_BYTES: usize = 256;
@@ -79,14 +79,16 @@ impl Strings {
     fn compressed(&self) -> Result<(Self, Bytes), String> {
         let mut symbols = vec![0; FSST_SYMBOL_TABLE_SIZE];
         let mut out = Self { offsets: vec![0; 2 * self.offsets.len()], bytes: vec![0; 2 * self.bytes.len()] };
-        guarded(|| fsst::fsst::compress(&mut symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets))?;
+        catch_panics(|| {
+            fsst::fsst::compress(&mut symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets)
+        })?;
         out.offsets.truncate(self.offsets.len());
         Ok((out, symbols.into()))
     }
 
     fn decompressed(&self, symbols: &[u8]) -> Result<Self, String> {
         let mut out = Self { offsets: vec![0; self.offsets.len()], bytes: vec![0; 8 * self.bytes.len()] };
-        guarded(|| fsst::fsst::decompress(symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets))?;
+        catch_panics(|| fsst::fsst::decompress(symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets))?;
         out.offsets.truncate(self.offsets.len());
         out.bytes.truncate(out.offsets[self.len()] as usize);
         Ok(out)

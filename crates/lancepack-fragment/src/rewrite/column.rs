@@ -5,22 +5,24 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::splice::Shape;
-use super::{PathBytes, RewriteOptions, Window, within};
+use super::window::Window;
+use super::{PathBytes, RewriteOptions};
 use crate::blob::Sidecars;
-use crate::error::guarded;
 use crate::file::ColumnWriter;
 use crate::file::page::Page;
+use crate::ranges::{ranges_within, row_count};
 use crate::repack::DecodedPage;
-use crate::store::Source;
+use crate::splice::Shape;
 use crate::{Field, FileVersion, FragmentReader, Reserved, Result, Schema, Workers, nested};
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.
 const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;
 /// The input, the values, the page being filled and the encoder's copies of it.
 const PAGES_IN_MEMORY: u64 = 5;
 
-pub(super) struct Job {
+pub(super) struct WindowRewrite {
     pub window: Window,
     pub schema: Schema,
     pub options: RewriteOptions,
@@ -58,7 +60,7 @@ impl Allowance<'_> {
     }
 }
 
-impl Job {
+impl WindowRewrite {
     pub(super) async fn run(
         self: Arc<Self>,
         index: usize,
@@ -72,7 +74,7 @@ impl Job {
         demote_short_splices(&mut steps, &column);
         let mut memory = Allowance { workers: &self.workers, job: format!("column {:?}", unit.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
-        column.expect_rows(self.window.iter().flat_map(|(_, rows)| rows).map(|range| range.len() as u64).sum());
+        column.expect_rows(self.window.iter().map(|(_, rows)| row_count(rows)).sum());
         let repacks = column.packer();
         let most_repacked_bytes = 2 * self.workers.page_bytes();
         let mut paths = PathBytes::default();
@@ -115,10 +117,9 @@ impl Job {
         field: &Field,
         unit: &Field,
     ) -> Result<()> {
-        let count = |rows: &[Range<u32>]| rows.iter().map(|range| range.len() as u64).sum::<u64>();
         let file = match unit.leaves()[..] {
             [leaf] if !self.options.reencode_only && stands_alone(reader, field, unit) => {
-                reader.holder(leaf).map(|file| (leaf, &reader.files[file]))
+                reader.file_of(leaf).map(|file| (leaf, &reader.files[file]))
             }
             _ => None,
         };
@@ -128,7 +129,7 @@ impl Job {
         // Under a fixed-size list of structs, the rows of a page are not the file's.
         let Some((file, column)) = paged.filter(|(file, column)| column.rows() == file.rows()) else {
             let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(unit), self.schema.fields().len());
-            let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * count(rows);
+            let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * row_count(rows);
             steps.push(Step { reader, rows: rows.to_vec(), page: None, shape: None, bytes });
             return Ok(());
         };
@@ -136,8 +137,8 @@ impl Job {
         for mut page in column.pages {
             let span = first_row..first_row + page.rows as u32;
             (page.first_row, first_row) = (span.start.into(), span.end);
-            let rows: Vec<_> = within(rows, span).collect();
-            let live = count(&rows);
+            let rows: Vec<_> = ranges_within(rows, span).collect();
+            let live = row_count(&rows);
             if live > 0 {
                 let shape = Shape::of_page(&page, unit, live == page.rows, self.options.version);
                 let bytes = (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64;
@@ -158,7 +159,7 @@ impl Job {
     ) -> Result<u64> {
         let base = first + step.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
         let rows: Vec<_> =
-            within(&step.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
+            ranges_within(&step.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
         let (reader, unit) = (step.reader, column.field.clone());
         let read = if step.page.is_some() || stands_alone(reader, field, &unit) { &unit } else { field };
         let mut blob_bytes = 0;
@@ -168,8 +169,8 @@ impl Job {
             memory.grow_to(batch.memory_bytes(PAGES_IN_MEMORY).saturating_add(pending_bytes)).await?;
             let array = reader.read(std::slice::from_ref(read), &batch.rows).await?.remove(0);
             let count = array.len();
-            let mut array: ArrayRef =
-                guarded(|| nested::merge(&unit, &[(read, array)], count)).map_err(|problem| reader.damaged(problem))?;
+            let mut array: ArrayRef = catch_panics(|| nested::merge(&unit, &[(read, array)], count))
+                .map_err(|problem| reader.damaged(problem))?;
             if unit.has_blobs() {
                 let (copied, bytes) = self.sidecars.copy(reader, &unit, &array).await?;
                 (array, blob_bytes) = (copied, blob_bytes + bytes);
@@ -189,8 +190,8 @@ fn stands_alone(reader: &FragmentReader, field: &Field, unit: &Field) -> bool {
     if field.is_leaf() {
         return true;
     }
-    let is_stored = unit.leaves().into_iter().all(|leaf| reader.holder(leaf).is_some());
-    let mut holders = field.leaves().into_iter().filter_map(|leaf| reader.holder(leaf));
+    let is_stored = unit.leaves().into_iter().all(|leaf| reader.file_of(leaf).is_some());
+    let mut holders = field.leaves().into_iter().filter_map(|leaf| reader.file_of(leaf));
     is_stored && (reader.files.len() == 1 || holders.next().is_none_or(|first| holders.all(|other| other == first)))
 }
 

@@ -1,13 +1,11 @@
 //! Writes a legacy file, which interleaves its columns batch by batch, and so is written by rows.
 
-use std::ops::Range;
-
-use super::{Slice, Window};
+use super::Slice;
+use super::window::Window;
+use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
 use crate::{Field, FileWriter, FragmentReader, Result, Workers, blob};
 
-/// The length of Lance's own batches.
-const LONGEST_BATCH_ROWS: u32 = 1024;
 /// The pieces of a batch, the batch, and its encoded bytes.
 const COPIES: u64 = 4;
 
@@ -29,12 +27,12 @@ pub(super) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Wor
         }
         let reader = FragmentReader::open((*slice.fragment).clone()).await?;
         for piece in reader.batches(&fields, &slice.rows, piece_bytes).await? {
-            sizes[0].push(piece.rows.iter().map(|range| range.len() as u64).sum(), piece.decoded_bytes);
+            sizes[0].push(row_count(&piece.rows), piece.decoded_bytes);
             largest_piece_bytes = largest_piece_bytes.max(piece.decoded_bytes);
         }
     }
     let rows: u64 = slices.iter().map(Slice::row_count).sum();
-    let mut batch_rows = LONGEST_BATCH_ROWS;
+    let mut batch_rows = FileWriter::LEGACY_BATCH_ROWS.get() as u32;
     loop {
         let batch = |start| total_bytes(&sizes, start..start + u64::from(batch_rows));
         let largest = (0..rows).step_by(batch_rows as usize).map(batch).max().unwrap_or(0);
@@ -64,7 +62,7 @@ pub(super) async fn write(
                 *array = blob::load(reader, field, array).await?;
             }
             writer.write_arrays(arrays).await?;
-            let bytes = reader.stored_row_bytes(&fields) * piece.rows.iter().map(Range::len).sum::<usize>() as u64;
+            let bytes = reader.stored_row_bytes(&fields) * row_count(&piece.rows);
             workers.advance(bytes);
             total_bytes += bytes;
         }

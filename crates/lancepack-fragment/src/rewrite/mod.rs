@@ -6,108 +6,29 @@
 mod check;
 mod column;
 mod legacy;
-pub(crate) mod splice;
+mod options;
+mod slice;
 mod split;
+mod window;
 
 use std::num::NonZeroUsize;
-use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use lancepack_store::Sink;
 
 pub use self::check::check_rewrite;
+pub use self::options::{PathBytes, RewriteOptions};
+pub use self::slice::Slice;
 pub use self::split::dictionary_cuts;
+use self::window::open_window;
 use crate::blob::Sidecars;
-use crate::store::Sink;
-use crate::{FileVersion, FileWriter, FragmentFiles, FragmentReader, Result, Schema, Store, Workers, WrittenFile};
-
-/// A file up to this size is read whole, in one request.
-const LOCAL_PRELOAD_BYTES: u64 = 256 << 10;
-const WINDOW_FILES: usize = 1024;
-
-/// Some rows of one fragment.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Slice {
-    /// The fragment's files.
-    pub fragment: Arc<FragmentFiles>,
-    /// Ascending ranges of physical rows that do not overlap.
-    pub rows: Vec<Range<u32>>,
-}
-
-impl Slice {
-    /// The given rows of a fragment.
-    pub fn new(fragment: impl Into<Arc<FragmentFiles>>, rows: Vec<Range<u32>>) -> Self {
-        Self { fragment: fragment.into(), rows }
-    }
-
-    /// How many rows the slice has.
-    pub fn row_count(&self) -> u64 {
-        self.rows.iter().map(|range| range.len() as u64).sum()
-    }
-
-    fn file_bytes(&self) -> u64 {
-        self.fragment.files.iter().filter_map(|file| file.size_bytes).sum()
-    }
-
-    /// The share of the fragment's bytes that the slice's rows take.
-    fn share_bytes(&self) -> u64 {
-        (u128::from(self.file_bytes()) * u128::from(self.row_count()) / u128::from(self.fragment.physical_rows.max(1)))
-            as u64
-    }
-}
-
-/// How to write the new file.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct RewriteOptions {
-    /// The new file's version.
-    pub version: FileVersion,
-    /// Sends everything through the reference codec. The fast paths are tested against this.
-    pub reencode_only: bool,
-}
-
-impl RewriteOptions {
-    /// Writes `version`, by the fastest path for each column.
-    pub fn new(version: FileVersion) -> Self {
-        Self { version, reencode_only: false }
-    }
-}
-
-/// How many input bytes took each path.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct PathBytes {
-    /// Copied as they were, blobs included.
-    pub splice: u64,
-    /// Filtered and chunked again by our own kernels.
-    pub repack: u64,
-    /// Decoded to Arrow and encoded again.
-    pub reencode: u64,
-}
-
-impl AddAssign for PathBytes {
-    fn add_assign(&mut self, other: Self) {
-        self.splice += other.splice;
-        self.repack += other.repack;
-        self.reencode += other.reencode;
-    }
-}
-
-/// The parts of ascending `rows` that fall in `span`, counted from its start.
-pub(crate) fn within(rows: &[Range<u32>], span: Range<u32>) -> impl Iterator<Item = Range<u32>> + '_ {
-    let rows = &rows[rows.partition_point(|range| range.end <= span.start)..];
-    let overlapping = rows.iter().take_while(move |range| range.start < span.end);
-    overlapping.map(move |range| range.start.max(span.start) - span.start..range.end.min(span.end) - span.start)
-}
-
-/// Open slices.
-type Window = Vec<(Arc<FragmentReader>, Vec<Range<u32>>)>;
+use crate::ranges::row_count;
+use crate::{FileVersion, FileWriter, Result, Schema, Store, Workers, WrittenFile};
 
 /// Writes the fields of `schema` for the rows of `slices`, in order, to a new file in `directory`.
 ///
-/// Blobs get new sidecars beside it. On failure the files written so far stay; pass a
-/// [`tracked`](Store::tracked) directory to remove them. Rows whose dictionary values do not fit in one file are an
+/// Blobs get new sidecars beside it. On failure the files written so far stay; pass the directory
+/// of an [`UndoLog`](lancepack_store::UndoLog) to remove them. Rows whose dictionary values do not fit in one file are an
 /// error, which [`dictionary_cuts`] avoids.
 pub async fn rewrite(
     directory: &Store,
@@ -138,8 +59,8 @@ pub async fn rewrite(
             paths.reencode += legacy::write(&mut writer, &window, legacy_batch_bytes, workers).await?;
             continue;
         }
-        writer.rows += window.iter().flat_map(|(_, rows)| rows).map(|range| range.len() as u64).sum::<u64>();
-        let job = Arc::new(column::Job {
+        writer.rows += window.iter().map(|(_, rows)| row_count(rows)).sum::<u64>();
+        let job = Arc::new(column::WindowRewrite {
             window,
             schema: schema.clone(),
             options: options.clone(),
@@ -156,36 +77,4 @@ pub async fn rewrite(
     }
     sidecars.finish().await?;
     Ok((writer.finish().await?, paths))
-}
-
-/// Opens as many of the leading slices as fit in a task's share of memory.
-async fn open_window(rest: &mut &[Slice], directory: &Store, workers: &Workers) -> Result<Window> {
-    let preload_bytes = if directory.is_local() { LOCAL_PRELOAD_BYTES } else { workers.page_bytes() };
-    let resident_bytes = |slice: &Slice| -> u64 {
-        let of_file = |file: &crate::DataFileRef| match file.size_bytes {
-            Some(size) if size > preload_bytes => 256 * file.field_ids.len() as u64 + size / 4096,
-            size => size.unwrap_or(preload_bytes),
-        };
-        slice.fragment.files.iter().map(of_file).sum()
-    };
-    // Slices of one fragment that follow each other share its open files.
-    let mut runs: Vec<&[Slice]> = Vec::new();
-    let mut bytes = 0;
-    for run in rest.chunk_by(|a, b| Arc::ptr_eq(&a.fragment, &b.fragment)).take(WINDOW_FILES) {
-        bytes += resident_bytes(&run[0]);
-        if bytes > 4 * workers.page_bytes() && !runs.is_empty() {
-            break;
-        }
-        runs.push(run);
-    }
-    *rest = &rest[runs.iter().map(|run| run.len()).sum()..];
-    let fragments = runs.iter().map(|run| (*run[0].fragment).clone()).collect();
-    let open =
-        move |fragment| async move { FragmentReader::open_preloading(fragment, preload_bytes).await.map(Arc::new) };
-    let readers = workers.map(directory.concurrency(workers.threads()), fragments, open).await?;
-    let pair = |(run, reader): (&[Slice], Arc<FragmentReader>)| -> Vec<_> {
-        let rows = |slice: &Slice| slice.rows.iter().filter(|range| !range.is_empty()).cloned().collect();
-        run.iter().map(|slice| (reader.clone(), rows(slice))).collect()
-    };
-    Ok(runs.into_iter().zip(readers).flat_map(pair).collect())
 }

@@ -16,7 +16,7 @@ impl Schema {
 /// It reads only the dictionary columns. Without these cuts, [`rewrite`](super::rewrite) fails with
 /// [`DictionaryOverflow`](crate::Error::DictionaryOverflow).
 pub async fn dictionary_cuts(schema: &Schema, slices: &[Slice], workers: &Workers) -> Result<Vec<usize>> {
-    let fields: Vec<_> = schema.fields().iter().filter(|field| field.descendants().any(has_narrow_keys)).collect();
+    let fields: Vec<_> = schema.fields().iter().filter(|field| field.contains_narrow_keys()).collect();
     let fields: Vec<_> = fields.into_iter().map(dictionaries_of).collect();
     let leaves: Vec<_> = fields.iter().flat_map(Field::leaves).filter(|leaf| has_narrow_keys(leaf)).collect();
     let mut in_file = vec![Distinct::default(); leaves.len()];

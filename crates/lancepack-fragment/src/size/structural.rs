@@ -11,16 +11,16 @@ use lance_encoding::data::DataBlock;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{CompressiveEncoding, ConstantLayout, FullZipLayout, MiniBlockLayout};
 
-use super::{RowSizes, runs_to_read, slot_bytes, varies};
-use crate::error::guarded;
+use super::row_sizes::{RowSizes, slot_bytes, varies};
 use crate::file::compression::{IMPOSSIBLE_SIZE, chunk_bytes, decompressed_bytes, expansion, has_claims, value_bytes};
 use crate::file::full_zip;
 use crate::file::levels::Levels;
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::{Layout, Page};
-use crate::store::Source;
 use crate::wire::little_endian;
 use crate::{Field, Result};
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 /// Where no dictionary value is longer than this, each key is simply charged for the longest.
 const SHORT_ENTRY_BYTES: u64 = 128;
@@ -149,7 +149,8 @@ impl Measurement<'_> {
         if bytes > LARGEST_DECODED_BYTES {
             return Ok(vec![bytes / count.max(1); count as usize]);
         }
-        let Ok(DataBlock::VariableWidth(block)) = guarded(|| decode_block(stored, layout.dictionary.as_ref(), count))
+        let Ok(DataBlock::VariableWidth(block)) =
+            catch_panics(|| decode_block(stored, layout.dictionary.as_ref(), count))
         else {
             return Ok(Vec::new());
         };
@@ -169,7 +170,7 @@ impl Measurement<'_> {
         let mut rows = RowCounter::new(self.page.rows);
         for run in runs_to_read(&Vec::from_iter(chunks.iter().map(|(_, bytes)| bytes.end))) {
             for ((values, _), chunk) in chunks[run.clone()].iter().zip(self.read_chunks(&chunks[run]).await?) {
-                let Ok(decoded) = guarded(|| DecodedKeys::of(&chunk, layout, values.len() as u64)) else {
+                let Ok(decoded) = catch_panics(|| DecodedKeys::of(&chunk, layout, values.len() as u64)) else {
                     return Ok(());
                 };
                 let mut keys = decoded.keys.iter();
@@ -241,7 +242,7 @@ impl Measurement<'_> {
         }
         let mut stored = self.source.read(repetition.clone()).await?;
         if encoding.is_some() {
-            let Ok(DataBlock::FixedWidth(block)) = guarded(|| decode_block(stored, encoding, count)) else {
+            let Ok(DataBlock::FixedWidth(block)) = catch_panics(|| decode_block(stored, encoding, count)) else {
                 return self.even(total);
             };
             stored = Bytes::from_owner(block.data);
@@ -311,4 +312,16 @@ fn numbers(block: DataBlock) -> Result<Vec<u64>, Problem> {
     let DataBlock::FixedWidth(block) = block else { return Err("not numbers".into()) };
     let values = block.data.chunks_exact((block.bits_per_value / 8).clamp(1, 8) as usize);
     Ok(values.take(block.num_values as usize).map(little_endian).collect())
+}
+
+/// Splits pieces that end at ascending `ends` into runs that are worth one read.
+fn runs_to_read(ends: &[u64]) -> impl Iterator<Item = Range<usize>> + '_ {
+    const READ_BYTES: u64 = 1 << 20;
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let limit = ends.get(start)?.saturating_add(READ_BYTES);
+        let run = start..start + ends[start..].partition_point(|&end| end <= limit);
+        start = run.end;
+        Some(run)
+    })
 }

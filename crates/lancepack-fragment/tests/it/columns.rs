@@ -86,7 +86,7 @@ pub(crate) async fn write(
     by_codec: bool,
     workers: &Workers,
 ) -> WrittenFile {
-    let (schema, path) = (schema_of(array), store.new_uuid().to_string());
+    let (schema, path) = (schema_of(array), store.options().randomness().uuid().to_string());
     let mut writer = FileWriter::create(store, &path, schema.clone(), version, workers).unwrap();
     writer.write(&RecordBatch::try_new(Arc::new(schema.to_arrow()), vec![array.clone()]).unwrap()).await.unwrap();
     let file = writer.finish().await.unwrap();

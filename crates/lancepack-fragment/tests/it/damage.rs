@@ -24,14 +24,15 @@ async fn damaged_data_files_are_named() {
                 [from_an_end, bytes.len() - 1 - from_an_end, rng.random_range(0..bytes.len())][rng.random_range(0..3)];
             bytes[position] = [0, 0xff, 0x7f, rng.random()][rng.random_range(0..4)];
             std::fs::write(&path, bytes).unwrap();
-            let output = store.tracked();
+            let output = UndoLog::new(&store);
             if let Err(error) =
-                rewrite(&output, "new", &schema, &slices, &RewriteOptions::new(FileVersion::V2_2), &workers).await
+                rewrite(output.store(), "new", &schema, &slices, &RewriteOptions::new(FileVersion::V2_2), &workers)
+                    .await
             {
                 assert!(error.to_string().contains(&file.path), "kind {kind}, {version}, byte {position}: {error}");
                 refused += 1;
             }
-            output.discard_written().await;
+            output.roll_back().await;
         }
     }
     assert!(refused > 100);

@@ -126,7 +126,7 @@ async fn an_append_lands_after_its_own_version_was_cleaned_up() {
 async fn a_commit_cannot_defer_one_segment_and_replace_another() {
     let read = table(&[5, 5], STABLE, false).await;
     let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
-    let uuid = || read.table().store().new_uuid();
+    let uuid = || read.table().store().options().randomness().uuid();
     rewrite.change_index(uuid(), IndexChange::Defer);
     rewrite.change_index(uuid(), IndexChange::Replace(IndexFiles::new(uuid(), Vec::new())));
     assert!(matches!(rewrite.commit().await, Err(Error::PartlyDeferred)));

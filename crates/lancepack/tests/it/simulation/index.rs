@@ -32,7 +32,7 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
     ])
     .unwrap();
     let (store, schema) = (snapshot.table().store(), Schema::from_arrow(&batch.schema())?);
-    let uuid = store.new_uuid();
+    let uuid = store.options().randomness().uuid();
     let mut writer = FileWriter::create(
         &store.child(&format!("_indices/{uuid}"))?,
         FILE,

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use lancepack::Ambient;
+use lancepack::Environment;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
@@ -64,7 +64,7 @@ impl World {
     }
 }
 
-impl Ambient for World {
+impl Environment for World {
     fn now(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000 + self.events.lock().unwrap().len() as u64)
     }

@@ -1,0 +1,10 @@
+#![doc = include_str!("../README.md")]
+
+mod error;
+mod panics;
+mod version;
+mod version_names;
+
+pub use error::{Error, ErrorKind, Result};
+pub use panics::{catch_panics, catch_panics_async, panic_message};
+pub use version::FileVersion;

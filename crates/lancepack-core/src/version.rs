@@ -1,0 +1,68 @@
+//! Versions of the Lance file format.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A version of the Lance file format, oldest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+#[non_exhaustive]
+pub enum FileVersion {
+    /// The v1 format, which Lance calls `0.1` or `legacy`.
+    Legacy,
+    /// Version 2.0.
+    V2_0,
+    /// Version 2.1.
+    V2_1,
+    /// Version 2.2.
+    V2_2,
+}
+
+impl FileVersion {
+    /// The version that Lance calls `stable`.
+    pub const STABLE: Self = Self::V2_2;
+
+    /// The version that a footer or a manifest means by these numbers.
+    pub fn from_numbers(major: u32, minor: u32) -> Option<Self> {
+        match (major, minor) {
+            (0, 0..=2) => Some(Self::Legacy),
+            (0, 3) | (2, 0) => Some(Self::V2_0),
+            (2, 1) => Some(Self::V2_1),
+            (2, 2) => Some(Self::V2_2),
+            _ => None,
+        }
+    }
+
+    /// The major and minor number that a manifest records for a data file.
+    pub fn numbers(self) -> (u32, u32) {
+        match self {
+            Self::Legacy => (0, 2),
+            Self::V2_0 => (2, 0),
+            Self::V2_1 => (2, 1),
+            Self::V2_2 => (2, 2),
+        }
+    }
+
+    /// Whether files have Lance's structural encoding, as they do from 2.1 on.
+    ///
+    /// There only leaf fields have columns, and each carries the nulls and list lengths of its ancestors.
+    pub fn is_structural(self) -> bool {
+        self >= Self::V2_1
+    }
+}
+
+impl fmt::Display for FileVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.numbers() {
+            (0, _) => f.write_str("legacy"),
+            (major, minor) => write!(f, "{major}.{minor}"),
+        }
+    }
+}
+
+impl From<FileVersion> for String {
+    fn from(version: FileVersion) -> Self {
+        version.to_string()
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds the columns of one Lance file, and their pages.
+
+use std::collections::HashMap;
+
+use lancepack_store::Source;
+
+use super::footer::{Footer, Tail};
+use super::legacy::LegacyFile;
+use super::page::Column;
+use crate::{Field, FileVersion, Result};
+
+/// The columns of a file, addressed by the field ids of a schema that comes from elsewhere.
+#[derive(Debug)]
+pub(crate) struct FileColumns {
+    pub source: Source,
+    pub version: FileVersion,
+    pub body: Body,
+    column_of: HashMap<i32, usize>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Body {
+    Legacy(LegacyFile),
+    Paged(Footer),
+}
+
+impl FileColumns {
+    /// `columns` pairs with `field_ids`. Old writers leave it empty, which means in order.
+    pub(crate) async fn open(source: Source, field_ids: &[i32], columns: &[i32]) -> Result<Self> {
+        let (tail, version) = Tail::read(&source).await?;
+        let body = match version {
+            FileVersion::Legacy => Body::Legacy(LegacyFile::open(&source, tail).await?),
+            _ => Body::Paged(Footer::read(tail).await?),
+        };
+        let mut file = Self { source, version, body, column_of: HashMap::new() };
+        file.assign(field_ids, columns);
+        Ok(file)
+    }
+
+    pub(super) fn assign(&mut self, field_ids: &[i32], columns: &[i32]) {
+        // A legacy page table has a row for every id from the file's first on, whether or not the file has it.
+        let first_id =
+            field_ids.iter().copied().enumerate().find(|(_, id)| *id >= 0).map_or(0, |(at, id)| id - at as i32);
+        let column = |(position, &id): (usize, &i32)| {
+            let column = match (&self.body, columns.get(position)) {
+                (Body::Legacy(_), _) => id.checked_sub(first_id)?,
+                (_, Some(&column)) => column,
+                (_, None) => position as i32,
+            };
+            Some((id, usize::try_from(column).ok()?)).filter(|_| id >= 0)
+        };
+        self.column_of = field_ids.iter().enumerate().filter_map(column).collect();
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        match &self.body {
+            Body::Legacy(file) => file.rows(),
+            Body::Paged(footer) => footer.rows,
+        }
+    }
+
+    pub(crate) fn has(&self, field: &Field) -> bool {
+        self.column_of.contains_key(&field.id())
+    }
+
+    pub(crate) fn index_of(&self, field: &Field) -> Result<usize> {
+        let missing = || self.source.damaged(format_args!("it has no column for {:?}", field.name()));
+        self.column_of.get(&field.id()).copied().ok_or_else(missing)
+    }
+
+    pub(super) fn column_at(&self, index: usize) -> Result<Column> {
+        let Body::Paged(footer) = &self.body else { return Ok(Column::default()) };
+        let bytes =
+            footer.columns.get(index).ok_or_else(|| self.source.damaged(format!("it has no column {index}")))?;
+        Column::parse(bytes, self.version, &self.source)
+    }
+
+    /// The pages of a stored field. A legacy file has none.
+    pub(crate) fn column(&self, field: &Field) -> Result<Column> {
+        let column = self.column_at(self.index_of(field)?)?;
+        let has_wrong_length = match field.record.parent_id < 0 {
+            true => self.version != FileVersion::Legacy && column.rows() != self.rows(),
+            // Under a fixed-size list of structs, a column has several rows for each of the file's.
+            false if self.version.is_structural() => {
+                column.rows() < self.rows() || !column.rows().is_multiple_of(self.rows())
+            }
+            false => false,
+        };
+        match has_wrong_length {
+            true => Err(self.source.damaged(format_args!("column {:?} has the wrong length", field.name()))),
+            false => Ok(column),
+        }
+    }
+
+    /// Checks every column's metadata, and returns the bytes of the columns that none of `fields` uses.
+    pub(crate) async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
+        let stored = || fields.iter().flat_map(Field::descendants).filter(|field| self.has(field));
+        let used: std::collections::HashSet<_> = stored().map(|field| self.index_of(field)).collect::<Result<_>>()?;
+        let footer = match &self.body {
+            Body::Legacy(file) => {
+                let columns = self.column_of.values().max().map_or(0, |last| last + 1);
+                return file.unused_bytes(&self.source, columns, &used).await;
+            }
+            Body::Paged(footer) => footer,
+        };
+        let (mut paged_bytes, mut unused_bytes) = (0, 0);
+        for index in 0..footer.columns.len() {
+            let bytes = self.column_at(index)?.size_bytes();
+            paged_bytes += bytes;
+            unused_bytes += if used.contains(&index) { 0 } else { bytes };
+        }
+        // What lies between the pages is blobs. If no blob column is left, they were dropped.
+        let between_bytes = self.source.size_bytes().saturating_sub(paged_bytes);
+        let dropped_blobs =
+            unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);
+        Ok(unused_bytes + if dropped_blobs { between_bytes } else { 0 })
+    }
+
+    /// Fails if Lance would misplace the rows of a legacy file.
+    pub(crate) fn check_batches(&self) -> Result<()> {
+        match &self.body {
+            Body::Legacy(file) if !file.has_even_batches() => Err(self.source.damaged(
+                "its batches differ in length, so Lance would delete the wrong rows from it; \
+                 `lancepack compact --force-rewrite` mends that",
+            )),
+            _ => Ok(()),
+        }
+    }
+}

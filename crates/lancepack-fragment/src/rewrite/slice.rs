@@ -1,0 +1,39 @@
+//! The input of a rewrite.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::FragmentFiles;
+use crate::ranges::row_count;
+
+/// Some rows of one fragment.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Slice {
+    /// The fragment's files.
+    pub fragment: Arc<FragmentFiles>,
+    /// Ascending ranges of physical rows that do not overlap.
+    pub rows: Vec<Range<u32>>,
+}
+
+impl Slice {
+    /// The given rows of a fragment.
+    pub fn new(fragment: impl Into<Arc<FragmentFiles>>, rows: Vec<Range<u32>>) -> Self {
+        Self { fragment: fragment.into(), rows }
+    }
+
+    /// How many rows the slice has.
+    pub fn row_count(&self) -> u64 {
+        row_count(&self.rows)
+    }
+
+    pub(super) fn file_bytes(&self) -> u64 {
+        self.fragment.files.iter().filter_map(|file| file.size_bytes).sum()
+    }
+
+    /// The share of the fragment's bytes that the slice's rows take.
+    pub(super) fn share_bytes(&self) -> u64 {
+        (u128::from(self.file_bytes()) * u128::from(self.row_count()) / u128::from(self.fragment.physical_rows.max(1)))
+            as u64
+    }
+}

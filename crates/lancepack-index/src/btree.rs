@@ -1,0 +1,132 @@
+//! BTREE: values in order with their row ids, cut into pages of equal length, and a lookup of the pages.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow::compute::{concat, concat_batches, sort, take};
+use arrow::error::ArrowError;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use lancepack_fragment::{FileReader, FileVersion, FileWriter, Store};
+
+use crate::Result;
+use crate::build::{Family, SegmentBuild};
+use crate::files::{batch_of, rows_in, setting};
+
+pub(crate) const DATA: &str = "page_data.lance";
+pub(crate) const LOOKUP: &str = "page_lookup.lance";
+const DEFAULT_PAGE_ROWS: usize = 4096;
+
+pub(crate) struct BTree;
+
+impl Family for BTree {
+    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        rebuild(build).boxed()
+    }
+
+    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+        rows_in(directory, names, DATA).boxed()
+    }
+}
+
+/// The data files, in the order of their values.
+fn data_files(lookup: &FileReader) -> Result<Vec<String>> {
+    if setting(lookup, "range_partitioned")? != Some(true) {
+        return Ok(vec![DATA.to_owned()]);
+    }
+    let parts = lookup.schema().metadata("page_num_per_range_partition").unwrap_or_default();
+    let parts: Vec<(u64, u32)> = serde_json::from_str(parts).map_err(|error| lookup.damaged(error))?;
+    Ok(parts.iter().map(|(id, _)| format!("part_{id}_{DATA}")).collect())
+}
+
+async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
+    let lookup = build.open(LOOKUP).await?;
+    let names = data_files(&lookup)?;
+    let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
+    let page_rows = setting(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
+    let mut pages =
+        Pages { writer: build.create(DATA, &first)?, like: &first, page_rows, rest: None, bounds: Vec::new() };
+    for name in &names {
+        let file = build.open(name).await?;
+        let ids = file.schema().fields().get(1).map_or("ids", |field| field.name());
+        let (steps, largest_bytes) = build.steps(&file).await?;
+        let _memory = build.reserve(largest_bytes, 0).await?;
+        let mut batches = build.translated(&file, steps, ids);
+        while let Some((batch, _)) = batches.try_next().await? {
+            pages.push(batch).await?;
+        }
+    }
+    if let Some(rest) = pages.rest.take() {
+        pages.write(&rest).await?;
+    }
+    let Pages { writer, bounds, .. } = pages;
+    build.finish(writer, &first, None).await?;
+
+    let none = new_empty_array(first.schema().to_arrow().field(0).data_type());
+    let extreme = |end: usize| {
+        let values: Vec<_> = bounds.iter().map(|(ends, _)| ends.slice(end, 1)).chain([none.clone()]).collect();
+        concat(&Vec::from_iter(values.iter().map(AsRef::as_ref))).map_err(|error| first.damaged(error))
+    };
+    let nulls = Arc::new(UInt32Array::from_iter_values(bounds.iter().map(|(_, nulls)| *nulls)));
+    let numbers = Arc::new(UInt32Array::from_iter_values(0..bounds.len() as u32));
+    let batch =
+        batch_of(&lookup, &[("min", extreme(0)?), ("max", extreme(1)?), ("null_count", nulls), ("page_idx", numbers)])?;
+    let mut writer = build.create(LOOKUP, &lookup)?;
+    if names != [DATA] {
+        writer.set_metadata("range_partitioned", "false");
+    }
+    writer.write(&batch).await?;
+    build.finish(writer, &lookup, None).await
+}
+
+struct Pages<'a> {
+    writer: FileWriter,
+    like: &'a FileReader,
+    page_rows: usize,
+    /// The start of the next page.
+    rest: Option<RecordBatch>,
+    /// The lowest and the highest value of each page, and its nulls.
+    bounds: Vec<(ArrayRef, u32)>,
+}
+
+impl Pages<'_> {
+    async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
+        if let Some(rest) = self.rest.take() {
+            let head = batch.slice(0, batch.num_rows().min(self.page_rows - rest.num_rows()));
+            batch = batch.slice(head.num_rows(), batch.num_rows() - head.num_rows());
+            let page = concat_batches(&rest.schema(), [&rest, &head]).map_err(|error| self.like.damaged(error))?;
+            if page.num_rows() < self.page_rows {
+                self.rest = Some(page);
+                return Ok(());
+            }
+            self.write(&page).await?;
+        }
+        let whole = batch.num_rows() / self.page_rows * self.page_rows;
+        self.rest = (whole < batch.num_rows()).then(|| batch.slice(whole, batch.num_rows() - whole));
+        self.write(&batch.slice(0, whole)).await
+    }
+
+    /// Writes whole pages, or the last one.
+    async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let is_legacy = self.like.version() == FileVersion::Legacy;
+        for start in (0..batch.num_rows()).step_by(self.page_rows) {
+            let page = batch.slice(start, self.page_rows.min(batch.num_rows() - start));
+            let ends = ends(page.column(0), is_legacy).map_err(|error| self.like.damaged(error))?;
+            self.bounds.push((ends, page.column(0).logical_null_count() as u32));
+            // In a legacy file a page is a batch.
+            if is_legacy {
+                self.writer.write(&page).await?;
+            }
+        }
+        if !is_legacy {
+            self.writer.write(batch).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A legacy file reads null numbers as zero, so its pages need not be in order.
+fn ends(values: &ArrayRef, needs_sorting: bool) -> Result<ArrayRef, ArrowError> {
+    let sorted = if needs_sorting { sort(values, None)? } else { values.clone() };
+    take(&sorted, &UInt32Array::from(vec![0, values.len() as u32 - 1]), None)
+}

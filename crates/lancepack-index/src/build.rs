@@ -1,0 +1,157 @@
+//! The build of one new segment from an old one, and what every family needs for it.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{BooleanArray, RecordBatch};
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use lancepack_fragment::{FileReader, FileWriter};
+use lancepack_store::{Error as FileError, Part, Reserved, Sink, Source, Store, Workers};
+use lancepack_table::{Fragment, IndexSegment, Snapshot};
+
+use crate::files::{filtered, numbers};
+use crate::{Error, Result, Translation};
+
+/// The kinds of index that lay their files out in the same way.
+pub(crate) trait Family: Sync {
+    /// Writes the segment's files anew, with each entry translated and those of dead rows left out.
+    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>>;
+
+    /// How many rows have an entry, dead ones included.
+    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>>;
+}
+
+pub(crate) struct SegmentBuild {
+    pub snapshot: Snapshot,
+    /// The old segment.
+    pub segment: IndexSegment,
+    /// The directory of the old segment.
+    pub from: Store,
+    /// The directory of the new segment.
+    pub to: Store,
+    pub translation: Translation,
+    /// The fragments that the new segment covers.
+    pub covered: Vec<Fragment>,
+    pub workers: Workers,
+    /// The name and the size of each file that has been finished.
+    pub written: Mutex<Vec<(String, u64)>>,
+}
+
+impl SegmentBuild {
+    pub(crate) async fn open(&self, name: &str) -> Result<FileReader> {
+        Ok(FileReader::open(&self.from, name).await?)
+    }
+
+    /// Starts a file with the schema, the metadata and the version of `like`, so that whoever could read that file can
+    /// read this one.
+    pub(crate) fn create(&self, name: &str, like: &FileReader) -> Result<FileWriter> {
+        Ok(FileWriter::create(&self.to, name, like.schema().clone(), like.version(), &self.workers)?)
+    }
+
+    /// Ends a file with the global buffers of `like`. `replaced` gives the index and the new bytes of one of them.
+    pub(crate) async fn finish(
+        &self,
+        mut writer: FileWriter,
+        like: &FileReader,
+        replaced: Option<(usize, Vec<u8>)>,
+    ) -> Result<()> {
+        for index in 1..like.buffer_count() {
+            let bytes = match &replaced {
+                Some((at, bytes)) if *at == index => Bytes::copy_from_slice(bytes),
+                _ => like.buffer(index).await?,
+            };
+            writer.add_buffer(bytes).await?;
+        }
+        let file = writer.finish().await?;
+        self.add_file(&file.path, file.size_bytes);
+        Ok(())
+    }
+
+    pub(crate) fn add_file(&self, name: &str, size_bytes: u64) {
+        self.written.lock().expect("pushing cannot panic").push((name.to_owned(), size_bytes));
+    }
+
+    pub(crate) async fn copy(&self, name: &str) -> Result<()> {
+        let source = Source::open(&self.from, name, None, 0).await?;
+        let (sink, whole) = (Sink::create(&self.to, name, source.size_bytes(), &self.workers)?, 0..source.size_bytes());
+        sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
+        self.add_file(name, sink.finish().await?);
+        Ok(())
+    }
+
+    pub(crate) fn unsupported(&self, reason: impl Display) -> Error {
+        Error::Unsupported { index: self.segment.name().to_owned(), reason: reason.to_string() }
+    }
+
+    /// How much one step of a [`pipeline`](Self::pipeline) should read.
+    pub(crate) fn step_bytes(&self) -> u64 {
+        self.workers.page_bytes() / 4
+    }
+
+    /// Waits until there is room for a pipeline whose largest step reads `step_bytes`, and for `held_bytes` more.
+    pub(crate) async fn reserve(&self, step_bytes: u64, held_bytes: u64) -> Result<Reserved> {
+        let in_flight = 3 * self.workers.threads() as u64 * step_bytes.max(self.step_bytes());
+        let bytes = held_bytes.saturating_add(in_flight + 2 * self.workers.page_bytes());
+        Ok(self.workers.reserve(bytes, format!("remapping index {:?}", self.segment.name())).await?)
+    }
+
+    /// Cuts a file into steps, and says what the largest decodes to.
+    pub(crate) async fn steps(&self, file: &FileReader) -> Result<(Vec<Range<u32>>, u64)> {
+        let batches = file.batches(self.step_bytes()).await?;
+        let largest_bytes = batches.iter().map(|batch| batch.memory_bytes(1)).max().unwrap_or(0);
+        Ok((batches.into_iter().flat_map(|batch| batch.rows).collect(), largest_bytes))
+    }
+
+    /// Runs `step` on several threads, and yields its results in order. A step must only read.
+    pub(crate) fn pipeline<T: Send + 'static, R: Send + 'static, F: Future<Output = Result<R>> + Send + 'static>(
+        self: &Arc<Self>,
+        items: Vec<T>,
+        step: impl Fn(Arc<Self>, T) -> F + Send + 'static,
+    ) -> BoxStream<'static, Result<R>> {
+        let build = self.clone();
+        let start = move |item| {
+            let (stopped, task) = (build.workers.check(), tokio::spawn(step(build.clone(), item)));
+            let name = build.from.uri();
+            async move {
+                stopped?;
+                // Arrow's kernels panic on arrays that contradict each other.
+                task.await.map_err(|error| FileError::damaged(name, error))?
+            }
+        };
+        stream::iter(items).map(start).buffered(self.workers.threads()).boxed()
+    }
+
+    /// Reads a file in steps, with the ids in `column` translated and dead rows gone. Also says which rows stayed.
+    pub(crate) fn translated(
+        self: &Arc<Self>,
+        file: &FileReader,
+        steps: Vec<Range<u32>>,
+        column: &str,
+    ) -> BoxStream<'static, Result<(RecordBatch, BooleanArray)>> {
+        let (reader, column) = (file.clone(), column.to_owned());
+        self.pipeline(steps, move |build, rows| {
+            let (file, column) = (reader.clone(), column.clone());
+            async move { build.translate(&file, &file.read(rows).await?, &column) }
+        })
+    }
+
+    pub(crate) fn translate(
+        &self,
+        file: &FileReader,
+        batch: &RecordBatch,
+        column: &str,
+    ) -> Result<(RecordBatch, BooleanArray)> {
+        let (ids, stays) = self.translation.apply(numbers::<arrow::datatypes::UInt64Type>(file, batch, column)?);
+        Ok((filtered(file, batch, &stays, &[(column, ids)])?, stays))
+    }
+}
+
+/// Cuts `rows` into ranges of `step` rows.
+pub(crate) fn split_range(rows: Range<u32>, step: u32) -> Vec<Range<u32>> {
+    let step = step.max(1);
+    rows.clone().step_by(step as usize).map(|start| start..rows.end.min(start.saturating_add(step))).collect()
+}

@@ -1,0 +1,75 @@
+//! Reads the columns and settings of an index file. What is not as it should be is reported as that file's damage.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::FilterBuilder;
+use arrow::datatypes::ArrowPrimitiveType;
+use lancepack_fragment::{Error as FileError, FileReader, Store};
+
+use crate::Result;
+
+/// The rows of `batch` that stay, with some columns replaced by arrays of just those rows.
+pub(crate) fn filtered(
+    file: &FileReader,
+    batch: &RecordBatch,
+    stays: &BooleanArray,
+    new: &[(&str, ArrayRef)],
+) -> Result<RecordBatch> {
+    let (filter, schema) = (FilterBuilder::new(stays).build(), batch.schema());
+    let columns = schema.fields().iter().zip(batch.columns()).map(|(field, old)| {
+        new.iter()
+            .find(|(name, _)| name == field.name())
+            .map_or_else(|| filter.filter(old), |(_, array)| Ok(array.clone()))
+    });
+    let batch = columns.collect::<Result<_, _>>().and_then(|columns| RecordBatch::try_new(schema.clone(), columns));
+    Ok(batch.map_err(|error| file.damaged(error))?)
+}
+
+/// A batch of the file's schema, from its columns by name.
+pub(crate) fn batch_of(file: &FileReader, columns: &[(&str, ArrayRef)]) -> Result<RecordBatch> {
+    let schema = Arc::new(file.schema().to_arrow());
+    let find = |field: &Arc<arrow::datatypes::Field>| {
+        let unknown =
+            || FileError::UnsupportedFile { file: file.name(), feature: format!("the column {:?}", field.name()) };
+        let (_, array) = columns.iter().find(|(name, _)| name == field.name()).ok_or_else(unknown)?;
+        arrow::compute::cast(array, field.data_type()).map_err(|error| file.damaged(error))
+    };
+    let columns = schema.fields().iter().map(find).collect::<Result<_, _>>()?;
+    Ok(RecordBatch::try_new(schema, columns).map_err(|error| file.damaged(error))?)
+}
+
+pub(crate) fn column<'a>(file: &FileReader, batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    Ok(batch.column_by_name(name).ok_or_else(|| file.damaged(format_args!("it has no column {name:?}")))?)
+}
+
+/// The values of a column of numbers.
+pub(crate) fn numbers<'a, T: ArrowPrimitiveType>(
+    file: &FileReader,
+    batch: &'a RecordBatch,
+    name: &str,
+) -> Result<&'a [T::Native]> {
+    let array = column(file, batch, name)?.as_primitive_opt::<T>().filter(|array| array.null_count() == 0);
+    Ok(array.ok_or_else(|| file.damaged(format_args!("its column {name:?} is not all {}", T::DATA_TYPE)))?.values())
+}
+
+/// A value of the file's metadata, parsed, if it has that key.
+pub(crate) fn setting<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<Option<T>> {
+    let parse = |text: &str| text.parse().map_err(|_| file.damaged(format_args!("its {key} is {text:?}")));
+    Ok(file.schema().metadata(key).map(parse).transpose()?)
+}
+
+pub(crate) fn required<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<T> {
+    Ok(setting(file, key)?.ok_or_else(|| file.damaged(format_args!("its metadata has no {key}")))?)
+}
+
+/// The total rows of the files whose names have this ending.
+pub(crate) async fn rows_in(directory: &Store, names: &[String], ending: &str) -> Result<u64> {
+    let mut rows = 0;
+    for name in names {
+        if name.ends_with(ending) {
+            rows += u64::from(FileReader::open(directory, name).await?.rows());
+        }
+    }
+    Ok(rows)
+}

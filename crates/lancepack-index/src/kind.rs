@@ -1,0 +1,176 @@
+//! Tells what kind of index a segment is, and whether we know all of its files.
+
+use lancepack_fragment::FileReader;
+use lancepack_table::{IndexSegment, Snapshot};
+use prost::Message;
+
+use crate::build::Family;
+use crate::zones::Zones;
+use crate::{Result, bitmap, btree, inverted, minhash, vector};
+
+/// What a segment is, as far as compaction cares.
+#[derive(Clone)]
+pub struct IndexKind {
+    name: String,
+    pub(crate) family: Option<&'static dyn Family>,
+    stores_addresses: bool,
+    is_zoned: bool,
+    is_graph: bool,
+}
+
+impl std::fmt::Debug for IndexKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// One type of index that we can rebuild.
+#[derive(Clone, Copy)]
+struct Known {
+    /// The protobuf type of its details, without `IndexDetails`.
+    details: &'static str,
+    name: &'static str,
+    family: &'static dyn Family,
+    /// How the names of its files end. The first tells it from the other types.
+    files: &'static [&'static str],
+    newest_version: i32,
+    /// From this version on it stores addresses even where row ids are stable.
+    addresses_from: i32,
+}
+
+const NEVER: i32 = i32::MAX;
+/// A JSON index wraps an index of another type, and numbers its versions by itself.
+const JSON_VERSION: i32 = 1;
+
+impl Known {
+    const fn new(
+        details: &'static str,
+        name: &'static str,
+        family: &'static dyn Family,
+        files: &'static [&'static str],
+    ) -> Self {
+        Self { details, name, family, files, newest_version: 1, addresses_from: 1 }
+    }
+
+    fn has_just(&self, names: &[String]) -> bool {
+        let is_known = |name: &String| self.files.iter().any(|ending| name.ends_with(ending));
+        names.iter().any(|name| name.ends_with(self.files[0])) && names.iter().all(is_known)
+    }
+}
+
+const KNOWN: [Known; 9] = [
+    Known::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
+    Known::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
+    Known {
+        newest_version: 2,
+        addresses_from: 2,
+        ..Known::new("LabelList", "LABEL_LIST", &bitmap::BITMAP, &[bitmap::BITMAP.file])
+    },
+    Known::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
+    Known { addresses_from: 0, ..Known::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
+    Known { addresses_from: 0, ..Known::new("BloomFilter", "BLOOMFILTER", &Zones::Bloom, &[Zones::Bloom.file()]) },
+    Known {
+        newest_version: 3,
+        addresses_from: NEVER,
+        ..Known::new("Inverted", "INVERTED", &inverted::Inverted, &inverted::FILES)
+    },
+    Known::new("MinHashLsh", "MINHASH_LSH", &minhash::MinHash, &[minhash::SIGNATURES, minhash::BANDS]),
+    Known {
+        newest_version: 3,
+        addresses_from: NEVER,
+        ..Known::new("Vector", "VECTOR", &vector::Ivf, &[vector::INDEX, vector::AUXILIARY])
+    },
+];
+
+#[derive(Message)]
+struct JsonDetails {
+    #[prost(message, optional, tag = "2")]
+    target: Option<TypeUrl>,
+}
+
+#[derive(Message)]
+struct TypeUrl {
+    #[prost(string, tag = "1")]
+    url: String,
+}
+
+fn type_name(type_url: &str) -> &str {
+    type_url.rsplit('.').next().unwrap_or_default().trim_end_matches("IndexDetails")
+}
+
+/// The names of a segment's files. Old releases did not record them, and then its directory is listed.
+pub async fn file_names(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Vec<String>> {
+    let mut names: Vec<_> = segment.files().map(|(name, _)| name.to_owned()).collect();
+    if names.is_empty() {
+        names = snapshot.directory_of(segment)?.names("").await?;
+    }
+    names.sort();
+    Ok(names)
+}
+
+impl IndexKind {
+    /// Looks at a segment's details, and at its files where those do not say enough.
+    pub async fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
+        let (names, outer) = (file_names(snapshot, segment).await?, segment.type_url().map(type_name));
+        let json =
+            outer.filter(|name| *name == "Json").map(|_| JsonDetails::decode(segment.details()).unwrap_or_default());
+        let details =
+            json.as_ref().map_or(outer, |json| Some(json.target.as_ref().map_or("", |target| type_name(&target.url))));
+        let named =
+            KNOWN.iter().filter(|known| details.is_none_or(|details| known.details.eq_ignore_ascii_case(details)));
+        let Some(known) = named.clone().find(|known| known.has_just(&names)) else {
+            let name = details.map_or("UNKNOWN".to_owned(), |name| {
+                named.map(|known| known.name).next().unwrap_or(name).to_uppercase()
+            });
+            return Ok(Self { name, family: None, stores_addresses: true, is_zoned: false, is_graph: false });
+        };
+        let (newest, addresses_from) =
+            if json.is_some() { (JSON_VERSION, JSON_VERSION) } else { (known.newest_version, known.addresses_from) };
+        let is_zoned = known.addresses_from == 0;
+        // New zones are computed from the indexed column, and we cannot evaluate the path that a JSON index has into it.
+        let understood = segment.index_version() <= newest && !segment.is_covering() && !(is_zoned && json.is_some());
+        let mut kind = Self {
+            name: if json.is_some() { "JSON" } else { known.name }.to_owned(),
+            family: understood.then_some(known.family),
+            stores_addresses: !snapshot.has_stable_row_ids() || segment.index_version() >= addresses_from,
+            is_zoned,
+            is_graph: false,
+        };
+        if known.details == "Vector" {
+            let directory = snapshot.directory_of(segment)?;
+            let (name, family) = match names.iter().any(|name| name == vector::AUXILIARY) {
+                true => vector::describe(&FileReader::open(&directory, vector::INDEX).await?),
+                false => vector::describe_legacy(&directory).await?,
+            };
+            (kind.is_graph, kind.family, kind.name) = (name.contains("HNSW"), kind.family.and(family), name);
+        }
+        Ok(kind)
+    }
+
+    /// The type, as pylance spells it: `BTREE`, `IVF_PQ` and so on.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether its entries are row addresses, which a rewrite changes, and not stable row ids.
+    pub fn stores_addresses(&self) -> bool {
+        self.stores_addresses
+    }
+
+    /// Whether it has exactly one entry for each row, so that too few entries mean damage.
+    pub fn has_an_entry_for_each_row(&self) -> bool {
+        self.is_remappable() && ["BTREE", "BITMAP"].contains(&self.name())
+    }
+
+    /// Whether we know its files well enough to carry the segment over a rewrite.
+    pub fn is_remappable(&self) -> bool {
+        self.family.is_some()
+    }
+
+    /// Whether the segment still answers rightly if the remap is left to readers.
+    ///
+    /// A graph breaks where rows were dropped, and zones describe fragments that are gone.
+    pub fn can_defer(&self, drops_rows: bool) -> bool {
+        self.is_remappable() && !self.is_zoned && !(self.is_graph && drops_rows)
+    }
+}

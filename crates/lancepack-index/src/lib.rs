@@ -1,0 +1,23 @@
+#![doc = include_str!("../README.md")]
+
+mod bitmap;
+mod btree;
+mod build;
+mod error;
+mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+mod inverted;
+mod kind;
+mod minhash;
+mod segment;
+mod translation;
+mod vector;
+mod zones;
+
+pub use error::{Error, Result};
+pub use kind::{IndexKind, file_names};
+pub use lancepack_fragment as fragment;
+pub use lancepack_table as table;
+pub use segment::SegmentReader;
+pub use translation::Translation;

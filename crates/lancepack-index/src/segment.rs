@@ -1,0 +1,61 @@
+//! One index segment, opened for counting or rebuilding.
+
+use std::sync::{Arc, Mutex};
+
+use lancepack_store::{Store, Workers};
+use lancepack_table::{Fragment, IndexFiles, IndexSegment, Snapshot};
+
+use crate::build::{Family, SegmentBuild};
+use crate::{Error, IndexKind, Result, Translation, file_names};
+
+/// A segment whose layout we know.
+pub struct SegmentReader<'a> {
+    snapshot: &'a Snapshot,
+    segment: &'a IndexSegment,
+    family: &'static dyn Family,
+}
+
+impl<'a> SegmentReader<'a> {
+    /// Fails unless `kind`, which must be that of `segment`, is [remappable](IndexKind::is_remappable).
+    pub fn new(snapshot: &'a Snapshot, segment: &'a IndexSegment, kind: &IndexKind) -> Result<Self> {
+        let Some(family) = kind.family else {
+            let reason = format!("its layout ({}, version {}) is unknown", kind.name(), segment.index_version());
+            return Err(Error::Unsupported { index: segment.name().to_owned(), reason });
+        };
+        Ok(Self { snapshot, segment, family })
+    }
+
+    /// How many rows have an entry, dead ones included. Zone maps and bloom filters have none.
+    pub async fn count_entries(&self) -> Result<u64> {
+        let names = file_names(self.snapshot, self.segment).await?;
+        self.family.entries(&self.snapshot.directory_of(self.segment)?, &names).await
+    }
+
+    /// Writes a new segment under `table`, the table's directory, with each entry translated and the dead ones gone.
+    ///
+    /// `covered` are the fragments that it will cover. Zone maps and bloom filters describe runs of rows, so they are
+    /// computed from the data of each one that is new. On failure the files written so far stay.
+    pub async fn rebuild(
+        &self,
+        translation: Translation,
+        covered: Vec<Fragment>,
+        table: &Store,
+        workers: &Workers,
+    ) -> Result<IndexFiles> {
+        let uuid = self.snapshot.table().randomness().uuid();
+        let build = Arc::new(SegmentBuild {
+            snapshot: self.snapshot.clone(),
+            segment: self.segment.clone(),
+            from: self.snapshot.directory_of(self.segment)?,
+            to: table.child(&format!("_indices/{uuid}"))?,
+            translation,
+            covered,
+            workers: workers.clone(),
+            written: Mutex::default(),
+        });
+        self.family.rebuild(&build).await?;
+        let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
+        files.sort();
+        Ok(IndexFiles::new(uuid, files))
+    }
+}

@@ -1,0 +1,114 @@
+//! What becomes of each entry of one segment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use foldhash::HashMap;
+use lancepack_fragment::{DeletionVector, FragmentId, RowAddress, RowMap, Survivors, bitmaps_by_fragment};
+use lancepack_table::Fragment;
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+/// Gives each entry of a segment the id that its row has now, or says that the row is dead.
+#[derive(Debug)]
+pub struct Translation(Ids);
+
+#[derive(Debug)]
+enum Ids {
+    Addresses {
+        map: RowMap,
+        covered: HashMap<u32, CoveredFragment>,
+    },
+    /// Stable row ids do not change. These are the live ones.
+    Stable(RoaringTreemap),
+}
+
+#[derive(Debug)]
+struct CoveredFragment {
+    physical_rows: u32,
+    /// `None` if no row is deleted, which saves a lookup for each entry.
+    survivors: Option<Survivors>,
+}
+
+impl Translation {
+    /// For a segment that stores addresses. A row is dead unless `map` leads to a live row of a `covered` fragment.
+    pub fn of_addresses(map: RowMap, covered: &[(Fragment, DeletionVector)]) -> Self {
+        let describe = |(fragment, deleted): &(Fragment, DeletionVector)| {
+            let survivors = (deleted.count() > 0).then(|| Survivors::without(deleted.offsets()));
+            (fragment.id().0, CoveredFragment { physical_rows: fragment.physical_rows(), survivors })
+        };
+        Self(Ids::Addresses { map, covered: covered.iter().map(describe).collect() })
+    }
+
+    /// For a segment that stores stable row ids. A row is dead unless its id is in `live`.
+    pub fn of_row_ids(live: RoaringTreemap) -> Self {
+        Self(Ids::Stable(live))
+    }
+
+    /// The new id of an entry, unless its row is dead.
+    #[inline]
+    pub fn get(&self, id: u64) -> Option<u64> {
+        match &self.0 {
+            Ids::Stable(live) => live.contains(id).then_some(id),
+            Ids::Addresses { map, covered } => {
+                let address = map.get(RowAddress(id))?;
+                let survivors = covered.get(&address.fragment().0)?.survivors.as_ref();
+                survivors.is_none_or(|survivors| survivors.position(address.offset()).is_some()).then_some(address.0)
+            }
+        }
+    }
+
+    /// The new ids of the entries that stay, and which those are.
+    pub(crate) fn apply(&self, ids: &[u64]) -> (ArrayRef, BooleanArray) {
+        let (mut kept, mut count) = (vec![0; ids.len() + 1], 0);
+        let stays = BooleanBuffer::collect_bool(ids.len(), |row| {
+            let new = self.get(ids[row]);
+            kept[count] = new.unwrap_or(0);
+            count += usize::from(new.is_some());
+            new.is_some()
+        });
+        kept.truncate(count);
+        (Arc::new(UInt64Array::from(kept)), stays.into())
+    }
+
+    /// Translates a set of ids, which is given as the lower 32 bits of its members for each value of the upper 32.
+    /// `None` stands for every row of a fragment.
+    pub(crate) fn apply_to_set(
+        &self,
+        set: impl Iterator<Item = (u32, Option<RoaringBitmap>)>,
+    ) -> BTreeMap<u32, RoaringBitmap> {
+        let ids = set.flat_map(|(upper, lower)| {
+            let lower = lower.unwrap_or_else(|| self.all_of(upper));
+            lower.into_iter().map(move |lower| RowAddress::new(FragmentId(upper), lower).0)
+        });
+        bitmaps_by_fragment(ids.filter_map(|id| self.get(id)).map(RowAddress))
+    }
+
+    fn all_of(&self, upper: u32) -> RoaringBitmap {
+        match &self.0 {
+            Ids::Stable(live) => {
+                live.bitmaps().find(|(key, _)| *key == upper).map(|(_, ids)| ids.clone()).unwrap_or_default()
+            }
+            Ids::Addresses { map, covered } => {
+                let unmoved = covered.get(&upper).map(|fragment| fragment.physical_rows);
+                (0..map.rows_of(FragmentId(upper)).or(unmoved).unwrap_or(0)).collect()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stable_ids_stay_as_they_are_and_dead_ones_go_from_lists_and_sets() {
+        let translation = Translation::of_row_ids([1, 3, 1 << 32].into_iter().collect());
+        let (ids, stays) = translation.apply(&[3, 2, 1]);
+        assert_eq!(ids.as_ref(), &UInt64Array::from(vec![3, 1]));
+        assert_eq!(stays, BooleanArray::from(vec![true, false, true]));
+        let set = translation.apply_to_set([(0, Some([2, 3].into())), (1, None), (2, None)].into_iter());
+        assert_eq!(set, BTreeMap::from([(0, [3].into()), (1, [0].into())]));
+    }
+}

@@ -1,0 +1,124 @@
+//! The first IVF_PQ layout: for each partition its codes and then its row ids, and a description at the end.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use lancepack_fragment::wire::{Kept, footer_position, framed, little_endian, put_framed};
+use lancepack_fragment::{Store, declare_tags};
+use lancepack_store::{Sink, Source};
+use prost::Message;
+
+use super::partitions::{INDEX, Partitions};
+use crate::Result;
+use crate::build::{Family, SegmentBuild};
+
+const FOOTER_BYTES: u64 = 16;
+
+#[derive(Clone, Message)]
+struct Description {
+    #[prost(message, optional, tag = "5")]
+    vector: Option<Kept<Stages>>,
+}
+declare_tags!(Description, 5);
+
+#[derive(Clone, Message)]
+struct Stages {
+    #[prost(message, repeated, tag = "3")]
+    stages: Vec<Kept<Stage>>,
+}
+declare_tags!(Stages, 3);
+
+#[derive(Clone, Message)]
+struct Stage {
+    #[prost(message, optional, tag = "2")]
+    ivf: Option<Kept<Partitions>>,
+    #[prost(message, optional, tag = "3")]
+    pq: Option<Kept<Quantizer>>,
+}
+declare_tags!(Stage, 2 | 3);
+
+#[derive(Clone, Message)]
+struct Quantizer {
+    #[prost(uint32, tag = "1")]
+    bits: u32,
+    #[prost(uint32, tag = "2")]
+    sub_vectors: u32,
+}
+declare_tags!(Quantizer, 1 | 2);
+
+struct File {
+    source: Source,
+    description: Kept<Description>,
+    footer: bytes::Bytes,
+}
+
+impl File {
+    async fn open(directory: &Store) -> Result<Self> {
+        let source = Source::open(directory, INDEX, None, 0).await?;
+        let footer = source.read(source.size_bytes().saturating_sub(FOOTER_BYTES)..source.size_bytes()).await?;
+        let position = footer_position(&footer).ok_or_else(|| source.damaged("it has no footer"))?;
+        let tail = source.read(position..source.size_bytes()).await?;
+        let message = framed(&tail, 0).ok_or_else(|| source.damaged("it is truncated"))?;
+        Ok(Self { description: Kept::decode(message).map_err(|error| source.damaged(error))?, source, footer })
+    }
+
+    /// The partitions and the bytes of a code, if the index is those two stages and nothing else.
+    fn parts(&mut self) -> Option<(&mut Partitions, u64)> {
+        let [first, second] = &mut self.description.vector.as_mut()?.stages[..] else { return None };
+        let code_bytes = second.pq.as_ref().filter(|pq| pq.bits == 8 && pq.sub_vectors > 0)?.sub_vectors;
+        let partitions = first.ivf.as_mut().filter(|ivf| ivf.offsets.len() == ivf.lengths.len())?;
+        Some((partitions, code_bytes.into()))
+    }
+}
+
+struct LegacyPq;
+
+pub(crate) async fn describe(directory: &Store) -> Result<(String, Option<&'static dyn Family>)> {
+    Ok(match File::open(directory).await?.parts() {
+        Some(_) => ("IVF_PQ".to_owned(), Some(&LegacyPq)),
+        None => ("VECTOR".to_owned(), None),
+    })
+}
+
+impl Family for LegacyPq {
+    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        rebuild(build).boxed()
+    }
+
+    fn entries<'a>(&self, directory: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+        let count = |(partitions, _): (&mut Partitions, u64)| partitions.lengths.iter().copied().map(u64::from).sum();
+        async move { Ok(File::open(directory).await?.parts().map_or(0, count)) }.boxed()
+    }
+}
+
+async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
+    let mut file = File::open(&build.from).await?;
+    let source = file.source.clone();
+    let sink = Sink::create(&build.to, INDEX, source.size_bytes(), &build.workers)?;
+    let (partitions, code_bytes) = file.parts().ok_or_else(|| build.unsupported("it is not IVF_PQ"))?;
+    let size = |rows: u32| u64::from(rows).saturating_mul(code_bytes + 8);
+    let _memory = build
+        .reserve(0, 2 * size(partitions.lengths.iter().copied().max().unwrap_or(0)).min(source.size_bytes()))
+        .await?;
+    for (offset, rows) in partitions.offsets.iter_mut().zip(&mut partitions.lengths) {
+        let old = source.read(source.span(*offset, size(*rows))?).await?;
+        let (codes, ids) = old.split_at(*rows as usize * code_bytes as usize);
+        let (mut new, mut new_ids) = (Vec::with_capacity(old.len()), Vec::new());
+        for (code, id) in codes.chunks(code_bytes as usize).zip(ids.chunks(8)) {
+            if let Some(id) = build.translation.get(little_endian(id)) {
+                new.extend_from_slice(code);
+                new_ids.extend(id.to_le_bytes());
+            }
+        }
+        *rows = (new_ids.len() / 8) as u32;
+        new.extend(new_ids);
+        *offset = sink.append_bytes(new, 1).await?;
+    }
+    let mut description = Vec::new();
+    put_framed(&mut description, &file.description);
+    let position = sink.append_bytes(description, 1).await?;
+    sink.append_bytes([&position.to_le_bytes()[..], &file.footer[8..]].concat(), 1).await?;
+    build.add_file(INDEX, sink.finish().await?);
+    Ok(())
+}

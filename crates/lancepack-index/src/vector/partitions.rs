@@ -1,0 +1,52 @@
+//! Where the partitions of an IVF index are. Each holds the vectors that are nearest to one centroid.
+
+use std::ops::Range;
+
+use lancepack_fragment::wire::Kept;
+use lancepack_fragment::{FileReader, declare_tags};
+use prost::Message;
+
+use crate::Result;
+use crate::files::required;
+
+/// The file that every vector index has.
+pub(crate) const INDEX: &str = "index.idx";
+
+#[derive(Clone, Message)]
+pub(super) struct Partitions {
+    #[prost(uint64, repeated, tag = "2")]
+    pub offsets: Vec<u64>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub lengths: Vec<u32>,
+}
+declare_tags!(Partitions, 2 | 3);
+
+/// Where a file's partitions are, and the buffer that says so.
+pub(super) struct Layout {
+    pub buffer: usize,
+    pub record: Kept<Partitions>,
+    pub rows: Vec<Range<u32>>,
+}
+
+impl Layout {
+    pub(super) async fn read(file: &FileReader) -> Result<Self> {
+        let buffer = required(file, "lance:ivf")?;
+        let record = Kept::<Partitions>::decode(file.buffer(buffer).await?).map_err(|error| file.damaged(error))?;
+        let mut end = 0u32;
+        let place = |(partition, &length): (usize, &u32)| {
+            let start = record.offsets.get(partition).map_or(Some(end), |&offset| offset.try_into().ok())?;
+            end = start.checked_add(length).filter(|&end| end <= file.rows())?;
+            Some(start..end)
+        };
+        let rows = record.lengths.iter().enumerate().map(place).collect::<Option<_>>();
+        Ok(Self { buffer, rows: rows.ok_or_else(|| file.damaged("a partition lies outside it"))?, record })
+    }
+
+    /// The index and the new bytes of the buffer, for partitions of these lengths that follow each other.
+    pub(super) fn with_lengths(mut self, lengths: Vec<u32>) -> Option<(usize, Vec<u8>)> {
+        let start = |end: &mut u64, &length: &u32| Some(std::mem::replace(end, *end + u64::from(length)));
+        self.record.offsets = lengths.iter().scan(0, start).collect();
+        self.record.lengths = lengths;
+        Some((self.buffer, self.record.encode_to_vec()))
+    }
+}

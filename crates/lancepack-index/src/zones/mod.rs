@@ -1,0 +1,142 @@
+//! ZONEMAP and BLOOMFILTER: a summary for each run of a fragment's rows. New fragments get new ones from their data.
+
+mod bloom;
+mod min_max;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, UInt64Type};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use lancepack_fragment::{Field, FileReader, FragmentReader, Store};
+use lancepack_table::Fragment;
+
+use crate::Result;
+use crate::bitmap::translate_buffer;
+use crate::build::{Family, SegmentBuild, split_range};
+use crate::files::{batch_of, filtered, numbers, setting};
+
+const DEFAULT_ZONE_ROWS: u32 = 8192;
+/// About what the summary of one zone takes in memory, apart from its bloom filter.
+const SUMMARY_BYTES: u64 = 2048;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Zones {
+    MinMax,
+    Bloom,
+}
+
+impl Family for Zones {
+    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        self.rebuild_file(build).boxed()
+    }
+
+    /// A zone map has no entry for each row. Only segments that store stable row ids are counted, and zones never do.
+    fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+        async { Ok(0) }.boxed()
+    }
+}
+
+impl Zones {
+    pub(crate) const fn file(self) -> &'static str {
+        match self {
+            Self::MinMax => "zonemap.lance",
+            Self::Bloom => "bloomfilter.lance",
+        }
+    }
+
+    async fn rebuild_file(self, build: &Arc<SegmentBuild>) -> Result<()> {
+        let file = build.open(self.file()).await?;
+        let (steps, largest_bytes) = build.steps(&file).await?;
+        let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes() / 2), 0).await?;
+        let mut writer = build.create(self.file(), &file)?;
+        let mut unzoned: HashSet<u64> = build.covered.iter().map(|fragment| fragment.id().0.into()).collect();
+        let covered = unzoned.clone();
+        for rows in steps {
+            let batch = file.read(rows).await?;
+            let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
+            ids.iter().for_each(|id| _ = unzoned.remove(id));
+            let stays: BooleanArray = ids.iter().map(|id| Some(covered.contains(id))).collect();
+            writer.write(&filtered(&file, &batch, &stays, &[])?).await?;
+        }
+        let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
+        let zone_rows =
+            setting::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
+        let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file).await? } else { 0 };
+        // A step holds its summaries until they are written, so a fragment with many zones takes several steps.
+        let zones_per_step = (build.step_bytes() / (SUMMARY_BYTES + filter_bytes as u64)).max(1);
+        let step_rows = zone_rows.saturating_mul(zones_per_step as u32) / zone_rows * zone_rows;
+        let mut steps = Vec::new();
+        for fragment in build.covered.iter().filter(|fragment| unzoned.contains(&fragment.id().0.into())) {
+            steps.extend(
+                split_range(0..fragment.physical_rows(), step_rows).into_iter().map(|rows| (fragment.clone(), rows)),
+            );
+        }
+        let like = file.clone();
+        let mut zones = build.pipeline(steps, move |build, (fragment, rows)| {
+            self.summarise(build, like.clone(), fragment, rows, zone_rows, filter_bytes)
+        });
+        while let Some(zones) = zones.try_next().await? {
+            for zone in &zones {
+                writer.write(zone).await?;
+            }
+        }
+        build.finish(writer, &file, translate_buffer(build, &file, "null_bitmap").await?).await
+    }
+
+    /// A batch of one row for each zone in `rows` of a fragment.
+    async fn summarise(
+        self,
+        build: Arc<SegmentBuild>,
+        like: FileReader,
+        fragment: Fragment,
+        rows: Range<u32>,
+        zone_rows: u32,
+        filter_bytes: usize,
+    ) -> Result<Vec<RecordBatch>> {
+        let id = build.segment.field_ids().first().copied();
+        let leads_there = |field: &&Field| field.descendants().any(|below| Some(below.id()) == id);
+        let path: Vec<Field> = build.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
+        let top = path.get(..1).ok_or_else(|| build.unsupported("its column is gone"))?;
+        let (reader, mut zones) = (FragmentReader::open(build.snapshot.files_of(&fragment)?).await?, Vec::new());
+        let batches = reader.batches(top, std::slice::from_ref(&rows), build.workers.page_bytes() / 2).await?;
+        let batches: Vec<_> = batches.into_iter().flat_map(|batch| batch.rows).collect();
+        for zone in split_range(rows, zone_rows) {
+            let (mut filter, mut extremes) = (bloom::Filter::new(filter_bytes), min_max::Extremes::default());
+            let first = batches.partition_point(|batch| batch.end <= zone.start);
+            let end = batches.partition_point(|batch| batch.start < zone.end);
+            for batch in &batches[first..end] {
+                let rows = batch.start.max(zone.start)..batch.end.min(zone.end);
+                build.workers.check()?;
+                let values = descend(&build, reader.read(top, &[rows]).await?.remove(0), &path[1..])?;
+                let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };
+                added.map_err(|error| build.unsupported(error))?;
+            }
+            let mut columns = if self == Self::Bloom { filter.columns() } else { extremes.columns(&like) };
+            let place =
+                [("fragment_id", fragment.id().0), ("zone_start", zone.start), ("zone_length", zone.end - zone.start)];
+            columns.extend(
+                place.map(|(name, value)| (name, Arc::new(UInt64Array::from(vec![u64::from(value)])) as ArrayRef)),
+            );
+            zones.push(batch_of(&like, &columns)?);
+        }
+        Ok(zones)
+    }
+}
+
+/// The plain values of the field at the end of `path`, null where a struct around it is.
+fn descend(build: &SegmentBuild, mut values: ArrayRef, path: &[Field]) -> Result<ArrayRef> {
+    for field in path {
+        let (fields, mut children) =
+            values.as_struct_opt().ok_or_else(|| build.unsupported("its column is inside a list"))?.flatten();
+        values = children.swap_remove(fields.find(field.name()).expect("it was read by this field").0);
+    }
+    match values.data_type() {
+        DataType::Dictionary(_, plain) => cast(&values, plain).map_err(|error| build.unsupported(error)),
+        _ => Ok(values),
+    }
+}

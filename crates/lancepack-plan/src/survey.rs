@@ -1,0 +1,49 @@
+//! What a caller has found out about a table by reading its files, so that the planner need not.
+
+use std::collections::{HashMap, HashSet};
+
+use lancepack_fragment::FragmentId;
+use lancepack_table::Fragment;
+use uuid::Uuid;
+
+/// What the planner needs to know and a manifest does not say. The default says that there is nothing more.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The fragments whose size is not in the manifest, or that have dropped columns.
+    pub measured: HashMap<FragmentId, Measured>,
+    /// The index segments that cannot be remapped.
+    pub unremappable: HashSet<Uuid>,
+    /// Whether blobs are in a sibling dataset, which a migration folds into every fragment.
+    pub balanced: bool,
+    /// The fragments that this run has rewritten already, committed or not.
+    pub done: HashSet<FragmentId>,
+    /// The fragments that cannot share a file with those before them, since the keys of a dictionary column could
+    /// not number all their values.
+    pub dictionary_cuts: HashSet<FragmentId>,
+}
+
+/// A fragment's size, by its files.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Measured {
+    /// All of its bytes, with those of its blobs.
+    pub size_bytes: u64,
+    /// The bytes of columns that were dropped.
+    pub unused_bytes: u64,
+}
+
+impl Survey {
+    /// The size of a fragment: as measured, or else as recorded.
+    pub fn size_of(&self, fragment: &Fragment) -> Measured {
+        let recorded = || Measured { size_bytes: fragment.size_bytes().unwrap_or(0), unused_bytes: 0 };
+        self.measured.get(&fragment.id()).copied().unwrap_or_else(recorded)
+    }
+
+    /// The bytes of a fragment that are neither deleted rows nor dropped columns, by an estimate.
+    pub fn live_bytes(&self, fragment: &Fragment) -> u64 {
+        let size = self.size_of(fragment);
+        let used = u128::from(size.size_bytes.saturating_sub(size.unused_bytes));
+        (used * u128::from(fragment.live_rows()) / u128::from(fragment.physical_rows().max(1))) as u64
+    }
+}

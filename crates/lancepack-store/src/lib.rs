@@ -1,0 +1,29 @@
+#![doc = include_str!("../README.md")]
+
+mod cloud;
+mod deprecated;
+mod disk;
+mod entry;
+mod environment;
+mod local_file;
+mod location;
+mod options;
+mod part;
+mod sink;
+mod source;
+mod store;
+mod undo;
+mod upload;
+mod workers;
+
+pub use entry::Entry;
+pub use environment::{Clock, Environment, Randomness};
+pub use lancepack_core::{Error, ErrorKind, Result};
+pub use object_store;
+pub use options::StoreOptions;
+pub use part::Part;
+pub use sink::Sink;
+pub use source::Source;
+pub use store::Store;
+pub use undo::UndoLog;
+pub use workers::{Reserved, Workers};

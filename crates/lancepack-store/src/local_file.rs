@@ -1,0 +1,232 @@
+//! A local file that several threads fill at once, which object_store cannot do.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
+use bytes::Bytes;
+
+use crate::disk::{create_parents, failure, sync_parents};
+use crate::part::Segment;
+use crate::{Part, Result};
+
+/// Below this a mapping costs more than waiting for the other writer.
+const SMALLEST_MAPPING_BYTES: u64 = 512 << 10;
+
+/// A new file that any number of threads fill, each its own region.
+///
+/// It has its final name from the start: nothing reads it before a manifest names it.
+pub(crate) struct LocalFile {
+    path: PathBuf,
+    file: File,
+    end: AtomicU64,
+    /// Held by whoever is in `write`. File systems let one thread at a time write to a file.
+    writer: tokio::sync::Mutex<Vec<u8>>,
+    /// Bytes in memory that others left for that thread to write, with their positions, instead of waiting for it.
+    queue: Mutex<Vec<(u64, Bytes)>>,
+    most_queued_bytes: u64,
+    /// How much of the file has disk space.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    allocated: AtomicU64,
+    /// Whether the file system overwrites allocated blocks where they are, instead of copying on write.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    writes_in_place: OnceLock<bool>,
+}
+
+impl LocalFile {
+    pub(crate) fn create(path: PathBuf, most_queued_bytes: u64) -> Result<Self> {
+        let open = || File::options().read(true).write(true).create_new(true).open(&path);
+        let file = open().or_else(|_| create_parents(&path).and_then(|()| open())).map_err(|e| failure(&path, e))?;
+        Ok(Self {
+            path,
+            file,
+            end: AtomicU64::new(0),
+            writer: Default::default(),
+            queue: Mutex::default(),
+            most_queued_bytes,
+            allocated: AtomicU64::new(0),
+            writes_in_place: OnceLock::new(),
+        })
+    }
+
+    /// Claims the next `length` bytes at a multiple of `alignment`.
+    pub(crate) fn claim(&self, length: u64, alignment: u64) -> u64 {
+        let claim = |end: u64| Some(end.next_multiple_of(alignment) + length);
+        self.end.fetch_update(Relaxed, Relaxed, claim).expect("never refused").next_multiple_of(alignment)
+    }
+
+    pub(crate) async fn write(&self, segment: Segment) -> Result<()> {
+        let allocated = segment.length >= SMALLEST_MAPPING_BYTES && self.allocate(&segment);
+        let mut buffer = match self.writer.try_lock() {
+            Ok(buffer) => buffer,
+            Err(_) if self.enqueue(&segment) => return Ok(()),
+            Err(_) if allocated && self.fill_through_mapping(&segment).await? => return Ok(()),
+            Err(_) => self.writer.lock().await,
+        };
+        let bytes = match &segment.parts[..] {
+            [Part::Bytes(bytes)] => &bytes[..],
+            _ if self.copy_in_kernel(&segment) => &[],
+            _ => {
+                let length = segment.length as usize;
+                if buffer.len() < length {
+                    buffer.resize(length, 0);
+                }
+                segment.fill(&mut buffer[..length]).await?;
+                &buffer[..length]
+            }
+        };
+        let written = self.file.write_all_at(bytes, segment.position).and_then(|()| self.write_queued());
+        written.map_err(|error| failure(&self.path, error))
+    }
+
+    fn enqueue(&self, segment: &Segment) -> bool {
+        let [Part::Bytes(bytes)] = &segment.parts[..] else { return false };
+        let mut queue = self.queue.lock().expect("nothing panics under the lock");
+        let fits =
+            queue.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>() + segment.length <= self.most_queued_bytes;
+        queue.extend(fits.then(|| (segment.position, bytes.clone())));
+        fits
+    }
+
+    fn write_queued(&self) -> io::Result<()> {
+        let queued = std::mem::take(&mut *self.queue.lock().expect("nothing panics under the lock"));
+        queued.into_iter().try_for_each(|(position, bytes)| self.file.write_all_at(&bytes, position))
+    }
+
+    pub(crate) fn finish(&self, fsync: bool) -> Result<u64> {
+        let size = self.end.load(Relaxed);
+        let sync = || if fsync { self.file.sync_all().and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
+        self.write_queued()
+            .and_then(|()| self.file.set_len(size))
+            .and_then(|()| sync())
+            .map_err(|error| failure(&self.path, error))?;
+        Ok(size)
+    }
+}
+
+/// Each of these may decline, and plain writes then do the job or report what is wrong.
+#[cfg(target_os = "linux")]
+impl LocalFile {
+    /// It allocates ahead, since each call waits for the thread that is writing. `finish` gives the rest back.
+    fn allocate(&self, segment: &Segment) -> bool {
+        const MOST_AHEAD_BYTES: u64 = 64 << 20;
+        let (start, end) = (self.allocated.load(Relaxed), segment.position + segment.length);
+        if end <= start {
+            return true;
+        }
+        let end = end + end.min(MOST_AHEAD_BYTES);
+        let allocated = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), start, end - start);
+        allocated.inspect(|()| _ = self.allocated.fetch_max(end, Relaxed)).is_ok()
+    }
+
+    /// A mapping lets a second thread fill the file while the first is inside `write`.
+    ///
+    /// A store to a page that a full disk cannot back raises SIGBUS, and a copy-on-write file system may need space
+    /// even for a region that was allocated. There only the kernel writes to the mapping, for which that is an error.
+    async fn fill_through_mapping(&self, segment: &Segment) -> Result<bool> {
+        const EXT4: u64 = 0xef53;
+        const TMPFS: u64 = 0x0102_1994;
+        let ask = || rustix::fs::fstatfs(&self.file).is_ok_and(|fs| [EXT4, TMPFS].contains(&(fs.f_type as u64)));
+        if !self.writes_in_place.get_or_init(ask) {
+            return Ok(self.read_into_mapping(segment));
+        }
+        match self.map(segment) {
+            Some(mut mapping) => segment.fill(&mut mapping).await.map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    fn read_into_mapping(&self, segment: &Segment) -> bool {
+        /// Shorter runs are not worth a system call each.
+        const SHORTEST_RUN_BYTES: u64 = 1 << 10;
+        let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
+        let Some(mut mapping) = self.map(segment) else { return false };
+        let mut rest = &mut mapping[..];
+        runs.into_iter().all(|(file, run)| {
+            let into = rest.split_off_mut(..(run.end - run.start) as usize).expect("the lengths add up");
+            file.read_exact_at(into, run.start).is_ok()
+        })
+    }
+
+    fn map(&self, segment: &Segment) -> Option<memmap2::MmapMut> {
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(segment.position).len(segment.length as usize);
+        // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
+        // gave this region to this segment alone. `fill_through_mapping` says why a full disk raises no signal.
+        // docs/performance.md has the gain.
+        let mapping = unsafe { options.map_mut(&self.file) }.ok()?;
+        let _ = mapping.advise(memmap2::Advice::HugePage);
+        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
+        Some(mapping)
+    }
+
+    fn copy_in_kernel(&self, segment: &Segment) -> bool {
+        /// Shorter runs are faster through a buffer.
+        const SHORTEST_RUN_BYTES: u64 = 128 << 10;
+        let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
+        let mut position = segment.position;
+        runs.into_iter().all(|(file, mut run)| {
+            while !run.is_empty() {
+                let length = (run.end - run.start) as usize;
+                let (from, to) = (Some(&mut run.start), Some(&mut position));
+                if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
+                    return false;
+                }
+            }
+            true
+        })
+    }
+}
+
+/// The ranges of open files that make up a segment, if it has nothing else and they are long enough on average.
+#[cfg(target_os = "linux")]
+fn runs_on_disk(segment: &Segment, shortest_bytes: u64) -> Option<Vec<(&File, std::ops::Range<u64>)>> {
+    let mut runs = Vec::new();
+    for part in &segment.parts {
+        let Part::Copy(source, ranges) = part else { return None };
+        let file = source.open_file()?;
+        runs.extend(ranges.iter().map(|range| (file, range.clone())));
+    }
+    (runs.len() as u64 * shortest_bytes <= segment.length).then_some(runs)
+}
+
+#[cfg(not(target_os = "linux"))]
+impl LocalFile {
+    fn allocate(&self, _: &Segment) -> bool {
+        false
+    }
+
+    async fn fill_through_mapping(&self, _: &Segment) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn copy_in_kernel(&self, _: &Segment) -> bool {
+        false
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::{Source, Store};
+
+    /// A page beyond the end of a file faults in the same way as one that a full disk cannot back.
+    #[tokio::test]
+    async fn a_mapping_without_disk_space_is_declined_and_raises_no_signal() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path().to_str().unwrap(), &Default::default()).unwrap();
+        store.put("input", vec![7; 1 << 20]).await.unwrap();
+        let source = Source::open(&store, "input", None, 0).await.unwrap();
+        let segment = Segment { position: 0, length: 1 << 20, parts: vec![Part::Copy(source, vec![0..1 << 20; 1])] };
+        let output = LocalFile::create(directory.path().join("output"), 0).unwrap();
+
+        output.file.set_len(1 << 19).unwrap();
+        assert!(!output.read_into_mapping(&segment) && !output.fill_through_mapping(&segment).await.unwrap());
+        output.file.set_len(1 << 20).unwrap();
+        assert!(output.read_into_mapping(&segment));
+        assert_eq!(store.read("output").await.unwrap(), vec![7; 1 << 20]);
+    }
+}

@@ -1,0 +1,103 @@
+//! Bytes on their way into a file, and how they are shared out among threads.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::{Result, Source};
+
+/// How much one thread copies at a time.
+pub(crate) const SEGMENT_BYTES: u64 = 4 << 20;
+
+/// Bytes to be written.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Part {
+    /// Bytes in memory.
+    Bytes(Bytes),
+    /// Ranges of another file, one after another.
+    Copy(Source, Vec<Range<u64>>),
+}
+
+impl Part {
+    /// How many bytes it has.
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Copy(_, ranges) => ranges.iter().map(|range| range.end - range.start).sum(),
+        }
+    }
+
+    /// Adds a range of `source` to `parts`, joining it to the last one where it can.
+    pub fn push_range(parts: &mut Vec<Self>, source: &Source, range: Range<u64>) {
+        match parts.last_mut() {
+            _ if range.is_empty() => {}
+            Some(Self::Copy(last, ranges)) if last.is_same(source) => match ranges.last_mut() {
+                Some(previous) if previous.end == range.start => previous.end = range.end,
+                _ => ranges.push(range),
+            },
+            _ => parts.push(Self::Copy(source.clone(), vec![range])),
+        }
+    }
+
+    /// Reads parts into memory.
+    pub async fn load(parts: Vec<Self>) -> Result<Bytes> {
+        let segment = Segment { position: 0, length: parts.iter().map(Self::length).sum(), parts };
+        if let [Self::Bytes(bytes)] = &segment.parts[..] {
+            return Ok(bytes.clone());
+        }
+        let mut bytes = vec![0; segment.length as usize];
+        segment.fill(&mut bytes).await?;
+        Ok(bytes.into())
+    }
+}
+
+/// The parts that fall into one region of the file.
+pub(crate) struct Segment {
+    pub position: u64,
+    pub length: u64,
+    pub parts: Vec<Part>,
+}
+
+impl Segment {
+    /// Cuts `parts`, which start at `position`, wherever the file's position is a multiple of the segment size.
+    pub(crate) fn cut(position: u64, parts: Vec<Part>) -> Vec<Self> {
+        let mut segments = vec![Self { position, length: 0, parts: Vec::new() }];
+        let mut place = |mut piece: Range<u64>, add: &mut dyn FnMut(&mut Vec<Part>, Range<u64>)| {
+            while !piece.is_empty() {
+                let last = segments.last_mut().expect("starts with one");
+                let end = last.position + last.length;
+                if last.length > 0 && end.is_multiple_of(SEGMENT_BYTES) {
+                    segments.push(Self { position: end, length: 0, parts: Vec::new() });
+                    continue;
+                }
+                let length = (SEGMENT_BYTES - end % SEGMENT_BYTES).min(piece.end - piece.start);
+                add(&mut last.parts, piece.start..piece.start + length);
+                last.length += length;
+                piece.start += length;
+            }
+        };
+        for part in parts {
+            match part {
+                Part::Bytes(bytes) => place(0..bytes.len() as u64, &mut |parts, piece| {
+                    parts.push(Part::Bytes(bytes.slice(piece.start as usize..piece.end as usize)));
+                }),
+                Part::Copy(source, ranges) => ranges
+                    .into_iter()
+                    .for_each(|range| place(range, &mut |parts, piece| Part::push_range(parts, &source, piece))),
+            }
+        }
+        segments
+    }
+
+    pub(crate) async fn fill(&self, mut into: &mut [u8]) -> Result<()> {
+        for part in &self.parts {
+            let into = into.split_off_mut(..part.length() as usize).expect("the lengths add up");
+            match part {
+                Part::Bytes(bytes) => into.copy_from_slice(bytes),
+                Part::Copy(source, ranges) => source.gather(ranges, into).await?,
+            }
+        }
+        Ok(())
+    }
+}

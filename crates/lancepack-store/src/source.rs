@@ -1,0 +1,250 @@
+//! A file that is open for ranged reads.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+
+use crate::{Error, Result, Store, disk};
+
+/// Beyond this many descriptors, files are opened again for each read. The usual limit is 1,024.
+const MOST_OPEN_FILES: usize = 512;
+static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
+
+/// When neighbouring ranges become one read.
+struct Coalescing {
+    gap_bytes: u64,
+    span_bytes: u64,
+}
+const LOCAL: Coalescing = Coalescing { gap_bytes: 4 << 10, span_bytes: 256 << 10 };
+const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 8 << 20 };
+/// On disk, a range of this size is worth a system call of its own.
+const DIRECT_READ_BYTES: u64 = 4 << 10;
+
+/// The span of one read, and the ranges that it serves.
+type Coalesced<'a> = (Range<u64>, &'a [Range<u64>]);
+
+/// An open file. Clones share it.
+#[derive(Clone)]
+pub struct Source(Arc<Opened>);
+
+struct Opened {
+    store: Store,
+    path: Path,
+    size_bytes: u64,
+    access: Access,
+}
+
+enum Access {
+    Memory(Bytes),
+    Disk(Option<File>),
+    Remote,
+}
+
+impl Drop for Opened {
+    fn drop(&mut self) {
+        if matches!(self.access, Access::Disk(Some(_))) {
+            OPEN_FILES.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl std::fmt::Debug for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name())
+    }
+}
+
+impl Source {
+    /// Opens a file, and reads it whole if it has at most `preload_bytes`. A known size is checked.
+    pub async fn open(store: &Store, path: &str, expected_bytes: Option<u64>, preload_bytes: u64) -> Result<Self> {
+        let resolved = store.resolve(path)?;
+        let (size_bytes, access) = match store.on_disk(&resolved) {
+            Some(path) => open_local(&path, preload_bytes).map_err(|error| disk::failure(&path, error))?,
+            None => {
+                let size = match expected_bytes {
+                    Some(size) => size,
+                    None => store.size(path).await?,
+                };
+                match size <= preload_bytes {
+                    true => store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes)))?,
+                    false => (size, Access::Remote),
+                }
+            }
+        };
+        let source = Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }));
+        match expected_bytes {
+            Some(expected) if expected != size_bytes => {
+                Err(source.damaged(format_args!("it has {size_bytes} bytes instead of {expected}")))
+            }
+            _ => Ok(source),
+        }
+    }
+
+    /// The file's absolute path or URI.
+    pub fn name(&self) -> String {
+        self.0.store.describe(&self.0.path)
+    }
+
+    /// The file's size.
+    pub fn size_bytes(&self) -> u64 {
+        self.0.size_bytes
+    }
+
+    /// An error that names this file.
+    pub fn damaged(&self, problem: impl std::fmt::Display) -> Error {
+        Error::damaged(self.name(), problem)
+    }
+
+    /// Whether each read is a request to an object store.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.0.access, Access::Remote)
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the bucket.
+    ///
+    /// It returns false if the store cannot do that, or if the duplicate would not look recently written.
+    pub async fn try_duplicate(&self, to: &Store, path: &str) -> Result<bool> {
+        /// The most that S3 copies in one request.
+        const LARGEST_COPY_BYTES: u64 = 5 << 30;
+        let Opened { store: from, path: old, .. } = &*self.0;
+        let new = to.resolve_new(path)?;
+        if let Some((old, new)) = from.on_disk(old).zip(to.on_disk(&new)) {
+            return disk::link(&old, &new, to.options().fsync);
+        }
+        if !from.has_same_origin(to) || self.size_bytes() > LARGEST_COPY_BYTES {
+            return Ok(false);
+        }
+        to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error))?;
+        Ok(true)
+    }
+
+    pub(crate) fn open_file(&self) -> Option<&File> {
+        if let Access::Disk(file) = &self.0.access { file.as_ref() } else { None }
+    }
+
+    /// The range of `length` bytes at `position`, if the file has them.
+    pub fn span(&self, position: u64, length: u64) -> Result<Range<u64>> {
+        match position.checked_add(length) {
+            Some(end) if end <= self.size_bytes() => Ok(position..end),
+            _ => Err(self.damaged(format_args!("it should have {length} bytes at {position}, but ends earlier"))),
+        }
+    }
+
+    /// Reads one range. The range is checked before anything is allocated.
+    pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        self.span(range.start, range.end.wrapping_sub(range.start))?;
+        let length = (range.end - range.start) as usize;
+        match &self.0.access {
+            _ if length == 0 => Ok(Bytes::new()),
+            Access::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
+            Access::Disk(_) => {
+                let mut bytes = vec![0; length];
+                self.read_disk(range.start, &mut bytes)?;
+                Ok(bytes.into())
+            }
+            Access::Remote => {
+                let Opened { store, path, .. } = &*self.0;
+                let bytes = store.objects().get_range(path, range).await.map_err(|e| store.failure(path, e))?;
+                if bytes.len() == length { Ok(bytes) } else { Err(self.damaged("it is truncated")) }
+            }
+        }
+    }
+
+    fn read_disk(&self, position: u64, into: &mut [u8]) -> Result<()> {
+        let read = match self.open_file() {
+            Some(file) => file.read_exact_at(into, position),
+            None => File::open(self.name()).and_then(|file| file.read_exact_at(into, position)),
+        };
+        read.map_err(|error| disk::failure(self.name().as_ref(), error))
+    }
+
+    /// Splits `ranges` into groups that one read can serve, each with the span to read.
+    fn coalesce<'a>(&self, mut ranges: &'a [Range<u64>]) -> Result<Vec<Coalesced<'a>>> {
+        let limits = if self.is_remote() { REMOTE } else { LOCAL };
+        ranges.iter().try_for_each(|range| self.span(range.start, range.end.wrapping_sub(range.start)).map(drop))?;
+        let mut groups = Vec::new();
+        while let Some(mut span) = ranges.first().cloned() {
+            let joins = |next: &&Range<u64>| {
+                let near = (span.start..=span.end + limits.gap_bytes).contains(&next.start);
+                let fits = near && next.end - span.start <= limits.span_bytes;
+                span.end = if fits { span.end.max(next.end) } else { span.end };
+                fits
+            };
+            let count = 1 + ranges[1..].iter().take_while(joins).count();
+            groups.push((span, &ranges[..count]));
+            ranges = &ranges[count..];
+        }
+        Ok(groups)
+    }
+
+    /// Reads several ranges, near ones together.
+    pub async fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let groups = self.coalesce(ranges)?;
+        let mut spans = Vec::with_capacity(groups.len());
+        if self.is_remote() {
+            let reads: Vec<_> = groups.iter().map(|(span, _)| self.read(span.clone()).boxed()).collect();
+            spans = stream::iter(reads).buffered(16).try_collect().await?;
+        } else {
+            for (span, _) in &groups {
+                spans.push(self.read(span.clone()).await?);
+            }
+        }
+        let pieces = groups.iter().zip(&spans).flat_map(|((span, ranges), bytes)| {
+            ranges
+                .iter()
+                .map(|range| bytes.slice((range.start - span.start) as usize..(range.end - span.start) as usize))
+        });
+        Ok(pieces.collect())
+    }
+
+    /// Reads `ranges`, one after another, into `into`, which has their total length.
+    pub(crate) async fn gather(&self, ranges: &[Range<u64>], mut into: &mut [u8]) -> Result<()> {
+        let on_disk = matches!(self.0.access, Access::Disk(_));
+        let mut scratch = Vec::new();
+        for (span, ranges) in self.coalesce(ranges)? {
+            let span_bytes = span.end - span.start;
+            let mut next = |range: &Range<u64>| into.split_off_mut(..(range.end - range.start) as usize).expect("fits");
+            if on_disk && (ranges.len() == 1 || span_bytes >= ranges.len() as u64 * DIRECT_READ_BYTES) {
+                ranges.iter().try_for_each(|range| self.read_disk(range.start, next(range)))?;
+                continue;
+            }
+            let fetched;
+            let bytes = if on_disk {
+                scratch.resize(scratch.len().max(span_bytes as usize), 0);
+                self.read_disk(span.start, &mut scratch[..span_bytes as usize])?;
+                &scratch[..]
+            } else {
+                fetched = self.read(span.clone()).await?;
+                &fetched[..]
+            };
+            for range in ranges {
+                next(range)
+                    .copy_from_slice(&bytes[(range.start - span.start) as usize..(range.end - span.start) as usize]);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_local(path: &std::path::Path, preload_bytes: u64) -> std::io::Result<(u64, Access)> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    if size <= preload_bytes {
+        let mut bytes = vec![0; size as usize];
+        file.read_exact_at(&mut bytes, 0)?;
+        return Ok((size, Access::Memory(bytes.into())));
+    }
+    let keep = OPEN_FILES.fetch_update(Relaxed, Relaxed, |open| (open < MOST_OPEN_FILES).then_some(open + 1));
+    Ok((size, Access::Disk(keep.is_ok().then_some(file))))
+}

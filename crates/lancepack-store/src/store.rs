@@ -1,0 +1,277 @@
+//! A directory on a local disk or in an object store.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::limit::LimitStore;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+
+use crate::{Entry, Error, Result, StoreOptions, cloud, disk, location};
+
+/// How many requests to a remote store may be under way.
+const REMOTE_REQUESTS: usize = 64;
+
+/// A directory on disk or a prefix in a bucket. Paths are relative to it and cannot leave it.
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<Backend>,
+    root: Path,
+    /// Where this handle reports each file that it creates, if it belongs to an [`UndoLog`](crate::UndoLog).
+    new_files: Option<Arc<Mutex<Vec<Path>>>>,
+}
+
+struct Backend {
+    objects: Arc<dyn ObjectStore>,
+    /// `scheme://bucket`, or nothing for the local disk.
+    origin: String,
+    options: StoreOptions,
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.uri())
+    }
+}
+
+impl Store {
+    /// Opens a local path, or a `file`, `s3`, `gs` or `az` URI. Nothing need exist there yet.
+    pub fn open(uri: &str, options: &StoreOptions) -> Result<Self> {
+        let (origin, root) = location::parse(uri)?;
+        let objects: Arc<dyn ObjectStore> = match origin.is_empty() {
+            true => Arc::new(LocalFileSystem::new().with_fsync(options.fsync)),
+            false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
+        };
+        Ok(Self::from_parts(objects, origin, root, options))
+    }
+
+    /// The whole of an object store of your own. `origin`, such as `memory://test`, names it in messages.
+    pub fn new(objects: Arc<dyn ObjectStore>, origin: &str, options: &StoreOptions) -> Self {
+        let origin = if origin.contains("://") { origin.to_owned() } else { format!("custom://{origin}") };
+        Self::from_parts(objects, origin, Path::default(), options)
+    }
+
+    /// Opens another location with this one's options, sharing connections where it is the same bucket.
+    pub fn open_other(&self, uri: &str) -> Result<Self> {
+        match location::parse(uri)? {
+            (origin, root) if origin == self.backend.origin => {
+                Ok(Self { backend: self.backend.clone(), root, new_files: None })
+            }
+            _ => Self::open(uri, &self.backend.options),
+        }
+    }
+
+    fn from_parts(objects: Arc<dyn ObjectStore>, origin: String, root: Path, options: &StoreOptions) -> Self {
+        let backend = Backend { objects, origin, options: options.clone() };
+        Self { backend: Arc::new(backend), root, new_files: None }
+    }
+
+    /// The options that the store was opened with.
+    pub fn options(&self) -> &StoreOptions {
+        &self.backend.options
+    }
+
+    pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.backend.objects
+    }
+
+    /// Whether both are on the local disk, or in one bucket.
+    pub(crate) fn has_same_origin(&self, other: &Self) -> bool {
+        self.backend.origin == other.backend.origin
+    }
+
+    /// The absolute path or URI of this directory. It holds no credentials.
+    pub fn uri(&self) -> String {
+        self.describe(&self.root)
+    }
+
+    /// The absolute path or URI of a file, for messages.
+    pub fn name_of(&self, path: &str) -> String {
+        format!("{}/{path}", self.uri().trim_end_matches('/'))
+    }
+
+    pub(crate) fn describe(&self, path: &Path) -> String {
+        format!("{}/{path}", self.backend.origin)
+    }
+
+    /// Whether this is a directory on a local file system.
+    pub fn is_local(&self) -> bool {
+        self.backend.origin.is_empty()
+    }
+
+    /// How many small requests are worth having under way at once, given the number of threads.
+    pub fn concurrency(&self, threads: usize) -> usize {
+        if self.is_local() { threads } else { REMOTE_REQUESTS }
+    }
+
+    /// A directory inside this one.
+    pub fn child(&self, path: &str) -> Result<Self> {
+        Ok(Self { root: self.resolve(path)?, ..self.clone() })
+    }
+
+    pub(crate) fn resolve(&self, path: &str) -> Result<Path> {
+        match Path::parse(path) {
+            Ok(relative) if !path.starts_with('/') => Ok(self.root.parts().chain(relative.parts()).collect()),
+            _ => Err(Error::EscapingPath { root: self.uri(), path: path.to_owned() }),
+        }
+    }
+
+    pub(crate) fn on_disk(&self, path: &Path) -> Option<PathBuf> {
+        self.is_local().then(|| self.describe(path).into())
+    }
+
+    pub(crate) fn failure(&self, path: &Path, error: object_store::Error) -> Error {
+        let file = self.describe(path);
+        match error {
+            object_store::Error::NotFound { .. } => Error::Missing { file },
+            object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. } => {
+                Error::AlreadyExists { file }
+            }
+            other => Error::Storage { file, cause: self.options().redact(other.to_string()) },
+        }
+    }
+
+    pub(crate) fn recording_new_files(&self) -> Self {
+        Self { new_files: Some(Arc::default()), ..self.clone() }
+    }
+
+    /// Resolves the path of a file that is about to be written. It is recorded first, since a write that fails may
+    /// still leave the file behind.
+    pub(crate) fn resolve_new(&self, path: &str) -> Result<Path> {
+        let path = self.resolve(path)?;
+        if let Some(new_files) = &self.new_files {
+            new_files.lock().expect("pushing cannot panic").push(path.clone());
+        }
+        Ok(path)
+    }
+
+    pub(crate) fn take_new_files(&self) -> Vec<Path> {
+        let Some(new_files) = &self.new_files else { return Vec::new() };
+        std::mem::take(&mut *new_files.lock().expect("pushing cannot panic"))
+    }
+
+    /// Reads a whole file.
+    pub async fn read(&self, path: &str) -> Result<Bytes> {
+        let path = self.resolve(path)?;
+        let read = async { self.backend.objects.get(&path).await?.bytes().await };
+        read.await.map_err(|error| self.failure(&path, error))
+    }
+
+    /// The size of a file.
+    pub async fn size(&self, path: &str) -> Result<u64> {
+        let path = self.resolve(path)?;
+        Ok(self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?.size)
+    }
+
+    /// Whether a file exists.
+    pub async fn exists(&self, path: &str) -> Result<bool> {
+        match self.size(path).await {
+            Err(Error::Missing { .. }) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Writes a whole file atomically, replacing any other.
+    pub async fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.put_resolved(&self.resolve_new(path)?, bytes.into(), PutMode::Overwrite).await
+    }
+
+    /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`].
+    ///
+    /// No undo log records the file, since it may turn out to be another writer's.
+    pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await
+    }
+
+    async fn put_resolved(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<()> {
+        let put = self.backend.objects.put_opts(path, bytes.into(), mode.into());
+        put.await.map(drop).map_err(|error| self.failure(path, error))
+    }
+
+    /// Every file at any depth under `directory`, which need not exist.
+    pub async fn list(&self, directory: &str) -> Result<Vec<Entry>> {
+        let prefix = self.resolve(directory)?;
+        if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
+            return disk::list(&root, &directory);
+        }
+        let skip = self.root.as_ref().len();
+        let entries = self.backend.objects.list(Some(&prefix)).map_ok(|meta| Entry {
+            path: meta.location.as_ref()[skip..].trim_start_matches('/').to_owned(),
+            size_bytes: meta.size,
+            modified: meta.last_modified.into(),
+        });
+        entries.try_collect().await.map_err(|error| self.failure(&prefix, error))
+    }
+
+    /// The names of the files and directories directly inside `directory`, which need not exist.
+    pub async fn names(&self, directory: &str) -> Result<Vec<String>> {
+        let prefix = self.resolve(directory)?;
+        if let Some(directory) = self.on_disk(&prefix) {
+            return disk::names(&directory);
+        }
+        let listing = self.backend.objects.list_with_delimiter(Some(&prefix));
+        let listing = listing.await.map_err(|error| self.failure(&prefix, error))?;
+        let paths = listing.objects.into_iter().map(|meta| meta.location).chain(listing.common_prefixes);
+        Ok(paths.filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
+    /// Removes files. One that is already gone is no error.
+    pub async fn delete(&self, paths: &[String]) -> Result<()> {
+        self.delete_resolved(paths.iter().map(|path| self.resolve(path)).collect::<Result<_>>()?).await
+    }
+
+    pub(crate) async fn delete_resolved(&self, paths: Vec<Path>) -> Result<()> {
+        let errors: Vec<Error> = match self.is_local() {
+            true => paths.iter().filter_map(|path| self.delete_on_disk(path).err()).collect(),
+            false => {
+                let deletions = self.backend.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+                let outcomes: Vec<_> = deletions.collect().await;
+                outcomes.into_iter().filter_map(Result::err).map(|error| self.failure(&self.root, error)).collect()
+            }
+        };
+        errors.into_iter().find(|error| !matches!(error, Error::Missing { .. })).map_or(Ok(()), Err)
+    }
+
+    /// Removes a local file directly, since object_store refuses the names of its own unfinished uploads.
+    fn delete_on_disk(&self, path: &Path) -> Result<()> {
+        let file = PathBuf::from(self.describe(path));
+        let removed = std::fs::remove_file(&file).map_err(|error| disk::failure(&file, error));
+        // A deeper directory belongs to one set of files, and goes with the last of them. Those directly under the
+        // root stay, since another writer may be about to use them.
+        if path.parts().count() > self.root.parts().count() + 2 {
+            let _ = file.parent().map(std::fs::remove_dir);
+        }
+        removed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_disk_and_a_bucket_behave_alike() {
+        let directory = tempfile::tempdir().unwrap();
+        let options = StoreOptions::default();
+        let disk = Store::open(directory.path().to_str().unwrap(), &options).unwrap();
+        for store in [disk, Store::new(Arc::new(InMemory::new()), "memory://", &options)] {
+            store.put_if_absent("a/b/file", "first").await.unwrap();
+            assert!(matches!(store.put_if_absent("a/b/file", "second").await, Err(Error::AlreadyExists { .. })));
+            assert_eq!(store.child("a").unwrap().read("b/file").await.unwrap(), "first");
+            assert_eq!(store.names("a").await.unwrap(), ["b"]);
+            assert_eq!(store.list("a").await.unwrap()[0].path, "a/b/file");
+            assert!(store.list("absent").await.unwrap().is_empty());
+            for path in ["../outside", "/outside", "a/../../outside"] {
+                assert!(matches!(store.read(path).await, Err(Error::EscapingPath { .. })), "{path}");
+            }
+            store.delete(&["a/b/file".into(), "absent".into()]).await.unwrap();
+            assert!(matches!(store.read("a/b/file").await, Err(Error::Missing { .. })));
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The threads and memory that one run may use, its progress, and the means to stop it.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use lancepack_core::panic_message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Error, Result};
+
+const MIB: u64 = 1 << 20;
+/// What the process takes before it does any work: code, stacks and the allocator's own share.
+const BASE_BYTES: u64 = 48 * MIB;
+/// The part of that which is left for a small manifest or row map.
+const SPARE_BYTES: u64 = 2 * MIB;
+/// The parts of an upload and the ranged reads that feed it, for each file being written.
+const UPLOAD_BYTES: u64 = 40 * MIB;
+/// A thread's share in pages: half for the column that it works on, half for the input files of a task.
+const PAGES_PER_THREAD: u64 = 16;
+const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
+
+/// The resources of one run. Clones share them.
+#[derive(Debug, Clone)]
+pub struct Workers {
+    threads: usize,
+    page_bytes: u64,
+    limit_bytes: u64,
+    /// The part of the limit that is taken whatever the jobs do.
+    fixed_bytes: u64,
+    pool_kib: u32,
+    pool: Arc<Semaphore>,
+    cancelled: Arc<AtomicBool>,
+    done_bytes: Arc<AtomicU64>,
+}
+
+/// Memory that one job may use until it drops this.
+#[derive(Debug)]
+#[must_use]
+pub struct Reserved(#[allow(dead_code)] OwnedSemaphorePermit);
+
+impl Default for Workers {
+    /// Every core, and no memory limit beyond what the fixed buffer sizes give.
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        Self::new(threads, u64::MAX).expect("no limit is too small")
+    }
+}
+
+impl Workers {
+    /// Uses up to `threads` threads, and fewer or smaller buffers where `memory_limit_bytes` demands it.
+    pub fn new(threads: usize, memory_limit_bytes: u64) -> Result<Self> {
+        let whole = Self {
+            threads: threads.max(1),
+            page_bytes: 0,
+            limit_bytes: memory_limit_bytes,
+            fixed_bytes: BASE_BYTES,
+            pool_kib: 0,
+            pool: Arc::new(Semaphore::new(0)),
+            cancelled: Arc::default(),
+            done_bytes: Arc::default(),
+        };
+        let workers = whole.remaining_after(0, false, "any work")?;
+        // glibc returns freed memory to the system, only to fault it in again for the next page, until it has once
+        // freed a larger block. This one is never touched.
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(workers.page_bytes as usize)));
+        Ok(workers)
+    }
+
+    /// The resources that remain once `held_bytes` of long-lived memory are taken and, if `remote`, upload buffers.
+    ///
+    /// Progress and cancellation stay shared with `self`; the memory pool does not.
+    pub fn remaining_after(&self, held_bytes: u64, remote: bool, job: impl Display) -> Result<Self> {
+        let fixed_bytes = self.fixed_bytes.saturating_add(held_bytes.saturating_sub(SPARE_BYTES));
+        let upload_bytes = if remote { UPLOAD_BYTES } else { 0 };
+        let least_per_thread = PAGES_PER_THREAD * PAGE_BYTES.start() + upload_bytes;
+        self.ensure_fits(fixed_bytes.saturating_add(least_per_thread), job)?;
+        let free_bytes = self.limit_bytes - fixed_bytes;
+        let threads = (self.threads as u64).min(free_bytes / least_per_thread);
+        let per_thread = free_bytes / threads - upload_bytes;
+        let pool_kib = (per_thread / 2 / 1024).saturating_mul(threads).min(u64::from(u32::MAX >> 3)) as u32;
+        Ok(Self {
+            threads: threads as usize,
+            page_bytes: (per_thread / PAGES_PER_THREAD).min(*PAGE_BYTES.end()),
+            fixed_bytes,
+            pool_kib,
+            pool: Arc::new(Semaphore::new(pool_kib as usize)),
+            ..self.clone()
+        })
+    }
+
+    fn ensure_fits(&self, needed_bytes: u64, job: impl Display) -> Result<()> {
+        match needed_bytes <= self.limit_bytes {
+            true => Ok(()),
+            false => Err(Error::MemoryLimit { job: job.to_string(), needed_bytes, limit_bytes: self.limit_bytes }),
+        }
+    }
+
+    /// How many jobs run at once.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// How much a job should decode or encode at a time.
+    pub fn page_bytes(&self) -> u64 {
+        self.page_bytes
+    }
+
+    /// Waits until `bytes` are free. A job must not reserve twice at once, nor wait for one that reserves.
+    pub async fn reserve(&self, bytes: u64, job: impl Display) -> Result<Reserved> {
+        self.ensure_fits(self.fixed_bytes.saturating_add(bytes), job)?;
+        let kib = bytes.div_ceil(1024).min(u64::from(self.pool_kib)) as u32;
+        let permit = self.pool.clone().acquire_many_owned(kib).await.expect("the pool is never closed");
+        self.check()?;
+        Ok(Reserved(permit))
+    }
+
+    /// Asks all work to stop at its next page.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    /// Fails once [`cancel`](Self::cancel) has been called.
+    pub fn check(&self) -> Result<()> {
+        if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// The input bytes that have been worked through so far.
+    pub fn done_bytes(&self) -> u64 {
+        self.done_bytes.load(Relaxed)
+    }
+
+    /// Adds to [`done_bytes`](Self::done_bytes).
+    pub fn advance(&self, bytes: u64) {
+        self.done_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// Runs `job` on each item, `at_once` at a time, and returns the results in order.
+    ///
+    /// After a failure no further job starts, and those running are awaited: when this returns, nothing is
+    /// writing any more, so the caller can remove what was written.
+    pub async fn map<T, R, E, F>(
+        &self,
+        at_once: usize,
+        items: Vec<T>,
+        job: impl Fn(T) -> F + Send + Sync + 'static,
+    ) -> Result<Vec<R>, E>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        let lanes = at_once.max(1).min(items.len());
+        let shared = Arc::new((Mutex::new(items.into_iter().enumerate()), AtomicBool::new(false), job));
+        let spawn_lane = |_| {
+            let (shared, workers) = (shared.clone(), self.clone());
+            tokio::spawn(async move {
+                let (queue, failed, job) = &*shared;
+                let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));
+                let mut results = Vec::new();
+                while let Some((index, item)) = next() {
+                    workers.check()?;
+                    results.push((index, job(item).await.inspect_err(|_| failed.store(true, Relaxed))?));
+                }
+                Ok::<_, E>(results)
+            })
+        };
+        let mut results = Vec::new();
+        for lane in futures::future::join_all((0..lanes).map(spawn_lane)).await {
+            let lane = lane.map_err(|error| match error.try_into_panic() {
+                Ok(payload) => Error::WorkerFailed { message: panic_message(payload) },
+                Err(_) => Error::Cancelled,
+            });
+            results.extend(lane??);
+        }
+        results.sort_unstable_by_key(|(index, _)| *index);
+        Ok(results.into_iter().map(|(_, result)| result).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_tight_limit_takes_threads_away_and_one_too_tight_names_a_limit_that_works() {
+        assert_eq!(Workers::new(8, 100 * MIB).unwrap().threads(), 3);
+        let Err(Error::MemoryLimit { needed_bytes, .. }) = Workers::new(8, MIB) else { panic!("it must be refused") };
+        assert_eq!(Workers::new(8, needed_bytes).unwrap().threads(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_reservation_waits_until_the_memory_is_free() {
+        let workers = Workers::new(1, 80 * MIB).unwrap();
+        let first = workers.reserve(10 * MIB, "the first").await.unwrap();
+        assert!(workers.reserve(10 * MIB, "the second").now_or_never().is_none());
+        drop(first);
+        assert!(workers.reserve(10 * MIB, "the second").await.is_ok());
+        assert!(matches!(workers.reserve(40 * MIB, "too much").await, Err(Error::MemoryLimit { .. })));
+    }
+
+    #[tokio::test]
+    async fn results_keep_their_order_and_no_job_starts_after_a_failure() {
+        let workers = Workers::default();
+        let doubled = workers.map(3, (0..50).collect(), |n: u64| async move { Ok::<_, Error>(2 * n) }).await;
+        assert_eq!(doubled.unwrap(), Vec::from_iter((0..100).step_by(2)));
+
+        let counter = workers.clone();
+        let fail_at_five = move |n| {
+            counter.advance(1);
+            async move { if n == 5 { Err(Error::damaged("file", "bad")) } else { Ok(()) } }
+        };
+        assert!(workers.map(1, (0..50).collect(), fail_at_five).await.is_err());
+        assert_eq!(workers.done_bytes(), 6);
+    }
+}

@@ -1,0 +1,99 @@
+//! What one commit did, in as much detail as conflicts and reservations need.
+
+use std::collections::BTreeMap;
+
+use lancepack_fragment::wire::Kept;
+use prost::Message;
+use roaring::RoaringBitmap;
+
+use crate::manifest::proto::{self, Operation};
+use crate::{Conflict, FragmentId, Version};
+
+/// One version, without the details of its fragments.
+#[derive(Debug)]
+pub(crate) struct VersionSummary {
+    pub version: Version,
+    pub fingerprint: u64,
+    pub fragment_ids: RoaringBitmap,
+    /// How many of those its transaction added.
+    pub added_fragments: u64,
+    pub max_fragment_id: Option<u32>,
+    pub sibling_version: Option<Version>,
+    pub change: Change,
+}
+
+/// What a transaction did.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Change {
+    /// Whatever it did to a fragment shows in that fragment's files and deletions.
+    Visible,
+    /// It reserved this many ids.
+    Reserved(u32),
+    /// It may have deleted every row of these fragments.
+    Emptied(RoaringBitmap),
+    /// It replaced these fragments. One that kept its files and only got a new id is given with that id.
+    Rewrote(BTreeMap<u32, Option<u32>>),
+    Restored(Version),
+    Overwrote,
+    AddedColumns,
+    Unknown,
+}
+
+impl Change {
+    /// What a transaction did, and how many fragments it added.
+    pub(crate) fn decode(transaction: &[u8]) -> Result<(Self, u64), prost::DecodeError> {
+        let operation = proto::Transaction::decode(transaction)?.operation;
+        let added_fragments = match &operation {
+            Some(Operation::Append(append)) => append.fragments.len(),
+            Some(Operation::Update(update)) => update.new_fragments.len(),
+            Some(Operation::Rewrite(rewrite)) => rewrite.groups.iter().map(|group| group.new.len()).sum(),
+            _ => 0,
+        };
+        Ok((Self::of(operation), added_fragments as u64))
+    }
+
+    fn of(operation: Option<Operation>) -> Self {
+        let ids = |ids: &[u64]| ids.iter().map(|&id| id as u32).collect();
+        match operation {
+            None => Self::Unknown,
+            Some(Operation::Overwrite(_)) => Self::Overwrote,
+            Some(Operation::Merge(_)) => Self::AddedColumns,
+            Some(Operation::Restore(restore)) => Self::Restored(Version(restore.version)),
+            Some(Operation::Reserve(reserve)) => Self::Reserved(reserve.count),
+            Some(Operation::Delete(delete)) => Self::Emptied(ids(&delete.removed_ids)),
+            Some(Operation::Update(update)) => Self::Emptied(ids(&update.removed_ids)),
+            Some(Operation::Rewrite(rewrite)) => {
+                let mut retired: BTreeMap<_, _> =
+                    rewrite.ungrouped_old.iter().map(|old| (old.id as u32, None)).collect();
+                for group in &rewrite.groups {
+                    let moved_to = match (&group.old[..], &group.new[..]) {
+                        ([old], [new]) if same_files(old, new) => Some(new.id as u32),
+                        _ => None,
+                    };
+                    retired.extend(group.old.iter().map(|old| (old.id as u32, moved_to)));
+                }
+                Self::Rewrote(retired)
+            }
+            Some(_) => Self::Visible,
+        }
+    }
+
+    pub(crate) fn rewrote(&self, fragment: FragmentId) -> bool {
+        matches!(self, Self::Rewrote(retired) if retired.contains_key(&fragment.0))
+    }
+
+    /// Why no work that was planned before this change can be committed after it, if that is so.
+    pub(crate) fn conflict_with_earlier_work(&self) -> Option<Conflict> {
+        match self {
+            Self::Restored(_) => Some(Conflict::Restored),
+            Self::Overwrote => Some(Conflict::Overwritten),
+            Self::AddedColumns => Some(Conflict::ColumnsChanged),
+            Self::Unknown => Some(Conflict::UnknownChange),
+            _ => None,
+        }
+    }
+}
+
+fn same_files(a: &Kept<proto::Fragment>, b: &Kept<proto::Fragment>) -> bool {
+    a.files.iter().map(|file| &file.path).eq(b.files.iter().map(|file| &file.path))
+}

@@ -1,0 +1,106 @@
+//! Builds the manifest of the next version.
+
+use std::time::SystemTime;
+
+use lancepack_fragment::wire::{Kept, put_framed, short_footer};
+use lancepack_fragment::{FileVersion, Schema};
+use prost::Message;
+use prost::encoding::message;
+
+use super::{Fragment, IndexSegment, flags, proto};
+use crate::{Error, Result, Version};
+
+/// A manifest repeats its transaction, unless that is larger than this.
+const LARGEST_INLINE_TRANSACTION_BYTES: usize = 20 << 20;
+const FOOTER_MINOR_VERSION: u16 = 2;
+
+/// The field number of the fragments in a manifest.
+const FRAGMENTS_TAG: u32 = 2;
+
+/// The next version, before it is published.
+#[derive(Clone)]
+pub(crate) struct DraftManifest {
+    pub record: Kept<proto::Manifest>,
+    pub schema: Schema,
+    pub file_version: FileVersion,
+    pub fragments: Vec<Fragment>,
+    pub segments: Vec<IndexSegment>,
+}
+
+/// The name of a transaction's file under `_transactions`.
+pub(crate) fn transaction_file_name(transaction: &proto::Transaction) -> String {
+    format!("{}-{}.txn", transaction.read_version, transaction.uuid)
+}
+
+impl DraftManifest {
+    /// The manifest file of `version`, which `transaction` commits at the time `now`.
+    pub(crate) fn finish(
+        mut self,
+        version: Version,
+        now: SystemTime,
+        transaction: &proto::Transaction,
+    ) -> Result<Vec<u8>> {
+        self.fill_derived_fields(version, now, transaction_file_name(transaction))?;
+        self.encode(transaction)
+    }
+
+    fn fill_derived_fields(&mut self, version: Version, now: SystemTime, transaction_file: String) -> Result<()> {
+        self.fragments.sort_by_key(Fragment::id);
+        assert!(self.fragments.is_sorted_by(|a, b| a.id() < b.id()), "fragment ids are unique");
+        let versions = || self.fragments.iter().flat_map(Fragment::versions);
+        if versions().any(|version| (version == FileVersion::Legacy) != (self.file_version == FileVersion::Legacy)) {
+            return Err(Error::MixedFormats);
+        }
+        let mixed = versions().any(|version| version != self.file_version);
+        let deletions = || self.fragments.iter().filter_map(|fragment| fragment.0.deletions.as_ref());
+        let record = &mut *self.record;
+        for word in [&mut record.reader_flags, &mut record.writer_flags] {
+            flags::set(word, flags::DELETION_FILES, deletions().next().is_some());
+            flags::set(word, flags::INLINE_DELETIONS, deletions().any(|deletions| deletions.inline.is_some()));
+            *word |= if mixed { flags::MIXED_VERSIONS } else { 0 };
+        }
+        flags::set(&mut record.writer_flags, flags::NO_TRANSACTION_FILE, false);
+        let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        record.timestamp = Some(proto::Timestamp { seconds: now.as_secs() as i64, nanos: now.subsec_nanos() as i32 });
+        record.writer = Some(proto::Writer { library: "lancepack".into(), version: env!("CARGO_PKG_VERSION").into() });
+        let name = if self.file_version == FileVersion::Legacy { "0.1".into() } else { self.file_version.to_string() };
+        record.data_format = Some(proto::DataFormat { name: "lance".into(), version: name });
+        record.max_fragment_id = record.max_fragment_id.max(self.fragments.last().map(|last| last.id().0));
+        let highest_field_id = self.schema.all_fields().map(|field| field.id()).max();
+        record.max_field_id = record.max_field_id.map(|mark| mark.max(highest_field_id.unwrap_or(mark)));
+        (record.version, record.transaction_file, record.tag) = (version.0, transaction_file, String::new());
+        Ok(())
+    }
+
+    fn encode(&self, transaction: &proto::Transaction) -> Result<Vec<u8>> {
+        let (mut bytes, schema) = match self.file_version {
+            FileVersion::Legacy => self.schema.store_legacy_dictionaries()?,
+            _ => (Vec::new(), self.schema.clone()),
+        };
+        let mut record = self.record.clone();
+        let schema = schema.to_record();
+        (record.fields, record.schema_metadata) = (schema.fields, schema.metadata);
+        // Only a legacy manifest holds dictionary values, so in any other their positions would point at nothing.
+        for field in record.fields.iter_mut().filter(|_| self.file_version != FileVersion::Legacy) {
+            field.dictionary = field.dictionary.take().map(|_| Default::default());
+        }
+        (record.auxiliary_position, record.old_transaction_position) = (0, None);
+        record.indices_position = (!self.segments.is_empty()).then_some(bytes.len() as u64);
+        if record.indices_position.is_some() {
+            put_framed(
+                &mut bytes,
+                &proto::Indices { segments: self.segments.iter().map(IndexSegment::encode).collect() },
+            );
+        }
+        let is_inline = transaction.encoded_len() <= LARGEST_INLINE_TRANSACTION_BYTES;
+        record.transaction_position = is_inline.then_some(bytes.len() as u64);
+        if is_inline {
+            put_framed(&mut bytes, transaction);
+        }
+        // The fragments are appended as they are, since putting them into the record would copy each.
+        let mut body = record.encode_to_vec();
+        self.fragments.iter().for_each(|fragment| message::encode(FRAGMENTS_TAG, &*fragment.0, &mut body));
+        let footer = short_footer(bytes.len() as u64, FOOTER_MINOR_VERSION);
+        Ok([&bytes[..], &(body.len() as u32).to_le_bytes(), &body, &footer].concat())
+    }
+}

@@ -1,0 +1,158 @@
+//! What a manifest says about a fragment.
+
+use std::sync::Arc;
+
+use lancepack_fragment::wire::Kept;
+use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store, WrittenFile};
+use serde::{Deserialize, Serialize};
+
+use super::proto;
+use crate::{Error, Result, Version};
+
+/// The format number of a deletion file that is a Roaring bitmap. The other format is Arrow.
+pub(crate) const ROARING: i32 = 1;
+
+/// A run of rows, with the files that hold their columns.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fragment(pub(crate) Arc<Kept<proto::Fragment>>);
+
+/// A data file, as a manifest records it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DataFile {
+    /// Its path from the directory of data files.
+    pub path: String,
+    /// Its version.
+    pub version: FileVersion,
+    /// Its size, if that was recorded.
+    pub size_bytes: Option<u64>,
+    /// The ids of its fields.
+    pub field_ids: Vec<i32>,
+    /// The base path that it is under, if not the table's own directory.
+    #[serde(skip)]
+    pub base_id: Option<u32>,
+}
+
+impl From<WrittenFile> for DataFile {
+    fn from(file: WrittenFile) -> Self {
+        let (path, version, field_ids) = (file.path, file.version, file.field_ids);
+        Self { path, version, size_bytes: Some(file.size_bytes), field_ids, base_id: None }
+    }
+}
+
+impl Fragment {
+    /// A fragment without an id, of files that we wrote.
+    pub(crate) fn of_new_files(files: &[DataFile], rows: u32) -> Self {
+        let record = |file: &DataFile| {
+            let (major, minor) = file.version.numbers();
+            let columns = if file.version == FileVersion::Legacy { 0 } else { file.field_ids.len() as i32 };
+            let (path, field_ids, columns) = (file.path.clone(), file.field_ids.clone(), (0..columns).collect());
+            let size_bytes = file.size_bytes.unwrap_or(0);
+            proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: None }.into()
+        };
+        let files = files.iter().map(record).collect();
+        Self(Arc::new(proto::Fragment { files, physical_rows: rows.into(), ..Default::default() }.into()))
+    }
+
+    /// Takes a record from the manifest `file`, unless it is impossible or has files of an unknown version.
+    pub(crate) fn from_record(record: Kept<proto::Fragment>, file: &str) -> Result<Self> {
+        let deleted_rows = record.deletions.as_ref().map_or(0, |deletions| deletions.count);
+        // The oldest writers recorded deletions but no row count.
+        let too_many_deleted = deleted_rows > record.physical_rows && record.physical_rows > 0;
+        if record.id.max(record.physical_rows).max(deleted_rows) > u32::MAX.into() || too_many_deleted {
+            return Err(Error::damaged(file, format_args!("fragment {} has impossible numbers", record.id)));
+        }
+        match record.files.iter().find(|data| FileVersion::from_numbers(data.major, data.minor).is_none()) {
+            Some(data) => {
+                let feature = format!("file version {}.{}", data.major, data.minor);
+                Err(Error::UnsupportedFeature { file: file.to_owned(), feature })
+            }
+            None => Ok(Self(Arc::new(record))),
+        }
+    }
+
+    /// The id.
+    pub fn id(&self) -> FragmentId {
+        FragmentId(self.0.id as u32)
+    }
+
+    /// How many rows its files have, deleted ones included.
+    pub fn physical_rows(&self) -> u32 {
+        self.0.physical_rows as u32
+    }
+
+    /// How many rows are deleted.
+    pub fn deleted_rows(&self) -> u32 {
+        self.0.deletions.as_ref().map_or(0, |deletions| deletions.count as u32)
+    }
+
+    /// How many rows are not deleted.
+    pub fn live_rows(&self) -> u32 {
+        self.physical_rows().saturating_sub(self.deleted_rows())
+    }
+
+    /// The data files.
+    pub fn files(&self) -> impl Iterator<Item = DataFile> + '_ {
+        self.0.files.iter().zip(self.versions()).map(|(file, version)| DataFile {
+            path: file.path.clone(),
+            version,
+            size_bytes: Some(file.size_bytes).filter(|&size| size > 0),
+            field_ids: file.field_ids.clone(),
+            base_id: file.base_id,
+        })
+    }
+
+    /// The version of each data file.
+    pub fn versions(&self) -> impl Iterator<Item = FileVersion> + '_ {
+        self.0.files.iter().filter_map(|file| FileVersion::from_numbers(file.major, file.minor))
+    }
+
+    /// The size of the data files, if the manifest records that of each.
+    pub fn size_bytes(&self) -> Option<u64> {
+        let add =
+            |sum: u64, file: &Kept<proto::DataFile>| sum.checked_add(file.size_bytes).filter(|_| file.size_bytes > 0);
+        self.0.files.iter().try_fold(0, add)
+    }
+
+    /// The id of each field that a data file has, dropped ones included.
+    pub fn field_ids(&self) -> impl Iterator<Item = i32> + '_ {
+        self.0.files.iter().flat_map(|file| file.field_ids.iter().copied())
+    }
+
+    pub(crate) fn shares_a_file_with(&self, other: &Self) -> bool {
+        self.0.files.iter().any(|ours| other.0.files.iter().any(|theirs| ours.path == theirs.path))
+    }
+
+    /// A copy of the record, for a transaction.
+    pub(crate) fn record(&self) -> Kept<proto::Fragment> {
+        (*self.0).clone()
+    }
+
+    pub(crate) fn edit(&mut self) -> &mut proto::Fragment {
+        Arc::<Kept<_>>::make_mut(&mut self.0)
+    }
+
+    /// The path of the deletion file from the root of its base, if there is such a file.
+    pub(crate) fn deletion_path(&self) -> Option<String> {
+        let deletions = self.0.deletions.as_ref().filter(|deletions| deletions.inline.is_none())?;
+        let extension = if deletions.format == ROARING { "bin" } else { "arrow" };
+        Some(format!("_deletions/{}-{}-{}.{extension}", self.0.id, deletions.read_version, deletions.id))
+    }
+
+    /// Writes a deletion file for this fragment, which must have its final id.
+    pub(crate) async fn store_deletions(
+        &mut self,
+        store: &Store,
+        read: Version,
+        deleted: &DeletionVector,
+    ) -> Result<()> {
+        let (high, low) = store.options().randomness().uuid().as_u64_pair();
+        let (read_version, id, count) = (read.0, high ^ low, deleted.count());
+        let record = proto::Deletions { format: ROARING, read_version, id, count, ..Default::default() };
+        self.edit().deletions = (count > 0).then(|| record.into());
+        if let Some(path) = self.deletion_path() {
+            store.put(&path, deleted.encode()).await?;
+        }
+        Ok(())
+    }
+}

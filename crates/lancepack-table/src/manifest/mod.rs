@@ -1,0 +1,14 @@
+//! Manifests. Each version of a table has one, which lists its columns, its fragments and its indices.
+
+mod draft;
+pub(crate) mod flags;
+mod fragment;
+mod parse;
+pub(crate) mod proto;
+mod segment;
+
+pub(crate) use draft::{DraftManifest, transaction_file_name};
+pub(crate) use fragment::ROARING;
+pub use fragment::{DataFile, Fragment};
+pub(crate) use parse::{ParsedManifest, fingerprint, section};
+pub use segment::{IndexFiles, IndexSegment};

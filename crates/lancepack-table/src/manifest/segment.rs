@@ -1,0 +1,136 @@
+//! What a manifest says about an index.
+
+use lancepack_core::catch_panics;
+use lancepack_fragment::FragmentId;
+use lancepack_fragment::wire::Kept;
+use roaring::RoaringBitmap;
+use uuid::Uuid;
+
+use super::proto;
+use crate::{Error, Result, Version};
+
+/// One segment of an index: a directory of files that covers some fragments. Segments of one index share a name.
+#[derive(Debug, Clone, PartialEq)]
+pub struct IndexSegment {
+    pub(crate) record: Kept<proto::Segment>,
+    uuid: Uuid,
+    pub(crate) coverage: RoaringBitmap,
+}
+
+/// The files of a new segment, in `_indices/{uuid}`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct IndexFiles {
+    /// The name of their directory.
+    pub uuid: Uuid,
+    /// The path and the size of each.
+    pub files: Vec<(String, u64)>,
+}
+
+impl IndexFiles {
+    /// Describes files that have been written.
+    pub fn new(uuid: Uuid, files: Vec<(String, u64)>) -> Self {
+        Self { uuid, files }
+    }
+}
+
+impl IndexSegment {
+    pub(crate) fn decode(record: Kept<proto::Segment>, file: &str) -> Result<Self> {
+        let bad = |what: &str| Error::damaged(file, format_args!("index {:?} has a broken {what}", record.name));
+        let uuid =
+            record.uuid.as_ref().and_then(|uuid| Uuid::from_slice(&uuid.bytes).ok()).ok_or_else(|| bad("UUID"))?;
+        let coverage = match record.coverage.is_empty() {
+            true => RoaringBitmap::new(),
+            false => {
+                catch_panics(|| RoaringBitmap::deserialize_from(&record.coverage[..])).map_err(|_| bad("bitmap"))?
+            }
+        };
+        Ok(Self { record, uuid, coverage })
+    }
+
+    pub(crate) fn new(name: &str, details: proto::Any, built_on: Version, files: &IndexFiles) -> Self {
+        let (name, details, table_version) = (name.to_owned(), Some(details), built_on.0);
+        let record = proto::Segment { name, details, table_version, index_version: Some(0), ..Default::default() };
+        let mut segment = Self { record: record.into(), uuid: files.uuid, coverage: RoaringBitmap::new() };
+        // An empty field would mean that the coverage is unknown. `encode` fills in the real bitmap.
+        segment.record.coverage = vec![0];
+        segment.set_files(files);
+        segment
+    }
+
+    pub(crate) fn encode(&self) -> Kept<proto::Segment> {
+        let mut record = self.record.clone();
+        if self.has_coverage() {
+            record.coverage.clear();
+            self.coverage.serialize_into(&mut record.coverage).expect("writing to memory cannot fail");
+        }
+        record
+    }
+
+    pub(crate) fn set_files(&mut self, new: &IndexFiles) {
+        let file =
+            |(path, size_bytes): &(String, u64)| proto::IndexFile { path: path.clone(), size_bytes: *size_bytes };
+        (self.uuid, self.record.uuid, self.record.base_id) = (new.uuid, Some(new.uuid.into()), None);
+        self.record.files = new.files.iter().map(file).collect();
+    }
+
+    /// The name of its directory.
+    pub fn uuid(&self) -> Uuid {
+        self.uuid
+    }
+
+    /// The name of its index.
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    /// The ids of the indexed fields.
+    pub fn field_ids(&self) -> &[i32] {
+        &self.record.field_ids
+    }
+
+    /// The ids of the fragments that it covers, after any deferred remap. Some may be gone from the table.
+    pub fn coverage(&self) -> &RoaringBitmap {
+        &self.coverage
+    }
+
+    /// Whether it covers a fragment.
+    pub fn covers(&self, fragment: FragmentId) -> bool {
+        self.coverage.contains(fragment.0)
+    }
+
+    /// Whether the manifest says which fragments it covers, which the oldest releases did not record.
+    pub(crate) fn has_coverage(&self) -> bool {
+        !self.record.coverage.is_empty()
+    }
+
+    /// The protobuf type of its details, such as `/lance.table.BTreeIndexDetails`. Old releases recorded none.
+    pub fn type_url(&self) -> Option<&str> {
+        self.record.details.as_ref().map(|details| details.type_url.as_str())
+    }
+
+    /// The protobuf bytes of its details.
+    pub fn details(&self) -> &[u8] {
+        self.record.details.as_ref().map_or(&[], |details| &details.value)
+    }
+
+    /// The version of its type's layout.
+    pub fn index_version(&self) -> i32 {
+        self.record.index_version.unwrap_or(0)
+    }
+
+    /// The path and size of each file. Old releases recorded none.
+    pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.record.files.iter().map(|file| (file.path.as_str(), file.size_bytes))
+    }
+
+    /// Whether it also stores the values of other columns.
+    pub fn is_covering(&self) -> bool {
+        !self.record.covering_field_ids.is_empty()
+    }
+
+    /// Whether it is Lance's own bookkeeping, and no index of a column.
+    pub fn is_system(&self) -> bool {
+        self.name().starts_with("__lance_") && self.field_ids().is_empty()
+    }
+}

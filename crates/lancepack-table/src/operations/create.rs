@@ -1,0 +1,55 @@
+//! Creates a table.
+
+use lancepack_fragment::FileWriter;
+
+use crate::manifest::{DraftManifest, flags, proto};
+use crate::transaction::{Evidence, Transaction};
+use crate::{Error, FileVersion, Result, Schema, Snapshot, Store, Table};
+
+/// How to create a table.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct CreateOptions {
+    /// The version of its data files.
+    pub file_version: FileVersion,
+    /// Whether rows keep their ids when they move.
+    pub stable_row_ids: bool,
+}
+
+impl Default for CreateOptions {
+    fn default() -> Self {
+        Self { file_version: FileVersion::STABLE, stable_row_ids: false }
+    }
+}
+
+impl Table {
+    /// Creates an empty table at the root of `store`, and returns its first version.
+    pub async fn create(store: Store, schema: &arrow::datatypes::Schema, options: &CreateOptions) -> Result<Snapshot> {
+        let table = Self::not_yet_created(store);
+        let schema = Schema::from_arrow(schema)?;
+        FileWriter::check(&schema, options.file_version)?;
+        if !table.versions().await?.is_empty() {
+            return Err(Error::TableExists { uri: table.store().uri() });
+        }
+        let stored = schema.to_record();
+        let described =
+            proto::Operation::Overwrite(proto::Overwrite { fields: stored.fields, schema_metadata: stored.metadata });
+        let flags = if options.stable_row_ids { flags::STABLE_ROW_IDS } else { 0 };
+        let draft = DraftManifest {
+            record: proto::Manifest { reader_flags: flags, writer_flags: flags, ..Default::default() }.into(),
+            schema: schema.clone(),
+            file_version: options.file_version,
+            fragments: Vec::new(),
+            segments: Vec::new(),
+        };
+        Transaction::new(&table, Vec::new()).commit_first(draft, described, &mut Created(schema)).await
+    }
+}
+
+struct Created(Schema);
+
+impl Evidence for Created {
+    async fn is_visible_in(&self, later: &Snapshot, is_successor: bool) -> Result<bool> {
+        Ok(is_successor && later.schema().to_arrow() == self.0.to_arrow())
+    }
+}

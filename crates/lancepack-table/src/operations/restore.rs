@@ -1,0 +1,37 @@
+//! Makes an earlier version the latest again.
+
+use crate::manifest::{DraftManifest, flags, proto};
+use crate::transaction::{Evidence, Operation, Precondition, Transaction};
+use crate::{Result, Snapshot, Store};
+
+impl Snapshot {
+    /// Makes this version's content the latest again, as a new version.
+    pub async fn restore(&self) -> Result<Snapshot> {
+        self.check_writable()?;
+        self.table().required_manifest(self.version()).await?;
+        let preconditions = vec![Precondition::VersionRemains(self.version())];
+        Transaction::new(self.table(), preconditions).commit(self, &mut Restore(self)).await
+    }
+}
+
+struct Restore<'a>(&'a Snapshot);
+
+impl Operation for Restore<'_> {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        let mut draft = self.0.draft();
+        // The counters must not go back, or ids that later versions used would be handed out again.
+        let latest = &base.0.record;
+        draft.record.max_fragment_id = draft.record.max_fragment_id.max(base.max_fragment_id());
+        draft.record.next_row_id = draft.record.next_row_id.max(latest.next_row_id);
+        draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
+        draft.record.reader_flags |= latest.reader_flags & flags::STICKY;
+        draft.record.writer_flags |= latest.writer_flags & flags::STICKY;
+        Ok((draft, proto::Operation::Restore(proto::Restore { version: self.0.version().0 })))
+    }
+}
+
+impl Evidence for Restore<'_> {
+    async fn is_visible_in(&self, _: &Snapshot, is_successor: bool) -> Result<bool> {
+        Ok(is_successor)
+    }
+}

@@ -1,0 +1,8 @@
+//! Reads the rows of a version.
+
+mod projection;
+mod scan;
+mod take;
+
+pub use scan::Scan;
+pub use take::Keys;

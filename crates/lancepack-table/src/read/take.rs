@@ -1,0 +1,122 @@
+//! Reads chosen rows. Every kind of key resolves to addresses, and each address is read once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use lancepack_fragment::{FragmentId, RowAddress, RowId, Workers, gather};
+use roaring::RoaringBitmap;
+
+use super::projection::{Projection, ranges};
+use crate::row_ids::RowIdIndex;
+use crate::{Error, Result, Snapshot};
+
+/// Which rows to take.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Keys {
+    /// Positions in a scan, which skips deleted rows.
+    Offsets(Vec<u64>),
+    /// Row ids.
+    RowIds(Vec<RowId>),
+    /// Row addresses.
+    Addresses(Vec<RowAddress>),
+}
+
+impl Snapshot {
+    /// Reads rows in the order of `keys`, duplicates included, with some top-level columns or all.
+    pub async fn take(&self, keys: &Keys, columns: Option<&[&str]>) -> Result<RecordBatch> {
+        let (projection, workers) = (Arc::new(Projection::new(self, columns).await?), Workers::default());
+        let addresses = self.resolve(keys, &workers).await?;
+        let mut unique = addresses.clone();
+        unique.sort_unstable();
+        unique.dedup();
+        // A large request for one fragment is still shared among the threads.
+        let share = unique.len().div_ceil(workers.threads()).max(64);
+        let jobs: Vec<Vec<RowAddress>> = unique
+            .chunk_by(|a, b| a.fragment() == b.fragment())
+            .flat_map(|run| run.chunks(share))
+            .map(Vec::from)
+            .collect();
+        let place = |address: &RowAddress| {
+            let job = jobs.partition_point(|job| job[0] <= *address) - 1;
+            (job, jobs[job].partition_point(|earlier| earlier < address))
+        };
+        let places: Vec<_> = addresses.iter().map(place).collect();
+        let (snapshot, shared) = (self.clone(), projection.clone());
+        let read = move |rows: Vec<RowAddress>| {
+            let (snapshot, projection) = (snapshot.clone(), shared.clone());
+            async move {
+                let (fragment, offsets) =
+                    (snapshot.existing(rows[0].fragment())?, Vec::from_iter(rows.iter().map(|row| row.offset())));
+                projection.read(fragment, &projection.open(fragment).await?, &ranges(&offsets)).await
+            }
+        };
+        let batches = workers.map(self.table().store().concurrency(workers.threads()), jobs, read).await?;
+        let empty = projection.empty().await?;
+        let gather = |(column, field)| match batches.is_empty() {
+            true => Ok(empty.column(column).clone()),
+            false => gather(field, &Vec::from_iter(batches.iter().map(|batch| batch.column(column).clone())), &places),
+        };
+        let columns = projection.fields.iter().enumerate().map(gather).collect::<Result<_, _>>()?;
+        projection.assemble(&empty.schema(), columns, places.len())
+    }
+
+    async fn resolve(&self, keys: &Keys, workers: &Workers) -> Result<Vec<RowAddress>> {
+        let (kind, candidates): (_, Vec<(u64, Vec<RowAddress>)>) = match keys {
+            Keys::Offsets(offsets) => return self.resolve_offsets(offsets, workers).await,
+            Keys::Addresses(addresses) => {
+                ("address", addresses.iter().map(|&address| (address.0, vec![address])).collect())
+            }
+            Keys::RowIds(ids) => {
+                let index = RowIdIndex::new(self)?;
+                ("row id", ids.iter().map(|&id| (id.0, index.candidates(id).collect())).collect())
+            }
+        };
+        let exists =
+            |row: &&RowAddress| self.fragment(row.fragment()).is_some_and(|found| row.offset() < found.physical_rows());
+        let touched = candidates.iter().flat_map(|(_, rows)| rows).filter(exists).map(|row| row.fragment()).collect();
+        let live = self.live_in(touched, workers).await?;
+        let choose = |(key, rows): &(u64, Vec<RowAddress>)| {
+            let reason =
+                if rows.iter().any(|row| exists(&row)) { "it is deleted" } else { "it is deleted or out of range" };
+            let chosen = rows.iter().filter(exists).find(|row| live[&row.fragment()].contains(row.offset()));
+            chosen.copied().ok_or_else(|| Error::NoSuchRow { kind, key: *key, reason: reason.into() })
+        };
+        candidates.iter().map(choose).collect()
+    }
+
+    async fn resolve_offsets(&self, offsets: &[u64], workers: &Workers) -> Result<Vec<RowAddress>> {
+        let mut total = 0;
+        let ends = Vec::from_iter(self.fragments().iter().map(|fragment| {
+            total += u64::from(fragment.live_rows());
+            total
+        }));
+        let locate = |&key: &u64| {
+            let position = ends.partition_point(|&end| end <= key);
+            let beyond = || Error::NoSuchRow { kind: "offset", key, reason: format!("the table has {total} rows") };
+            let fragment = self.fragments().get(position).ok_or_else(beyond)?;
+            Ok((fragment.id(), fragment.live_rows() - (ends[position] - key) as u32))
+        };
+        let places = offsets.iter().map(locate).collect::<Result<Vec<_>>>()?;
+        let live = self.live_in(places.iter().map(|(id, _)| *id).collect(), workers).await?;
+        let address = |&(id, rank): &(FragmentId, u32)| {
+            RowAddress::new(id, live[&id].select(rank).expect("the count was checked"))
+        };
+        Ok(places.iter().map(address).collect())
+    }
+
+    async fn live_in(
+        &self,
+        ids: BTreeSet<FragmentId>,
+        workers: &Workers,
+    ) -> Result<BTreeMap<FragmentId, RoaringBitmap>> {
+        let snapshot = self.clone();
+        let read = move |id| {
+            let snapshot = snapshot.clone();
+            async move { Ok::<_, Error>((id, snapshot.live_offsets(snapshot.existing(id)?).await?)) }
+        };
+        let at_once = self.table().store().concurrency(workers.threads());
+        Ok(workers.map(at_once, ids.into_iter().collect(), read).await?.into_iter().collect())
+    }
+}

@@ -1,0 +1,168 @@
+//! What a rewrite does to the index segments in a manifest.
+
+use std::collections::{BTreeMap, HashSet};
+
+use lancepack_fragment::wire::Kept;
+use roaring::RoaringBitmap;
+use uuid::Uuid;
+
+use super::Group;
+use crate::manifest::proto;
+use crate::reuse::ReuseIndex;
+use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot, Store};
+
+/// What a rewrite does to a segment that covers some of its fragments.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum IndexChange {
+    /// These files, which know the new addresses, take its place.
+    Replace(IndexFiles),
+    /// It stores stable row ids, so only the ids of the fragments that it covers change.
+    Keep,
+    /// Readers translate its addresses through the fragment reuse index.
+    Defer,
+    /// It does not cover the new fragments, which queries then scan.
+    DropCoverage,
+}
+
+#[derive(Debug)]
+pub(super) struct IndexChanges {
+    /// The version whose segments the changes were made for.
+    pub planned_on: Snapshot,
+    pub changes: BTreeMap<Uuid, IndexChange>,
+}
+
+/// The ids of one group's fragments.
+struct GroupIds {
+    old: RoaringBitmap,
+    new: RoaringBitmap,
+}
+
+impl IndexChanges {
+    pub(super) fn defers(&self) -> bool {
+        self.changes.values().any(|change| *change == IndexChange::Defer)
+    }
+
+    pub(super) fn replaces_any(&self) -> bool {
+        self.changes.values().any(|change| matches!(change, IndexChange::Replace(_)))
+    }
+
+    /// The segments of `base` as they are after the rewrite. Those with new files are added to `rewritten`.
+    pub(super) fn apply(
+        &self,
+        base: &Snapshot,
+        groups: &[Group],
+        rewritten: &mut Vec<proto::RewrittenIndex>,
+    ) -> Result<Vec<IndexSegment>> {
+        let ids_of = |group: &Group| GroupIds {
+            old: group.old_ids().map(|id| id.0).collect(),
+            new: group.new_fragments().iter().map(|new| new.id().0).collect(),
+        };
+        let ids: Vec<_> = groups.iter().map(ids_of).collect();
+        let mut segments = base.segments().to_vec();
+        for segment in segments.iter_mut().filter(|segment| !segment.is_system()) {
+            let touching: Vec<_> = ids.iter().filter(|group| !group.old.is_disjoint(segment.coverage())).collect();
+            if !touching.is_empty() {
+                rewritten.extend(self.apply_to_segment(base, segment, &touching)?);
+            }
+        }
+        // A reader drops the coverage of a deferred group that a segment covers in part. If an emptied fragment were
+        // still listed, a segment that covers nothing else of its group would look like that.
+        if self.defers() {
+            let emptied: RoaringBitmap = groups.iter().flat_map(Group::emptied_ids).collect();
+            segments.iter_mut().for_each(|segment| segment.coverage -= &emptied);
+        }
+        Ok(segments)
+    }
+
+    fn apply_to_segment(
+        &self,
+        base: &Snapshot,
+        segment: &mut IndexSegment,
+        groups: &[&GroupIds],
+    ) -> Result<Option<proto::RewrittenIndex>> {
+        let name = format!("{:?}", segment.name());
+        let conflict = |reason| Err(Error::conflict_over(base.version(), reason, &name));
+        let Some(change) = self.changes.get(&segment.uuid()) else { return conflict(Conflict::IndexRebuilt) };
+        // The old ids stay listed. Without them Lance would take the segment for one that covers nothing, and drop it.
+        if *change == IndexChange::DropCoverage {
+            return base.check_coverage_may_shrink().map(|()| None);
+        }
+        let as_planned = self.planned_on.segments().iter().find(|planned| planned.uuid() == segment.uuid());
+        for GroupIds { old, new } in groups {
+            if !old.is_subset(segment.coverage()) {
+                return conflict(Conflict::IndexCoversPartOfGroup);
+            }
+            let was_covered = as_planned.is_some_and(|planned| old.is_subset(planned.coverage()));
+            if matches!(change, IndexChange::Replace(_)) && !was_covered {
+                return conflict(Conflict::IndexCoverageChanged);
+            }
+            segment.coverage -= old;
+            segment.coverage |= new;
+        }
+        let IndexChange::Replace(files) = change else { return Ok(None) };
+        let old_uuid = segment.uuid();
+        segment.set_files(files);
+        // The new files know every deferred rewrite so far. Lance tells that from the version that a segment names.
+        if base.0.reuse.is_some() {
+            segment.record.table_version = base.version().next().0;
+        }
+        Ok(Some(proto::RewrittenIndex {
+            old: Some(old_uuid.into()),
+            new: Some(segment.uuid().into()),
+            // Old releases recorded no details, but Lance cannot read a transaction without them.
+            details: Some(segment.record.details.clone().unwrap_or_default()),
+            index_version: segment.index_version() as u32,
+            files: segment.record.files.clone(),
+        }))
+    }
+
+    /// An extra group for the transaction, which makes an indexer lose if it read one of the segments that we replace
+    /// before an earlier, deferred rewrite.
+    ///
+    /// Lance looks for our old fragments in that indexer's coverage, which has the ids from before the deferred
+    /// rewrite. So the transaction lists those ids too. They left the table long ago, and no other writer minds them.
+    pub(super) fn group_against_stale_indexers(&self, base: &Snapshot) -> Option<proto::RewriteGroup> {
+        let is_replaced =
+            |segment: &&IndexSegment| matches!(self.changes.get(&segment.uuid()), Some(IndexChange::Replace(_)));
+        let reuse = base.0.reuse.as_ref()?;
+        let replaced = base.segments().iter().filter(is_replaced);
+        let ids: RoaringBitmap = replaced.flat_map(|segment| reuse.fragments_replaced_under(segment)).collect();
+        let old: Vec<_> = ids.iter().map(|id| proto::Fragment { id: id.into(), ..Default::default() }.into()).collect();
+        (!old.is_empty()).then_some(proto::RewriteGroup { old, new: Vec::new() })
+    }
+
+    /// The reuse index after the commit: with the `deferred` groups, and without what none of `segments` needs.
+    pub(super) async fn reuse_segment(
+        &self,
+        base: &Snapshot,
+        segments: &[IndexSegment],
+        deferred: Option<Vec<Kept<proto::ReuseGroup>>>,
+        files: &Store,
+    ) -> Result<Option<IndexSegment>> {
+        let uuid = |snapshot: &Snapshot| snapshot.0.reuse.as_ref().map(|reuse| reuse.segment.uuid());
+        if uuid(base) != uuid(&self.planned_on) {
+            return Err(Error::conflict(base.version(), Conflict::ReuseIndexChanged));
+        }
+        let mut entries = base.0.reuse.as_ref().map_or(Vec::new(), |reuse| reuse.entries.clone());
+        let entries_before = entries.len();
+        if let Some(groups) = deferred {
+            if base.has_stable_row_ids() {
+                let feature = "deferred index remapping with stable row ids".to_owned();
+                return Err(Error::UnsupportedFeature { file: base.manifest_name(), feature });
+            }
+            entries.push(proto::ReuseEntry { table_version: base.version().0, groups }.into());
+        }
+        // Only a segment whose files this commit replaces is sure to need no entry.
+        let keeps_files = |segment: &&IndexSegment| base.segments().iter().any(|old| old.uuid() == segment.uuid());
+        let needed: HashSet<_> =
+            segments.iter().filter(keeps_files).flat_map(|segment| ReuseIndex::needed_by(&entries, segment)).collect();
+        let entries: Vec<_> =
+            (0..).zip(entries).filter(|(position, _)| needed.contains(position)).map(|(_, entry)| entry).collect();
+        Ok(match &base.0.reuse {
+            _ if entries.is_empty() => None,
+            Some(reuse) if !self.defers() && entries.len() == entries_before => Some(reuse.segment.clone()),
+            _ => Some(ReuseIndex::store(entries, files, base.version()).await?),
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads the ids and the lineage of a fragment's rows, and carries them over a rewrite.
+
+use bytes::Bytes;
+
+use super::encoding::{RowIds, Segment, decode_versions, encode_versions};
+use crate::manifest::proto;
+use crate::{Error, Fragment, IndexSegment, Result, RowAddress, RowId, RowMoves, Snapshot};
+
+impl Snapshot {
+    fn broken(&self, fragment: &Fragment, what: &str) -> Error {
+        Error::damaged(self.manifest_name(), format_args!("the {what} of fragment {} are broken", fragment.id()))
+    }
+
+    pub(super) fn decode_row_ids(&self, fragment: &Fragment) -> Result<RowIds> {
+        match &fragment.0.row_ids {
+            _ if !self.has_stable_row_ids() => {
+                let first = RowAddress::new(fragment.id(), 0).0;
+                Ok(RowIds(vec![Segment::Range(first..first + u64::from(fragment.physical_rows()))]))
+            }
+            Some(bytes) => {
+                RowIds::decode(bytes, fragment.physical_rows()).ok_or_else(|| self.broken(fragment, "row ids"))
+            }
+            None => Err(Error::UnsupportedFeature {
+                file: self.manifest_name(),
+                feature: format!("row ids that the manifest does not hold, in fragment {}", fragment.id()),
+            }),
+        }
+    }
+
+    /// The id of each physical row of a fragment. Without stable row ids, that is its address.
+    pub fn row_ids(&self, fragment: &Fragment) -> Result<Vec<RowId>> {
+        Ok(self.decode_row_ids(fragment)?.iter().map(RowId).collect())
+    }
+
+    /// Gives the fragments `new` the row ids and the lineage of the rows that `moves` brings into them from `old`.
+    pub(crate) fn move_row_ids_and_lineage(
+        &self,
+        moves: &RowMoves,
+        old: &[&Fragment],
+        new: &mut [Fragment],
+    ) -> Result<()> {
+        let ids = |source: usize| Ok(self.decode_row_ids(old[source])?.iter().collect());
+        move_values(moves, ids, new, |record, ids| record.row_ids = Some(RowIds::encode(ids)))?;
+        if old.iter().all(|fragment| fragment.0.created_at.is_none() && fragment.0.updated_at.is_none()) {
+            return Ok(());
+        }
+        let created = |source: usize| Ok(self.created_at(old[source])?.collect());
+        move_values(moves, created, new, |record, versions| record.created_at = Some(encode_versions(versions)))?;
+        let updated = |source: usize| Ok(self.updated_at(old[source])?.collect());
+        move_values(moves, updated, new, |record, versions| record.updated_at = Some(encode_versions(versions)))
+    }
+
+    fn created_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+        self.row_versions(fragment, fragment.0.created_at.as_ref())
+    }
+
+    fn updated_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+        self.row_versions(fragment, fragment.0.updated_at.as_ref().or(fragment.0.created_at.as_ref()))
+    }
+
+    /// Rows without a recorded lineage count as being from version 1, as they do in Lance.
+    fn row_versions(&self, fragment: &Fragment, bytes: Option<&Bytes>) -> Result<impl Iterator<Item = u64> + use<>> {
+        let rows = fragment.physical_rows();
+        let runs = bytes.map_or(Some(vec![(rows.into(), 1)]), |bytes| decode_versions(bytes, rows));
+        let runs = runs.ok_or_else(|| self.broken(fragment, "row versions"))?;
+        Ok(runs.into_iter().flat_map(|(length, version)| std::iter::repeat_n(version, length as usize)))
+    }
+
+    /// Whether every row of a fragment was put there by an update that came after `segment` was built.
+    pub fn holds_only_later_updates(&self, fragment: &Fragment, segment: &IndexSegment) -> Result<bool> {
+        let mut rows = self.created_at(fragment)?.zip(self.updated_at(fragment)?);
+        Ok(rows.all(|(created, updated)| updated > created.max(segment.record.table_version)))
+    }
+}
+
+/// Moves one number for each row from the old fragments to the new. It holds those of one of each at a time.
+fn move_values(
+    moves: &RowMoves,
+    read: impl Fn(usize) -> Result<Vec<u64>>,
+    new: &mut [Fragment],
+    write: impl Fn(&mut proto::Fragment, &[u64]),
+) -> Result<()> {
+    let mut loaded_source = None;
+    let mut loaded = Vec::new();
+    for (shares, fragment) in moves.shares().zip(new) {
+        let mut values = Vec::with_capacity(fragment.physical_rows() as usize);
+        for share in shares {
+            if loaded_source.replace(share.source) != Some(share.source) {
+                loaded = read(share.source)?;
+            }
+            share.rows.iter().for_each(|rows| values.extend(&loaded[rows.start as usize..rows.end as usize]));
+        }
+        write(fragment.edit(), &values);
+    }
+    Ok(())
+}

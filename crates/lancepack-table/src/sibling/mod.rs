@@ -1,0 +1,141 @@
+//! Balanced tables, which keep their blob columns in a sibling dataset whose rows have the same ids.
+
+mod commit;
+mod link;
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::Array;
+use lancepack_fragment::{FragmentFiles, FragmentReader, Slice};
+
+pub use self::link::SiblingLink;
+use crate::manifest::proto;
+use crate::row_ids::RowIdIndex;
+use crate::{DeletionVector, Error, Field, Fragment, FragmentId, Result, Snapshot, Table};
+
+/// The dataset that holds the blobs of a balanced table, at the version that belongs to one version of that table.
+#[derive(Debug)]
+pub struct Sibling {
+    snapshot: Snapshot,
+    index: RowIdIndex,
+}
+
+impl Snapshot {
+    /// Whether some columns are in a sibling dataset, as releases 0.19.2 to 0.39.0 stored blobs.
+    pub async fn is_balanced(&self) -> Result<bool> {
+        let marked = self.schema().fields().iter().any(Field::has_blob_storage_class);
+        Ok(marked && self.table().has_sibling().await?)
+    }
+
+    /// Whether this version itself names its sibling's version.
+    fn has_sibling_link(&self) -> bool {
+        self.0.record.sibling_version != 0
+    }
+
+    /// Opens the sibling, if the table is balanced.
+    pub async fn sibling(&self) -> Result<Option<Sibling>> {
+        if !self.has_sibling_link() && !self.is_balanced().await? {
+            return Ok(None);
+        }
+        let Some(version) = self.sibling_link().await?.version else { return Ok(None) };
+        let snapshot = Table::open_store(self.table().store().child(Sibling::DIRECTORY)?).await?.at(version).await?;
+        if !self.has_stable_row_ids() || !snapshot.has_stable_row_ids() {
+            let reason = "its rows have no stable ids to link them by".to_owned();
+            return Err(Error::SiblingUnknown { uri: snapshot.table().store().uri(), reason });
+        }
+        Ok(Some(Sibling { index: RowIdIndex::new(&snapshot)?, snapshot }))
+    }
+}
+
+impl Table {
+    /// Whether there is a sibling dataset inside the table, whether or not the latest version still uses it.
+    pub async fn has_sibling(&self) -> Result<bool> {
+        Ok(!self.store().names(&format!("{}/_versions", Sibling::DIRECTORY)).await?.is_empty())
+    }
+}
+
+impl Sibling {
+    /// The sibling's directory, inside that of its table.
+    pub const DIRECTORY: &str = "_blobs";
+
+    /// The sibling's own version.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// Whether the sibling has values for one of its table's columns.
+    pub fn holds(&self, field: &Field) -> bool {
+        field.has_blob_storage_class() && self.snapshot.schema().fields().iter().any(|own| own.id() == field.id())
+    }
+
+    /// Where the values of `field` are for some rows of one of the table's fragments, in order.
+    ///
+    /// Current Lance writes the column into the table's own files, as null where it never saw the value. So a value
+    /// there takes precedence, and the sibling supplies the rest.
+    pub async fn slices(
+        &self,
+        table: &Snapshot,
+        fragment: &Fragment,
+        field: &Field,
+        rows: &[Range<u32>],
+    ) -> Result<Vec<Slice>> {
+        let (ids, own) = (table.row_ids(fragment)?, Arc::new(table.files_of(fragment)?));
+        let mut has_own_value = Vec::new();
+        if own.has(field) {
+            let (reader, fields) = (FragmentReader::open((*own).clone()).await?, std::slice::from_ref(field));
+            for batch in reader.batches(fields, rows, 1 << 20).await? {
+                let values = reader.read(fields, &batch.rows).await?.remove(0);
+                has_own_value.extend((0..values.len()).map(|row| values.is_valid(row)));
+            }
+        }
+        let mut slices: Vec<Slice> = Vec::new();
+        let mut opened: BTreeMap<FragmentId, Arc<FragmentFiles>> = BTreeMap::new();
+        for (position, offset) in rows.iter().flat_map(Clone::clone).enumerate() {
+            let found = self.index.candidates(ids[offset as usize]).max();
+            let (files, offset) = match found.filter(|_| has_own_value.get(position) != Some(&true)) {
+                None => (&own, offset),
+                Some(address) => {
+                    if let Entry::Vacant(entry) = opened.entry(address.fragment()) {
+                        entry.insert(Arc::new(self.snapshot.files_of(self.snapshot.existing(address.fragment())?)?));
+                    }
+                    (&opened[&address.fragment()], address.offset())
+                }
+            };
+            let continued = slices.last_mut().filter(|last| Arc::ptr_eq(&last.fragment, files));
+            match continued
+                .map(|slice| &mut slice.rows)
+                .filter(|rows| rows.last().is_some_and(|last| last.end <= offset))
+            {
+                Some(rows) if rows[rows.len() - 1].end == offset => rows.last_mut().expect("not empty").end += 1,
+                Some(rows) => rows.push(offset..offset + 1),
+                None => slices.push(Slice::new(files.clone(), std::iter::once(offset..offset + 1).collect())),
+            }
+        }
+        Ok(slices)
+    }
+
+    /// The sibling as if every row that is not live in `table` were deleted from it. It exists only in memory.
+    pub async fn without_dead_rows(&self, table: &Snapshot) -> Result<Snapshot> {
+        let mut live: BTreeMap<FragmentId, roaring::RoaringBitmap> = BTreeMap::new();
+        for fragment in table.fragments() {
+            let ids = table.row_ids(fragment)?;
+            for offset in table.live_offsets(fragment).await? {
+                if let Some(address) = self.index.candidates(ids[offset as usize]).max() {
+                    live.entry(address.fragment()).or_default().insert(address.offset());
+                }
+            }
+        }
+        let mut state = (*self.snapshot.0).clone();
+        for fragment in &mut state.fragments {
+            let live = live.remove(&fragment.id()).unwrap_or_default();
+            let dead = DeletionVector::keeping(&live, fragment.physical_rows());
+            let record =
+                proto::Deletions { count: dead.count(), inline: Some(dead.encode().into()), ..Default::default() };
+            fragment.edit().deletions = (dead.count() > 0).then(|| record.into());
+        }
+        Ok(Snapshot(Arc::new(state)))
+    }
+}

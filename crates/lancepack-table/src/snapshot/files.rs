@@ -1,0 +1,97 @@
+//! Where the files of a version are.
+
+use lancepack_fragment::wire::Kept;
+use lancepack_fragment::{DataFileRef, DeletionFormat, DeletionVector, FragmentFiles, Slice, Store};
+use roaring::RoaringBitmap;
+
+use super::{Snapshot, State};
+use crate::manifest::{ROARING, proto};
+use crate::{Error, Fragment, IndexSegment, Result};
+
+impl Snapshot {
+    /// Where a fragment's columns are.
+    pub fn files_of(&self, fragment: &Fragment) -> Result<FragmentFiles> {
+        let locate = |file: &Kept<proto::DataFile>| {
+            let mut located =
+                DataFileRef::new(self.0.directory(file.base_id, "data")?, &file.path, file.field_ids.clone());
+            located.size_bytes = Some(file.size_bytes).filter(|&size| size > 0);
+            (located.columns, located.base_id) = (file.columns.clone(), file.base_id);
+            Ok(located)
+        };
+        let files = fragment.0.files.iter().map(locate).collect::<Result<_>>()?;
+        let mut files = FragmentFiles::new(files, fragment.physical_rows());
+        files.bases = self.0.bases.clone();
+        Ok(files)
+    }
+
+    /// The directory of a segment's files.
+    pub fn directory_of(&self, segment: &IndexSegment) -> Result<Store> {
+        self.0.index_directory(segment)
+    }
+
+    /// The absolute names of what the version needs besides data files and indices: its transaction file, its
+    /// deletion files and the directory of its fragment reuse index.
+    pub fn bookkeeping_files(&self) -> Result<Vec<String>> {
+        let transaction = Some(&self.0.record.transaction_file).filter(|name| !name.is_empty());
+        let transaction = transaction.map(|name| self.table().store().name_of(&format!("_transactions/{name}")));
+        let mut names = Vec::from_iter(transaction);
+        for fragment in self.fragments() {
+            names.extend(self.deletion_file(fragment)?.map(|(store, path)| store.name_of(&path)));
+        }
+        if let Some(reuse) = &self.0.reuse {
+            names.push(self.directory_of(&reuse.segment)?.uri());
+        }
+        Ok(names)
+    }
+
+    fn deletion_file(&self, fragment: &Fragment) -> Result<Option<(&Store, String)>> {
+        let (Some(deletions), Some(path)) = (&fragment.0.deletions, fragment.deletion_path()) else { return Ok(None) };
+        Ok(Some((self.0.base(deletions.base_id)?, path)))
+    }
+
+    /// Reads which rows of a fragment are deleted, and checks their number against the manifest.
+    pub async fn deletions(&self, fragment: &Fragment) -> Result<DeletionVector> {
+        let Some(record) = &fragment.0.deletions else { return Ok(DeletionVector::default()) };
+        let (bytes, file) = match self.deletion_file(fragment)? {
+            Some((store, path)) => (store.read(&path).await?, store.name_of(&path)),
+            None => (record.inline.clone().unwrap_or_default(), self.manifest_name()),
+        };
+        let is_roaring = record.inline.is_some() || record.format == ROARING;
+        let format = if is_roaring { DeletionFormat::Roaring } else { DeletionFormat::Arrow };
+        let deleted = DeletionVector::decode(&bytes, format, fragment.physical_rows(), &file)?;
+        match deleted.count() == record.count {
+            true => Ok(deleted),
+            false => {
+                Err(Error::damaged(file, format_args!("it deletes {} rows, not {}", deleted.count(), record.count)))
+            }
+        }
+    }
+
+    /// The offsets of a fragment's rows that are not deleted.
+    pub async fn live_offsets(&self, fragment: &Fragment) -> Result<RoaringBitmap> {
+        Ok(self.deletions(fragment).await?.live_offsets(fragment.physical_rows()))
+    }
+
+    /// The rows of a fragment that are not deleted, as the input of a rewrite.
+    pub async fn live_slice(&self, fragment: &Fragment) -> Result<Slice> {
+        let live = self.deletions(fragment).await?.live_ranges(fragment.physical_rows()).collect();
+        Ok(Slice::new(self.files_of(fragment)?, live))
+    }
+}
+
+impl State {
+    fn base(&self, id: Option<u32>) -> Result<&Store> {
+        let unknown = || Error::damaged(self.table.store().uri(), format_args!("it has no base path {id:?}"));
+        self.bases.get(&id).ok_or_else(unknown)
+    }
+
+    /// The directory `name` under a base path. A base that is not the root of a table holds its files directly.
+    fn directory(&self, base_id: Option<u32>, name: &str) -> Result<Store> {
+        let is_plain = self.record.bases.iter().any(|base| Some(base.id) == base_id && !base.is_table_root);
+        Ok(if is_plain { self.base(base_id)?.clone() } else { self.base(base_id)?.child(name)? })
+    }
+
+    pub(crate) fn index_directory(&self, segment: &IndexSegment) -> Result<Store> {
+        Ok(self.directory(segment.record.base_id, "_indices")?.child(&segment.uuid().to_string())?)
+    }
+}

@@ -1,0 +1,145 @@
+//! Reads versions, and tells whether one that was read is still in the table.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use lancepack_store::Source;
+use prost::Message;
+
+use super::{Snapshot, State};
+use crate::manifest::{ParsedManifest, fingerprint, flags, proto};
+use crate::reuse::ReuseIndex;
+use crate::{Conflict, Error, FileVersion, Fragment, Result, Table, Version};
+
+/// How often a listing may name a version that a cleanup removes before we have read it.
+const LISTING_ATTEMPTS: usize = 8;
+
+impl Table {
+    /// Reads the latest version.
+    pub async fn latest(&self) -> Result<Snapshot> {
+        for _ in 1..LISTING_ATTEMPTS {
+            match self.at(self.latest_version().await?).await {
+                Err(Error::NoSuchVersion { .. }) => continue,
+                outcome => return outcome,
+            }
+        }
+        self.at(self.latest_version().await?).await
+    }
+
+    /// Reads one version.
+    pub async fn at(&self, version: Version) -> Result<Snapshot> {
+        Snapshot::decode(&self.without_history(), version, &self.required_manifest(version).await?).await
+    }
+
+    /// Checks that a client which has `manifest` open, as Lance serialises it, is on this table's main history.
+    ///
+    /// It fails if the client is on a branch, or on a table that has since been replaced. Otherwise it returns the
+    /// manifest's version.
+    pub async fn check_open_manifest(&self, manifest: &[u8]) -> Result<Version> {
+        let uri = self.store().uri();
+        let theirs = proto::ManifestIdentity::decode(manifest).map_err(|error| Error::damaged(&uri, error))?;
+        let version = Version(theirs.version);
+        let (ours, is_same_version) = match self.at(version).await {
+            Err(Error::NoSuchVersion { .. }) => (self.latest().await?, false),
+            found => (found?, true),
+        };
+        let is_same_table = match is_same_version {
+            true => ours.0.record.timestamp == theirs.timestamp,
+            false => version < ours.version(),
+        };
+        let open = match theirs.branch {
+            branch if branch.as_deref() != ours.branch() => format!("branch {:?}", branch.as_deref().unwrap_or("main")),
+            _ if !is_same_table => "a table that is not, or is no longer, at that location".to_owned(),
+            _ => return Ok(version),
+        };
+        Err(Error::OtherHistory { uri, open })
+    }
+}
+
+impl Snapshot {
+    pub(crate) async fn decode(table: &Table, version: Version, bytes: &[u8]) -> Result<Self> {
+        let store = table.store();
+        let file = table.manifest_name(version);
+        let ParsedManifest { record, mut schema, fragments, mut segments } = ParsedManifest::decode(bytes, &file)?;
+        if record.version != version.0 {
+            return Err(Error::damaged(file, format_args!("it says that it is version {}", record.version)));
+        }
+        let file_version = default_version(&record, &fragments, &file)?;
+        let has_dictionaries = || schema.to_record().fields.iter().any(|field| field.dictionary.is_some());
+        if file_version == FileVersion::Legacy && has_dictionaries() {
+            let manifest = Source::open(store, &table.manifest_path(version), None, u64::MAX).await?;
+            schema = schema.load_legacy_dictionaries(&manifest).await?;
+        }
+        let mut bases = BTreeMap::from([(None, store.clone())]);
+        for base in &record.bases {
+            bases.insert(Some(base.id), store.open_other(&base.path)?);
+        }
+        let mut state = State {
+            table: table.clone(),
+            record,
+            schema,
+            positions: fragments.iter().enumerate().map(|(position, fragment)| (fragment.id(), position)).collect(),
+            fragments,
+            segments: Vec::new(),
+            reuse: None,
+            file_version,
+            bases: Arc::new(bases),
+            fingerprint: fingerprint(bytes),
+        };
+        if state.record.reader_flags & flags::TAGGED_REUSE == 0 {
+            state.reuse = ReuseIndex::extract(&mut segments, |segment| state.index_directory(segment), &file).await?;
+        }
+        state.segments = segments;
+        Ok(Self(Arc::new(state)))
+    }
+
+    /// The table's latest version, which is decoded only if it is not this one.
+    pub async fn refreshed(&self) -> Result<Self> {
+        if self.table().latest_version().await? == self.version() && self.is_stored().await? {
+            Ok(self.clone())
+        } else {
+            self.table().latest().await
+        }
+    }
+
+    /// Whether the store still holds this very version. After a cleanup it does not, nor in a table created anew.
+    pub async fn is_stored(&self) -> Result<bool> {
+        Ok(self.table().stored_fingerprint(self.version()).await? == Some(self.fingerprint()))
+    }
+
+    /// Fails unless `latest` is this version, or a later one of the same table.
+    pub(crate) async fn check_leads_to(&self, latest: &Self) -> Result<()> {
+        let leads = match self.table().stored_fingerprint(self.version()).await? {
+            Some(stored) => stored == self.fingerprint() && latest.version() >= self.version(),
+            // This version has been cleaned up. Data files have random names, so only its own table can share one.
+            None => {
+                let paths: HashSet<_> =
+                    self.fragments().iter().flat_map(Fragment::files).map(|file| file.path).collect();
+                let mut later = latest.fragments().iter().flat_map(Fragment::files);
+                latest.version() > self.version() && later.any(|file| paths.contains(&file.path))
+            }
+        };
+        if leads { Ok(()) } else { Err(Error::conflict(latest.version(), Conflict::TableReplaced)) }
+    }
+}
+
+/// The version that new data files get.
+///
+/// Some releases recorded none, or recorded `legacy` for a table of version 2 files. Then the files decide.
+fn default_version(record: &proto::Manifest, fragments: &[Fragment], file: &str) -> Result<FileVersion> {
+    let unsupported = |format: &proto::DataFormat| Error::UnsupportedFeature {
+        file: file.to_owned(),
+        feature: format!("the data format {} {}", format.name, format.version),
+    };
+    let recorded = match &record.data_format {
+        Some(format) => format.version.parse().map_err(|_| unsupported(format))?,
+        None if record.writer_flags & flags::OBSOLETE_V2_MARKER != 0 => FileVersion::V2_0,
+        None => FileVersion::Legacy,
+    };
+    let newest = || fragments.iter().flat_map(Fragment::versions).max();
+    Ok(if recorded == FileVersion::Legacy || record.data_format.is_none() {
+        newest().unwrap_or(recorded)
+    } else {
+        recorded
+    })
+}

@@ -1,0 +1,221 @@
+//! The one way in which a version is committed.
+//!
+//! Writers race to create the manifest of the next version. A transaction that loses reads the winner's version, checks
+//! its preconditions against it, applies its operation again, and tries the number after that.
+
+mod confirm;
+mod id_check;
+mod operation;
+mod precondition;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use lancepack_store::{Error as FileError, Store, UndoLog};
+use prost::Message;
+
+use self::confirm::confirm;
+pub(crate) use self::id_check::IdCheck;
+pub(crate) use self::operation::{Evidence, Operation};
+pub(crate) use self::precondition::Precondition;
+use crate::manifest::{DraftManifest, proto, transaction_file_name};
+use crate::{Conflict, Error, Result, Snapshot, Table, Version};
+
+const ATTEMPTS: u32 = 200;
+/// A busy writer leaves only short gaps, so we try again at once, and back off only if that keeps failing.
+const ATTEMPTS_WITHOUT_PAUSE: u32 = 20;
+const PUT_ATTEMPTS: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+/// A commit in the making. It owns the files that are written for it, and either publishes or removes them.
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct Transaction {
+    table: Table,
+    /// What must hold for the version that the commit lands on. Each attempt checks these again.
+    pub preconditions: Vec<Precondition>,
+    files: UndoLog,
+    /// The content of the transaction file, once that has been written.
+    record: Option<proto::Transaction>,
+}
+
+impl Transaction {
+    pub(crate) fn new(table: &Table, preconditions: Vec<Precondition>) -> Self {
+        Self { table: table.clone(), preconditions, files: UndoLog::new(table.store()), record: None }
+    }
+
+    /// The table's directory. Whatever is written through this handle belongs to the transaction.
+    pub(crate) fn store(&self) -> &Store {
+        self.files.store()
+    }
+
+    /// Commits `operation` on top of the latest version, or removes the transaction's files.
+    ///
+    /// `known` is the latest version, or any earlier one of the same table.
+    pub(crate) async fn commit(mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
+        let outcome = self.try_commit(known, operation).await;
+        self.end(outcome).await
+    }
+
+    /// The same, but after a failure the files stay for another try, until [`abandon`](Self::abandon) is called.
+    pub(crate) async fn try_commit(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
+        let outcome = self.race(known, operation).await;
+        if outcome.as_ref().err().is_none_or(Error::may_have_committed) {
+            // A manifest may name the files now, so nothing must remove them.
+            self.files = UndoLog::new(self.table.store());
+            self.record = None;
+        }
+        outcome
+    }
+
+    /// Passes `outcome` on, and removes the transaction's files if it says that no manifest names them.
+    pub(crate) async fn end<T>(self, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(|error| !error.may_have_committed()) {
+            self.abandon().await;
+        }
+        outcome
+    }
+
+    pub(crate) async fn abandon(self) {
+        self.files.roll_back().await;
+    }
+
+    /// Commits the first version of a table, unless there is one already.
+    pub(crate) async fn commit_first(
+        mut self,
+        draft: DraftManifest,
+        described: proto::Operation,
+        evidence: &mut impl Evidence,
+    ) -> Result<Snapshot> {
+        let outcome = async {
+            self.table.check_store().await?;
+            self.write_record(Version(0), described).await?;
+            let manifest = self.publish(draft, Version(1)).await?;
+            let manifest = manifest.ok_or_else(|| Error::TableExists { uri: self.table.store().uri() })?;
+            self.confirmed(None, Version(1), &manifest, evidence).await
+        };
+        let outcome = outcome.await;
+        self.end(outcome).await
+    }
+
+    /// Publishes a version outside the table's history, which the transaction goes on owning.
+    pub(crate) async fn publish_detached(
+        &mut self,
+        read: Version,
+        draft: DraftManifest,
+        described: proto::Operation,
+    ) -> Result<Version> {
+        let version = Version(self.table.randomness().uuid().as_u64_pair().1 | Version::DETACHED);
+        self.files.add(&self.table.manifest_path(version))?;
+        self.write_record(read, described).await?;
+        self.publish(draft, version).await?.ok_or(Error::Contended { attempts: 1 })?;
+        Ok(version)
+    }
+
+    async fn race(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
+        self.table.check_store().await?;
+        let mut base = known.clone();
+        for attempt in 0..ATTEMPTS {
+            if attempt > ATTEMPTS_WITHOUT_PAUSE {
+                self.pause(LONGEST_PAUSE * (attempt - ATTEMPTS_WITHOUT_PAUSE) / ATTEMPTS).await;
+            }
+            let Some(latest) = self.catch_up(&base).await? else { continue };
+            base = latest;
+            base.check_writable()?;
+            for precondition in &mut self.preconditions {
+                precondition.check(&base).await?;
+            }
+            let (draft, described) = operation.apply(&base, self.store()).await?;
+            // If the table is dropped after this check, the transaction file goes with it, which `confirm` notices.
+            if self.write_record(base.version(), described).await? && !base.is_stored().await? {
+                continue;
+            }
+            let version = base.version().next();
+            if let Some(manifest) = self.publish(draft, version).await? {
+                return self.confirmed(Some(&base), version, &manifest, operation).await;
+            }
+        }
+        Err(Error::Contended { attempts: ATTEMPTS })
+    }
+
+    async fn pause(&self, longest: Duration) {
+        self.table.clock().sleep(self.table.randomness().jitter(longest)).await;
+    }
+
+    /// Reads the latest version, and checks that it descends from `known`.
+    ///
+    /// It returns `None` if a cleanup removed that version between the listing and the read.
+    async fn catch_up(&self, known: &Snapshot) -> Result<Option<Snapshot>> {
+        let version = self.table.latest_version().await?;
+        if version == known.version() {
+            return match known.is_stored().await? {
+                true => Ok(Some(known.clone())),
+                false => Err(Error::conflict(version, Conflict::TableReplaced)),
+            };
+        }
+        let Some(manifest) = self.table.stored_manifest(version).await? else { return Ok(None) };
+        let latest = Snapshot::decode(&self.table, version, &manifest).await?;
+        known.check_leads_to(&latest).await?;
+        self.table.summarise(version, &manifest).await?;
+        Ok(Some(latest))
+    }
+
+    /// Writes the transaction file, unless that of an earlier attempt says the same. Returns whether it wrote one.
+    async fn write_record(&mut self, read: Version, described: proto::Operation) -> Result<bool> {
+        let path = |record: &proto::Transaction| format!("_transactions/{}", transaction_file_name(record));
+        let operation = Some(described);
+        if let Some(stale) = self.record.take_if(|written| written.operation != operation) {
+            // If this fails, a cleanup removes the file later.
+            let _ = self.store().delete(&[path(&stale)]).await;
+        }
+        if self.record.is_some() {
+            return Ok(false);
+        }
+        let uuid = self.table.randomness().uuid().to_string();
+        let record = proto::Transaction { read_version: read.0, uuid, operation };
+        self.store().put(&path(&record), record.encode_to_vec()).await?;
+        self.record = Some(record);
+        Ok(true)
+    }
+
+    /// Creates the manifest and returns its bytes, unless another writer has taken the version.
+    async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<Bytes>> {
+        let record = self.record.as_ref().expect("the transaction file is written first");
+        let bytes = Bytes::from(draft.finish(version, self.table.clock().now(), record)?);
+        let path = self.table.manifest_path(version);
+        let mut cause = String::new();
+        for _ in 0..PUT_ATTEMPTS {
+            let Err(failure) = self.store().put_if_absent(&path, bytes.clone()).await else { return Ok(Some(bytes)) };
+            // The write may have landed all the same. Even "it exists" can be the answer to a retry of our own request.
+            match self.store().read(&path).await {
+                Ok(found) => return Ok((found == bytes).then_some(bytes)),
+                // Unlike a request, a system call that failed cannot take effect later.
+                Err(FileError::Missing { .. })
+                    if self.store().is_local() && !matches!(failure, FileError::AlreadyExists { .. }) =>
+                {
+                    return Err(failure.into());
+                }
+                Err(_) => cause = failure.to_string(),
+            }
+            self.pause(LONGEST_PAUSE).await;
+        }
+        Err(Error::CommitUnknown { version, cause })
+    }
+
+    /// Returns the version whose manifest was just created, once it is sure to be a part of the table's history.
+    async fn confirmed(
+        &self,
+        base: Option<&Snapshot>,
+        version: Version,
+        manifest: &[u8],
+        evidence: &mut impl Evidence,
+    ) -> Result<Snapshot> {
+        let unknown = |error: Error| Error::CommitUnknown { version, cause: error.to_string() };
+        let ours = Snapshot::decode(&self.table, version, manifest).await.map_err(unknown)?;
+        confirm(base, &ours, evidence).await?;
+        // The hint only saves readers a listing, so the commit stands without it.
+        let _ = self.table.refresh_hint(version).await;
+        self.table.summarise(version, manifest).await.map_err(unknown)?;
+        Ok(ours)
+    }
+}

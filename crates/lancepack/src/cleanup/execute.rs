@@ -1,0 +1,40 @@
+//! Removes what a cleanup has planned to.
+
+use lancepack_table::Table;
+
+use super::CleanupReport;
+use super::plan::CleanupPlan;
+use crate::files::FileSet;
+use crate::{Engine, Result};
+
+const DELETES_AT_ONCE: usize = 1000;
+
+impl Engine {
+    /// Removes manifests before files, so that an interruption leaves no version that has lost a file.
+    pub(super) async fn execute_cleanup(&self, table: &Table, plan: CleanupPlan) -> Result<CleanupReport> {
+        let CleanupPlan { expired, garbage, mut seen, mut report } = plan;
+        let store = table.store();
+        self.start_stage("removing versions", 0)?;
+        // Lance's hint at the latest version may be stale, and must not name one that is about to go.
+        if !expired.is_empty() {
+            table.refresh_hint(table.latest_version().await?).await?;
+        }
+        // They go oldest first and one by one, so that an interruption leaves no gap in the history.
+        for version in expired {
+            self.workers.check()?;
+            store.delete(&[table.manifest_path(version)]).await?;
+        }
+        // A restore that was committed since the plan needs old files again.
+        let mut needed = FileSet::default();
+        self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
+        let (restored, garbage): (Vec<_>, Vec<_>) =
+            garbage.into_iter().partition(|file| needed.may_contain(&file.path));
+        report.files_removed -= restored.len() as u64;
+        report.bytes_freed -= restored.iter().map(|file| file.size_bytes).sum::<u64>();
+        for files in garbage.chunks(DELETES_AT_ONCE) {
+            self.start_stage("removing files", 0)?;
+            store.delete(&Vec::from_iter(files.iter().map(|file| file.path.clone()))).await?;
+        }
+        Ok(report)
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes sure that the latest version is whole before the versions that could stand in for it are removed.
+
+use std::collections::HashSet;
+
+use lancepack_fragment::FragmentId;
+use lancepack_table::{Fragment, IndexSegment, Snapshot};
+use uuid::Uuid;
+
+use crate::verify::{Checker, Findings};
+use crate::{Engine, Error, Result, TablePart};
+
+/// The parts of the latest version that every expired version has too.
+///
+/// If one of these is damaged, so is every expired version, and removing those loses nothing. So only the other parts
+/// are checked, and the cost follows what has changed.
+pub(super) struct UnchangedParts {
+    latest: Snapshot,
+    fragments: HashSet<FragmentId>,
+    segments: HashSet<Uuid>,
+}
+
+impl UnchangedParts {
+    pub(super) fn all_of(latest: &Snapshot) -> Self {
+        Self {
+            latest: latest.clone(),
+            fragments: latest.fragments().iter().map(Fragment::id).collect(),
+            segments: latest.segments().iter().map(IndexSegment::uuid).collect(),
+        }
+    }
+
+    /// Keeps only the parts that `expired` has too.
+    pub(super) fn narrow_to(&mut self, expired: &Snapshot) {
+        let has_same_files = |(old, new): (&Fragment, &Fragment)| old == new || old.files().eq(new.files());
+        self.fragments.retain(|&id| expired.fragment(id).zip(self.latest.fragment(id)).is_some_and(has_same_files));
+        self.segments.retain(|&uuid| expired.segments().iter().any(|segment| segment.uuid() == uuid));
+    }
+}
+
+impl Engine {
+    /// Fails if a file is missing or damaged that the latest version has, and some expired version does without.
+    pub(super) async fn check_latest_is_whole(&self, unchanged: UnchangedParts) -> Result<()> {
+        self.start_stage("checking the latest version", 0)?;
+        let latest = &unchanged.latest;
+        let checker = Checker { snapshot: latest.clone(), deep: false, workers: self.workers.clone() };
+        let shared_checker = checker.clone();
+        // The oldest writers recorded row counts that files need not agree with.
+        let has_row_counts = latest.check_readable().is_ok();
+        let check = move |(fragment, is_unchanged)| {
+            check_fragment(shared_checker.clone(), fragment, is_unchanged, has_row_counts)
+        };
+        let fragments = latest.fragments().iter().map(|each| (each.clone(), unchanged.fragments.contains(&each.id())));
+        let mut findings = Findings::default();
+        for found in self.for_each(latest.table().store(), fragments.collect(), check).await? {
+            findings.extend(found);
+        }
+        for segment in latest.segments() {
+            if !unchanged.segments.contains(&segment.uuid()) {
+                findings.extend(checker.check_index_files(segment).await?);
+            }
+        }
+        match findings.into_iter().next() {
+            Some(finding) => Err(Error::LatestDamaged { version: latest.version(), cause: finding.to_string() }),
+            None => Ok(()),
+        }
+    }
+}
+
+async fn check_fragment(
+    checker: Checker,
+    fragment: Fragment,
+    is_unchanged: bool,
+    has_row_counts: bool,
+) -> Result<Findings> {
+    let snapshot = &checker.snapshot;
+    let mut findings = Findings::default();
+    match (has_row_counts, is_unchanged) {
+        (true, false) => return checker.check_fragment(fragment).await,
+        // The data files are unchanged, but the deletions may be new.
+        (true, true) => drop(findings.note(TablePart::Deletions(fragment.id()), snapshot.deletions(&fragment).await)?),
+        (false, false) => {
+            for file in snapshot.files_of(&fragment)?.files {
+                findings.note(TablePart::DataFile(fragment.id()), file.directory.size(&file.path).await)?;
+            }
+        }
+        (false, true) => {}
+    }
+    Ok(findings)
+}

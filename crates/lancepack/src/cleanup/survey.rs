@@ -1,0 +1,142 @@
+//! Reads which versions have expired, and which files they and the other versions name.
+
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
+use lancepack_fragment::{Error as FileError, ErrorKind};
+use lancepack_plan::Retention;
+use lancepack_table::{Conflict, Sibling, Snapshot, Version};
+
+use super::CleanupOptions;
+use super::latest::UnchangedParts;
+use super::plan::CleanupSurvey;
+use crate::files::{FileSet, Listing, branch_tables, read_unless_removed};
+use crate::{Engine, Error, Result};
+
+impl Engine {
+    pub(super) async fn survey_for_cleanup(
+        &self,
+        latest: &Snapshot,
+        listing: Listing,
+        options: &CleanupOptions,
+    ) -> Result<CleanupSurvey> {
+        let table = latest.table();
+        let now = table.clock().now();
+        check_stands_alone(latest)?;
+        let versions = table.versions().await?;
+        let retention = Retention::new(options.older_than, options.retain_versions);
+        let mut expired = self.expired_versions(latest, &versions, retention, now).await?;
+        let mut kept_for_references = table.referenced_versions().await?;
+        kept_for_references.retain(|version| expired.remove(version));
+        kept_for_references.sort_unstable();
+        let kept_for_sibling = retain_sibling_links(latest, &versions, &kept_for_references, &mut expired).await?;
+        let named_by_expired = self.read_expired_versions(latest, &expired).await?;
+
+        let mut needed = FileSet::default();
+        let mut seen = expired.clone();
+        self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
+        for branch in branch_tables(table.store()).await? {
+            self.add_needed_files(&mut needed, &branch, &mut BTreeSet::new(), |_| true).await?;
+        }
+        if table.referenced_versions().await?.iter().any(|version| expired.contains(version)) {
+            return Err(Error::conflict(latest.version(), Conflict::ExpiredVersionTagged));
+        }
+        Ok(CleanupSurvey {
+            table: table.store().uri(),
+            now,
+            listing,
+            version_count: versions.len(),
+            expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
+            kept_for_references,
+            kept_for_sibling,
+            named_by_expired,
+            needed,
+            seen,
+        })
+    }
+
+    /// The oldest versions, up to the first that the retention keeps.
+    async fn expired_versions(
+        &self,
+        latest: &Snapshot,
+        versions: &[Version],
+        retention: Retention,
+        now: SystemTime,
+    ) -> Result<BTreeSet<Version>> {
+        let mut expired = BTreeSet::new();
+        for &version in retention.candidates(versions, latest.version()) {
+            self.workers.check()?;
+            if retention.has_age_limit()
+                && let Some(snapshot) = read_unless_removed(latest.table(), version).await?
+                && !retention.is_old_enough(snapshot.committed_at(), now)
+            {
+                break;
+            }
+            expired.insert(version);
+        }
+        Ok(expired)
+    }
+
+    /// The files that the expired versions name. It fails if one of those versions may be the last whole one.
+    async fn read_expired_versions(&self, latest: &Snapshot, expired: &BTreeSet<Version>) -> Result<FileSet> {
+        let mut files = FileSet::default();
+        let mut unchanged = UnchangedParts::all_of(latest);
+        for &version in expired {
+            self.workers.check()?;
+            let Some(snapshot) = read_unless_removed(latest.table(), version).await? else { continue };
+            unchanged.narrow_to(&snapshot);
+            match files.add(&snapshot).await {
+                // Lance removes files before manifests, so an expired version may have lost some already.
+                Err(Error::File { source: FileError::Missing { .. } }) => {}
+                outcome => outcome?,
+            }
+        }
+        if !expired.is_empty() {
+            self.check_latest_is_whole(unchanged).await?;
+        }
+        Ok(files)
+    }
+}
+
+/// Refuses a branch or a sibling dataset, whose own versions do not say which of its files are needed.
+fn check_stands_alone(latest: &Snapshot) -> Result<()> {
+    let table = latest.table().store().uri();
+    let is_sibling = table.ends_with(&format!("/{}", Sibling::DIRECTORY));
+    match is_sibling.then_some("the sibling").or(latest.branch().map(|_| "a branch")) {
+        Some(part) => Err(Error::PartOfAnother { table, part }),
+        None => Ok(()),
+    }
+}
+
+/// A balanced table finds its blobs by walking back to the last version that names its sibling. This takes the versions
+/// on that way out of `expired`, and returns them.
+async fn retain_sibling_links(
+    latest: &Snapshot,
+    versions: &[Version],
+    referenced: &[Version],
+    expired: &mut BTreeSet<Version>,
+) -> Result<Vec<Version>> {
+    let mut retained = Vec::new();
+    if !latest.table().has_sibling().await? {
+        return Ok(retained);
+    }
+    // The walk from any version that stays leads through one of these, so only theirs need to be made.
+    let oldest_kept = versions.iter().find(|version| !expired.contains(version) && !referenced.contains(version));
+    let starts: Vec<_> = oldest_kept.into_iter().chain(referenced).copied().chain([latest.version()]).collect();
+    for start in starts {
+        let Some(snapshot) = read_unless_removed(latest.table(), start).await? else { continue };
+        if !snapshot.is_balanced().await? {
+            continue;
+        }
+        match snapshot.sibling_link().await {
+            Ok(link) if link.version.is_some() => {
+                retained.extend(link.walked.into_iter().filter(|version| expired.remove(version)));
+            }
+            Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error.into()),
+            // There is no link, or it has been lost already.
+            _ => {}
+        }
+    }
+    retained.sort_unstable();
+    Ok(retained)
+}

@@ -1,0 +1,90 @@
+//! Carries a plan out, a batch of tasks at a time.
+
+use std::collections::HashSet;
+
+use lancepack_plan::{Plan, Reason, TaskResult};
+use lancepack_table::{Fragment, FragmentId, Snapshot};
+
+use super::batches::batch_lengths;
+use crate::commit::{OnConflict, PendingCommit};
+use crate::index_kinds::IndexKinds;
+use crate::run::FinishedTask;
+use crate::{Engine, Report, Result};
+
+/// What one compaction remembers from plan to plan.
+pub(super) struct Compaction<'a> {
+    pub engine: &'a Engine,
+    pub kinds: IndexKinds,
+    pub report: Report,
+    /// The paths of the data files that it has written.
+    own_paths: HashSet<String>,
+}
+
+impl<'a> Compaction<'a> {
+    pub(super) fn new(engine: &'a Engine, report: Report) -> Self {
+        Self { engine, kinds: IndexKinds::default(), report, own_paths: HashSet::new() }
+    }
+
+    /// Runs and commits the tasks of a plan that has some, and returns the latest version.
+    pub(super) async fn execute(&mut self, planned: &Snapshot, plan: Plan) -> Result<Snapshot> {
+        let options = plan.tasks[0].options.clone();
+        let total_bytes = plan.tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.live_bytes));
+        self.engine.start_stage("rewriting", total_bytes)?;
+        let source_bytes: Vec<_> = plan.tasks.iter().map(|task| task.source_bytes).collect();
+        let order_had_changed = self.report.order_changed;
+        let mut latest = planned.clone();
+        let mut waiting = plan.tasks.into_iter();
+        for length in batch_lengths(&source_bytes, plan.batch_bytes, self.engine.threads()) {
+            self.engine.start_stage("rewriting", 0)?;
+            let finished = self.engine.run_for_commit(planned, waiting.by_ref().take(length).collect()).await?;
+            let tasks = self.keep_useful(finished).await;
+            let pending = PendingCommit {
+                engine: self.engine,
+                options: &options,
+                migration: plan.migration,
+                on_conflict: OnConflict::DropResult,
+                tasks,
+                kinds: &self.kinds,
+                report: &mut self.report,
+            };
+            latest = pending.commit(&latest).await?;
+        }
+        // A batch moves its rows behind those of the next batch, which then restores the order by moving too. So
+        // whether the order has changed in the end has to be judged from the last version.
+        let overtakes = plan.changes_order || self.overtakes_appended_rows(planned, &latest);
+        self.report.order_changed = order_had_changed || (self.report.order_changed && overtakes);
+        Ok(latest)
+    }
+
+    /// Discards the tasks that achieved nothing, and takes note of the files of the others.
+    async fn keep_useful(&mut self, finished: Vec<FinishedTask>) -> Vec<FinishedTask> {
+        let (useless, useful): (Vec<_>, Vec<_>) = finished.into_iter().partition(|task| saves_nothing(&task.result));
+        for task in useless {
+            task.discard().await;
+        }
+        let files = useful.iter().flat_map(|task| &task.result.outputs).flat_map(|output| &output.files);
+        self.own_paths.extend(files.map(|file| file.path.clone()));
+        useful
+    }
+
+    fn is_own(&self, fragment: &Fragment) -> bool {
+        fragment.files().any(|file| self.own_paths.contains(&file.path))
+    }
+
+    /// The fragments of `snapshot` that this compaction wrote.
+    pub(super) fn own_fragments(&self, snapshot: &Snapshot) -> HashSet<FragmentId> {
+        snapshot.fragments().iter().filter(|fragment| self.is_own(fragment)).map(Fragment::id).collect()
+    }
+
+    /// Whether a fragment that another writer added after the plan now comes before one of ours.
+    fn overtakes_appended_rows(&self, planned: &Snapshot, latest: &Snapshot) -> bool {
+        let new = latest.fragments().iter().filter(|fragment| planned.fragment(fragment.id()).is_none());
+        new.skip_while(|fragment| self.is_own(fragment)).any(|fragment| self.is_own(fragment))
+    }
+}
+
+/// Whether a task that only merges had to split its rows again for their dictionaries, and so saved no fragment.
+fn saves_nothing(TaskResult { task, outputs, .. }: &TaskResult) -> bool {
+    let was_split = outputs.len() > task.output_rows.len();
+    was_split && task.reasons == [Reason::SmallFragments] && outputs.len() >= task.fragments.len()
+}

@@ -1,0 +1,78 @@
+//! Compacts or migrates a table in one process: plans, carries the plan out, and plans again for what was overtaken.
+
+mod batches;
+mod execute;
+mod sibling;
+
+use lancepack_fragment::FileVersion;
+use lancepack_plan::{PlanOptions, Storage};
+use lancepack_table::{Conflict, Error as TableError, Table};
+
+use self::execute::Compaction;
+use crate::plan::{Goal, migrating_to};
+use crate::{Engine, Error, Report, Result};
+
+/// How often the work that other writers overtook is planned again.
+const ROUNDS: u32 = 8;
+
+impl Engine {
+    /// Compacts a table while others go on writing to it. A large compaction is committed in several batches.
+    pub async fn compact(&self, table: &Table, options: &PlanOptions) -> Result<Report> {
+        self.compact_for(table, options, Goal::Compaction).await
+    }
+
+    /// Moves the whole table to a file version, in one commit. It is [`compact`](Self::compact) with that option,
+    /// except that a table which is there already is left alone.
+    pub async fn migrate(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Report> {
+        self.compact_for(table, &migrating_to(version, options), Goal::Migration).await
+    }
+
+    async fn compact_for(&self, table: &Table, options: &PlanOptions, goal: Goal) -> Result<Report> {
+        let mut latest = table.latest().await?;
+        latest.check_writable()?;
+        let mut survey = self.survey(&latest).await?;
+        let mut compaction = Compaction::new(self, Report::starting(&latest, &survey));
+        if compacts_sibling(table, options, survey.balanced)? {
+            latest = compaction.compact_sibling(latest, options).await?;
+        }
+        if options.storage == Storage::Sibling {
+            return Ok(self.finish_report(compaction.report, &latest).await);
+        }
+        for round in 1..=ROUNDS {
+            let plan = self.plan_on(&latest, &mut survey, options, goal, &compaction.kinds).await?;
+            compaction.report.held_back = plan.held_back.clone();
+            if plan.tasks.is_empty() {
+                break;
+            }
+            // A store that we cannot commit to is better refused before the work than after it.
+            table.check_store().await?;
+            let is_migration = plan.migration.is_some();
+            let replanned_before = compaction.report.replanned;
+            latest = compaction.execute(&latest, plan).await?;
+            // A migration's commit rewrites whatever was overtaken by itself.
+            if is_migration || compaction.report.replanned == replanned_before {
+                break;
+            }
+            if round == ROUNDS {
+                return Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS));
+            }
+            survey = self.survey(&latest).await?;
+            survey.done = compaction.own_fragments(&latest);
+        }
+        Ok(self.finish_report(compaction.report, &latest).await)
+    }
+}
+
+/// Whether the options ask for the sibling of a balanced table to be compacted. It fails if they cannot be followed.
+fn compacts_sibling(table: &Table, options: &PlanOptions, is_balanced: bool) -> Result<bool> {
+    let is_migration = options.data_storage_version.is_some();
+    match options.storage {
+        Storage::Default => Ok(false),
+        Storage::Sibling if !is_balanced => Err(Error::NoSibling { table: table.store().uri() }),
+        Storage::Sibling if is_migration => {
+            let instead = "migrate the table, which folds it in";
+            Err(TableError::Balanced { operation: "migrating the sibling alone", instead }.into())
+        }
+        _ => Ok(is_balanced && !is_migration),
+    }
+}

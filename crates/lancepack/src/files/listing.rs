@@ -1,0 +1,74 @@
+//! Lists the files under a table that are Lance's. Any other file is the user's, and a cleanup never removes it.
+
+use lancepack_fragment::{Entry, Store};
+use lancepack_table::Sibling;
+use uuid::Uuid;
+
+use crate::Result;
+
+const DIRECTORIES: [&str; 5] = ["data", "_deletions", "_transactions", "_indices", Sibling::DIRECTORY];
+
+/// The path by which a manifest would refer to a file, if we know its kind: that of its directory for an index file,
+/// that of its data file for a sidecar, and its own otherwise.
+pub(crate) fn owner(path: &str) -> Option<String> {
+    let (directory, rest) = path.split_once('/').filter(|_| !is_leftover(path))?;
+    let extension = rest.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let is_direct = !rest.contains('/');
+    match (directory, extension) {
+        ("_indices", _) => rest
+            .split_once('/')
+            .filter(|(uuid, _)| Uuid::try_parse(uuid).is_ok())
+            .map(|(uuid, _)| format!("_indices/{uuid}")),
+        ("data", "blob") => rest.rsplit_once('/').map(|(stem, _)| format!("data/{stem}.lance")),
+        ("data", "lance") => Some(path.to_owned()),
+        ("_deletions", "arrow" | "bin") | ("_transactions", "txn") | (Sibling::DIRECTORY, "blob") if is_direct => {
+            Some(path.to_owned())
+        }
+        _ => None,
+    }
+}
+
+/// Whether a writer made this file only to rename it, so that one which stays was left by a crash.
+fn is_leftover(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let is_upload =
+        name.rsplit_once('#').is_some_and(|(target, attempt)| target.contains('.') && attempt.parse::<u32>().is_ok());
+    let is_staged_manifest = name.split_once(".manifest-").is_some_and(|(_, id)| Uuid::try_parse(id).is_ok());
+    // A balanced table's sibling is a dataset of its own, which we leave alone.
+    let is_in_sibling = path.strip_prefix(Sibling::DIRECTORY).is_some_and(|rest| rest.matches('/').count() > 1);
+    (name.starts_with(".tmp") || is_upload || is_staged_manifest) && !is_in_sibling
+}
+
+/// What a listing of a table found.
+pub(crate) struct Listing {
+    /// The files of the kinds that manifests name, and the temporary files that crashed writers have left.
+    pub files: Vec<Entry>,
+    pub manifests: Vec<Entry>,
+}
+
+pub(crate) async fn list_table(store: &Store) -> Result<Listing> {
+    let mut files = Vec::new();
+    for directory in DIRECTORIES {
+        let is_known = |entry: &Entry| owner(&entry.path).is_some() || is_leftover(&entry.path);
+        files.extend(store.list(directory).await?.into_iter().filter(is_known));
+    }
+    let (leftovers, manifests): (Vec<_>, _) =
+        store.list("_versions").await?.into_iter().partition(|entry| is_leftover(&entry.path));
+    files.extend(leftovers);
+    Ok(Listing { files, manifests })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_writers_leave_behind_is_litter() {
+        let id = "6ed98eb3-d04d-482a-9467-2d7e6435bc3e";
+        let litter = ["data/.tmpAb12Cd", "data/a.lance#1", "_versions/.tmp_3.manifest_x", "_versions/3.manifest#12"];
+        assert!(litter.into_iter().all(is_leftover) && is_leftover(&format!("_versions/3.manifest-{id}")));
+        assert!(is_leftover(&format!("_indices/{id}/.tmpX")) && owner(&format!("_indices/{id}/.tmpX")).is_none());
+        let others = ["data/notes#1", "data/a#1.lance", "_versions/3.manifest-backup", "_blobs/data/.tmpAb12Cd"];
+        assert!(!others.into_iter().any(is_leftover));
+    }
+}

@@ -1,0 +1,11 @@
+//! Which files a table has, and which of them its versions need.
+
+mod blobs;
+mod listing;
+mod set;
+mod versions;
+
+pub(crate) use blobs::check_blobs;
+pub(crate) use listing::{Listing, list_table};
+pub(crate) use set::FileSet;
+pub(crate) use versions::{branch_tables, read_unless_removed};

@@ -1,0 +1,95 @@
+//! The set of files that some versions need.
+
+use std::collections::HashSet;
+
+use lancepack_fragment::{Field, FragmentReader};
+use lancepack_table::{Fragment, Snapshot};
+
+use super::blobs::{blob_columns, blob_files};
+use super::listing::owner;
+use crate::Result;
+
+/// Files, and directories of index files.
+#[derive(Debug, Default)]
+pub(crate) struct FileSet {
+    /// Absolute names, with each base path resolved as this process sees it.
+    names: HashSet<String>,
+    /// The [`unique_part`] of each name.
+    unique_parts: HashSet<String>,
+    /// The data files whose blob descriptors have been read.
+    scanned: HashSet<String>,
+}
+
+/// The random end of a name, which identifies the file wherever it is. A sidecar's own name is only a number, so its
+/// directory counts too.
+fn unique_part(name: &str) -> &str {
+    let components = if name.ends_with(".blob") { 2 } else { 1 };
+    name.rmatch_indices('/').nth(components - 1).map_or(name, |(slash, _)| &name[slash + 1..])
+}
+
+fn with_owner(path: &str) -> impl Iterator<Item = String> {
+    [Some(path.to_owned()), owner(path)].into_iter().flatten()
+}
+
+impl FileSet {
+    /// Whether the set has this very file of the table at `root`, by itself or with its index or data file.
+    pub(crate) fn contains(&self, root: &str, path: &str) -> bool {
+        with_owner(path).any(|path| self.names.contains(&format!("{}/{path}", root.trim_end_matches('/'))))
+    }
+
+    /// Whether the set has a file of this name under any base path.
+    ///
+    /// A base path is stored as it was typed. It may be relative to a directory that we cannot know, or reach the table
+    /// through a mount or a link, so no comparison of locations could say that a file is not the one meant.
+    pub(crate) fn may_contain(&self, path: &str) -> bool {
+        with_owner(path).any(|path| self.unique_parts.contains(unique_part(&path)))
+    }
+
+    pub(crate) fn extend(&mut self, names: impl IntoIterator<Item = String>) {
+        for name in names.into_iter().filter(|name| !self.names.contains(name)).collect::<Vec<_>>() {
+            self.unique_parts.insert(unique_part(&name).to_owned());
+            self.names.insert(name);
+        }
+    }
+
+    pub(crate) fn absorb(&mut self, other: Self, wanted: impl Fn(&str) -> bool) {
+        self.extend(other.names.into_iter().filter(|name| wanted(name)));
+    }
+
+    /// Adds what the manifest names.
+    fn add_files(&mut self, snapshot: &Snapshot) -> Result<()> {
+        snapshot.check_understood()?;
+        self.extend(snapshot.bookkeeping_files()?);
+        for segment in snapshot.segments() {
+            self.extend([snapshot.directory_of(segment)?.uri()]);
+        }
+        for fragment in snapshot.fragments() {
+            self.extend(data_names(snapshot, fragment)?);
+        }
+        Ok(())
+    }
+
+    /// Adds all that a version needs. That includes the files of managed blobs, which only their descriptors name.
+    pub(crate) async fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.add_files(snapshot)?;
+        let blobs: Vec<_> = blob_columns(snapshot).filter(|_| snapshot.has_managed_blobs()).collect();
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<_> = blobs.iter().flat_map(|field| field.descendants()).map(Field::id).collect();
+        for fragment in snapshot.fragments() {
+            let key = format!("{:?} {ids:?}", data_names(snapshot, fragment)?);
+            if !self.scanned.contains(&key) {
+                let reader = FragmentReader::open(snapshot.files_of(fragment)?).await?;
+                self.extend(blob_files(snapshot, fragment, &reader, false).await?);
+                self.scanned.insert(key);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn data_names(snapshot: &Snapshot, fragment: &Fragment) -> Result<Vec<String>> {
+    // Going through `child` refuses a path that could be spelt in two ways.
+    snapshot.files_of(fragment)?.files.iter().map(|file| Ok(file.directory.child(&file.path)?.uri())).collect()
+}

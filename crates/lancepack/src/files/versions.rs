@@ -1,0 +1,75 @@
+//! Reads all versions of a table while other cleanups may be removing them.
+
+use std::collections::BTreeSet;
+
+use lancepack_fragment::{ErrorKind, Store};
+use lancepack_table::{Snapshot, Table, Version};
+
+use super::FileSet;
+use crate::{Engine, Result};
+
+/// How often a listing may end in a version that is gone before we have read it.
+const LISTING_ATTEMPTS: u32 = 16;
+
+/// The branches of the table at `root`, whether or not a reference still names them.
+pub(crate) async fn branch_tables(root: &Store) -> Result<Vec<Table>> {
+    let manifests = root.list("tree").await?.into_iter().filter(|entry| entry.path.ends_with(".manifest"));
+    let paths: BTreeSet<_> =
+        manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0.to_owned())).collect();
+    let mut tables = Vec::new();
+    for path in paths {
+        tables.push(Table::open_store(root.child(&path)?).await?);
+    }
+    Ok(tables)
+}
+
+/// Reads a version that a listing named, unless another cleanup has removed it since.
+pub(crate) async fn read_unless_removed(table: &Table, version: Version) -> Result<Option<Snapshot>> {
+    match table.at(version).await {
+        Err(lancepack_table::Error::NoSuchVersion { .. }) => Ok(None),
+        outcome => unless_removed(table, version, outcome.map_err(Into::into)).await,
+    }
+}
+
+/// A file that is missing is no damage if the version that names it has gone too.
+async fn unless_removed<T>(table: &Table, version: Version, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error)
+            if error.kind() == ErrorKind::Damaged && !table.store().exists(&table.manifest_path(version)).await? =>
+        {
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
+    }
+}
+
+impl Engine {
+    /// Adds the files of each version of `table` that is `wanted` and not yet `seen`, and adds the versions to `seen`.
+    pub(crate) async fn add_needed_files(
+        &self,
+        files: &mut FileSet,
+        table: &Table,
+        seen: &mut BTreeSet<Version>,
+        wanted: fn(&Snapshot) -> bool,
+    ) -> Result<()> {
+        for _ in 0..LISTING_ATTEMPTS {
+            let versions = table.versions().await?;
+            let latest = versions.iter().copied().rfind(|version| !version.is_detached());
+            for version in versions {
+                self.workers.check()?;
+                if !seen.contains(&version)
+                    && let Some(snapshot) = read_unless_removed(table, version).await?
+                    && (!wanted(&snapshot)
+                        || unless_removed(table, version, files.add(&snapshot).await).await?.is_some())
+                {
+                    seen.insert(version);
+                }
+            }
+            // If the latest was removed, there are later ones that the listing missed, and they need its files.
+            if latest.is_some_and(|latest| seen.contains(&latest)) {
+                return Ok(());
+            }
+        }
+        Err(lancepack_table::Error::Contended { attempts: LISTING_ATTEMPTS }.into())
+    }
+}

@@ -1,0 +1,34 @@
+//! Numbers, sizes and tables, as every report writes them.
+
+use std::ops::Range;
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use thousands::Separable;
+
+/// A table without lines. The columns at the positions `numbers` are aligned to the right.
+pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>, numbers: Range<usize>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_rows(rows);
+    for column in table.column_iter_mut().take(numbers.end).skip(numbers.start) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table.trim_fmt()
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string()
+}
+
+pub(super) fn count(number: u64) -> String {
+    number.separate_with_commas()
+}
+
+pub(super) fn plural(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Escapes control characters, so that text which comes from a table cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()
+}

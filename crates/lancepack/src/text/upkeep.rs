@@ -1,0 +1,121 @@
+//! Describes inspections, verifications, cleanups and passes of maintenance.
+
+use super::format::{count, plural, printable, size, table};
+use crate::{CleanupReport, Health, IndexHealth, SizeBucket, TableOutcome, VerifyReport};
+
+const BAR_WIDTH: u64 = 30;
+
+/// A table's health. `typed` is how the user named the table, which the suggested command repeats.
+pub fn health(health: &Health, typed: &str) -> String {
+    let mut sections = vec![format!("{}\n{}", health.table, figures(health))];
+    if !health.fragment_sizes.is_empty() {
+        sections.push(format!("Fragment sizes\n{}", histogram(&health.fragment_sizes)));
+    }
+    if !health.indices.is_empty() {
+        sections.push(format!("Indices\n{}", table(health.indices.iter().map(index_row), 2..4)));
+    }
+    if health.balanced {
+        sections.push("Its blobs are in a sibling dataset, which current Lance reads as null.".to_owned());
+    }
+    sections.push(match (&health.refusal, &health.next_command) {
+        (Some(refusal), _) => format!("lancepack cannot change this table: {refusal}"),
+        (_, Some(command)) => format!("Next: lancepack {command} {}", shlex::try_quote(typed).unwrap_or(typed.into())),
+        _ => "Nothing to do.".to_owned(),
+    });
+    sections.join("\n\n")
+}
+
+fn figures(health: &Health) -> String {
+    let stats = &health.stats;
+    let files = health.file_versions.iter().map(|(version, files)| format!("{} of {version}", plural(*files, "file")));
+    let files = if health.file_versions.is_empty() { "no files".into() } else { Vec::from_iter(files).join(", ") };
+    let rows = [
+        ("version", format!("{} ({} kept)", stats.version, count(health.versions))),
+        ("rows", format!("{}{}", count(stats.rows), if health.stable_row_ids { ", with stable ids" } else { "" })),
+        ("data", format!("{} in {}", size(stats.data_bytes), plural(stats.fragments, "fragment"))),
+        ("deleted", format!("{}, about {}", plural(stats.deleted_rows, "row"), size(health.deleted_bytes))),
+        ("dropped columns", size(health.dropped_column_bytes)),
+        ("reclaimable", format!("{} that the latest version does not need", size(health.reclaimable_bytes))),
+        ("file version", format!("{} ({files})", stats.file_version)),
+    ];
+    table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+}
+
+fn histogram(buckets: &[SizeBucket]) -> String {
+    let most = buckets.iter().map(|bucket| bucket.fragments).max().unwrap_or(1);
+    let row = |bucket: &SizeBucket| {
+        let bar = "█".repeat((bucket.fragments * BAR_WIDTH).div_ceil(most) as usize);
+        [format!("< {}", size(bucket.below_bytes)), count(bucket.fragments), bar]
+    };
+    table(buckets.iter().map(row), 0..2)
+}
+
+fn index_row(index: &IndexHealth) -> [String; 5] {
+    [
+        printable(&index.name),
+        index.kind.clone(),
+        plural(index.segments, "segment"),
+        plural(index.unindexed_rows, "unindexed row"),
+        if index.remappable { "" } else { "cannot be remapped" }.to_owned(),
+    ]
+}
+
+/// What a verification found.
+pub fn verification(report: &VerifyReport) -> String {
+    let verb = if report.deep { "Decoded" } else { "Checked" };
+    let fragments = plural(report.fragments, "fragment");
+    let segments = plural(report.index_segments, "index segment");
+    let verdict = match report.problems.len() {
+        0 => "no damage".to_owned(),
+        problems => plural(problems as u64, "problem"),
+    };
+    let mut lines = report.problems.clone();
+    lines.push(format!("{verb} {fragments} and {segments} of version {}: {verdict}.", report.version));
+    lines.join("\n")
+}
+
+/// What a cleanup removed.
+pub fn cleanup(report: &CleanupReport) -> String {
+    let verb = if report.dry_run { "Would remove" } else { "Removed" };
+    let versions = plural(report.versions_removed, "version");
+    let files = plural(report.files_removed, "file");
+    let kept = plural(report.versions_kept, "version");
+    let mut lines = vec![format!("{verb} {versions} and {files}, freeing {}. Kept: {kept}.", size(report.bytes_freed))];
+    let for_sibling = "because `lancepack migrate` needs that history to restore the blobs of the sibling dataset";
+    for (kept, why) in [(&report.kept_for_references, "for a tag or a branch"), (&report.kept_for_sibling, for_sibling)]
+    {
+        if !kept.is_empty() {
+            lines.push(format!("Kept {} {why}.", plural(kept.len() as u64, "expired version")));
+        }
+    }
+    if report.bytes_in_flight > 0 {
+        let bytes = size(report.bytes_in_flight);
+        lines.push(format!("Kept {bytes} that no version names: a write in flight may, so it waits seven days."));
+    }
+    lines.join("\n")
+}
+
+/// One table's part in a pass of `maintain`, as `key=value` pairs.
+pub fn outcome(outcome: &TableOutcome) -> String {
+    let compaction = outcome.compaction.as_ref().filter(|report| !report.commits.is_empty());
+    let cleanup = outcome.cleanup.as_ref().filter(|report| report.files_removed > 0);
+    let status = match (outcome.errors.is_empty(), compaction.is_some() || cleanup.is_some()) {
+        (false, _) => "failed",
+        (true, true) => "changed",
+        (true, false) => "idle",
+    };
+    let mut pairs = vec![format!("table={:?} status={status}", outcome.table)];
+    if let Some(report) = compaction {
+        pairs.push(format!("fragments_before={} fragments_after={}", report.before.fragments, report.after.fragments));
+    }
+    if let Some(report) = cleanup {
+        pairs.push(format!("versions_removed={} bytes_freed={}", report.versions_removed, report.bytes_freed));
+    }
+    for held_back in outcome.compaction.iter().flat_map(|report| &report.held_back) {
+        pairs.push(format!("held_back_by={:?}", held_back.index));
+    }
+    if !outcome.errors.is_empty() {
+        pairs.push(format!("error={:?}", outcome.errors.join("; ")));
+    }
+    pairs.join(" ")
+}
