@@ -9,7 +9,8 @@ _LEFT, _WIDTH, _BAR = 100, 520, 15
 def svg(seconds: dict[str, dict[str, float]]) -> str:
     """A group of bars for each workload, one for each contender."""
     longest = max(value for group in seconds.values() for value in group.values())
-    parts, top = [], 40
+    parts = []
+    top = 40
     for number, (name, colour) in enumerate(_COLOURS.items()):
         left = _LEFT + 110 * number
         parts.append(f'<rect x="{left}" y="12" width="12" height="12" fill="{colour}"/>')

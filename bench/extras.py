@@ -41,7 +41,8 @@ def s3(settings: Settings) -> Iterator[str]:
         for name, compact in contenders.items():
             server.delay_seconds = 0
             uri = s3.upload(source, name, server.options)
-            server.delay_seconds, server.log = 0.02, []
+            server.delay_seconds = 0.02
+            server.log = []
             run = compact(uri)
             yield f"{name}: {run}, {len(server.log)} requests, {sum(each[3] for each in server.log) / 1e6:.1f} MB"
 

@@ -32,7 +32,9 @@ def _run(task: Task, options: Options) -> TaskResult:
 
 def _finished_batches(plan: Plan, remote: Any, options: Options) -> Iterator[list[TaskResult]]:
     """Runs the tasks, and yields their results whenever they are worth a commit. The workers go on meanwhile."""
-    waiting, batch, batch_bytes = plan.tasks[::-1], [], 0
+    waiting = plan.tasks[::-1]
+    batch: list[TaskResult] = []
+    batch_bytes = 0
     running: dict[Any, Task] = {}
     try:
         while waiting or running:
@@ -44,7 +46,8 @@ def _finished_batches(plan: Plan, remote: Any, options: Options) -> Iterator[lis
             batch.append(ray.get(done))
             if batch_bytes >= plan.batch_bytes and plan.migration is None and (waiting or running):
                 yield batch
-                batch, batch_bytes = [], 0
+                batch = []
+                batch_bytes = 0
         yield batch
     finally:
         for unfinished in running:

@@ -23,7 +23,10 @@ def main():
     parser.add_argument("--keep-going", action="store_true", help="list every failure, and shorten none")
     parser.add_argument("--verbose", action="store_true", help="say why pylance ended a history early")
     args = parser.parse_args()
-    passed, failed, cut_short, rewrites = 0, 0, 0, 0
+    passed = 0
+    failed = 0
+    cut_short = 0
+    rewrites = 0
     # pylance's threads do not survive a fork.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for seed, outcome in zip(args.seeds, pool.map(run_seed, args.seeds), strict=True):

@@ -49,7 +49,8 @@ class Replay:
         self.rewrites = 0
 
     def apply(self, number, step):
-        ours, theirs = self.ours, self.theirs
+        ours = self.ours
+        theirs = self.theirs
         if step.name in WRITES:
             # What pylance refuses to do to its own table is no part of the history.
             if attempt(WRITES[step.name], theirs, **step.arguments)[1]:
@@ -159,7 +160,8 @@ def shorten(history, outcome):
     """Leaves out each step, column and option that the failure does not need."""
 
     def simpler(history):
-        steps, columns = history.steps, history.columns
+        steps = history.steps
+        columns = history.columns
         for at in reversed(range(len(steps) - 1)):
             yield replace(history, steps=steps[:at] + steps[at + 1 :])
         for at in range(len(columns)):
@@ -174,7 +176,8 @@ def shorten(history, outcome):
     while position < len(candidates := list(simpler(history))):
         found = judge(candidates[position])
         if found.is_ours and found.step == len(candidates[position].steps) - 1:
-            history, outcome = candidates[position], found
+            history = candidates[position]
+            outcome = found
         else:
             position += 1
     return history, outcome

@@ -140,7 +140,8 @@ def add_member(side, field, seed):
     """Gives a struct a child in a data file of its own."""
     structs = _plain_structs(side)
     at = structs[seed % len(structs)]
-    column, field = side.columns[at], field.with_nullable(True)
+    column = side.columns[at]
+    field = field.with_nullable(True)
     _add_values(side, column.with_type(pa.struct([field])), seed)
     side.columns[at] = column.with_type(pa.struct([*column.type, field]))
 
@@ -205,7 +206,8 @@ def clone(side, prefix):
     path = side.directory / f"{len(side.paths)}.lance"
     source.shallow_clone(str(path), source.version)
     side.paths.append(path)
-    side.stale_version, side.results = None, []
+    side.stale_version = None
+    side.results = []
 
 
 @step(THEIRS)
@@ -290,7 +292,8 @@ def plan(side, options):
 
 @step(OURS)
 def commit(side):
-    results, side.results = side.results, []
+    results = side.results
+    side.results = []
     if results:
         side.lancepack("commit", side.path, *results, may_refuse=[(CONFLICT, "")])
 

@@ -111,7 +111,8 @@ class Values:
         first = self.pick(0, 0, size // 2, size, 3 * size)
         # A legacy table has one dictionary for all of its files.
         if self.version == "legacy":
-            size, first = 100, 0
+            size = 100
+            first = 0
         entries = pa.array(np.arange(first, first + size)).cast(kind.value_type)
         return pa.DictionaryArray.from_arrays(
             pa.array(self.rng.integers(size, size=count), kind.index_type, mask), entries

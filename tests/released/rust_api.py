@@ -133,7 +133,8 @@ class Recorder:
             case {"plain": {"fields": ids}} | {"struct": {"fields": ids}} | {"tuple": ids}:
                 fields = self.fields(ids)
             case _:
-                ids, fields = [], []
+                ids = []
+                fields = []
         is_closed = "non_exhaustive" not in item["attrs"] and len(fields) == len(ids)
         is_closed = is_closed and "'has_stripped_fields': True" not in str(kind)
         names = [f"{name}: p{name}" if name.isdigit() else name for name, _ in fields] + [".."] * (not is_closed)

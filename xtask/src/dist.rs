@@ -5,8 +5,16 @@ use std::process::Command;
 
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
-const LIBRARIES: [&str; 5] =
-    ["lancepack-fragment", "lancepack-table", "lancepack-plan", "lancepack-remap", "lancepack"];
+const LIBRARIES: [&str; 8] = [
+    "lancepack-core",
+    "lancepack-store",
+    "lancepack-fragment",
+    "lancepack-table",
+    "lancepack-plan",
+    "lancepack-index",
+    "lancepack-remap",
+    "lancepack",
+];
 const WRITE: &str =
     "import lance, sys; lance.write_dataset([{'id': i} for i in range(99)], sys.argv[1], max_rows_per_file=9)";
 const JUDGE: &str =
@@ -57,7 +65,8 @@ impl Check {
     }
 
     fn wheel(&self) -> Outcome {
-        let (clone, wheels) = (self.scratch.join("clone"), self.scratch.join("wheels"));
+        let clone = self.scratch.join("clone");
+        let wheels = self.scratch.join("wheels");
         run(self.command("git").args(["clone", "--quiet", &self.url]).arg(&clone))?;
         let mut maturin = self.command(python()?.get_program());
         run(maturin.current_dir(&clone).args(["-m", "maturin", "build", "--release", "--out"]).arg(&wheels))?;

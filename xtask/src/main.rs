@@ -87,8 +87,8 @@ fn demo() -> Outcome {
 /// Python with the test dependencies, and with the package as it was just built.
 fn python_with_package(build: Build) -> Outcome<Command> {
     build.run()?;
-    let (staged, sources) =
-        (shell::empty_directory(&target().join("python/lancepack"))?, root().join("python/lancepack"));
+    let staged = shell::empty_directory(&target().join("python/lancepack"))?;
+    let sources = root().join("python/lancepack");
     for entry in std::fs::read_dir(sources)? {
         let path = entry?.path();
         if path.is_file() {

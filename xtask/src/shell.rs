@@ -69,8 +69,10 @@ pub(crate) fn empty_directory(path: &Path) -> Outcome<PathBuf> {
 
 /// The interpreter of a virtual environment that has `tests/requirements.txt`.
 pub(crate) fn python() -> Outcome<Command> {
-    let (home, wanted) = (target().join("venv"), std::fs::read(root().join("tests/requirements.txt"))?);
-    let (interpreter, installed) = (home.join("bin/python"), home.join("requirements.txt"));
+    let home = target().join("venv");
+    let wanted = std::fs::read(root().join("tests/requirements.txt"))?;
+    let interpreter = home.join("bin/python");
+    let installed = home.join("requirements.txt");
     if std::fs::read(&installed).ok().as_ref() != Some(&wanted) {
         run(Command::new("python3").args(["-m", "venv"]).arg(&home))?;
         run(Command::new(&interpreter)

@@ -23,7 +23,8 @@ fn batch(append: i64) -> Result<RecordBatch, arrow::error::ArrowError> {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (path, mut options) = (std::env::args().nth(1).ok_or("give the table's path")?, StoreOptions::default());
+    let path = std::env::args().nth(1).ok_or("give the table's path")?;
+    let mut options = StoreOptions::default();
     options.fsync = false;
     let mut table =
         Table::create(Store::open(&path, &options)?, &batch(0)?.schema(), &CreateOptions::default()).await?;

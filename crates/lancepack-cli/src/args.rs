@@ -46,15 +46,15 @@ pub(crate) struct Global {
     #[arg(long, global = true)]
     no_fsync: bool,
     /// Configure the object store, as pylance's storage_options do; may be repeated
-    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = Setting)]
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = StorageOptionParser)]
     storage_option: Vec<(String, String)>,
 }
 
 /// Unlike clap's own parsers, this one does not repeat a bad value, which may be a secret.
 #[derive(Clone)]
-struct Setting;
+struct StorageOptionParser;
 
-impl TypedValueParser for Setting {
+impl TypedValueParser for StorageOptionParser {
     type Value = (String, String);
 
     fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<Self::Value, clap::Error> {
@@ -304,7 +304,8 @@ impl Retention {
     /// `None` if neither limit was given.
     pub(crate) fn options(&self) -> Option<CleanupOptions> {
         let mut options = CleanupOptions::default();
-        (options.older_than, options.retain_versions) = (self.older_than, self.retain_versions);
+        options.older_than = self.older_than;
+        options.retain_versions = self.retain_versions;
         (self.older_than.is_some() || self.retain_versions.is_some()).then_some(options)
     }
 }

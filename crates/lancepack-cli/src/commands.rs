@@ -63,7 +63,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
         }
         Command::Run { task, out } => {
             let task = Task::from_json(&read(&task)?, &task.to_string_lossy()).map_err(lancepack::Error::from)?;
-            // Before the work, so that a path that cannot be written wastes none.
+            // The result file is staged first, so that a path that cannot be written fails before the work is done.
             let staged = stage(&out)?;
             let result = engine.run(&engine.open(&task.table).await?, &task).await?;
             persist(staged, result.to_json().as_bytes(), &out)?;
@@ -113,7 +113,8 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
 }
 
 async fn rewrite(engine: &Engine, args: Rewrite, only_migration: bool, output: &Output) -> Result<u8> {
-    let (table, options) = (engine.open(&args.table).await?, args.plan.options());
+    let table = engine.open(&args.table).await?;
+    let options = args.plan.options();
     let migration = options.data_storage_version.filter(|_| only_migration);
     Ok(match (migration, args.dry_run) {
         (Some(version), true) => output.show(&engine.plan_migration(&table, version, &options).await?, text::plan),
@@ -124,7 +125,7 @@ async fn rewrite(engine: &Engine, args: Rewrite, only_migration: bool, output: &
 }
 
 async fn maintain(
-    mut upkeep: Maintenance,
+    mut maintenance: Maintenance,
     every: Option<Duration>,
     mut stopped: Receiver<bool>,
     output: &Output,
@@ -132,12 +133,12 @@ async fn maintain(
     let mut first = true;
     loop {
         let mut failed = false;
-        match upkeep.pass().await {
+        match maintenance.pass().await {
             Ok(outcomes) => {
                 for outcome in outcomes {
                     failed |= !outcome.errors.is_empty();
-                    let (mut line, time) =
-                        (json!(outcome), humantime::format_rfc3339_seconds(std::time::SystemTime::now()));
+                    let mut line = json!(outcome);
+                    let time = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
                     line["time"] = time.to_string().into();
                     output.show(&line, |_| format!("time={time} {}", text::outcome(&outcome)));
                 }
@@ -188,7 +189,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(io(path))
 }
 
-/// A temporary file beside `path`, so that no reader sees half of it.
+/// Creates a temporary file beside `path`. It is renamed once it is complete, so no reader sees half of it.
 fn stage(path: &Path) -> Result<tempfile::NamedTempFile> {
     use std::os::unix::fs::PermissionsExt;
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));

@@ -49,8 +49,8 @@ fn run(cli: Cli) -> Result<u8, Error> {
     // Busy workers attend to neither timers nor signals, so this thread has a runtime of its own for those.
     let watcher = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     watcher.block_on(async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt()).map_err(failed)?, signal(SignalKind::terminate()).map_err(failed)?);
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
+        let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
         let (stop, stopped) = tokio::sync::watch::channel(false);
         let mut bar = progress::Bar::new(!cli.global.json);
         let mut work = runtime.spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));

@@ -20,7 +20,7 @@ impl Bar {
         Self(bar.with_style(style.expect("the template is valid")))
     }
 
-    /// Draws it.
+    /// Draws the bar, unless it has been cleared.
     pub(crate) fn show(&mut self, progress: Progress) {
         if !self.0.is_finished() {
             self.0.set_length(progress.total_bytes);
@@ -29,7 +29,7 @@ impl Bar {
         }
     }
 
-    /// Takes it off the screen for good.
+    /// Takes the bar off the screen for good.
     pub(crate) fn clear(&self) {
         self.0.finish_and_clear();
     }

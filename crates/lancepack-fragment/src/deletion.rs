@@ -83,7 +83,8 @@ impl DeletionVector {
 
     /// The runs of rows that are left of `physical_rows`.
     pub fn live_ranges(&self, physical_rows: u32) -> impl Iterator<Item = Range<u32>> + '_ {
-        let (mut deleted, mut start) = (self.0.iter(), 0);
+        let mut deleted = self.0.iter();
+        let mut start = 0;
         std::iter::from_fn(move || {
             while start < physical_rows {
                 let run = deleted.next_range().unwrap_or(physical_rows..=physical_rows);

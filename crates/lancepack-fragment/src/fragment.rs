@@ -121,8 +121,8 @@ impl FragmentReader {
             let (positions, present): (Vec<_>, Vec<_>) = present.unzip();
             let stored = present.iter().map(|field| blob::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
             for ((at, field), array) in positions.into_iter().zip(present).zip(file.read(&stored, rows).await?) {
-                let array =
-                    catch_panics(|| blob::normalise(&field, array)).map_err(|problem| file.source.damaged(problem))?;
+                let array = catch_panics(|| blob::to_descriptors(&field, array))
+                    .map_err(|problem| file.source.damaged(problem))?;
                 parts[at].push((field, array));
             }
         }
@@ -175,7 +175,8 @@ impl FragmentReader {
     /// A legacy file does not record the sizes of pages, so there `fields` count as one of `equal_shares`.
     pub(crate) fn stored_bytes(&self, fields: &[Field], equal_shares: usize) -> (u64, u64) {
         let rows = u64::from(self.layout.physical_rows).max(1);
-        let (mut row_bytes, mut total_bytes) = (0, 0);
+        let mut row_bytes = 0;
+        let mut total_bytes = 0;
         for file in &self.files {
             let mut stored = fields.iter().flat_map(Field::descendants).filter(|field| file.has(field)).peekable();
             if file.version == FileVersion::Legacy && stored.peek().is_some() {

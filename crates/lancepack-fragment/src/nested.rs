@@ -21,20 +21,21 @@ pub(crate) fn children(array: &dyn Array) -> Vec<ArrayRef> {
     }
 }
 
-/// An array of `field` with the lengths of `shape` around `children`.
+/// Builds an array of `field` from `children`, with the list lengths that `template` has.
 pub(crate) fn assemble(
     field: &Field,
-    shape: &dyn Array,
+    template: &dyn Array,
     nulls: Option<NullBuffer>,
     mut children: Vec<ArrayRef>,
 ) -> Result<ArrayRef, ArrowError> {
-    // A map is stored as a list of its entries, so each can be the shape of the other.
-    let short_offsets = || shape.as_map_opt().map_or_else(|| shape.as_list().offsets(), MapArray::offsets).clone();
+    // A map is stored as a list of its entries, so either can be the template for the other.
+    let short_offsets =
+        || template.as_map_opt().map_or_else(|| template.as_list().offsets(), MapArray::offsets).clone();
     Ok(match &field.data_type {
         DataType::Struct(fields) => Arc::new(StructArray::try_new(fields.clone(), children, nulls)?),
         DataType::List(item) => Arc::new(ListArray::try_new(item.clone(), short_offsets(), children.remove(0), nulls)?),
         DataType::LargeList(item) => {
-            let offsets = shape.as_list().offsets().clone();
+            let offsets = template.as_list().offsets().clone();
             Arc::new(LargeListArray::try_new(item.clone(), offsets, children.remove(0), nulls)?)
         }
         DataType::FixedSizeList(item, size) => {
@@ -59,17 +60,18 @@ pub(crate) fn leaves<'a>(field: &'a Field, array: &ArrayRef) -> Vec<(&'a Field, 
     field.children.iter().zip(children(array)).flat_map(|(child, array)| leaves(child, &array)).collect()
 }
 
-/// An array of `field` that is nested like `shape` and has new leaves.
+/// An array of `field` that is nested like `template` and has new leaves.
 pub(crate) fn with_leaves(
     field: &Field,
-    shape: &ArrayRef,
+    template: &ArrayRef,
     leaves: &mut impl Iterator<Item = ArrayRef>,
 ) -> Result<ArrayRef, ArrowError> {
     if field.is_leaf() {
         return leaves.next().ok_or_else(|| ArrowError::SchemaError(format!("no values for {}", field.name())));
     }
-    let rebuilt = field.children.iter().zip(children(shape)).map(|(child, shape)| with_leaves(child, &shape, leaves));
-    assemble(field, shape, shape.nulls().cloned(), rebuilt.collect::<Result<_, _>>()?)
+    let rebuilt =
+        field.children.iter().zip(children(template)).map(|(child, template)| with_leaves(child, &template, leaves));
+    assemble(field, template, template.nulls().cloned(), rebuilt.collect::<Result<_, _>>()?)
 }
 
 /// Builds `target` from parts of the same field, matched by id. What no part has is null.
@@ -77,24 +79,24 @@ pub(crate) fn with_leaves(
 /// Each data file has its own nulls for a struct. As in Lance, the struct is valid where any of them says so, and
 /// the children from a file that says otherwise are null there.
 pub(crate) fn merge(target: &Field, parts: &[(&Field, ArrayRef)], rows: usize) -> Result<ArrayRef, ArrowError> {
-    let Some((first, shape)) = parts.first() else { return Ok(new_null_array(&target.data_type, rows)) };
-    if target.is_leaf() || (first.data_type == target.data_type && shape.data_type() == &target.data_type) {
-        return Ok(shape.clone());
+    let Some((first, template)) = parts.first() else { return Ok(new_null_array(&target.data_type, rows)) };
+    if target.is_leaf() || (first.data_type == target.data_type && template.data_type() == &target.data_type) {
+        return Ok(template.clone());
     }
     let nulls = valid_in_any(parts.iter().map(|(_, array)| array.nulls()));
-    let mut below = Vec::new();
+    let mut child_parts = Vec::new();
     for (field, array) in parts {
         let masks = matches!(array.data_type(), DataType::Struct(_)) && array.nulls() != nulls.as_ref();
         for (child, values) in field.children.iter().zip(children(array)) {
-            below.push((child, if masks { nullif(&values, &is_null(array)?)? } else { values }));
+            child_parts.push((child, if masks { nullif(&values, &is_null(array)?)? } else { values }));
         }
     }
-    let child_rows = below.first().map_or(rows, |(_, array)| array.len());
+    let child_rows = child_parts.first().map_or(rows, |(_, array)| array.len());
     let merge_child = |child: &Field| {
-        let parts: Vec<_> = below.iter().filter(|(field, _)| field.id() == child.id()).cloned().collect();
+        let parts: Vec<_> = child_parts.iter().filter(|(field, _)| field.id() == child.id()).cloned().collect();
         merge(child, &parts, child_rows)
     };
-    assemble(target, shape, nulls, target.children.iter().map(merge_child).collect::<Result<_, _>>()?)
+    assemble(target, template, nulls, target.children.iter().map(merge_child).collect::<Result<_, _>>()?)
 }
 
 fn valid_in_any<'a>(mut all: impl Iterator<Item = Option<&'a NullBuffer>>) -> Option<NullBuffer> {

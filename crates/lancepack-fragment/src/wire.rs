@@ -13,7 +13,7 @@ pub trait Declared: Message + Default {
     fn declares(tag: u32) -> bool;
 }
 
-/// Lists the field numbers of a message, so that [`Kept`](crate::wire::Kept) can wrap it.
+/// Lists the field numbers of a message, so that [`WithUnknownFields`](crate::wire::Kept) can wrap it.
 #[macro_export]
 macro_rules! declare_tags {
     ($message:ty, $tags:pat) => {
@@ -28,18 +28,18 @@ macro_rules! declare_tags {
 
 /// A message together with its unknown fields, which it writes back as it read them.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Kept<M> {
+pub struct WithUnknownFields<M> {
     known: M,
     unknown: Vec<u8>,
 }
 
-impl<M> From<M> for Kept<M> {
+impl<M> From<M> for WithUnknownFields<M> {
     fn from(known: M) -> Self {
         Self { known, unknown: Vec::new() }
     }
 }
 
-impl<M> Deref for Kept<M> {
+impl<M> Deref for WithUnknownFields<M> {
     type Target = M;
 
     fn deref(&self) -> &M {
@@ -47,20 +47,20 @@ impl<M> Deref for Kept<M> {
     }
 }
 
-impl<M> DerefMut for Kept<M> {
+impl<M> DerefMut for WithUnknownFields<M> {
     fn deref_mut(&mut self) -> &mut M {
         &mut self.known
     }
 }
 
-impl<M> Kept<M> {
+impl<M> WithUnknownFields<M> {
     /// Whether the message had fields that `M` does not declare.
     pub fn has_unknown_fields(&self) -> bool {
         !self.unknown.is_empty()
     }
 }
 
-impl<M: Declared> Message for Kept<M> {
+impl<M: Declared> Message for WithUnknownFields<M> {
     fn encode_raw(&self, buf: &mut impl BufMut) {
         self.known.encode_raw(buf);
         buf.put_slice(&self.unknown);
@@ -165,7 +165,7 @@ pub struct DictionaryPlace {
 pub struct SchemaRecord {
     /// Every field, parents first.
     #[prost(message, repeated, tag = "1")]
-    pub fields: Vec<Kept<FieldRecord>>,
+    pub fields: Vec<WithUnknownFields<FieldRecord>>,
     /// Its Arrow metadata.
     #[prost(btree_map = "string, bytes", tag = "5")]
     pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
@@ -211,7 +211,7 @@ mod tests {
     fn unknown_fields_of_every_wire_type_come_back_byte_for_byte() {
         let unknown = b"\x60\x81\x01\x6d\x01\x02\x03\x04\x71\x01\x02\x03\x04\x05\x06\x07\x08\xfa\x07\x02hi";
         let bytes = [b"\x12\x02id", &unknown[..]].concat();
-        let field = Kept::<FieldRecord>::decode(&*bytes).unwrap();
+        let field = WithUnknownFields::<FieldRecord>::decode(&*bytes).unwrap();
         assert_eq!(field.name, "id");
         assert_eq!(field.encode_to_vec(), bytes);
     }

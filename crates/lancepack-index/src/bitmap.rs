@@ -14,30 +14,33 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{column, filtered, setting};
+use crate::files::{column, filtered, metadata_value};
 
-/// The lower halves of a set's ids for each upper half. `None` stands for a whole fragment.
-type Set = Vec<(u32, Option<RoaringBitmap>)>;
+/// A set of 64-bit ids, as a bitmap of their lower 32 bits for each value of the upper 32. `None` stands for every
+/// row of a fragment.
+type RowSet = Vec<(u32, Option<RoaringBitmap>)>;
 
+/// Where one type of index keeps its sets of rows, and how it encodes them.
 #[derive(Clone, Copy)]
-pub(crate) struct Sets {
+pub(crate) struct RowSets {
     pub file: &'static str,
     column: &'static str,
-    decode: fn(&[u8]) -> Option<Set>,
+    decode: fn(&[u8]) -> Option<RowSet>,
     encode: fn(BTreeMap<u32, RoaringBitmap>) -> Vec<u8>,
 }
 
-pub(crate) const BITMAP: Sets =
-    Sets { file: "bitmap_page_lookup.lance", column: "bitmaps", decode: decode_addresses, encode: encode_addresses };
-pub(crate) const NGRAM: Sets =
-    Sets { file: "ngram_postings.lance", column: "posting_list", decode: decode_treemap, encode: encode_treemap };
+pub(crate) const BITMAP: RowSets =
+    RowSets { file: "bitmap_page_lookup.lance", column: "bitmaps", decode: decode_addresses, encode: encode_addresses };
+pub(crate) const NGRAM: RowSets =
+    RowSets { file: "ngram_postings.lance", column: "posting_list", decode: decode_treemap, encode: encode_treemap };
 
-/// A count, then for each fragment its id, the length of its bitmap and the bitmap.
-pub(crate) fn decode_addresses(mut bytes: &[u8]) -> Option<Set> {
+/// The bytes are a count of fragments, and then for each its id, the length of its bitmap and the bitmap.
+pub(crate) fn decode_addresses(mut bytes: &[u8]) -> Option<RowSet> {
     let number = |bytes: &mut &[u8]| Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?));
     let mut set = Vec::new();
     for _ in 0..number(&mut bytes)? {
-        let (fragment, length) = (number(&mut bytes)?, number(&mut bytes)? as usize);
+        let fragment = number(&mut bytes)?;
+        let length = number(&mut bytes)? as usize;
         let bitmap = bytes.split_off(..length)?;
         set.push((
             fragment,
@@ -57,7 +60,7 @@ fn encode_addresses(set: BTreeMap<u32, RoaringBitmap>) -> Vec<u8> {
     bytes
 }
 
-fn decode_treemap(bytes: &[u8]) -> Option<Set> {
+fn decode_treemap(bytes: &[u8]) -> Option<RowSet> {
     let ids = catch_panics(|| RoaringTreemap::deserialize_from(bytes)).ok()?;
     Some(ids.bitmaps().map(|(upper, lower)| (upper, Some(lower.clone()))).collect())
 }
@@ -74,13 +77,13 @@ pub(crate) async fn translate_buffer(
     file: &FileReader,
     key: &str,
 ) -> Result<Option<(usize, Vec<u8>)>> {
-    let Some(index) = setting(file, key)? else { return Ok(None) };
+    let Some(index) = metadata_value(file, key)? else { return Ok(None) };
     let set = decode_addresses(&file.buffer(index).await?).ok_or_else(|| file.damaged("its set of nulls is broken"))?;
     Ok(Some((index, encode_addresses(build.translation.apply_to_set(set.into_iter())))))
 }
 
-impl Sets {
-    fn each_set(self, file: &FileReader, batch: &RecordBatch, mut visit: impl FnMut(Set)) -> Result<()> {
+impl RowSets {
+    fn each_set(self, file: &FileReader, batch: &RecordBatch, mut visit: impl FnMut(RowSet)) -> Result<()> {
         let sets =
             cast(column(file, batch, self.column)?, &DataType::LargeBinary).map_err(|error| file.damaged(error))?;
         for bytes in sets.as_binary::<i64>() {
@@ -89,7 +92,7 @@ impl Sets {
         Ok(())
     }
 
-    /// A key whose rows are all dead goes too.
+    /// Translates the set of each key, and drops the keys whose rows are all dead.
     fn translate(self, build: &SegmentBuild, file: &FileReader, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut sets = Vec::new();
         self.each_set(file, batch, |set| {
@@ -97,17 +100,19 @@ impl Sets {
                 Some(build.translation.apply_to_set(set.into_iter())).filter(|set| !set.is_empty()).map(self.encode),
             );
         })?;
-        let stays: BooleanArray = sets.iter().map(|set| Some(set.is_some())).collect();
+        let is_live: BooleanArray = sets.iter().map(|set| Some(set.is_some())).collect();
         let sets: ArrayRef = Arc::new(LargeBinaryArray::from_iter_values(sets.iter().flatten().collect::<Vec<_>>()));
         let sets = cast(&sets, column(file, batch, self.column)?.data_type()).map_err(|error| file.damaged(error))?;
-        filtered(file, batch, &stays, &[(self.column, sets)])
+        filtered(file, batch, &is_live, &[(self.column, sets)])
     }
 
     async fn rebuild_file(self, build: &Arc<SegmentBuild>) -> Result<()> {
         let file = build.open(self.file).await?;
         let (steps, largest_bytes) = build.steps(&file).await?;
         let _memory = build.reserve(largest_bytes, 0).await?;
-        let (mut writer, reader, mut keys) = (build.create(self.file, &file)?, file.clone(), 0);
+        let mut writer = build.create(self.file, &file)?;
+        let reader = file.clone();
+        let mut keys = 0;
         let mut batches = build.pipeline(steps, move |build, rows| {
             let file = reader.clone();
             async move { self.translate(&build, &file, &file.read(rows).await?) }
@@ -117,7 +122,7 @@ impl Sets {
             writer.write(&batch).await?;
         }
         if let Some(mut stats) =
-            setting::<serde_json::Value>(&file, "lance:index_stats")?.filter(|stats| stats.is_object())
+            metadata_value::<serde_json::Value>(&file, "lance:index_stats")?.filter(|stats| stats.is_object())
         {
             stats["num_bitmaps"] = keys.into();
             writer.set_metadata("lance:index_stats", stats.to_string());
@@ -126,7 +131,8 @@ impl Sets {
     }
 
     async fn count(self, directory: &Store) -> Result<u64> {
-        let (file, mut all) = (FileReader::open(directory, self.file).await?, BTreeMap::<u32, RoaringBitmap>::new());
+        let file = FileReader::open(directory, self.file).await?;
+        let mut all = BTreeMap::<u32, RoaringBitmap>::new();
         for rows in file.batches(1 << 20).await?.into_iter().flat_map(|batch| batch.rows) {
             self.each_set(&file, &file.read(rows).await?, |set| {
                 set.into_iter().for_each(|(upper, lower)| {
@@ -138,7 +144,7 @@ impl Sets {
     }
 }
 
-impl Family for Sets {
+impl Family for RowSets {
     fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
         self.rebuild_file(build).boxed()
     }

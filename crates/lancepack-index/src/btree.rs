@@ -11,7 +11,7 @@ use lancepack_fragment::{FileReader, FileVersion, FileWriter, Store};
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{batch_of, rows_in, setting};
+use crate::files::{batch_of, metadata_value, rows_in};
 
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
@@ -31,7 +31,7 @@ impl Family for BTree {
 
 /// The data files, in the order of their values.
 fn data_files(lookup: &FileReader) -> Result<Vec<String>> {
-    if setting(lookup, "range_partitioned")? != Some(true) {
+    if metadata_value(lookup, "range_partitioned")? != Some(true) {
         return Ok(vec![DATA.to_owned()]);
     }
     let parts = lookup.schema().metadata("page_num_per_range_partition").unwrap_or_default();
@@ -43,9 +43,9 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let lookup = build.open(LOOKUP).await?;
     let names = data_files(&lookup)?;
     let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
-    let page_rows = setting(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
+    let page_rows = metadata_value(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
     let mut pages =
-        Pages { writer: build.create(DATA, &first)?, like: &first, page_rows, rest: None, bounds: Vec::new() };
+        PageWriter { writer: build.create(DATA, &first)?, template: &first, page_rows, rest: None, bounds: Vec::new() };
     for name in &names {
         let file = build.open(name).await?;
         let ids = file.schema().fields().get(1).map_or("ids", |field| field.name());
@@ -59,7 +59,7 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     if let Some(rest) = pages.rest.take() {
         pages.write(&rest).await?;
     }
-    let Pages { writer, bounds, .. } = pages;
+    let PageWriter { writer, bounds, .. } = pages;
     build.finish(writer, &first, None).await?;
 
     let none = new_empty_array(first.schema().to_arrow().field(0).data_type());
@@ -79,22 +79,23 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     build.finish(writer, &lookup, None).await
 }
 
-struct Pages<'a> {
+/// Cuts sorted entries into pages of equal length, and notes what the lookup needs to know of each.
+struct PageWriter<'a> {
     writer: FileWriter,
-    like: &'a FileReader,
+    template: &'a FileReader,
     page_rows: usize,
-    /// The start of the next page.
+    /// Rows that do not fill a page yet.
     rest: Option<RecordBatch>,
     /// The lowest and the highest value of each page, and its nulls.
     bounds: Vec<(ArrayRef, u32)>,
 }
 
-impl Pages<'_> {
+impl PageWriter<'_> {
     async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
         if let Some(rest) = self.rest.take() {
             let head = batch.slice(0, batch.num_rows().min(self.page_rows - rest.num_rows()));
             batch = batch.slice(head.num_rows(), batch.num_rows() - head.num_rows());
-            let page = concat_batches(&rest.schema(), [&rest, &head]).map_err(|error| self.like.damaged(error))?;
+            let page = concat_batches(&rest.schema(), [&rest, &head]).map_err(|error| self.template.damaged(error))?;
             if page.num_rows() < self.page_rows {
                 self.rest = Some(page);
                 return Ok(());
@@ -108,10 +109,10 @@ impl Pages<'_> {
 
     /// Writes whole pages, or the last one.
     async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let is_legacy = self.like.version() == FileVersion::Legacy;
+        let is_legacy = self.template.version() == FileVersion::Legacy;
         for start in (0..batch.num_rows()).step_by(self.page_rows) {
             let page = batch.slice(start, self.page_rows.min(batch.num_rows() - start));
-            let ends = ends(page.column(0), is_legacy).map_err(|error| self.like.damaged(error))?;
+            let ends = ends(page.column(0), is_legacy).map_err(|error| self.template.damaged(error))?;
             self.bounds.push((ends, page.column(0).logical_null_count() as u32));
             // In a legacy file a page is a batch.
             if is_legacy {
@@ -125,7 +126,8 @@ impl Pages<'_> {
     }
 }
 
-/// A legacy file reads null numbers as zero, so its pages need not be in order.
+/// The lowest and the highest value of a page. A legacy file reads null numbers as zero, so its pages may be out of
+/// order, and have to be sorted first.
 fn ends(values: &ArrayRef, needs_sorting: bool) -> Result<ArrayRef, ArrowError> {
     let sorted = if needs_sorting { sort(values, None)? } else { values.clone() };
     take(&sorted, &UInt32Array::from(vec![0, values.len() as u32 - 1]), None)

@@ -46,23 +46,23 @@ impl SegmentBuild {
         Ok(FileReader::open(&self.from, name).await?)
     }
 
-    /// Starts a file with the schema, the metadata and the version of `like`, so that whoever could read that file can
+    /// Starts a file with the schema, the metadata and the version of `template`, so that whoever could read that file can
     /// read this one.
-    pub(crate) fn create(&self, name: &str, like: &FileReader) -> Result<FileWriter> {
-        Ok(FileWriter::create(&self.to, name, like.schema().clone(), like.version(), &self.workers)?)
+    pub(crate) fn create(&self, name: &str, template: &FileReader) -> Result<FileWriter> {
+        Ok(FileWriter::create(&self.to, name, template.schema().clone(), template.version(), &self.workers)?)
     }
 
-    /// Ends a file with the global buffers of `like`. `replaced` gives the index and the new bytes of one of them.
+    /// Ends a file with the global buffers of `template`. `replaced` gives the index and the new bytes of one of them.
     pub(crate) async fn finish(
         &self,
         mut writer: FileWriter,
-        like: &FileReader,
+        template: &FileReader,
         replaced: Option<(usize, Vec<u8>)>,
     ) -> Result<()> {
-        for index in 1..like.buffer_count() {
+        for index in 1..template.buffer_count() {
             let bytes = match &replaced {
                 Some((at, bytes)) if *at == index => Bytes::copy_from_slice(bytes),
-                _ => like.buffer(index).await?,
+                _ => template.buffer(index).await?,
             };
             writer.add_buffer(bytes).await?;
         }
@@ -77,7 +77,8 @@ impl SegmentBuild {
 
     pub(crate) async fn copy(&self, name: &str) -> Result<()> {
         let source = Source::open(&self.from, name, None, 0).await?;
-        let (sink, whole) = (Sink::create(&self.to, name, source.size_bytes(), &self.workers)?, 0..source.size_bytes());
+        let sink = Sink::create(&self.to, name, source.size_bytes(), &self.workers)?;
+        let whole = 0..source.size_bytes();
         sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
         self.add_file(name, sink.finish().await?);
         Ok(())
@@ -114,7 +115,8 @@ impl SegmentBuild {
     ) -> BoxStream<'static, Result<R>> {
         let build = self.clone();
         let start = move |item| {
-            let (stopped, task) = (build.workers.check(), tokio::spawn(step(build.clone(), item)));
+            let stopped = build.workers.check();
+            let task = tokio::spawn(step(build.clone(), item));
             let name = build.from.uri();
             async move {
                 stopped?;
@@ -132,9 +134,11 @@ impl SegmentBuild {
         steps: Vec<Range<u32>>,
         column: &str,
     ) -> BoxStream<'static, Result<(RecordBatch, BooleanArray)>> {
-        let (reader, column) = (file.clone(), column.to_owned());
+        let reader = file.clone();
+        let column = column.to_owned();
         self.pipeline(steps, move |build, rows| {
-            let (file, column) = (reader.clone(), column.clone());
+            let file = reader.clone();
+            let column = column.clone();
             async move { build.translate(&file, &file.read(rows).await?, &column) }
         })
     }
@@ -145,8 +149,8 @@ impl SegmentBuild {
         batch: &RecordBatch,
         column: &str,
     ) -> Result<(RecordBatch, BooleanArray)> {
-        let (ids, stays) = self.translation.apply(numbers::<arrow::datatypes::UInt64Type>(file, batch, column)?);
-        Ok((filtered(file, batch, &stays, &[(column, ids)])?, stays))
+        let (ids, is_live) = self.translation.apply(numbers::<arrow::datatypes::UInt64Type>(file, batch, column)?);
+        Ok((filtered(file, batch, &is_live, &[(column, ids)])?, is_live))
     }
 }
 

@@ -13,10 +13,11 @@ use crate::Result;
 pub(crate) fn filtered(
     file: &FileReader,
     batch: &RecordBatch,
-    stays: &BooleanArray,
+    is_live: &BooleanArray,
     new: &[(&str, ArrayRef)],
 ) -> Result<RecordBatch> {
-    let (filter, schema) = (FilterBuilder::new(stays).build(), batch.schema());
+    let filter = FilterBuilder::new(is_live).build();
+    let schema = batch.schema();
     let columns = schema.fields().iter().zip(batch.columns()).map(|(field, old)| {
         new.iter()
             .find(|(name, _)| name == field.name())
@@ -54,13 +55,13 @@ pub(crate) fn numbers<'a, T: ArrowPrimitiveType>(
 }
 
 /// A value of the file's metadata, parsed, if it has that key.
-pub(crate) fn setting<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<Option<T>> {
+pub(crate) fn metadata_value<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<Option<T>> {
     let parse = |text: &str| text.parse().map_err(|_| file.damaged(format_args!("its {key} is {text:?}")));
     Ok(file.schema().metadata(key).map(parse).transpose()?)
 }
 
-pub(crate) fn required<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<T> {
-    Ok(setting(file, key)?.ok_or_else(|| file.damaged(format_args!("its metadata has no {key}")))?)
+pub(crate) fn required_metadata<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<T> {
+    Ok(metadata_value(file, key)?.ok_or_else(|| file.damaged(format_args!("its metadata has no {key}")))?)
 }
 
 /// The total rows of the files whose names have this ending.

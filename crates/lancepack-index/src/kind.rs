@@ -26,12 +26,12 @@ impl std::fmt::Debug for IndexKind {
 
 /// One type of index that we can rebuild.
 #[derive(Clone, Copy)]
-struct Known {
+struct KnownType {
     /// The protobuf type of its details, without `IndexDetails`.
     details: &'static str,
     name: &'static str,
     family: &'static dyn Family,
-    /// How the names of its files end. The first tells it from the other types.
+    /// The endings of the names of its files. Every segment of this type has a file with the first.
     files: &'static [&'static str],
     newest_version: i32,
     /// From this version on it stores addresses even where row ids are stable.
@@ -42,7 +42,7 @@ const NEVER: i32 = i32::MAX;
 /// A JSON index wraps an index of another type, and numbers its versions by itself.
 const JSON_VERSION: i32 = 1;
 
-impl Known {
+impl KnownType {
     const fn new(
         details: &'static str,
         name: &'static str,
@@ -52,33 +52,36 @@ impl Known {
         Self { details, name, family, files, newest_version: 1, addresses_from: 1 }
     }
 
-    fn has_just(&self, names: &[String]) -> bool {
+    fn matches_files(&self, names: &[String]) -> bool {
         let is_known = |name: &String| self.files.iter().any(|ending| name.ends_with(ending));
         names.iter().any(|name| name.ends_with(self.files[0])) && names.iter().all(is_known)
     }
 }
 
-const KNOWN: [Known; 9] = [
-    Known::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
-    Known::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
-    Known {
+const KNOWN_TYPES: [KnownType; 9] = [
+    KnownType::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
+    KnownType::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
+    KnownType {
         newest_version: 2,
         addresses_from: 2,
-        ..Known::new("LabelList", "LABEL_LIST", &bitmap::BITMAP, &[bitmap::BITMAP.file])
+        ..KnownType::new("LabelList", "LABEL_LIST", &bitmap::BITMAP, &[bitmap::BITMAP.file])
     },
-    Known::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
-    Known { addresses_from: 0, ..Known::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
-    Known { addresses_from: 0, ..Known::new("BloomFilter", "BLOOMFILTER", &Zones::Bloom, &[Zones::Bloom.file()]) },
-    Known {
+    KnownType::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
+    KnownType { addresses_from: 0, ..KnownType::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
+    KnownType {
+        addresses_from: 0,
+        ..KnownType::new("BloomFilter", "BLOOMFILTER", &Zones::Bloom, &[Zones::Bloom.file()])
+    },
+    KnownType {
         newest_version: 3,
         addresses_from: NEVER,
-        ..Known::new("Inverted", "INVERTED", &inverted::Inverted, &inverted::FILES)
+        ..KnownType::new("Inverted", "INVERTED", &inverted::Inverted, &inverted::FILES)
     },
-    Known::new("MinHashLsh", "MINHASH_LSH", &minhash::MinHash, &[minhash::SIGNATURES, minhash::BANDS]),
-    Known {
+    KnownType::new("MinHashLsh", "MINHASH_LSH", &minhash::MinHash, &[minhash::SIGNATURES, minhash::BANDS]),
+    KnownType {
         newest_version: 3,
         addresses_from: NEVER,
-        ..Known::new("Vector", "VECTOR", &vector::Ivf, &[vector::INDEX, vector::AUXILIARY])
+        ..KnownType::new("Vector", "VECTOR", &vector::Ivf, &[vector::INDEX, vector::AUXILIARY])
     },
 ];
 
@@ -111,14 +114,16 @@ pub async fn file_names(snapshot: &Snapshot, segment: &IndexSegment) -> Result<V
 impl IndexKind {
     /// Looks at a segment's details, and at its files where those do not say enough.
     pub async fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
-        let (names, outer) = (file_names(snapshot, segment).await?, segment.type_url().map(type_name));
+        let names = file_names(snapshot, segment).await?;
+        let outer = segment.type_url().map(type_name);
         let json =
             outer.filter(|name| *name == "Json").map(|_| JsonDetails::decode(segment.details()).unwrap_or_default());
         let details =
             json.as_ref().map_or(outer, |json| Some(json.target.as_ref().map_or("", |target| type_name(&target.url))));
-        let named =
-            KNOWN.iter().filter(|known| details.is_none_or(|details| known.details.eq_ignore_ascii_case(details)));
-        let Some(known) = named.clone().find(|known| known.has_just(&names)) else {
+        let named = KNOWN_TYPES
+            .iter()
+            .filter(|known| details.is_none_or(|details| known.details.eq_ignore_ascii_case(details)));
+        let Some(known) = named.clone().find(|known| known.matches_files(&names)) else {
             let name = details.map_or("UNKNOWN".to_owned(), |name| {
                 named.map(|known| known.name).next().unwrap_or(name).to_uppercase()
             });
@@ -142,7 +147,9 @@ impl IndexKind {
                 true => vector::describe(&FileReader::open(&directory, vector::INDEX).await?),
                 false => vector::describe_legacy(&directory).await?,
             };
-            (kind.is_graph, kind.family, kind.name) = (name.contains("HNSW"), kind.family.and(family), name);
+            kind.is_graph = name.contains("HNSW");
+            kind.family = kind.family.and(family);
+            kind.name = name;
         }
         Ok(kind)
     }

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{filtered, numbers, required, rows_in};
+use crate::files::{filtered, numbers, required_metadata, rows_in};
 use lancepack_fragment::Survivors;
 
 pub(crate) const SIGNATURES: &str = "signatures.lance";
@@ -31,14 +31,18 @@ impl Family for MinHash {
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let signatures = build.open(SIGNATURES).await?;
-    let _memory = build.reserve(0, u64::from(signatures.rows()) / 2).await?;
+    let bands = build.open(BANDS).await?;
+    let (signature_steps, largest_signatures) = build.steps(&signatures).await?;
+    let (band_steps, largest_bands) = build.steps(&bands).await?;
+    let _memory = build.reserve(largest_signatures.max(largest_bands), u64::from(signatures.rows()) / 2).await?;
     let ids = if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" };
     let mut writer = build.create(SIGNATURES, &signatures)?;
-    let mut batches = build.translated(&signatures, build.steps(&signatures).await?.0, ids);
-    let (mut dead, mut first) = (RoaringBitmap::new(), 0);
-    while let Some((batch, stays)) = batches.try_next().await? {
-        dead.extend((!stays.values()).set_indices().map(|row| first + row as u32));
-        first += stays.len() as u32;
+    let mut batches = build.translated(&signatures, signature_steps, ids);
+    let mut dead = RoaringBitmap::new();
+    let mut first = 0;
+    while let Some((batch, is_live)) = batches.try_next().await? {
+        dead.extend((!is_live.values()).set_indices().map(|row| first + row as u32));
+        first += is_live.len() as u32;
         writer.write(&batch).await?;
     }
     build.finish(writer, &signatures, None).await?;
@@ -46,24 +50,26 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
         return build.copy(BANDS).await;
     }
 
-    let bands = build.open(BANDS).await?;
     let documents = u64::from(first) - dead.len();
     let survivors = Arc::new(Survivors::without(&dead));
-    let (mut writer, reader) = (build.create(BANDS, &bands)?, bands.clone());
-    let mut batches = build.pipeline(build.steps(&bands).await?.0, move |_, rows| {
-        let (file, survivors) = (reader.clone(), survivors.clone());
+    let mut writer = build.create(BANDS, &bands)?;
+    let reader = bands.clone();
+    let mut batches = build.pipeline(band_steps, move |_, rows| {
+        let file = reader.clone();
+        let survivors = survivors.clone();
         async move {
             let batch = file.read(rows).await?;
             let new: Vec<_> =
                 numbers::<UInt32Type>(&file, &batch, "doc_id")?.iter().map(|&old| survivors.position(old)).collect();
-            let stays: BooleanArray = new.iter().map(|new| Some(new.is_some())).collect();
+            let is_live: BooleanArray = new.iter().map(|new| Some(new.is_some())).collect();
             let new: ArrayRef = Arc::new(UInt32Array::from_iter_values(new.into_iter().flatten()));
-            filtered(&file, &batch, &stays, &[("doc_id", new)])
+            filtered(&file, &batch, &is_live, &[("doc_id", new)])
         }
     });
     // The page table has the last key of each page.
-    let page_rows = required::<std::num::NonZeroU64>(&bands, "minhash_lsh_page_rows")?.get();
-    let (mut last_keys, mut rows) = (Vec::new(), 0);
+    let page_rows = required_metadata::<std::num::NonZeroU64>(&bands, "minhash_lsh_page_rows")?.get();
+    let mut last_keys = Vec::new();
+    let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
         for &key in numbers::<UInt64Type>(&bands, &batch, "band_key")? {
             last_keys.truncate((rows / page_rows) as usize);
@@ -74,5 +80,5 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     }
     writer.set_metadata("minhash_lsh_num_docs", documents.to_string());
     let table = last_keys.into_iter().flat_map(u64::to_le_bytes).collect();
-    build.finish(writer, &bands, Some((required(&bands, "minhash_lsh_page_table_buffer")?, table))).await
+    build.finish(writer, &bands, Some((required_metadata(&bands, "minhash_lsh_page_table_buffer")?, table))).await
 }

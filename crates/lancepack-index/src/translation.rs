@@ -61,15 +61,16 @@ impl Translation {
 
     /// The new ids of the entries that stay, and which those are.
     pub(crate) fn apply(&self, ids: &[u64]) -> (ArrayRef, BooleanArray) {
-        let (mut kept, mut count) = (vec![0; ids.len() + 1], 0);
-        let stays = BooleanBuffer::collect_bool(ids.len(), |row| {
+        let mut kept = vec![0; ids.len() + 1];
+        let mut count = 0;
+        let is_live = BooleanBuffer::collect_bool(ids.len(), |row| {
             let new = self.get(ids[row]);
             kept[count] = new.unwrap_or(0);
             count += usize::from(new.is_some());
             new.is_some()
         });
         kept.truncate(count);
-        (Arc::new(UInt64Array::from(kept)), stays.into())
+        (Arc::new(UInt64Array::from(kept)), is_live.into())
     }
 
     /// Translates a set of ids, which is given as the lower 32 bits of its members for each value of the upper 32.
@@ -105,9 +106,9 @@ mod tests {
     #[test]
     fn stable_ids_stay_as_they_are_and_dead_ones_go_from_lists_and_sets() {
         let translation = Translation::of_row_ids([1, 3, 1 << 32].into_iter().collect());
-        let (ids, stays) = translation.apply(&[3, 2, 1]);
+        let (ids, is_live) = translation.apply(&[3, 2, 1]);
         assert_eq!(ids.as_ref(), &UInt64Array::from(vec![3, 1]));
-        assert_eq!(stays, BooleanArray::from(vec![true, false, true]));
+        assert_eq!(is_live, BooleanArray::from(vec![true, false, true]));
         let set = translation.apply_to_set([(0, Some([2, 3].into())), (1, None), (2, None)].into_iter());
         assert_eq!(set, BTreeMap::from([(0, [3].into()), (1, [0].into())]));
     }

@@ -76,11 +76,13 @@ impl SizeLimits {
     pub(crate) fn groups(&self, run: &[Candidate]) -> Vec<Range<usize>> {
         let mut clusters: Vec<Cluster> = Vec::new();
         for (position, fragment) in run.iter().enumerate() {
-            let (weight, bytes) = (self.weight(fragment), fragment.live_bytes);
+            let weight = self.weight(fragment);
+            let bytes = fragment.live_bytes;
             let mut next =
                 Cluster { members: position..position + 1, weight, bytes, must_rewrite: fragment.must_rewrite };
             while let Some(last) = clusters.pop_if(|last| self.should_merge(last, &next)) {
-                let (weight, bytes) = (last.weight + next.weight, last.bytes.saturating_add(next.bytes));
+                let weight = last.weight + next.weight;
+                let bytes = last.bytes.saturating_add(next.bytes);
                 next = Cluster { members: last.members.start..next.members.end, weight, bytes, must_rewrite: true };
             }
             clusters.push(next);
@@ -94,16 +96,21 @@ impl SizeLimits {
     /// A cut comes where an output is as full as it gets. It leaves more than half a fragment on each side, and it
     /// costs an extra output only if the group would otherwise grow too large.
     fn cut(&self, run: &[Candidate], cluster: &Cluster) -> Vec<Range<usize>> {
-        let (mut groups, mut start, mut taken, mut left) = (Vec::new(), cluster.members.start, 0, cluster.weight);
+        let mut groups = Vec::new();
+        let mut start = cluster.members.start;
+        let mut taken = 0;
+        let mut left = cluster.weight;
         for position in cluster.members.clone() {
             let weight = self.weight(&run[position]);
             let overflows = self.outputs(taken + weight) > self.outputs(taken);
             let is_free = self.outputs(taken) + self.outputs(left) == self.outputs(taken + left);
             if overflows && 2 * taken.min(left) > self.full() && (is_free || self.outputs(taken) >= OUTPUTS_PER_GROUP) {
                 groups.push(start..position);
-                (start, taken) = (position, 0);
+                start = position;
+                taken = 0;
             }
-            (taken, left) = (taken + weight, left - weight);
+            taken += weight;
+            left -= weight;
         }
         groups.push(start..cluster.members.end);
         groups
@@ -112,8 +119,12 @@ impl SizeLimits {
     /// The rows of each output of a group, chosen so that all outputs weigh the same.
     pub(crate) fn output_rows(&self, group: &[Candidate]) -> Vec<u32> {
         let total: u128 = group.iter().map(|fragment| self.weight(fragment)).sum();
-        let (count, mut rows) = (self.outputs(total), Vec::new());
-        let (mut position, mut weight_before, mut rows_before, mut last_end) = (0, 0, 0, 0);
+        let count = self.outputs(total);
+        let mut rows = Vec::new();
+        let mut position = 0;
+        let mut weight_before = 0;
+        let mut rows_before = 0;
+        let mut last_end = 0;
         for output in 1..=count {
             let boundary = total / count * output + (total % count * output).div_ceil(count);
             while weight_before + self.weight(&group[position]) < boundary {
@@ -169,7 +180,8 @@ mod tests {
             for group in limits.groups(&run).into_iter().rev() {
                 let rows = limits.output_rows(&run[group.clone()]);
                 prop_assert_eq!(rows.iter().sum::<u32>(), run[group.clone()].iter().map(|f| f.live_rows).sum::<u32>());
-                let (least, most) = (*rows.iter().min().unwrap(), *rows.iter().max().unwrap());
+                let least = *rows.iter().min().unwrap();
+                let most = *rows.iter().max().unwrap();
                 prop_assert!(most <= 1000 && most - least <= 1 && (rows.len() == 1 || least >= 500));
                 after.splice(group, rows.into_iter().map(|rows| clean(rows, row_bytes)));
             }

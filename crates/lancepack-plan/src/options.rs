@@ -127,7 +127,8 @@ impl PlanOptions {
             }
         }
         if !(0.0..=f64::MAX).contains(&options.threshold()) {
-            let (option, value) = ("materialize_deletions_threshold".into(), options.threshold().to_string());
+            let option = "materialize_deletions_threshold".into();
+            let value = options.threshold().to_string();
             return Err(Error::BadOption { option, value, expected: "a share, such as 0.1" });
         }
         Ok(options)

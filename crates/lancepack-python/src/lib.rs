@@ -14,7 +14,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::request::{Failed, Request};
+use crate::request::{CallError, Request};
 
 /// How often the calling thread looks for Ctrl-C, and reports progress.
 const TICK: Duration = Duration::from_millis(100);
@@ -22,8 +22,8 @@ const BAR: &str = "{spinner} {msg:22} {wide_bar} {bytes}/{total_bytes} {elapsed}
 
 pyo3::create_exception!(_native, Failure, PyException, "A failed operation: its kind and its message.");
 
-impl From<Failed> for PyErr {
-    fn from(Failed(kind, message): Failed) -> Self {
+impl From<CallError> for PyErr {
+    fn from(CallError(kind, message): CallError) -> Self {
         Failure::new_err((format!("{kind:?}"), message))
     }
 }
@@ -51,7 +51,7 @@ impl Rows {
 #[pyfunction]
 fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<(String, String, Option<Rows>)> {
     let request = Request::parse(request)?;
-    let engine = Engine::new(&request.engine_options()?).map_err(Failed::from)?;
+    let engine = Engine::new(&request.engine_options()?).map_err(CallError::from)?;
     let runtime = engine.runtime()?;
     let bar = if request.bar { ProgressBar::new(0) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
@@ -64,7 +64,7 @@ fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>) -> PyResult<
             match receiver.recv_timeout(TICK) {
                 Ok(outcome) => break outcome,
                 Err(mpsc::RecvTimeoutError::Disconnected) => {
-                    break Err(Failed(
+                    break Err(CallError(
                         ErrorKind::Internal,
                         "lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where".into(),
                     ));

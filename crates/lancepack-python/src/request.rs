@@ -11,17 +11,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-pub(crate) struct Failed(pub ErrorKind, pub String);
+pub(crate) struct CallError(pub ErrorKind, pub String);
 
-impl<E: Into<lancepack::Error>> From<E> for Failed {
+impl<E: Into<lancepack::Error>> From<E> for CallError {
     fn from(error: E) -> Self {
         let error = error.into();
         Self(error.kind(), error.to_string())
     }
 }
 
-fn usage(name: &str, problem: impl std::fmt::Display) -> Failed {
-    Failed(ErrorKind::Usage, format!("{name}: {problem}"))
+fn usage(name: &str, problem: impl std::fmt::Display) -> CallError {
+    CallError(ErrorKind::Usage, format!("{name}: {problem}"))
 }
 
 pub(crate) struct Reply {
@@ -40,7 +40,7 @@ pub(crate) struct Request {
 }
 
 /// A number of bytes, or text such as `1GiB`.
-fn size(name: &str, value: &Value) -> Result<Option<u64>, Failed> {
+fn size(name: &str, value: &Value) -> Result<Option<u64>, CallError> {
     match value {
         Value::String(text) => parse::size(text).map(Some).map_err(|problem| usage(name, problem)),
         other => serde_json::from_value(other.clone()).map_err(|problem| usage(name, problem)),
@@ -48,18 +48,18 @@ fn size(name: &str, value: &Value) -> Result<Option<u64>, Failed> {
 }
 
 impl Request {
-    pub(crate) fn parse(json: &str) -> Result<Self, Failed> {
+    pub(crate) fn parse(json: &str) -> Result<Self, CallError> {
         let fields: Map<String, Value> =
             serde_json::from_str(json).map_err(|problem| usage("the arguments", problem))?;
         Ok(Self { bar: fields.get("bar") == Some(&Value::Bool(true)), fields })
     }
 
-    fn get<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, Failed> {
+    fn get<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T, CallError> {
         let value = self.fields.get(name).filter(|value| !value.is_null());
         value.map_or_else(|| Ok(T::default()), |value| T::deserialize(value).map_err(|problem| usage(name, problem)))
     }
 
-    pub(crate) fn engine_options(&self) -> Result<EngineOptions, Failed> {
+    pub(crate) fn engine_options(&self) -> Result<EngineOptions, CallError> {
         let mut options = EngineOptions::default();
         options.memory_limit_bytes = size("memory_limit", &self.get("memory_limit")?)?;
         options.threads = self.get::<Option<u16>>("num_threads")?.map(usize::from);
@@ -68,19 +68,19 @@ impl Request {
         Ok(options)
     }
 
-    fn plan_options(&self) -> Result<PlanOptions, Failed> {
+    fn plan_options(&self) -> Result<PlanOptions, CallError> {
         let mut given: Map<String, Value> = self.get("plan")?;
         for (name, value) in &mut given {
             if ["max_bytes_per_file", "max_source_bytes"].contains(&name.as_str()) {
                 *value = json!(size(name, value)?);
             }
-            // Each by itself first, so that the error names it.
+            // Each option is parsed by itself first, so that an error can name it.
             serde_json::from_value::<PlanOptions>(json!({ name: value })).map_err(|problem| usage(name, problem))?;
         }
         serde_json::from_value(given.into()).map_err(|problem| usage("the options", problem))
     }
 
-    fn keys(&self) -> Result<Keys, Failed> {
+    fn keys(&self) -> Result<Keys, CallError> {
         Ok(match (self.get::<Option<Vec<RowId>>>("row_ids")?, self.get::<Option<Vec<RowAddress>>>("addresses")?) {
             (Some(ids), _) => Keys::RowIds(ids),
             (_, Some(addresses)) => Keys::Addresses(addresses),
@@ -88,8 +88,9 @@ impl Request {
         })
     }
 
-    fn cleanup_options(&self) -> Result<CleanupOptions, Failed> {
-        let (mut options, age) = (CleanupOptions::default(), self.get::<Option<String>>("older_than")?);
+    fn cleanup_options(&self) -> Result<CleanupOptions, CallError> {
+        let mut options = CleanupOptions::default();
+        let age = self.get::<Option<String>>("older_than")?;
         options.older_than =
             age.map(|age| parse::duration(&age)).transpose().map_err(|problem| usage("older_than", problem))?;
         options.retain_versions = self.get::<Option<std::num::NonZeroU64>>("retain_versions")?.map(u64::from);
@@ -97,9 +98,10 @@ impl Request {
         Ok(options)
     }
 
-    pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, Failed> {
-        let (operation, uri, started) =
-            (self.get::<String>("operation")?, self.get::<String>("table")?, Instant::now());
+    pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
+        let operation = self.get::<String>("operation")?;
+        let uri = self.get::<String>("table")?;
+        let started = Instant::now();
         let report = |report: Report| reply(&report, |report| text::report(report, started.elapsed()));
         let open = || engine.open(&uri);
         Ok(match operation.as_str() {
@@ -140,7 +142,8 @@ impl Request {
             }
             "inspect" => reply(&engine.inspect(&open().await?).await?, |health| text::health(health, &uri)),
             "take" => {
-                let (table, columns) = (open().await?, self.get::<Option<Vec<String>>>("columns")?);
+                let table = open().await?;
+                let columns = self.get::<Option<Vec<String>>>("columns")?;
                 let columns: Option<Vec<&str>> =
                     columns.as_ref().map(|names| names.iter().map(String::as_str).collect());
                 let snapshot = match self.get::<Option<Version>>("version")? {

@@ -30,7 +30,8 @@ fn main() {
     ] {
         let started = Instant::now();
         let (runs, rows) = map.missing().fold((0, 0), |(runs, rows), run| (runs + 1, rows + black_box(run).count()));
-        let (by_runs, started) = (started.elapsed(), Instant::now());
+        let by_runs = started.elapsed();
+        let started = Instant::now();
         let addresses = (0..100).flat_map(|id| (0..FRAGMENT_ROWS).map(move |row| RowAddress::new(FragmentId(id), row)));
         assert_eq!(addresses.filter(|&address| map.get(black_box(address)).is_none()).count(), rows);
         println!("100 million rows, {name}: {runs} ranges in {by_runs:.2?}, row by row {:.2?}", started.elapsed());

@@ -111,14 +111,16 @@ impl Remapper {
         segment: &IndexSegment,
         workers: &Workers,
     ) -> Result<Vec<(Fragment, DeletionVector)>> {
-        let (mut staying, mut new) = (segment.coverage().clone(), Vec::new());
+        let mut staying = segment.coverage().clone();
+        let mut new = Vec::new();
         for group in self.groups.iter() {
             staying -= &group.old_ids;
             if !group.old_ids.is_empty() && group.old_ids.is_subset(segment.coverage()) {
                 new.extend(group.new.iter().cloned());
             }
         }
-        let (snapshot, fragments) = (self.snapshot.clone(), self.snapshot.fragments());
+        let snapshot = self.snapshot.clone();
+        let fragments = self.snapshot.fragments();
         let staying = fragments.iter().filter(|fragment| staying.contains(fragment.id().0)).cloned().collect();
         let read = move |fragment: Fragment| {
             let snapshot = snapshot.clone();

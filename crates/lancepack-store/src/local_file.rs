@@ -107,13 +107,16 @@ impl LocalFile {
     }
 }
 
-/// Each of these may decline, and plain writes then do the job or report what is wrong.
+/// Faster ways to write on Linux. Each returns false if it cannot be used, and a plain write then does the job or
+/// reports what is wrong.
 #[cfg(target_os = "linux")]
 impl LocalFile {
-    /// It allocates ahead, since each call waits for the thread that is writing. `finish` gives the rest back.
+    /// Makes sure that the segment has disk space. It allocates more than that, because each allocation waits for the
+    /// thread that is writing. `finish` frees what was not used.
     fn allocate(&self, segment: &Segment) -> bool {
         const MOST_AHEAD_BYTES: u64 = 64 << 20;
-        let (start, end) = (self.allocated.load(Relaxed), segment.position + segment.length);
+        let start = self.allocated.load(Relaxed);
+        let end = segment.position + segment.length;
         if end <= start {
             return true;
         }
@@ -171,7 +174,8 @@ impl LocalFile {
         runs.into_iter().all(|(file, mut run)| {
             while !run.is_empty() {
                 let length = (run.end - run.start) as usize;
-                let (from, to) = (Some(&mut run.start), Some(&mut position));
+                let from = Some(&mut run.start);
+                let to = Some(&mut position);
                 if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
                     return false;
                 }

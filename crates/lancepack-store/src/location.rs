@@ -22,7 +22,8 @@ pub(crate) fn parse(uri: &str) -> Result<(String, Path)> {
             None => PathBuf::from(uri),
         },
         Some((scheme, rest)) => {
-            let (scheme, (bucket, key)) = (scheme.to_lowercase(), rest.split_once('/').unwrap_or((rest, "")));
+            let scheme = scheme.to_lowercase();
+            let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
             if bucket.contains(':') || key.contains('?') {
                 let problem = "give credentials and settings as storage options, not in the URI".to_owned();
                 let uri = format!("{scheme}://…");

@@ -1,4 +1,4 @@
-//! How to reach a store.
+//! The options of a store, and the redaction of the credentials among them.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -91,7 +91,8 @@ impl Store {
 
     /// The absolute path or URI of a file, for messages.
     pub fn name_of(&self, path: &str) -> String {
-        format!("{}/{path}", self.uri().trim_end_matches('/'))
+        let uri = self.uri();
+        format!("{}/{path}", uri.strip_suffix('/').unwrap_or(&uri))
     }
 
     pub(crate) fn describe(&self, path: &Path) -> String {
@@ -264,6 +265,7 @@ mod tests {
             store.put_if_absent("a/b/file", "first").await.unwrap();
             assert!(matches!(store.put_if_absent("a/b/file", "second").await, Err(Error::AlreadyExists { .. })));
             assert_eq!(store.child("a").unwrap().read("b/file").await.unwrap(), "first");
+            assert_eq!(store.name_of("a/b"), store.child("a/b").unwrap().uri());
             assert_eq!(store.names("a").await.unwrap(), ["b"]);
             assert_eq!(store.list("a").await.unwrap()[0].path, "a/b/file");
             assert!(store.list("absent").await.unwrap().is_empty());

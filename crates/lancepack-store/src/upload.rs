@@ -11,7 +11,7 @@ const SMALLEST_PART_BYTES: u64 = 8 << 20;
 const LARGEST_PART_BYTES: u64 = 5 << 30;
 /// S3 allows 10,000 parts. A file of the expected size takes this many at most.
 const PLANNED_PARTS: u64 = 5_000;
-/// Some stores want parts of one size, so they grow only once a file has clearly outgrown the plan.
+/// Some stores want parts of one size, so parts grow only after this many, when a file is clearly larger than expected.
 const EQUAL_PARTS: u64 = 6_000;
 const PARTS_PER_DOUBLING: u64 = 400;
 /// Beyond this, the next part waits for those that are on their way.

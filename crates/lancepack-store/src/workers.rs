@@ -16,7 +16,7 @@ const BASE_BYTES: u64 = 48 * MIB;
 const SPARE_BYTES: u64 = 2 * MIB;
 /// The parts of an upload and the ranged reads that feed it, for each file being written.
 const UPLOAD_BYTES: u64 = 40 * MIB;
-/// A thread's share in pages: half for the column that it works on, half for the input files of a task.
+/// Each thread gets memory for this many pages: half for the column that it works on, and half for a task's inputs.
 const PAGES_PER_THREAD: u64 = 16;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
@@ -154,7 +154,8 @@ impl Workers {
         let lanes = at_once.max(1).min(items.len());
         let shared = Arc::new((Mutex::new(items.into_iter().enumerate()), AtomicBool::new(false), job));
         let spawn_lane = |_| {
-            let (shared, workers) = (shared.clone(), self.clone());
+            let shared = shared.clone();
+            let workers = self.clone();
             tokio::spawn(async move {
                 let (queue, failed, job) = &*shared;
                 let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));

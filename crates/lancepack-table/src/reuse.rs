@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use lancepack_core::catch_panics;
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{DeletionVector, FragmentId, RowMoves, Store};
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
@@ -18,7 +18,7 @@ const EXTERNAL_FILE: &str = "details.binpb";
 const LARGEST_INLINE_BYTES: usize = 204_800;
 
 /// The groups of one deferred rewrite.
-pub(crate) type Entry = Kept<proto::ReuseEntry>;
+pub(crate) type Entry = WithUnknownFields<proto::ReuseEntry>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct ReuseIndex {
@@ -45,10 +45,11 @@ impl ReuseIndex {
             None => details.inline.unwrap_or_default(),
             Some(span) => {
                 let directory = directory_of(&segment)?;
-                let (bytes, file) = (directory.read(&span.path).await?, directory.name_of(&span.path));
+                let bytes = directory.read(&span.path).await?;
+                let file = directory.name_of(&span.path);
                 let bytes = bytes.get(span.offset as usize..).and_then(|rest| rest.get(..span.size_bytes as usize));
                 let bytes = bytes.ok_or_else(|| Error::damaged(&file, "it is truncated"))?;
-                Kept::<proto::ReuseChain>::decode(bytes).map_err(|error| Error::damaged(file, error))?
+                WithUnknownFields::<proto::ReuseChain>::decode(bytes).map_err(|error| Error::damaged(file, error))?
             }
         };
         if segment.index_version() != 0 || chain.has_unknown_fields() {
@@ -57,7 +58,8 @@ impl ReuseIndex {
         }
         let entries = chain.entries.clone();
         for group in entries.iter().flat_map(|entry| &entry.groups) {
-            let (old, new) = (ids(&group.old), ids(&group.new));
+            let old = ids(&group.old);
+            let new = ids(&group.new);
             for coverage in segments.iter_mut().map(|segment| &mut segment.coverage) {
                 if !old.is_empty() && old.is_subset(coverage) {
                     *coverage |= &new;
@@ -96,8 +98,8 @@ impl ReuseIndex {
     /// Makes the segment that holds `entries`, writing a file if they are large.
     pub(crate) async fn store(entries: Vec<Entry>, store: &Store, built_on: Version) -> Result<IndexSegment> {
         let coverage = entries.iter().flat_map(|entry| &entry.groups).flat_map(|group| ids(&group.new)).collect();
-        let (chain, mut files) =
-            (proto::ReuseChain { entries }, IndexFiles::new(store.options().randomness().uuid(), Vec::new()));
+        let chain = proto::ReuseChain { entries };
+        let mut files = IndexFiles::new(store.options().randomness().uuid(), Vec::new());
         let size_bytes = chain.encoded_len();
         let details = if size_bytes <= LARGEST_INLINE_BYTES {
             proto::ReuseDetails { inline: Some(chain.into()), external: None }

@@ -91,7 +91,8 @@ impl Engine {
     pub(crate) fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
         tracing::debug!(stage, more_bytes);
         let mut progress = self.progress.lock().expect("nothing panics under the lock");
-        (progress.stage, progress.total_bytes) = (stage, progress.total_bytes.saturating_add(more_bytes));
+        progress.stage = stage;
+        progress.total_bytes = progress.total_bytes.saturating_add(more_bytes);
         Ok(self.workers.check()?)
     }
 

@@ -29,7 +29,7 @@ struct State {
     pack: Option<(Sink, u32, u64)>,
 }
 
-/// Blobs on their way to one file, as one append.
+/// Blobs that will be appended to one file together.
 #[derive(Default)]
 struct Batch {
     parts: Vec<Part>,
@@ -58,7 +58,9 @@ impl Batch {
 
 impl Sidecars {
     pub(crate) fn new(directory: &Store, data_path: &str, data_file: Sink, workers: &Workers) -> Self {
-        let (directory, data_path, workers) = (directory.clone(), data_path.to_owned(), workers.clone());
+        let directory = directory.clone();
+        let data_path = data_path.to_owned();
+        let workers = workers.clone();
         Self { directory, data_path, data_file, workers, state: Mutex::default() }
     }
 
@@ -69,7 +71,8 @@ impl Sidecars {
         field: &Field,
         array: &ArrayRef,
     ) -> Result<(ArrayRef, u64)> {
-        let (mut leaves, mut bytes) = (Vec::new(), 0);
+        let mut leaves = Vec::new();
+        let mut bytes = 0;
         for (leaf, array) in nested::leaves(field, array) {
             if leaf.is_blob() {
                 let mut blobs: Vec<_> = descriptors(&array).collect();
@@ -86,13 +89,15 @@ impl Sidecars {
     }
 
     async fn copy_leaf(&self, mut locator: Locator<'_>, v2: bool, blobs: &mut [Option<Descriptor>]) -> Result<()> {
-        let (mut inline, mut packed) = (Batch::default(), Batch::default());
+        let mut inline = Batch::default();
+        let mut packed = Batch::default();
         for row in 0..blobs.len() {
             let Some(blob) = &mut blobs[row] else { continue };
             if v2 && blob.is_reference() {
                 // The new data file is under the table's root, so a base that was implied must now be named.
                 if let (MANAGED, Some(base_id)) = (blob.kind, locator.base_id()) {
-                    (blob.kind, blob.id) = (MANAGED_WITH_BASE, base_id);
+                    blob.kind = MANAGED_WITH_BASE;
+                    blob.id = base_id;
                 }
                 continue;
             }
@@ -103,7 +108,7 @@ impl Sidecars {
                 INLINE if blob.size <= LARGEST_INLINE_BYTES => inline.push(row, &source, range),
                 INLINE if blob.size <= LARGEST_PACKED_BYTES => packed.push(row, &source, range),
                 PACKED => packed.push(row, &source, range),
-                _ => *blob = self.dedicate(source, range).await?,
+                _ => *blob = self.copy_to_own_sidecar(source, range).await?,
             }
             if packed.bytes >= PACK_BYTES / 16 {
                 self.pack(&mut packed, blobs).await?;
@@ -118,7 +123,7 @@ impl Sidecars {
         (state.last_id, sidecar_path(&self.data_path, state.last_id))
     }
 
-    async fn dedicate(&self, source: Source, range: std::ops::Range<u64>) -> Result<Descriptor> {
+    async fn copy_to_own_sidecar(&self, source: Source, range: std::ops::Range<u64>) -> Result<Descriptor> {
         let (id, path) = self.next_sidecar(&mut *self.state.lock().await);
         let size = range.end - range.start;
         if size != source.size_bytes() || !source.try_duplicate(&self.directory, &path).await? {

@@ -59,7 +59,7 @@ fn map_blobs(
 }
 
 /// Turns what the codec returned for a [`stored_field`] into descriptors.
-pub(crate) fn normalise(field: &Field, array: ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(crate) fn to_descriptors(field: &Field, array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !field.has_blobs() {
         return Ok(array);
     }
@@ -67,9 +67,11 @@ pub(crate) fn normalise(field: &Field, array: ArrayRef) -> Result<ArrayRef, Arro
         let [positions, sizes] = array.as_struct().columns() else {
             return to_array(&descriptors(&array).collect::<Vec<_>>());
         };
-        let (positions, sizes) = (positions.as_primitive::<UInt64Type>(), sizes.as_primitive::<UInt64Type>());
+        let positions = positions.as_primitive::<UInt64Type>();
+        let sizes = sizes.as_primitive::<UInt64Type>();
         let describe = |row| {
-            let (position, size) = (positions.value(row), sizes.value(row));
+            let position = positions.value(row);
+            let size = sizes.value(row);
             let is_null = array.is_null(row) || (size == 0 && position != 0);
             (!is_null).then(|| Descriptor { position, size, ..Default::default() })
         };
@@ -94,7 +96,7 @@ pub(crate) fn recorded_field(field: &Field) -> Field {
 }
 
 /// From 2.1 on, a legacy blob column is one flat column that keeps its ancestors' nulls in its positions.
-fn flattens(field: &Field, version: FileVersion) -> bool {
+fn is_stored_flat(field: &Field, version: FileVersion) -> bool {
     version.is_structural() && field.leaves().iter().any(|leaf| leaf.is_blob() && !leaf.is_blob_v2())
 }
 
@@ -105,7 +107,7 @@ fn path_to_leaf(field: &Field) -> Vec<&Field> {
 
 /// The field that makes the codec write our descriptors as they are.
 pub(crate) fn encoded_field(field: &Field, version: FileVersion) -> Result<Field, String> {
-    if flattens(field, version) {
+    if is_stored_flat(field, version) {
         return match path_to_leaf(field).iter().all(|field| matches!(field.data_type, DataType::Struct(_))) {
             true => Ok(packed(field, legacy_fields(false))),
             false => Err("blobs inside lists need version 2.0, or a migration to 2.2".to_owned()),
@@ -133,7 +135,7 @@ pub(crate) fn encoded_array(field: &Field, array: &ArrayRef, version: FileVersio
     if !field.has_blobs() {
         return Ok(array.clone());
     }
-    if flattens(field, version) {
+    if is_stored_flat(field, version) {
         let levels: Vec<_> =
             std::iter::successors(Some(array.clone()), |array| nested::children(array).first().cloned())
                 .take(path_to_leaf(field).len())
@@ -153,7 +155,7 @@ pub(crate) fn encoded_array(field: &Field, array: &ArrayRef, version: FileVersio
 
 /// Marks the columns of legacy blobs as such, which is how readers know to follow their descriptors.
 pub(crate) fn mark_columns(field: &Field, version: FileVersion, columns: &mut [Column]) {
-    if flattens(field, version) {
+    if is_stored_flat(field, version) {
         for page in &mut columns[0].pages {
             let Layout::Structural(inner) = page.layout.clone() else { continue };
             let inner_layout = Some(Box::new(pb21::PageLayout { layout: Some(inner) }));

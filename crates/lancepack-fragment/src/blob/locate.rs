@@ -41,7 +41,8 @@ impl<'a> Locator<'a> {
 
     /// The file that holds a blob, unless that is the data file.
     fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
-        let (data_file, source) = (&self.reader.layout.files[self.file], &self.reader.files[self.file].source);
+        let data_file = &self.reader.layout.files[self.file];
+        let source = &self.reader.files[self.file].source;
         let base = |id: Option<u32>| {
             let store =
                 self.reader.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
@@ -89,7 +90,9 @@ pub(crate) async fn load(reader: &FragmentReader, field: &Field, array: &ArrayRe
             leaves.push(array);
             continue;
         }
-        let (mut locator, mut parts, mut lengths) = (Locator::new(reader, leaf), Vec::new(), Vec::new());
+        let mut locator = Locator::new(reader, leaf);
+        let mut parts = Vec::new();
+        let mut lengths = Vec::new();
         for blob in descriptors(&array).collect::<Vec<_>>() {
             lengths.push(match blob {
                 Some(blob) => {

@@ -50,7 +50,8 @@ struct Io {
 
 impl EncodingsIo for Io {
     fn submit_request(&self, ranges: Vec<Range<u64>>, _: u64) -> BoxFuture<'static, lance_core::Result<Vec<Bytes>>> {
-        let (source, failure) = (self.source.clone(), self.failure.clone());
+        let source = self.source.clone();
+        let failure = self.failure.clone();
         let compressed = self.compressed.clone();
         let checked_read = async move {
             let pieces = source.read_ranges(&ranges).await?;
@@ -176,7 +177,8 @@ impl Encoder {
             let mut outside = OutOfLineBuffers::new(0, ALIGNMENT);
             let mut tasks = Vec::new();
             for array in arrays {
-                let (array, rows) = (self.0.prepare_array(array.clone())?, array.len() as u64);
+                let rows = array.len() as u64;
+                let array = self.0.prepare_array(array.clone())?;
                 tasks.extend(self.0.maybe_encode(array, &mut outside, Default::default(), first_row, rows)?);
                 first_row += rows;
             }
@@ -185,7 +187,7 @@ impl Encoder {
         })
     }
 
-    /// The pages that only the end of the file brings: those of structs in version 2.0.
+    /// Returns the pages that the codec writes only at the end of a file, which are those of structs in version 2.0.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();

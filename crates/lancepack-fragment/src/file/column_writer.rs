@@ -10,19 +10,20 @@ use super::array_encoder::ArrayEncoder;
 use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{DecodedPage, Packed, Packer};
-use crate::splice::{Shape, SplicedPage};
+use crate::splice::{SpliceLayout, SplicedPage};
 use crate::{Field, FileVersion, Result, blob, nested};
 use lancepack_store::{Part, Sink, Source};
 
-/// Spliced rows are never in memory, so this many are copied at once, by all threads.
+/// Spliced rows never pass through memory, so this many bytes can be collected and then copied by all threads at once.
 const SPLICED_BYTES: u64 = 16 << 20;
 /// Lance scans pages of about this size fastest.
 const PAGE_BYTES: u64 = 8 << 20;
-/// But a take pays for each page that it touches.
+/// A take pays for each page that it touches, so a page of very wide rows still gets this many.
 const FEWEST_PAGE_ROWS: u64 = 3072;
 
+/// The page that is being filled, in the form that its path needs.
 #[derive(Default)]
-enum Pending {
+enum OpenPage {
     #[default]
     Nothing,
     Arrays(Vec<ArrayRef>, u64),
@@ -30,22 +31,29 @@ enum Pending {
     Splicing(SplicedPage),
 }
 
+/// Writes the pages of one field, or of one subfield that is encoded apart from the rest.
 pub(crate) struct ColumnWriter {
     pub field: Field,
     version: FileVersion,
     sink: Sink,
     page_bytes: u64,
-    /// Whether our own kernels may encode.
-    fast: bool,
+    /// Whether rows may be repacked or spliced. If not, the codec encodes them all.
+    use_fast_paths: bool,
     encoder: ArrayEncoder,
     columns: Vec<Column>,
     written_rows: u64,
     expected_rows: u64,
-    pending: Pending,
+    open_page: OpenPage,
 }
 
 impl ColumnWriter {
-    pub(crate) fn new(field: Field, version: FileVersion, sink: Sink, page_bytes: u64, fast: bool) -> Result<Self> {
+    pub(crate) fn new(
+        field: Field,
+        version: FileVersion,
+        sink: Sink,
+        page_bytes: u64,
+        use_fast_paths: bool,
+    ) -> Result<Self> {
         let encoder = ArrayEncoder::new(&field, version)?;
         let columns = vec![Column::default(); encoder.columns()];
         Ok(Self {
@@ -53,12 +61,12 @@ impl ColumnWriter {
             version,
             sink,
             page_bytes,
-            fast,
+            use_fast_paths,
             encoder,
             columns,
             written_rows: 0,
             expected_rows: 0,
-            pending: Pending::Nothing,
+            open_page: OpenPage::Nothing,
         })
     }
 
@@ -69,61 +77,61 @@ impl ColumnWriter {
 
     /// An empty packer, if our kernels can encode this field.
     pub(crate) fn packer(&self) -> Option<Packer> {
-        Packer::new(&self.field, self.version).filter(|_| self.fast)
+        Packer::new(&self.field, self.version).filter(|_| self.use_fast_paths)
     }
 
-    /// The shape of the page that is being spliced, if one is.
-    pub(crate) fn splicing(&self) -> Option<&Shape> {
-        if let Pending::Splicing(page) = &self.pending { Some(&page.shape) } else { None }
+    /// The layout of the open page, if it is a spliced one.
+    pub(crate) fn splice_layout(&self) -> Option<&SpliceLayout> {
+        if let OpenPage::Splicing(page) = &self.open_page { Some(&page.splice) } else { None }
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        matches!(self.pending, Pending::Nothing)
+        matches!(self.open_page, OpenPage::Nothing)
     }
 
-    fn pending_bytes(&self) -> u64 {
-        match &self.pending {
-            Pending::Nothing => 0,
-            Pending::Arrays(_, bytes) => *bytes,
-            Pending::Packing(packer) => packer.size_bytes(),
-            Pending::Splicing(page) => page.size_bytes(),
+    fn open_page_bytes(&self) -> u64 {
+        match &self.open_page {
+            OpenPage::Nothing => 0,
+            OpenPage::Arrays(_, bytes) => *bytes,
+            OpenPage::Packing(packer) => packer.size_bytes(),
+            OpenPage::Splicing(page) => page.size_bytes(),
         }
     }
 
-    async fn flush_at(&mut self, bytes: u64) -> Result<()> {
-        if self.pending_bytes() < bytes {
+    async fn flush_if_at_least(&mut self, bytes: u64) -> Result<()> {
+        if self.open_page_bytes() < bytes {
             return Ok(());
         }
         // Each small array brings a whole dictionary, so joined they may be far from a full page.
-        if let Pending::Arrays(arrays, _) = &self.pending
+        if let OpenPage::Arrays(arrays, _) = &self.open_page
             && self.encoder.has_dictionaries()
         {
             let joined = self.encoder.join_dictionaries(arrays)?;
-            self.pending = Pending::Arrays(vec![joined.clone()], pending_bytes_of(&joined));
-            if self.pending_bytes() < bytes / 2 {
+            self.open_page = OpenPage::Arrays(vec![joined.clone()], buffered_bytes_of(&joined));
+            if self.open_page_bytes() < bytes / 2 {
                 return Ok(());
             }
         }
         self.flush().await
     }
 
-    /// The packer in use, after finishing a page of any other kind.
-    async fn packing(&mut self, mut fresh: Packer) -> Result<&mut Packer> {
-        if !matches!(self.pending, Pending::Packing(_)) {
+    /// Returns the open page's packer. A page of any other kind is written first, and `fresh` opens the next.
+    async fn open_packer(&mut self, mut fresh: Packer) -> Result<&mut Packer> {
+        if !matches!(self.open_page, OpenPage::Packing(_)) {
             self.flush().await?;
             fresh.reserve(self.expected_rows, self.page_bytes);
-            self.pending = Pending::Packing(fresh);
+            self.open_page = OpenPage::Packing(fresh);
         }
-        let Pending::Packing(packer) = &mut self.pending else { unreachable!("it was just set") };
+        let OpenPage::Packing(packer) = &mut self.open_page else { unreachable!("it was just set") };
         Ok(packer)
     }
 
-    async fn splice_into(&mut self, shape: &Shape) -> Result<&mut SplicedPage> {
-        if self.splicing() != Some(shape) {
+    async fn open_spliced_page(&mut self, splice: &SpliceLayout) -> Result<&mut SplicedPage> {
+        if self.splice_layout() != Some(splice) {
             self.flush().await?;
-            self.pending = Pending::Splicing(SplicedPage::new(shape.clone()));
+            self.open_page = OpenPage::Splicing(SplicedPage::new(splice.clone()));
         }
-        let Pending::Splicing(page) = &mut self.pending else { unreachable!("it was just set") };
+        let OpenPage::Splicing(page) = &mut self.open_page else { unreachable!("it was just set") };
         Ok(page)
     }
 
@@ -132,21 +140,23 @@ impl ColumnWriter {
             return Ok(());
         }
         self.encoder.check_nulls(&array)?;
-        let whole = self.fast && !matches!(self.pending, Pending::Arrays(..));
+        let may_splice = self.use_fast_paths && !matches!(self.open_page, OpenPage::Arrays(..));
         if let Some(packer) = self.packer() {
-            self.packing(packer).await?.push_array(&array);
-        } else if let Some((shape, bytes)) = Shape::of_vectors(&self.field, &array, self.version).filter(|_| whole) {
-            self.splice_into(&shape).await?.push_bytes(bytes, array.len() as u64);
+            self.open_packer(packer).await?.push_array(&array);
+        } else if let Some((splice, bytes)) =
+            SpliceLayout::of_vectors(&self.field, &array, self.version).filter(|_| may_splice)
+        {
+            self.open_spliced_page(&splice).await?.push_bytes(bytes, array.len() as u64);
         } else {
-            if !matches!(self.pending, Pending::Arrays(..)) {
+            if !matches!(self.open_page, OpenPage::Arrays(..)) {
                 self.flush().await?;
-                self.pending = Pending::Arrays(Vec::new(), 0);
+                self.open_page = OpenPage::Arrays(Vec::new(), 0);
             }
-            let Pending::Arrays(arrays, bytes) = &mut self.pending else { unreachable!("it was just set") };
-            *bytes += pending_bytes_of(&array);
+            let OpenPage::Arrays(arrays, bytes) = &mut self.open_page else { unreachable!("it was just set") };
+            *bytes += buffered_bytes_of(&array);
             arrays.push(array);
         }
-        self.flush_at(self.page_bytes).await
+        self.flush_if_at_least(self.page_bytes).await
     }
 
     /// Makes room for `rows` more rows of a repacked column, so that its buffer need not grow by copying.
@@ -161,13 +171,13 @@ impl ColumnWriter {
         let page_bytes = self.page_bytes;
         if fresh.keeps_symbols(&page, rows) {
             self.flush().await?;
-            self.packing(fresh).await?.adopt_symbols(&page);
-            while self.packing(self.packer().expect("checked")).await?.push_chunk(&mut page, rows)? {}
+            self.open_packer(fresh).await?.adopt_symbols(&page);
+            while self.open_packer(self.packer().expect("checked")).await?.push_chunk(&mut page, rows)? {}
             self.flush().await?;
             return Ok(page.declined_from());
         }
         loop {
-            let packer = self.packing(self.packer().expect("checked")).await?;
+            let packer = self.open_packer(self.packer().expect("checked")).await?;
             while packer.size_bytes() < page_bytes {
                 if !packer.push_chunk(&mut page, rows)? {
                     return Ok(page.declined_from());
@@ -178,41 +188,43 @@ impl ColumnWriter {
     }
 
     /// Takes `rows` of a page whose rows are byte ranges, without reading them. If the page is not laid out as its
-    /// shape promises, this takes nothing and returns false.
+    /// description promises, this takes nothing and returns false.
     pub(crate) async fn push_spliced(
         &mut self,
         source: &Source,
         page: &Page,
-        shape: &Shape,
+        splice: &SpliceLayout,
         rows: &[Range<u32>],
     ) -> Result<bool> {
-        let pushed = self.splice_into(shape).await?.push_page(source, page, rows).await?;
+        let pushed = self.open_spliced_page(splice).await?.push_page(source, page, rows).await?;
         // A page's index is in memory, so short rows make a page end sooner.
-        let index_is_full = matches!(&self.pending, Pending::Splicing(page) if page.memory_bytes() >= self.page_bytes);
-        self.flush_at(if index_is_full { 0 } else { SPLICED_BYTES }).await?;
+        let index_is_full =
+            matches!(&self.open_page, OpenPage::Splicing(page) if page.memory_bytes() >= self.page_bytes);
+        self.flush_if_at_least(if index_is_full { 0 } else { SPLICED_BYTES }).await?;
         Ok(pushed)
     }
 
-    /// Lets go of input files, and of all but `carry_bytes` of memory.
-    pub(crate) async fn release(&mut self, carry_bytes: u64) -> Result<()> {
-        self.flush_at(carry_bytes).await?;
-        if let Pending::Splicing(page) = &mut self.pending { page.load().await } else { Ok(()) }
+    /// Stops depending on the input files, and writes the open page if it holds `max_buffered_bytes` or more.
+    pub(crate) async fn release(&mut self, max_buffered_bytes: u64) -> Result<()> {
+        self.flush_if_at_least(max_buffered_bytes).await?;
+        if let OpenPage::Splicing(page) = &mut self.open_page { page.load().await } else { Ok(()) }
     }
 
     pub(crate) async fn flush(&mut self) -> Result<()> {
-        match std::mem::take(&mut self.pending) {
-            Pending::Nothing => Ok(()),
-            Pending::Arrays(arrays, _) => self.encode(arrays).await,
-            Pending::Splicing(page) if page.is_empty() => Ok(()),
-            Pending::Splicing(page) => {
-                let row_bytes = if let Shape::Fixed { row_bytes, .. } = page.shape { Some(row_bytes) } else { None };
+        match std::mem::take(&mut self.open_page) {
+            OpenPage::Nothing => Ok(()),
+            OpenPage::Arrays(arrays, _) => self.encode(arrays).await,
+            OpenPage::Splicing(page) if page.is_empty() => Ok(()),
+            OpenPage::Splicing(page) => {
+                let row_bytes =
+                    if let SpliceLayout::Fixed { row_bytes, .. } = page.splice { Some(row_bytes) } else { None };
                 let (rows, layout, buffers) = page.finish();
                 self.write_rows(rows, layout, buffers).await?;
                 row_bytes.into_iter().for_each(|row_bytes| self.split_last_page(row_bytes));
                 Ok(())
             }
-            Pending::Packing(packer) if packer.rows() == 0 => Ok(()),
-            Pending::Packing(packer) => {
+            OpenPage::Packing(packer) if packer.rows() == 0 => Ok(()),
+            OpenPage::Packing(packer) => {
                 let rows = packer.rows();
                 match packer.finish().map_err(|reason| self.encoder.refusal(reason))? {
                     Packed::Page(layout, buffers) => self.write_rows(rows, layout, in_memory(buffers)).await,
@@ -251,9 +263,11 @@ impl ColumnWriter {
         let pages = whole.size_bytes().div_ceil(PAGE_BYTES).min(whole.rows / FEWEST_PAGE_ROWS).max(1);
         let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT);
         for first in (0..whole.rows).step_by(page_rows as usize) {
-            let (rows, mut layout) = (page_rows.min(whole.rows - first), whole.layout.clone());
+            let rows = page_rows.min(whole.rows - first);
+            let mut layout = whole.layout.clone();
             if let Layout::Structural(Structure::FullZipLayout(zipped)) = &mut layout {
-                (zipped.num_items, zipped.num_visible_items) = (rows as u32, rows as u32);
+                zipped.num_items = rows as u32;
+                zipped.num_visible_items = rows as u32;
             }
             let start = whole.buffers[0].start + first * row_bytes;
             let bytes = start..start + rows * row_bytes;
@@ -289,6 +303,6 @@ fn in_memory(buffers: Vec<Bytes>) -> Vec<Vec<Part>> {
 }
 
 /// Even an array of nulls costs the encoder something for each row.
-fn pending_bytes_of(array: &ArrayRef) -> u64 {
+fn buffered_bytes_of(array: &ArrayRef) -> u64 {
     (nested::size_bytes(array) + array.len()) as u64
 }

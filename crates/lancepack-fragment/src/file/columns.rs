@@ -103,7 +103,8 @@ impl FileColumns {
             }
             Body::Paged(footer) => footer,
         };
-        let (mut paged_bytes, mut unused_bytes) = (0, 0);
+        let mut paged_bytes = 0;
+        let mut unused_bytes = 0;
         for index in 0..footer.columns.len() {
             let bytes = self.column_at(index)?.size_bytes();
             paged_bytes += bytes;

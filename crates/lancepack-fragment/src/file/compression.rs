@@ -97,8 +97,8 @@ fn any_layer(encoding: Option<&CompressiveEncoding>, wanted: fn(&Compression) ->
     }
 }
 
-/// Whether only the values themselves say how large they are.
-pub(crate) fn has_claims(encoding: Option<&CompressiveEncoding>) -> bool {
+/// Whether the values are compressed with zstd or LZ4, so that only reading them tells how large they are.
+pub(crate) fn is_block_compressed(encoding: Option<&CompressiveEncoding>) -> bool {
     any_layer(encoding, |layer| matches!(layer, Compression::General(_)))
 }
 
@@ -169,7 +169,7 @@ pub(crate) fn compressed_2_0(encoding: &pb::ArrayEncoding, found: &mut Vec<(usiz
     children.into_iter().flatten().for_each(|child| compressed_2_0(child, found));
 }
 
-/// A buffer of a page that holds claims.
+/// A page's buffer that holds compressed data, each piece of which claims a decompressed size.
 #[derive(Debug)]
 pub(super) struct CompressedBuffer {
     place: Range<u64>,
@@ -202,11 +202,11 @@ impl CompressedBuffer {
         match layout {
             Structure::MiniBlockLayout(layout) => {
                 let levels = [layout.rep_compression.as_ref(), layout.def_compression.as_ref()];
-                let in_chunks = levels.into_iter().chain(value_buffer_encodings(layout)).any(has_claims);
+                let in_chunks = levels.into_iter().chain(value_buffer_encodings(layout)).any(is_block_compressed);
                 let chunks = in_chunks.then(|| (1, Content::Chunks(layout.clone().into())));
                 chunks.into_iter().chain(whole(2, &layout.dictionary)).collect()
             }
-            Structure::FullZipLayout(layout) if has_claims(layout.value_compression.as_ref()) => {
+            Structure::FullZipLayout(layout) if is_block_compressed(layout.value_compression.as_ref()) => {
                 vec![(0, Content::Values(layout.clone().into()))]
             }
             Structure::ConstantLayout(layout) if buffers >= 2 => {

@@ -80,9 +80,9 @@ fn comparable(values: &ArrayRef, positions: &[usize]) -> Result<Rows> {
 
 /// The distinct values of one dictionary leaf. Lance stores a null as one more of them.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Distinct(HashSet<Option<Box<[u8]>>>);
+pub(crate) struct DistinctValues(HashSet<Option<Box<[u8]>>>);
 
-impl Distinct {
+impl DistinctValues {
     pub(crate) fn add(&mut self, array: &ArrayRef) -> Result<()> {
         let values = array.as_any_dictionary().values();
         let rows = comparable(values, &used(&positions(array), values))?;
@@ -92,7 +92,7 @@ impl Distinct {
     }
 
     /// Adds `other`, unless the keys of `leaf` could then no longer number them all.
-    pub(crate) fn absorb(&mut self, other: &Self, leaf: &Field) -> bool {
+    pub(crate) fn try_extend(&mut self, other: &Self, leaf: &Field) -> bool {
         let fits = Some(self.0.len() + other.0.difference(&self.0).count()) <= capacity(leaf);
         if fits {
             self.0.extend(other.0.iter().cloned());
@@ -107,14 +107,14 @@ pub(super) struct PageValueCount {
     pages: usize,
     /// The sum over those pages.
     values: usize,
-    distinct: Distinct,
+    distinct: DistinctValues,
 }
 
 impl PageValueCount {
     /// Counts an array that became `pages` pages, and says whether readers can still join any of them.
     pub(super) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
         let capacity = capacity(leaf).unwrap_or(usize::MAX);
-        let mut page = Distinct::default();
+        let mut page = DistinctValues::default();
         page.add(array)?;
         self.pages += pages;
         self.values += pages * page.0.len();
@@ -147,9 +147,13 @@ pub fn gather(field: &Field, arrays: &[ArrayRef], places: &[(usize, usize)]) -> 
 
 /// Joins arrays of a field that has dictionaries into one. It fails if the keys cannot number all the values.
 ///
-/// `blame` makes the error for any other failure, since only the caller knows where the arrays came from.
-pub(super) fn join(field: &Field, arrays: &[ArrayRef], blame: impl FnOnce(String) -> Error) -> crate::Result<ArrayRef> {
-    let joined = catch_panics(|| join_unless_overflowing(field, arrays)).map_err(blame)?;
+/// `make_error` makes the error for any other failure, since only the caller knows where the arrays came from.
+pub(super) fn join(
+    field: &Field,
+    arrays: &[ArrayRef],
+    make_error: impl FnOnce(String) -> Error,
+) -> crate::Result<ArrayRef> {
+    let joined = catch_panics(|| join_unless_overflowing(field, arrays)).map_err(make_error)?;
     joined.ok_or_else(|| Error::DictionaryOverflow { column: field.name().to_owned() })
 }
 
@@ -187,7 +191,8 @@ fn unify(leaf: &Field, arrays: Vec<&mut ArrayRef>) -> Result<Option<ArrayRef>> {
     let mut filled = dictionaries.iter().filter(|values| !values.is_empty());
     let shared = filled.next().filter(|first| first.len() <= room && filled.all(|values| values == *first));
     let mut key_of = foldhash::HashMap::<Box<[u8]>, u32>::default();
-    let (mut sources, mut all_keys) = (Vec::new(), Vec::new());
+    let mut sources = Vec::new();
+    let mut all_keys = Vec::new();
     for (index, (array, values)) in arrays.iter().zip(&dictionaries).enumerate() {
         let positions = positions(array);
         let mut keys = Vec::from_iter(0..values.len() as u32);

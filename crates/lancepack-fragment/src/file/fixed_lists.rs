@@ -71,7 +71,8 @@ pub(super) fn expand(field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
 fn expanded_offsets<O: OffsetSizeTrait>(array: &ArrayRef, repeats: usize) -> Result<OffsetBuffer<O>> {
     let old = array.as_list::<O>().offsets();
     let copies = old.windows(2).flat_map(|pair| {
-        let (start, end) = (pair[0].as_usize() * repeats, pair[1].as_usize() * repeats);
+        let start = pair[0].as_usize() * repeats;
+        let end = pair[1].as_usize() * repeats;
         (0..repeats).map(move |copy| end.min(start + copy))
     });
     let offsets = copies.chain([old[old.len() - 1].as_usize() * repeats]);

@@ -46,14 +46,16 @@ impl<'a> Tail<'a> {
         let bytes = source.read(source.size_bytes().saturating_sub(guess)..source.size_bytes()).await?;
         let end = bytes.last_chunk::<8>().filter(|end| end.ends_with(MAGIC));
         let end = end.ok_or_else(|| source.damaged("it does not end like a Lance file"))?;
-        let (major, minor) = (little_endian(&end[..2]) as u32, little_endian(&end[2..4]) as u32);
+        let major = little_endian(&end[..2]) as u32;
+        let minor = little_endian(&end[2..4]) as u32;
         let unknown = || Error::UnsupportedFile { file: source.name(), feature: format!("version {major}.{minor}") };
         let version = FileVersion::from_numbers(major, minor).ok_or_else(unknown)?;
         Ok((Self { source, bytes }, version))
     }
 
     pub(super) async fn get(&mut self, position: u64, length: u64) -> Result<Bytes> {
-        let (range, size) = (self.source.span(position, length)?, self.source.size_bytes());
+        let range = self.source.span(position, length)?;
+        let size = self.source.size_bytes();
         if range.start < size - self.bytes.len() as u64 {
             if size - range.start > MAX_METADATA_BYTES {
                 return Err(self.source.damaged("its metadata is larger than 1 GiB"));

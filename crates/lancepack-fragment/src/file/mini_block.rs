@@ -15,14 +15,16 @@ pub(crate) fn chunk_table(
     let words = table.chunks_exact(if layout.has_large_chunk { 4 } else { 2 });
     let count = words.len();
     let mut chunks = Vec::with_capacity(count);
-    let (mut first_value, mut position) = (0, 0);
+    let mut first_value = 0;
+    let mut position = 0;
     for (index, word) in words.map(little_endian).enumerate() {
         // The last chunk has whatever is left, and the others a power of two.
         let end_value = if index + 1 == count { layout.num_items } else { first_value + (1 << (word & 15)) };
         let end = position + ((word >> 4) + 1) * 8;
         (end <= data_bytes && (first_value..=layout.num_items).contains(&end_value)).then_some(())?;
         chunks.push((first_value as u32..u32::try_from(end_value).ok()?, position..end));
-        (first_value, position) = (end_value, end);
+        first_value = end_value;
+        position = end;
     }
     (first_value == layout.num_items).then_some(chunks)
 }

@@ -66,14 +66,14 @@ pub(crate) fn flat(bits_per_value: usize) -> CompressiveEncoding {
     encoding(Compression::Flat(Flat { bits_per_value: bits_per_value as u64, data: None }))
 }
 
-fn unwrap<M: Message + Name + Default>(wrapped: Option<pbfile::Encoding>, source: &Source) -> Result<M> {
+fn decode_encoding<M: Message + Name + Default>(wrapped: Option<pbfile::Encoding>, source: &Source) -> Result<M> {
     let Some(pbfile::encoding::Location::Direct(direct)) = wrapped.and_then(|wrapped| wrapped.location) else {
         return Err(source.damaged("a column or page does not say how it is encoded"));
     };
     Any::decode(&*direct.encoding).and_then(|any| any.to_msg()).map_err(|error| source.damaged(error))
 }
 
-fn wrap<M: Message + Name>(message: &M) -> Option<pbfile::Encoding> {
+fn encode_encoding<M: Message + Name>(message: &M) -> Option<pbfile::Encoding> {
     let encoding = Any { type_url: M::type_url(), value: message.encode_to_vec() }.encode_to_vec();
     Some(pbfile::Encoding { location: Some(pbfile::encoding::Location::Direct(pbfile::DirectEncoding { encoding })) })
 }
@@ -85,11 +85,11 @@ fn spans(positions: &[u64], sizes: &[u64], source: &Source) -> Result<Vec<Range<
     positions.iter().zip(sizes).map(|(&position, &size)| source.span(position, size)).collect()
 }
 
-fn places(buffers: &[Range<u64>]) -> impl Iterator<Item = (u64, u64)> {
+fn positions_and_sizes(buffers: &[Range<u64>]) -> impl Iterator<Item = (u64, u64)> {
     buffers.iter().map(|buffer| (buffer.start, buffer.end - buffer.start))
 }
 
-/// The rows that a structural page holds by its own account, where it gives one.
+/// The row count that the page's own layout records, for the layouts that record one.
 fn claimed_rows(layout: &Layout) -> Option<u64> {
     match layout {
         Layout::Structural(Structure::MiniBlockLayout(page)) if page.rep_compression.is_none() => {
@@ -106,10 +106,10 @@ impl Column {
         let column = pbfile::ColumnMetadata::decode(bytes).map_err(|error| source.damaged(error))?;
         let parse_page = |page: pbfile::column_metadata::Page| {
             let layout = match version.is_structural() {
-                true => Layout::Structural(unwrap::<PageLayout>(page.encoding, source)?.layout.ok_or_else(|| {
-                    Error::UnsupportedFile { file: source.name(), feature: "an unknown page layout".into() }
-                })?),
-                false => Layout::Array(unwrap(page.encoding, source)?),
+                true => Layout::Structural(decode_encoding::<PageLayout>(page.encoding, source)?.layout.ok_or_else(
+                    || Error::UnsupportedFile { file: source.name(), feature: "an unknown page layout".into() },
+                )?),
+                false => Layout::Array(decode_encoding(page.encoding, source)?),
             };
             // The items of fixed-size lists of structs outnumber their rows.
             if page.length > 1 << 40 || claimed_rows(&layout).is_some_and(|rows| rows < page.length || rows >> 32 > 0) {
@@ -120,24 +120,26 @@ impl Column {
         };
         Ok(Self {
             buffers: spans(&column.buffer_offsets, &column.buffer_sizes, source)?,
-            encoding: unwrap(column.encoding, source)?,
+            encoding: decode_encoding(column.encoding, source)?,
             pages: column.pages.into_iter().map(parse_page).collect::<Result<_>>()?,
         })
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let describe = |page: &Page| {
-            let (buffer_offsets, buffer_sizes) = places(&page.buffers).unzip();
+            let (buffer_offsets, buffer_sizes) = positions_and_sizes(&page.buffers).unzip();
             let encoding = match &page.layout {
-                Layout::Array(layout) => wrap(layout),
-                Layout::Structural(layout) => wrap(&PageLayout { layout: Some(layout.clone()) }),
+                Layout::Array(layout) => encode_encoding(layout),
+                Layout::Structural(layout) => encode_encoding(&PageLayout { layout: Some(layout.clone()) }),
             };
-            let (length, priority) = (page.rows, page.first_row);
+            let length = page.rows;
+            let priority = page.first_row;
             pbfile::column_metadata::Page { buffer_offsets, buffer_sizes, length, encoding, priority }
         };
-        let (buffer_offsets, buffer_sizes) = places(&self.buffers).unzip();
+        let (buffer_offsets, buffer_sizes) = positions_and_sizes(&self.buffers).unzip();
         let pages = self.pages.iter().map(describe).collect();
-        pbfile::ColumnMetadata { encoding: wrap(&self.encoding), pages, buffer_offsets, buffer_sizes }.encode_to_vec()
+        pbfile::ColumnMetadata { encoding: encode_encoding(&self.encoding), pages, buffer_offsets, buffer_sizes }
+            .encode_to_vec()
     }
 
     pub(crate) fn to_codec(&self, index: u32) -> Arc<ColumnInfo> {
@@ -148,10 +150,10 @@ impl Column {
                 Layout::Array(layout) => PageEncoding::Legacy(layout.clone()),
                 Layout::Structural(layout) => PageLayout { layout: Some(layout.clone()) }.into(),
             },
-            buffer_offsets_and_sizes: places(&page.buffers).collect(),
+            buffer_offsets_and_sizes: positions_and_sizes(&page.buffers).collect(),
         };
         let pages = self.pages.iter().map(describe).collect();
-        Arc::new(ColumnInfo::new(index, pages, places(&self.buffers).collect(), self.encoding.clone()))
+        Arc::new(ColumnInfo::new(index, pages, positions_and_sizes(&self.buffers).collect(), self.encoding.clone()))
     }
 
     pub(crate) fn rows(&self) -> u64 {

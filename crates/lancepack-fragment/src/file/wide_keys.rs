@@ -57,7 +57,8 @@ fn keys(page: &mut Page) -> Option<&mut Encoding> {
     }
 }
 
-/// If some page of file version 2.0 has wide keys, makes all of them decode to wide keys, and returns the fields to decode them by.
+/// If some page of file version 2.0 has wide keys, makes every page decode to wide keys, and returns the fields to
+/// decode them by.
 pub(super) fn widen(fields: &[Field], Projection { columns, field_columns }: &mut Projection) -> Option<Vec<Field>> {
     let stored = stored_fields(fields, FileVersion::V2_0).into_iter().zip(field_columns);
     let narrow: Vec<_> = stored.filter(|(field, _)| has_narrow_keys(field)).map(|(_, at)| *at as usize).collect();

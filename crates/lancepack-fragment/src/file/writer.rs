@@ -43,7 +43,7 @@ pub struct FileWriter {
     /// Each writer with the index of its top-level field, of which it may have only a part.
     pub(crate) columns: Vec<(usize, ColumnWriter)>,
     /// The most that one column may hold back between calls.
-    pub(crate) carry_bytes: u64,
+    pub(crate) max_buffered_bytes: u64,
     legacy: Option<LegacyWriter>,
 }
 
@@ -57,26 +57,29 @@ impl FileWriter {
             let problem = "blobs can be rewritten, but not written from batches".to_owned();
             return Err(Error::BadColumn { column: field.name().to_owned(), problem });
         }
-        Self::over(Sink::create(store, path, 0, workers)?, path, schema, version, workers, true)
+        Self::with_sink(Sink::create(store, path, 0, workers)?, path, schema, version, workers, true)
     }
 
-    pub(crate) fn over(
+    pub(crate) fn with_sink(
         sink: Sink,
         path: &str,
         mut schema: Schema,
         version: FileVersion,
         workers: &Workers,
-        fast: bool,
+        use_fast_paths: bool,
     ) -> Result<Self> {
         // Zone seeds describe the rows of the file that they came from.
         schema.metadata.retain(|key, _| !key.starts_with("lance.seed."));
         let mut columns = Vec::new();
         for (index, field) in schema.fields().iter().enumerate().filter(|_| version != FileVersion::Legacy) {
-            for unit in units(field, version) {
-                columns.push((index, ColumnWriter::new(unit, version, sink.clone(), workers.page_bytes(), fast)?));
+            for subfield in separately_encoded_subfields(field, version) {
+                columns.push((
+                    index,
+                    ColumnWriter::new(subfield, version, sink.clone(), workers.page_bytes(), use_fast_paths)?,
+                ));
             }
         }
-        let carry_bytes = (2 * workers.page_bytes() / columns.len().max(1) as u64).min(workers.page_bytes());
+        let max_buffered_bytes = (2 * workers.page_bytes() / columns.len().max(1) as u64).min(workers.page_bytes());
         let legacy = (version == FileVersion::Legacy).then(LegacyWriter::new);
         Ok(Self {
             path: path.to_owned(),
@@ -86,7 +89,7 @@ impl FileWriter {
             rows: 0,
             buffers: Vec::new(),
             columns,
-            carry_bytes,
+            max_buffered_bytes,
             legacy,
         })
     }
@@ -127,7 +130,7 @@ impl FileWriter {
             let part =
                 part.map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?;
             column.push_array(part).await?;
-            column.release(self.carry_bytes).await?;
+            column.release(self.max_buffered_bytes).await?;
         }
         Ok(())
     }
@@ -172,18 +175,21 @@ impl FileWriter {
     /// Fails if files of this version cannot have one of the schema's fields.
     pub fn check(schema: &Schema, version: FileVersion) -> Result<()> {
         let mut fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
-        fields
-            .try_for_each(|field| units(field, version).iter().try_for_each(|unit| ColumnWriter::check(unit, version)))
+        fields.try_for_each(|field| {
+            separately_encoded_subfields(field, version)
+                .iter()
+                .try_for_each(|subfield| ColumnWriter::check(subfield, version))
+        })
     }
 }
 
 /// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone, except in a map.
-fn units(field: &Field, version: FileVersion) -> Vec<Field> {
+fn separately_encoded_subfields(field: &Field, version: FileVersion) -> Vec<Field> {
     // Fixed-size lists are expanded leaf by leaf, so there even a map must come apart.
     let field = &if fixed_lists::mixes_with_lists(field) { field.with_maps_as_lists() } else { field.clone() };
     if field.is_leaf() || !version.is_structural() || matches!(field.data_type, DataType::Map(..)) {
         return vec![field.clone()];
     }
-    let below = field.children.iter().flat_map(|child| units(child, version));
-    below.map(|unit| field.with_children(vec![unit])).collect()
+    let below = field.children.iter().flat_map(|child| separately_encoded_subfields(child, version));
+    below.map(|subfield| field.with_children(vec![subfield])).collect()
 }

@@ -11,11 +11,11 @@ use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
 
 use super::bit_packing::{BLOCK, pack_block};
-use super::decode::Kind;
+use super::decode::ValueKind;
 use crate::FileVersion;
 use crate::file::page::{ALL_VALID, Layout, NULLABLE, encoding, flat};
 
-/// What became of a packer's values.
+/// The result of packing: a finished page, or values that are left to the codec.
 #[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]
 pub(crate) enum Packed {
     Page(Layout, Vec<Bytes>),
@@ -25,7 +25,7 @@ pub(crate) enum Packed {
 
 pub(super) struct ChunkWriter {
     pub nulls: Option<NullBuffer>,
-    pub kind: Kind,
+    pub kind: ValueKind,
     /// From 2.2 on, sizes have 32 bits, and a dictionary may hold numbers and be compressed.
     pub is_2_2: bool,
     table: Vec<u8>,
@@ -37,7 +37,7 @@ pub(super) struct ChunkWriter {
 }
 
 impl ChunkWriter {
-    pub(super) fn new(version: FileVersion, nulls: Option<NullBuffer>, kind: Kind) -> Self {
+    pub(super) fn new(version: FileVersion, nulls: Option<NullBuffer>, kind: ValueKind) -> Self {
         let is_2_2 = version >= FileVersion::V2_2;
         Self {
             nulls,
@@ -57,16 +57,18 @@ impl ChunkWriter {
     }
 
     /// Makes room for `bytes` of values and their framing.
-    pub(super) fn expect(&mut self, bytes: usize) {
+    pub(super) fn reserve(&mut self, bytes: usize) {
         self.data.reserve(bytes + bytes / 32 + 4096 + self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 4));
     }
 
-    /// One bit for each row, in blocks of 1,024. A short tail stays as 16-bit levels, which is then smaller.
+    /// Packs the definition levels of `rows` into one bit each, in blocks of 1,024. A last block of few rows is
+    /// smaller as plain 16-bit levels.
     fn pack_levels(&mut self, rows: Range<usize>) {
         self.levels.clear();
         let Some(nulls) = &self.nulls else { return };
         for start in rows.clone().step_by(BLOCK) {
-            let (mut block, count) = ([0u16; BLOCK], BLOCK.min(rows.end - start));
+            let mut block = [0u16; BLOCK];
+            let count = BLOCK.min(rows.end - start);
             block.iter_mut().zip(&nulls.slice(start, count)).for_each(|(level, valid)| *level = u16::from(!valid));
             if count > BLOCK / 16 {
                 pack_block(1, &block, &mut self.levels)
@@ -79,8 +81,10 @@ impl ChunkWriter {
     /// Adds a chunk of `rows` rows: a power of two, unless it is the `last`.
     pub(super) fn push(&mut self, rows: usize, last: bool, buffers: &[&[u8]]) {
         self.pack_levels(self.rows..self.rows + rows);
-        (self.rows, self.buffers) = (self.rows + rows, buffers.len());
-        let (start, width) = (self.data.len(), if self.is_2_2 { 4 } else { 2 });
+        self.rows += rows;
+        self.buffers = buffers.len();
+        let start = self.data.len();
+        let width = if self.is_2_2 { 4 } else { 2 };
         let levels = self.nulls.as_ref().map(|_| self.levels.to_byte_slice());
         self.data.extend(levels.map_or(0, |_| rows as u16).to_le_bytes());
         self.data.extend(levels.into_iter().flat_map(|levels| (levels.len() as u16).to_le_bytes()));
@@ -122,7 +126,8 @@ impl ChunkWriter {
         };
         let mut buffers = vec![self.table.into(), self.data.into()];
         if let Some((values, entries, bytes)) = self.dictionary {
-            (layout.dictionary, layout.num_dictionary_items) = (Some(values), entries as u64);
+            layout.dictionary = Some(values);
+            layout.num_dictionary_items = entries as u64;
             buffers.push(bytes.into());
         }
         Packed::Page(Layout::Structural(Structure::MiniBlockLayout(layout)), buffers)

@@ -27,7 +27,7 @@ type Problem = Box<dyn std::error::Error>;
 
 /// What a column holds, with the bytes of a number or of a string's offset.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ValueKind {
     Numbers(usize),
     Strings(usize),
 }
@@ -38,19 +38,20 @@ pub(super) enum Values {
     Strings { offsets: Vec<usize>, bytes: Buffer },
 }
 
-fn is(encoding: Option<&CompressiveEncoding>, kind: Kind) -> bool {
+/// Whether `encoding` is exactly one of those that we decode for values of this kind.
+fn is_known_encoding(encoding: Option<&CompressiveEncoding>, kind: ValueKind) -> bool {
     match (encoding.and_then(|encoding| encoding.compression.as_ref()), kind) {
-        (Some(Compression::Flat(_)), Kind::Numbers(width)) => encoding == Some(&flat(8 * width)),
-        (Some(Compression::InlineBitpacking(packed)), Kind::Numbers(width)) => {
+        (Some(Compression::Flat(_)), ValueKind::Numbers(width)) => encoding == Some(&flat(8 * width)),
+        (Some(Compression::InlineBitpacking(packed)), ValueKind::Numbers(width)) => {
             packed.uncompressed_bits_per_value == 8 * width as u64 && packed.values.is_none()
         }
-        (Some(Compression::OutOfLineBitpacking(packed)), Kind::Numbers(width)) => {
+        (Some(Compression::OutOfLineBitpacking(packed)), ValueKind::Numbers(width)) => {
             packed.uncompressed_bits_per_value == 8 * width as u64
         }
-        (Some(Compression::Rle(runs)), Kind::Numbers(_)) => {
-            is(runs.values.as_deref(), kind) && runs.run_lengths.as_deref() == Some(&flat(8))
+        (Some(Compression::Rle(runs)), ValueKind::Numbers(_)) => {
+            is_known_encoding(runs.values.as_deref(), kind) && runs.run_lengths.as_deref() == Some(&flat(8))
         }
-        (Some(Compression::Variable(strings)), Kind::Strings(width)) => {
+        (Some(Compression::Variable(strings)), ValueKind::Strings(width)) => {
             strings.values.is_none() && strings.offsets.as_deref() == Some(&flat(8 * width))
         }
         _ => false,
@@ -77,21 +78,24 @@ fn under_lz4(encoding: &CompressiveEncoding) -> (Option<&CompressiveEncoding>, b
     }
 }
 
-pub(super) fn recognises(page: &Page, kind: Kind) -> bool {
+/// Whether the repack path knows every encoding of `page`.
+pub(super) fn recognises(page: &Page, kind: ValueKind) -> bool {
     let Layout::Structural(Structure::MiniBlockLayout(layout)) = &page.layout else { return false };
     let levels = match layout.layers[..] {
         [ALL_VALID] => layout.def_compression.is_none(),
-        [NULLABLE] => is(layout.def_compression.as_ref(), Kind::Numbers(2)),
+        [NULLABLE] => is_known_encoding(layout.def_compression.as_ref(), ValueKind::Numbers(2)),
         _ => false,
     };
     let values = match &layout.dictionary {
         Some(dictionary) => {
-            is(layout.value_compression.as_ref(), Kind::Numbers(4))
-                && is(under_lz4(dictionary).0, kind)
+            is_known_encoding(layout.value_compression.as_ref(), ValueKind::Numbers(4))
+                && is_known_encoding(under_lz4(dictionary).0, kind)
                 && layout.num_dictionary_items <= layout.num_items + 1
         }
-        None if matches!(kind, Kind::Strings(_)) => is(under_fsst(layout.value_compression.as_ref()).0, kind),
-        None => is(layout.value_compression.as_ref(), kind),
+        None if matches!(kind, ValueKind::Strings(_)) => {
+            is_known_encoding(under_fsst(layout.value_compression.as_ref()).0, kind)
+        }
+        None => is_known_encoding(layout.value_compression.as_ref(), kind),
     };
     levels
         && values
@@ -153,6 +157,7 @@ impl DecodedPage {
         }))
     }
 
+    /// The share of the page's stored bytes that `rows` take.
     pub(super) fn share_bytes(&self, rows: &[Range<u32>]) -> u64 {
         self.data.len() as u64 * rows.iter().map(|range| range.len() as u64).sum::<u64>() / self.layout.num_items.max(1)
     }
@@ -169,27 +174,30 @@ impl DecodedPage {
     }
 
     /// The definition levels and the values of the current chunk. Whether a failure is damage is for the codec to say.
-    pub(super) fn decode_chunk(&mut self, kind: Kind) -> Option<(Option<ScalarBuffer<u16>>, Values)> {
+    pub(super) fn decode_chunk(&mut self, kind: ValueKind) -> Option<(Option<ScalarBuffer<u16>>, Values)> {
         let decode = || {
             if let Some(packed) = self.packed_dictionary.take() {
                 self.dictionary = Some(self.decode_dictionary(packed, kind)?);
             }
-            self.decode(if self.dictionary.is_some() { Kind::Numbers(4) } else { kind })
+            self.decode(if self.dictionary.is_some() { ValueKind::Numbers(4) } else { kind })
         };
         let decoded = catch_panics(decode).ok();
         self.declined = decoded.is_none();
         decoded
     }
 
-    fn decode(&self, kind: Kind) -> Result<(Option<ScalarBuffer<u16>>, Values), Problem> {
+    fn decode(&self, kind: ValueKind) -> Result<(Option<ScalarBuffer<u16>>, Values), Problem> {
         let (rows, bytes) = &self.chunks[self.next - 1];
         let chunk = self.data.slice_with_length(bytes.start as usize, (bytes.end - bytes.start) as usize);
         let places = ChunkBuffers::parse(&chunk, &self.layout).ok_or("a chunk is cut short")?;
         let buffer = |place: Range<usize>| LanceBuffer::from(chunk.slice_with_length(place.start, place.len()));
         let levels = match self.levels.as_ref().zip(places.definition) {
             Some((levels, place)) => {
-                match checked(levels.decompress(Some(buffer(place)), rows.len() as u64)?, Kind::Numbers(2), rows.len())?
-                {
+                match checked_values(
+                    levels.decompress(Some(buffer(place)), rows.len() as u64)?,
+                    ValueKind::Numbers(2),
+                    rows.len(),
+                )? {
                     Values::Numbers(levels) => Some(levels.into()),
                     Values::Strings { .. } => unreachable!("numbers were asked for"),
                 }
@@ -197,10 +205,10 @@ impl DecodedPage {
             None => None,
         };
         let buffers = places.values.into_iter().map(buffer).collect();
-        Ok((levels, checked(self.values.decompress(buffers, rows.len() as u64)?, kind, rows.len())?))
+        Ok((levels, checked_values(self.values.decompress(buffers, rows.len() as u64)?, kind, rows.len())?))
     }
 
-    fn decode_dictionary(&self, mut packed: Bytes, kind: Kind) -> Result<Values, Problem> {
+    fn decode_dictionary(&self, mut packed: Bytes, kind: ValueKind) -> Result<Values, Problem> {
         let (encoding, lz4) = under_lz4(self.layout.dictionary.as_ref().ok_or("no dictionary")?);
         if lz4 {
             packed = lz4::block::decompress(&packed, None)?.into();
@@ -208,18 +216,18 @@ impl DecodedPage {
         let codec = DefaultDecompressionStrategy::default();
         let decompressor = codec.create_block_decompressor(&encoding.ok_or("no encoding")?.clone().into())?;
         let count = self.layout.num_dictionary_items;
-        checked(decompressor.decompress(Some(LanceBuffer::from_bytes(packed, 8)), count)?, kind, count as usize)
+        checked_values(decompressor.decompress(Some(LanceBuffer::from_bytes(packed, 8)), count)?, kind, count as usize)
     }
 }
 
-fn checked(block: DataBlock, kind: Kind, count: usize) -> Result<Values, Problem> {
+fn checked_values(block: DataBlock, kind: ValueKind, count: usize) -> Result<Values, Problem> {
     match (block, kind) {
-        (DataBlock::FixedWidth(block), Kind::Numbers(width)) if block.data.len() >= count * width => {
+        (DataBlock::FixedWidth(block), ValueKind::Numbers(width)) if block.data.len() >= count * width => {
             let buffer = block.data.into_buffer().slice_with_length(0, count * width);
             let aligned = buffer.as_ptr().align_offset(width) == 0;
             Ok(Values::Numbers(if aligned { buffer } else { Buffer::from_slice_ref(&*buffer) }))
         }
-        (DataBlock::VariableWidth(block), Kind::Strings(width)) => {
+        (DataBlock::VariableWidth(block), ValueKind::Strings(width)) => {
             let offsets = block.offsets.chunks_exact(width).take(count + 1);
             let offsets: Vec<_> = offsets.map(|offset| little_endian(offset) as usize).collect();
             if offsets.len() <= count || !offsets.is_sorted() || offsets[count] > block.data.len() {

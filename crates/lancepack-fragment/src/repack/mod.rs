@@ -14,7 +14,7 @@ use arrow::datatypes::DataType;
 
 pub(crate) use self::chunks::Packed;
 pub(crate) use self::decode::DecodedPage;
-use self::decode::{Chunk, Kind};
+use self::decode::{Chunk, ValueKind};
 use self::numbers::Numbers;
 use self::text::Text;
 use crate::file::page::Page;
@@ -32,7 +32,7 @@ enum Buffered {
     Text(Text),
 }
 
-macro_rules! each {
+macro_rules! with_values {
     ($buffered:expr, $values:ident => $body:expr) => {
         match $buffered {
             Buffered::U8($values) => $body,
@@ -48,7 +48,7 @@ macro_rules! each {
 pub(crate) struct Packer {
     data_type: DataType,
     version: FileVersion,
-    kind: Kind,
+    kind: ValueKind,
     validity: NullBufferBuilder,
     values: Buffered,
 }
@@ -60,12 +60,14 @@ impl Packer {
             return None;
         }
         let (kind, values) = match (&field.data_type, field.data_type.primitive_width()) {
-            (DataType::Utf8 | DataType::Binary, _) => (Kind::Strings(4), Buffered::Text(Text::default())),
-            (DataType::LargeUtf8 | DataType::LargeBinary, _) => (Kind::Strings(8), Buffered::Text(Text::default())),
-            (_, Some(1)) => (Kind::Numbers(1), Buffered::U8(Numbers::default())),
-            (_, Some(2)) => (Kind::Numbers(2), Buffered::U16(Numbers::default())),
-            (_, Some(4)) => (Kind::Numbers(4), Buffered::U32(Numbers::default())),
-            (_, Some(8)) => (Kind::Numbers(8), Buffered::U64(Numbers::default())),
+            (DataType::Utf8 | DataType::Binary, _) => (ValueKind::Strings(4), Buffered::Text(Text::default())),
+            (DataType::LargeUtf8 | DataType::LargeBinary, _) => {
+                (ValueKind::Strings(8), Buffered::Text(Text::default()))
+            }
+            (_, Some(1)) => (ValueKind::Numbers(1), Buffered::U8(Numbers::default())),
+            (_, Some(2)) => (ValueKind::Numbers(2), Buffered::U16(Numbers::default())),
+            (_, Some(4)) => (ValueKind::Numbers(4), Buffered::U32(Numbers::default())),
+            (_, Some(8)) => (ValueKind::Numbers(8), Buffered::U64(Numbers::default())),
             _ => return None,
         };
         Some(Self { data_type: field.data_type.clone(), version, kind, validity: NullBufferBuilder::new(0), values })
@@ -78,9 +80,9 @@ impl Packer {
 
     /// Makes room for `rows` numbers, or for a page of them if that is less.
     pub(crate) fn reserve(&mut self, rows: u64, page_bytes: u64) {
-        if let Kind::Numbers(width) = self.kind {
+        if let ValueKind::Numbers(width) = self.kind {
             let rows = rows.min(page_bytes / width as u64 + decode::MOST_CHUNK_ROWS) as usize;
-            each!(&mut self.values, values => values.reserve(rows));
+            with_values!(&mut self.values, values => values.reserve(rows));
         }
     }
 
@@ -89,7 +91,7 @@ impl Packer {
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {
-        each!(&self.values, values => values.size_bytes()) as u64
+        with_values!(&self.values, values => values.size_bytes()) as u64
     }
 
     /// Whether `rows` of `page` should become a page of their own, still compressed.
@@ -109,7 +111,7 @@ impl Packer {
             Some(nulls) => self.validity.append_buffer(nulls),
             None => self.validity.append_n_non_nulls(array.len()),
         }
-        each!(&mut self.values, values => values.push_array(&array.to_data()));
+        with_values!(&mut self.values, values => values.push_array(&array.to_data()));
     }
 
     /// Adds what `rows` select from the page's next chunk. Returns false once there is none that we can decode.
@@ -127,7 +129,7 @@ impl Packer {
             None => self.validity.append_n_non_nulls(rows.iter().map(ExactSizeIterator::len).sum()),
         }
         let chunk = Chunk { values, levels: levels.as_deref(), rows: &rows };
-        each!(&mut self.values, values => values.push_chunk(&chunk, page))
+        with_values!(&mut self.values, values => values.push_chunk(&chunk, page))
             .map_err(|problem| page.source.damaged(problem))?;
         Ok(true)
     }
@@ -135,6 +137,6 @@ impl Packer {
     pub(crate) fn finish(mut self) -> Result<Packed, String> {
         let nulls = self.validity.finish().filter(|nulls| nulls.null_count() > 0);
         let writer = chunks::ChunkWriter::new(self.version, nulls, self.kind);
-        each!(self.values, values => values.finish(writer, &self.data_type))
+        with_values!(self.values, values => values.finish(writer, &self.data_type))
     }
 }

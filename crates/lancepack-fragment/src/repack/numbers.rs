@@ -34,8 +34,9 @@ impl<T: Word> Numbers<T> {
     pub(super) fn push_chunk(&mut self, chunk: &Chunk, page: &mut DecodedPage) -> Result<(), String> {
         match (&page.dictionary, &chunk.values) {
             (Some(Values::Numbers(entries)), Values::Numbers(indices)) => {
-                let (entries, indices) = (entries.typed_data::<T>(), indices.typed_data::<u32>());
-                // One pass that the compiler can vectorise spares a check for each row.
+                let entries = entries.typed_data::<T>();
+                let indices = indices.typed_data::<u32>();
+                // Checking the largest index once, in a loop that vectorises, saves a check for each row.
                 if (indices.iter().fold(0, |most, &index| index.max(most)) as usize) < entries.len() {
                     for range in chunk.rows {
                         self.0.extend(indices[range.clone()].iter().map(|&index| entries[index as usize]));
@@ -55,7 +56,7 @@ impl<T: Word> Numbers<T> {
 
     pub(super) fn finish(mut self, mut writer: ChunkWriter, data_type: &DataType) -> Result<Packed, String> {
         if let Some(nulls) = &writer.nulls {
-            // Whatever lies under a null would only spoil runs and widths.
+            // The value under a null is arbitrary. Repeating the one before it keeps runs long and bit widths small.
             let mut previous = T::default();
             for (value, valid) in self.0.iter_mut().zip(nulls) {
                 previous = if valid { *value } else { previous };
@@ -69,10 +70,10 @@ impl<T: Word> Numbers<T> {
             let data = data.add_buffer(Buffer::from_vec(self.0)).build().map_err(|error| error.to_string())?;
             return Ok(Packed::ForCodec(make_array(data)));
         }
-        let plan = Plan::of(values);
-        let dictionary = (writer.is_2_2 && size_of::<T>() == 8).then(|| dictionary(values, plan.bytes)).flatten();
+        let choice = Choice::of(values);
+        let dictionary = (writer.is_2_2 && size_of::<T>() == 8).then(|| dictionary(values, choice.bytes)).flatten();
         let Some((entries, indices)) = dictionary else {
-            let encoding = plan.write(values, &mut writer);
+            let encoding = choice.write(values, &mut writer);
             return Ok(writer.finish(encoding));
         };
         writer.set_dictionary(flat(8 * size_of::<T>()), entries.len(), entries.to_byte_slice().to_vec());
@@ -81,19 +82,20 @@ impl<T: Word> Numbers<T> {
 }
 
 pub(super) fn pack_indices(indices: &[u32], mut writer: ChunkWriter) -> Packed {
-    let encoding = Plan::of(indices).write(indices, &mut writer);
+    let encoding = Choice::of(indices).write(indices, &mut writer);
     writer.finish(encoding)
 }
 
 /// The distinct values and each value's index among them, if that is clearly smaller than `bytes`.
 fn dictionary<T: Word>(values: &[T], bytes: usize) -> Option<(Vec<T>, Vec<u32>)> {
-    let pays = |distinct: usize| {
+    let is_worthwhile = |distinct: usize| {
         let index_bits = distinct.next_power_of_two().ilog2() as usize;
         distinct <= MOST_DICTIONARY_ENTRIES
             && values.len() * index_bits / 8 + distinct * size_of::<T>() < bytes / 10 * 9
     };
-    pays(estimate_distinct(values.len(), |at| values[at])).then_some(())?;
-    let (mut index_of, mut entries) = (foldhash::HashMap::default(), Vec::new());
+    is_worthwhile(estimate_distinct(values.len(), |at| values[at])).then_some(())?;
+    let mut index_of = foldhash::HashMap::default();
+    let mut entries = Vec::new();
     let mut indices = Vec::with_capacity(values.len());
     for block in values.chunks(BLOCK) {
         indices.extend(block.iter().map(|&value| {
@@ -102,7 +104,7 @@ fn dictionary<T: Word>(values: &[T], bytes: usize) -> Option<(Vec<T>, Vec<u32>)>
                 entries.len() as u32 - 1
             })
         }));
-        pays(entries.len()).then_some(())?;
+        is_worthwhile(entries.len()).then_some(())?;
     }
     Some((entries, indices))
 }
@@ -114,21 +116,23 @@ enum Method {
     Runs,
 }
 
-struct Plan {
+/// The method that packs some values best, and about how many bytes it takes.
+struct Choice {
     method: Method,
     bytes: usize,
 }
 
-/// The bits that any value has. Several lanes keep the processor from waiting for one.
+/// The bitwise OR of all values. It is computed in 16 independent lanes, so that the loop vectorises.
 fn any_bits<T: Word>(block: &[T]) -> T {
     let (rows, rest) = block.as_chunks::<16>();
     let lanes = rows.iter().fold([T::default(); 16], |lanes, row| std::array::from_fn(|lane| lanes[lane] | row[lane]));
     lanes.iter().chain(rest).fold(T::default(), |all, &value| all | value)
 }
 
-impl Plan {
+impl Choice {
     fn of<T: Word>(values: &[T]) -> Self {
-        let (mut widths, mut runs) = (Vec::with_capacity(values.len().div_ceil(BLOCK)), 0);
+        let mut widths = Vec::with_capacity(values.len().div_ceil(BLOCK));
+        let mut runs = 0;
         for (index, block) in values.chunks(BLOCK).enumerate() {
             let all: u64 = any_bits(block).into();
             widths.push((u64::BITS - all.leading_zeros()) as usize);
@@ -150,7 +154,7 @@ impl Plan {
     }
 
     fn write<T: Word>(self, values: &[T], writer: &mut ChunkWriter) -> CompressiveEncoding {
-        writer.expect(self.bytes);
+        writer.reserve(self.bytes);
         let bits = 8 * size_of::<T>();
         let chunks = |rows: usize| {
             values.chunks(rows).enumerate().map(move |(at, chunk)| (chunk, (at + 1) * rows >= values.len()))

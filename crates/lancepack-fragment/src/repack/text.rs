@@ -11,7 +11,7 @@ use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
 
 use super::chunks::{ChunkWriter, Packed};
-use super::decode::{Chunk, DecodedPage, Kind, Values};
+use super::decode::{Chunk, DecodedPage, ValueKind, Values};
 use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct};
 use super::numbers::pack_indices;
 use crate::file::page::{encoding, flat};
@@ -60,7 +60,8 @@ impl Strings {
 
     /// Appends the values that `offsets` delimit in `bytes`.
     fn extend<O: Copy>(&mut self, offsets: &[O], bytes: &[u8], position: impl Fn(O) -> usize) {
-        let (start, end) = (position(offsets[0]), position(offsets[offsets.len() - 1]));
+        let start = position(offsets[0]);
+        let end = position(offsets[offsets.len() - 1]);
         let shift = self.bytes.len() as i64 - start as i64;
         self.offsets.extend(offsets[1..].iter().map(|&offset| position(offset) as i64 + shift));
         self.bytes.extend_from_slice(&bytes[start..end]);
@@ -130,7 +131,7 @@ pub(super) struct Text {
 }
 
 impl Text {
-    /// How long strings will be is not known.
+    /// Reserves nothing, because a count of rows does not say how long their strings are.
     pub(super) fn reserve(&mut self, _rows: usize) {}
 
     pub(super) fn size_bytes(&self) -> usize {
@@ -183,7 +184,7 @@ impl Text {
     }
 
     pub(super) fn finish(mut self, writer: ChunkWriter, data_type: &DataType) -> Result<Packed, String> {
-        let (Kind::Strings(width) | Kind::Numbers(width)) = writer.kind;
+        let (ValueKind::Strings(width) | ValueKind::Numbers(width)) = writer.kind;
         if let Some(symbols) = self.symbols.take() {
             if self.plain.longest() <= LONGEST_CHUNKED_BYTES && !writer.is_all_null() {
                 return Ok(pack(&self.plain, Some(symbols), width, writer));
@@ -229,8 +230,9 @@ fn variable(width: usize) -> CompressiveEncoding {
 
 /// A chunk is its offsets, counted from its own start, and then its bytes.
 fn pack(strings: &Strings, symbols: Option<Bytes>, width: usize, mut writer: ChunkWriter) -> Packed {
-    writer.expect(strings.span(0..strings.len()).len() + width * strings.len());
-    let (mut start, mut chunk) = (0, Vec::new());
+    writer.reserve(strings.span(0..strings.len()).len() + width * strings.len());
+    let mut start = 0;
+    let mut chunk = Vec::new();
     while start < strings.len() {
         let left = strings.len() - start;
         let fits = |rows: usize| {

@@ -48,7 +48,8 @@ pub async fn check_rewrite(
 type Side<'a> = (&'a FragmentReader, &'a ArrayRef);
 
 async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) -> Result<bool> {
-    let (mut old_leaves, mut new_leaves) = (Vec::new(), Vec::new());
+    let mut old_leaves = Vec::new();
+    let mut new_leaves = Vec::new();
     for ((leaf, mut before), (_, mut after)) in
         nested::leaves(field, old.1).into_iter().zip(nested::leaves(field, new.1))
     {
@@ -64,12 +65,13 @@ async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) ->
                     return Ok(false);
                 }
             }
-            // The places differ, and the bytes are known to agree.
+            // The descriptors differ because the blobs moved. Their bytes agree, so the rest of the comparison ignores them.
             after = if before.len() == after.len() { before.clone() } else { after };
         } else if let arrow::datatypes::DataType::Dictionary(_, values) = &leaf.data_type {
             // A null may be a null key or a key to a null.
             let plain = |array: &ArrayRef| arrow::compute::cast(array, values).map_err(|error| old.0.damaged(error));
-            (before, after) = (plain(&before)?, plain(&after)?);
+            before = plain(&before)?;
+            after = plain(&after)?;
         }
         old_leaves.push(before);
         new_leaves.push(after);
@@ -93,7 +95,8 @@ async fn same_blob(
     if a.is_reference() && b.is_reference() {
         return Ok((&a.uri, a.position, a.size) == (&b.uri, b.position, b.size));
     }
-    let ((old, a), (new, b)) = (locators.0.locate(a).await?, locators.1.locate(b).await?);
+    let (old, a) = locators.0.locate(a).await?;
+    let (new, b) = locators.1.locate(b).await?;
     let length = a.end - a.start;
     if length != b.end - b.start {
         return Ok(false);

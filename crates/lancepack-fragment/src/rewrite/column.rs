@@ -12,16 +12,17 @@ use crate::file::ColumnWriter;
 use crate::file::page::Page;
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::DecodedPage;
-use crate::splice::Shape;
+use crate::splice::SpliceLayout;
 use crate::{Field, FileVersion, FragmentReader, Reserved, Result, Schema, Workers, nested};
 use lancepack_core::catch_panics;
 use lancepack_store::Source;
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.
 const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;
-/// The input, the values, the page being filled and the encoder's copies of it.
+/// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;
 
+/// What all columns share while they rewrite one window.
 pub(super) struct WindowRewrite {
     pub window: Window,
     pub schema: Schema,
@@ -29,27 +30,28 @@ pub(super) struct WindowRewrite {
     pub sidecars: Arc<Sidecars>,
     pub workers: Workers,
     /// How much of an unfinished page a column may keep for the next window.
-    pub carry_bytes: u64,
+    pub max_buffered_bytes: u64,
 }
 
-/// Some rows of one input, and the way that they will go.
-struct Step<'a> {
+/// Rows that take the same path: those of one input page or, where pages cannot be told apart, of one fragment.
+struct InputRun<'a> {
     reader: &'a FragmentReader,
     /// Counted from the start of the page if there is one, and of the file otherwise.
     rows: Vec<Range<u32>>,
     page: Option<(&'a Source, Page)>,
-    shape: Option<Shape>,
+    /// The layout to splice the rows into, if they can be spliced.
+    splice: Option<SpliceLayout>,
     bytes: u64,
 }
 
 /// The memory that one column holds, which grows when a batch needs more.
-struct Allowance<'a> {
+struct ColumnMemory<'a> {
     workers: &'a Workers,
     job: String,
     held: Option<(u64, Reserved)>,
 }
 
-impl Allowance<'_> {
+impl ColumnMemory<'_> {
     async fn grow_to(&mut self, bytes: u64) -> Result<()> {
         if self.held.as_ref().is_none_or(|(held, _)| *held < bytes) {
             // Two columns that each waited for more while they held some would wait for ever.
@@ -66,102 +68,107 @@ impl WindowRewrite {
         index: usize,
         mut column: ColumnWriter,
     ) -> Result<(usize, ColumnWriter, PathBytes)> {
-        let (unit, field) = (column.field.clone(), &self.schema.fields()[index]);
-        let mut steps = Vec::new();
+        let subfield = column.field.clone();
+        let field = &self.schema.fields()[index];
+        let mut inputs = Vec::new();
         for (reader, rows) in &self.window {
-            self.add_steps(&mut steps, reader, rows, field, &unit)?;
+            self.add_inputs(&mut inputs, reader, rows, field, &subfield)?;
         }
-        demote_short_splices(&mut steps, &column);
-        let mut memory = Allowance { workers: &self.workers, job: format!("column {:?}", unit.name()), held: None };
+        avoid_short_splices(&mut inputs, &column);
+        let mut memory =
+            ColumnMemory { workers: &self.workers, job: format!("column {:?}", subfield.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
         column.expect_rows(self.window.iter().map(|(_, rows)| row_count(rows)).sum());
         let repacks = column.packer();
         let most_repacked_bytes = 2 * self.workers.page_bytes();
         let mut paths = PathBytes::default();
-        for step in &steps {
+        for input in &inputs {
             self.workers.check()?;
             // A fast path may find that a page is not one for it after all. The codec then takes the rows that are left.
-            let (path, left_from) = match (&step.page, &step.shape) {
-                (Some((source, page)), Some(shape)) => {
-                    (&mut paths.splice, (!column.push_spliced(source, page, shape, &step.rows).await?).then_some(0))
+            let (path, left_from) = match (&input.page, &input.splice) {
+                (Some((source, page)), Some(splice)) => {
+                    (&mut paths.splice, (!column.push_spliced(source, page, splice, &input.rows).await?).then_some(0))
                 }
                 (Some((source, page)), None)
                     if page.size_bytes() <= most_repacked_bytes
                         && repacks.as_ref().is_some_and(|packer| packer.accepts(page)) =>
                 {
                     match DecodedPage::read(source, page, most_repacked_bytes).await? {
-                        Some(page) => (&mut paths.repack, column.push_decoded(page, &step.rows).await?),
+                        Some(page) => (&mut paths.repack, column.push_decoded(page, &input.rows).await?),
                         None => (&mut paths.repack, Some(0)),
                     }
                 }
                 _ => (&mut paths.reencode, Some(0)),
             };
             match left_from {
-                None => *path += step.bytes,
+                None => *path += input.bytes,
                 Some(first) => {
-                    paths.splice += self.reencode(step, first, field, &mut column, &mut memory).await?;
-                    paths.reencode += step.bytes;
+                    paths.splice += self.reencode(input, first, field, &mut column, &mut memory).await?;
+                    paths.reencode += input.bytes;
                 }
             }
-            self.workers.advance(step.bytes);
+            self.workers.advance(input.bytes);
         }
-        column.release(self.carry_bytes).await?;
+        column.release(self.max_buffered_bytes).await?;
         Ok((index, column, paths))
     }
 
-    fn add_steps<'a>(
+    fn add_inputs<'a>(
         &self,
-        steps: &mut Vec<Step<'a>>,
+        inputs: &mut Vec<InputRun<'a>>,
         reader: &'a FragmentReader,
         rows: &[Range<u32>],
         field: &Field,
-        unit: &Field,
+        subfield: &Field,
     ) -> Result<()> {
-        let file = match unit.leaves()[..] {
-            [leaf] if !self.options.reencode_only && stands_alone(reader, field, unit) => {
+        let file = match subfield.leaves()[..] {
+            [leaf] if !self.options.reencode_only && can_be_read_alone(reader, field, subfield) => {
                 reader.file_of(leaf).map(|file| (leaf, &reader.files[file]))
             }
             _ => None,
         };
-        let file = file
-            .filter(|(_, file)| file.version.is_structural() || (file.version == FileVersion::V2_0 && unit.is_leaf()));
+        let file = file.filter(|(_, file)| {
+            file.version.is_structural() || (file.version == FileVersion::V2_0 && subfield.is_leaf())
+        });
         let paged = file.map(|(leaf, file)| file.column(leaf).map(|column| (file, column))).transpose()?;
         // Under a fixed-size list of structs, the rows of a page are not the file's.
         let Some((file, column)) = paged.filter(|(file, column)| column.rows() == file.rows()) else {
-            let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(unit), self.schema.fields().len());
+            let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(subfield), self.schema.fields().len());
             let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * row_count(rows);
-            steps.push(Step { reader, rows: rows.to_vec(), page: None, shape: None, bytes });
+            inputs.push(InputRun { reader, rows: rows.to_vec(), page: None, splice: None, bytes });
             return Ok(());
         };
         let mut first_row = 0;
         for mut page in column.pages {
             let span = first_row..first_row + page.rows as u32;
-            (page.first_row, first_row) = (span.start.into(), span.end);
+            page.first_row = span.start.into();
+            first_row = span.end;
             let rows: Vec<_> = ranges_within(rows, span).collect();
             let live = row_count(&rows);
             if live > 0 {
-                let shape = Shape::of_page(&page, unit, live == page.rows, self.options.version);
+                let splice = SpliceLayout::of_page(&page, subfield, live == page.rows, self.options.version);
                 let bytes = (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64;
-                steps.push(Step { reader, rows, page: Some((&file.source, page)), shape, bytes });
+                inputs.push(InputRun { reader, rows, page: Some((&file.source, page)), splice, bytes });
             }
         }
         Ok(())
     }
 
-    /// Decodes a step from its row `first` on, a batch at a time, and returns the bytes of the blobs that it copied.
+    /// Decodes a run from its row `first` on, a batch at a time, and returns the bytes of the blobs that it copied.
     async fn reencode(
         &self,
-        step: &Step<'_>,
+        input: &InputRun<'_>,
         first: u32,
         field: &Field,
         column: &mut ColumnWriter,
-        memory: &mut Allowance<'_>,
+        memory: &mut ColumnMemory<'_>,
     ) -> Result<u64> {
-        let base = first + step.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
+        let base = first + input.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
         let rows: Vec<_> =
-            ranges_within(&step.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
-        let (reader, unit) = (step.reader, column.field.clone());
-        let read = if step.page.is_some() || stands_alone(reader, field, &unit) { &unit } else { field };
+            ranges_within(&input.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
+        let reader = input.reader;
+        let subfield = column.field.clone();
+        let read = if input.page.is_some() || can_be_read_alone(reader, field, &subfield) { &subfield } else { field };
         let mut blob_bytes = 0;
         for batch in reader.batches(std::slice::from_ref(read), &rows, self.workers.page_bytes() / 2).await? {
             self.workers.check()?;
@@ -169,11 +176,12 @@ impl WindowRewrite {
             memory.grow_to(batch.memory_bytes(PAGES_IN_MEMORY).saturating_add(pending_bytes)).await?;
             let array = reader.read(std::slice::from_ref(read), &batch.rows).await?.remove(0);
             let count = array.len();
-            let mut array: ArrayRef = catch_panics(|| nested::merge(&unit, &[(read, array)], count))
+            let mut array: ArrayRef = catch_panics(|| nested::merge(&subfield, &[(read, array)], count))
                 .map_err(|problem| reader.damaged(problem))?;
-            if unit.has_blobs() {
-                let (copied, bytes) = self.sidecars.copy(reader, &unit, &array).await?;
-                (array, blob_bytes) = (copied, blob_bytes + bytes);
+            if subfield.has_blobs() {
+                let (copied, bytes) = self.sidecars.copy(reader, &subfield, &array).await?;
+                array = copied;
+                blob_bytes += bytes;
                 self.workers.advance(bytes);
             }
             column.push_array(array).await?;
@@ -182,26 +190,27 @@ impl WindowRewrite {
     }
 }
 
-/// Whether `unit` can be read without the rest of `field`, the top-level field that it is a part of.
+/// Whether `subfield` can be read without the rest of `field`, the top-level field that it is a part of.
 ///
 /// A leaf that was added later is null, but its ancestors are as its siblings say. And where a struct's children
 /// lie in different files, it takes all of them to say where the struct is null.
-fn stands_alone(reader: &FragmentReader, field: &Field, unit: &Field) -> bool {
+fn can_be_read_alone(reader: &FragmentReader, field: &Field, subfield: &Field) -> bool {
     if field.is_leaf() {
         return true;
     }
-    let is_stored = unit.leaves().into_iter().all(|leaf| reader.file_of(leaf).is_some());
+    let is_stored = subfield.leaves().into_iter().all(|leaf| reader.file_of(leaf).is_some());
     let mut holders = field.leaves().into_iter().filter_map(|leaf| reader.file_of(leaf));
     is_stored && (reader.files.len() == 1 || holders.next().is_none_or(|first| holders.all(|other| other == first)))
 }
 
-fn demote_short_splices(steps: &mut [Step], column: &ColumnWriter) {
-    let total = steps.len();
-    for (position, run) in steps.chunk_by_mut(|a, b| a.shape == b.shape).enumerate() {
-        let continues = position == 0 && column.splicing() == run[0].shape.as_ref();
-        let stands_alone = run.len() == total && column.is_idle();
-        if !continues && !stands_alone && run.iter().map(|step| step.bytes).sum::<u64>() < SMALLEST_SPLICE_BYTES {
-            run.iter_mut().for_each(|step| step.shape = None);
+/// Sends short stretches of spliceable pages down another path, since each stretch would become a page of its own.
+fn avoid_short_splices(inputs: &mut [InputRun], column: &ColumnWriter) {
+    let total = inputs.len();
+    for (position, run) in inputs.chunk_by_mut(|a, b| a.splice == b.splice).enumerate() {
+        let continues = position == 0 && column.splice_layout() == run[0].splice.as_ref();
+        let is_whole_column = run.len() == total && column.is_idle();
+        if !continues && !is_whole_column && run.iter().map(|input| input.bytes).sum::<u64>() < SMALLEST_SPLICE_BYTES {
+            run.iter_mut().for_each(|input| input.splice = None);
         }
     }
 }

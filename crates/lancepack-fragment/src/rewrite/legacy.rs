@@ -6,7 +6,7 @@ use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
 use crate::{Field, FileWriter, FragmentReader, Result, Workers, blob};
 
-/// The pieces of a batch, the batch, and its encoded bytes.
+/// A batch is in memory this many times at most: as pieces, joined, and encoded into a buffer that grows.
 const COPIES: u64 = 4;
 
 /// The length of the new file's batches, and the bytes of the largest.

@@ -45,14 +45,16 @@ pub async fn rewrite(
     FileWriter::check(schema, options.version)?;
     let sink = Sink::create(directory, path, slices.iter().map(Slice::share_bytes).sum(), workers)?;
     let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), workers));
-    let mut writer = FileWriter::over(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
+    let mut writer =
+        FileWriter::with_sink(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
     let mut legacy_batch_bytes = 0;
     if options.version == FileVersion::Legacy {
         let (rows, bytes) = legacy::batch_size(schema.fields(), slices, workers).await?;
         writer.set_legacy_batch_rows(NonZeroUsize::new(rows as usize).expect("a batch has a row"));
         legacy_batch_bytes = bytes;
     }
-    let (mut rest, mut paths) = (slices, PathBytes::default());
+    let mut rest = slices;
+    let mut paths = PathBytes::default();
     while !rest.is_empty() {
         let window = open_window(&mut rest, directory, workers).await?;
         if options.version == FileVersion::Legacy {
@@ -66,7 +68,7 @@ pub async fn rewrite(
             options: options.clone(),
             sidecars: sidecars.clone(),
             workers: workers.clone(),
-            carry_bytes: if rest.is_empty() { 0 } else { writer.carry_bytes },
+            max_buffered_bytes: if rest.is_empty() { 0 } else { writer.max_buffered_bytes },
         });
         let columns = std::mem::take(&mut writer.columns);
         let run = move |(index, column)| job.clone().run(index, column);

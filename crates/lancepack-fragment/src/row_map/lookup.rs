@@ -144,7 +144,9 @@ impl RowMap {
 /// Gathers addresses into a bitmap of offsets for each fragment id. It is fastest where they ascend in long stretches.
 pub fn bitmaps_by_fragment(addresses: impl Iterator<Item = RowAddress>) -> BTreeMap<u32, RoaringBitmap> {
     const LONGEST_STRETCH: usize = 1 << 20;
-    let (mut bitmaps, mut stretch, mut last) = (BTreeMap::<u32, RoaringBitmap>::new(), Vec::new(), RowAddress(0));
+    let mut bitmaps = BTreeMap::<u32, RoaringBitmap>::new();
+    let mut stretch = Vec::new();
+    let mut last = RowAddress(0);
     let mut add = |fragment: FragmentId, stretch: &mut Vec<u32>| {
         if !stretch.is_empty() {
             *bitmaps.entry(fragment.0).or_default() |=
@@ -177,7 +179,8 @@ mod tests {
     fn rewrite(old: &[(FragmentId, u32)], share: u64, cut: usize, first_id: u32) -> (RowMoves, Model) {
         let is_dropped =
             |id, row| RowAddress::new(id, row / 3).0.wrapping_mul(0x9e37_79b9_7f4a_7c15) / 7 % 1000 < share;
-        let (mut model, mut kept) = (Model::new(), 0);
+        let mut model = Model::new();
+        let mut kept = 0;
         for (id, row) in old.iter().flat_map(|&(id, rows)| (0..rows).map(move |row| (id, row))) {
             let new = RowAddress::new(FragmentId(first_id + (kept / cut) as u32), (kept % cut) as u32);
             model.insert(RowAddress::new(id, row).0, (!is_dropped(id, row)).then_some(new.0));

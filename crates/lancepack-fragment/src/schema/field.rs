@@ -11,7 +11,7 @@ use lancepack_core::catch_panics;
 use prost::Message;
 
 use crate::blob::descriptor_type;
-use crate::wire::{FieldRecord, Kept};
+use crate::wire::{FieldRecord, WithUnknownFields};
 use crate::{Error, FileVersion, Result};
 
 pub(super) const BLOB_KEY: &str = "lance-encoding:blob";
@@ -22,7 +22,7 @@ pub(super) const STORAGE_CLASS_KEY: &str = "lance-schema:storage-class";
 /// A column, or a part of a nested one.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Field {
-    pub(crate) record: Arc<Kept<FieldRecord>>,
+    pub(crate) record: Arc<WithUnknownFields<FieldRecord>>,
     pub(crate) children: Vec<Field>,
     /// The type of the arrays that we read and write. For a blob that is its descriptor.
     pub(crate) data_type: DataType,
@@ -31,7 +31,7 @@ pub struct Field {
 }
 
 impl Field {
-    pub(super) fn new(record: Kept<FieldRecord>, children: Vec<Field>) -> Result<Self> {
+    pub(super) fn new(record: WithUnknownFields<FieldRecord>, children: Vec<Field>) -> Result<Self> {
         let mut field = Self { record: Arc::new(record), children, data_type: DataType::Null, dictionary: None };
         if field.is_blob() {
             field.data_type = descriptor_type();
@@ -46,7 +46,8 @@ impl Field {
     }
 
     pub(super) fn from_codec(field: &codec::Field) -> Result<Self> {
-        let record = Kept::decode(&*pb::Field::from(field).encode_to_vec()).expect("both describe one message");
+        let record =
+            WithUnknownFields::decode(&*pb::Field::from(field).encode_to_vec()).expect("both describe one message");
         Self::new(record, field.children.iter().map(Self::from_codec).collect::<Result<_>>()?)
     }
 
@@ -145,7 +146,7 @@ impl Field {
 
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut FieldRecord)) -> Self {
         let mut field = self.clone();
-        edit(Arc::<Kept<_>>::make_mut(&mut field.record));
+        edit(Arc::<WithUnknownFields<_>>::make_mut(&mut field.record));
         field
     }
 
@@ -164,10 +165,12 @@ impl Field {
         self.with_children(self.children.iter().map(|child| child.map_leaves(replace)).collect())
     }
 
-    /// A field of another type in this one's place.
+    /// A field with this one's name and ids, but another type.
     pub(crate) fn retyped(&self, data_type: DataType) -> Self {
-        Self::plain(self.name(), data_type, self.record.nullable)
-            .edited(|record| (record.id, record.parent_id) = (self.id(), self.record.parent_id))
+        Self::plain(self.name(), data_type, self.record.nullable).edited(|record| {
+            record.id = self.id();
+            record.parent_id = self.record.parent_id;
+        })
     }
 
     /// The field with each map as the list of entries that it is stored as, so that its leaves can be read apart.

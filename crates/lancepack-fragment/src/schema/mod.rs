@@ -11,7 +11,7 @@ use lancepack_core::catch_panics;
 pub use self::field::Field;
 pub(crate) use self::field::stored_fields;
 use self::field::{BLOB_KEY, BLOB_V2_EXTENSION, EXTENSION_KEY, STORAGE_CLASS_KEY, arrow_fields, as_text};
-use crate::wire::{FieldRecord, Kept, SchemaRecord};
+use crate::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
 use crate::{Error, Result};
 
 /// How deeply fields may nest.
@@ -66,7 +66,7 @@ impl Schema {
 
     /// Rebuilds the tree from a stored list of fields. `file` names the list's source in errors.
     pub fn from_record(record: SchemaRecord, file: &str) -> Result<Self> {
-        let mut children: HashMap<i32, Vec<Kept<FieldRecord>>> = HashMap::new();
+        let mut children: HashMap<i32, Vec<WithUnknownFields<FieldRecord>>> = HashMap::new();
         record.fields.into_iter().for_each(|field| children.entry(field.parent_id).or_default().push(field));
         let fields = build_children(&mut children, -1, 0)?;
         match children.values().flatten().next() {
@@ -96,7 +96,8 @@ impl Schema {
             });
             for (name, data_type) in [("data", DataType::LargeBinary), ("uri", DataType::Utf8)] {
                 promoted.children.push(Field::plain(name, data_type, true).edited(|record| {
-                    (record.id, record.parent_id) = (*next_id, field.id());
+                    record.id = *next_id;
+                    record.parent_id = field.id();
                 }));
                 *next_id += 1;
             }
@@ -119,12 +120,12 @@ impl Schema {
 }
 
 fn build_children(
-    children: &mut HashMap<i32, Vec<Kept<FieldRecord>>>,
+    children: &mut HashMap<i32, Vec<WithUnknownFields<FieldRecord>>>,
     parent: i32,
     depth: usize,
 ) -> Result<Vec<Field>> {
     let records = children.remove(&parent).unwrap_or_default();
-    let build_one = |record: Kept<FieldRecord>| {
+    let build_one = |record: WithUnknownFields<FieldRecord>| {
         if depth == MAX_DEPTH {
             let problem = format!("it is nested more than {MAX_DEPTH} deep");
             return Err(Error::BadColumn { column: record.name.clone(), problem });

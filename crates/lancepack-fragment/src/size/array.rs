@@ -99,14 +99,14 @@ impl Measurement<'_> {
         Ok(self.numbers(ends).await?.into_iter().map(range).collect())
     }
 
-    fn even(&self, content_bytes: u64) -> u64 {
+    fn page_bytes(&self, content_bytes: u64) -> u64 {
         self.page.rows.saturating_mul(self.slot_bytes).saturating_add(content_bytes)
     }
 
     /// Pushes each row by itself, if `each` has the content of every one, and the page as a whole otherwise.
     fn push(&self, each: impl ExactSizeIterator<Item = u64>, content_bytes: u64, sizes: &mut RowSizes) {
         if each.len() as u64 != self.page.rows {
-            return sizes.push(self.page.rows, self.even(content_bytes));
+            return sizes.push(self.page.rows, self.page_bytes(content_bytes));
         }
         each.for_each(|bytes| sizes.push(1, self.slot_bytes.saturating_add(bytes)));
     }
@@ -114,7 +114,7 @@ impl Measurement<'_> {
     async fn list(&self, list: &pb::List, items: Range<u64>, columns: &[RowSizes], sizes: &mut RowSizes) -> Result<()> {
         sizes.note_overhead(columns.iter().map(|column| column.overhead_bytes).fold(0, u64::saturating_add));
         let content_bytes = total_bytes(columns, items.clone());
-        let ranges = match sizes.is_small(self.even(content_bytes)) {
+        let ranges = match sizes.is_small(self.page_bytes(content_bytes)) {
             true => Vec::new(),
             false => self.ranges(&list.offsets, list.null_offset_adjustment).await?,
         };
@@ -150,13 +150,13 @@ impl Measurement<'_> {
         compressed_2_0(encoding, &mut compressed);
         // Any read decompresses the whole buffer, from a copy of it.
         if !compressed.is_empty() {
-            sizes.note_overhead(self.even(content_bytes).saturating_add(2 * self.page.size_bytes()));
+            sizes.note_overhead(self.page_bytes(content_bytes).saturating_add(2 * self.page.size_bytes()));
         }
         self.push(each.into_iter(), content_bytes, sizes);
         Ok(())
     }
 
-    /// The length of each string, unless they are small together for `sizes`, and the length of all.
+    /// Returns the length of each string, and their sum. The lengths are not read if `sizes` finds the sum small.
     async fn strings(&self, encoding: Option<&pb::ArrayEncoding>, sizes: Option<&RowSizes>) -> Result<(Vec<u64>, u64)> {
         let (encoding, expansion) = match encoding.and_then(without_nulls) {
             Some(ArrayEncoding::Fsst(fsst)) => (fsst.binary.as_deref().and_then(without_nulls), FSST_BEST_RATIO),
@@ -165,7 +165,7 @@ impl Measurement<'_> {
         let Some(ArrayEncoding::Binary(binary)) = encoding else { return Ok((Vec::new(), 0)) };
         // The adjustment is one more than the end of the last string.
         let total = binary.null_adjustment.saturating_mul(expansion).min(1 << 60);
-        if sizes.is_some_and(|sizes| sizes.is_small(self.even(total))) {
+        if sizes.is_some_and(|sizes| sizes.is_small(self.page_bytes(total))) {
             return Ok((Vec::new(), total));
         }
         let ranges = self.ranges(&binary.indices, binary.null_adjustment).await?;

@@ -27,7 +27,7 @@ impl Batch {
 /// Cuts ascending `rows` into batches of about `target_bytes`. A larger row is a batch by itself.
 pub(crate) fn cut_into_batches(columns: &[RowSizes], rows: &[Range<u32>], target_bytes: u64) -> Vec<Batch> {
     let overhead_bytes = columns.iter().map(|column| column.overhead_bytes).fold(0, u64::saturating_add);
-    // Every batch pays for its page again, so a dear page gets few batches.
+    // Each batch decodes its page's overhead again, so a page with a large one is read in fewer, larger batches.
     let target_bytes = target_bytes.max(overhead_bytes / 16);
     let last_end = rows.last().map_or(0, |last| last.end);
     // A few bytes can claim billions of huge rows, and the list of batches must not grow with that claim.

@@ -107,11 +107,11 @@ fn value_bytes(data_type: &DataType) -> u64 {
 }
 
 /// Whether values have bytes of their own, beyond their slots.
-pub(super) fn varies(data_type: &DataType) -> bool {
+pub(super) fn has_variable_width(data_type: &DataType) -> bool {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => true,
-        DataType::Struct(members) => members.iter().any(|member| varies(member.data_type())),
-        DataType::Dictionary(_, values) => varies(values),
+        DataType::Struct(members) => members.iter().any(|member| has_variable_width(member.data_type())),
+        DataType::Dictionary(_, values) => has_variable_width(values),
         _ => false,
     }
 }

@@ -1,6 +1,6 @@
 //! Measures the pages of file versions 2.1 and later.
 //!
-//! A page that makes no sense here is taken to be even, and the codec reports what is wrong with it.
+//! The rows of a page that makes no sense here are taken to be of equal size. The codec later reports what is wrong.
 
 use std::ops::Range;
 
@@ -11,8 +11,10 @@ use lance_encoding::data::DataBlock;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{CompressiveEncoding, ConstantLayout, FullZipLayout, MiniBlockLayout};
 
-use super::row_sizes::{RowSizes, slot_bytes, varies};
-use crate::file::compression::{IMPOSSIBLE_SIZE, chunk_bytes, decompressed_bytes, expansion, has_claims, value_bytes};
+use super::row_sizes::{RowSizes, has_variable_width, slot_bytes};
+use crate::file::compression::{
+    IMPOSSIBLE_SIZE, chunk_bytes, decompressed_bytes, expansion, is_block_compressed, value_bytes,
+};
 use crate::file::full_zip;
 use crate::file::levels::Levels;
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
@@ -33,23 +35,24 @@ struct Measurement<'a> {
     source: &'a Source,
     page: &'a Page,
     slot_bytes: u64,
-    varies: bool,
+    has_variable_width: bool,
     sizes: &'a mut RowSizes,
 }
 
 pub(super) async fn measure(source: &Source, page: &Page, leaf: &Field, sizes: &mut RowSizes) -> Result<()> {
-    let (slot_bytes, varies) = (slot_bytes(&leaf.data_type), varies(&leaf.data_type));
-    let mut measurement = Measurement { source, page, slot_bytes, varies, sizes };
+    let slot_bytes = slot_bytes(&leaf.data_type);
+    let has_variable_width = has_variable_width(&leaf.data_type);
+    let mut measurement = Measurement { source, page, slot_bytes, has_variable_width, sizes };
     match &page.layout {
         Layout::Structural(Structure::MiniBlockLayout(layout)) => measurement.mini_block(layout).await,
         Layout::Structural(Structure::FullZipLayout(layout)) => measurement.full_zip(layout).await,
         Layout::Structural(Structure::ConstantLayout(layout)) => measurement.constant(layout).await,
-        _ => measurement.even(page.rows.saturating_mul(slot_bytes)),
+        _ => measurement.push_equal_rows(page.rows.saturating_mul(slot_bytes)),
     }
 }
 
 impl Measurement<'_> {
-    fn even(&mut self, bytes: u64) -> Result<()> {
+    fn push_equal_rows(&mut self, bytes: u64) -> Result<()> {
         self.sizes.push(self.page.rows, bytes);
         Ok(())
     }
@@ -66,35 +69,36 @@ impl Measurement<'_> {
     }
 
     async fn mini_block(&mut self, layout: &MiniBlockLayout) -> Result<()> {
-        let (page, levels) = (self.page, Levels::of(&layout.layers));
+        let page = self.page;
+        let levels = Levels::of(&layout.layers);
         let structure_bytes = self.structure_bytes(levels, page.rows, layout.num_items);
-        let [table, data, rest @ ..] = &page.buffers[..] else { return self.even(structure_bytes) };
+        let [table, data, rest @ ..] = &page.buffers[..] else { return self.push_equal_rows(structure_bytes) };
         let entries = match rest.first().filter(|_| layout.dictionary.is_some()) {
             Some(buffer) => self.dictionary(layout, buffer.clone()).await?,
             None => Vec::new(),
         };
         let longest_entry = entries.iter().copied().max().unwrap_or(0);
         let encoding = layout.value_compression.as_ref();
-        let has_strings = self.varies && layout.dictionary.is_none();
+        let has_strings = self.has_variable_width && layout.dictionary.is_none();
         let content_bytes = |values: u64, stored_bytes: u64| match has_strings {
             true => stored_bytes.saturating_mul(expansion(encoding)),
             false => values.saturating_mul(longest_entry),
         };
-        let reads_claims = has_strings && has_claims(encoding);
+        let must_read_sizes = has_strings && is_block_compressed(encoding);
         let total = structure_bytes.saturating_add(content_bytes(layout.num_items, data.end - data.start));
-        let is_even = levels.row_start == 0 && !has_strings && longest_entry <= SHORT_ENTRY_BYTES;
-        if is_even || (!reads_claims && self.sizes.is_small(total)) {
-            return self.even(total);
+        let has_equal_rows = levels.row_start == 0 && !has_strings && longest_entry <= SHORT_ENTRY_BYTES;
+        if has_equal_rows || (!must_read_sizes && self.sizes.is_small(total)) {
+            return self.push_equal_rows(total);
         }
         let Some(chunks) = chunk_table(&self.source.read(table.clone()).await?, layout, data.end - data.start) else {
-            return self.even(total);
+            return self.push_equal_rows(total);
         };
         if longest_entry > SHORT_ENTRY_BYTES {
             return self.each_key(layout, &chunks, &entries).await;
         }
         let mut stored_bytes: Vec<_> = chunks.iter().map(|(_, bytes)| bytes.end - bytes.start).collect();
-        if reads_claims {
-            stored_bytes = self.claims(layout, &chunks).await?;
+        if must_read_sizes {
+            stored_bytes = self.claimed_sizes(layout, &chunks).await?;
         }
         // For each chunk, the repetition index starts with the number of rows that end in it.
         let index = match rest.last().filter(|_| layout.repetition_index_depth > 0) {
@@ -124,26 +128,27 @@ impl Measurement<'_> {
         self.source.read_ranges(&ranges).await
     }
 
-    async fn claims(&self, layout: &MiniBlockLayout, chunks: &[(Range<u32>, Range<u64>)]) -> Result<Vec<u64>> {
-        let mut claims = Vec::with_capacity(chunks.len());
+    async fn claimed_sizes(&self, layout: &MiniBlockLayout, chunks: &[(Range<u32>, Range<u64>)]) -> Result<Vec<u64>> {
+        let mut claimed_sizes = Vec::with_capacity(chunks.len());
         for run in runs_to_read(&Vec::from_iter(chunks.iter().map(|(_, bytes)| bytes.end))) {
             for chunk in self.read_chunks(&chunks[run]).await? {
                 let claim = ChunkBuffers::parse(&chunk, layout).map(|buffers| chunk_bytes(&chunk, &buffers, layout));
-                claims.push(claim.unwrap_or(Some(0)).ok_or_else(|| self.impossible())?);
+                claimed_sizes.push(claim.unwrap_or(Some(0)).ok_or_else(|| self.impossible())?);
             }
         }
-        Ok(claims)
+        Ok(claimed_sizes)
     }
 
     /// The length of each of the page's dictionary values, if they are strings.
     async fn dictionary(&mut self, layout: &MiniBlockLayout, buffer: Range<u64>) -> Result<Vec<u64>> {
         /// A dictionary this large is not decoded before its memory has been reserved.
         const LARGEST_DECODED_BYTES: u64 = 8 << 20;
-        let (stored, count) = (self.source.read(buffer).await?, layout.num_dictionary_items);
+        let stored = self.source.read(buffer).await?;
+        let count = layout.num_dictionary_items;
         let bytes = decompressed_bytes(&stored, layout.dictionary.as_ref()).ok_or_else(|| self.impossible())?;
         // The codec decompresses it, and copies it for each batch.
         self.sizes.note_overhead(2 * bytes);
-        if !self.varies || count > bytes {
+        if !self.has_variable_width || count > bytes {
             return Ok(Vec::new());
         }
         if bytes > LARGEST_DECODED_BYTES {
@@ -186,17 +191,19 @@ impl Measurement<'_> {
     }
 
     async fn full_zip(&mut self, layout: &FullZipLayout) -> Result<()> {
-        let (page, levels, encoding) = (self.page, Levels::of(&layout.layers), layout.value_compression.as_ref());
+        let page = self.page;
+        let levels = Levels::of(&layout.layers);
+        let encoding = layout.value_compression.as_ref();
         let row_bytes = self.structure_bytes(levels, 1, 1);
         let total =
             page.size_bytes().saturating_mul(expansion(encoding)).saturating_add(page.rows.saturating_mul(row_bytes));
-        if !has_claims(encoding) && self.sizes.is_small(total) {
-            return self.even(total);
+        if !is_block_compressed(encoding) && self.sizes.is_small(total) {
+            return self.push_equal_rows(total);
         }
         let Some(starts) = full_zip::row_starts(self.source, page, 0..page.rows).await? else {
-            return self.even(total);
+            return self.push_equal_rows(total);
         };
-        if !has_claims(encoding) {
+        if !is_block_compressed(encoding) {
             for row in starts.windows(2) {
                 self.sizes.push(1, row_bytes.saturating_add((row[1] - row[0]) * expansion(encoding)));
             }
@@ -220,15 +227,16 @@ impl Measurement<'_> {
     async fn constant(&mut self, layout: &ConstantLayout) -> Result<()> {
         /// Runs are the densest encoding of levels, and this is far beyond them.
         const MOST_LEVELS_PER_BYTE: u64 = 1 << 16;
-        let (page, levels) = (self.page, Levels::of(&layout.layers));
+        let page = self.page;
+        let levels = Levels::of(&layout.layers);
         let length = |buffer: &Range<u64>| buffer.end - buffer.start;
         let value_bytes = match &page.buffers[..] {
-            [value] | [value, _, _] if self.varies => length(value),
+            [value] | [value, _, _] if self.has_variable_width => length(value),
             _ => layout.inline_value.as_ref().map_or(0, |value| value.len() as u64),
         };
         let level_bytes = self.slot_bytes.saturating_add(value_bytes);
         let ([.., repetition, _], 1..) = (&page.buffers[..], levels.row_start) else {
-            return self.even(page.rows.saturating_mul(level_bytes));
+            return self.push_equal_rows(page.rows.saturating_mul(level_bytes));
         };
         let encoding = layout.rep_compression.as_ref();
         let count = if encoding.is_some() { layout.num_rep_values } else { length(repetition) / 2 };
@@ -238,12 +246,12 @@ impl Measurement<'_> {
         self.sizes.note_overhead(4 * count);
         let total = count.saturating_mul(level_bytes);
         if self.sizes.is_small(total) {
-            return self.even(total);
+            return self.push_equal_rows(total);
         }
         let mut stored = self.source.read(repetition.clone()).await?;
         if encoding.is_some() {
             let Ok(DataBlock::FixedWidth(block)) = catch_panics(|| decode_block(stored, encoding, count)) else {
-                return self.even(total);
+                return self.push_equal_rows(total);
             };
             stored = Bytes::from_owner(block.data);
         }

@@ -7,7 +7,7 @@ use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::{Part, Source};
 
-use super::shape::{Shape, binary_2_0, has_lists, null_adjustment};
+use super::layout::{SpliceLayout, binary_2_0, has_lists, null_adjustment};
 use crate::Result;
 use crate::file::full_zip;
 use crate::file::mini_block::chunk_table;
@@ -20,11 +20,11 @@ const CHUNK_HEADER_BYTES: u64 = 8;
 
 /// A page that is being put together from byte ranges.
 pub(crate) struct SplicedPage {
-    pub shape: Shape,
+    pub splice: SpliceLayout,
     parts: Vec<Part>,
     rows: u64,
     bytes: u64,
-    /// Where each row ends, if the shape has an index.
+    /// Where each row ends, if the layout has an index.
     ends: Vec<u64>,
     /// The null rows of a binary page.
     nulls: Vec<usize>,
@@ -33,8 +33,8 @@ pub(crate) struct SplicedPage {
 }
 
 impl SplicedPage {
-    pub(crate) fn new(shape: Shape) -> Self {
-        Self { shape, parts: Vec::new(), rows: 0, bytes: 0, ends: Vec::new(), nulls: Vec::new(), items: (0, 0) }
+    pub(crate) fn new(splice: SpliceLayout) -> Self {
+        Self { splice, parts: Vec::new(), rows: 0, bytes: 0, ends: Vec::new(), nulls: Vec::new(), items: (0, 0) }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -61,38 +61,43 @@ impl SplicedPage {
         Part::push_range(&mut self.parts, source, base + range.start..base + range.end);
     }
 
-    /// Adds ascending `rows` of a page of this shape. If its size or index does not match, this adds nothing and says so.
+    /// Adds ascending `rows` of a page of this layout. If the page's size or index does not match the layout, this adds
+    /// nothing and returns false.
     pub(crate) async fn push_page(&mut self, source: &Source, page: &Page, rows: &[Range<u32>]) -> Result<bool> {
         let count = row_count(rows);
         let mut items = (count, count);
         // The first buffer of a mini-block or binary page says where rows start.
-        let index = match (&self.shape, &page.buffers[..]) {
-            (Shape::Indexed(_), _) => 0..0,
+        let index = match (&self.splice, &page.buffers[..]) {
+            (SpliceLayout::Indexed(_), _) => 0..0,
             (_, [index, _]) => index.clone(),
             _ => 0..0,
         };
         let index = source.read(index).await?;
-        let pushed = match (&self.shape, &page.layout, &page.buffers[..]) {
-            (&Shape::Fixed { row_bytes, .. }, Layout::Structural(Structure::MiniBlockLayout(layout)), [_, data]) => {
+        let pushed = match (&self.splice, &page.layout, &page.buffers[..]) {
+            (
+                &SpliceLayout::Fixed { row_bytes, .. },
+                Layout::Structural(Structure::MiniBlockLayout(layout)),
+                [_, data],
+            ) => {
                 let chunks = chunk_table(&index, layout, data.end - data.start);
                 chunks.and_then(|chunks| self.push_chunks(source, data.start, &chunks, row_bytes, rows))
             }
-            (&Shape::Fixed { row_bytes, .. }, _, [data])
+            (&SpliceLayout::Fixed { row_bytes, .. }, _, [data])
                 if page.rows.checked_mul(row_bytes) == Some(data.end - data.start) =>
             {
                 let bytes = |range: &Range<u32>| u64::from(range.start) * row_bytes..u64::from(range.end) * row_bytes;
                 rows.iter().for_each(|range| self.copy(source, data.start, bytes(range)));
                 Some(())
             }
-            (Shape::Indexed(_), Layout::Structural(Structure::FullZipLayout(layout)), [data, _]) => {
+            (SpliceLayout::Indexed(_), Layout::Structural(Structure::FullZipLayout(layout)), [data, _]) => {
                 if has_lists(&layout.layers) {
                     items = (layout.num_items.into(), layout.num_visible_items.into());
                 }
                 let starts = full_zip::row_starts(source, page, 0..page.rows).await?;
                 starts.and_then(|starts| self.push_indexed(source, data, &starts, rows))
             }
-            (Shape::Binary, _, [_, data]) if index.len() as u64 == 8 * page.rows => {
-                let adjustment = null_adjustment(page).expect("the shape was checked");
+            (SpliceLayout::Binary, _, [_, data]) if index.len() as u64 == 8 * page.rows => {
+                let adjustment = null_adjustment(page).expect("the layout was checked");
                 let ends: Vec<_> = index.chunks_exact(8).map(little_endian).collect();
                 let kept = rows.iter().flat_map(Range::clone).zip(self.ends.len()..);
                 let nulls = kept.filter(|(old, _)| ends[*old as usize] >= adjustment).map(|(_, new)| new);
@@ -111,7 +116,8 @@ impl SplicedPage {
     fn push_indexed(&mut self, source: &Source, data: &Range<u64>, starts: &[u64], rows: &[Range<u32>]) -> Option<()> {
         (starts.is_sorted() && *starts.last()? <= data.end - data.start).then_some(())?;
         for range in rows {
-            let (starts, base) = (&starts[range.start as usize..=range.end as usize], self.bytes);
+            let starts = &starts[range.start as usize..=range.end as usize];
+            let base = self.bytes;
             self.ends.extend(starts[1..].iter().map(|end| base + end - starts[0]));
             self.copy(source, data.start, starts[0]..starts[starts.len() - 1]);
         }
@@ -148,7 +154,8 @@ impl SplicedPage {
 
     /// The page's rows, layout and buffers.
     pub(crate) fn finish(mut self) -> (u64, Layout, Vec<Vec<Part>>) {
-        let (num_items, num_visible_items) = (self.items.0 as u32, self.items.1 as u32);
+        let num_items = self.items.0 as u32;
+        let num_visible_items = self.items.1 as u32;
         let counted = |layout| {
             Layout::Structural(Structure::FullZipLayout(FullZipLayout { num_items, num_visible_items, ..layout }))
         };
@@ -157,17 +164,17 @@ impl SplicedPage {
             ends.iter().for_each(|end| bytes.extend_from_slice(&end.to_le_bytes()[..width]));
             vec![Part::Bytes(bytes.into())]
         };
-        let (layout, buffers) = match self.shape {
-            Shape::Fixed { layout: Layout::Structural(Structure::FullZipLayout(bare)), .. } => {
-                (counted(bare), vec![self.parts])
+        let (layout, buffers) = match self.splice {
+            SpliceLayout::Fixed { layout: Layout::Structural(Structure::FullZipLayout(without_counts)), .. } => {
+                (counted(without_counts), vec![self.parts])
             }
-            Shape::Fixed { layout, .. } => (layout, vec![self.parts]),
-            Shape::Indexed(bare) => {
+            SpliceLayout::Fixed { layout, .. } => (layout, vec![self.parts]),
+            SpliceLayout::Indexed(without_counts) => {
                 let width = [1, 2, 4].into_iter().find(|width| self.bytes >> (8 * width) == 0).unwrap_or(8);
                 self.ends.insert(0, 0);
-                (counted(bare), vec![self.parts, index(&self.ends, width)])
+                (counted(without_counts), vec![self.parts, index(&self.ends, width)])
             }
-            Shape::Binary => {
+            SpliceLayout::Binary => {
                 self.nulls.iter().for_each(|&row| self.ends[row] += self.bytes + 1);
                 (Layout::Array(binary_2_0(self.bytes + 1)), vec![index(&self.ends, 8), self.parts])
             }

@@ -86,21 +86,24 @@ pub(crate) async fn write(
     by_codec: bool,
     workers: &Workers,
 ) -> WrittenFile {
-    let (schema, path) = (schema_of(array), store.options().randomness().uuid().to_string());
+    let schema = schema_of(array);
+    let path = store.options().randomness().uuid().to_string();
     let mut writer = FileWriter::create(store, &path, schema.clone(), version, workers).unwrap();
     writer.write(&RecordBatch::try_new(Arc::new(schema.to_arrow()), vec![array.clone()]).unwrap()).await.unwrap();
     let file = writer.finish().await.unwrap();
     if !by_codec {
         return file;
     }
-    let (mut options, all) = (RewriteOptions::new(version), 0..file.rows as u32);
+    let mut options = RewriteOptions::new(version);
+    let all = 0..file.rows as u32;
     options.reencode_only = true;
     let slices = [Slice::new(files_of(store, &file), vec![all])];
     rewrite(store, &format!("{path}.codec"), &schema, &slices, &options, workers).await.unwrap().0
 }
 
 pub(crate) fn scratch() -> (tempfile::TempDir, Store) {
-    let (directory, mut options) = (tempfile::tempdir().unwrap(), StoreOptions::default());
+    let directory = tempfile::tempdir().unwrap();
+    let mut options = StoreOptions::default();
     options.fsync = false;
     let store = Store::open(directory.path().to_str().unwrap(), &options).unwrap();
     (directory, store)

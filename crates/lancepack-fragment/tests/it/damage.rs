@@ -8,14 +8,17 @@ use crate::columns::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn damaged_data_files_are_named() {
-    let ((directory, store), workers, mut rng) = (scratch(), Workers::default(), StdRng::seed_from_u64(1));
-    let (mut refused, rounds) =
-        (0, std::env::var("LANCEPACK_DAMAGE_ROUNDS").map_or(30, |rounds| rounds.parse().unwrap()));
+    let (directory, store) = scratch();
+    let workers = Workers::default();
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut refused = 0;
+    let rounds = std::env::var("LANCEPACK_DAMAGE_ROUNDS").map_or(30, |rounds| rounds.parse().unwrap());
     for (kind, version) in (0..KINDS).flat_map(|kind| VERSIONS.map(|version| (kind, version))) {
         let array = column(kind, 1100, 0.1 * (kind % 2) as f64, 40);
-        let (file, schema) = (write(&store, &array, version, true, &workers).await, schema_of(&array));
-        let (path, slices) =
-            (directory.path().join(&file.path), [Slice::new(files_of(&store, &file), vec![0..500, 600..1100])]);
+        let file = write(&store, &array, version, true, &workers).await;
+        let schema = schema_of(&array);
+        let path = directory.path().join(&file.path);
+        let slices = [Slice::new(files_of(&store, &file), vec![0..500, 600..1100])];
         let whole = std::fs::read(&path).unwrap();
         for _ in 0..rounds {
             let mut bytes = whole.clone();

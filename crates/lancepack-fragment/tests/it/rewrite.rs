@@ -43,7 +43,9 @@ fn workers(small_pages: bool) -> Workers {
 
 /// Rewrites the inputs both ways, compares each with what went in, and returns the paths of the fast way.
 async fn check(kind: usize, inputs: &[Input], version: FileVersion) -> PathBytes {
-    let ((_directory, store), mut slices, mut pieces) = (scratch(), Vec::new(), Vec::<ArrayRef>::new());
+    let (_directory, store) = scratch();
+    let mut slices = Vec::new();
+    let mut pieces = Vec::<ArrayRef>::new();
     for input in inputs {
         let array = column(kind, input.rows, input.null_share, input.seed);
         let file = write(&store, &array, input.version, input.by_codec, &workers(input.small_pages)).await;
@@ -55,8 +57,9 @@ async fn check(kind: usize, inputs: &[Input], version: FileVersion) -> PathBytes
         slices.push(Slice::new(files_of(&store, &file), live));
     }
     let expected = concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref))).unwrap();
-    let (schema, workers, mut options) =
-        (schema_of(&expected), workers(inputs[0].small_pages), RewriteOptions::new(version));
+    let schema = schema_of(&expected);
+    let workers = workers(inputs[0].small_pages);
+    let mut options = RewriteOptions::new(version);
     let mut paths = PathBytes::default();
     for reencode_only in [true, false] {
         options.reencode_only = reencode_only;
@@ -64,7 +67,8 @@ async fn check(kind: usize, inputs: &[Input], version: FileVersion) -> PathBytes
         (file, paths) =
             rewrite(&store, &format!("{reencode_only}"), &schema, &slices, &options, &workers).await.unwrap();
         let reader = FragmentReader::open(files_of(&store, &file)).await.unwrap();
-        let (all, middle) = (0..expected.len() as u32, expected.len() as u32 / 2);
+        let all = 0..expected.len() as u32;
+        let middle = expected.len() as u32 / 2;
         for rows in [all, middle..middle + 1] {
             let found = reader.read(schema.fields(), std::slice::from_ref(&rows)).await.unwrap().remove(0);
             assert!(
@@ -124,8 +128,11 @@ async fn common_pages_take_their_fast_path() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_comparison_finds_a_changed_value() {
-    let ((_directory, store), workers) = (scratch(), Workers::default());
-    let (old, new, all) = (column(11, 100, 0.1, 1), column(11, 100, 0.1, 2), 0..100);
+    let (_directory, store) = scratch();
+    let workers = Workers::default();
+    let old = column(11, 100, 0.1, 1);
+    let new = column(11, 100, 0.1, 2);
+    let all = 0..100;
     let slices =
         [Slice::new(files_of(&store, &write(&store, &old, FileVersion::V2_2, false, &workers).await), vec![all])];
     let other = files_of(&store, &write(&store, &new, FileVersion::V2_2, false, &workers).await);

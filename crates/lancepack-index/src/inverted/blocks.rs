@@ -4,7 +4,7 @@ use lance_bitpacking::{BitPacker, BitPacker4x, BitPacker8x};
 use lancepack_fragment::FileReader;
 
 use crate::Result;
-use crate::files::setting;
+use crate::files::metadata_value;
 
 pub(super) const LARGEST_BLOCK: usize = 256;
 const MOST_EXCEPTIONS: u32 = 31;
@@ -43,7 +43,7 @@ fn put_payload<P: BitPacker>(out: &mut Vec<u8>, bits: u8, fill: impl FnOnce(&mut
     fill(&mut out[start..]);
 }
 
-/// A width, and a block of values of that width.
+/// Reads a bit width, and then a block of values of that width.
 pub(super) fn unpack(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
     let bits = *bytes.split_off_first()?;
     BitPacker4x::new().decompress(payload::<BitPacker4x>(bytes, bits)?, values, bits);
@@ -51,28 +51,33 @@ pub(super) fn unpack(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
 }
 
 pub(super) fn pack(out: &mut Vec<u8>, values: &[u32]) {
-    let (packer, bits) = (BitPacker4x::new(), BitPacker4x::new().num_bits(values));
+    let packer = BitPacker4x::new();
+    let bits = packer.num_bits(values);
     out.push(bits);
     put_payload::<BitPacker4x>(out, bits, |into| packer.compress(values, into, bits));
 }
 
-/// The first value, a width, and the differences.
+/// Reads the first value, a bit width, and then the differences between neighbouring values.
 fn unpack_ascending<P: BitPacker>(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
-    let (first, bits) = (fixed(bytes)?, *bytes.split_off_first()?);
+    let first = fixed(bytes)?;
+    let bits = *bytes.split_off_first()?;
     P::new().decompress_sorted(first, payload::<P>(bytes, bits)?, values, bits);
     Some(())
 }
 
 fn pack_ascending<P: BitPacker>(out: &mut Vec<u8>, values: &[u32]) {
-    let (packer, bits) = (P::new(), P::new().num_bits_sorted(values[0], values));
+    let packer = P::new();
+    let bits = packer.num_bits_sorted(values[0], values);
     out.extend(values[0].to_le_bytes());
     out.push(bits);
     put_payload::<P>(out, bits, |into| packer.compress_sorted(values[0], values, into, bits));
 }
 
-/// A width, a number of exceptions, the low bits of all values, and the position and the high bits of each exception.
+/// Reads a patched block, whose few large values are exceptions. It has a bit width, the number of exceptions, the
+/// low bits of all values, and then the position and the high bits of each exception.
 fn unpack_patched(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
-    let (bits, exceptions) = (*bytes.split_off_first()?, *bytes.split_off_first()?);
+    let bits = *bytes.split_off_first()?;
+    let exceptions = *bytes.split_off_first()?;
     BitPacker8x::new().decompress(payload::<BitPacker8x>(bytes, bits)?, values, bits);
     for _ in 0..exceptions {
         let position = usize::from(*bytes.split_off_first()?);
@@ -99,13 +104,13 @@ fn pack_patched(out: &mut Vec<u8>, values: &[u32]) {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Format {
+pub(super) struct BlockFormat {
     pub block_len: usize,
     /// Whether the last block has variable-length differences, and not plain numbers.
     varint_tail: bool,
 }
 
-impl Format {
+impl BlockFormat {
     pub(super) const ALL: [Self; 3] = [
         Self { block_len: 128, varint_tail: false },
         Self { block_len: 128, varint_tail: true },
@@ -113,7 +118,7 @@ impl Format {
     ];
 
     pub(super) fn of(file: &FileReader) -> Result<Self> {
-        let block_len = setting(file, "posting_block_size")?.unwrap_or(128);
+        let block_len = metadata_value(file, "posting_block_size")?.unwrap_or(128);
         let tail = file.schema().metadata("posting_tail_codec").unwrap_or("fixed32_v1");
         let name = |format: &Self| if format.varint_tail { "varint_delta_v1" } else { "fixed32_v1" };
         let feature = || lancepack_fragment::Error::UnsupportedFile {
@@ -134,7 +139,9 @@ impl Format {
         documents: &mut [u32],
         frequencies: &mut [u32],
     ) -> Option<()> {
-        let (bytes, documents, frequencies) = (&mut bytes, &mut documents[..count], &mut frequencies[..count]);
+        let bytes = &mut bytes;
+        let documents = &mut documents[..count];
+        let frequencies = &mut frequencies[..count];
         if self.block_len < LARGEST_BLOCK {
             let _best_score = fixed(bytes)?;
         }
@@ -146,7 +153,8 @@ impl Format {
                 unpack_ascending::<BitPacker4x>(bytes, documents).and_then(|()| unpack(bytes, frequencies))
             }
             _ => {
-                let (read, mut last) = (if self.varint_tail { varint } else { fixed }, 0u32);
+                let read = if self.varint_tail { varint } else { fixed };
+                let mut last = 0u32;
                 for document in documents {
                     *document = last.checked_add(read(bytes)?)?;
                     last = if self.varint_tail { *document } else { 0 };
@@ -189,11 +197,12 @@ mod tests {
 
         #[test]
         fn blocks_round_trip(postings in prop::collection::vec((1..5000u32, prop_oneof![20 => 1..4u32, 1 => any::<u32>()]), 1..400)) {
-            for format in Format::ALL {
+            for format in BlockFormat::ALL {
                 let postings = &postings[..postings.len().min(format.block_len)];
                 let documents: Vec<u32> = postings.iter().scan(0, |last, (gap, _)| { *last += gap; Some(*last) }).collect();
                 let frequencies: Vec<u32> = postings.iter().map(|(_, frequency)| *frequency).collect();
-                let (mut bytes, mut decoded) = (Vec::new(), (vec![0; postings.len()], vec![0; postings.len()]));
+                let mut bytes = Vec::new();
+                let mut decoded = (vec![0; postings.len()], vec![0; postings.len()]);
                 format.encode(&mut bytes, 1.0, &documents, &frequencies);
                 format.decode(&bytes, postings.len(), &mut decoded.0, &mut decoded.1).unwrap();
                 prop_assert_eq!(decoded, (documents, frequencies));

@@ -8,21 +8,22 @@ use arrow::compute::take;
 use arrow::datatypes::{Field, UInt32Type};
 use lancepack_fragment::FileReader;
 
-use super::blocks::{Format, LARGEST_BLOCK};
-use super::positions::Stream;
+use super::blocks::{BlockFormat, LARGEST_BLOCK};
+use super::positions::PositionCodec;
 use super::scores::{Scorer, frontier, put_impact};
 use crate::Result;
 use crate::files::{batch_of, column, numbers};
 
-const GONE: u32 = u32::MAX;
-/// The impacts of this many blocks are also summed up in one entry.
+/// The new number of a document whose row is dead.
+const DROPPED: u32 = u32::MAX;
+/// Lance stores a score bound, called an impact, for each block, and one more for each run of this many blocks.
 const BLOCKS_PER_SUMMARY: usize = 32;
 const POSITIONS: &str = "_compressed_position";
 const POSITION_OFFSETS: &str = "_position_block_offset";
 /// The first layout has a list of positions for each posting.
 const POSITION_LISTS: &str = "_position";
 
-/// What becomes of a partition's documents.
+/// The new numbers of a partition's documents.
 #[derive(Default)]
 pub(super) struct Renumbering {
     /// For each old document, its new number and its length.
@@ -33,28 +34,30 @@ pub(super) struct Renumbering {
 
 impl Renumbering {
     /// `lengths` are those of the documents that stay.
-    pub(super) fn extend(&mut self, stays: &BooleanArray, lengths: &[u32]) {
-        let mut kept = (self.documents..).zip(lengths.iter().copied());
-        self.table.extend(stays.values().iter().map(|stays| stays.then(|| kept.next()).flatten().unwrap_or((GONE, 0))));
+    pub(super) fn extend(&mut self, is_live: &BooleanArray, lengths: &[u32]) {
+        let mut live = (self.documents..).zip(lengths.iter().copied());
+        self.table.extend(
+            is_live.values().iter().map(|is_live| is_live.then(|| live.next()).flatten().unwrap_or((DROPPED, 0))),
+        );
         self.documents += lengths.len() as u32;
         self.total_tokens += lengths.iter().copied().map(u64::from).sum::<u64>();
     }
 }
 
 /// A column of lists of byte strings, being written.
-struct Nested {
+struct ByteListBuilder {
     bytes: Vec<u8>,
     item_ends: Vec<i64>,
     list_ends: Vec<i32>,
 }
 
-impl Default for Nested {
+impl Default for ByteListBuilder {
     fn default() -> Self {
         Self { bytes: Vec::new(), item_ends: vec![0], list_ends: vec![0] }
     }
 }
 
-impl Nested {
+impl ByteListBuilder {
     fn end_item(&mut self) {
         self.item_ends.push(self.bytes.len() as i64);
     }
@@ -80,7 +83,7 @@ fn list(ends: Vec<i32>, items: ArrayRef) -> ArrayRef {
 }
 
 /// The columns of a batch of old lists.
-struct Old<'a> {
+struct OldColumns<'a> {
     lengths: &'a [u32],
     postings: &'a ListArray,
     streams: Option<(&'a LargeBinaryArray, &'a ListArray)>,
@@ -89,7 +92,7 @@ struct Old<'a> {
 
 /// The postings of one list that stay.
 #[derive(Default)]
-struct Kept {
+struct LivePostings {
     count: usize,
     documents: Vec<u32>,
     frequencies: Vec<u32>,
@@ -98,12 +101,13 @@ struct Kept {
     block_positions: Vec<u32>,
 }
 
+/// The columns of the renumbered lists.
 #[derive(Default)]
-struct New {
-    postings: Nested,
-    impacts: Nested,
+struct NewColumns {
+    postings: ByteListBuilder,
+    impacts: ByteListBuilder,
     /// One item for each list.
-    streams: Nested,
+    streams: ByteListBuilder,
     stream_offsets: Vec<u32>,
     /// Which of the old lists of positions stay.
     position_lists: Vec<u32>,
@@ -111,13 +115,13 @@ struct New {
     lengths: Vec<u32>,
 }
 
-struct Lists<'a> {
-    format: Format,
-    stream: Stream,
+struct ListRewriter<'a> {
+    format: BlockFormat,
+    stream: PositionCodec,
     renumbering: &'a Renumbering,
-    old: Old<'a>,
-    kept: Kept,
-    new: New,
+    old: OldColumns<'a>,
+    live: LivePostings,
+    new: NewColumns,
 }
 
 /// The batch with its documents renumbered, and the rows that are gone because no posting of theirs stayed.
@@ -128,36 +132,36 @@ pub(super) fn renumber(
 ) -> Result<(RecordBatch, Vec<u32>)> {
     let broken = || file.damaged("a posting list is broken");
     let as_list = |name| batch.column_by_name(name).and_then(|array| array.as_list_opt::<i32>());
-    let old = Old {
+    let old = OldColumns {
         lengths: numbers::<UInt32Type>(file, batch, "_length")?,
         postings: column(file, batch, "_posting")?.as_list_opt().ok_or_else(broken)?,
         streams: batch.column_by_name(POSITIONS).and_then(|array| array.as_binary_opt()).zip(as_list(POSITION_OFFSETS)),
         position_lists: as_list(POSITION_LISTS),
     };
-    let mut lists = Lists {
-        format: Format::of(file)?,
-        stream: Stream::of(file)?,
+    let mut lists = ListRewriter {
+        format: BlockFormat::of(file)?,
+        stream: PositionCodec::of(file)?,
         renumbering,
         old,
-        kept: Kept::default(),
-        new: New::default(),
+        live: LivePostings::default(),
+        new: NewColumns::default(),
     };
     let mut emptied = Vec::new();
     for row in 0..batch.num_rows() {
         lists.read(row).ok_or_else(broken)?;
-        if lists.kept.count == 0 { emptied.push(row as u32) } else { lists.write() }
+        if lists.live.count == 0 { emptied.push(row as u32) } else { lists.write() }
     }
-    let Lists { old, mut new, .. } = lists;
+    let ListRewriter { old, mut new, .. } = lists;
     let mut columns: Vec<(_, ArrayRef)> = Vec::new();
     if old.streams.is_some() {
         let offsets = list(new.postings.list_ends.clone(), Arc::new(UInt32Array::from(new.stream_offsets)));
         columns.extend([(POSITIONS, new.streams.items()), (POSITION_OFFSETS, offsets)]);
     }
     if let Some(lists) = old.position_lists {
-        let kept =
+        let live =
             take(lists.values(), &UInt32Array::from(new.position_lists), None).map_err(|error| file.damaged(error))?;
         let ends = OffsetBuffer::<i32>::from_lengths(new.lengths.iter().map(|&length| length as usize));
-        columns.push((POSITION_LISTS, list(ends.to_vec(), kept)));
+        columns.push((POSITION_LISTS, list(ends.to_vec(), live)));
     }
     columns.extend([("_posting", new.postings.finish()), ("_impacts", new.impacts.finish())]);
     columns.push(("_max_score", Arc::new(Float32Array::from(new.best_scores))));
@@ -165,20 +169,26 @@ pub(super) fn renumber(
     Ok((batch_of(file, &columns)?, emptied))
 }
 
-impl Lists<'_> {
+impl ListRewriter<'_> {
+    /// Decodes the list in `row`, and keeps its live postings. It returns `None` if the list is broken.
     fn read(&mut self, row: usize) -> Option<()> {
-        let (old, kept, table) = (&self.old, &mut self.kept, &self.renumbering.table[..]);
+        let old = &self.old;
+        let live = &mut self.live;
+        let table = &self.renumbering.table[..];
         let span = |lists: &ListArray| lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize;
-        let (blocks, all_blocks) = (span(old.postings), old.postings.values().as_binary_opt::<i64>()?);
+        let blocks = span(old.postings);
+        let all_blocks = old.postings.values().as_binary_opt::<i64>()?;
         let length = old.lengths[row] as usize;
         let has_its_positions = old.position_lists.is_none_or(|lists| span(lists).len() == length);
         (blocks.len() == length.div_ceil(self.format.block_len) && length <= table.len() && has_its_positions)
             .then_some(())?;
-        for column in [&mut kept.documents, &mut kept.frequencies, &mut kept.lengths] {
+        for column in [&mut live.documents, &mut live.frequencies, &mut live.lengths] {
             column.resize(column.len().max(length + 1), 0);
         }
-        kept.positions.clear();
-        let (mut documents, mut frequencies, mut count) = ([0; LARGEST_BLOCK], [0; LARGEST_BLOCK], 0);
+        live.positions.clear();
+        let mut documents = [0; LARGEST_BLOCK];
+        let mut frequencies = [0; LARGEST_BLOCK];
+        let mut count = 0;
         for (number, block) in blocks.enumerate() {
             let first = number * self.format.block_len;
             let in_block = self.format.block_len.min(length - first);
@@ -186,50 +196,56 @@ impl Lists<'_> {
             let postings = documents[..in_block].iter().zip(&frequencies);
             for (&document, &frequency) in postings.clone() {
                 let (number, document_length) = *table.get(document as usize)?;
-                (kept.documents[count], kept.frequencies[count], kept.lengths[count]) =
-                    (number, frequency, document_length);
-                count += usize::from(number != GONE);
+                live.documents[count] = number;
+                live.frequencies[count] = frequency;
+                live.lengths[count] = document_length;
+                count += usize::from(number != DROPPED);
             }
-            let stays = |document: &u32| table[*document as usize].0 != GONE;
+            let is_live = |document: &u32| table[*document as usize].0 != DROPPED;
             if let Some((streams, offsets)) = old.streams {
-                let (stream, offsets) = (
-                    streams.value(row),
-                    offsets.values().as_primitive_opt::<UInt32Type>()?.values().get(span(offsets))?,
-                );
+                let stream = streams.value(row);
+                let offsets = offsets.values().as_primitive_opt::<UInt32Type>()?.values().get(span(offsets))?;
                 let bytes = stream.get(
                     *offsets.get(number)? as usize..offsets.get(number + 1).map_or(stream.len(), |end| *end as usize),
                 )?;
                 self.stream.decode(
                     bytes,
                     postings.clone().map(|(_, frequency)| *frequency as usize).sum(),
-                    &mut kept.block_positions,
+                    &mut live.block_positions,
                 )?;
-                let mut rest = &kept.block_positions[..];
+                let mut rest = &live.block_positions[..];
                 for (document, &frequency) in postings {
                     let positions = rest.split_off(..frequency as usize)?;
-                    kept.positions.extend_from_slice(if stays(document) { positions } else { &[] });
+                    live.positions.extend_from_slice(if is_live(document) { positions } else { &[] });
                 }
             } else if let Some(lists) = old.position_lists {
                 let numbered = (span(lists).start + first..).zip(&documents[..in_block]);
                 self.new
                     .position_lists
-                    .extend(numbered.filter(|(_, document)| stays(document)).map(|(list, _)| list as u32));
+                    .extend(numbered.filter(|(_, document)| is_live(document)).map(|(list, _)| list as u32));
             }
         }
-        kept.count = count;
+        live.count = count;
         Some(())
     }
 
+    /// Encodes the live postings as a new list, with new score bounds.
     fn write(&mut self) {
-        let (kept, new, block_len) = (&self.kept, &mut self.new, self.format.block_len);
-        let scorer = Scorer::new(kept.count, self.renumbering.documents, self.renumbering.total_tokens);
-        let (mut best, mut positions, stream_start) = (f32::MIN, &kept.positions[..], new.streams.bytes.len());
-        let (mut pairs, mut summaries) = (Vec::new(), Vec::<(u32, Vec<(u32, u32)>)>::new());
-        for (number, start) in (0..kept.count).step_by(block_len).enumerate() {
-            let rows = start..kept.count.min(start + block_len);
-            let (documents, frequencies, last) =
-                (&kept.documents[rows.clone()], &kept.frequencies[rows.clone()], kept.documents[rows.end - 1]);
-            frontier(frequencies.iter().copied().zip(kept.lengths[rows].iter().copied()), &mut pairs);
+        let live = &self.live;
+        let new = &mut self.new;
+        let block_len = self.format.block_len;
+        let scorer = Scorer::new(live.count, self.renumbering.documents, self.renumbering.total_tokens);
+        let mut best = f32::MIN;
+        let mut positions = &live.positions[..];
+        let stream_start = new.streams.bytes.len();
+        let mut pairs = Vec::new();
+        let mut summaries = Vec::<(u32, Vec<(u32, u32)>)>::new();
+        for (number, start) in (0..live.count).step_by(block_len).enumerate() {
+            let rows = start..live.count.min(start + block_len);
+            let documents = &live.documents[rows.clone()];
+            let frequencies = &live.frequencies[rows.clone()];
+            let last = live.documents[rows.end - 1];
+            frontier(frequencies.iter().copied().zip(live.lengths[rows].iter().copied()), &mut pairs);
             let score = scorer.best(&pairs);
             best = best.max(score);
             self.format.encode(&mut new.postings.bytes, score, documents, frequencies);
@@ -255,6 +271,6 @@ impl Lists<'_> {
         new.impacts.end_list();
         new.streams.end_item();
         new.best_scores.push(best);
-        new.lengths.push(kept.count as u32);
+        new.lengths.push(live.count as u32);
     }
 }

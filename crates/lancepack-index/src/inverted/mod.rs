@@ -21,11 +21,11 @@ use roaring::RoaringBitmap;
 use self::lists::Renumbering;
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{numbers, required, rows_in};
+use crate::files::{numbers, required_metadata, rows_in};
 
 const METADATA: &str = "metadata.lance";
 pub(crate) const FILES: [&str; 4] = [METADATA, "_docs.lance", "_invert.lance", "_tokens.lance"];
-/// A document's new number and length, and its row id while the file is written.
+/// The memory for each document: its new number and length, and its row id while the file is written.
 const BYTES_PER_DOCUMENT: u64 = 12;
 
 pub(crate) struct Inverted;
@@ -43,7 +43,7 @@ impl Family for Inverted {
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let metadata = build.open(METADATA).await?;
     let partitions: Vec<u64> =
-        serde_json::from_value(required(&metadata, "partitions")?).map_err(|error| metadata.damaged(error))?;
+        serde_json::from_value(required_metadata(&metadata, "partitions")?).map_err(|error| metadata.damaged(error))?;
     let mut remaining = Vec::new();
     for &partition in &partitions {
         if rebuild_partition(build, partition).await? {
@@ -63,15 +63,17 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
 async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<bool> {
     let [docs_name, lists_name, tokens_name] =
         ["docs", "invert", "tokens"].map(|what| format!("part_{partition}_{what}.lance"));
-    let (docs, lists, tokens) =
-        (build.open(&docs_name).await?, build.open(&lists_name).await?, build.open(&tokens_name).await?);
+    let docs = build.open(&docs_name).await?;
+    let lists = build.open(&lists_name).await?;
+    let tokens = build.open(&tokens_name).await?;
     let (steps, largest_bytes) = steps(build, &lists).await?;
     let _memory =
         build.reserve(largest_bytes, BYTES_PER_DOCUMENT * u64::from(docs.rows()) + 3 * tokens.size_bytes()).await?;
-    let (mut writer, mut renumbering) = (None, Renumbering::default());
+    let mut writer = None;
+    let mut renumbering = Renumbering::default();
     let mut batches = build.translated(&docs, build.steps(&docs).await?.0, "_rowid");
-    while let Some((batch, stays)) = batches.try_next().await? {
-        renumbering.extend(&stays, numbers::<UInt32Type>(&docs, &batch, "_num_tokens")?);
+    while let Some((batch, is_live)) = batches.try_next().await? {
+        renumbering.extend(&is_live, numbers::<UInt32Type>(&docs, &batch, "_num_tokens")?);
         if writer.is_none() && batch.num_rows() > 0 {
             writer = Some(build.create(&docs_name, &docs)?);
         }
@@ -89,9 +91,12 @@ async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<
         return build.copy(&tokens_name).await.map(|()| true);
     }
 
-    let (mut writer, reader, renumbering) = (build.create(&lists_name, &lists)?, lists.clone(), Arc::new(renumbering));
+    let mut writer = build.create(&lists_name, &lists)?;
+    let reader = lists.clone();
+    let renumbering = Arc::new(renumbering);
     let mut batches = build.pipeline(steps, move |_, rows| {
-        let (file, renumbering) = (reader.clone(), renumbering.clone());
+        let file = reader.clone();
+        let renumbering = renumbering.clone();
         async move {
             let batch = file.read(rows.clone()).await?;
             lists::renumber(&file, &batch, &renumbering).map(|(batch, emptied)| (batch, emptied, rows.start))
@@ -112,19 +117,24 @@ async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<
 
 /// Cuts the posting lists into steps of about equal size, and returns the size of the largest.
 async fn steps(build: &SegmentBuild, lists: &FileReader) -> Result<(Vec<Range<u32>>, u64)> {
-    /// What an empty list takes, in postings.
+    /// Even an empty list takes as much room as this many postings.
     const OVERHEAD: u64 = 32;
     let lengths = lists.read_column("_length", 0..lists.rows()).await?;
     let lengths =
         lengths.as_primitive_opt::<UInt32Type>().ok_or_else(|| lists.damaged("its lengths are no numbers"))?;
     let weights = || lengths.values().iter().map(|&length| u64::from(length) + OVERHEAD);
     let posting_bytes = lists.size_bytes() / weights().sum::<u64>().max(1) + 1;
-    let (mut steps, mut start, mut bytes, mut largest) = (Vec::new(), 0, 0, 0);
+    let mut steps = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
+    let mut largest = 0;
     for (row, weight) in (1..).zip(weights()) {
         bytes += weight * posting_bytes;
         if bytes >= build.step_bytes() / 2 || row == lists.rows() {
             steps.push(start..row);
-            (start, largest, bytes) = (row, largest.max(bytes), 0);
+            start = row;
+            largest = largest.max(bytes);
+            bytes = 0;
         }
     }
     Ok((steps, largest))
@@ -133,8 +143,8 @@ async fn steps(build: &SegmentBuild, lists: &FileReader) -> Result<(Vec<Range<u3
 #[cfg(any(test, fuzzing))]
 pub(crate) fn parse_everything(bytes: &[u8]) {
     let count = bytes.first().map_or(0, |&count| usize::from(count) + 1);
-    for format in blocks::Format::ALL {
+    for format in blocks::BlockFormat::ALL {
         let _ = format.decode(bytes, count.min(format.block_len), &mut [0; 256], &mut [0; 256]);
     }
-    let _ = positions::Stream::Packed.decode(bytes, 3 * count, &mut Vec::new());
+    let _ = positions::PositionCodec::Packed.decode(bytes, 3 * count, &mut Vec::new());
 }

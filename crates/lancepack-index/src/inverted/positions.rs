@@ -7,15 +7,16 @@ use crate::Result;
 
 const GROUP: usize = 128;
 
-/// The differences start again in each document, so a document's run of them can move as it is.
+/// How positions are encoded. The differences start again in each document, so those of a live document can be
+/// copied without being recomputed.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Stream {
+pub(super) enum PositionCodec {
     Varints,
     /// Bit-packed groups, and varints for what is left.
     Packed,
 }
 
-impl Stream {
+impl PositionCodec {
     pub(super) fn of(file: &FileReader) -> Result<Self> {
         match file.schema().metadata("positions_codec") {
             None | Some("varint_doc_delta_v2") => Ok(Self::Varints),
@@ -33,7 +34,7 @@ impl Stream {
     }
 
     pub(super) fn decode(self, mut bytes: &[u8], count: usize, values: &mut Vec<u32>) -> Option<()> {
-        // No byte stands for more than a group.
+        // One byte encodes a group at most, so a larger count is damage and must not be allocated.
         (count <= bytes.len().saturating_mul(GROUP)).then_some(())?;
         values.resize(count, 0);
         let (packed, rest) = values.split_at_mut(self.packed_count(count));

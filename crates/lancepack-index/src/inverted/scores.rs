@@ -2,6 +2,7 @@
 
 use super::blocks::put_varint;
 
+/// The two parameters of BM25, as Lance sets them.
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
 /// Frequencies below this are looked up directly.
@@ -16,7 +17,8 @@ pub(super) struct Scorer {
 
 impl Scorer {
     pub(super) fn new(with_token: usize, documents: u32, total_tokens: u64) -> Self {
-        let (with_token, documents) = (with_token as f32, documents as f32);
+        let with_token = with_token as f32;
+        let documents = documents as f32;
         let rarity = ((documents - with_token + 0.5) / (with_token + 0.5) + 1.0).ln();
         Self { weight: rarity * (K1 + 1.0), average_length: total_tokens as f32 / documents }
     }
@@ -31,11 +33,15 @@ impl Scorer {
 
 /// The pairs of a frequency and a document length that no other pair beats in both, by ascending frequency.
 pub(super) fn frontier(pairs: impl Iterator<Item = (u32, u32)>, out: &mut Vec<(u32, u32)>) {
-    let (mut shortest, mut seen) = ([u32::MAX; COMMON], 0u32);
+    let mut shortest = [u32::MAX; COMMON];
+    let mut seen = 0u32;
     out.clear();
     for (frequency, length) in pairs {
         match shortest.get_mut(frequency as usize) {
-            Some(shortest) => (*shortest, seen) = (length.min(*shortest), seen | 1 << frequency),
+            Some(shortest) => {
+                *shortest = length.min(*shortest);
+                seen |= 1 << frequency;
+            }
             None => out.push((frequency, length)),
         }
     }
@@ -58,7 +64,7 @@ fn quantise(length: u32) -> u8 {
     }
 }
 
-/// The last document, and the frontier with its lengths quantised, as differences.
+/// Appends an impact: a block's last document, and then its frontier with the lengths quantised, as differences.
 pub(super) fn put_impact(out: &mut Vec<u8>, last_document: u32, frontier: &[(u32, u32)]) {
     let steps = || frontier.chunk_by(|a, b| quantise(a.1) == quantise(b.1)).map(|same| same[same.len() - 1]);
     put_varint(out, last_document.into());

@@ -18,18 +18,19 @@ const AUTOMATON: &str = "_token_fst_bytes";
 
 /// Writes the dictionary without the tokens whose lists are gone.
 pub(super) async fn remove(build: &SegmentBuild, name: &str, file: &FileReader, unused: &RoaringBitmap) -> Result<()> {
-    let (batch, survivors) = (file.read(0..file.rows()).await?, Survivors::without(unused));
+    let batch = file.read(0..file.rows()).await?;
+    let survivors = Survivors::without(unused);
     let renumber = |old: u32| survivors.position(old);
     let batch = match batch.column_by_name(AUTOMATON) {
         Some(bytes) => from_automaton(file, bytes, renumber)?,
         None => {
             let new: Vec<_> =
                 numbers::<UInt32Type>(file, &batch, "_token_id")?.iter().map(|&old| renumber(old)).collect();
-            let stays: BooleanArray = new.iter().map(|new| Some(new.is_some())).collect();
+            let is_live: BooleanArray = new.iter().map(|new| Some(new.is_some())).collect();
             filtered(
                 file,
                 &batch,
-                &stays,
+                &is_live,
                 &[("_token_id", Arc::new(UInt32Array::from_iter_values(new.into_iter().flatten())))],
             )?
         }
@@ -40,15 +41,18 @@ pub(super) async fn remove(build: &SegmentBuild, name: &str, file: &FileReader, 
 }
 
 fn from_automaton(file: &FileReader, bytes: &ArrayRef, renumber: impl Fn(u32) -> Option<u32>) -> Result<RecordBatch> {
-    let (mut tokens, mut total_length) = (0, 0);
+    let mut tokens = 0;
+    let mut total_length = 0;
     let rebuild = || {
         let old = fst::Map::new(bytes.as_binary::<i64>().value(0))?;
         old.as_fst().verify()?;
-        let (mut stream, mut new) = (old.stream(), fst::MapBuilder::memory());
+        let mut stream = old.stream();
+        let mut new = fst::MapBuilder::memory();
         while let Some((token, id)) = stream.next() {
             if let Some(id) = renumber(id as u32) {
                 new.insert(token, id.into())?;
-                (tokens, total_length) = (tokens + 1, total_length + token.len() as u64);
+                tokens += 1;
+                total_length += token.len() as u64;
             }
         }
         new.into_inner()

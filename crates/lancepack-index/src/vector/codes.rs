@@ -8,21 +8,21 @@ use lancepack_fragment::FileReader;
 use serde_json::Value;
 
 use crate::Result;
-use crate::files::{column, setting};
+use crate::files::{column, metadata_value};
 
 const BLOCK_ROWS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Codes {
+pub(super) enum CodeLayout {
     /// PQ: the first byte of every row, then the second of every row, and so on.
     Transposed,
     /// RQ: blocks of 32 rows with their nibbles interleaved, then the remaining rows transposed.
     Packed,
 }
 
-impl Codes {
+impl CodeLayout {
     pub(super) fn of(file: &FileReader) -> Result<Option<Self>> {
-        let list = setting::<Value>(file, "storage_metadata")?.unwrap_or_default();
+        let list = metadata_value::<Value>(file, "storage_metadata")?.unwrap_or_default();
         let about: Value =
             serde_json::from_str(list[0].as_str().unwrap_or("{}")).map_err(|error| file.damaged(error))?;
         Ok([("transposed", Self::Transposed), ("packed", Self::Packed)]
@@ -31,12 +31,12 @@ impl Codes {
             .map(|(_, codes)| codes))
     }
 
-    /// The column of codes of a whole partition, and its rows that stay.
+    /// Keeps the codes of the live rows of one whole partition. It returns the column's name and its new array.
     pub(super) fn filter(
         self,
         file: &FileReader,
         batch: &RecordBatch,
-        stays: &BooleanArray,
+        is_live: &BooleanArray,
     ) -> Result<(&'static str, ArrayRef)> {
         let name = if self == Self::Packed { "_rabit_codes" } else { "__pq_code" };
         let array = column(file, batch, name)?;
@@ -47,7 +47,7 @@ impl Codes {
         };
         let old =
             lists.values().as_primitive_opt::<UInt8Type>().ok_or_else(|| file.damaged("its codes are not bytes"))?;
-        let kept: Vec<usize> = stays.values().set_indices().collect();
+        let kept: Vec<usize> = is_live.values().set_indices().collect();
         let new = self.select(old.values(), *width as usize, &kept);
         Ok((name, Arc::new(FixedSizeListArray::new(item.clone(), *width, Arc::new(UInt8Array::from(new)), None))))
     }
@@ -62,8 +62,8 @@ impl Codes {
         let mut new = vec![0; kept.len() * width];
         for (new_row, &old_row) in kept.iter().enumerate() {
             for nibble in 0..2 * width {
-                let ((from, from_shift), (to, to_shift)) =
-                    (place(old_row, nibble, rows, width), place(new_row, nibble, kept.len(), width));
+                let (from, from_shift) = place(old_row, nibble, rows, width);
+                let (to, to_shift) = place(new_row, nibble, kept.len(), width);
                 new[to] |= (old[from] >> from_shift & 0xf) << to_shift;
             }
         }
@@ -78,7 +78,8 @@ fn place(row: usize, nibble: usize, rows: usize, width: usize) -> (usize, usize)
     if row >= packed_rows {
         return (packed_rows * width + nibble / 2 * (rows - packed_rows) + row - packed_rows, nibble % 2 * 4);
     }
-    // Each nibble has 16 bytes in a block. Rows 0, 8, 1, 9 and so on are in their lower halves, the 16 after above.
+    // A block has 16 bytes for each nibble of the code. Their low halves hold rows 0, 8, 1, 9 and so on up to 15, and
+    // their high halves rows 16 to 31 in the same order.
     let slot = row % 8 * 2 + row % 16 / 8;
     (row / BLOCK_ROWS * BLOCK_ROWS * width + nibble * 16 + slot, row % BLOCK_ROWS / 16 * 4)
 }

@@ -34,18 +34,18 @@ impl Level {
         }
     }
 
-    /// The level without the nodes that go. Each edge to one is replaced by an edge to what lay nearest behind it.
-    fn without(&self, stays: &[bool], most_edges: usize) -> Self {
-        let mut visited_by = vec![u32::MAX; stays.len()];
-        let survivors = self.nodes.iter().zip(&self.edges).filter(|(node, _)| stays[**node as usize]);
+    /// The level without its dead nodes. Edges to one are replaced by edges to the nearest live nodes that it led to.
+    fn without(&self, is_live: &[bool], most_edges: usize) -> Self {
+        let mut visited_by = vec![u32::MAX; is_live.len()];
+        let survivors = self.nodes.iter().zip(&self.edges).filter(|(node, _)| is_live[**node as usize]);
         let (nodes, edges) = survivors
-            .map(|(&node, edges)| (node, self.relink(node, edges, stays, most_edges, &mut visited_by)))
+            .map(|(&node, edges)| (node, self.relink(node, edges, is_live, most_edges, &mut visited_by)))
             .unzip();
         Self { nodes, edges }
     }
 
-    fn relink(&self, node: u32, old: &Edges, stays: &[bool], most_edges: usize, visited_by: &mut [u32]) -> Edges {
-        let (mut new, lost): (Edges, Edges) = old.iter().partition(|(to, _)| stays[*to as usize]);
+    fn relink(&self, node: u32, old: &Edges, is_live: &[bool], most_edges: usize, visited_by: &mut [u32]) -> Edges {
+        let (mut new, lost): (Edges, Edges) = old.iter().partition(|(to, _)| is_live[*to as usize]);
         if lost.is_empty() {
             return new;
         }
@@ -63,7 +63,7 @@ impl Level {
             if std::mem::replace(&mut visited_by[next as usize], node) == node {
                 continue;
             }
-            if stays[next as usize] {
+            if is_live[next as usize] {
                 new.push((next, f32::from_bits(bits)));
             } else if let Some(position) = self.position(next).filter(|_| detours > 0) {
                 detours -= 1;
@@ -103,7 +103,7 @@ impl Level {
     }
 }
 
-/// The levels follow each other, lowest first, so a node that does not ascend starts the next.
+/// Reads a graph. Its levels follow each other, lowest first, so a node whose id does not ascend starts the next.
 fn read_levels(file: &FileReader, batch: &RecordBatch, nodes: usize) -> Result<Vec<Level>> {
     let broken = || file.damaged("a graph does not match its vectors");
     let ids = numbers::<UInt32Type>(file, batch, "__vector_id")?;
@@ -117,8 +117,8 @@ fn read_levels(file: &FileReader, batch: &RecordBatch, nodes: usize) -> Result<V
         if row == 0 || node <= ids[row - 1] {
             levels.push(Level::default());
         }
-        let (to, lengths) =
-            (&all_neighbours[span(neighbours.offsets(), row)], &all_lengths[span(lengths.offsets(), row)]);
+        let to = &all_neighbours[span(neighbours.offsets(), row)];
+        let lengths = &all_lengths[span(lengths.offsets(), row)];
         if to.len() != lengths.len() || to.iter().chain([&node]).any(|&node| node as usize >= nodes) {
             return Err(broken().into());
         }
@@ -134,26 +134,28 @@ pub(super) fn repair(
     file: &FileReader,
     batch: &RecordBatch,
     description: String,
-    stays: &[bool],
+    is_live: &[bool],
 ) -> Result<(RecordBatch, String)> {
-    if stays.iter().all(|stays| *stays) {
+    if is_live.iter().all(|is_live| *is_live) {
         return Ok((batch.clone(), description));
     }
     let mut description = Value::Object(serde_json::from_str(&description).map_err(|error| file.damaged(error))?);
     let most_edges = description["params"]["m"].as_u64().unwrap_or(20).min(1 << 16) as usize;
     let thin =
-        |(height, level): (usize, Level)| level.without(stays, if height == 0 { 2 * most_edges } else { most_edges });
-    let mut levels: Vec<_> = read_levels(file, batch, stays.len())?.into_iter().enumerate().map(thin).collect();
+        |(height, level): (usize, Level)| level.without(is_live, if height == 0 { 2 * most_edges } else { most_edges });
+    let mut levels: Vec<_> = read_levels(file, batch, is_live.len())?.into_iter().enumerate().map(thin).collect();
     levels.retain(|level| !level.nodes.is_empty());
-    let (old_entry, top) = (description["entry_point"].as_u64().unwrap_or(0) as u32, levels.last());
+    let old_entry = description["entry_point"].as_u64().unwrap_or(0) as u32;
+    let top = levels.last();
     let entry = top.map_or(0, |top| top.nodes[top.position(old_entry).unwrap_or(0)]);
     levels.iter_mut().for_each(|level| level.connect(entry));
 
-    let survivors = Survivors::without(&(0..).zip(stays).filter(|(_, stays)| !**stays).map(|(node, _)| node).collect());
+    let survivors =
+        Survivors::without(&(0..).zip(is_live).filter(|(_, is_live)| !**is_live).map(|(node, _)| node).collect());
     // Only the entry point of a graph that has lost every node is not among the survivors.
     let renumber = |node: u32| survivors.position(node).unwrap_or(0);
-    let (mut neighbours, mut lengths) =
-        (ListBuilder::new(UInt32Builder::new()), ListBuilder::new(Float32Builder::new()));
+    let mut neighbours = ListBuilder::new(UInt32Builder::new());
+    let mut lengths = ListBuilder::new(Float32Builder::new());
     for edges in levels.iter().flat_map(|level| &level.edges) {
         neighbours.append_value(edges.iter().map(|(to, _)| Some(renumber(*to))));
         lengths.append_value(edges.iter().map(|(_, length)| Some(*length)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lancepack_fragment::wire::{Kept, footer_position, framed, little_endian, put_framed};
+use lancepack_fragment::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
 use lancepack_fragment::{Store, declare_tags};
 use lancepack_store::{Sink, Source};
 use prost::Message;
@@ -18,23 +18,23 @@ const FOOTER_BYTES: u64 = 16;
 #[derive(Clone, Message)]
 struct Description {
     #[prost(message, optional, tag = "5")]
-    vector: Option<Kept<Stages>>,
+    vector: Option<WithUnknownFields<Stages>>,
 }
 declare_tags!(Description, 5);
 
 #[derive(Clone, Message)]
 struct Stages {
     #[prost(message, repeated, tag = "3")]
-    stages: Vec<Kept<Stage>>,
+    stages: Vec<WithUnknownFields<Stage>>,
 }
 declare_tags!(Stages, 3);
 
 #[derive(Clone, Message)]
 struct Stage {
     #[prost(message, optional, tag = "2")]
-    ivf: Option<Kept<Partitions>>,
+    ivf: Option<WithUnknownFields<Partitions>>,
     #[prost(message, optional, tag = "3")]
-    pq: Option<Kept<Quantizer>>,
+    pq: Option<WithUnknownFields<Quantizer>>,
 }
 declare_tags!(Stage, 2 | 3);
 
@@ -49,7 +49,7 @@ declare_tags!(Quantizer, 1 | 2);
 
 struct File {
     source: Source,
-    description: Kept<Description>,
+    description: WithUnknownFields<Description>,
     footer: bytes::Bytes,
 }
 
@@ -60,7 +60,11 @@ impl File {
         let position = footer_position(&footer).ok_or_else(|| source.damaged("it has no footer"))?;
         let tail = source.read(position..source.size_bytes()).await?;
         let message = framed(&tail, 0).ok_or_else(|| source.damaged("it is truncated"))?;
-        Ok(Self { description: Kept::decode(message).map_err(|error| source.damaged(error))?, source, footer })
+        Ok(Self {
+            description: WithUnknownFields::decode(message).map_err(|error| source.damaged(error))?,
+            source,
+            footer,
+        })
     }
 
     /// The partitions and the bytes of a code, if the index is those two stages and nothing else.
@@ -104,7 +108,8 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     for (offset, rows) in partitions.offsets.iter_mut().zip(&mut partitions.lengths) {
         let old = source.read(source.span(*offset, size(*rows))?).await?;
         let (codes, ids) = old.split_at(*rows as usize * code_bytes as usize);
-        let (mut new, mut new_ids) = (Vec::with_capacity(old.len()), Vec::new());
+        let mut new = Vec::with_capacity(old.len());
+        let mut new_ids = Vec::new();
         for (code, id) in codes.chunks(code_bytes as usize).zip(ids.chunks(8)) {
             if let Some(id) = build.translation.get(little_endian(id)) {
                 new.extend_from_slice(code);

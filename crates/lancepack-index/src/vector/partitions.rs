@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{FileReader, declare_tags};
 use prost::Message;
 
 use crate::Result;
-use crate::files::required;
+use crate::files::required_metadata;
 
 /// The file that every vector index has.
 pub(crate) const INDEX: &str = "index.idx";
@@ -24,14 +24,15 @@ declare_tags!(Partitions, 2 | 3);
 /// Where a file's partitions are, and the buffer that says so.
 pub(super) struct Layout {
     pub buffer: usize,
-    pub record: Kept<Partitions>,
+    pub record: WithUnknownFields<Partitions>,
     pub rows: Vec<Range<u32>>,
 }
 
 impl Layout {
     pub(super) async fn read(file: &FileReader) -> Result<Self> {
-        let buffer = required(file, "lance:ivf")?;
-        let record = Kept::<Partitions>::decode(file.buffer(buffer).await?).map_err(|error| file.damaged(error))?;
+        let buffer = required_metadata(file, "lance:ivf")?;
+        let record =
+            WithUnknownFields::<Partitions>::decode(file.buffer(buffer).await?).map_err(|error| file.damaged(error))?;
         let mut end = 0u32;
         let place = |(partition, &length): (usize, &u32)| {
             let start = record.offsets.get(partition).map_or(Some(end), |&offset| offset.try_into().ok())?;

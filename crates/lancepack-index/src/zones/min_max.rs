@@ -49,13 +49,13 @@ impl Extremes {
         Ok(())
     }
 
-    pub(super) fn columns(&self, like: &FileReader) -> Vec<(&'static str, ArrayRef)> {
+    pub(super) fn columns(&self, template: &FileReader) -> Vec<(&'static str, ArrayRef)> {
         let end = |which: usize| {
             self.ends.as_ref().map_or_else(|| Arc::new(NullArray::new(1)) as ArrayRef, |ends| ends.slice(which, 1))
         };
         let count = |count: u32| Arc::new(UInt32Array::from(vec![count])) as ArrayRef;
         // Before NaNs were counted by sign, they counted as the highest value.
-        let max_is_nan = self.nans > 0 && like.schema().field(NEGATIVE_NANS).is_none();
+        let max_is_nan = self.nans > 0 && template.schema().field(NEGATIVE_NANS).is_none();
         let max = if max_is_nan { Arc::new(Float64Array::from(vec![f64::NAN])) } else { end(1) };
         let counts = [("null_count", self.nulls), ("nan_count", self.nans), (NEGATIVE_NANS, self.negative_nans)];
         [("min", end(0)), ("max", max)].into_iter().chain(counts.map(|(name, value)| (name, count(value)))).collect()

@@ -18,7 +18,7 @@ use lancepack_table::Fragment;
 use crate::Result;
 use crate::bitmap::translate_buffer;
 use crate::build::{Family, SegmentBuild, split_range};
-use crate::files::{batch_of, filtered, numbers, setting};
+use crate::files::{batch_of, filtered, metadata_value, numbers};
 
 const DEFAULT_ZONE_ROWS: u32 = 8192;
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
@@ -60,12 +60,12 @@ impl Zones {
             let batch = file.read(rows).await?;
             let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
             ids.iter().for_each(|id| _ = unzoned.remove(id));
-            let stays: BooleanArray = ids.iter().map(|id| Some(covered.contains(id))).collect();
-            writer.write(&filtered(&file, &batch, &stays, &[])?).await?;
+            let is_live: BooleanArray = ids.iter().map(|id| Some(covered.contains(id))).collect();
+            writer.write(&filtered(&file, &batch, &is_live, &[])?).await?;
         }
         let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
         let zone_rows =
-            setting::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
+            metadata_value::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
         let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file).await? } else { 0 };
         // A step holds its summaries until they are written, so a fragment with many zones takes several steps.
         let zones_per_step = (build.step_bytes() / (SUMMARY_BYTES + filter_bytes as u64)).max(1);
@@ -76,9 +76,9 @@ impl Zones {
                 split_range(0..fragment.physical_rows(), step_rows).into_iter().map(|rows| (fragment.clone(), rows)),
             );
         }
-        let like = file.clone();
+        let template = file.clone();
         let mut zones = build.pipeline(steps, move |build, (fragment, rows)| {
-            self.summarise(build, like.clone(), fragment, rows, zone_rows, filter_bytes)
+            self.summarise(build, template.clone(), fragment, rows, zone_rows, filter_bytes)
         });
         while let Some(zones) = zones.try_next().await? {
             for zone in &zones {
@@ -92,7 +92,7 @@ impl Zones {
     async fn summarise(
         self,
         build: Arc<SegmentBuild>,
-        like: FileReader,
+        template: FileReader,
         fragment: Fragment,
         rows: Range<u32>,
         zone_rows: u32,
@@ -102,11 +102,13 @@ impl Zones {
         let leads_there = |field: &&Field| field.descendants().any(|below| Some(below.id()) == id);
         let path: Vec<Field> = build.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
         let top = path.get(..1).ok_or_else(|| build.unsupported("its column is gone"))?;
-        let (reader, mut zones) = (FragmentReader::open(build.snapshot.files_of(&fragment)?).await?, Vec::new());
+        let reader = FragmentReader::open(build.snapshot.files_of(&fragment)?).await?;
+        let mut zones = Vec::new();
         let batches = reader.batches(top, std::slice::from_ref(&rows), build.workers.page_bytes() / 2).await?;
         let batches: Vec<_> = batches.into_iter().flat_map(|batch| batch.rows).collect();
         for zone in split_range(rows, zone_rows) {
-            let (mut filter, mut extremes) = (bloom::Filter::new(filter_bytes), min_max::Extremes::default());
+            let mut filter = bloom::Filter::new(filter_bytes);
+            let mut extremes = min_max::Extremes::default();
             let first = batches.partition_point(|batch| batch.end <= zone.start);
             let end = batches.partition_point(|batch| batch.start < zone.end);
             for batch in &batches[first..end] {
@@ -116,13 +118,13 @@ impl Zones {
                 let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };
                 added.map_err(|error| build.unsupported(error))?;
             }
-            let mut columns = if self == Self::Bloom { filter.columns() } else { extremes.columns(&like) };
+            let mut columns = if self == Self::Bloom { filter.columns() } else { extremes.columns(&template) };
             let place =
                 [("fragment_id", fragment.id().0), ("zone_start", zone.start), ("zone_length", zone.end - zone.start)];
             columns.extend(
                 place.map(|(name, value)| (name, Arc::new(UInt64Array::from(vec![u64::from(value)])) as ArrayRef)),
             );
-            zones.push(batch_of(&like, &columns)?);
+            zones.push(batch_of(&template, &columns)?);
         }
         Ok(zones)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use prost::Message;
 use roaring::RoaringBitmap;
 
@@ -94,6 +94,6 @@ impl Change {
     }
 }
 
-fn same_files(a: &Kept<proto::Fragment>, b: &Kept<proto::Fragment>) -> bool {
+fn same_files(a: &WithUnknownFields<proto::Fragment>, b: &WithUnknownFields<proto::Fragment>) -> bool {
     a.files.iter().map(|file| &file.path).eq(b.files.iter().map(|file| &file.path))
 }

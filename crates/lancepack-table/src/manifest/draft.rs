@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use lancepack_fragment::wire::{Kept, put_framed, short_footer};
+use lancepack_fragment::wire::{WithUnknownFields, put_framed, short_footer};
 use lancepack_fragment::{FileVersion, Schema};
 use prost::Message;
 use prost::encoding::message;
@@ -20,7 +20,7 @@ const FRAGMENTS_TAG: u32 = 2;
 /// The next version, before it is published.
 #[derive(Clone)]
 pub(crate) struct DraftManifest {
-    pub record: Kept<proto::Manifest>,
+    pub record: WithUnknownFields<proto::Manifest>,
     pub schema: Schema,
     pub file_version: FileVersion,
     pub fragments: Vec<Fragment>,
@@ -68,7 +68,9 @@ impl DraftManifest {
         record.max_fragment_id = record.max_fragment_id.max(self.fragments.last().map(|last| last.id().0));
         let highest_field_id = self.schema.all_fields().map(|field| field.id()).max();
         record.max_field_id = record.max_field_id.map(|mark| mark.max(highest_field_id.unwrap_or(mark)));
-        (record.version, record.transaction_file, record.tag) = (version.0, transaction_file, String::new());
+        record.version = version.0;
+        record.transaction_file = transaction_file;
+        record.tag = String::new();
         Ok(())
     }
 
@@ -79,12 +81,14 @@ impl DraftManifest {
         };
         let mut record = self.record.clone();
         let schema = schema.to_record();
-        (record.fields, record.schema_metadata) = (schema.fields, schema.metadata);
+        record.fields = schema.fields;
+        record.schema_metadata = schema.metadata;
         // Only a legacy manifest holds dictionary values, so in any other their positions would point at nothing.
         for field in record.fields.iter_mut().filter(|_| self.file_version != FileVersion::Legacy) {
             field.dictionary = field.dictionary.take().map(|_| Default::default());
         }
-        (record.auxiliary_position, record.old_transaction_position) = (0, None);
+        record.auxiliary_position = 0;
+        record.old_transaction_position = None;
         record.indices_position = (!self.segments.is_empty()).then_some(bytes.len() as u64);
         if record.indices_position.is_some() {
             put_framed(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store, WrittenFile};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ pub(crate) const ROARING: i32 = 1;
 
 /// A run of rows, with the files that hold their columns.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Fragment(pub(crate) Arc<Kept<proto::Fragment>>);
+pub struct Fragment(pub(crate) Arc<WithUnknownFields<proto::Fragment>>);
 
 /// A data file, as a manifest records it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,9 @@ pub struct DataFile {
 
 impl From<WrittenFile> for DataFile {
     fn from(file: WrittenFile) -> Self {
-        let (path, version, field_ids) = (file.path, file.version, file.field_ids);
+        let path = file.path;
+        let version = file.version;
+        let field_ids = file.field_ids;
         Self { path, version, size_bytes: Some(file.size_bytes), field_ids, base_id: None }
     }
 }
@@ -46,7 +48,9 @@ impl Fragment {
         let record = |file: &DataFile| {
             let (major, minor) = file.version.numbers();
             let columns = if file.version == FileVersion::Legacy { 0 } else { file.field_ids.len() as i32 };
-            let (path, field_ids, columns) = (file.path.clone(), file.field_ids.clone(), (0..columns).collect());
+            let path = file.path.clone();
+            let field_ids = file.field_ids.clone();
+            let columns = (0..columns).collect();
             let size_bytes = file.size_bytes.unwrap_or(0);
             proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: None }.into()
         };
@@ -55,7 +59,7 @@ impl Fragment {
     }
 
     /// Takes a record from the manifest `file`, unless it is impossible or has files of an unknown version.
-    pub(crate) fn from_record(record: Kept<proto::Fragment>, file: &str) -> Result<Self> {
+    pub(crate) fn from_record(record: WithUnknownFields<proto::Fragment>, file: &str) -> Result<Self> {
         let deleted_rows = record.deletions.as_ref().map_or(0, |deletions| deletions.count);
         // The oldest writers recorded deletions but no row count.
         let too_many_deleted = deleted_rows > record.physical_rows && record.physical_rows > 0;
@@ -109,8 +113,9 @@ impl Fragment {
 
     /// The size of the data files, if the manifest records that of each.
     pub fn size_bytes(&self) -> Option<u64> {
-        let add =
-            |sum: u64, file: &Kept<proto::DataFile>| sum.checked_add(file.size_bytes).filter(|_| file.size_bytes > 0);
+        let add = |sum: u64, file: &WithUnknownFields<proto::DataFile>| {
+            sum.checked_add(file.size_bytes).filter(|_| file.size_bytes > 0)
+        };
         self.0.files.iter().try_fold(0, add)
     }
 
@@ -124,12 +129,12 @@ impl Fragment {
     }
 
     /// A copy of the record, for a transaction.
-    pub(crate) fn record(&self) -> Kept<proto::Fragment> {
+    pub(crate) fn record(&self) -> WithUnknownFields<proto::Fragment> {
         (*self.0).clone()
     }
 
     pub(crate) fn edit(&mut self) -> &mut proto::Fragment {
-        Arc::<Kept<_>>::make_mut(&mut self.0)
+        Arc::<WithUnknownFields<_>>::make_mut(&mut self.0)
     }
 
     /// The path of the deletion file from the root of its base, if there is such a file.
@@ -147,7 +152,9 @@ impl Fragment {
         deleted: &DeletionVector,
     ) -> Result<()> {
         let (high, low) = store.options().randomness().uuid().as_u64_pair();
-        let (read_version, id, count) = (read.0, high ^ low, deleted.count());
+        let read_version = read.0;
+        let id = high ^ low;
+        let count = deleted.count();
         let record = proto::Deletions { format: ROARING, read_version, id, count, ..Default::default() };
         self.edit().deletions = (count > 0).then(|| record.into());
         if let Some(path) = self.deletion_path() {

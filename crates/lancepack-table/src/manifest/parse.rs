@@ -1,7 +1,7 @@
 //! Reads the bytes of a manifest file.
 
 use lancepack_fragment::Schema;
-use lancepack_fragment::wire::{Kept, SchemaRecord, footer_position, framed};
+use lancepack_fragment::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use prost::Message;
 
 use super::{Fragment, IndexSegment, flags, proto};
@@ -10,7 +10,7 @@ use crate::{Error, Result};
 /// A manifest file, taken apart.
 pub(crate) struct ParsedManifest {
     /// The manifest without its schema and its fragments, which have been moved out.
-    pub record: Kept<proto::Manifest>,
+    pub record: WithUnknownFields<proto::Manifest>,
     pub schema: Schema,
     pub fragments: Vec<Fragment>,
     pub segments: Vec<IndexSegment>,
@@ -30,9 +30,10 @@ pub(crate) fn section<M: Message + Default>(bytes: &[u8], position: Option<u64>,
 
 impl ParsedManifest {
     pub(crate) fn decode(bytes: &[u8], file: &str) -> Result<Self> {
-        let mut record: Kept<proto::Manifest> = section(bytes, footer_position(bytes), file)?;
+        let mut record: WithUnknownFields<proto::Manifest> = section(bytes, footer_position(bytes), file)?;
         flags::check(record.reader_flags, flags::READABLE, file)?;
-        let (fields, metadata) = (std::mem::take(&mut record.fields), std::mem::take(&mut record.schema_metadata));
+        let fields = std::mem::take(&mut record.fields);
+        let metadata = std::mem::take(&mut record.schema_metadata);
         let schema = Schema::from_record(SchemaRecord { fields, metadata }, file)?;
         let fragments =
             std::mem::take(&mut record.fragments).into_iter().map(|record| Fragment::from_record(record, file));

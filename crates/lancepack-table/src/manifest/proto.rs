@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use lancepack_fragment::declare_tags;
-use lancepack_fragment::wire::{FieldRecord, Kept};
+use lancepack_fragment::wire::{FieldRecord, WithUnknownFields};
 use prost::{Message, Oneof};
 
 /// Declares a message, one `tag => name: type = attribute` for each field.
@@ -20,8 +20,8 @@ macro_rules! messages {
 
 messages! {
     struct Manifest {
-        1 => fields: Vec<Kept<FieldRecord>> = [message, repeated],
-        2 => fragments: Vec<Kept<Fragment>> = [message, repeated],
+        1 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
+        2 => fragments: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => version: u64 = [uint64],
         4 => auxiliary_position: u64 = [uint64],
         5 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
@@ -37,7 +37,7 @@ messages! {
         15 => data_format: Option<DataFormat> = [message, optional],
         16 => config: BTreeMap<String, String> = [btree_map = "string, string"],
         17 => sibling_version: u64 = [uint64],
-        18 => bases: Vec<Kept<Base>> = [message, repeated],
+        18 => bases: Vec<WithUnknownFields<Base>> = [message, repeated],
         20 => branch: Option<String> = [string, optional],
         21 => old_transaction_position: Option<u64> = [uint64, optional],
         23 => transaction_position: Option<u64> = [uint64, optional],
@@ -78,8 +78,8 @@ messages! {
     }
     struct Fragment {
         1 => id: u64 = [uint64],
-        2 => files: Vec<Kept<DataFile>> = [message, repeated],
-        3 => deletions: Option<Kept<Deletions>> = [message, optional],
+        2 => files: Vec<WithUnknownFields<DataFile>> = [message, repeated],
+        3 => deletions: Option<WithUnknownFields<Deletions>> = [message, optional],
         4 => physical_rows: u64 = [uint64],
         5 => row_ids: Option<Bytes> = [bytes = "bytes", optional],
         7 => updated_at: Option<Bytes> = [bytes = "bytes", optional],
@@ -103,7 +103,7 @@ messages! {
         8 => inline: Option<Bytes> = [bytes = "bytes", optional],
     }
     struct Indices {
-        1 => segments: Vec<Kept<Segment>> = [message, repeated],
+        1 => segments: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
     struct Segment {
         1 => uuid: Option<Uuid> = [message, optional],
@@ -130,7 +130,7 @@ messages! {
         2 => size_bytes: u64 = [uint64],
     }
     struct ReuseDetails {
-        1 => inline: Option<Kept<ReuseChain>> = [message, optional],
+        1 => inline: Option<WithUnknownFields<ReuseChain>> = [message, optional],
         2 => external: Option<FileSpan> = [message, optional],
     }
     struct FileSpan {
@@ -139,11 +139,11 @@ messages! {
         3 => size_bytes: u64 = [uint64],
     }
     struct ReuseChain {
-        1 => entries: Vec<Kept<ReuseEntry>> = [message, repeated],
+        1 => entries: Vec<WithUnknownFields<ReuseEntry>> = [message, repeated],
     }
     struct ReuseEntry {
         1 => table_version: u64 = [uint64],
-        3 => groups: Vec<Kept<ReuseGroup>> = [message, repeated],
+        3 => groups: Vec<WithUnknownFields<ReuseGroup>> = [message, repeated],
     }
     struct ReuseGroup {
         1 => survivors: Bytes = [bytes = "bytes"],
@@ -156,27 +156,27 @@ messages! {
         3 => deleted_rows: u64 = [uint64],
     }
     struct Append {
-        1 => fragments: Vec<Kept<Fragment>> = [message, repeated],
+        1 => fragments: Vec<WithUnknownFields<Fragment>> = [message, repeated],
     }
     struct Delete {
-        1 => updated: Vec<Kept<Fragment>> = [message, repeated],
+        1 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         2 => removed_ids: Vec<u64> = [uint64, repeated],
     }
     struct Overwrite {
-        2 => fields: Vec<Kept<FieldRecord>> = [message, repeated],
+        2 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
         3 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
     }
     struct CreateIndex {
-        1 => segments: Vec<Kept<Segment>> = [message, repeated],
+        1 => segments: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
     struct Rewrite {
-        1 => ungrouped_old: Vec<Kept<Fragment>> = [message, repeated],
+        1 => ungrouped_old: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => groups: Vec<RewriteGroup> = [message, repeated],
         4 => indices: Vec<RewrittenIndex> = [message, repeated],
     }
     struct RewriteGroup {
-        1 => old: Vec<Kept<Fragment>> = [message, repeated],
-        2 => new: Vec<Kept<Fragment>> = [message, repeated],
+        1 => old: Vec<WithUnknownFields<Fragment>> = [message, repeated],
+        2 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
     }
     struct RewrittenIndex {
         1 => old: Option<Uuid> = [message, optional],

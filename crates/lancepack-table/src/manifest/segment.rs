@@ -2,7 +2,7 @@
 
 use lancepack_core::catch_panics;
 use lancepack_fragment::FragmentId;
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
@@ -12,7 +12,7 @@ use crate::{Error, Result, Version};
 /// One segment of an index: a directory of files that covers some fragments. Segments of one index share a name.
 #[derive(Debug, Clone, PartialEq)]
 pub struct IndexSegment {
-    pub(crate) record: Kept<proto::Segment>,
+    pub(crate) record: WithUnknownFields<proto::Segment>,
     uuid: Uuid,
     pub(crate) coverage: RoaringBitmap,
 }
@@ -35,7 +35,7 @@ impl IndexFiles {
 }
 
 impl IndexSegment {
-    pub(crate) fn decode(record: Kept<proto::Segment>, file: &str) -> Result<Self> {
+    pub(crate) fn decode(record: WithUnknownFields<proto::Segment>, file: &str) -> Result<Self> {
         let bad = |what: &str| Error::damaged(file, format_args!("index {:?} has a broken {what}", record.name));
         let uuid =
             record.uuid.as_ref().and_then(|uuid| Uuid::from_slice(&uuid.bytes).ok()).ok_or_else(|| bad("UUID"))?;
@@ -49,7 +49,9 @@ impl IndexSegment {
     }
 
     pub(crate) fn new(name: &str, details: proto::Any, built_on: Version, files: &IndexFiles) -> Self {
-        let (name, details, table_version) = (name.to_owned(), Some(details), built_on.0);
+        let name = name.to_owned();
+        let details = Some(details);
+        let table_version = built_on.0;
         let record = proto::Segment { name, details, table_version, index_version: Some(0), ..Default::default() };
         let mut segment = Self { record: record.into(), uuid: files.uuid, coverage: RoaringBitmap::new() };
         // An empty field would mean that the coverage is unknown. `encode` fills in the real bitmap.
@@ -58,7 +60,7 @@ impl IndexSegment {
         segment
     }
 
-    pub(crate) fn encode(&self) -> Kept<proto::Segment> {
+    pub(crate) fn encode(&self) -> WithUnknownFields<proto::Segment> {
         let mut record = self.record.clone();
         if self.has_coverage() {
             record.coverage.clear();
@@ -70,7 +72,9 @@ impl IndexSegment {
     pub(crate) fn set_files(&mut self, new: &IndexFiles) {
         let file =
             |(path, size_bytes): &(String, u64)| proto::IndexFile { path: path.clone(), size_bytes: *size_bytes };
-        (self.uuid, self.record.uuid, self.record.base_id) = (new.uuid, Some(new.uuid.into()), None);
+        self.uuid = new.uuid;
+        self.record.uuid = Some(new.uuid.into());
+        self.record.base_id = None;
         self.record.files = new.files.iter().map(file).collect();
     }
 

@@ -42,11 +42,13 @@ struct Reserve<F> {
 
 impl<F: Fn(&Snapshot) -> u32 + Send> Operation for Reserve<F> {
     async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
-        let (mut draft, count) = (base.draft(), (self.count)(base));
+        let mut draft = base.draft();
+        let count = (self.count)(base);
         // Lance takes id 0 on a new fragment to mean that it has no id yet, so 0 is never reserved.
         let before = base.max_fragment_id().unwrap_or(0);
         let last = before.checked_add(count).filter(|&last| last < u32::MAX).ok_or(Error::IdsExhausted)?;
-        (draft.record.max_fragment_id, self.ids) = (Some(last), u64::from(before) + 1..u64::from(last) + 1);
+        draft.record.max_fragment_id = Some(last);
+        self.ids = u64::from(before) + 1..u64::from(last) + 1;
         Ok((draft, proto::Operation::Reserve(proto::Reserve { count })))
     }
 }

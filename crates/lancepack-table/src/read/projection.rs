@@ -63,18 +63,18 @@ impl Projection {
         self.assemble(&schema, columns, rows.iter().map(ExactSizeIterator::len).sum())
     }
 
-    /// Makes a batch with the fields of `like`. A field that is declared not null becomes nullable if it has nulls, as it
+    /// Makes a batch with the fields of `template`. A field that is declared not null becomes nullable if it has nulls, as it
     /// does where a fragment has no file for it.
     pub(crate) fn assemble(
         &self,
-        like: &arrow::datatypes::Schema,
+        template: &arrow::datatypes::Schema,
         columns: Vec<ArrayRef>,
         rows: usize,
     ) -> Result<RecordBatch> {
         let describe = |(field, column): (&Arc<arrow::datatypes::Field>, &ArrayRef)| {
             (**field).clone().with_nullable(field.is_nullable() || column.null_count() > 0)
         };
-        let fields: Vec<_> = like.fields().iter().zip(&columns).map(describe).collect();
+        let fields: Vec<_> = template.fields().iter().zip(&columns).map(describe).collect();
         let schema = arrow::datatypes::Schema::new_with_metadata(fields, self.snapshot.schema().to_arrow().metadata);
         let options = RecordBatchOptions::new().with_row_count(Some(rows)).with_match_field_names(false);
         RecordBatch::try_new_with_options(Arc::new(schema), columns, &options).map_err(|error| self.broken(error))

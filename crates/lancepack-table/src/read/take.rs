@@ -26,7 +26,8 @@ pub enum Keys {
 impl Snapshot {
     /// Reads rows in the order of `keys`, duplicates included, with some top-level columns or all.
     pub async fn take(&self, keys: &Keys, columns: Option<&[&str]>) -> Result<RecordBatch> {
-        let (projection, workers) = (Arc::new(Projection::new(self, columns).await?), Workers::default());
+        let projection = Arc::new(Projection::new(self, columns).await?);
+        let workers = Workers::default();
         let addresses = self.resolve(keys, &workers).await?;
         let mut unique = addresses.clone();
         unique.sort_unstable();
@@ -43,12 +44,14 @@ impl Snapshot {
             (job, jobs[job].partition_point(|earlier| earlier < address))
         };
         let places: Vec<_> = addresses.iter().map(place).collect();
-        let (snapshot, shared) = (self.clone(), projection.clone());
+        let snapshot = self.clone();
+        let shared = projection.clone();
         let read = move |rows: Vec<RowAddress>| {
-            let (snapshot, projection) = (snapshot.clone(), shared.clone());
+            let snapshot = snapshot.clone();
+            let projection = shared.clone();
             async move {
-                let (fragment, offsets) =
-                    (snapshot.existing(rows[0].fragment())?, Vec::from_iter(rows.iter().map(|row| row.offset())));
+                let fragment = snapshot.existing(rows[0].fragment())?;
+                let offsets = Vec::from_iter(rows.iter().map(|row| row.offset()));
                 projection.read(fragment, &projection.open(fragment).await?, &ranges(&offsets)).await
             }
         };

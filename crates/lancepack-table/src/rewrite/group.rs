@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use lancepack_fragment::RowMap;
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use roaring::RoaringBitmap;
 
 use crate::history::{Change, VersionSummary};
@@ -36,7 +36,7 @@ struct Source {
     /// The rows that other writers have deleted since it was read.
     deleted_since: RoaringBitmap,
     /// The deletion record that `deleted_since` was worked out from.
-    last_deletions: Option<Kept<proto::Deletions>>,
+    last_deletions: Option<WithUnknownFields<proto::Deletions>>,
     /// Whether a delete or an update has removed its last row, which takes a fragment out of the table.
     emptied: bool,
 }
@@ -97,7 +97,8 @@ impl Group {
     pub fn renumber(read: &Snapshot, id: FragmentId) -> Result<Self> {
         let fragment = read.existing(id)?.clone();
         let mut output = fragment.clone();
-        (output.edit().id, output.edit().deletions) = (0, None);
+        output.edit().id = 0;
+        output.edit().deletions = None;
         // Every row moves, the deleted ones too. Rebasing finds those, and deletes them from the output.
         let source = Source {
             fragment,
@@ -289,6 +290,8 @@ impl Group {
 
 /// The file of each field that is still in the schema.
 fn file_of_each_field<'a>(fragment: &'a proto::Fragment, live: &HashSet<i32>) -> BTreeMap<i32, (&'a str, Option<u32>)> {
-    let of_file = |file: &'a Kept<proto::DataFile>| file.field_ids.iter().map(|&id| (id, (&*file.path, file.base_id)));
+    let of_file = |file: &'a WithUnknownFields<proto::DataFile>| {
+        file.field_ids.iter().map(|&id| (id, (&*file.path, file.base_id)))
+    };
     fragment.files.iter().flat_map(of_file).filter(|(id, _)| live.contains(id)).collect()
 }

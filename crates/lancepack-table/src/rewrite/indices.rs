@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
@@ -137,7 +137,7 @@ impl IndexChanges {
         &self,
         base: &Snapshot,
         segments: &[IndexSegment],
-        deferred: Option<Vec<Kept<proto::ReuseGroup>>>,
+        deferred: Option<Vec<WithUnknownFields<proto::ReuseGroup>>>,
         files: &Store,
     ) -> Result<Option<IndexSegment>> {
         let uuid = |snapshot: &Snapshot| snapshot.0.reuse.as_ref().map(|reuse| reuse.segment.uuid());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 
 use super::Group;
 use super::indices::IndexChanges;
@@ -18,7 +18,7 @@ pub(super) struct RewriteOperation {
     pub migration: Option<FileVersion>,
     pub keeps_order: bool,
     /// The groups as the reuse index records them. They are kept, since encoding them would slow every attempt down.
-    pub encoded_moves: Option<Vec<Kept<proto::ReuseGroup>>>,
+    pub encoded_moves: Option<Vec<WithUnknownFields<proto::ReuseGroup>>>,
 }
 
 impl RewriteOperation {
@@ -67,7 +67,7 @@ impl RewriteOperation {
 
     async fn add_outputs(&mut self, base: &Snapshot, draft: &mut DraftManifest, files: &Store) -> Result<()> {
         let live = base.live_field_ids();
-        let is_used = |file: &Kept<proto::DataFile>| file.field_ids.iter().any(|id| live.contains(id));
+        let is_used = |file: &WithUnknownFields<proto::DataFile>| file.field_ids.iter().any(|id| live.contains(id));
         for group in &mut self.groups {
             group.store_deletions(files).await?;
             for mut output in group.new_fragments().iter().cloned() {

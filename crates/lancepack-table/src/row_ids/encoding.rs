@@ -32,7 +32,8 @@ fn decode_list(list: &proto::List) -> Option<Vec<u64>> {
 }
 
 fn encode_list(ids: &[u64]) -> Option<proto::List> {
-    let (least, most) = (*ids.iter().min()?, *ids.iter().max()?);
+    let least = *ids.iter().min()?;
+    let most = *ids.iter().max()?;
     let offsets = |base: u64, width: usize| {
         let bytes = ids.iter().flat_map(|id| (id - base).to_le_bytes().into_iter().take(width)).collect();
         Some(proto::Offsets { base, bytes })
@@ -108,14 +109,17 @@ impl RowIds {
     }
 
     pub(crate) fn encode(ids: &[u64]) -> Bytes {
-        let (mut segments, mut scattered) = (Vec::new(), Vec::new());
+        let mut segments = Vec::new();
+        let mut scattered = Vec::new();
         let list = |ids: &mut Vec<u64>| {
-            let (is_sorted, list) = (ids.is_sorted(), Some(encode_list(&std::mem::take(ids))?));
+            let is_sorted = ids.is_sorted();
+            let list = Some(encode_list(&std::mem::take(ids))?);
             let (sorted, unsorted) = if is_sorted { (list, None) } else { (None, list) };
             Some(proto::Numbers { sorted, unsorted, ..Default::default() })
         };
         for stretch in ids.chunk_by(|a, b| a < b && b - a <= WIDEST_GAP) {
-            let (start, end) = (stretch[0], stretch[stretch.len() - 1] + 1);
+            let start = stretch[0];
+            let end = stretch[stretch.len() - 1] + 1;
             let holes = end - start - stretch.len() as u64;
             if (stretch.len() < SHORTEST_STRETCH && stretch.len() < ids.len()) || holes > 32 * stretch.len() as u64 {
                 scattered.extend(stretch);

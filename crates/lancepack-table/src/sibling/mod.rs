@@ -82,10 +82,12 @@ impl Sibling {
         field: &Field,
         rows: &[Range<u32>],
     ) -> Result<Vec<Slice>> {
-        let (ids, own) = (table.row_ids(fragment)?, Arc::new(table.files_of(fragment)?));
+        let ids = table.row_ids(fragment)?;
+        let own = Arc::new(table.files_of(fragment)?);
         let mut has_own_value = Vec::new();
         if own.has(field) {
-            let (reader, fields) = (FragmentReader::open((*own).clone()).await?, std::slice::from_ref(field));
+            let reader = FragmentReader::open((*own).clone()).await?;
+            let fields = std::slice::from_ref(field);
             for batch in reader.batches(fields, rows, 1 << 20).await? {
                 let values = reader.read(fields, &batch.rows).await?.remove(0);
                 has_own_value.extend((0..values.len()).map(|row| values.is_valid(row)));

@@ -1,6 +1,6 @@
 //! Where the files of a version are.
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{DataFileRef, DeletionFormat, DeletionVector, FragmentFiles, Slice, Store};
 use roaring::RoaringBitmap;
 
@@ -11,11 +11,12 @@ use crate::{Error, Fragment, IndexSegment, Result};
 impl Snapshot {
     /// Where a fragment's columns are.
     pub fn files_of(&self, fragment: &Fragment) -> Result<FragmentFiles> {
-        let locate = |file: &Kept<proto::DataFile>| {
+        let locate = |file: &WithUnknownFields<proto::DataFile>| {
             let mut located =
                 DataFileRef::new(self.0.directory(file.base_id, "data")?, &file.path, file.field_ids.clone());
             located.size_bytes = Some(file.size_bytes).filter(|&size| size > 0);
-            (located.columns, located.base_id) = (file.columns.clone(), file.base_id);
+            located.columns = file.columns.clone();
+            located.base_id = file.base_id;
             Ok(located)
         };
         let files = fragment.0.files.iter().map(locate).collect::<Result<_>>()?;

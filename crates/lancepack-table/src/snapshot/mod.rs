@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use lancepack_fragment::wire::Kept;
+use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{Field, FileVersion, FragmentId, RowMoves, Schema, Store};
 use roaring::RoaringBitmap;
 
@@ -23,7 +23,7 @@ pub struct Snapshot(pub(crate) Arc<State>);
 #[derive(Debug, Clone)]
 pub(crate) struct State {
     pub table: Table,
-    pub record: Kept<proto::Manifest>,
+    pub record: WithUnknownFields<proto::Manifest>,
     pub schema: Schema,
     pub fragments: Vec<Fragment>,
     /// Where each fragment is in `fragments`.

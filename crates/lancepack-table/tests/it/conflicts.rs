@@ -10,6 +10,11 @@ async fn ids(snapshot: &Snapshot) -> Vec<i64> {
     ids
 }
 
+fn conflict<T>(outcome: Result<T>) -> Conflict {
+    let error = outcome.err().expect("it must fail");
+    error.conflict_reason().unwrap_or_else(|| panic!("{error} is no conflict"))
+}
+
 #[tokio::test]
 async fn deletions_since_the_read_move_to_the_new_fragment() {
     let read = delete(&table(&[10, 10, 10], STABLE, true).await, |id| id % 4 == 0).await;
@@ -31,9 +36,68 @@ async fn a_restore_or_another_rewrite_is_a_conflict() {
             true => read.restore().await,
             false => transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await.commit().await,
         };
-        assert!(matches!(ours.commit().await, Err(Error::Conflict { .. })));
+        let expected = if restores { Conflict::Restored } else { Conflict::FragmentCompacted };
+        assert_eq!(conflict(ours.commit().await), expected);
         assert_eq!(read.table().latest_version().await.unwrap(), theirs.unwrap().version());
     }
+}
+
+#[tokio::test]
+async fn a_delete_of_rows_that_a_rewrite_has_moved_is_a_conflict() {
+    let read = table(&[5, 5], STABLE, false).await;
+    transaction(&read, merged(&read, read.fragments(), STABLE).await).await.commit().await.unwrap();
+    assert_eq!(conflict(read.delete(&[RowAddress::new(FragmentId(0), 0)]).await), Conflict::FragmentGone);
+}
+
+#[tokio::test]
+async fn a_rewrite_cannot_land_after_a_version_that_nobody_can_read_any_more() {
+    let read = table(&[5, 5], STABLE, false).await;
+    let mut group = merged(&read, read.fragments(), STABLE).await;
+    let between = read.append(&[batch(10..11)]).await.unwrap();
+    between.append(&[batch(11..12)]).await.unwrap();
+    read.table().store().delete(&[read.table().manifest_path(between.version())]).await.unwrap();
+    assert_eq!(conflict(group.rebase(&read.table().latest().await.unwrap()).await), Conflict::HistoryCleanedUp);
+}
+
+#[tokio::test]
+async fn a_rewrite_must_say_what_becomes_of_each_index_over_its_fragments() {
+    let read = table(&[5, 5], STABLE, false).await;
+    let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+    let files = IndexFiles::new(read.table().randomness().uuid(), Vec::new());
+    read.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap();
+    assert_eq!(conflict(rewrite.try_commit().await), Conflict::IndexRebuilt);
+
+    rewrite.change_index(files.uuid, IndexChange::DropCoverage);
+    let after = rewrite.try_commit().await.unwrap();
+    assert_eq!(after.live_rows_under(&after.segments()[0]), 0);
+}
+
+#[tokio::test]
+async fn a_rewrite_removes_its_files_unless_it_has_been_committed() {
+    for (commits, loses) in [(true, false), (true, true), (false, false)] {
+        let read = table(&[5, 5], STABLE, false).await;
+        let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
+        rewrite.store().put("_indices/ours", "x").await.unwrap();
+        if loses {
+            read.restore().await.unwrap();
+        }
+        let landed = commits && rewrite.try_commit().await.is_ok();
+        assert_eq!(landed, commits && !loses);
+        assert!(read.table().store().exists("_indices/ours").await.unwrap());
+        rewrite.abandon().await;
+        assert_eq!(read.table().store().exists("_indices/ours").await.unwrap(), landed);
+    }
+}
+
+#[tokio::test]
+async fn a_migration_rewrites_just_the_fragments_of_another_version() {
+    let read = table(&[5, 5], FileVersion::V2_1, false).await;
+    let mixed = transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await.commit().await.unwrap();
+    let needed = |migration: Migration| Vec::from_iter(mixed.fragments().iter().map(|f| migration.must_rewrite(f)));
+    assert_eq!(needed(Migration::of(&mixed, STABLE).await.unwrap()), [true, false]);
+    assert_eq!(needed(Migration::new(STABLE, true)), [true, true]);
+    let staying = Migration::new(FileVersion::V2_1, false);
+    assert!(staying.changes(&mixed) && !staying.changes(&read));
 }
 
 #[tokio::test]
@@ -45,7 +109,7 @@ async fn ids_that_another_rewrite_has_overtaken_cannot_keep_order() {
     let mut ids = read.reserve(|_| 2).await.unwrap();
     theirs.iter_mut().for_each(|group| group.assign_ids(&mut ids));
     Rewrite::new(&read, theirs.into()).commit().await.unwrap();
-    assert!(matches!(ours.commit().await, Err(Error::Conflict { .. })));
+    assert_eq!(conflict(ours.commit().await), Conflict::OrderChanged);
 }
 
 #[tokio::test]
@@ -66,7 +130,8 @@ async fn no_commit_mixes_legacy_and_v2_files() {
 #[tokio::test]
 async fn unknown_fields_of_a_manifest_are_carried() {
     let snapshot = table(&[3], STABLE, false).await;
-    let (store, unknown) = (snapshot.table().store(), b"\xaa\x1f\x06future");
+    let store = snapshot.table().store();
+    let unknown = b"\xaa\x1f\x06future";
     let old = store.read(&snapshot.table().manifest_path(snapshot.version())).await.unwrap();
     let (body, footer) = old.split_at(old.len() - 16);
     let start = u64::from_le_bytes(footer[..8].try_into().unwrap()) as usize;
@@ -82,8 +147,10 @@ async fn unknown_fields_of_a_manifest_are_carried() {
 #[tokio::test]
 async fn no_damaged_manifest_makes_a_reader_panic() {
     let snapshot = delete(&table(&[40, 3], STABLE, true).await, |id| id % 3 == 0).await;
-    let (table, path) = (snapshot.table(), snapshot.table().manifest_path(snapshot.version()));
-    let (whole, mut refused) = (table.store().read(&path).await.unwrap(), 0);
+    let table = snapshot.table();
+    let path = snapshot.table().manifest_path(snapshot.version());
+    let whole = table.store().read(&path).await.unwrap();
+    let mut refused = 0;
     for (position, byte) in (0..whole.len()).flat_map(|position| [(position, 0), (position, 0x7f), (position, 0xff)]) {
         let mut bytes = whole.to_vec();
         bytes[position] = byte;
@@ -106,10 +173,10 @@ async fn nothing_that_was_read_from_a_dropped_table_lands_in_its_successor() {
             new = new.append(&[batch(100..105)]).await.unwrap();
         }
         let first_row = [RowAddress::new(FragmentId(0), 0)];
-        assert!(matches!(old.append(&[batch(10..11)]).await, Err(Error::Conflict { .. })));
-        assert!(matches!(old.delete(&first_row).await, Err(Error::Conflict { .. })));
-        assert!(matches!(old.reserve(|_| 1).await, Err(Error::Conflict { .. })));
-        assert!(matches!(group.clone().rebase(&new).await, Err(Error::Conflict { .. })));
+        assert_eq!(conflict(old.append(&[batch(10..11)]).await), Conflict::TableReplaced);
+        assert_eq!(conflict(old.delete(&first_row).await), Conflict::TableReplaced);
+        assert_eq!(conflict(old.reserve(|_| 1).await), Conflict::TableReplaced);
+        assert_eq!(conflict(group.clone().rebase(&new).await), Conflict::TableReplaced);
         assert_eq!(old.refreshed().await.unwrap().fingerprint(), new.fingerprint());
     }
 }

@@ -34,9 +34,10 @@ fn batch(ids: std::ops::Range<i64>) -> RecordBatch {
 
 /// A table with a fragment of each size, whose ids count from 0.
 async fn table(sizes: &[i64], file_version: FileVersion, stable_row_ids: bool) -> Snapshot {
-    let (store, mut options) =
-        (Store::new(Arc::new(InMemory::new()), "memory://", &Default::default()), CreateOptions::default());
-    (options.file_version, options.stable_row_ids) = (file_version, stable_row_ids);
+    let store = Store::new(Arc::new(InMemory::new()), "memory://", &Default::default());
+    let mut options = CreateOptions::default();
+    options.file_version = file_version;
+    options.stable_row_ids = stable_row_ids;
     let mut snapshot = Table::create(store, &batch(0..0).schema(), &options).await.unwrap();
     for size in sizes {
         let first = snapshot.live_rows() as i64;
@@ -47,7 +48,8 @@ async fn table(sizes: &[i64], file_version: FileVersion, stable_row_ids: bool) -
 
 /// Each row's id and address, in scan order.
 async fn rows(snapshot: &Snapshot) -> Vec<(i64, RowAddress)> {
-    let (mut scan, mut rows) = (snapshot.scan(Some(&["id"])).await.unwrap(), Vec::new());
+    let mut scan = snapshot.scan(Some(&["id"])).await.unwrap();
+    let mut rows = Vec::new();
     while let Some(batch) = scan.next_batch().await.unwrap() {
         rows.extend(
             batch.column(0).as_primitive::<Int64Type>().values().iter().copied().zip(scan.addresses().to_vec()),
@@ -64,7 +66,8 @@ async fn delete(snapshot: &Snapshot, wanted: impl Fn(i64) -> bool) -> Snapshot {
 
 /// Writes `fragments` as one, which has no id yet.
 async fn merged(snapshot: &Snapshot, fragments: &[Fragment], version: FileVersion) -> Group {
-    let (mut old, mut slices) = (Vec::new(), Vec::new());
+    let mut old = Vec::new();
+    let mut slices = Vec::new();
     for fragment in fragments {
         let deleted = snapshot.deletions(fragment).await.unwrap();
         slices.push(Slice::new(
@@ -73,7 +76,8 @@ async fn merged(snapshot: &Snapshot, fragments: &[Fragment], version: FileVersio
         ));
         old.push((fragment.id(), deleted));
     }
-    let (data, path) = (snapshot.table().store().child("data").unwrap(), snapshot.new_data_path());
+    let data = snapshot.table().store().child("data").unwrap();
+    let path = snapshot.new_data_path();
     let (file, _) =
         rewrite(&data, &path, snapshot.schema(), &slices, &RewriteOptions::new(version), &Workers::default())
             .await

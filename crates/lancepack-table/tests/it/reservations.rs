@@ -38,7 +38,9 @@ async fn renumber(snapshot: &Snapshot, ids: &[u32]) -> Result<Snapshot> {
 
 async fn check(actions: Vec<Action>) {
     let mut latest = table(&[2, 2], FileVersion::STABLE, false).await;
-    let (first_full, mut free, mut spent) = (latest.version().0, BTreeSet::new(), HashSet::from([0, 1]));
+    let first_full = latest.version().0;
+    let mut free = BTreeSet::new();
+    let mut spent = HashSet::from([0, 1]);
     for action in actions {
         match action {
             Action::Reserve(count) => {

@@ -34,7 +34,8 @@ fn with_owner(path: &str) -> impl Iterator<Item = String> {
 impl FileSet {
     /// Whether the set has this very file of the table at `root`, by itself or with its index or data file.
     pub(crate) fn contains(&self, root: &str, path: &str) -> bool {
-        with_owner(path).any(|path| self.names.contains(&format!("{}/{path}", root.trim_end_matches('/'))))
+        let root = root.strip_suffix('/').unwrap_or(root);
+        with_owner(path).any(|path| self.names.contains(&format!("{root}/{path}")))
     }
 
     /// Whether the set has a file of this name under any base path.

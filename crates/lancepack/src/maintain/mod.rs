@@ -100,7 +100,8 @@ impl Maintenance {
         let mut shared = FileSet::default();
         let has_bases = |snapshot: &Snapshot| snapshot.base_paths().next().is_some();
         for store in stores {
-            let (mut needed, own) = (FileSet::default(), store.name_of(""));
+            let mut needed = FileSet::default();
+            let own = store.name_of("");
             for table in branch_tables(store).await?.into_iter().chain([Table::open_store(store.clone()).await?]) {
                 self.engine.add_needed_files(&mut needed, &table, &mut BTreeSet::new(), has_bases).await?;
             }

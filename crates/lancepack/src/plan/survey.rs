@@ -11,7 +11,8 @@ use crate::{Engine, Result};
 impl Engine {
     /// Measures the fragments whose size the manifest does not tell, or that have dropped columns.
     pub(crate) async fn survey(&self, snapshot: &Snapshot) -> Result<Survey> {
-        let (mut survey, store) = (Survey::default(), snapshot.table().store());
+        let mut survey = Survey::default();
+        let store = snapshot.table().store();
         survey.balanced = snapshot.is_balanced().await?;
         let live: HashSet<i32> = snapshot.schema().all_fields().map(Field::id).collect();
         let has_dropped = |fragment: &Fragment| fragment.field_ids().any(|id| !live.contains(&id));
@@ -37,9 +38,11 @@ impl Engine {
     ///
     /// A task would split such rows by itself, but then every later run would try to merge them again.
     pub(super) async fn find_dictionary_cuts(&self, snapshot: &Snapshot, tasks: Vec<Task>) -> Result<Vec<FragmentId>> {
-        let (read, workers) = (snapshot.clone(), self.workers.clone());
+        let read = snapshot.clone();
+        let workers = self.workers.clone();
         let cuts_of = move |task: Task| {
-            let (snapshot, workers) = (read.clone(), workers.clone());
+            let snapshot = read.clone();
+            let workers = workers.clone();
             async move {
                 let mut slices = Vec::new();
                 for fragment in task.fragments.iter().filter_map(|&id| snapshot.fragment(id)) {
@@ -76,7 +79,8 @@ async fn add_sidecars(snapshot: &Snapshot, survey: &mut Survey, has_blob_column:
 }
 
 async fn measure(snapshot: &Snapshot, fragment: &Fragment, has_dropped: bool) -> Result<Measured> {
-    let (mut files, mut measured) = (snapshot.files_of(fragment)?, Measured::default());
+    let mut files = snapshot.files_of(fragment)?;
+    let mut measured = Measured::default();
     for file in &mut files.files {
         if file.size_bytes.is_none() {
             file.size_bytes = Some(file.directory.size(&file.path).await?);

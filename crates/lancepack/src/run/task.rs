@@ -138,12 +138,14 @@ impl TaskRunner {
     ) -> Result<(Vec<Output>, PathBytes)> {
         let schema =
             task.migration.map_or_else(|| self.snapshot.schema().clone(), |version| self.snapshot.schema_for(version));
-        let (mut outputs, mut paths) = (Vec::new(), PathBytes::default());
+        let mut outputs = Vec::new();
+        let mut paths = PathBytes::default();
         for inputs in inputs_of_outputs {
             let rows = row_count(inputs);
             let mut files = Vec::new();
             for (schema, slices) in self.files_of_output(&schema, inputs).await? {
-                let (path, options) = (self.snapshot.new_data_path(), RewriteOptions::new(version));
+                let path = self.snapshot.new_data_path();
+                let options = RewriteOptions::new(version);
                 let (file, bytes) = rewrite(directory, &path, &schema, &slices, &options, &self.workers).await?;
                 assert_eq!(file.rows, u64::from(rows), "a file has the rows of its slices");
                 let file = DataFile::from(file);
@@ -162,7 +164,8 @@ impl TaskRunner {
 
     /// The columns and the sources of each file of one new fragment. Each column of a sibling gets a file to itself.
     async fn files_of_output(&self, schema: &Schema, inputs: &[Input]) -> Result<Vec<(Schema, Vec<Slice>)>> {
-        let (mut files, mut own) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut own = Vec::new();
         for (field, stored) in schema.fields().iter().zip(self.snapshot.schema().fields()) {
             if let Some(sibling) = self.sibling.as_ref().filter(|sibling| sibling.holds(stored)) {
                 let mut slices = Vec::new();

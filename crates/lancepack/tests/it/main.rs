@@ -1,4 +1,5 @@
 //! Tests of the public API.
 
+mod operations;
 mod released_files;
 mod simulation;

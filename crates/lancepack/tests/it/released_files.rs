@@ -18,8 +18,8 @@ fn copy(from: &Path, to: &Path) {
 
 #[tokio::test]
 async fn format_version_1() {
-    let (released, scratch) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/1"), tempfile::tempdir().unwrap());
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/1");
+    let scratch = tempfile::tempdir().unwrap();
     copy(&released.join("table"), scratch.path());
     let read = |name: &str| std::fs::read(released.join(name)).unwrap();
     let engine = Engine::new(&EngineOptions::default()).unwrap();

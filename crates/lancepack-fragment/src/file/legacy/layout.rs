@@ -53,7 +53,7 @@ impl LegacyFile {
         self.metadata.batch_starts.len().saturating_sub(1)
     }
 
-    /// Lance works out a row's offset from the length of the first batch.
+    /// Whether all batches but the last have one length. Lance relies on that to work out a row's offset.
     pub(crate) fn has_even_batches(&self) -> bool {
         let lengths: Vec<_> = self.metadata.batch_starts.windows(2).map(|pair| pair[1] - pair[0]).collect();
         lengths.split_last().is_none_or(|(_, others)| others.iter().all(|length| *length == lengths[0]))
@@ -72,7 +72,8 @@ impl LegacyFile {
         Ok((little_endian(&entry[..8]), little_endian(&entry[8..])))
     }
 
-    /// Pages have no recorded size, so this weighs the first batch by the distances between its pages.
+    /// Estimates the bytes of the columns that are not `used`. Pages have no recorded size, so it takes the distances
+    /// between the pages of the first batch, and assumes that the other batches are alike.
     pub(crate) async fn unused_bytes(&self, source: &Source, columns: usize, used: &HashSet<usize>) -> Result<u64> {
         let batch_end = self.metadata.page_table_position / self.batches().max(1) as u64;
         let mut starts = vec![(batch_end, true)];

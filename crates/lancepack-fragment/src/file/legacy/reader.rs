@@ -28,7 +28,8 @@ impl LegacyFile {
         let mut rows = Vec::from_iter(rows.iter().filter(|range| !range.is_empty()).cloned()).into_iter().peekable();
         while let Some(first) = rows.peek() {
             let batch = starts.partition_point(|&start| start <= first.start) - 1;
-            let (base, end) = (starts[batch], starts[batch + 1]);
+            let base = starts[batch];
+            let end = starts[batch + 1];
             let mut near: Vec<Range<u32>> = Vec::new();
             while let Some(next) = rows.peek_mut()
                 && next.start < end
@@ -151,7 +152,7 @@ async fn read_values(
 }
 
 impl Schema {
-    /// Attaches the dictionary values that a legacy manifest or file keeps beside its self.
+    /// Attaches the dictionary values that a legacy manifest or file keeps beside its schema.
     pub async fn load_legacy_dictionaries(&self, source: &Source) -> Result<Schema> {
         let mut loaded = std::collections::HashMap::new();
         for field in self.all_fields() {

@@ -105,7 +105,8 @@ impl LegacyWriter {
                 children.try_for_each(|(child, array)| self.put(out, child, array))
             }
             DataType::List(_) | DataType::LargeList(_) => {
-                let (offsets, width) = (offsets(&array.to_data()), offset_width(array.data_type()));
+                let offsets = offsets(&array.to_data());
+                let width = offset_width(array.data_type());
                 record(self.position + out.len() as u64, offsets.len());
                 offsets.iter().for_each(|offset| out.extend(&(offset - offsets[0]).to_le_bytes()[..width]));
                 let items = nested::children(array)[0].slice(offsets[0], offsets[array.len()] - offsets[0]);
@@ -146,7 +147,8 @@ fn offsets(data: &ArrayData) -> Vec<usize> {
 
 /// Appends a page of plain values to `out`, which starts at `base` in the file, and returns the page's position.
 fn put_values(out: &mut Vec<u8>, base: u64, array: &ArrayRef) -> Result<u64, Refusal> {
-    let (position, data) = (base + out.len() as u64, array.to_data());
+    let position = base + out.len() as u64;
+    let data = array.to_data();
     match array.data_type() {
         DataType::Null => {}
         DataType::Utf8 | DataType::Binary | DataType::LargeUtf8 | DataType::LargeBinary => {
@@ -175,7 +177,8 @@ impl Schema {
     ///
     /// It also returns the schema with the positions of those values.
     pub fn store_legacy_dictionaries(&self) -> Result<(Vec<u8>, Schema)> {
-        let (mut bytes, mut failure) = (Vec::new(), None);
+        let mut bytes = Vec::new();
+        let mut failure = None;
         let mut store = |leaf: &Field| {
             let Some(values) = &leaf.dictionary else { return leaf.clone() };
             match put_values(&mut bytes, 0, values) {
@@ -183,7 +186,8 @@ impl Schema {
                     record.dictionary = Some(DictionaryPlace { position, count: values.len() as u64 })
                 }),
                 Err(reason) => {
-                    let (column, version) = (leaf.name().to_owned(), FileVersion::Legacy);
+                    let column = leaf.name().to_owned();
+                    let version = FileVersion::Legacy;
                     failure = Some(Error::Unrepresentable { column, version, reason: reason.to_owned() });
                     leaf.clone()
                 }

@@ -37,7 +37,8 @@ impl Simulation {
             let snapshot = table.at(version).await.unwrap();
             snapshot.fragments().iter().flat_map(|fragment| fragment.files()).map(|file| file.path).collect()
         };
-        let (oldest, latest) = (data_paths(versions[0]).await, data_paths(versions[versions.len() - 1]).await);
+        let oldest = data_paths(versions[0]).await;
+        let latest = data_paths(versions[versions.len() - 1]).await;
         let Some(lost) = latest.iter().find(|path| !oldest.contains(path)) else { return };
         self.world.live.delete(&format!("data/{lost}").into()).await.unwrap();
         for tag in paths(&self.world.live).await.iter().filter(|path| path.as_ref().starts_with("_refs")) {

@@ -31,7 +31,8 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
         ("bitmaps", sets),
     ])
     .unwrap();
-    let (store, schema) = (snapshot.table().store(), Schema::from_arrow(&batch.schema())?);
+    let store = snapshot.table().store();
+    let schema = Schema::from_arrow(&batch.schema())?;
     let uuid = store.options().randomness().uuid();
     let mut writer = FileWriter::create(
         &store.child(&format!("_indices/{uuid}"))?,
@@ -48,7 +49,8 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
 /// The index gives each live row of the fragments that it covers, under the right key.
 pub(super) async fn check(snapshot: &Snapshot, segment: &IndexSegment, rows: &[Row]) {
     let file = FileReader::open(&snapshot.directory_of(segment).unwrap(), FILE).await.unwrap();
-    let (batch, mut entries) = (file.read(0..file.rows()).await.unwrap(), BTreeSet::new());
+    let batch = file.read(0..file.rows()).await.unwrap();
+    let mut entries = BTreeSet::new();
     for (key, bytes) in
         batch.column(0).as_primitive::<Int64Type>().values().iter().zip(batch.column(1).as_binary::<i32>())
     {

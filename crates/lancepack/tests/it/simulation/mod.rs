@@ -47,7 +47,8 @@ fn batch(ids: &[i64]) -> RecordBatch {
 
 fn engine() -> Result<Engine> {
     let mut resources = EngineOptions::default();
-    (resources.threads, resources.memory_limit_bytes) = (Some(2), Some(1 << 30));
+    resources.threads = Some(2);
+    resources.memory_limit_bytes = Some(1 << 30);
     Engine::new(&resources)
 }
 
@@ -64,7 +65,8 @@ impl Simulation {
         let world = Arc::new(World { live, archive, events, rng, fault_rate });
         let simulation = Arc::new(Self { world: world.clone(), next_id: 0.into(), rewrites: 0.into() });
         let mut options = CreateOptions::default();
-        (options.file_version, options.stable_row_ids) = (VERSIONS[world.below(4) as usize], world.chance(0.4));
+        options.file_version = VERSIONS[world.below(4) as usize];
+        options.stable_row_ids = world.chance(0.4);
         let schema = batch(&[]).schema();
         while world.events.lock().unwrap().iter().all(|event| matches!(event, Event::Deleted(_))) {
             let _ = Table::create(simulation.store(Arc::new(Connection::new(&world))), &schema, &options).await;
@@ -86,7 +88,8 @@ impl Simulation {
     }
 
     async fn act_on(&self, role: Role, connection: &Connection, known: Snapshot) -> Result<()> {
-        let (world, table) = (&self.world, known.table().clone());
+        let world = &self.world;
+        let table = known.table().clone();
         let acknowledge = |version: Version| {
             let is_in_history = connection.committed.lock().unwrap().contains(&table.manifest_path(version));
             assert!(is_in_history, "{role:?} was told of version {version}, which is not in history");
@@ -94,7 +97,8 @@ impl Simulation {
         let intend = |intent: Intent| *connection.intent.lock().unwrap() = intent;
         let mut options = PlanOptions::default();
         options.target_rows_per_fragment = Some(4 + world.below(40));
-        (options.force_rewrite, options.preserve_order) = (world.chance(0.3), world.chance(0.3));
+        options.force_rewrite = world.chance(0.3);
+        options.preserve_order = world.chance(0.3);
         options.defer_index_remap = Some(world.chance(0.3));
         intend(if options.preserve_order { Intent::KeepOrder } else { Intent::Nothing });
         let engine = engine()?;
@@ -109,8 +113,8 @@ impl Simulation {
             Role::Indexer => return index::build(&known).await.map(acknowledge),
             Role::Cleaner => return self.clean(&table, 1 + world.below(8)).await,
             Role::Tagger => {
-                let (path, tag) =
-                    (format!("_refs/tags/{}.json", known.version()), format!("{{\"version\":{}}}", known.version()));
+                let path = format!("_refs/tags/{}.json", known.version());
+                let tag = format!("{{\"version\":{}}}", known.version());
                 return Ok(table.store().put(&path, tag).await?);
             }
             Role::Expirer => {
@@ -122,7 +126,8 @@ impl Simulation {
             Role::Migrator => vec![engine.migrate(&table, VERSIONS[1 + world.below(3) as usize], &options).await?],
             Role::Compactor if world.chance(0.6) => vec![engine.compact(&table, &options).await?],
             Role::Compactor => {
-                let (mut results, mut reports) = (Vec::new(), Vec::new());
+                let mut results = Vec::new();
+                let mut reports = Vec::new();
                 for task in engine.plan(&table, &options).await?.tasks {
                     results.insert(world.below(results.len() as u64 + 1) as usize, engine.run(&table, &task).await?);
                 }
@@ -148,8 +153,8 @@ impl Simulation {
             snapshot.append(&[batch(&ids)]).await?
         } else {
             let mut rows = model::scan(&snapshot).await?;
-            let (victim, whole) =
-                (rows[self.world.below(rows.len() as u64) as usize].address.fragment(), self.world.chance(0.3));
+            let victim = rows[self.world.below(rows.len() as u64) as usize].address.fragment();
+            let whole = self.world.chance(0.3);
             rows.retain(|row| if whole { row.address.fragment() == victim } else { self.world.chance(0.15) });
             intend(Intent::Delete(rows.iter().map(|row| row.id).collect()));
             snapshot.delete(&Vec::from_iter(rows.iter().map(|row| row.address))).await?
@@ -220,8 +225,10 @@ fn run<T>(seed: u64, scenario: impl AsyncFn(u64) -> T) -> T {
 fn each_seed(scenario: impl AsyncFn(u64) -> u64 + Copy + Send) -> (u64, u64) {
     let seeds = std::env::var("LANCEPACK_SEEDS").unwrap_or("0..200".into());
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
-    let (first, end): (u64, u64) = (first.parse().unwrap(), end.parse().unwrap());
-    let (next, sum) = (&AtomicU64::new(first), &AtomicU64::new(0));
+    let first: u64 = first.parse().unwrap();
+    let end: u64 = end.parse().unwrap();
+    let next = &AtomicU64::new(first);
+    let sum = &AtomicU64::new(0);
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
             scope.spawn(move || {

@@ -28,7 +28,8 @@ pub(super) struct Row {
 }
 
 pub(super) async fn scan(snapshot: &Snapshot) -> lancepack::Result<Vec<Row>> {
-    let (mut scan, mut rows) = (snapshot.scan(None).await?, Vec::new());
+    let mut scan = snapshot.scan(None).await?;
+    let mut rows = Vec::new();
     while let Some(batch) = scan.next_batch().await? {
         let row_ids = snapshot.row_ids(snapshot.fragment(scan.addresses()[0].fragment()).unwrap())?;
         let values =
@@ -60,7 +61,9 @@ pub(super) async fn check(archive: &Table, events: &[Event]) {
         .iter()
         .filter_map(|event| if let Event::Committed(path, intent) = event { Some((path, intent)) } else { None });
     let deleted_at = deletion_times(events);
-    let (mut order, mut row_ids, mut fragments) = (Vec::<i64>::new(), BTreeMap::new(), BTreeMap::new());
+    let mut order = Vec::<i64>::new();
+    let mut row_ids = BTreeMap::new();
+    let mut fragments = BTreeMap::new();
     for (version, (manifest, intent)) in (1..).map(Version).zip(commits) {
         assert_eq!(*manifest, archive.manifest_path(version), "history has a gap");
         let snapshot = archive.at(version).await.unwrap();

@@ -124,7 +124,8 @@ impl fmt::Display for Connection {
 #[async_trait]
 impl ObjectStore for Connection {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let (world, this) = (self.world.clone(), self.clone());
+        let world = self.world.clone();
+        let this = self.clone();
         let is_commit = path.extension() == Some("manifest");
         let danger = if is_commit { 10.0 } else { 1.0 };
         self.travel(1.0).await?;
@@ -169,7 +170,8 @@ impl ObjectStore for Connection {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (this, prefix) = (self.clone(), prefix.cloned());
+        let this = self.clone();
+        let prefix = prefix.cloned();
         async move { this.request(async { Ok(this.world.live.list(prefix.as_ref())) }).await }
             .try_flatten_stream()
             .boxed()

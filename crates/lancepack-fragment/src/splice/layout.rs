@@ -17,9 +17,9 @@ use crate::{Field, FileVersion};
 /// Narrower vectors read better from mini-block pages.
 const NARROWEST_VECTOR_BYTES: u64 = 32;
 
-/// What pages must have in common to be spliced into one: the layout that the result will have, less its counts.
+/// The layout that a spliced page will have, without its counts. Pages can be spliced into one if theirs are equal.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Shape {
+pub(crate) enum SpliceLayout {
     /// Rows of one size, and no index.
     Fixed { layout: Layout, row_bytes: u64 },
     /// A full-zip page, whose second buffer says where each row starts.
@@ -60,7 +60,8 @@ fn plain_2_0(data_type: &DataType) -> Option<pb::ArrayEncoding> {
 }
 
 pub(super) fn binary_2_0(null_adjustment: u64) -> pb::ArrayEncoding {
-    let (indices, bytes) = (Some(Box::new(no_nulls_2_0(flat_2_0(8, 0)))), Some(Box::new(flat_2_0(1, 1))));
+    let indices = Some(Box::new(no_nulls_2_0(flat_2_0(8, 0))));
+    let bytes = Some(Box::new(flat_2_0(1, 1)));
     array_encoding(ArrayEncoding::Binary(Box::new(pb::Binary { indices, bytes, null_adjustment })))
 }
 
@@ -96,8 +97,8 @@ pub(super) fn has_lists(layers: &[i32]) -> bool {
     layers.iter().any(is_list)
 }
 
-impl Shape {
-    /// The shape of plain rows of `leaf`, under `layers` structs, in a file of `version`.
+impl SpliceLayout {
+    /// The layout of plain rows of `leaf`, under `layers` structs, in a file of `version`.
     fn plain(leaf: &Field, layers: usize, version: FileVersion) -> Option<Self> {
         let (row_bytes, _) = plain_widths(&leaf.data_type).filter(|_| !leaf.has_encoding_hints())?;
         if version == FileVersion::V2_0 {
@@ -113,20 +114,20 @@ impl Shape {
         (row_bytes >= NARROWEST_VECTOR_BYTES).then_some(Self::Fixed { layout, row_bytes })
     }
 
-    /// The shape and the bytes of an array of vectors without nulls, which are a page as they stand.
+    /// The layout and the bytes of an array of vectors without nulls. Those bytes are a page without any encoding.
     pub(crate) fn of_vectors(field: &Field, array: &ArrayRef, version: FileVersion) -> Option<(Self, Bytes)> {
         let items = array.as_fixed_size_list_opt()?.values().to_data();
-        let shape = Self::plain(field, 1, version).filter(|_| array.null_count() + items.null_count() == 0)?;
+        let splice = Self::plain(field, 1, version).filter(|_| array.null_count() + items.null_count() == 0)?;
         let width = fixed_width(items.data_type())?;
         let bytes = items.buffers()[0].slice_with_length(items.offset() * width, items.len() * width);
-        Some((shape, Bytes::from_owner(lance_encoding::buffer::LanceBuffer::from(bytes))))
+        Some((splice, Bytes::from_owner(lance_encoding::buffer::LanceBuffer::from(bytes))))
     }
 
-    /// How `page` can be spliced into a file of `version`, if it can. `whole` says that no row of it is left out.
-    pub(crate) fn of_page(page: &Page, unit: &Field, whole: bool, version: FileVersion) -> Option<Self> {
-        let leaf = *unit.leaves().first()?;
+    /// How `page` can be spliced into a file of `version`, if it can. `keeps_all_rows` says that none is left out.
+    pub(crate) fn of_page(page: &Page, subfield: &Field, keeps_all_rows: bool, version: FileVersion) -> Option<Self> {
+        let leaf = *subfield.leaves().first()?;
         // Under a fixed-size list of structs a row is several values.
-        let mut ancestors = unit.descendants().filter(|field| !field.is_leaf());
+        let mut ancestors = subfield.descendants().filter(|field| !field.is_leaf());
         if leaf.is_blob() || ancestors.any(|field| matches!(field.data_type, DataType::FixedSizeList(..))) {
             return None;
         }
@@ -146,29 +147,31 @@ impl Shape {
                     && layout.value_compression == plain_vectors(&leaf.data_type);
                 Self::plain(leaf, layout.layers.len(), version).filter(|_| plain)
             }
-            Layout::Structural(Structure::FullZipLayout(layout)) => Self::of_full_zip(layout, page, leaf, whole),
+            Layout::Structural(Structure::FullZipLayout(layout)) => {
+                Self::of_full_zip(layout, page, leaf, keeps_all_rows)
+            }
             Layout::Structural(_) => None,
         }
     }
 
-    fn of_full_zip(layout: &FullZipLayout, page: &Page, leaf: &Field, whole: bool) -> Option<Self> {
-        // The items of the lists that stay could only be counted by reading them.
-        if !is_per_value(layout.value_compression.as_ref()) || (has_lists(&layout.layers) && !whole) {
+    fn of_full_zip(layout: &FullZipLayout, page: &Page, leaf: &Field, keeps_all_rows: bool) -> Option<Self> {
+        // A page records how many list items it has. If some rows were left out, we would have to read the rest to count.
+        if !is_per_value(layout.value_compression.as_ref()) || (has_lists(&layout.layers) && !keeps_all_rows) {
             return None;
         }
-        // The writer leaves little text uncompressed. Together with its neighbours it may be worth compressing.
+        // Lance does not compress a small page of text. Merged with its neighbours, it may be worth compressing.
         let compression = layout.value_compression.as_ref()?.compression.as_ref()?;
         let is_text = matches!(leaf.data_type, DataType::Utf8 | DataType::LargeUtf8);
         let uncompressed = matches!(compression, Compression::Variable(_)) && (is_text || leaf.has_encoding_hints());
         if uncompressed && page.size_bytes() < 2 * fsst::fsst::FSST_LEAST_INPUT_SIZE as u64 {
             return None;
         }
-        let bare = FullZipLayout { num_items: 0, num_visible_items: 0, ..layout.clone() };
+        let without_counts = FullZipLayout { num_items: 0, num_visible_items: 0, ..layout.clone() };
         match (layout.details?, page.buffers.len()) {
-            (_, 2) => Some(Self::Indexed(bare)),
+            (_, 2) => Some(Self::Indexed(without_counts)),
             (Details::BitsPerValue(bits), 1) if bits % 8 == 0 && !has_lists(&layout.layers) && layout.bits_def <= 8 => {
                 let row_bytes = u64::from(bits / 8) + u64::from(layout.bits_def > 0);
-                Some(Self::Fixed { layout: Layout::Structural(Structure::FullZipLayout(bare)), row_bytes })
+                Some(Self::Fixed { layout: Layout::Structural(Structure::FullZipLayout(without_counts)), row_bytes })
             }
             _ => None,
         }
