@@ -7,20 +7,22 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand};
 use lancepack::{
-    CleanupOptions, EngineOptions, FileVersion, FragmentId, Keys, PlanOptions, RowAddress, RowId, Storage,
+    CleanupOptions, EngineOptions, FileVersion, FragmentId, IndexOptions, Keys, OptimizeOptions, PlanOptions,
+    RowAddress, RowId, Storage,
 };
 
 use crate::parse::{self, List};
 
 const EXAMPLES: &str = "\
 Examples:
+  lancepack optimize docs.lance
   lancepack inspect docs.lance
   lancepack compact s3://bucket/docs.lance --memory-limit 1GiB
   lancepack maintain ./lancedb --every 10m --older-than 7d
 
 Exit codes: 0 success, 1 failure or damage, 2 usage, 3 unsupported, 4 conflict, 130 interrupted.";
 
-/// Compacts, migrates, verifies and cleans Lance tables in place, while they are in use.
+/// Compacts, indexes, migrates, verifies and cleans Lance tables in place, while they are in use.
 #[derive(Parser)]
 #[command(name = "lancepack", bin_name = "lancepack", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Cli {
@@ -76,6 +78,27 @@ impl Global {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Compact, index the new rows and clean up, at a cost that follows the new rows
+    ///
+    /// Small fragments and index segments merge once they have peers of their own size. Versions older than seven days
+    /// are removed. Shallow clones elsewhere cannot be seen: tag the version that one was made from.
+    #[command(
+        after_help = "Examples:\n  lancepack optimize docs.lance\n  lancepack optimize docs.lance --older-than 1d --dry-run"
+    )]
+    Optimize(Optimize),
+    /// Add the new rows to existing indices, and merge their segments
+    #[command(
+        after_help = "Examples:\n  lancepack index docs.lance\n  lancepack index docs.lance --name vector_idx --retrain"
+    )]
+    Index {
+        /// The table's path or URI
+        table: String,
+        #[command(flatten)]
+        index: IndexArgs,
+        /// Show the plan, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Show a table's health, and the command worth running next
     #[command(after_help = "Example:\n  lancepack inspect docs.lance")]
     Inspect {
@@ -161,8 +184,8 @@ pub(crate) enum Command {
     },
     /// Keep a table, or every table under a directory or prefix, healthy
     ///
-    /// It compacts where that pays, and cleans up only if --older-than or --retain-versions is given. It prints one
-    /// line for each table in each pass.
+    /// It runs `optimize` on each table, but cleans up only if --older-than or --retain-versions is given. It prints
+    /// one line for each table in each pass.
     #[command(after_help = "Example:\n  lancepack maintain ./lancedb --every 10m --older-than 7d")]
     Maintain {
         /// A table, a LanceDB directory or a bucket prefix
@@ -171,6 +194,9 @@ pub(crate) enum Command {
         /// Repeat after this long, until stopped [default: one pass]
         #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
         every: Option<Duration>,
+        /// Leave new rows unindexed
+        #[arg(long)]
+        no_index: bool,
         #[command(flatten)]
         retention: Retention,
         #[command(flatten)]
@@ -182,6 +208,54 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Optimize {
+    /// The table's path or URI
+    pub table: String,
+    /// Show the plan, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    index: IndexArgs,
+    #[command(flatten)]
+    retention: Retention,
+    #[command(flatten)]
+    plan: PlanArgs,
+}
+
+impl Optimize {
+    pub(crate) fn options(&self) -> OptimizeOptions {
+        let mut options = OptimizeOptions::default();
+        options.plan = self.plan.options();
+        options.index = Some(self.index.options());
+        options.cleanup = Some(self.retention.options().unwrap_or_default());
+        options
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct IndexArgs {
+    /// Add rows only to this index; may be repeated [default: every index]
+    #[arg(long = "name", value_name = "NAME")]
+    names: Vec<String>,
+    /// Train the centroids and the quantizer of vector indices afresh
+    #[arg(long)]
+    retrain: bool,
+    /// Put at most this many rows into an index segment, unless one fragment has more
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_rows_per_segment: Option<u64>,
+}
+
+impl IndexArgs {
+    pub(crate) fn options(&self) -> IndexOptions {
+        let mut options = IndexOptions::default();
+        options.names = self.names.clone();
+        options.retrain = self.retrain;
+        options.max_rows_per_segment = self.max_rows_per_segment;
+        options
+    }
 }
 
 #[derive(Args)]
@@ -292,7 +366,7 @@ impl KeyArgs {
 
 #[derive(Args)]
 pub(crate) struct Retention {
-    /// Remove only versions older than this [default for cleanup: 7d, unless --retain-versions is given]
+    /// Remove only versions older than this [default for cleanup and optimize: 7d, unless --retain-versions is given]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     older_than: Option<Duration>,
     /// Keep this many of the latest versions

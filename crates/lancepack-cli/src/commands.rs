@@ -39,8 +39,12 @@ impl Output {
         0
     }
 
+    fn timed<T: Serialize>(&self, report: &T, render: fn(&T, Duration) -> String) -> u8 {
+        self.show(report, |report| render(report, self.started.elapsed()))
+    }
+
     fn report(&self, report: &lancepack::Report) -> u8 {
-        self.show(report, |report| text::report(report, self.started.elapsed()))
+        self.timed(report, text::report)
     }
 }
 
@@ -49,6 +53,20 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
     Ok(match cli.command {
         Command::Inspect { table } => {
             output.show(&engine.inspect(&engine.open(&table).await?).await?, |health| text::health(health, &table))
+        }
+        Command::Optimize(args) => {
+            let table = engine.open(&args.table).await?;
+            match args.dry_run {
+                true => output.show(&engine.plan_optimize(&table, &args.options()).await?, text::optimize_plan),
+                false => output.timed(&engine.optimize(&table, &args.options()).await?, text::optimization),
+            }
+        }
+        Command::Index { table, index, dry_run } => {
+            let table = engine.open(&table).await?;
+            match dry_run {
+                true => output.show(&engine.plan_index(&table, &index.options()).await?, text::index_plan),
+                false => output.timed(&engine.index(&table, &index.options()).await?, text::indexing),
+            }
         }
         Command::Compact(args) => rewrite(&engine, args, false, &output).await?,
         Command::Migrate(args) => rewrite(&engine, args, true, &output).await?,
@@ -98,9 +116,10 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             options.dry_run = dry_run;
             output.show(&engine.cleanup(&engine.open(&table).await?, &options).await?, text::cleanup)
         }
-        Command::Maintain { location, every, retention, plan } => {
+        Command::Maintain { location, every, no_index, retention, plan } => {
             output.bar.clear();
-            maintain(engine.maintenance(&location, plan.options(), retention.options())?, every, stopped, &output)
+            let maintenance = engine.maintenance(&location, plan.options(), retention.options())?;
+            maintain(if no_index { maintenance.without_indexing() } else { maintenance }, every, stopped, &output)
                 .await?
         }
         Command::Completions { shell } => {

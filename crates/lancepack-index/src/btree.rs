@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_empty_array};
 use arrow::compute::{concat, concat_batches, sort, take};
+use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
+use lancepack_fragment::wire::little_endian;
 use lancepack_fragment::{FileReader, FileVersion, FileWriter, Store};
+use lancepack_store::Sorter;
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{batch_of, metadata_value, rows_in};
+use crate::files::{batch_of, metadata_value, numbers, rows_in};
+use crate::keys::Keys;
+use crate::rows::{Rows, Scan};
 
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
@@ -44,16 +49,20 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let names = data_files(&lookup)?;
     let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
     let page_rows = metadata_value(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
-    let mut pages =
-        PageWriter { writer: build.create(DATA, &first)?, template: &first, page_rows, rest: None, bounds: Vec::new() };
-    for name in &names {
-        let file = build.open(name).await?;
-        let ids = file.schema().fields().get(1).map_or("ids", |field| field.name());
-        let (steps, largest_bytes) = build.steps(&file).await?;
-        let _memory = build.reserve(largest_bytes, 0).await?;
-        let mut batches = build.translated(&file, steps, ids);
-        while let Some((batch, _)) = batches.try_next().await? {
-            pages.push(batch).await?;
+    let is_legacy = build.version_like(&first) == FileVersion::Legacy;
+    let writer = build.create(DATA, &first)?;
+    let mut pages = PageWriter { writer, template: &first, is_legacy, page_rows, rest: None, bounds: Vec::new() };
+    if build.adds_rows() {
+        write_extended(build, &names, &mut pages).await?;
+    } else {
+        for name in &names {
+            let file = build.open(name).await?;
+            let (steps, largest_bytes) = build.steps(&file).await?;
+            let _memory = build.reserve(largest_bytes, 0).await?;
+            let mut batches = build.translated(&file, steps, id_column(&file));
+            while let Some((batch, _)) = batches.try_next().await? {
+                pages.push(batch).await?;
+            }
         }
     }
     if let Some(rest) = pages.rest.take() {
@@ -79,10 +88,67 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     build.finish(writer, &lookup, None).await
 }
 
+fn id_column(file: &FileReader) -> &str {
+    file.schema().fields().get(1).map_or("ids", |field| field.name())
+}
+
+/// Sorts the old entries together with those of the new rows, and writes them.
+async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut PageWriter<'_>) -> Result<()> {
+    let template = pages.template;
+    let value_field = template.schema().to_arrow().field(0).clone();
+    let codec = Arc::new(Keys::new(value_field.data_type()).map_err(|error| build.cannot_extend(error))?);
+    build.json_type.get_or_init(|| value_field.data_type().clone());
+    let _memory = build.reserve(build.workers.page_bytes(), build.sort_bytes()).await?;
+    let mut sorter = Sorter::new(build.sort_bytes());
+    let mut add = |keys: arrow::row::Rows, ids: &[u64]| {
+        keys.iter().zip(ids).try_for_each(|(key, id)| sorter.push(key.data(), &id.to_le_bytes()))
+    };
+    let carries = build.carries(template);
+    for name in names.iter().filter(|_| carries) {
+        let file = build.open(name).await?;
+        let mut batches = build.translated(&file, build.steps(&file).await?.0, id_column(&file));
+        while let Some((batch, _)) = batches.try_next().await? {
+            let keys = codec.encode(batch.column(0)).map_err(|error| file.damaged(error))?;
+            add(keys, numbers::<UInt64Type>(&file, &batch, id_column(&file))?)?;
+        }
+    }
+    let shared = codec.clone();
+    let encode = move |build: &SegmentBuild, rows: Rows| {
+        Ok((shared.encode(&rows.values).map_err(|error| build.cannot_extend(error))?, rows.ids))
+    };
+    let mut steps = build.scan(Scan::of(build.unindexed(carries), build.step_bytes() / 4), encode);
+    while let Some((keys, ids)) = steps.try_next().await? {
+        add(keys, &ids)?;
+    }
+
+    let mut sorted = sorter.finish()?;
+    let mut entries = 0;
+    while sorted.peek().is_some() {
+        build.workers.check()?;
+        let mut keys = codec.none();
+        let mut ids = Vec::new();
+        while let Some((key, id)) = sorted.peek().filter(|_| (keys.size() as u64) < build.step_bytes()) {
+            codec.push(&mut keys, key);
+            ids.push(little_endian(id));
+            sorted.advance()?;
+        }
+        entries += ids.len() as u64;
+        let values = codec.decode(&keys).map_err(|error| build.cannot_extend(error))?;
+        pages
+            .push(batch_of(
+                template,
+                &[(value_field.name(), values), (id_column(template), Arc::new(UInt64Array::from(ids)))],
+            )?)
+            .await?;
+    }
+    build.check_entry_count(entries)
+}
+
 /// Cuts sorted entries into pages of equal length, and notes what the lookup needs to know of each.
 struct PageWriter<'a> {
     writer: FileWriter,
     template: &'a FileReader,
+    is_legacy: bool,
     page_rows: usize,
     /// Rows that do not fill a page yet.
     rest: Option<RecordBatch>,
@@ -109,7 +175,7 @@ impl PageWriter<'_> {
 
     /// Writes whole pages, or the last one.
     async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let is_legacy = self.template.version() == FileVersion::Legacy;
+        let is_legacy = self.is_legacy;
         for start in (0..batch.num_rows()).step_by(self.page_rows) {
             let page = batch.slice(start, self.page_rows.min(batch.num_rows() - start));
             let ends = ends(page.column(0), is_legacy).map_err(|error| self.template.damaged(error))?;

@@ -1,34 +1,44 @@
-//! The build of one new segment from an old one, and what every family needs for it.
+//! The build of one new segment from an old one and from new rows, and what every family needs for it.
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::{BooleanArray, RecordBatch};
+use arrow::datatypes::DataType;
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use lancepack_fragment::{FileReader, FileWriter};
+use futures::{FutureExt, StreamExt};
+use lancepack_fragment::{FileReader, FileVersion, FileWriter, Schema};
 use lancepack_store::{Error as FileError, Part, Reserved, Sink, Source, Store, Workers};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 
 use crate::files::{filtered, numbers};
-use crate::{Error, Result, Translation};
+use crate::{Additions, Assessment, Error, IndexKind, Result, Translation};
 
 /// The kinds of index that lay their files out in the same way.
 pub(crate) trait Family: Sync {
-    /// Writes the segment's files anew, with each entry translated and those of dead rows left out.
+    /// Writes the segment's files anew, with each entry translated, those of dead rows left out, and any new rows added.
     fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>>;
 
     /// How many rows have an entry, dead ones included.
     fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>>;
+
+    /// Looks at the segments of an index that has rows to take in, and fails if we cannot add rows to it.
+    fn assess<'a>(&self, _: &'a Snapshot, _: &'a [IndexSegment], _: &'a Workers) -> BoxFuture<'a, Result<Assessment>> {
+        async { Ok(Assessment::default()) }.boxed()
+    }
 }
 
 pub(crate) struct SegmentBuild {
     pub snapshot: Snapshot,
-    /// The old segment.
+    /// The old segment, whose settings the new one takes.
     pub segment: IndexSegment,
+    pub kind: IndexKind,
+    pub additions: Additions,
+    /// The type of the values that a JSON index holds. Its family sets this before it reads rows.
+    pub json_type: OnceLock<DataType>,
     /// The directory of the old segment.
     pub from: Store,
     /// The directory of the new segment.
@@ -37,6 +47,8 @@ pub(crate) struct SegmentBuild {
     /// The fragments that the new segment covers.
     pub covered: Vec<Fragment>,
     pub workers: Workers,
+    /// The version of the new segment's layout, if that is not the old one's.
+    pub index_version: OnceLock<i32>,
     /// The name and the size of each file that has been finished.
     pub written: Mutex<Vec<(String, u64)>>,
 }
@@ -49,7 +61,63 @@ impl SegmentBuild {
     /// Starts a file with the schema, the metadata and the version of `template`, so that whoever could read that file can
     /// read this one.
     pub(crate) fn create(&self, name: &str, template: &FileReader) -> Result<FileWriter> {
-        Ok(FileWriter::create(&self.to, name, template.schema().clone(), template.version(), &self.workers)?)
+        Ok(FileWriter::create(&self.to, name, template.schema().clone(), self.version_like(template), &self.workers)?)
+    }
+
+    /// The version of a new file in place of `template`. New rows may have nulls, which a legacy file cannot hold.
+    pub(crate) fn version_like(&self, template: &FileReader) -> FileVersion {
+        if self.adds_rows() { template.version().max(FileVersion::V2_0) } else { template.version() }
+    }
+
+    /// Starts a file that has no template.
+    pub(crate) fn create_for(
+        &self,
+        name: &str,
+        version: FileVersion,
+        schema: &arrow::datatypes::Schema,
+    ) -> Result<FileWriter> {
+        Ok(FileWriter::create(&self.to, name, Schema::from_arrow(schema)?, version, &self.workers)?)
+    }
+
+    /// Writes a whole file that has no template.
+    pub(crate) async fn write_file(
+        &self,
+        name: &str,
+        version: FileVersion,
+        rows: RecordBatch,
+        metadata: &[(&str, String)],
+    ) -> Result<()> {
+        let mut writer = self.create_for(name, version, &rows.schema())?;
+        metadata.iter().for_each(|(key, value)| writer.set_metadata(key, value));
+        writer.write(&rows).await?;
+        self.close(writer).await
+    }
+
+    /// Whether the build does more than carry the old entries over.
+    pub(crate) fn adds_rows(&self) -> bool {
+        !self.additions.fragments.is_empty() || !self.additions.keeps_entries
+    }
+
+    /// Whether a build that adds rows takes the entries of an old file. Those of a legacy file may have lost nulls.
+    pub(crate) fn carries(&self, file: &FileReader) -> bool {
+        self.additions.keeps_entries && file.version() != FileVersion::Legacy
+    }
+
+    /// The fragments whose rows must be read, given whether the old entries are carried over.
+    pub(crate) fn unindexed(&self, carries: bool) -> Vec<Fragment> {
+        let is_old =
+            |fragment: &&Fragment| !carries && self.additions.keeps_entries && self.segment.covers(fragment.id());
+        self.snapshot.fragments().iter().filter(is_old).chain(&self.additions.fragments).cloned().collect()
+    }
+
+    /// Fails if an index with an entry for each row has fewer than the rows that it claims to cover.
+    pub(crate) fn check_entry_count(&self, entries: u64) -> Result<()> {
+        let rows = live_rows(&self.unindexed(false));
+        if entries < rows {
+            let problem = format!("index {:?} would cover {rows} rows with {entries} entries", self.segment.name());
+            return Err(FileError::damaged(self.from.uri(), problem).into());
+        }
+        Ok(())
     }
 
     /// Ends a file with the global buffers of `template`. `replaced` gives the index and the new bytes of one of them.
@@ -66,6 +134,10 @@ impl SegmentBuild {
             };
             writer.add_buffer(bytes).await?;
         }
+        self.close(writer).await
+    }
+
+    pub(crate) async fn close(&self, writer: FileWriter) -> Result<()> {
         let file = writer.finish().await?;
         self.add_file(&file.path, file.size_bytes);
         Ok(())
@@ -88,6 +160,20 @@ impl SegmentBuild {
         Error::Unsupported { index: self.segment.name().to_owned(), reason: reason.to_string() }
     }
 
+    pub(crate) fn cannot_extend(&self, reason: impl Display) -> Error {
+        Error::cannot_extend(&self.segment, reason)
+    }
+
+    /// What to call the build in a message about memory.
+    pub(crate) fn job(&self) -> String {
+        format!("{} index {:?}", if self.adds_rows() { "extending" } else { "remapping" }, self.segment.name())
+    }
+
+    /// How much the external sort may hold.
+    pub(crate) fn sort_bytes(&self) -> u64 {
+        4 * self.workers.page_bytes()
+    }
+
     /// How much one step of a [`pipeline`](Self::pipeline) should read.
     pub(crate) fn step_bytes(&self) -> u64 {
         self.workers.page_bytes() / 4
@@ -97,7 +183,7 @@ impl SegmentBuild {
     pub(crate) async fn reserve(&self, step_bytes: u64, held_bytes: u64) -> Result<Reserved> {
         let in_flight = 3 * self.workers.threads() as u64 * step_bytes.max(self.step_bytes());
         let bytes = held_bytes.saturating_add(in_flight + 2 * self.workers.page_bytes());
-        Ok(self.workers.reserve(bytes, format!("remapping index {:?}", self.segment.name())).await?)
+        Ok(self.workers.reserve(bytes, self.job()).await?)
     }
 
     /// Cuts a file into steps, and says what the largest decodes to.
@@ -113,6 +199,15 @@ impl SegmentBuild {
         items: Vec<T>,
         step: impl Fn(Arc<Self>, T) -> F + Send + 'static,
     ) -> BoxStream<'static, Result<R>> {
+        self.pipeline_of(stream::iter(items).boxed(), step)
+    }
+
+    /// The same for items that are not all known yet.
+    pub(crate) fn pipeline_of<T: Send + 'static, R: Send + 'static, F: Future<Output = Result<R>> + Send + 'static>(
+        self: &Arc<Self>,
+        items: BoxStream<'static, T>,
+        step: impl Fn(Arc<Self>, T) -> F + Send + 'static,
+    ) -> BoxStream<'static, Result<R>> {
         let build = self.clone();
         let start = move |item| {
             let stopped = build.workers.check();
@@ -124,7 +219,7 @@ impl SegmentBuild {
                 task.await.map_err(|error| FileError::damaged(name, error))?
             }
         };
-        stream::iter(items).map(start).buffered(self.workers.threads()).boxed()
+        items.map(start).buffered(self.workers.threads()).boxed()
     }
 
     /// Reads a file in steps, with the ids in `column` translated and dead rows gone. Also says which rows stayed.
@@ -158,4 +253,8 @@ impl SegmentBuild {
 pub(crate) fn split_range(rows: Range<u32>, step: u32) -> Vec<Range<u32>> {
     let step = step.max(1);
     rows.clone().step_by(step as usize).map(|start| start..rows.end.min(start.saturating_add(step))).collect()
+}
+
+pub(crate) fn live_rows(fragments: &[Fragment]) -> u64 {
+    fragments.iter().map(|fragment| u64::from(fragment.live_rows())).sum()
 }

@@ -1,6 +1,9 @@
 //! What can go wrong with an index.
 
+use std::fmt::Display;
+
 use lancepack_fragment::{ErrorKind, FragmentId, InconsistentMoves};
+use lancepack_table::IndexSegment;
 use snafu::Snafu;
 
 /// The result of this crate's operations.
@@ -17,6 +20,10 @@ pub enum Error {
     Table { source: lancepack_table::Error },
     #[snafu(display("remapping index {index:?} is not supported: {reason}"))]
     Unsupported { index: String, reason: String },
+    #[snafu(display("adding rows to index {index:?} is not supported: {reason}"))]
+    CannotExtend { index: String, reason: String },
+    #[snafu(display("index {index:?} cannot be trained yet: it needs {needed} vectors, and there are {found}"))]
+    TooFewVectors { index: String, needed: u64, found: u64 },
     #[snafu(display("the rows of fragment {fragment} and its group do not add up, or it is moved twice"))]
     BadMoves { fragment: FragmentId },
 }
@@ -28,12 +35,16 @@ impl From<InconsistentMoves> for Error {
 }
 
 impl Error {
+    pub(crate) fn cannot_extend(segment: &IndexSegment, reason: impl Display) -> Self {
+        Self::CannotExtend { index: segment.name().to_owned(), reason: reason.to_string() }
+    }
+
     /// What the caller should do next.
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::File { source } => source.kind(),
             Self::Table { source } => source.kind(),
-            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Unsupported { .. } | Self::CannotExtend { .. } | Self::TooFewVectors { .. } => ErrorKind::Unsupported,
             Self::BadMoves { .. } => ErrorKind::Damaged,
         }
     }

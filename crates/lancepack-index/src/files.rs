@@ -74,3 +74,9 @@ pub(crate) async fn rows_in(directory: &Store, names: &[String], ending: &str) -
     }
     Ok(rows)
 }
+
+/// A batch of columns that have one length and no nulls.
+pub(crate) fn batch_from(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
+    let columns = columns.into_iter().map(|(name, array)| (name, array, false));
+    RecordBatch::try_from_iter_with_nullable(columns).expect("the columns have one length")
+}

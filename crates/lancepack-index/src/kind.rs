@@ -2,9 +2,9 @@
 
 use lancepack_fragment::FileReader;
 use lancepack_table::{IndexSegment, Snapshot};
-use prost::Message;
 
 use crate::build::Family;
+use crate::json::JsonPath;
 use crate::zones::Zones;
 use crate::{Result, bitmap, btree, inverted, minhash, vector};
 
@@ -64,7 +64,7 @@ const KNOWN_TYPES: [KnownType; 9] = [
     KnownType {
         newest_version: 2,
         addresses_from: 2,
-        ..KnownType::new("LabelList", "LABEL_LIST", &bitmap::BITMAP, &[bitmap::BITMAP.file])
+        ..KnownType::new("LabelList", "LABEL_LIST", &bitmap::LABEL_LIST, &[bitmap::BITMAP.file])
     },
     KnownType::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
     KnownType { addresses_from: 0, ..KnownType::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
@@ -85,18 +85,6 @@ const KNOWN_TYPES: [KnownType; 9] = [
     },
 ];
 
-#[derive(Message)]
-struct JsonDetails {
-    #[prost(message, optional, tag = "2")]
-    target: Option<TypeUrl>,
-}
-
-#[derive(Message)]
-struct TypeUrl {
-    #[prost(string, tag = "1")]
-    url: String,
-}
-
 fn type_name(type_url: &str) -> &str {
     type_url.rsplit('.').next().unwrap_or_default().trim_end_matches("IndexDetails")
 }
@@ -115,11 +103,15 @@ impl IndexKind {
     /// Looks at a segment's details, and at its files where those do not say enough.
     pub async fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
         let names = file_names(snapshot, segment).await?;
-        let outer = segment.type_url().map(type_name);
-        let json =
-            outer.filter(|name| *name == "Json").map(|_| JsonDetails::decode(segment.details()).unwrap_or_default());
-        let details =
-            json.as_ref().map_or(outer, |json| Some(json.target.as_ref().map_or("", |target| type_name(&target.url))));
+        let json = JsonPath::of(segment);
+        let details = json.as_ref().map(JsonPath::target_url).or(segment.type_url()).map(type_name);
+        // A vector index that was declared without training has details, and no files yet.
+        if details == Some("Vector") && names.is_empty() && segment.coverage().is_empty() {
+            let name = vector::declared_name(segment);
+            let is_graph = name.contains("HNSW");
+            let stores_addresses = !snapshot.has_stable_row_ids();
+            return Ok(Self { name, family: Some(&vector::Untrained), stores_addresses, is_zoned: false, is_graph });
+        }
         let named = KNOWN_TYPES
             .iter()
             .filter(|known| details.is_none_or(|details| known.details.eq_ignore_ascii_case(details)));
@@ -132,7 +124,7 @@ impl IndexKind {
         let (newest, addresses_from) =
             if json.is_some() { (JSON_VERSION, JSON_VERSION) } else { (known.newest_version, known.addresses_from) };
         let is_zoned = known.addresses_from == 0;
-        // New zones are computed from the indexed column, and we cannot evaluate the path that a JSON index has into it.
+        // New zones are computed from the indexed column itself, and not from a path into it.
         let understood = segment.index_version() <= newest && !segment.is_covering() && !(is_zoned && json.is_some());
         let mut kind = Self {
             name: if json.is_some() { "JSON" } else { known.name }.to_owned(),
@@ -167,6 +159,11 @@ impl IndexKind {
     /// Whether it has exactly one entry for each row, so that too few entries mean damage.
     pub fn has_an_entry_for_each_row(&self) -> bool {
         self.is_remappable() && ["BTREE", "BITMAP"].contains(&self.name())
+    }
+
+    /// Whether it links its vectors in graphs, which makes adding one to it far dearer than carrying one over.
+    pub fn is_graph(&self) -> bool {
+        self.is_graph
     }
 
     /// Whether we know its files well enough to carry the segment over a rewrite.

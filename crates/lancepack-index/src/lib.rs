@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod analyser;
 mod bitmap;
 mod btree;
 mod build;
@@ -8,10 +9,14 @@ mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod inverted;
+mod json;
+mod keys;
 mod kind;
 mod minhash;
+mod rows;
 mod segment;
 mod translation;
+mod upkeep;
 mod vector;
 mod zones;
 
@@ -21,3 +26,4 @@ pub use lancepack_fragment as fragment;
 pub use lancepack_table as table;
 pub use segment::SegmentReader;
 pub use translation::Translation;
+pub use upkeep::{Additions, Assessment, ModelChange};

@@ -1,17 +1,19 @@
 //! One index segment, opened for counting or rebuilding.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use lancepack_store::{Store, Workers};
 use lancepack_table::{Fragment, IndexFiles, IndexSegment, Snapshot};
 
 use crate::build::{Family, SegmentBuild};
-use crate::{Error, IndexKind, Result, Translation, file_names};
+use crate::rows::IndexedColumn;
+use crate::{Additions, Assessment, Error, IndexKind, Result, Translation, file_names};
 
 /// A segment whose layout we know.
 pub struct SegmentReader<'a> {
     snapshot: &'a Snapshot,
     segment: &'a IndexSegment,
+    kind: IndexKind,
     family: &'static dyn Family,
 }
 
@@ -22,13 +24,21 @@ impl<'a> SegmentReader<'a> {
             let reason = format!("its layout ({}, version {}) is unknown", kind.name(), segment.index_version());
             return Err(Error::Unsupported { index: segment.name().to_owned(), reason });
         };
-        Ok(Self { snapshot, segment, family })
+        Ok(Self { snapshot, segment, kind: kind.clone(), family })
     }
 
     /// How many rows have an entry, dead ones included. Zone maps and bloom filters have none.
     pub async fn count_entries(&self) -> Result<u64> {
         let names = file_names(self.snapshot, self.segment).await?;
         self.family.entries(&self.snapshot.directory_of(self.segment)?, &names).await
+    }
+
+    /// Looks at the index of this segment, and fails with [`Error::CannotExtend`] if rows cannot be added to it.
+    pub async fn assess(&self, workers: &Workers) -> Result<Assessment> {
+        IndexedColumn::of(self.snapshot, self.segment)?;
+        let segments = self.snapshot.segments().iter().filter(|other| other.name() == self.segment.name());
+        let segments: Vec<_> = segments.cloned().collect();
+        self.family.assess(self.snapshot, &segments, workers).await
     }
 
     /// Writes a new segment under `table`, the table's directory, with each entry translated and the dead ones gone.
@@ -42,10 +52,26 @@ impl<'a> SegmentReader<'a> {
         table: &Store,
         workers: &Workers,
     ) -> Result<IndexFiles> {
+        self.extend(translation, covered, Additions::default(), table, workers).await
+    }
+
+    /// The same, with more rows.
+    pub async fn extend(
+        &self,
+        translation: Translation,
+        covered: Vec<Fragment>,
+        additions: Additions,
+        table: &Store,
+        workers: &Workers,
+    ) -> Result<IndexFiles> {
         let uuid = self.snapshot.table().randomness().uuid();
         let build = Arc::new(SegmentBuild {
             snapshot: self.snapshot.clone(),
             segment: self.segment.clone(),
+            kind: self.kind.clone(),
+            additions,
+            json_type: OnceLock::new(),
+            index_version: OnceLock::new(),
             from: self.snapshot.directory_of(self.segment)?,
             to: table.child(&format!("_indices/{uuid}"))?,
             translation,
@@ -56,6 +82,8 @@ impl<'a> SegmentReader<'a> {
         self.family.rebuild(&build).await?;
         let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
         files.sort();
-        Ok(IndexFiles::new(uuid, files))
+        let mut files = IndexFiles::new(uuid, files);
+        files.index_version = build.index_version.get().copied();
+        Ok(files)
     }
 }

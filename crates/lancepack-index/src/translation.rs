@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use lancepack_fragment::{DeletionVector, FragmentId, RowAddress, RowMap, Survivors, bitmaps_by_fragment};
 use lancepack_table::Fragment;
 use roaring::{RoaringBitmap, RoaringTreemap};
@@ -17,6 +17,8 @@ pub struct Translation(Ids);
 #[derive(Debug)]
 enum Ids {
     Addresses {
+        /// The rewrites before those of `map`, and the fragments in which an entry must be after them.
+        earlier: Option<(RowMap, HashSet<u32>)>,
         map: RowMap,
         covered: HashMap<u32, CoveredFragment>,
     },
@@ -38,7 +40,19 @@ impl Translation {
             let survivors = (deleted.count() > 0).then(|| Survivors::without(deleted.offsets()));
             (fragment.id().0, CoveredFragment { physical_rows: fragment.physical_rows(), survivors })
         };
-        Self(Ids::Addresses { map, covered: covered.iter().map(describe).collect() })
+        Self(Ids::Addresses { earlier: None, map, covered: covered.iter().map(describe).collect() })
+    }
+
+    /// Makes addresses go through `map` first, and takes those for dead that are then not in one of `fragments`.
+    ///
+    /// A segment keeps the entries of a fragment that it no longer covers, such as one whose column was rewritten. They
+    /// must not come back to life when that fragment is indexed again.
+    #[must_use]
+    pub fn after(mut self, map: RowMap, fragments: &RoaringBitmap) -> Self {
+        if let Ids::Addresses { earlier, .. } = &mut self.0 {
+            *earlier = Some((map, fragments.iter().collect()));
+        }
+        self
     }
 
     /// For a segment that stores stable row ids. A row is dead unless its id is in `live`.
@@ -51,8 +65,12 @@ impl Translation {
     pub fn get(&self, id: u64) -> Option<u64> {
         match &self.0 {
             Ids::Stable(live) => live.contains(id).then_some(id),
-            Ids::Addresses { map, covered } => {
-                let address = map.get(RowAddress(id))?;
+            Ids::Addresses { earlier, map, covered } => {
+                let mut address = RowAddress(id);
+                if let Some((map, fragments)) = earlier {
+                    address = map.get(address).filter(|address| fragments.contains(&address.fragment().0))?;
+                }
+                let address = map.get(address)?;
                 let survivors = covered.get(&address.fragment().0)?.survivors.as_ref();
                 survivors.is_none_or(|survivors| survivors.position(address.offset()).is_some()).then_some(address.0)
             }
@@ -91,9 +109,10 @@ impl Translation {
             Ids::Stable(live) => {
                 live.bitmaps().find(|(key, _)| *key == upper).map(|(_, ids)| ids.clone()).unwrap_or_default()
             }
-            Ids::Addresses { map, covered } => {
+            Ids::Addresses { earlier, map, covered } => {
+                let moved_earlier = earlier.as_ref().and_then(|(map, _)| map.rows_of(FragmentId(upper)));
                 let unmoved = covered.get(&upper).map(|fragment| fragment.physical_rows);
-                (0..map.rows_of(FragmentId(upper)).or(unmoved).unwrap_or(0)).collect()
+                (0..moved_earlier.or(map.rows_of(FragmentId(upper))).or(unmoved).unwrap_or(0)).collect()
             }
         }
     }

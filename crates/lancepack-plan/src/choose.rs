@@ -57,6 +57,10 @@ impl SizeLimits {
         by_bytes.clamp(u128::from(fragment.live_rows) * self.max_bytes, u128::from(fragment.live_rows) * self.full())
     }
 
+    pub(crate) fn is_half_full(&self, fragment: &Candidate) -> bool {
+        2 * self.weight(fragment) >= self.full()
+    }
+
     /// How many fragments this weight fills.
     fn outputs(&self, weight: u128) -> u128 {
         weight.div_ceil(self.full())
@@ -87,6 +91,16 @@ impl SizeLimits {
             }
             clusters.push(next);
         }
+        self.cut_all(run, &clusters)
+    }
+
+    /// The groups that rewrite all of `run` together.
+    pub(crate) fn groups_of_all(&self, run: &[Candidate]) -> Vec<Range<usize>> {
+        let weight = run.iter().map(|fragment| self.weight(fragment)).sum();
+        self.cut_all(run, &[Cluster { members: 0..run.len(), weight, bytes: 0, must_rewrite: true }])
+    }
+
+    fn cut_all(&self, run: &[Candidate], clusters: &[Cluster]) -> Vec<Range<usize>> {
         let groups = clusters.iter().filter(|cluster| cluster.must_rewrite).flat_map(|cluster| self.cut(run, cluster));
         groups.filter(|group| group.len() > 1 || run[group.start].must_rewrite).collect()
     }

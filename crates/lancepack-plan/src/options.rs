@@ -106,6 +106,11 @@ impl PlanOptions {
         Err(Error::BadOption { option: OPTION.into(), value: text.clone(), expected })
     }
 
+    /// Fails if an option, or the table's config in its place, has a value that a plan would refuse.
+    pub fn check(&self, snapshot: &Snapshot) -> Result<()> {
+        self.resolve(snapshot.config()).map(drop)
+    }
+
     /// Fills the gaps from a table's config, and checks every value.
     pub(crate) fn resolve(&self, config: &BTreeMap<String, String>) -> Result<Self> {
         let mut options = self.clone();

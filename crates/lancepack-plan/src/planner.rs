@@ -7,6 +7,8 @@ use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
 
 use crate::choose::{Candidate, SizeLimits};
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
+use crate::task_file::fingerprint;
+use crate::tiers::choose_by_tier;
 use crate::{Error, HeldBack, Plan, PlanOptions, Reason, Result, Survey, Task};
 
 /// A compaction commits after about this much work, so that an interruption loses no more.
@@ -16,6 +18,22 @@ const DATA_BYTES_PER_INDEX_BYTE: u64 = 20;
 
 /// Chooses what to rewrite. It reads nothing, and the same arguments give the same plan.
 pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Neighbours, snapshot, survey, options)
+}
+
+/// The same for a table that is fed all the time: a small fragment is rewritten only once it has peers of its own size.
+pub fn plan_in_tiers(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Tiers, snapshot, survey, options)
+}
+
+/// Which small fragments merge.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    Neighbours,
+    Tiers,
+}
+
+fn plan_by(policy: Policy, snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
     let options = options.resolve(snapshot.config())?;
     let asked_for = options.data_storage_version.map(|target| Migration::new(target, survey.balanced));
     let migration = asked_for.filter(|migration| migration.changes(snapshot));
@@ -28,10 +46,11 @@ pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Resu
     }
     let target_rows = options.target_rows_per_fragment.unwrap_or(DEFAULT_TARGET_ROWS);
     let max_bytes = options.max_bytes_per_file.unwrap_or(DEFAULT_MAX_BYTES);
-    Planner { snapshot, survey, options, migration, target_rows, max_bytes }.plan()
+    Planner { policy, snapshot, survey, options, migration, target_rows, max_bytes }.plan()
 }
 
 struct Planner<'a> {
+    policy: Policy,
     snapshot: &'a Snapshot,
     survey: &'a Survey,
     options: PlanOptions,
@@ -41,6 +60,7 @@ struct Planner<'a> {
 }
 
 /// What the planner has worked out about one fragment.
+#[derive(Clone)]
 struct Assessment<'a> {
     fragment: &'a Fragment,
     size_bytes: u64,
@@ -106,14 +126,14 @@ impl Planner<'_> {
             rows: self.options.max_source_rows,
             bytes: self.options.max_source_bytes,
         };
-        // An index segment covers a fragment wholly or not at all, so only fragments with the same segments merge.
-        let may_merge = |first: &Assessment, next: &Assessment| {
-            first.covered_by == next.covered_by && !self.survey.dictionary_cuts.contains(&next.fragment.id())
-        };
         let mut tasks = Vec::new();
-        for run in assessments.chunk_by(may_merge).filter(|run| run[0].covered_by.is_some()) {
+        for run in self.runs(assessments, &limits) {
             let candidates: Vec<_> = run.iter().map(|assessment| assessment.candidate).collect();
-            for mut group in limits.groups(&candidates) {
+            for mut group in if self.policy == Policy::Tiers {
+                limits.groups_of_all(&candidates)
+            } else {
+                limits.groups(&candidates)
+            } {
                 let (affordable, left) = budget.afford(&run[group.clone()]);
                 if let Some(beyond) = run[group.clone()].get(affordable).filter(|_| self.migration.is_some()) {
                     return Err(Error::LeftBehind { fragment: beyond.fragment.id(), cause: "a limit on the sources" });
@@ -126,6 +146,35 @@ impl Planner<'_> {
             }
         }
         Ok(tasks)
+    }
+
+    /// The fragments that may merge with each other, in scan order. In tiers, those that will.
+    fn runs<'f>(&self, assessments: &[Assessment<'f>], limits: &SizeLimits) -> Vec<Vec<Assessment<'f>>> {
+        let mut assessments = assessments.to_vec();
+        if self.policy == Policy::Tiers {
+            let may_move = !self.options.preserve_order;
+            if may_move {
+                assessments.sort_by(|a, b| a.covered_by.cmp(&b.covered_by));
+            }
+            for class in assessments.chunk_by_mut(|a, b| a.covered_by == b.covered_by) {
+                let chosen =
+                    choose_by_tier(&Vec::from_iter(class.iter().map(|assessment| assessment.candidate)), limits);
+                class
+                    .iter_mut()
+                    .zip(chosen)
+                    .filter(|(_, is_chosen)| !is_chosen)
+                    .for_each(|(assessment, _)| assessment.covered_by = None);
+            }
+            assessments.retain(|assessment| assessment.covered_by.is_some() || !may_move);
+        }
+        // An index segment covers a fragment wholly or not at all, so only fragments with the same segments merge.
+        let may_merge = |first: &Assessment, next: &Assessment| {
+            first.covered_by == next.covered_by && !self.survey.dictionary_cuts.contains(&next.fragment.id())
+        };
+        let mut runs: Vec<_> =
+            assessments.chunk_by(may_merge).filter(|run| run[0].covered_by.is_some()).map(<[_]>::to_vec).collect();
+        runs.sort_by_key(|run| run[0].fragment.id());
+        runs
     }
 
     /// New fragments get the highest ids, and so overtake any later fragment that is not rewritten.
@@ -149,6 +198,11 @@ impl Planner<'_> {
         let segments = self.snapshot.segments().iter().filter(|segment| !segment.is_system());
         let (unremappable, remappable): (Vec<&IndexSegment>, Vec<_>) =
             segments.partition(|segment| self.survey.unremappable.contains(&segment.uuid()));
+        let planned = &self.survey.planned_segments;
+        let staying =
+            remappable.iter().filter(|segment| !planned.iter().any(|task| task.replaces.contains(&segment.uuid())));
+        let planned = planned.iter().map(|task| task.coverage(self.snapshot));
+        let coverages: Vec<_> = staying.map(|segment| segment.coverage().clone()).chain(planned).collect();
         let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
         let mut assessments = Vec::new();
         let mut held_back = BTreeMap::<&str, usize>::new();
@@ -178,7 +232,7 @@ impl Planner<'_> {
             let is_full =
                 u64::from(fragment.physical_rows()) >= self.target_rows || assessment.size_bytes >= self.max_bytes;
             if pinned_by.is_none() && !excluded.contains(&id) && (assessment.candidate.must_rewrite || !is_full) {
-                let covering = (0..remappable.len()).filter(|&position| remappable[position].covers(id));
+                let covering = (0..coverages.len()).filter(|&position| coverages[position].contains(id.0));
                 assessment.covered_by = Some(covering.collect());
             }
             assessments.push(assessment);
@@ -216,7 +270,7 @@ impl Planner<'_> {
         Task {
             table: self.snapshot.table().store().uri(),
             version: self.snapshot.version(),
-            fingerprint: format!("{:016x}", self.snapshot.fingerprint()),
+            fingerprint: fingerprint(self.snapshot),
             // Only the planner needs the excluded ids, and a long list of them would be repeated in every task.
             options: PlanOptions { excluded_fragment_ids: Vec::new(), ..self.options.clone() },
             migration: self.migration.map(Migration::target),

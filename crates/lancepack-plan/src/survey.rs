@@ -6,6 +6,8 @@ use lancepack_fragment::FragmentId;
 use lancepack_table::Fragment;
 use uuid::Uuid;
 
+use crate::SegmentTask;
+
 /// What the planner needs to know and a manifest does not say. The default says that there is nothing more.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
@@ -21,6 +23,8 @@ pub struct Survey {
     /// The fragments that cannot share a file with those before them, since the keys of a dictionary column could
     /// not number all their values.
     pub dictionary_cuts: HashSet<FragmentId>,
+    /// The index segments that will be written before the rewrite or with it. Fragments that they bring together may merge.
+    pub planned_segments: Vec<SegmentTask>,
 }
 
 /// A fragment's size, by its files.

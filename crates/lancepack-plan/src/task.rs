@@ -6,13 +6,11 @@ use std::hash::Hasher;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lancepack_fragment::{DeletionFormat, DeletionVector, FileVersion, FragmentId, PathBytes};
 use lancepack_table::{DataFile, Snapshot, Version};
-use serde::de::DeserializeOwned;
+
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::{Error, PlanOptions, Result};
-
-const FORMAT_VERSION: u64 = 1;
+use crate::task_file::{bad_file, fingerprint, from_file, to_file};
+use crate::{PlanOptions, Result};
 
 /// Why a group was chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -105,7 +103,7 @@ pub struct TaskResult {
 impl Task {
     /// Whether `snapshot` is the very version that this task was planned on.
     pub fn reads(&self, snapshot: &Snapshot) -> bool {
-        self.version == snapshot.version() && self.fingerprint == format!("{:016x}", snapshot.fingerprint())
+        self.version == snapshot.version() && self.fingerprint == fingerprint(snapshot)
     }
 
     /// The content of a task file.
@@ -170,30 +168,5 @@ impl TaskResult {
     pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
         let result: Self = from_file(json, "result", file)?;
         result.check(file).map(|()| result)
-    }
-}
-
-fn bad_file(file: &str, kind: &'static str, problem: impl fmt::Display) -> Error {
-    Error::BadFile { file: file.to_owned(), kind, problem: problem.to_string() }
-}
-
-fn to_file(content: &impl Serialize, kind: &str) -> String {
-    let mut value = serde_json::to_value(content).expect("every key is text");
-    value["format"] = format!("lancepack.{kind}").into();
-    value["format_version"] = FORMAT_VERSION.into();
-    format!("{value}\n")
-}
-
-fn from_file<T: DeserializeOwned>(json: &[u8], kind: &'static str, file: &str) -> Result<T> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    let value: Value = serde_json::from_slice(json).map_err(|error| bad_file(file, kind, error))?;
-    match (
-        value["format"].as_str().and_then(|format| format.strip_prefix("lancepack.")),
-        value["format_version"].as_u64(),
-    ) {
-        (Some(found), _) if found != kind => Err(bad_file(file, kind, format_args!("it is a {found}"))),
-        (Some(_), Some(FORMAT_VERSION)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
-        (Some(_), Some(found)) => Err(Error::NewerFormat { file: file.to_owned(), found }),
-        _ => Err(bad_file(file, kind, "it does not name its format")),
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, Keys, PlanOptions, Report, RowAddress, RowId};
+use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report, RowAddress, RowId};
 use lancepack::{Task, TaskResult, VerifyOptions, Version, parse, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -98,7 +98,23 @@ impl Request {
         Ok(options)
     }
 
-    pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
+    fn index_options(&self) -> Result<IndexOptions, CallError> {
+let mut options = IndexOptions::default();
+options.names = self.get("names")?;
+options.retrain = self.get("retrain")?;
+options.max_rows_per_segment = self.get("max_rows_per_segment")?;
+Ok(options)
+}
+
+fn optimize_options(&self) -> Result<OptimizeOptions, CallError> {
+let mut options = OptimizeOptions::default();
+options.plan = self.plan_options()?;
+options.index = Some(self.index_options()?);
+options.cleanup = Some(self.cleanup_options()?);
+Ok(options)
+}
+
+pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
         let operation = self.get::<String>("operation")?;
         let uri = self.get::<String>("table")?;
         let started = Instant::now();
@@ -106,7 +122,17 @@ impl Request {
         let open = || engine.open(&uri);
         Ok(match operation.as_str() {
             "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
-            "migrate" => {
+            "index" if self.get("dry_run")? => reply(&engine.plan_index(&open().await?, &self.index_options()?).await?, text::index_plan),
+"index" => reply(&engine.index(&open().await?, &self.index_options()?).await?, |report| text::indexing(report, started.elapsed())),
+"optimize" if self.get("dry_run")? => {
+let plan = engine.plan_optimize(&open().await?, &self.optimize_options()?).await?;
+let mut reply = reply(&plan, text::optimize_plan);
+reply.value["compaction"]["tasks"] = plan.compaction.tasks.iter().map(Task::to_json).collect();
+reply
+}
+"optimize" => reply(&engine.optimize(&open().await?, &self.optimize_options()?).await?, |report| text::optimization(report, started.elapsed())),
+"run_json" => reply(&engine.run_json(&self.get::<String>("task")?).await?, |_| String::new()),
+"migrate" => {
                 let options = self.plan_options()?;
                 let version =
                     options.data_storage_version.ok_or_else(|| usage("data_storage_version", "it is missing"))?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use lancepack_fragment::{DeletionVector, FragmentId, Store, Workers};
-use lancepack_index::{SegmentReader, Translation};
-use lancepack_table::{Fragment, Group, IndexChange, IndexSegment, Snapshot};
+use lancepack_index::{Additions, SegmentReader, Translation};
+use lancepack_table::{Fragment, Group, IndexChange, IndexFiles, IndexSegment, MovedRows, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::{IndexKind, Result, RowMap};
@@ -14,31 +14,20 @@ use crate::{IndexKind, Result, RowMap};
 pub struct Remapper {
     snapshot: Snapshot,
     map: RowMap,
-    groups: Arc<Vec<MovedGroup>>,
+    groups: Arc<Vec<MovedRows>>,
     threshold: f64,
-}
-
-#[derive(Debug)]
-struct MovedGroup {
-    old_ids: RoaringBitmap,
-    /// Each new fragment, with the rows that other writers have deleted from it already.
-    new: Vec<(Fragment, DeletionVector)>,
 }
 
 impl Remapper {
     /// Prepares for `groups`, which have their new ids and have been rebased onto `snapshot`.
     pub fn new(snapshot: &Snapshot, groups: &[Group]) -> Result<Self> {
-        let moved = |group: &Group| MovedGroup {
-            old_ids: group.old_ids().map(|id| id.0).collect(),
-            new: group.new_fragments().iter().cloned().zip(group.new_deletions()).collect(),
-        };
-        let map = RowMap::new(groups.iter().map(Group::moves))?;
-        Ok(Self {
-            snapshot: snapshot.clone(),
-            map,
-            groups: Arc::new(groups.iter().map(moved).collect()),
-            threshold: 0.1,
-        })
+        Self::from_moves(snapshot, groups.iter().map(MovedRows::of).collect())
+    }
+
+    /// The same for groups that have come from another process. With none, no row moves.
+    pub fn from_moves(snapshot: &Snapshot, groups: Vec<MovedRows>) -> Result<Self> {
+        let map = RowMap::new(groups.iter().map(|group| group.moves.clone()))?;
+        Ok(Self { snapshot: snapshot.clone(), map, groups: Arc::new(groups), threshold: 0.1 })
     }
 
     /// Sets the share of dead entries above which a segment that stores stable row ids is shrunk. The default is 0.1.
@@ -74,9 +63,9 @@ impl Remapper {
         workers: &Workers,
     ) -> Result<IndexChange> {
         let reader = SegmentReader::new(&self.snapshot, segment, kind)?;
-        let covered = self.covered_afterwards(segment, workers).await?;
+        let covered = self.covered_afterwards(segment.coverage(), workers).await?;
         let translation = if kind.stores_addresses() {
-            Translation::of_addresses(self.map_for(segment)?.0, &covered)
+            Translation::of_addresses(self.deferred_map(segment)?.then(&self.map).0, &covered)
         } else {
             // Stable row ids stay right, so the files are written again only to be rid of dead entries.
             let live = self.live_row_ids(&covered)?;
@@ -89,6 +78,33 @@ impl Remapper {
         };
         let covered = covered.into_iter().map(|(fragment, _)| fragment).collect();
         Ok(IndexChange::Replace(reader.rebuild(translation, covered, table, workers).await?))
+    }
+
+    /// Writes a segment with the settings of `template` and with more rows, as it must be after the rewrite.
+    ///
+    /// A group must lie wholly inside or outside the template's fragments and the added ones together.
+    pub async fn extend(
+        &self,
+        template: &IndexSegment,
+        kind: &IndexKind,
+        mut additions: Additions,
+        table: &Store,
+        workers: &Workers,
+    ) -> Result<IndexFiles> {
+        let reader = SegmentReader::new(&self.snapshot, template, kind)?;
+        let carried = if additions.keeps_entries { template.coverage().clone() } else { RoaringBitmap::new() };
+        let added: RoaringBitmap = additions.fragments.iter().map(|fragment| fragment.id().0).collect();
+        let covered = self.covered_afterwards(&(&carried | added), workers).await?;
+        let translation = match kind.stores_addresses() {
+            true => {
+                Translation::of_addresses(self.map.0.clone(), &covered).after(self.deferred_map(template)?.0, &carried)
+            }
+            // An updated row keeps its id, so an entry holds only while its row is still in one of the template's fragments.
+            false => Translation::of_row_ids(self.live_row_ids(&self.with_deletions(&carried, workers).await?)?),
+        };
+        additions.moves = self.map.0.clone();
+        let covered = covered.into_iter().map(|(fragment, _)| fragment).collect();
+        reader.extend(translation, covered, additions, table, workers).await
     }
 
     /// Whether an indexer that has read `segment` would lose to this rewrite, so that the segment may be replaced.
@@ -105,40 +121,45 @@ impl Remapper {
         Ok(false)
     }
 
-    /// The fragments that a segment will cover after the rewrite, each with its deleted rows.
+    /// The fragments that take the place of `coverage` after the rewrite, each with its deleted rows.
     async fn covered_afterwards(
         &self,
-        segment: &IndexSegment,
+        coverage: &RoaringBitmap,
         workers: &Workers,
     ) -> Result<Vec<(Fragment, DeletionVector)>> {
-        let mut staying = segment.coverage().clone();
+        let mut staying = coverage.clone();
         let mut new = Vec::new();
         for group in self.groups.iter() {
             staying -= &group.old_ids;
-            if !group.old_ids.is_empty() && group.old_ids.is_subset(segment.coverage()) {
+            if !group.old_ids.is_empty() && group.old_ids.is_subset(coverage) {
                 new.extend(group.new.iter().cloned());
             }
         }
-        let snapshot = self.snapshot.clone();
-        let fragments = self.snapshot.fragments();
-        let staying = fragments.iter().filter(|fragment| staying.contains(fragment.id().0)).cloned().collect();
-        let read = move |fragment: Fragment| {
-            let snapshot = snapshot.clone();
-            async move { snapshot.deletions(&fragment).await.map(|deleted| (fragment, deleted)) }
-        };
-        let mut covered = workers.map(self.snapshot.table().store().concurrency(1), staying, read).await?;
+        let mut covered = self.with_deletions(&staying, workers).await?;
         covered.extend(new);
         covered.sort_by_key(|(fragment, _)| fragment.id());
         Ok(covered)
     }
 
-    /// The map from the addresses in a segment's files: through the rewrites that were deferred, and then through ours.
-    fn map_for(&self, segment: &IndexSegment) -> Result<RowMap> {
+    /// The fragments of the snapshot that have these ids, each with its deleted rows.
+    async fn with_deletions(&self, ids: &RoaringBitmap, workers: &Workers) -> Result<Vec<(Fragment, DeletionVector)>> {
+        let snapshot = self.snapshot.clone();
+        let fragments = self.snapshot.fragments();
+        let fragments = fragments.iter().filter(|fragment| ids.contains(fragment.id().0)).cloned().collect();
+        let read = move |fragment: Fragment| {
+            let snapshot = snapshot.clone();
+            async move { snapshot.deletions(&fragment).await.map(|deleted| (fragment, deleted)) }
+        };
+        Ok(workers.map(self.snapshot.table().store().concurrency(1), fragments, read).await?)
+    }
+
+    /// The map from the addresses in a segment's files, through the rewrites that were deferred.
+    fn deferred_map(&self, segment: &IndexSegment) -> Result<RowMap> {
         let mut map = RowMap::default();
         for groups in self.snapshot.deferred_rewrites(segment)? {
             map = map.then(&RowMap::new(groups)?);
         }
-        Ok(map.then(&self.map))
+        Ok(map)
     }
 
     fn live_row_ids(&self, covered: &[(Fragment, DeletionVector)]) -> Result<RoaringTreemap> {

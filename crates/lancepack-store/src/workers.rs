@@ -106,6 +106,11 @@ impl Workers {
         self.page_bytes
     }
 
+    /// The memory that jobs share by [reserving](Self::reserve) it.
+    pub fn pool_bytes(&self) -> u64 {
+        u64::from(self.pool_kib) * 1024
+    }
+
     /// Waits until `bytes` are free. A job must not reserve twice at once, nor wait for one that reserves.
     pub async fn reserve(&self, bytes: u64, job: impl Display) -> Result<Reserved> {
         self.ensure_fits(self.fixed_bytes.saturating_add(bytes), job)?;

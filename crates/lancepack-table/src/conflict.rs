@@ -63,6 +63,8 @@ conflicts! {
     NewIndexCoversPartOfGroup => "index {} covers only a part of the fragments that were merged",
     /// An index segment that is newer than the plan cannot be remapped.
     NewIndexNotRemappable => "index {} cannot be remapped; see --drop-index-coverage",
+    /// The column of an index that was being extended has been dropped, or given another type.
+    IndexedColumnGone => "the column of index {} is no longer there",
     /// Another writer deferred a remap, or caught up with one.
     ReuseIndexChanged => "it changed the fragment reuse index",
     /// It is not known whether the reservation of fragment ids was committed.

@@ -27,9 +27,9 @@ pub use lancepack_fragment::{
 };
 pub use manifest::{DataFile, Fragment, IndexFiles, IndexSegment};
 pub use migration::Migration;
-pub use operations::{CreateOptions, Reservation};
+pub use operations::{CreateOptions, NewSegment, Reservation};
 pub use read::{Keys, Scan};
-pub use rewrite::{Group, IndexChange, Rewrite};
+pub use rewrite::{Group, IndexChange, MovedRows, Rewrite};
 pub use sibling::{Sibling, SiblingLink};
 pub use snapshot::Snapshot;
 pub use table::Table;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use lancepack_fragment::{Store, StoreOptions, Workers};
 use lancepack_table::Table;
 
-use crate::Result;
+use crate::{Executor, Result};
 
 /// The default memory limit is never below this, which is enough for one thread on a remote store.
 const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
@@ -42,6 +42,8 @@ pub struct Progress {
 pub struct Engine {
     pub(crate) workers: Workers,
     pub(crate) store_options: StoreOptions,
+    /// Where tasks run, if not here.
+    pub(crate) executor: Option<Arc<dyn Executor>>,
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -57,7 +59,13 @@ impl Engine {
     pub fn new(options: &EngineOptions) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| Workers::default().threads());
         let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
-        Ok(Self { workers, store_options: options.store.clone(), progress: Arc::default() })
+        Ok(Self { workers, store_options: options.store.clone(), executor: None, progress: Arc::default() })
+    }
+
+    /// An engine that plans and commits here, and leaves every task to `executor`.
+    #[must_use]
+    pub fn with_executor(self, executor: Arc<dyn Executor>) -> Self {
+        Self { executor: Some(executor), ..self }
     }
 
     /// How many threads the runtime should have.

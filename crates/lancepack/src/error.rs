@@ -50,6 +50,10 @@ pub enum Error {
     LatestDamaged { version: Version, cause: String },
     #[snafu(display("there is no Lance table at {uri} or inside it"))]
     NoTables { uri: String },
+    #[snafu(display("there is no index {name:?}; the table has {known:?}"))]
+    NoSuchIndex { name: String, known: Vec<String> },
+    #[snafu(display("the tasks could not be run: {cause}"))]
+    ExecutorFailed { cause: String },
 }
 
 impl Error {
@@ -61,6 +65,8 @@ impl Error {
             Self::Plan { source } => source.kind(),
             Self::Index { source } => source.kind(),
             Self::BadTask { .. } | Self::LatestDamaged { .. } => ErrorKind::Damaged,
+            Self::NoSuchIndex { .. } => ErrorKind::Usage,
+            Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
@@ -100,5 +106,15 @@ impl Error {
 
     pub(crate) fn conflict_over(version: Version, reason: Conflict, subject: impl Display) -> Self {
         TableError::conflict_over(version, reason, subject).into()
+    }
+}
+
+/// Why rows cannot be added to an index, if that is what the error says. Any other error is passed on.
+pub(crate) fn refusal_reason(error: lancepack_index::Error) -> Result<String> {
+    use lancepack_index::Error::{CannotExtend, Unsupported};
+    match error {
+        CannotExtend { reason, .. } | Unsupported { reason, .. } => Ok(reason),
+        other if other.kind() == ErrorKind::Unsupported => Ok(other.to_string()),
+        other => Err(other.into()),
     }
 }

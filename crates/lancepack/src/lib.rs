@@ -5,10 +5,13 @@ mod commit;
 mod compact;
 mod engine;
 mod error;
+mod executor;
 mod files;
+mod index;
 mod index_kinds;
 mod inspect;
 mod maintain;
+mod optimize;
 pub mod parse;
 mod plan;
 mod report;
@@ -19,13 +22,18 @@ mod verify;
 pub use cleanup::{CleanupOptions, CleanupReport};
 pub use engine::{Engine, EngineOptions, Progress, silence_panics};
 pub use error::{Error, Result};
+pub use executor::{Executor, ExecutorReply};
+pub use index::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
 pub use inspect::{Health, IndexHealth, SizeBucket};
 pub use lancepack_fragment::{
     Ambient, Environment, ErrorKind, FileVersion, FragmentId, PathBytes, RowAddress, RowId, Store, StoreOptions, arrow,
     object_store,
 };
-pub use lancepack_plan::{HeldBack, Plan, PlanOptions, Reason, Storage, Task, TaskResult};
+pub use lancepack_plan::{
+    HeldBack, IndexOptions, ModelWork, Plan, PlanOptions, Reason, SegmentResult, SegmentTask, Storage, Task, TaskResult,
+};
 pub use lancepack_table::{self as table, Conflict, Keys, Snapshot, Table, Version};
 pub use maintain::{Failure, Maintenance, TableOutcome};
+pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};
 pub use report::{IndexAction, IndexReport, Report, Stats};
 pub use verify::{Damage, Finding, TablePart, VerifyOptions, VerifyReport};

@@ -57,6 +57,8 @@ pub enum IndexAction {
     Kept,
     /// It does not cover the new fragments.
     CoverageDropped,
+    /// It was remapped, and in the same write took in new rows or other segments.
+    Extended,
 }
 
 /// An index that a commit touched.

@@ -65,7 +65,7 @@ fn unpack_ascending<P: BitPacker>(bytes: &mut &[u8], values: &mut [u32]) -> Opti
     Some(())
 }
 
-fn pack_ascending<P: BitPacker>(out: &mut Vec<u8>, values: &[u32]) {
+pub(super) fn pack_ascending<P: BitPacker>(out: &mut Vec<u8>, values: &[u32]) {
     let packer = P::new();
     let bits = packer.num_bits_sorted(values[0], values);
     out.extend(values[0].to_le_bytes());

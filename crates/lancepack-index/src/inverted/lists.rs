@@ -1,27 +1,19 @@
 //! Renumbers posting lists.
 
-use std::sync::Arc;
-
 use arrow::array::*;
-use arrow::buffer::OffsetBuffer;
+
 use arrow::compute::take;
-use arrow::datatypes::{Field, UInt32Type};
+use arrow::datatypes::UInt32Type;
 use lancepack_fragment::FileReader;
 
 use super::blocks::{BlockFormat, LARGEST_BLOCK};
+use super::encoder::{ListEncoder, POSITION_LISTS, POSITION_OFFSETS, POSITIONS, Postings};
 use super::positions::PositionCodec;
-use super::scores::{Scorer, frontier, put_impact};
 use crate::Result;
 use crate::files::{batch_of, column, numbers};
 
 /// The new number of a document whose row is dead.
 const DROPPED: u32 = u32::MAX;
-/// Lance stores a score bound, called an impact, for each block, and one more for each run of this many blocks.
-const BLOCKS_PER_SUMMARY: usize = 32;
-const POSITIONS: &str = "_compressed_position";
-const POSITION_OFFSETS: &str = "_position_block_offset";
-/// The first layout has a list of positions for each posting.
-const POSITION_LISTS: &str = "_position";
 
 /// The new numbers of a partition's documents.
 #[derive(Default)]
@@ -44,44 +36,6 @@ impl Renumbering {
     }
 }
 
-/// A column of lists of byte strings, being written.
-struct ByteListBuilder {
-    bytes: Vec<u8>,
-    item_ends: Vec<i64>,
-    list_ends: Vec<i32>,
-}
-
-impl Default for ByteListBuilder {
-    fn default() -> Self {
-        Self { bytes: Vec::new(), item_ends: vec![0], list_ends: vec![0] }
-    }
-}
-
-impl ByteListBuilder {
-    fn end_item(&mut self) {
-        self.item_ends.push(self.bytes.len() as i64);
-    }
-
-    fn end_list(&mut self) {
-        self.list_ends.push(self.item_ends.len() as i32 - 1);
-    }
-
-    fn items(&mut self) -> ArrayRef {
-        let ends = OffsetBuffer::new(std::mem::take(&mut self.item_ends).into());
-        Arc::new(LargeBinaryArray::new(ends, std::mem::take(&mut self.bytes).into(), None))
-    }
-
-    fn finish(mut self) -> ArrayRef {
-        let items = self.items();
-        list(self.list_ends, items)
-    }
-}
-
-fn list(ends: Vec<i32>, items: ArrayRef) -> ArrayRef {
-    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-    Arc::new(ListArray::new(field, OffsetBuffer::new(ends.into()), items, None))
-}
-
 /// The columns of a batch of old lists.
 struct OldColumns<'a> {
     lengths: &'a [u32],
@@ -90,38 +44,16 @@ struct OldColumns<'a> {
     position_lists: Option<&'a ListArray>,
 }
 
-/// The postings of one list that stay.
-#[derive(Default)]
-struct LivePostings {
-    count: usize,
-    documents: Vec<u32>,
-    frequencies: Vec<u32>,
-    lengths: Vec<u32>,
-    positions: Vec<u32>,
-    block_positions: Vec<u32>,
-}
-
-/// The columns of the renumbered lists.
-#[derive(Default)]
-struct NewColumns {
-    postings: ByteListBuilder,
-    impacts: ByteListBuilder,
-    /// One item for each list.
-    streams: ByteListBuilder,
-    stream_offsets: Vec<u32>,
-    /// Which of the old lists of positions stay.
-    position_lists: Vec<u32>,
-    best_scores: Vec<f32>,
-    lengths: Vec<u32>,
-}
-
 struct ListRewriter<'a> {
     format: BlockFormat,
     stream: PositionCodec,
     renumbering: &'a Renumbering,
     old: OldColumns<'a>,
-    live: LivePostings,
-    new: NewColumns,
+    /// The postings of one list that stay.
+    live: Postings,
+    block_positions: Vec<u32>,
+    /// Which of the old lists of positions stay.
+    position_lists: Vec<u32>,
 }
 
 /// The batch with its documents renumbered, and the rows that are gone because no posting of theirs stayed.
@@ -143,30 +75,20 @@ pub(super) fn renumber(
         stream: PositionCodec::of(file)?,
         renumbering,
         old,
-        live: LivePostings::default(),
-        new: NewColumns::default(),
+        live: Postings::default(),
+        block_positions: Vec::new(),
+        position_lists: Vec::new(),
     };
+    let stream = lists.old.streams.map(|_| lists.stream);
+    let mut encoder = ListEncoder::new(lists.format, stream, renumbering.documents, renumbering.total_tokens);
     let mut emptied = Vec::new();
     for row in 0..batch.num_rows() {
         lists.read(row).ok_or_else(broken)?;
-        if lists.live.count == 0 { emptied.push(row as u32) } else { lists.write() }
+        if lists.live.count == 0 { emptied.push(row as u32) } else { encoder.push(&lists.live) }
     }
-    let ListRewriter { old, mut new, .. } = lists;
-    let mut columns: Vec<(_, ArrayRef)> = Vec::new();
-    if old.streams.is_some() {
-        let offsets = list(new.postings.list_ends.clone(), Arc::new(UInt32Array::from(new.stream_offsets)));
-        columns.extend([(POSITIONS, new.streams.items()), (POSITION_OFFSETS, offsets)]);
-    }
-    if let Some(lists) = old.position_lists {
-        let live =
-            take(lists.values(), &UInt32Array::from(new.position_lists), None).map_err(|error| file.damaged(error))?;
-        let ends = OffsetBuffer::<i32>::from_lengths(new.lengths.iter().map(|&length| length as usize));
-        columns.push((POSITION_LISTS, list(ends.to_vec(), live)));
-    }
-    columns.extend([("_posting", new.postings.finish()), ("_impacts", new.impacts.finish())]);
-    columns.push(("_max_score", Arc::new(Float32Array::from(new.best_scores))));
-    columns.push(("_length", Arc::new(UInt32Array::from(new.lengths))));
-    Ok((batch_of(file, &columns)?, emptied))
+    let live_lists = |old: &ListArray| take(old.values(), &UInt32Array::from(lists.position_lists), None);
+    let position_lists = lists.old.position_lists.map(live_lists).transpose().map_err(|error| file.damaged(error))?;
+    Ok((batch_of(file, &encoder.finish(position_lists))?, emptied))
 }
 
 impl ListRewriter<'_> {
@@ -211,66 +133,20 @@ impl ListRewriter<'_> {
                 self.stream.decode(
                     bytes,
                     postings.clone().map(|(_, frequency)| *frequency as usize).sum(),
-                    &mut live.block_positions,
+                    &mut self.block_positions,
                 )?;
-                let mut rest = &live.block_positions[..];
+                let mut rest = &self.block_positions[..];
                 for (document, &frequency) in postings {
                     let positions = rest.split_off(..frequency as usize)?;
                     live.positions.extend_from_slice(if is_live(document) { positions } else { &[] });
                 }
             } else if let Some(lists) = old.position_lists {
                 let numbered = (span(lists).start + first..).zip(&documents[..in_block]);
-                self.new
-                    .position_lists
+                self.position_lists
                     .extend(numbered.filter(|(_, document)| is_live(document)).map(|(list, _)| list as u32));
             }
         }
         live.count = count;
         Some(())
-    }
-
-    /// Encodes the live postings as a new list, with new score bounds.
-    fn write(&mut self) {
-        let live = &self.live;
-        let new = &mut self.new;
-        let block_len = self.format.block_len;
-        let scorer = Scorer::new(live.count, self.renumbering.documents, self.renumbering.total_tokens);
-        let mut best = f32::MIN;
-        let mut positions = &live.positions[..];
-        let stream_start = new.streams.bytes.len();
-        let mut pairs = Vec::new();
-        let mut summaries = Vec::<(u32, Vec<(u32, u32)>)>::new();
-        for (number, start) in (0..live.count).step_by(block_len).enumerate() {
-            let rows = start..live.count.min(start + block_len);
-            let documents = &live.documents[rows.clone()];
-            let frequencies = &live.frequencies[rows.clone()];
-            let last = live.documents[rows.end - 1];
-            frontier(frequencies.iter().copied().zip(live.lengths[rows].iter().copied()), &mut pairs);
-            let score = scorer.best(&pairs);
-            best = best.max(score);
-            self.format.encode(&mut new.postings.bytes, score, documents, frequencies);
-            new.postings.end_item();
-            put_impact(&mut new.impacts.bytes, last, &pairs);
-            new.impacts.end_item();
-            summaries.resize_with(number / BLOCKS_PER_SUMMARY + 1, Default::default);
-            summaries[number / BLOCKS_PER_SUMMARY].0 = last;
-            summaries[number / BLOCKS_PER_SUMMARY].1.extend(&pairs);
-            if self.old.streams.is_some() {
-                new.stream_offsets.push((new.streams.bytes.len() - stream_start) as u32);
-                let count = frequencies.iter().map(|&frequency| frequency as usize).sum();
-                self.stream
-                    .encode(&mut new.streams.bytes, positions.split_off(..count).expect("one for each occurrence"));
-            }
-        }
-        for (last, all_pairs) in summaries {
-            frontier(all_pairs.into_iter(), &mut pairs);
-            put_impact(&mut new.impacts.bytes, last, &pairs);
-            new.impacts.end_item();
-        }
-        new.postings.end_list();
-        new.impacts.end_list();
-        new.streams.end_item();
-        new.best_scores.push(best);
-        new.lengths.push(live.count as u32);
     }
 }

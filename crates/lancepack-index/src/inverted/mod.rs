@@ -1,9 +1,13 @@
 //! INVERTED: partitions, each with its documents, its tokens and a posting list for each token.
 //!
 //! Postings refer to documents by position, so when documents go they are renumbered. Nothing is tokenised again.
+//! New rows become new partitions.
 
 mod blocks;
+mod documents;
+mod encoder;
 mod lists;
+mod partition;
 mod positions;
 mod scores;
 mod tokens;
@@ -11,22 +15,31 @@ mod tokens;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::UInt32Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{FileReader, Store};
+use lancepack_core::catch_panics;
+use lancepack_fragment::{FileReader, FragmentId, Store, Workers};
+use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
+use self::documents::Inverter;
 use self::lists::Renumbering;
-use crate::Result;
-use crate::build::{Family, SegmentBuild};
-use crate::files::{numbers, required_metadata, rows_in};
+use crate::build::{Family, SegmentBuild, live_rows};
+use crate::files::{batch_of, numbers, required_metadata, rows_in};
+use crate::rows::IndexedColumn;
+use crate::{Assessment, Error, Result};
 
 const METADATA: &str = "metadata.lance";
 pub(crate) const FILES: [&str; 4] = [METADATA, "_docs.lance", "_invert.lance", "_tokens.lance"];
 /// The memory for each document: its new number and length, and its row id while the file is written.
 const BYTES_PER_DOCUMENT: u64 = 12;
+
+/// The fragments whose documents a search must ignore.
+const DELETED_FRAGMENTS: &str = "deleted_fragments";
+/// Each partition costs a search something. One more is not worth it beside fewer rows than this, which are indexed again.
+const FEW_ROWS: u64 = 32_768;
 
 pub(crate) struct Inverted;
 
@@ -38,23 +51,81 @@ impl Family for Inverted {
     fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
         rows_in(directory, names, "_docs.lance").boxed()
     }
+
+    fn assess<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        segments: &'a [IndexSegment],
+        _: &'a Workers,
+    ) -> BoxFuture<'a, Result<Assessment>> {
+        let assess = async move {
+            let metadata = FileReader::open(&snapshot.directory_of(&segments[0])?, METADATA).await?;
+            inverter(snapshot, &segments[0], &metadata, 0).map(|_| Assessment::default())
+        };
+        assess.boxed()
+    }
+}
+
+fn file_name(partition: u64, content: &str) -> String {
+    format!("part_{partition}_{content}.lance")
+}
+
+/// The analyser's settings come from the index's files, since its details lack custom stop words.
+fn inverter(snapshot: &Snapshot, segment: &IndexSegment, metadata: &FileReader, memory_bytes: u64) -> Result<Inverter> {
+    let params: String = required_metadata(metadata, "params")?;
+    let column = IndexedColumn::of(snapshot, segment)?.data_type();
+    Inverter::new(segment, &params, &column, memory_bytes).map_err(|problem| Error::cannot_extend(segment, problem))
+}
+
+/// Whether a build that adds rows keeps the old partitions, and does not index their rows again.
+async fn carries_partitions(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
+    let old_rows = build.snapshot.live_rows_under(&build.segment);
+    if !build.carries(metadata) || old_rows < FEW_ROWS.max(live_rows(&build.additions.fragments) / 2) {
+        return Ok(false);
+    }
+    // The old documents of a fragment that is both deleted and covered cannot be told from its new ones.
+    let batch = metadata.read(0..metadata.rows()).await?;
+    let sets = batch.column_by_name(DELETED_FRAGMENTS).and_then(|sets| sets.as_binary_opt::<i32>());
+    let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(true) };
+    let deleted =
+        catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?;
+    Ok(!deleted.iter().any(|id| build.segment.covers(FragmentId(id))))
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let metadata = build.open(METADATA).await?;
     let partitions: Vec<u64> =
         serde_json::from_value(required_metadata(&metadata, "partitions")?).map_err(|error| metadata.damaged(error))?;
+    let carries = !build.adds_rows() || carries_partitions(build, &metadata).await?;
     let mut remaining = Vec::new();
-    for &partition in &partitions {
+    for &partition in partitions.iter().filter(|_| carries) {
         if rebuild_partition(build, partition).await? {
             remaining.push(partition);
         }
     }
-    if remaining == partitions {
+    let mut rows = metadata.read(0..metadata.rows()).await?;
+    if build.adds_rows() {
+        let format = match partitions.first() {
+            Some(&partition) => build.open(&file_name(partition, "invert")).await?,
+            None => metadata.clone(),
+        };
+        let first = remaining.iter().max().map_or(0, |last| last + 1);
+        remaining
+            .extend(partition::write_partitions(build, &metadata, &format, build.unindexed(carries), first).await?);
+        // No dead document is left, and a fragment that was listed as deleted may have been indexed again.
+        if rows.column_by_name(DELETED_FRAGMENTS).is_some() {
+            let mut none = Vec::new();
+            RoaringBitmap::new().serialize_into(&mut none).expect("writing to memory cannot fail");
+            rows = batch_of(
+                &metadata,
+                &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([none])) as ArrayRef)],
+            )?;
+        }
+    } else if remaining == partitions {
         return build.copy(METADATA).await;
     }
     let mut writer = build.create(METADATA, &metadata)?;
-    writer.write(&metadata.read(0..metadata.rows()).await?).await?;
+    writer.write(&rows).await?;
     writer.set_metadata("partitions", serde_json::Value::from(remaining).to_string());
     build.finish(writer, &metadata, None).await
 }
@@ -62,7 +133,7 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
 /// Returns whether the partition has any document left.
 async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<bool> {
     let [docs_name, lists_name, tokens_name] =
-        ["docs", "invert", "tokens"].map(|what| format!("part_{partition}_{what}.lance"));
+        ["docs", "invert", "tokens"].map(|content| file_name(partition, content));
     let docs = build.open(&docs_name).await?;
     let lists = build.open(&lists_name).await?;
     let tokens = build.open(&tokens_name).await?;

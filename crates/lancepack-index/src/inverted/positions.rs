@@ -1,8 +1,10 @@
 //! Where a token stands in its documents: for each block of postings, one stream of differences.
 
+use lance_bitpacking::BitPacker4x;
 use lancepack_fragment::FileReader;
 
-use super::blocks::{pack, put_varint, unpack, varint};
+use super::blocks::{pack, pack_ascending, put_varint, unpack, varint};
+use super::encoder::ByteListBuilder;
 use crate::Result;
 
 const GROUP: usize = 128;
@@ -48,4 +50,23 @@ impl PositionCodec {
         packed.chunks(GROUP).for_each(|group| pack(out, group));
         rest.iter().for_each(|&value| put_varint(out, value.into()));
     }
+}
+
+/// Appends one posting's positions in the first layout: their count, each full group packed, and the rest as they are.
+pub(super) fn put_position_list(lists: &mut ByteListBuilder, gaps: &[u32]) {
+    let add = |position: &mut u32, gap: &u32| {
+        *position += gap;
+        Some(*position)
+    };
+    let positions: Vec<u32> = gaps.iter().scan(0, add).collect();
+    lists.bytes.extend((positions.len() as u32).to_le_bytes());
+    lists.end_item();
+    for group in positions.chunks(GROUP) {
+        match group.len() {
+            GROUP => pack_ascending::<BitPacker4x>(&mut lists.bytes, group),
+            _ => lists.bytes.extend(group.iter().flat_map(|position| position.to_le_bytes())),
+        }
+        lists.end_item();
+    }
+    lists.end_list();
 }

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::*;
 use arrow::datatypes::UInt32Type;
 use fst::Streamer;
 use lancepack_core::catch_panics;
-use lancepack_fragment::FileReader;
+use lancepack_fragment::{FileReader, Survivors};
 use roaring::RoaringBitmap;
 
 use crate::Result;
 use crate::build::SegmentBuild;
-use crate::files::{batch_of, filtered, numbers};
-use lancepack_fragment::Survivors;
+use crate::files::{batch_from, batch_of, filtered, numbers};
 
 const AUTOMATON: &str = "_token_fst_bytes";
 
@@ -41,27 +40,82 @@ pub(super) async fn remove(build: &SegmentBuild, name: &str, file: &FileReader, 
 }
 
 fn from_automaton(file: &FileReader, bytes: &ArrayRef, renumber: impl Fn(u32) -> Option<u32>) -> Result<RecordBatch> {
-    let mut tokens = 0;
-    let mut total_length = 0;
     let rebuild = || {
         let old = fst::Map::new(bytes.as_binary::<i64>().value(0))?;
         old.as_fst().verify()?;
         let mut stream = old.stream();
-        let mut new = fst::MapBuilder::memory();
+        let mut new = Automaton::default();
         while let Some((token, id)) = stream.next() {
             if let Some(id) = renumber(id as u32) {
-                new.insert(token, id.into())?;
-                tokens += 1;
-                total_length += token.len() as u64;
+                new.insert(token, id)?;
             }
         }
-        new.into_inner()
+        Ok::<_, fst::Error>(new)
     };
-    let automaton = catch_panics(rebuild).map_err(|problem| file.damaged(problem))?;
-    let columns: [(_, ArrayRef); 3] = [
-        (AUTOMATON, Arc::new(LargeBinaryArray::from_iter_values([automaton]))),
-        ("_token_next_id", Arc::new(UInt32Array::from(vec![tokens]))),
-        ("_token_total_length", Arc::new(UInt64Array::from(vec![total_length]))),
-    ];
-    batch_of(file, &columns)
+    batch_of(file, &catch_panics(rebuild).map_err(|problem| file.damaged(problem))?.columns())
+}
+
+/// A finite-state transducer from tokens to their ids, being built.
+pub(super) struct Automaton {
+    builder: fst::MapBuilder<Vec<u8>>,
+    tokens: u32,
+    total_length: u64,
+}
+
+impl Default for Automaton {
+    fn default() -> Self {
+        Self { builder: fst::MapBuilder::memory(), tokens: 0, total_length: 0 }
+    }
+}
+
+impl Automaton {
+    fn insert(&mut self, token: &[u8], id: u32) -> fst::Result<()> {
+        self.tokens += 1;
+        self.total_length += token.len() as u64;
+        self.builder.insert(token, id.into())
+    }
+
+    fn columns(self) -> Vec<(&'static str, ArrayRef)> {
+        let bytes = self.builder.into_inner().expect("writing to memory cannot fail");
+        vec![
+            (AUTOMATON, Arc::new(LargeBinaryArray::from_iter_values([bytes]))),
+            ("_token_next_id", Arc::new(UInt32Array::from(vec![self.tokens]))),
+            ("_token_total_length", Arc::new(UInt64Array::from(vec![self.total_length]))),
+        ]
+    }
+}
+
+/// A new dictionary, whose tokens are numbered in their order.
+pub(super) enum Dictionary {
+    Automaton(Box<Automaton>),
+    /// Older indices have a row for each token.
+    Rows(StringBuilder),
+}
+
+impl Dictionary {
+    /// An empty one, of the kind that an index's metadata names.
+    pub(super) fn like(metadata: &FileReader) -> Self {
+        match metadata.schema().metadata("token_set_format") {
+            Some("fst") => Self::Automaton(Box::default()),
+            _ => Self::Rows(StringBuilder::new()),
+        }
+    }
+
+    /// Adds a token, which must sort after those before it.
+    pub(super) fn push(&mut self, token: &[u8]) {
+        match self {
+            Self::Automaton(automaton) => automaton.insert(token, automaton.tokens).expect("the tokens ascend"),
+            Self::Rows(tokens) => tokens.append_value(String::from_utf8_lossy(token)),
+        }
+    }
+
+    pub(super) fn finish(self) -> RecordBatch {
+        batch_from(match self {
+            Self::Automaton(automaton) => automaton.columns(),
+            Self::Rows(mut tokens) => {
+                let ids = UInt32Array::from_iter_values(0..tokens.len() as u32);
+                vec![("_token", Arc::new(tokens.finish())), ("_token_id", Arc::new(ids))]
+            }
+        })
+    }
 }

@@ -8,9 +8,11 @@ use lancepack_fragment::FileReader;
 use serde_json::Value;
 
 use crate::Result;
-use crate::files::{column, metadata_value};
+use crate::files::column;
 
 const BLOCK_ROWS: usize = 32;
+/// The extra bits of RQ are stored in blocks of this many dimensions.
+pub(super) const BLOCKED_DIMENSIONS: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum CodeLayout {
@@ -21,14 +23,32 @@ pub(super) enum CodeLayout {
 }
 
 impl CodeLayout {
-    pub(super) fn of(file: &FileReader) -> Result<Option<Self>> {
-        let list = metadata_value::<Value>(file, "storage_metadata")?.unwrap_or_default();
-        let about: Value =
-            serde_json::from_str(list[0].as_str().unwrap_or("{}")).map_err(|error| file.damaged(error))?;
-        Ok([("transposed", Self::Transposed), ("packed", Self::Packed)]
-            .into_iter()
-            .find(|(key, _)| about[key] == true)
-            .map(|(_, codes)| codes))
+    /// The layout that the description of a quantizer names, unless its codes are stored row by row.
+    pub(super) fn named_in(description: &Value) -> Option<Self> {
+        let layouts = [("transposed", Self::Transposed), ("packed", Self::Packed)];
+        layouts.into_iter().find(|(key, _)| description[key] == true).map(|(_, layout)| layout)
+    }
+
+    /// The codes of one whole partition, each of `width` bytes, row by row.
+    pub(super) fn to_rows(self, stored: &[u8], width: usize) -> Vec<u8> {
+        let rows = stored.len() / width;
+        match self {
+            Self::Transposed => transpose(stored, rows),
+            Self::Packed => {
+                move_nibbles(rows, width, stored, |row, nibble| place(row, nibble, rows, width), in_rows(width))
+            }
+        }
+    }
+
+    /// The inverse of [`to_rows`](Self::to_rows).
+    pub(super) fn arrange(self, codes: &[u8], width: usize) -> Vec<u8> {
+        let rows = codes.len() / width;
+        match self {
+            Self::Transposed => transpose(codes, width),
+            Self::Packed => {
+                move_nibbles(rows, width, codes, in_rows(width), |row, nibble| place(row, nibble, rows, width))
+            }
+        }
     }
 
     /// Keeps the codes of the live rows of one whole partition. It returns the column's name and its new array.
@@ -59,16 +79,41 @@ impl CodeLayout {
             old.chunks(rows.max(1)).for_each(|bytes| new.extend(kept.iter().map(|&row| bytes[row])));
             return new;
         }
-        let mut new = vec![0; kept.len() * width];
-        for (new_row, &old_row) in kept.iter().enumerate() {
-            for nibble in 0..2 * width {
-                let (from, from_shift) = place(old_row, nibble, rows, width);
-                let (to, to_shift) = place(new_row, nibble, kept.len(), width);
-                new[to] |= (old[from] >> from_shift & 0xf) << to_shift;
-            }
-        }
-        new
+        let from = |row: usize, nibble| place(kept[row], nibble, rows, width);
+        move_nibbles(kept.len(), width, old, from, |row, nibble| place(row, nibble, kept.len(), width))
     }
+}
+
+fn transpose(matrix: &[u8], columns: usize) -> Vec<u8> {
+    let mut transposed = vec![0; matrix.len()];
+    let rows = matrix.len() / columns.max(1);
+    for (row, values) in matrix.chunks(columns.max(1)).enumerate() {
+        values.iter().enumerate().for_each(|(column, &value)| transposed[column * rows + row] = value);
+    }
+    transposed
+}
+
+/// Copies each nibble of each row. `from` and `to` give its byte and its shift.
+fn move_nibbles(
+    rows: usize,
+    width: usize,
+    old: &[u8],
+    from: impl Fn(usize, usize) -> (usize, usize),
+    to: impl Fn(usize, usize) -> (usize, usize),
+) -> Vec<u8> {
+    let mut new = vec![0; rows * width];
+    for row in 0..rows {
+        for nibble in 0..2 * width {
+            let (from, from_shift) = from(row, nibble);
+            let (to, to_shift) = to(row, nibble);
+            new[to] |= (old[from] >> from_shift & 0xf) << to_shift;
+        }
+    }
+    new
+}
+
+fn in_rows(width: usize) -> impl Fn(usize, usize) -> (usize, usize) {
+    move |row, nibble| (row * width + nibble / 2, nibble % 2 * 4)
 }
 
 /// The byte and the shift at which a packed partition of `rows` keeps one nibble of a row's code.
@@ -82,4 +127,48 @@ fn place(row: usize, nibble: usize, rows: usize, width: usize) -> (usize, usize)
     // their high halves rows 16 to 31 in the same order.
     let slot = row % 8 * 2 + row % 16 / 8;
     (row / BLOCK_ROWS * BLOCK_ROWS * width + nibble * 16 + slot, row % BLOCK_ROWS / 16 * 4)
+}
+
+/// Appends the extra bits of one RQ code, laid out so that a search unpacks sixteen dimensions with a few shifts.
+pub(super) fn put_blocked(out: &mut Vec<u8>, values: &[u8], bits: u8) {
+    for values in values.chunks(BLOCKED_DIMENSIONS) {
+        let start = out.len();
+        out.resize(start + 8 * usize::from(bits), 0);
+        let block = &mut out[start..];
+        for (dimension, &value) in values.iter().enumerate() {
+            let (run, lane) = (dimension / 16, dimension % 16);
+            match bits {
+                1 => block[dimension / 8] |= value << (dimension % 8),
+                2 | 3 => block[lane] |= (value & 3) << (2 * run),
+                4 => block[8 * run + lane % 8] |= value << (lane / 8 * 4),
+                5 => block[run / 2 * 16 + lane] |= (value & 0xf) << (run % 2 * 4),
+                6 | 7 if run < 3 => block[dimension] |= value & 0x3f,
+                // The last run is spread over the two spare bits of the other three.
+                6 | 7 => (0..3).for_each(|part| block[16 * part + lane] |= value >> (2 * part) << 6),
+                _ => block[dimension] = value,
+            }
+            // Where the width is odd, the highest bits of all dimensions follow in eight bytes of their own.
+            if matches!(bits, 3 | 5 | 7) {
+                block[8 * usize::from(bits - 1) + lane % 8] |= value >> (bits - 1) << (2 * run + lane / 8);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn codes_come_back_from_either_layout_at_any_number_of_rows() {
+        for layout in [CodeLayout::Transposed, CodeLayout::Packed] {
+            for rows in [0, 1, 31, 32, 70] {
+                let codes: Vec<u8> = (0..3 * rows).map(|byte| (byte * 37) as u8).collect();
+                let stored = layout.arrange(&codes, 3);
+                assert_eq!(layout.to_rows(&stored, 3), codes);
+                let kept: Vec<usize> = (rows / 2..rows).collect();
+                assert_eq!(layout.to_rows(&layout.select(&stored, 3, &kept), 3), codes[rows / 2 * 3..]);
+            }
+        }
+    }
 }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lancepack_fragment::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
-use lancepack_fragment::{Store, declare_tags};
+use lancepack_fragment::{Store, Workers, declare_tags};
 use lancepack_store::{Sink, Source};
+use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
 
+use super::extend::{build_afresh, needs_training};
 use super::partitions::{INDEX, Partitions};
-use crate::Result;
+use super::settings::{Compression, Distance, Settings};
 use crate::build::{Family, SegmentBuild};
+use crate::{Assessment, Error, ModelChange, Result};
 
 const FOOTER_BYTES: u64 = 16;
 
@@ -26,8 +29,10 @@ declare_tags!(Description, 5);
 struct Stages {
     #[prost(message, repeated, tag = "3")]
     stages: Vec<WithUnknownFields<Stage>>,
+    #[prost(int32, tag = "4")]
+    distance: i32,
 }
-declare_tags!(Stages, 3);
+declare_tags!(Stages, 3 | 4);
 
 #[derive(Clone, Message)]
 struct Stage {
@@ -74,6 +79,19 @@ impl File {
         let partitions = first.ivf.as_mut().filter(|ivf| ivf.offsets.len() == ivf.lengths.len())?;
         Some((partitions, code_bytes.into()))
     }
+
+    fn settings(mut self, segment: &IndexSegment) -> Result<Settings> {
+        let subvectors = self.parts().map(|(_, code_bytes)| code_bytes as usize);
+        let distance = self.description.vector.as_ref().and_then(|vector| Distance::from_number(vector.distance));
+        let (subvectors, distance) =
+            subvectors.zip(distance).ok_or_else(|| Error::cannot_extend(segment, "it is not IVF_PQ"))?;
+        Ok(Settings {
+            distance,
+            compression: Compression::Product { subvectors, bits: 8 },
+            graph: None,
+            recorded_target: None,
+        })
+    }
 }
 
 struct LegacyPq;
@@ -94,10 +112,24 @@ impl Family for LegacyPq {
         let count = |(partitions, _): (&mut Partitions, u64)| partitions.lengths.iter().copied().map(u64::from).sum();
         async move { Ok(File::open(directory).await?.parts().map_or(0, count)) }.boxed()
     }
+
+    /// No current release writes this layout, so an index that takes new rows is trained again in the newer one.
+    fn assess<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        segments: &'a [IndexSegment],
+        _: &'a Workers,
+    ) -> BoxFuture<'a, Result<Assessment>> {
+        async { File::open(&snapshot.directory_of(&segments[0])?).await?.settings(&segments[0]).map(needs_training) }
+            .boxed()
+    }
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let mut file = File::open(&build.from).await?;
+    if build.adds_rows() || build.additions.model == ModelChange::Retrain {
+        return build_afresh(build, file.settings(&build.segment)?).await;
+    }
     let source = file.source.clone();
     let sink = Sink::create(&build.to, INDEX, source.size_bytes(), &build.workers)?;
     let (partitions, code_bytes) = file.parts().ok_or_else(|| build.unsupported("it is not IVF_PQ"))?;

@@ -6,11 +6,15 @@ use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{FileReader, declare_tags};
 use prost::Message;
 
+use super::tensor::Tensor;
 use crate::Result;
 use crate::files::required_metadata;
 
 /// The file that every vector index has.
 pub(crate) const INDEX: &str = "index.idx";
+
+/// The key of a file's metadata that numbers the global buffer with its partitions.
+pub(super) const IVF_KEY: &str = "lance:ivf";
 
 #[derive(Clone, Message)]
 pub(super) struct Partitions {
@@ -18,8 +22,18 @@ pub(super) struct Partitions {
     pub offsets: Vec<u64>,
     #[prost(uint32, repeated, tag = "3")]
     pub lengths: Vec<u32>,
+    #[prost(message, optional, tag = "4")]
+    pub centroids: Option<Tensor>,
 }
-declare_tags!(Partitions, 2 | 3);
+declare_tags!(Partitions, 2..=4);
+
+impl Partitions {
+    /// Partitions of these lengths that follow each other.
+    pub(super) fn consecutive(lengths: Vec<u32>) -> Self {
+        let start = |end: &mut u64, &length: &u32| Some(std::mem::replace(end, *end + u64::from(length)));
+        Self { offsets: lengths.iter().scan(0, start).collect(), lengths, centroids: None }
+    }
+}
 
 /// Where a file's partitions are, and the buffer that says so.
 pub(super) struct Layout {
@@ -30,7 +44,7 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) async fn read(file: &FileReader) -> Result<Self> {
-        let buffer = required_metadata(file, "lance:ivf")?;
+        let buffer = required_metadata(file, IVF_KEY)?;
         let record =
             WithUnknownFields::<Partitions>::decode(file.buffer(buffer).await?).map_err(|error| file.damaged(error))?;
         let mut end = 0u32;
@@ -45,9 +59,7 @@ impl Layout {
 
     /// The index and the new bytes of the buffer, for partitions of these lengths that follow each other.
     pub(super) fn with_lengths(mut self, lengths: Vec<u32>) -> Option<(usize, Vec<u8>)> {
-        let start = |end: &mut u64, &length: &u32| Some(std::mem::replace(end, *end + u64::from(length)));
-        self.record.offsets = lengths.iter().scan(0, start).collect();
-        self.record.lengths = lengths;
+        *self.record = Partitions { centroids: self.record.centroids.take(), ..Partitions::consecutive(lengths) };
         Some((self.buffer, self.record.encode_to_vec()))
     }
 }

@@ -10,14 +10,36 @@ use lancepack_fragment::FileReader;
 use twox_hash::XxHash64;
 
 use crate::Result;
+use crate::files::required_metadata;
 
 const DATA: &str = "bloom_filter_data";
 const BLOCK_BYTES: usize = 32;
 const SALTS: [u32; 8] =
     [0x47b6137b, 0x44974d91, 0x8824ad5b, 0xa2b7289d, 0x705495c7, 0x2df1424b, 0x9efc4947, 0x5c6bfb31];
 
-/// All filters of an index have one size.
-pub(super) async fn filter_bytes(file: &FileReader) -> Result<usize> {
+/// The share of false positives of a filter with `bytes` and that many values.
+///
+/// The values in one block follow a Poisson distribution, and each sets one bit in each of the block's words.
+fn false_positive_rate(values: u32, bytes: usize) -> f64 {
+    let mean = f64::from(values) / (bytes / BLOCK_BYTES) as f64;
+    if mean > 512.0 {
+        return 1.0;
+    }
+    let mut chance = (-mean).exp();
+    let term = |count: i32| {
+        chance *= mean / f64::from(count);
+        chance * (1.0 - (31.0f64 / 32.0).powi(count)).powi(SALTS.len() as i32)
+    };
+    (1..750).map(term).sum()
+}
+
+/// All filters of an index have one size. For the first, that is the smallest power of two that is precise enough.
+pub(super) async fn filter_bytes(file: &FileReader, zone_rows: u32) -> Result<usize> {
+    if file.rows() == 0 {
+        let rate: f64 = required_metadata(file, "bloomfilter_probability")?;
+        let mut sizes = (5..27).map(|power| 1 << power);
+        return Ok(sizes.find(|&bytes| false_positive_rate(zone_rows, bytes) <= rate).unwrap_or(1 << 27));
+    }
     let first = file.read_column(DATA, 0..file.rows().min(1)).await?;
     let size = first.as_binary_opt::<i32>().and_then(|filters| filters.iter().next()?).map(<[u8]>::len);
     Ok(size

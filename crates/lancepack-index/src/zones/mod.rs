@@ -3,22 +3,24 @@
 mod bloom;
 mod min_max;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, UInt64Type};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
+
+use arrow::datatypes::UInt64Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{Field, FileReader, FragmentReader, Store};
+use lancepack_fragment::{FileReader, FragmentId, FragmentReader, Store};
 use lancepack_table::Fragment;
+use roaring::RoaringBitmap;
 
 use crate::Result;
-use crate::bitmap::translate_buffer;
+use crate::bitmap::{translate_buffer, unite};
 use crate::build::{Family, SegmentBuild, split_range};
 use crate::files::{batch_of, filtered, metadata_value, numbers};
+use crate::rows::IndexedColumn;
 
 const DEFAULT_ZONE_ROWS: u32 = 8192;
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
@@ -55,18 +57,19 @@ impl Zones {
         let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes() / 2), 0).await?;
         let mut writer = build.create(self.file(), &file)?;
         let mut unzoned: HashSet<u64> = build.covered.iter().map(|fragment| fragment.id().0.into()).collect();
-        let covered = unzoned.clone();
-        for rows in steps {
+        let is_carried = |id: &u64| build.additions.keeps_entries && build.segment.covers(FragmentId(*id as u32));
+        let carried: HashSet<u64> = unzoned.iter().copied().filter(is_carried).collect();
+        for rows in steps.into_iter().filter(|_| !carried.is_empty()) {
             let batch = file.read(rows).await?;
             let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
-            ids.iter().for_each(|id| _ = unzoned.remove(id));
-            let is_live: BooleanArray = ids.iter().map(|id| Some(covered.contains(id))).collect();
+            ids.iter().filter(|id| carried.contains(id)).for_each(|id| _ = unzoned.remove(id));
+            let is_live: BooleanArray = ids.iter().map(|id| Some(carried.contains(id))).collect();
             writer.write(&filtered(&file, &batch, &is_live, &[])?).await?;
         }
         let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
         let zone_rows =
             metadata_value::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
-        let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file).await? } else { 0 };
+        let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file, zone_rows).await? } else { 0 };
         // A step holds its summaries until they are written, so a fragment with many zones takes several steps.
         let zones_per_step = (build.step_bytes() / (SUMMARY_BYTES + filter_bytes as u64)).max(1);
         let step_rows = zone_rows.saturating_mul(zones_per_step as u32) / zone_rows * zone_rows;
@@ -80,15 +83,17 @@ impl Zones {
         let mut zones = build.pipeline(steps, move |build, (fragment, rows)| {
             self.summarise(build, template.clone(), fragment, rows, zone_rows, filter_bytes)
         });
-        while let Some(zones) = zones.try_next().await? {
+        let mut nulls = BTreeMap::new();
+        while let Some((zones, more_nulls)) = zones.try_next().await? {
+            unite(&mut nulls, Some(more_nulls).filter(|(_, rows)| !rows.is_empty()));
             for zone in &zones {
                 writer.write(zone).await?;
             }
         }
-        build.finish(writer, &file, translate_buffer(build, &file, "null_bitmap").await?).await
+        build.finish(writer, &file, translate_buffer(build, &file, "null_bitmap", nulls).await?).await
     }
 
-    /// A batch of one row for each zone in `rows` of a fragment.
+    /// A batch of one row for each zone in `rows` of a fragment, and the rows among them that are null.
     async fn summarise(
         self,
         build: Arc<SegmentBuild>,
@@ -97,11 +102,10 @@ impl Zones {
         rows: Range<u32>,
         zone_rows: u32,
         filter_bytes: usize,
-    ) -> Result<Vec<RecordBatch>> {
-        let id = build.segment.field_ids().first().copied();
-        let leads_there = |field: &&Field| field.descendants().any(|below| Some(below.id()) == id);
-        let path: Vec<Field> = build.snapshot.schema().all_fields().filter(leads_there).cloned().collect();
-        let top = path.get(..1).ok_or_else(|| build.unsupported("its column is gone"))?;
+    ) -> Result<(Vec<RecordBatch>, (u32, RoaringBitmap))> {
+        let column = IndexedColumn::of(&build.snapshot, &build.segment)?;
+        let top = column.top();
+        let mut nulls = RoaringBitmap::new();
         let reader = FragmentReader::open(build.snapshot.files_of(&fragment)?).await?;
         let mut zones = Vec::new();
         let batches = reader.batches(top, std::slice::from_ref(&rows), build.workers.page_bytes() / 2).await?;
@@ -114,7 +118,11 @@ impl Zones {
             for batch in &batches[first..end] {
                 let rows = batch.start.max(zone.start)..batch.end.min(zone.end);
                 build.workers.check()?;
-                let values = descend(&build, reader.read(top, &[rows]).await?.remove(0), &path[1..])?;
+                let values = reader.read(top, std::slice::from_ref(&rows)).await?.remove(0);
+                let values = column.values_in(values).map_err(|error| build.unsupported(error))?;
+                if let Some(valid) = values.logical_nulls() {
+                    nulls.extend((!valid.inner()).set_indices().map(|row| rows.start + row as u32));
+                }
                 let added = if self == Self::Bloom { filter.add(&values) } else { extremes.add(&values) };
                 added.map_err(|error| build.unsupported(error))?;
             }
@@ -126,19 +134,6 @@ impl Zones {
             );
             zones.push(batch_of(&template, &columns)?);
         }
-        Ok(zones)
-    }
-}
-
-/// The plain values of the field at the end of `path`, null where a struct around it is.
-fn descend(build: &SegmentBuild, mut values: ArrayRef, path: &[Field]) -> Result<ArrayRef> {
-    for field in path {
-        let (fields, mut children) =
-            values.as_struct_opt().ok_or_else(|| build.unsupported("its column is inside a list"))?.flatten();
-        values = children.swap_remove(fields.find(field.name()).expect("it was read by this field").0);
-    }
-    match values.data_type() {
-        DataType::Dictionary(_, plain) => cast(&values, plain).map_err(|error| build.unsupported(error)),
-        _ => Ok(values),
+        Ok((zones, (fragment.id().0, nulls)))
     }
 }

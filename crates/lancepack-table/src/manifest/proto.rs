@@ -168,6 +168,7 @@ messages! {
     }
     struct CreateIndex {
         1 => segments: Vec<WithUnknownFields<Segment>> = [message, repeated],
+        2 => removed: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
     struct Rewrite {
         1 => ungrouped_old: Vec<WithUnknownFields<Fragment>> = [message, repeated],
@@ -184,6 +185,12 @@ messages! {
         3 => details: Option<Any> = [message, optional],
         4 => index_version: u32 = [uint32],
         5 => files: Vec<IndexFile> = [message, repeated],
+    }
+    struct MovedRows {
+        1 => moves: Option<ReuseGroup> = [message, optional],
+        2 => old_ids: Vec<u32> = [uint32, repeated],
+        3 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
+        4 => new_deletions: Vec<Vec<u8>> = [bytes = "vec", repeated],
     }
     struct Restore {
         1 => version: u64 = [uint64],

@@ -4,6 +4,7 @@ use lancepack_core::catch_panics;
 use lancepack_fragment::FragmentId;
 use lancepack_fragment::wire::WithUnknownFields;
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::proto;
@@ -18,19 +19,21 @@ pub struct IndexSegment {
 }
 
 /// The files of a new segment, in `_indices/{uuid}`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IndexFiles {
     /// The name of their directory.
     pub uuid: Uuid,
     /// The path and the size of each.
     pub files: Vec<(String, u64)>,
+    /// The version of their layout, if it is not that of the segment which they are made from.
+    pub index_version: Option<i32>,
 }
 
 impl IndexFiles {
     /// Describes files that have been written.
     pub fn new(uuid: Uuid, files: Vec<(String, u64)>) -> Self {
-        Self { uuid, files }
+        Self { uuid, files, index_version: None }
     }
 }
 
@@ -75,6 +78,7 @@ impl IndexSegment {
         self.uuid = new.uuid;
         self.record.uuid = Some(new.uuid.into());
         self.record.base_id = None;
+        self.record.index_version = new.index_version.or(self.record.index_version);
         self.record.files = new.files.iter().map(file).collect();
     }
 

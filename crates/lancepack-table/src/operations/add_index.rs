@@ -28,7 +28,10 @@ impl Operation for AddIndex {
         let mut draft = base.draft();
         draft.segments.retain(|segment| segment.name() != self.0.name());
         draft.segments.push(self.0.clone());
-        Ok((draft, proto::Operation::CreateIndex(proto::CreateIndex { segments: vec![self.0.encode()] })))
+        Ok((
+            draft,
+            proto::Operation::CreateIndex(proto::CreateIndex { segments: vec![self.0.encode()], removed: Vec::new() }),
+        ))
     }
 }
 

@@ -4,8 +4,10 @@ mod add_index;
 mod append;
 mod create;
 mod delete;
+mod replace_segments;
 mod reserve;
 mod restore;
 
 pub use create::CreateOptions;
+pub use replace_segments::NewSegment;
 pub use reserve::Reservation;

@@ -17,6 +17,18 @@ use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot, Store};
 pub enum IndexChange {
     /// These files, which know the new addresses, take its place.
     Replace(IndexFiles),
+    /// These files take its place and that of other segments of its index, and have more rows besides.
+    ///
+    /// Lance lets an indexer that began earlier commit unless it covers a rewritten fragment. So each of the segments
+    /// must cover one, and each added fragment must be one.
+    Merge {
+        /// The new files.
+        files: IndexFiles,
+        /// The other segments.
+        absorbed: Vec<Uuid>,
+        /// The ids of the old fragments that no segment of the index covered.
+        added: RoaringBitmap,
+    },
     /// It stores stable row ids, so only the ids of the fragments that it covers change.
     Keep,
     /// Readers translate its addresses through the fragment reuse index.
@@ -44,7 +56,40 @@ impl IndexChanges {
     }
 
     pub(super) fn replaces_any(&self) -> bool {
-        self.changes.values().any(|change| matches!(change, IndexChange::Replace(_)))
+        self.changes.keys().any(|&uuid| self.replaces(uuid))
+    }
+
+    /// Whether a segment's files go.
+    fn replaces(&self, uuid: Uuid) -> bool {
+        self.changes.iter().any(|(&owner, change)| match change {
+            IndexChange::Replace(_) => owner == uuid,
+            IndexChange::Merge { absorbed, .. } => owner == uuid || absorbed.contains(&uuid),
+            _ => false,
+        })
+    }
+
+    /// Takes the absorbed segments out, and gives their fragments and the added ones to the segment that they merge into.
+    fn merge_segments(&self, base: &Snapshot, segments: &mut Vec<IndexSegment>, groups: &[GroupIds]) -> Result<()> {
+        for (uuid, change) in &self.changes {
+            let IndexChange::Merge { absorbed, added, .. } = change else { continue };
+            let name = self
+                .planned_on
+                .segments()
+                .iter()
+                .find(|planned| planned.uuid() == *uuid)
+                .map_or("", IndexSegment::name);
+            let conflict =
+                || Error::conflict_over(base.version(), Conflict::IndexCoverageChanged, format_args!("{name:?}"));
+            let is_touched =
+                |segment: &IndexSegment| groups.iter().any(|group| !group.old.is_disjoint(segment.coverage()));
+            let others: Vec<_> = segments.extract_if(.., |segment| absorbed.contains(&segment.uuid())).collect();
+            let segment =
+                segments.iter_mut().find(|segment| segment.uuid() == *uuid).filter(|segment| is_touched(segment));
+            let segment = segment.filter(|_| others.len() == absorbed.len()).ok_or_else(conflict)?;
+            others.iter().for_each(|other| segment.coverage |= other.coverage());
+            segment.coverage |= added;
+        }
+        Ok(())
     }
 
     /// The segments of `base` as they are after the rewrite. Those with new files are added to `rewritten`.
@@ -60,6 +105,7 @@ impl IndexChanges {
         };
         let ids: Vec<_> = groups.iter().map(ids_of).collect();
         let mut segments = base.segments().to_vec();
+        self.merge_segments(base, &mut segments, &ids)?;
         for segment in segments.iter_mut().filter(|segment| !segment.is_system()) {
             let touching: Vec<_> = ids.iter().filter(|group| !group.old.is_disjoint(segment.coverage())).collect();
             if !touching.is_empty() {
@@ -100,7 +146,7 @@ impl IndexChanges {
             segment.coverage -= old;
             segment.coverage |= new;
         }
-        let IndexChange::Replace(files) = change else { return Ok(None) };
+        let (IndexChange::Replace(files) | IndexChange::Merge { files, .. }) = change else { return Ok(None) };
         let old_uuid = segment.uuid();
         segment.set_files(files);
         // The new files know every deferred rewrite so far. Lance tells that from the version that a segment names.
@@ -123,10 +169,8 @@ impl IndexChanges {
     /// Lance looks for our old fragments in that indexer's coverage, which has the ids from before the deferred
     /// rewrite. So the transaction lists those ids too. They left the table long ago, and no other writer minds them.
     pub(super) fn group_against_stale_indexers(&self, base: &Snapshot) -> Option<proto::RewriteGroup> {
-        let is_replaced =
-            |segment: &&IndexSegment| matches!(self.changes.get(&segment.uuid()), Some(IndexChange::Replace(_)));
         let reuse = base.0.reuse.as_ref()?;
-        let replaced = base.segments().iter().filter(is_replaced);
+        let replaced = base.segments().iter().filter(|segment| self.replaces(segment.uuid()));
         let ids: RoaringBitmap = replaced.flat_map(|segment| reuse.fragments_replaced_under(segment)).collect();
         let old: Vec<_> = ids.iter().map(|id| proto::Fragment { id: id.into(), ..Default::default() }.into()).collect();
         (!old.is_empty()).then_some(proto::RewriteGroup { old, new: Vec::new() })

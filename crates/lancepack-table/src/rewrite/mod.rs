@@ -2,12 +2,14 @@
 
 mod group;
 mod indices;
+mod moved_rows;
 mod operation;
 
 use uuid::Uuid;
 
 pub use self::group::Group;
 pub use self::indices::IndexChange;
+pub use self::moved_rows::MovedRows;
 use self::operation::RewriteOperation;
 use crate::transaction::{IdCheck, Precondition, Transaction};
 use crate::{Error, FileVersion, Fragment, Result, Snapshot, Store};

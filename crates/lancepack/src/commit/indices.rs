@@ -1,101 +1,172 @@
 //! Decides what a commit does to each index, and does it.
 
-use std::cmp::Reverse;
-
+use lancepack_fragment::UndoLog;
+use lancepack_fragment::roaring::RoaringBitmap;
 use lancepack_index::IndexKind;
-use lancepack_plan::PlanOptions;
-use lancepack_remap::Remapper;
-use lancepack_table::{Conflict, Group, IndexChange, IndexSegment, Rewrite, Snapshot};
+use lancepack_plan::{PlanOptions, SegmentResult, SegmentTask};
+use lancepack_table::{Conflict, Group, IndexChange, IndexSegment, MovedRows, Rewrite, Snapshot};
 
-use crate::engine::snapshot_memory_bytes;
+use super::merges::PlannedMerge;
 use crate::index_kinds::IndexKinds;
-use crate::{Engine, Error, IndexAction, IndexReport, Result};
+use crate::{Engine, Error, IndexAction, IndexReport, IndexUpdate, Result};
 
-/// The task results and the groups hold the same deletion bitmaps as the row map, in other forms.
-const COPIES_OF_ROW_MAP: u64 = 4;
-
-/// Fails with a conflict if an index that is newer than the plan could not follow the group's rewrite.
-pub(super) async fn check_indices_can_follow(
-    snapshot: &Snapshot,
-    group: &Group,
-    options: &PlanOptions,
-    kinds: &IndexKinds,
-) -> Result<()> {
-    for segment in snapshot.segments() {
-        let covered = group.old_ids().filter(|&id| segment.covers(id)).count();
-        if covered == 0 || segment.is_system() {
-            continue;
-        }
-        let reason = match kinds.of(snapshot, segment).await?.is_remappable() {
-            true if covered < group.old_ids().count() => Conflict::NewIndexCoversPartOfGroup,
-            false if !options.drop_index_coverage => Conflict::NewIndexNotRemappable,
-            _ => continue,
-        };
-        return Err(Error::conflict_over(snapshot.version(), reason, format_args!("{:?}", segment.name())));
-    }
-    Ok(())
+/// What a commit may do to indices.
+#[derive(Clone, Copy)]
+pub(crate) struct IndexPolicy<'a> {
+    pub options: &'a PlanOptions,
+    pub merges: &'a [PlannedMerge],
+    pub kinds: &'a IndexKinds,
 }
 
-/// Tells `rewrite` what becomes of each segment that it touches, after writing any new index files through it.
-pub(super) async fn remap_indices(
-    engine: &Engine,
-    base: &Snapshot,
-    rewrite: &mut Rewrite,
-    options: &PlanOptions,
-    kinds: &IndexKinds,
-) -> Result<Vec<IndexReport>> {
-    let groups = rewrite.groups();
-    for group in groups {
-        check_indices_can_follow(base, group, options, kinds).await?;
-    }
-    let mut touched = Vec::new();
-    for segment in base.segments() {
-        if !segment.is_system() && groups.iter().flat_map(Group::old_ids).any(|id| segment.covers(id)) {
-            touched.push((segment.clone(), kinds.of(base, segment).await?));
-        }
-    }
-    if touched.is_empty() {
-        return Ok(Vec::new());
-    }
-    engine.start_stage("remapping indices", 0)?;
-    // The largest segment starts first, so that no thread is left alone with it at the end.
-    touched.sort_by_key(|(segment, _)| Reverse(segment.files().map(|(_, size)| size).fold(0, u64::saturating_add)));
+/// What it did to them.
+#[derive(Default)]
+pub(super) struct IndexWork {
+    pub reports: Vec<IndexReport>,
+    pub updates: Vec<IndexUpdate>,
+    /// The new files, which go if the commit fails.
+    pub files: Vec<UndoLog>,
+}
 
-    // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has lost
-    // its coverage. And an indexer that began earlier may commit over a deferred rewrite, and its segment would then
-    // stand beside one that we had replaced.
-    let asked_to_defer = options.defer_index_remap == Some(true);
-    let drops_rows = groups.iter().any(|group| group.dropped_rows() > 0);
-    let defers =
-        asked_to_defer && !base.has_stable_row_ids() && touched.iter().all(|(_, kind)| kind.can_defer(drops_rows));
+impl IndexWork {
+    fn note(&mut self, segment: &IndexSegment, kind: &IndexKind, action: IndexAction) {
+        self.reports.push(IndexReport { name: segment.name().to_owned(), kind: kind.name().to_owned(), action });
+    }
+}
 
-    let remapper = Remapper::new(base, groups)?.with_threshold(options.threshold());
-    let held_bytes = COPIES_OF_ROW_MAP * remapper.map().size_bytes() + snapshot_memory_bytes(base);
-    let workers = engine.workers_for(rewrite.store(), held_bytes, "remapping this table's indices")?;
-    let shared = std::sync::Arc::new((remapper, rewrite.store().clone(), workers.clone()));
-    let change_segment = move |(segment, kind): (IndexSegment, IndexKind)| {
-        let shared = shared.clone();
-        async move {
-            let (remapper, files, workers) = &*shared;
-            let change = match kind.is_remappable() {
-                false => IndexChange::DropCoverage,
-                true if defers => IndexChange::Defer,
-                true => remapper.remap_as(&segment, &kind, files, workers).await?,
+/// A segment to write, with the unindexed fragments that it takes in if it is more than a remap.
+type Build = (SegmentTask, Option<RoaringBitmap>);
+
+impl IndexPolicy<'_> {
+    /// Fails with a conflict if an index that is newer than the plan could not follow the group's rewrite.
+    pub(super) async fn check_indices_can_follow(self, snapshot: &Snapshot, group: &Group) -> Result<()> {
+        for segment in snapshot.segments() {
+            let covered = group.old_ids().filter(|&id| segment.covers(id)).count();
+            if covered == 0 || segment.is_system() {
+                continue;
+            }
+            let merges = self.merges.iter().any(|merge| merge.allows(segment, group));
+            let reason = match self.kinds.of(snapshot, segment).await?.is_remappable() {
+                true if covered < group.old_ids().count() && !merges => Conflict::NewIndexCoversPartOfGroup,
+                false if !self.options.drop_index_coverage || merges => Conflict::NewIndexNotRemappable,
+                _ => continue,
             };
-            Ok::<_, Error>((segment, kind, change))
+            return Err(Error::conflict_over(snapshot.version(), reason, format_args!("{:?}", segment.name())));
         }
-    };
-    let mut reports = Vec::new();
-    for (segment, kind, change) in workers.map(workers.threads(), touched, change_segment).await? {
-        let action = match change {
-            IndexChange::DropCoverage => IndexAction::CoverageDropped,
-            IndexChange::Defer => IndexAction::Deferred,
-            IndexChange::Keep => IndexAction::Kept,
-            _ if asked_to_defer => IndexAction::RemappedNotDeferred,
-            _ => IndexAction::Remapped,
-        };
-        reports.push(IndexReport { name: segment.name().to_owned(), kind: kind.name().to_owned(), action });
-        rewrite.change_index(segment.uuid(), change);
+        Ok(())
     }
-    Ok(reports)
+
+    /// Tells `rewrite` what becomes of each segment that it touches, after writing any new index files.
+    pub(super) async fn remap_indices(
+        self,
+        engine: &Engine,
+        base: &Snapshot,
+        rewrite: &mut Rewrite,
+        work: &mut IndexWork,
+    ) -> Result<()> {
+        for group in rewrite.groups() {
+            self.check_indices_can_follow(base, group).await?;
+        }
+        let mut builds = self.merging_builds(base, rewrite.groups())?;
+        let mut touched = Vec::new();
+        for segment in base.segments() {
+            let is_merged = builds.iter().any(|(task, _)| task.replaces.contains(&segment.uuid()));
+            if !segment.is_system()
+                && !is_merged
+                && rewrite.groups().iter().flat_map(Group::old_ids).any(|id| segment.covers(id))
+            {
+                touched.push((segment, self.kinds.of(base, segment).await?));
+            }
+        }
+        // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has lost
+        // its coverage. And an indexer that began earlier may commit over a deferred rewrite, and its segment would then
+        // stand beside one that we had replaced.
+        let drops_rows = rewrite.groups().iter().any(|group| group.dropped_rows() > 0);
+        let can_defer = builds.is_empty()
+            && !base.has_stable_row_ids()
+            && touched.iter().all(|(_, kind)| kind.can_defer(drops_rows));
+        for (segment, kind) in touched {
+            let (change, action) = match kind.is_remappable() {
+                false => (IndexChange::DropCoverage, IndexAction::CoverageDropped),
+                true if can_defer && self.asks_to_defer() => (IndexChange::Defer, IndexAction::Deferred),
+                true => {
+                    let mut task = SegmentTask::new(base, segment, &[segment], &RoaringBitmap::new());
+                    task.threshold = self.options.threshold();
+                    builds.push((task, None));
+                    continue;
+                }
+            };
+            rewrite.change_index(segment.uuid(), change);
+            work.note(segment, &kind, action);
+        }
+        self.build(engine, base, rewrite, builds, work).await
+    }
+
+    fn asks_to_defer(self) -> bool {
+        self.options.defer_index_remap == Some(true)
+    }
+
+    fn merging_builds(self, base: &Snapshot, groups: &[Group]) -> Result<Vec<Build>> {
+        let mut builds: Vec<Build> = Vec::new();
+        for (task, added) in self.merges.iter().filter_map(|merge| merge.task(base, groups)) {
+            // Another writer has merged segments that we planned to keep apart.
+            if builds.iter().any(|(other, _)| other.replaces.iter().any(|uuid| task.replaces.contains(uuid))) {
+                return Err(Error::conflict_over(
+                    base.version(),
+                    Conflict::IndexRebuilt,
+                    format_args!("{:?}", task.index),
+                ));
+            }
+            builds.push((task, Some(added)));
+        }
+        Ok(builds)
+    }
+
+    async fn build(
+        self,
+        engine: &Engine,
+        base: &Snapshot,
+        rewrite: &mut Rewrite,
+        builds: Vec<Build>,
+        work: &mut IndexWork,
+    ) -> Result<()> {
+        if builds.is_empty() {
+            return Ok(());
+        }
+        let (tasks, additions): (Vec<_>, Vec<_>) = builds.into_iter().unzip();
+        engine.start_stage(
+            "remapping indices",
+            tasks.iter().map(|task| task.source_bytes).fold(0, u64::saturating_add),
+        )?;
+        let moves = rewrite.groups().iter().map(MovedRows::of).collect();
+        let (results, files): (Vec<_>, Vec<_>) =
+            engine.build_segments(base, &tasks, moves, self.kinds).await?.into_iter().unzip();
+        work.files = files;
+        for ((task, added), result) in tasks.iter().zip(additions).zip(results) {
+            let segment = base
+                .segments()
+                .iter()
+                .find(|segment| segment.uuid() == task.template)
+                .expect("it was planned from there");
+            let kind = self.kinds.of(base, segment).await?;
+            let (change, action) = match (result, added) {
+                (SegmentResult::Written(files), Some(added)) => {
+                    work.updates.push(IndexUpdate::of(task, kind.name(), &files));
+                    let absorbed = task.replaces.iter().copied().filter(|&uuid| uuid != task.template).collect();
+                    (IndexChange::Merge { files, absorbed, added }, IndexAction::Extended)
+                }
+                (SegmentResult::Written(files), None) if self.asks_to_defer() => {
+                    (IndexChange::Replace(files), IndexAction::RemappedNotDeferred)
+                }
+                (SegmentResult::Written(files), None) => (IndexChange::Replace(files), IndexAction::Remapped),
+                (SegmentResult::Kept, None) if !kind.stores_addresses() => (IndexChange::Keep, IndexAction::Kept),
+                (SegmentResult::Unsupported { reason }, _) => {
+                    return Err(lancepack_index::Error::CannotExtend { index: task.index.clone(), reason }.into());
+                }
+                _ => return Err(Error::BadTask { version: task.version, problem: "its result has no files" }),
+            };
+            rewrite.change_index(segment.uuid(), change);
+            work.note(segment, &kind, action);
+        }
+        Ok(())
+    }
 }

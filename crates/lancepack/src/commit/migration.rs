@@ -29,14 +29,15 @@ impl PendingCommit<'_> {
         rewritten: HashSet<FragmentId>,
     ) -> Result<&[FinishedTask]> {
         let Some(target) = self.migration else { return Ok(&[]) };
-        let mut options = migrating_to(target, self.options);
+        let mut options = migrating_to(target, self.policy.options);
         options.max_source_fragments = None;
         options.max_source_rows = None;
         options.max_source_bytes = None;
         options.force_rewrite = false;
         let mut survey = self.engine.survey(latest).await?;
         survey.done = rewritten;
-        let mut tasks = self.engine.plan_on(latest, &mut survey, &options, Goal::Migration, self.kinds).await?.tasks;
+        let mut tasks =
+            self.engine.plan_on(latest, &mut survey, &options, Goal::Migration, self.policy.kinds).await?.tasks;
         tasks.retain(|task| task.reasons.contains(&Reason::Migration));
         self.engine.start_stage("rewriting", tasks.iter().map(|task| task.live_bytes).sum())?;
         let first_added = self.tasks.len();
@@ -53,7 +54,7 @@ impl PendingCommit<'_> {
         let rewritten: HashSet<_> = rewrite.groups().iter().flat_map(Group::old_ids).collect();
         let added = self.migrate_remaining_fragments(&latest, rewritten.clone()).await?;
         let groups = added.iter().map(|task| task.group.clone()).collect();
-        let (_, groups) = assign_fragment_ids(&latest, groups, self.options.preserve_order).await?;
+        let (_, groups) = assign_fragment_ids(&latest, groups, self.policy.options.preserve_order).await?;
         // The remapped indices hold only if the new groups touch nothing that those know about.
         let affects_indices = |id| rewritten.contains(&id) || base.segments().iter().any(|segment| segment.covers(id));
         if groups.iter().flat_map(Group::old_ids).any(affects_indices) {

@@ -2,6 +2,7 @@
 
 mod fragment_ids;
 mod indices;
+mod merges;
 mod migration;
 mod pending;
 
@@ -10,6 +11,8 @@ use std::collections::{BTreeMap, HashSet};
 use lancepack_plan::TaskResult;
 use lancepack_table::{Fragment, Snapshot, Table};
 
+pub(crate) use self::indices::IndexPolicy;
+pub(crate) use self::merges::{PlannedMerge, can_build_in_rewrite};
 pub(crate) use self::pending::{OnConflict, PendingCommit};
 use crate::index_kinds::IndexKinds;
 use crate::run::{FinishedTask, planned_snapshot};
@@ -45,7 +48,8 @@ impl Engine {
         for result in uncommitted {
             let task = &result.task;
             if !planned.get(&task.version).is_some_and(|snapshot| task.reads(snapshot)) {
-                planned.insert(task.version, planned_snapshot(table, task).await?);
+                planned
+                    .insert(task.version, planned_snapshot(table, &task.table, task.version, &task.fingerprint).await?);
             }
             if !task.fragments.is_empty() {
                 tasks.push(FinishedTask::new(&planned[&task.version], result.clone(), None)?);
@@ -54,11 +58,11 @@ impl Engine {
         let Some(oldest_planned) = planned.values().next() else { return Ok(report) };
         let pending = PendingCommit {
             engine: self,
-            options: &first.task.options,
+            policy: IndexPolicy { options: &first.task.options, merges: &[], kinds: &IndexKinds::default() },
             migration: first.task.migration,
             on_conflict,
             tasks,
-            kinds: &IndexKinds::default(),
+            indexing: None,
             report: &mut report,
         };
         pending.check_migration_is_complete(oldest_planned, &latest).await?;

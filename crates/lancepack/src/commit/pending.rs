@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 
 use lancepack_fragment::{ErrorKind, FileVersion, FragmentReader};
-use lancepack_plan::PlanOptions;
+
 use lancepack_table::{Conflict, Error as TableError, Fragment, Migration, Rewrite, Snapshot};
 
 use super::fragment_ids::{assign_fragment_ids, overtaken_fragments};
-use super::indices::{check_indices_can_follow, remap_indices};
+use super::indices::{IndexPolicy, IndexWork};
 use crate::engine::snapshot_memory_bytes;
 use crate::files::check_blobs;
-use crate::index_kinds::IndexKinds;
+
 use crate::run::{FinishedTask, roll_back_on_failure};
-use crate::{Engine, Error, Report, Result};
+use crate::{Engine, Error, IndexingReport, Report, Result};
 
 /// How often a commit starts over because an index or the order of fragments changed under it.
 const ROUNDS: u32 = 6;
@@ -31,11 +31,12 @@ pub(crate) enum OnConflict {
 /// Finished tasks on their way into one version.
 pub(crate) struct PendingCommit<'a> {
     pub engine: &'a Engine,
-    pub options: &'a PlanOptions,
+    pub policy: IndexPolicy<'a>,
     pub migration: Option<FileVersion>,
     pub on_conflict: OnConflict,
     pub tasks: Vec<FinishedTask>,
-    pub kinds: &'a IndexKinds,
+    /// Where rows that the commit adds to indices are reported.
+    pub indexing: Option<&'a mut IndexingReport>,
     pub report: &'a mut Report,
 }
 
@@ -78,7 +79,7 @@ impl PendingCommit<'_> {
         while let Some(task) = self.tasks.get_mut(position) {
             let rebased = async {
                 task.group.rebase(latest).await?;
-                check_indices_can_follow(latest, &task.group, self.options, self.kinds).await
+                self.policy.check_indices_can_follow(latest, &task.group).await
             };
             match rebased.await {
                 Err(error) if self.on_conflict == OnConflict::DropResult && error.kind() == ErrorKind::Conflict => {
@@ -103,21 +104,22 @@ impl PendingCommit<'_> {
         self.check_new_files(latest).await?;
         self.engine.start_stage("reserving fragment ids", 0)?;
         let groups = self.tasks.iter().map(|task| task.group.clone()).collect();
-        let (base, groups) = assign_fragment_ids(latest, groups, self.options.preserve_order).await?;
+        let (base, groups) = assign_fragment_ids(latest, groups, self.policy.options.preserve_order).await?;
         let order_changed = !overtaken_fragments(&base, &groups).is_empty();
         let mut rewrite = Rewrite::new(&base, groups);
         if let Some(version) = self.migration {
             rewrite.migrate(version);
         }
-        if self.options.preserve_order {
+        if self.policy.options.preserve_order {
             rewrite.require_same_order();
         }
+        let mut indices = IndexWork::default();
         let outcome = async {
-            let indices = remap_indices(self.engine, &base, &mut rewrite, self.options, self.kinds).await?;
-            Ok((self.publish(&base, &mut rewrite).await?, indices))
+            self.policy.remap_indices(self.engine, &base, &mut rewrite, &mut indices).await?;
+            self.publish(&base, &mut rewrite).await
         };
-        let (committed, indices) = match outcome.await {
-            Ok(landed) => landed,
+        let committed = match roll_back_on_failure(outcome.await, indices.files).await {
+            Ok(committed) => committed,
             Err(error) => {
                 rewrite.abandon().await;
                 return Err(error);
@@ -126,7 +128,10 @@ impl PendingCommit<'_> {
         self.tasks.drain(..).for_each(|task| self.report.add_result(&task.result));
         self.report.commits.push(committed.version());
         self.report.order_changed |= order_changed;
-        self.report.add_indices(indices);
+        self.report.add_indices(indices.reports);
+        if let Some(indexing) = &mut self.indexing {
+            indexing.add_commit(committed.version(), indices.updates);
+        }
         Ok(committed)
     }
 

@@ -6,27 +6,34 @@ use lancepack_plan::{Plan, Reason, TaskResult};
 use lancepack_table::{Fragment, FragmentId, Snapshot};
 
 use super::batches::batch_lengths;
-use crate::commit::{OnConflict, PendingCommit};
+use crate::commit::{IndexPolicy, OnConflict, PendingCommit, PlannedMerge};
 use crate::index_kinds::IndexKinds;
 use crate::run::FinishedTask;
-use crate::{Engine, Report, Result};
+use crate::{Engine, IndexingReport, Report, Result};
 
 /// What one compaction remembers from plan to plan.
 pub(super) struct Compaction<'a> {
     pub engine: &'a Engine,
-    pub kinds: IndexKinds,
+    pub kinds: &'a IndexKinds,
+    /// The segments that its commits may merge.
+    pub merges: Vec<PlannedMerge>,
     pub report: Report,
     /// The paths of the data files that it has written.
     own_paths: HashSet<String>,
 }
 
 impl<'a> Compaction<'a> {
-    pub(super) fn new(engine: &'a Engine, report: Report) -> Self {
-        Self { engine, kinds: IndexKinds::default(), report, own_paths: HashSet::new() }
+    pub(super) fn new(engine: &'a Engine, kinds: &'a IndexKinds, report: Report) -> Self {
+        Self { engine, kinds, merges: Vec::new(), report, own_paths: HashSet::new() }
     }
 
     /// Runs and commits the tasks of a plan that has some, and returns the latest version.
-    pub(super) async fn execute(&mut self, planned: &Snapshot, plan: Plan) -> Result<Snapshot> {
+    pub(super) async fn execute(
+        &mut self,
+        planned: &Snapshot,
+        plan: Plan,
+        mut indexing: Option<&mut IndexingReport>,
+    ) -> Result<Snapshot> {
         let options = plan.tasks[0].options.clone();
         let total_bytes = plan.tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.live_bytes));
         self.engine.start_stage("rewriting", total_bytes)?;
@@ -34,17 +41,23 @@ impl<'a> Compaction<'a> {
         let order_had_changed = self.report.order_changed;
         let mut latest = planned.clone();
         let mut waiting = plan.tasks.into_iter();
-        for length in batch_lengths(&source_bytes, plan.batch_bytes, self.engine.threads()) {
+        // A batch must be large enough to keep a whole cluster busy.
+        let machines = self.engine.executor.as_ref().map_or(1, |executor| executor.parallelism().max(1));
+        for length in batch_lengths(
+            &source_bytes,
+            plan.batch_bytes.saturating_mul(machines as u64),
+            self.engine.threads().max(machines),
+        ) {
             self.engine.start_stage("rewriting", 0)?;
             let finished = self.engine.run_for_commit(planned, waiting.by_ref().take(length).collect()).await?;
             let tasks = self.keep_useful(finished).await;
             let pending = PendingCommit {
                 engine: self.engine,
-                options: &options,
+                policy: IndexPolicy { options: &options, merges: &self.merges, kinds: self.kinds },
                 migration: plan.migration,
                 on_conflict: OnConflict::DropResult,
                 tasks,
-                kinds: &self.kinds,
+                indexing: indexing.as_deref_mut(),
                 report: &mut self.report,
             };
             latest = pending.commit(&latest).await?;

@@ -5,10 +5,13 @@ mod execute;
 mod sibling;
 
 use lancepack_fragment::FileVersion;
-use lancepack_plan::{PlanOptions, Storage};
-use lancepack_table::{Conflict, Error as TableError, Table};
+use lancepack_plan::{PlanOptions, SegmentTask, Storage};
+use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
 
 use self::execute::Compaction;
+use crate::commit::{PlannedMerge, can_build_in_rewrite};
+use crate::index::Indexer;
+use crate::index_kinds::IndexKinds;
 use crate::plan::{Goal, migrating_to};
 use crate::{Engine, Error, Report, Result};
 
@@ -28,18 +31,33 @@ impl Engine {
     }
 
     async fn compact_for(&self, table: &Table, options: &PlanOptions, goal: Goal) -> Result<Report> {
-        let mut latest = table.latest().await?;
+        Ok(self.compact_from(table.latest().await?, options, goal, &IndexKinds::default(), None).await?.0)
+    }
+
+    /// Compacts, and returns the report with the latest version. The segments that `indexer` plans decide what may merge.
+    pub(crate) async fn compact_from(
+        &self,
+        mut latest: Snapshot,
+        options: &PlanOptions,
+        goal: Goal,
+        kinds: &IndexKinds,
+        mut indexer: Option<&mut Indexer<'_>>,
+    ) -> Result<(Report, Snapshot)> {
+        let table = &latest.table().clone();
         latest.check_writable()?;
         let mut survey = self.survey(&latest).await?;
-        let mut compaction = Compaction::new(self, Report::starting(&latest, &survey));
+        let mut compaction = Compaction::new(self, kinds, Report::starting(&latest, &survey));
         if compacts_sibling(table, options, survey.balanced)? {
             latest = compaction.compact_sibling(latest, options).await?;
         }
         if options.storage == Storage::Sibling {
-            return Ok(self.finish_report(compaction.report, &latest).await);
+            return Ok((self.finish_report(compaction.report, &latest).await, latest));
         }
         for round in 1..=ROUNDS {
-            let plan = self.plan_on(&latest, &mut survey, options, goal, &compaction.kinds).await?;
+            if let Some(indexer) = &indexer {
+                (survey.planned_segments, compaction.merges) = segments_to_count_on(&latest, indexer, kinds).await?;
+            }
+            let plan = self.plan_on(&latest, &mut survey, options, goal, kinds).await?;
             compaction.report.held_back = plan.held_back.clone();
             if plan.tasks.is_empty() {
                 break;
@@ -48,7 +66,7 @@ impl Engine {
             table.check_store().await?;
             let is_migration = plan.migration.is_some();
             let replanned_before = compaction.report.replanned;
-            latest = compaction.execute(&latest, plan).await?;
+            latest = compaction.execute(&latest, plan, indexer.as_mut().map(|indexer| &mut indexer.report)).await?;
             // A migration's commit rewrites whatever was overtaken by itself.
             if is_migration || compaction.report.replanned == replanned_before {
                 break;
@@ -59,8 +77,27 @@ impl Engine {
             survey = self.survey(&latest).await?;
             survey.done = compaction.own_fragments(&latest);
         }
-        Ok(self.finish_report(compaction.report, &latest).await)
+        Ok((self.finish_report(compaction.report, &latest).await, latest))
     }
+}
+
+/// The planned segments that groups may follow: those of new rows alone, and those that a rewrite can build.
+async fn segments_to_count_on(
+    snapshot: &Snapshot,
+    indexer: &Indexer<'_>,
+    kinds: &IndexKinds,
+) -> Result<(Vec<SegmentTask>, Vec<PlannedMerge>)> {
+    let mut tasks = Vec::new();
+    let mut merges = Vec::new();
+    for task in indexer.plan(snapshot).await?.tasks {
+        if can_build_in_rewrite(snapshot, &task, kinds).await? {
+            merges.push(PlannedMerge::of(snapshot, &task));
+        } else if task.rows > task.new_rows {
+            continue;
+        }
+        tasks.push(task);
+    }
+    Ok((tasks, merges))
 }
 
 /// Whether the options ask for the sibling of a balanced table to be compacted. It fails if they cannot be followed.

@@ -19,7 +19,7 @@ impl Compaction<'_> {
         // The excluded ids are those of the table's fragments, and mean nothing in the sibling.
         let mut options = options.clone();
         options.excluded_fragment_ids.clear();
-        let tasks = engine.plan_on(&pruned, &mut survey, &options, Goal::Compaction, &self.kinds).await?.tasks;
+        let tasks = engine.plan_on(&pruned, &mut survey, &options, Goal::Compaction, self.kinds).await?.tasks;
         engine.start_stage("rewriting the sibling", tasks.iter().map(|task| task.live_bytes).sum())?;
         let finished = engine.run_for_commit(&pruned, tasks).await?;
         let mut after = latest.clone();

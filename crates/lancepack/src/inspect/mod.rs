@@ -5,7 +5,7 @@ mod report;
 use std::collections::BTreeMap;
 
 use lancepack_fragment::{ErrorKind, FileVersion};
-use lancepack_plan::{PlanOptions, Survey};
+use lancepack_plan::{IndexOptions, PlanOptions, Survey};
 use lancepack_table::{Fragment, Snapshot, Table};
 
 pub use self::report::{Health, IndexHealth, SizeBucket};
@@ -53,16 +53,23 @@ impl Engine {
             next_command: None,
             stats,
         };
-        health.next_command = next_command(&health).map(str::to_owned);
+        let can_index = health.refusal.is_none() && {
+            // A damaged index is for `verify` to report.
+            let plan = self.plan_indices_on(&latest, &IndexOptions::default(), |_| true, &kinds).await;
+            plan.is_ok_and(|plan| !plan.tasks.is_empty())
+        };
+        health.next_command = next_command(&health, can_index).map(str::to_owned);
         Ok(health)
     }
 }
 
-fn next_command(health: &Health) -> Option<&'static str> {
+fn next_command(health: &Health, can_index: bool) -> Option<&'static str> {
     if health.refusal.is_some() {
         None
     } else if health.balanced || health.stats.file_version == FileVersion::Legacy {
         Some("migrate --data-storage-version stable")
+    } else if can_index {
+        Some("optimize")
     } else if health.compaction_tasks > 0 {
         Some("compact")
     } else {

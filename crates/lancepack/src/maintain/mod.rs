@@ -13,16 +13,17 @@ use lancepack_table::{Snapshot, Table};
 use self::discover::find_tables;
 pub use self::report::{Failure, TableOutcome};
 use crate::files::{FileSet, branch_tables};
-use crate::{CleanupOptions, CleanupReport, Engine, Report, Result};
+use crate::{CleanupOptions, CleanupReport, Engine, OptimizeOptions, OptimizeReport, Result};
 
 /// The upkeep of the tables at one location, pass after pass.
 #[derive(Debug)]
 pub struct Maintenance {
     engine: Engine,
     root: Store,
-    options: PlanOptions,
+    /// What is done to each table before any is cleaned up.
+    options: OptimizeOptions,
     retention: Option<CleanupOptions>,
-    /// For each table, the fingerprint of the last version that was found to need no compaction.
+    /// For each table, the fingerprint of the last version that was found to need no compaction or indexing.
     idle: HashMap<String, u64>,
 }
 
@@ -39,12 +40,20 @@ impl Engine {
 
     /// The same for a store of your own.
     pub fn maintenance_of(&self, root: Store, options: PlanOptions, retention: Option<CleanupOptions>) -> Maintenance {
+        let options = OptimizeOptions { plan: options, cleanup: None, ..Default::default() };
         Maintenance { engine: self.clone(), root, options, retention, idle: HashMap::new() }
     }
 }
 
 impl Maintenance {
-    /// Compacts where that pays, and then cleans up. One table's failure is in its outcome, and stops no other.
+    /// Leaves new rows unindexed. Indices are still remapped when fragments are compacted.
+    #[must_use]
+    pub fn without_indexing(mut self) -> Self {
+        self.options.index = None;
+        self
+    }
+
+    /// Compacts and indexes where that pays, and then cleans up. One table's failure is in its outcome, and stops no other.
     ///
     /// If the engine is cancelled, the pass ends with the outcomes that it has.
     pub async fn pass(&mut self) -> Result<Vec<TableOutcome>> {
@@ -52,8 +61,8 @@ impl Maintenance {
         let mut outcomes: Vec<TableOutcome> = Vec::new();
         for store in &stores {
             let mut outcome = TableOutcome { table: store.uri(), ..Default::default() };
-            match self.compact(store).await {
-                Ok(report) => outcome.compaction = report,
+            match self.optimize(store, &mut outcome).await {
+                Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
                 Err(error) => outcome.add_failure(Failure::Compaction(Arc::new(error))),
             }
@@ -81,18 +90,21 @@ impl Maintenance {
         self.engine.cleanup_keeping(&Table::open_store(store.clone()).await?, retention, shared).await
     }
 
-    async fn compact(&mut self, store: &Store) -> Result<Option<Report>> {
+    async fn optimize(&mut self, store: &Store, outcome: &mut TableOutcome) -> Result<()> {
         self.engine.workers.check()?;
         let table = Table::open_store(store.clone()).await?;
         let fingerprint = table.latest().await?.fingerprint();
         if self.idle.get(&store.uri()) == Some(&fingerprint) {
-            return Ok(None);
+            return Ok(());
         }
-        let report = self.engine.compact(&table, &self.options).await?;
-        if report.commits.is_empty() {
+        let OptimizeReport { compaction, indexing, .. } = self.engine.optimize(&table, &self.options).await?;
+        if compaction.commits.is_empty() && indexing.commits.is_empty() {
             self.idle.insert(store.uri(), fingerprint);
         }
-        Ok(Some(report).filter(|report| !report.commits.is_empty() || !report.held_back.is_empty()))
+        outcome.compaction =
+            Some(compaction).filter(|report| !report.commits.is_empty() || !report.held_back.is_empty());
+        outcome.indexing = Some(indexing).filter(|report| !report.commits.is_empty() || !report.skipped.is_empty());
+        Ok(())
     }
 
     /// The files that any of the tables needs outside its own directory, as a shallow clone does.

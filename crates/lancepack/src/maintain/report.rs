@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{CleanupReport, Error, Report};
+use crate::{CleanupReport, Error, IndexingReport, Report};
 
 /// What one pass did to one table.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -15,6 +15,8 @@ pub struct TableOutcome {
     pub table: String,
     /// The compaction, unless there was nothing to compact.
     pub compaction: Option<Report>,
+    /// The indexing, unless every index was up to date.
+    pub indexing: Option<IndexingReport>,
     /// The cleanup, if there was one.
     pub cleanup: Option<CleanupReport>,
     /// The message of each failure.
@@ -35,7 +37,7 @@ impl TableOutcome {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Failure {
-    /// Its compaction failed.
+    /// Its compaction failed, or the indexing that goes with it.
     Compaction(Arc<Error>),
     /// Its cleanup failed.
     Cleanup(Arc<Error>),

@@ -16,7 +16,9 @@ use crate::{Engine, Result};
 pub(crate) enum Goal {
     /// Everything that the options call for.
     Compaction,
-    /// The same if the table has to be migrated, and nothing otherwise.
+    /// The same, but small fragments wait for peers of their own size.
+    Tiers,
+    /// A compaction if the table has to be migrated, and nothing otherwise.
     Migration,
 }
 
@@ -54,7 +56,8 @@ impl Engine {
     ) -> Result<Plan> {
         self.start_stage("planning", 0)?;
         snapshot.check_writable()?;
-        let mut plan = lancepack_plan::plan(snapshot, survey, options)?;
+        let plan_with = if goal == Goal::Tiers { lancepack_plan::plan_in_tiers } else { lancepack_plan::plan };
+        let mut plan = plan_with(snapshot, survey, options)?;
         // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
         if plan.tasks.is_empty() {
             return Ok(plan);
@@ -65,7 +68,7 @@ impl Engine {
             }
         }
         if !survey.unremappable.is_empty() {
-            plan = lancepack_plan::plan(snapshot, survey, options)?;
+            plan = plan_with(snapshot, survey, options)?;
         }
         if drops_coverage(&plan, snapshot, survey) {
             snapshot.check_coverage_may_shrink()?;
@@ -80,7 +83,7 @@ impl Engine {
                 break;
             }
             survey.dictionary_cuts.extend(cuts);
-            plan = lancepack_plan::plan(snapshot, survey, options)?;
+            plan = plan_with(snapshot, survey, options)?;
         }
         match plan.migration {
             // Every task would fail on a column that the target cannot hold, or on a sibling that cannot be found.

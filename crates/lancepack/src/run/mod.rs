@@ -1,32 +1,57 @@
-//! Runs tasks. A task reads its fragments and writes their live rows to new data files, and commits nothing.
+//! Runs tasks. A task writes the live rows of its fragments to new data files, or one index segment, and commits nothing.
 
 mod finished;
+mod planned;
+mod segment;
 mod task;
 
 use std::sync::Arc;
 
-use lancepack_fragment::{ErrorKind, UndoLog};
-use lancepack_plan::{Task, TaskResult};
-use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
+use lancepack_fragment::UndoLog;
+use lancepack_plan::{SegmentTask, Task, TaskResult};
+use lancepack_table::{Snapshot, Table};
 
 pub(crate) use self::finished::{FinishedTask, roll_back_on_failure};
+use self::planned::explain_missing_files;
+pub(crate) use self::planned::planned_snapshot;
 use self::task::TaskRunner;
 use crate::engine::snapshot_memory_bytes;
+use crate::executor::run_elsewhere;
 use crate::{Engine, Error, Result};
 
 impl Engine {
     /// Runs a task of `table`. It writes data files, and commits nothing. If it fails, it removes them.
     pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
-        let snapshot = planned_snapshot(table, task).await?;
+        let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint).await?;
         snapshot.check_writable()?;
         self.start_stage("rewriting", task.live_bytes)?;
         Ok(self.write_data_files(&snapshot, vec![task.clone()]).await?.remove(0).0)
     }
 
+    /// Runs a task of any kind, given as the content of its file, and returns the content of its result's file.
+    pub async fn run_json(&self, task: &str) -> Result<String> {
+        match SegmentTask::from_json(task.as_bytes(), "the task") {
+            Ok(task) => Ok(self.run_segment(&self.open(&task.table).await?, &task).await?.to_json()),
+            Err(_) => {
+                let task = Task::from_json(task.as_bytes(), "the task")?;
+                Ok(self.run(&self.open(&task.table).await?, &task).await?.to_json())
+            }
+        }
+    }
+
     /// Runs tasks that were planned on `planned`, for a commit in this process. If one fails, no file stays.
     pub(crate) async fn run_for_commit(&self, planned: &Snapshot, mut tasks: Vec<Task>) -> Result<Vec<FinishedTask>> {
         tasks.retain(|task| !task.fragments.is_empty());
-        let results = self.write_data_files(planned, tasks).await?;
+        let results = match &self.executor {
+            Some(executor) if !tasks.is_empty() => {
+                let results =
+                    run_elsewhere(&**executor, tasks.iter().map(Task::to_json).collect(), TaskResult::from_json)
+                        .await?;
+                self.workers.advance(tasks.iter().map(|task| task.live_bytes).sum());
+                results.into_iter().map(|result| adopt_files(planned, result)).collect::<Result<_>>()?
+            }
+            _ => self.write_data_files(planned, tasks).await?,
+        };
         let logs: Vec<_> = results.iter().map(|(_, files)| files.clone()).collect();
         let finished = results.into_iter().map(|(result, files)| FinishedTask::new(planned, result, Some(files)));
         roll_back_on_failure(finished.collect(), logs).await
@@ -45,31 +70,13 @@ impl Engine {
         };
         let logs: Vec<_> = tasks.iter().map(|_| UndoLog::new(&data)).collect();
         let outcome = workers.map(workers.threads(), tasks.into_iter().zip(logs.clone()).collect(), run).await;
-        match roll_back_on_failure(outcome, logs).await {
-            // A file that is missing because its version was cleaned up, or its table dropped, is not damage.
-            Err(error) if error.kind() == ErrorKind::Damaged && !snapshot.is_stored().await? => {
-                Err(Error::conflict(snapshot.version(), Conflict::PlannedVersionGone))
-            }
-            outcome => outcome,
-        }
+        explain_missing_files(roll_back_on_failure(outcome, logs).await, snapshot).await
     }
 }
 
-/// The version of `table` that a task was planned on.
-pub(crate) async fn planned_snapshot(table: &Table, task: &Task) -> Result<Snapshot> {
-    let other_table =
-        || Error::OtherTable { table: table.store().uri(), planned_on: task.table.clone(), version: task.version };
-    match table.at(task.version).await {
-        Ok(snapshot) if task.reads(&snapshot) => Ok(snapshot),
-        // The table was created again, or a slow writer took the version's number after a cleanup had freed it.
-        Ok(_) if task.table == table.store().uri() => {
-            Err(Error::conflict(task.version, Conflict::PlannedVersionReplaced))
-        }
-        Ok(_) => Err(other_table()),
-        Err(TableError::NoSuchVersion { .. }) => match task.version < table.latest_version().await? {
-            true => Err(Error::conflict(task.version, Conflict::PlannedVersionCleanedUp)),
-            false => Err(other_table()),
-        },
-        Err(error) => Err(error.into()),
-    }
+/// Logs the data files that another machine wrote.
+fn adopt_files(planned: &Snapshot, result: TaskResult) -> Result<(TaskResult, UndoLog)> {
+    let files = UndoLog::new(&planned.table().store().child("data")?);
+    result.outputs.iter().flat_map(|output| &output.files).try_for_each(|file| files.add(&file.path))?;
+    Ok((result, files))
 }

@@ -18,7 +18,16 @@ pub fn report(report: &Report, elapsed: Duration) -> String {
         lines.push(before_and_after(report));
         lines.push(format!("Rewrote {old} as {new} in {:.2} s. {}", elapsed.as_secs_f64(), paths(report.paths)));
     }
-    lines.extend(report.indices.iter().map(index));
+    lines.extend(remarks(report));
+    if let Some(sibling) = &report.sibling {
+        lines.push(format!("\nThe sibling dataset:\n{}", self::report(sibling, elapsed)));
+    }
+    lines.join("\n")
+}
+
+/// What became of indices, and whatever else a user should know about a compaction.
+pub(super) fn remarks(report: &Report) -> Vec<String> {
+    let mut lines = Vec::from_iter(report.indices.iter().map(index));
     lines.extend(report.held_back.iter().map(held_back));
     if report.already_committed > 0 {
         lines.push(format!("{} had been committed before.", plural(report.already_committed, "result")));
@@ -29,10 +38,7 @@ pub fn report(report: &Report, elapsed: Duration) -> String {
     if report.order_changed {
         lines.push("The rewritten rows now come last in scan order. --preserve-order avoids that.".to_owned());
     }
-    if let Some(sibling) = &report.sibling {
-        lines.push(format!("\nThe sibling dataset:\n{}", self::report(sibling, elapsed)));
-    }
-    lines.join("\n")
+    lines
 }
 
 /// What a plan would do.
@@ -63,7 +69,7 @@ pub fn result(result: &TaskResult) -> String {
     format!("Rewrote {old} as {}, not yet committed. {}", result.outputs.len(), paths(result.paths))
 }
 
-fn before_and_after(report: &Report) -> String {
+pub(super) fn before_and_after(report: &Report) -> String {
     let row = |name: &str, value: fn(&Stats) -> String| [name.to_owned(), value(&report.before), value(&report.after)];
     let version =
         |stats: &Stats| if stats.version.is_detached() { "detached".into() } else { stats.version.to_string() };
@@ -98,6 +104,7 @@ fn index(index: &IndexReport) -> String {
     let action = match index.action {
         IndexAction::Remapped => "remapped",
         IndexAction::RemappedNotDeferred => "remapped now, since not every index could be deferred",
+        IndexAction::Extended => "remapped and extended in one write",
         IndexAction::Deferred => "remap deferred",
         IndexAction::Kept => "its row ids hold, so only its coverage changed",
         IndexAction::CoverageDropped => "no longer covers the rewritten rows; rebuild it",

@@ -2,8 +2,10 @@
 
 mod compaction;
 mod format;
+mod indexing;
 mod upkeep;
 
 pub use compaction::{plan, report, result};
 pub use format::printable;
+pub use indexing::{index_plan, indexing, optimization, optimize_plan};
 pub use upkeep::{cleanup, health, outcome, verification};

@@ -99,7 +99,8 @@ pub fn cleanup(report: &CleanupReport) -> String {
 pub fn outcome(outcome: &TableOutcome) -> String {
     let compaction = outcome.compaction.as_ref().filter(|report| !report.commits.is_empty());
     let cleanup = outcome.cleanup.as_ref().filter(|report| report.files_removed > 0);
-    let status = match (outcome.errors.is_empty(), compaction.is_some() || cleanup.is_some()) {
+    let indexing = outcome.indexing.as_ref().filter(|report| !report.commits.is_empty());
+    let status = match (outcome.errors.is_empty(), compaction.is_some() || indexing.is_some() || cleanup.is_some()) {
         (false, _) => "failed",
         (true, true) => "changed",
         (true, false) => "idle",
@@ -108,11 +109,18 @@ pub fn outcome(outcome: &TableOutcome) -> String {
     if let Some(report) = compaction {
         pairs.push(format!("fragments_before={} fragments_after={}", report.before.fragments, report.after.fragments));
     }
+    if let Some(report) = indexing {
+        let rows = report.indices.iter().map(|index| index.rows_added).max().unwrap_or(0);
+        pairs.push(format!("indices_updated={} rows_indexed={rows}", report.indices.len()));
+    }
     if let Some(report) = cleanup {
         pairs.push(format!("versions_removed={} bytes_freed={}", report.versions_removed, report.bytes_freed));
     }
     for held_back in outcome.compaction.iter().flat_map(|report| &report.held_back) {
         pairs.push(format!("held_back_by={:?}", held_back.index));
+    }
+    for skipped in outcome.indexing.iter().flat_map(|report| &report.skipped) {
+        pairs.push(format!("not_indexed={:?}", skipped.name));
     }
     if !outcome.errors.is_empty() {
         pairs.push(format!("error={:?}", outcome.errors.join("; ")));

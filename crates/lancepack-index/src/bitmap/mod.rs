@@ -1,5 +1,7 @@
 //! BITMAP, LABEL_LIST and NGRAM: a set of rows for each key.
 
+mod extend;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use arrow::datatypes::DataType;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use lancepack_core::catch_panics;
-use lancepack_fragment::{FileReader, Store};
+use lancepack_fragment::{FileReader, FileWriter, Store};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::Result;
@@ -20,19 +22,41 @@ use crate::files::{column, filtered, metadata_value};
 /// row of a fragment.
 type RowSet = Vec<(u32, Option<RoaringBitmap>)>;
 
+/// Which keys a row is listed under.
+#[derive(Clone, Copy, PartialEq)]
+enum KeysOfRow {
+    Value,
+    /// Each item of its list.
+    Items,
+    /// Each run of three letters or digits in its text.
+    Trigrams,
+}
+
 /// Where one type of index keeps its sets of rows, and how it encodes them.
 #[derive(Clone, Copy)]
 pub(crate) struct RowSets {
     pub file: &'static str,
     column: &'static str,
+    keys: KeysOfRow,
     decode: fn(&[u8]) -> Option<RowSet>,
     encode: fn(BTreeMap<u32, RoaringBitmap>) -> Vec<u8>,
 }
 
-pub(crate) const BITMAP: RowSets =
-    RowSets { file: "bitmap_page_lookup.lance", column: "bitmaps", decode: decode_addresses, encode: encode_addresses };
-pub(crate) const NGRAM: RowSets =
-    RowSets { file: "ngram_postings.lance", column: "posting_list", decode: decode_treemap, encode: encode_treemap };
+pub(crate) const BITMAP: RowSets = RowSets {
+    file: "bitmap_page_lookup.lance",
+    column: "bitmaps",
+    keys: KeysOfRow::Value,
+    decode: decode_addresses,
+    encode: encode_addresses,
+};
+pub(crate) const LABEL_LIST: RowSets = RowSets { keys: KeysOfRow::Items, ..BITMAP };
+pub(crate) const NGRAM: RowSets = RowSets {
+    file: "ngram_postings.lance",
+    column: "posting_list",
+    keys: KeysOfRow::Trigrams,
+    decode: decode_treemap,
+    encode: encode_treemap,
+};
 
 /// The bytes are a count of fragments, and then for each its id, the length of its bitmap and the bitmap.
 pub(crate) fn decode_addresses(mut bytes: &[u8]) -> Option<RowSet> {
@@ -71,15 +95,22 @@ fn encode_treemap(set: BTreeMap<u32, RoaringBitmap>) -> Vec<u8> {
     bytes
 }
 
-/// Translates the set of rows in the global buffer that `key` names, if the file has one.
+/// Adds the rows of `more` to `set`.
+pub(crate) fn unite(set: &mut BTreeMap<u32, RoaringBitmap>, more: impl IntoIterator<Item = (u32, RoaringBitmap)>) {
+    more.into_iter().for_each(|(upper, lower)| *set.entry(upper).or_default() |= lower);
+}
+
+/// Translates the set of rows in the global buffer that `key` names, if the file has one, and joins it with `added`.
 pub(crate) async fn translate_buffer(
     build: &SegmentBuild,
     file: &FileReader,
     key: &str,
+    mut added: BTreeMap<u32, RoaringBitmap>,
 ) -> Result<Option<(usize, Vec<u8>)>> {
     let Some(index) = metadata_value(file, key)? else { return Ok(None) };
     let set = decode_addresses(&file.buffer(index).await?).ok_or_else(|| file.damaged("its set of nulls is broken"))?;
-    Ok(Some((index, encode_addresses(build.translation.apply_to_set(set.into_iter())))))
+    unite(&mut added, build.translation.apply_to_set(set.into_iter()));
+    Ok(Some((index, encode_addresses(added))))
 }
 
 impl RowSets {
@@ -106,11 +137,15 @@ impl RowSets {
         filtered(file, batch, &is_live, &[(self.column, sets)])
     }
 
-    async fn rebuild_file(self, build: &Arc<SegmentBuild>) -> Result<()> {
-        let file = build.open(self.file).await?;
-        let (steps, largest_bytes) = build.steps(&file).await?;
+    /// Writes the old sets, translated, and returns how many keys are left.
+    async fn write_translated(
+        self,
+        build: &Arc<SegmentBuild>,
+        file: &FileReader,
+        writer: &mut FileWriter,
+    ) -> Result<usize> {
+        let (steps, largest_bytes) = build.steps(file).await?;
         let _memory = build.reserve(largest_bytes, 0).await?;
-        let mut writer = build.create(self.file, &file)?;
         let reader = file.clone();
         let mut keys = 0;
         let mut batches = build.pipeline(steps, move |build, rows| {
@@ -121,13 +156,23 @@ impl RowSets {
             keys += batch.num_rows();
             writer.write(&batch).await?;
         }
+        Ok(keys)
+    }
+
+    async fn rebuild_file(self, build: &Arc<SegmentBuild>) -> Result<()> {
+        let file = build.open(self.file).await?;
+        let mut writer = build.create(self.file, &file)?;
+        let (keys, null_lists) = match build.adds_rows() {
+            true => self.write_extended(build, &file, &mut writer).await?,
+            false => (self.write_translated(build, &file, &mut writer).await?, BTreeMap::new()),
+        };
         if let Some(mut stats) =
             metadata_value::<serde_json::Value>(&file, "lance:index_stats")?.filter(|stats| stats.is_object())
         {
             stats["num_bitmaps"] = keys.into();
             writer.set_metadata("lance:index_stats", stats.to_string());
         }
-        build.finish(writer, &file, translate_buffer(build, &file, "lance:label_list_nulls").await?).await
+        build.finish(writer, &file, translate_buffer(build, &file, "lance:label_list_nulls", null_lists).await?).await
     }
 
     async fn count(self, directory: &Store) -> Result<u64> {

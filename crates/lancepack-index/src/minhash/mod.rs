@@ -1,18 +1,22 @@
 //! MinHash LSH: a signature for each document, and bands that refer to documents by position.
 
+mod extend;
+mod signature;
+
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::datatypes::{UInt32Type, UInt64Type};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::Store;
+use lancepack_fragment::{FileReader, FileWriter, Store, Survivors, Workers};
+use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
-use crate::Result;
+use self::signature::Signer;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{filtered, numbers, required_metadata, rows_in};
-use lancepack_fragment::Survivors;
+use crate::{Assessment, Error, Result};
 
 pub(crate) const SIGNATURES: &str = "signatures.lance";
 pub(crate) const BANDS: &str = "bands.lance";
@@ -27,17 +31,34 @@ impl Family for MinHash {
     fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
         rows_in(directory, names, SIGNATURES).boxed()
     }
+
+    fn assess<'a>(
+        &self,
+        _: &'a Snapshot,
+        segments: &'a [IndexSegment],
+        _: &'a Workers,
+    ) -> BoxFuture<'a, Result<Assessment>> {
+        let signer = Signer::of(&segments[0], 0).map_err(|problem| Error::cannot_extend(&segments[0], problem));
+        std::future::ready(signer.map(|_| Assessment::default())).boxed()
+    }
+}
+
+fn id_column(signatures: &FileReader) -> &'static str {
+    if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" }
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let signatures = build.open(SIGNATURES).await?;
     let bands = build.open(BANDS).await?;
+    if build.adds_rows() {
+        return extend::extend(build, &signatures, &bands).await;
+    }
     let (signature_steps, largest_signatures) = build.steps(&signatures).await?;
     let (band_steps, largest_bands) = build.steps(&bands).await?;
     let _memory = build.reserve(largest_signatures.max(largest_bands), u64::from(signatures.rows()) / 2).await?;
-    let ids = if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" };
+
     let mut writer = build.create(SIGNATURES, &signatures)?;
-    let mut batches = build.translated(&signatures, signature_steps, ids);
+    let mut batches = build.translated(&signatures, signature_steps, id_column(&signatures));
     let mut dead = RoaringBitmap::new();
     let mut first = 0;
     while let Some((batch, is_live)) = batches.try_next().await? {
@@ -52,7 +73,7 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
 
     let documents = u64::from(first) - dead.len();
     let survivors = Arc::new(Survivors::without(&dead));
-    let mut writer = build.create(BANDS, &bands)?;
+    let mut writer = BandWriter::create(build, &bands)?;
     let reader = bands.clone();
     let mut batches = build.pipeline(band_steps, move |_, rows| {
         let file = reader.clone();
@@ -66,19 +87,40 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
             filtered(&file, &batch, &is_live, &[("doc_id", new)])
         }
     });
-    // The page table has the last key of each page.
-    let page_rows = required_metadata::<std::num::NonZeroU64>(&bands, "minhash_lsh_page_rows")?.get();
-    let mut last_keys = Vec::new();
-    let mut rows = 0;
     while let Some(batch) = batches.try_next().await? {
-        for &key in numbers::<UInt64Type>(&bands, &batch, "band_key")? {
-            last_keys.truncate((rows / page_rows) as usize);
-            last_keys.push(key);
-            rows += 1;
-        }
         writer.write(&batch).await?;
     }
-    writer.set_metadata("minhash_lsh_num_docs", documents.to_string());
-    let table = last_keys.into_iter().flat_map(u64::to_le_bytes).collect();
-    build.finish(writer, &bands, Some((required_metadata(&bands, "minhash_lsh_page_table_buffer")?, table))).await
+    writer.finish(build, documents).await
+}
+
+/// Writes the sorted bands, and their page table, which has the last key of each page.
+struct BandWriter<'a> {
+    writer: FileWriter,
+    template: &'a FileReader,
+    page_rows: u64,
+    rows: u64,
+    last_keys: Vec<u64>,
+}
+
+impl<'a> BandWriter<'a> {
+    fn create(build: &SegmentBuild, template: &'a FileReader) -> Result<Self> {
+        let page_rows = required_metadata::<std::num::NonZeroU64>(template, "minhash_lsh_page_rows")?.get();
+        Ok(Self { writer: build.create(BANDS, template)?, template, page_rows, rows: 0, last_keys: Vec::new() })
+    }
+
+    async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        for &key in numbers::<UInt64Type>(self.template, batch, "band_key")? {
+            self.last_keys.truncate((self.rows / self.page_rows) as usize);
+            self.last_keys.push(key);
+            self.rows += 1;
+        }
+        Ok(self.writer.write(batch).await?)
+    }
+
+    async fn finish(mut self, build: &SegmentBuild, documents: u64) -> Result<()> {
+        self.writer.set_metadata("minhash_lsh_num_docs", documents.to_string());
+        let table = self.last_keys.into_iter().flat_map(u64::to_le_bytes).collect();
+        let buffer = required_metadata(self.template, "minhash_lsh_page_table_buffer")?;
+        build.finish(self.writer, self.template, Some((buffer, table))).await
+    }
 }

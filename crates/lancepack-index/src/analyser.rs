@@ -1,0 +1,209 @@
+//! Turns text into terms, exactly as Lance does with queries.
+
+use std::sync::Mutex;
+
+use foldhash::HashMap;
+use lance_tokenizer::*;
+use serde::Deserialize;
+
+/// What the filters make of a word that they remove.
+const REMOVED: u32 = u32::MAX;
+/// About what one remembered word or term takes besides its text.
+const BYTES_PER_ENTRY: usize = 96;
+
+/// An analyser's settings, under the names that an index stores them by. Older indices lack the later ones.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default)]
+pub(crate) struct AnalyserSettings {
+    /// Whether documents are `text` or `json`.
+    pub lance_tokenizer: Option<String>,
+    pub base_tokenizer: String,
+    pub language: Language,
+    pub with_position: bool,
+    pub max_token_length: Option<usize>,
+    pub lower_case: bool,
+    pub stem: bool,
+    pub remove_stop_words: bool,
+    pub custom_stop_words: Option<Vec<String>>,
+    pub ascii_folding: bool,
+    pub min_ngram_length: usize,
+    pub max_ngram_length: usize,
+    pub prefix_only: bool,
+    pub split_identifiers: bool,
+    pub split_on_numerics: bool,
+    pub preserve_original: bool,
+    pub index_operators: bool,
+}
+
+impl Default for AnalyserSettings {
+    fn default() -> Self {
+        Self {
+            lance_tokenizer: None,
+            base_tokenizer: "simple".to_owned(),
+            language: Language::English,
+            with_position: false,
+            max_token_length: Some(40),
+            lower_case: true,
+            stem: true,
+            remove_stop_words: true,
+            custom_stop_words: None,
+            ascii_folding: true,
+            min_ngram_length: 3,
+            max_ngram_length: 3,
+            prefix_only: false,
+            split_identifiers: false,
+            split_on_numerics: true,
+            preserve_original: true,
+            index_operators: false,
+        }
+    }
+}
+
+impl AnalyserSettings {
+    /// What cuts text into words.
+    fn tokenizer(&self) -> Result<TextAnalyzer, String> {
+        let code = || TextAnalyzer::builder(CodeLexTokenizer::new(self.index_operators));
+        Ok(match self.base_tokenizer.as_str() {
+            "simple" => SimpleTokenizer::default().into(),
+            "whitespace" => WhitespaceTokenizer::default().into(),
+            "raw" => RawTokenizer::default().into(),
+            "icu" => IcuTokenizer::default().into(),
+            "icu/split" => IcuTokenizer::default().with_simple_split().into(),
+            "code" if self.split_identifiers => {
+                code().filter(WordDelimiterFilter::new(self.preserve_original, self.split_on_numerics)).build()
+            }
+            "code" => code().build(),
+            "ngram" => NgramTokenizer::new(self.min_ngram_length, self.max_ngram_length, self.prefix_only)
+                .map_err(|error| error.to_string())?
+                .into(),
+            other => return Err(format!("lancepack does not have its tokenizer, {other:?}")),
+        })
+    }
+
+    /// What makes one word into a term, or removes it.
+    fn filters(&self) -> Result<TextAnalyzer, String> {
+        let mut chain = TextAnalyzer::builder(RawTokenizer::default()).dynamic();
+        if let Some(length) = self.max_token_length {
+            chain = chain.filter_dynamic(RemoveLongFilter::limit(length));
+        }
+        if self.lower_case {
+            chain = chain.filter_dynamic(LowerCaser);
+        }
+        if self.stem {
+            chain = chain.filter_dynamic(Stemmer::new(self.language));
+        }
+        if self.remove_stop_words {
+            chain = chain.filter_dynamic(match &self.custom_stop_words {
+                Some(words) => StopWordFilter::remove(words.clone()),
+                None if self.base_tokenizer.starts_with("icu") => StopWordFilter::all(),
+                None => StopWordFilter::new(self.language).ok_or("its language has no stop words")?,
+            });
+        }
+        if self.ascii_folding {
+            chain = chain.filter_dynamic(AsciiFoldingFilter);
+        }
+        Ok(chain.build())
+    }
+}
+
+/// Numbers distinct terms from zero.
+#[derive(Default)]
+pub(crate) struct Terms {
+    numbers: HashMap<Box<str>, u32>,
+    texts: Vec<Box<str>>,
+    size_bytes: usize,
+}
+
+impl Terms {
+    pub(crate) fn number(&mut self, term: &str) -> u32 {
+        self.numbers.get(term).copied().unwrap_or_else(|| {
+            let number = self.texts.len() as u32;
+            self.numbers.insert(term.into(), number);
+            self.texts.push(term.into());
+            self.size_bytes += BYTES_PER_ENTRY + 2 * term.len();
+            number
+        })
+    }
+
+    pub(crate) fn text(&self, number: u32) -> &str {
+        &self.texts[number as usize]
+    }
+}
+
+pub(crate) struct Analyser {
+    tokenizer: TextAnalyzer,
+    filters: TextAnalyzer,
+    /// The term of each word that has been seen. Words repeat, and stemming takes far longer than a lookup.
+    words: HashMap<Box<str>, u32>,
+    pub terms: Terms,
+}
+
+impl Analyser {
+    /// Appends the number and the position of each term of `text`. A removed word leaves a gap in the positions.
+    pub(crate) fn analyse(&mut self, text: &str, found: &mut Vec<(u32, u32)>) {
+        let mut words = self.tokenizer.token_stream(text);
+        while let Some(word) = words.next() {
+            let term = self.words.get(word.text.as_str()).copied().unwrap_or_else(|| {
+                let term =
+                    self.filters.token_stream(&word.text).next().map_or(REMOVED, |term| self.terms.number(&term.text));
+                self.words.insert(word.text.as_str().into(), term);
+                self.terms.size_bytes += BYTES_PER_ENTRY + word.text.len();
+                term
+            });
+            if term != REMOVED {
+                found.push((term, word.position as u32));
+            }
+        }
+    }
+}
+
+/// Lends an analyser to each thread, so that what it has learnt in one step serves the next.
+pub(crate) struct Analysers {
+    tokenizer: TextAnalyzer,
+    filters: TextAnalyzer,
+    idle: Mutex<Vec<Analyser>>,
+    /// An analyser that remembers more than this is not lent again.
+    most_bytes: u64,
+}
+
+impl Analysers {
+    pub(crate) fn new(settings: &AnalyserSettings, most_bytes: u64) -> Result<Self, String> {
+        Ok(Self { tokenizer: settings.tokenizer()?, filters: settings.filters()?, idle: Mutex::default(), most_bytes })
+    }
+
+    pub(crate) fn with<R>(&self, job: impl FnOnce(&mut Analyser) -> R) -> R {
+        let idle = || self.idle.lock().expect("nothing panics under the lock");
+        let lent = idle().pop();
+        let mut analyser = lent.unwrap_or_else(|| Analyser {
+            tokenizer: self.tokenizer.clone(),
+            filters: self.filters.clone(),
+            words: HashMap::default(),
+            terms: Terms::default(),
+        });
+        let result = job(&mut analyser);
+        if analyser.terms.size_bytes as u64 <= self.most_bytes {
+            idle().push(analyser);
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn removed_words_leave_gaps_and_remembered_ones_give_the_same_terms() {
+        let analysers = Analysers::new(&AnalyserSettings::default(), 1 << 20).unwrap();
+        for _ in 0..2 {
+            let terms = analysers.with(|analyser| {
+                let mut found = Vec::new();
+                analyser.analyse("The Running of the Café runs", &mut found);
+                Vec::from_iter(
+                    found.iter().map(|&(term, position)| format!("{} {position}", analyser.terms.text(term))),
+                )
+            });
+            assert_eq!(terms, ["run 1", "cafe 4", "run 5"]);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Writes new partitions from rows. The postings of each step go through the external sort, which brings each term's together.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use futures::TryStreamExt;
+use lancepack_fragment::wire::little_endian;
+use lancepack_fragment::{FileReader, FileVersion};
+use lancepack_store::{Sorted, Sorter};
+use lancepack_table::Fragment;
+
+use super::blocks::{BlockFormat, varint};
+use super::documents::{Documents, Inverter};
+use super::encoder::{ByteListBuilder, ListEncoder, Postings};
+use super::positions::{PositionCodec, put_position_list};
+use super::tokens::Dictionary;
+use super::{file_name, inverter};
+use crate::Result;
+use crate::build::SegmentBuild;
+use crate::files::batch_from;
+use crate::rows::Scan;
+
+/// What a file of posting lists says about its own encoding.
+const FORMAT_KEYS: [&str; 5] =
+    ["posting_block_size", "format_version", "posting_tail_codec", "positions_codec", "positions_layout"];
+
+/// Indexes `fragments` as partitions numbered from `first`, and returns their numbers.
+///
+/// `format` is a file that names the encoding of the index's posting lists.
+pub(super) async fn write_partitions(
+    build: &Arc<SegmentBuild>,
+    metadata: &FileReader,
+    format: &FileReader,
+    fragments: Vec<Fragment>,
+    first: u64,
+) -> Result<Vec<u64>> {
+    let page_bytes = build.workers.page_bytes();
+    let inverter = Arc::new(inverter(&build.snapshot, &build.segment, metadata, page_bytes)?);
+    let _memory = build.reserve(page_bytes, build.sort_bytes() + 2 * page_bytes).await?;
+    let shared = inverter.clone();
+    let invert = move |build: &SegmentBuild, rows| shared.invert(&rows).map_err(|problem| build.cannot_extend(problem));
+    let mut steps = build.scan(Scan::of(fragments, build.step_bytes()), invert);
+    let writer =
+        PartitionWriter { build, metadata, format, inverter: &inverter, version: build.version_like(metadata) };
+    let mut numbers = Vec::new();
+    let mut is_done = false;
+    while !is_done {
+        let mut partition =
+            Partition { documents: Documents::default(), total_tokens: 0, postings: Sorter::new(build.sort_bytes()) };
+        // A partition's documents are held in memory, and so is the whole posting list of its commonest term.
+        while !is_done
+            && (partition.documents.ids.len() as u64) < page_bytes / 16
+            && partition.total_tokens < 4 * page_bytes
+        {
+            match steps.try_next().await? {
+                Some(documents) => partition.add(documents)?,
+                None => is_done = true,
+            }
+        }
+        if !partition.documents.ids.is_empty() {
+            let number = first + numbers.len() as u64;
+            writer.write(number, partition).await?;
+            numbers.push(number);
+        }
+    }
+    Ok(numbers)
+}
+
+struct Partition {
+    /// Their postings are in the sorter.
+    documents: Documents,
+    total_tokens: u64,
+    /// Each record is a term, with the number of a step's first document and then that step's postings.
+    postings: Sorter,
+}
+
+impl Partition {
+    fn add(&mut self, step: Documents) -> Result<()> {
+        let mut value = (self.documents.ids.len() as u32).to_le_bytes().to_vec();
+        for (term, postings) in &step.postings {
+            value.truncate(size_of::<u32>());
+            value.extend_from_slice(postings);
+            self.postings.push(term.as_bytes(), &value)?;
+        }
+        self.total_tokens += step.lengths.iter().copied().map(u64::from).sum::<u64>();
+        self.documents.ids.extend(step.ids);
+        self.documents.elements.extend(step.elements);
+        self.documents.lengths.extend(step.lengths);
+        Ok(())
+    }
+}
+
+struct PartitionWriter<'a> {
+    build: &'a SegmentBuild,
+    metadata: &'a FileReader,
+    format: &'a FileReader,
+    inverter: &'a Inverter,
+    version: FileVersion,
+}
+
+impl PartitionWriter<'_> {
+    async fn write(&self, number: u64, partition: Partition) -> Result<()> {
+        let Partition { documents, total_tokens, postings } = partition;
+        let dictionary = self.write_lists(number, postings.finish()?, &documents.lengths, total_tokens).await?;
+        self.build.write_file(&file_name(number, "tokens"), self.version, dictionary.finish(), &[]).await?;
+        let mut columns: Vec<(_, ArrayRef)> = vec![
+            ("_rowid", Arc::new(UInt64Array::from(documents.ids))),
+            ("_num_tokens", Arc::new(UInt32Array::from(documents.lengths))),
+        ];
+        if self.inverter.is_by_element {
+            columns.push(("_doc_index_0", Arc::new(UInt32Array::from(documents.elements))));
+        }
+        let metadata = [("total_tokens", total_tokens.to_string())];
+        self.build.write_file(&file_name(number, "docs"), self.version, batch_from(columns), &metadata).await
+    }
+
+    async fn write_lists(
+        &self,
+        number: u64,
+        mut sorted: Sorted,
+        lengths: &[u32],
+        total_tokens: u64,
+    ) -> Result<Dictionary> {
+        let format = BlockFormat::of(self.format)?;
+        let has_stream = self.format.schema().metadata("positions_layout").is_some();
+        let stream = (self.inverter.has_positions && has_stream).then(|| PositionCodec::of(self.format)).transpose()?;
+        let new_batch = || {
+            let position_lists = (self.inverter.has_positions && !has_stream).then(ByteListBuilder::default);
+            (ListEncoder::new(format, stream, lengths.len() as u32, total_tokens), position_lists)
+        };
+        let finish = |(encoder, lists): (ListEncoder, Option<ByteListBuilder>)| {
+            batch_from(encoder.finish(lists.map(ByteListBuilder::finish)))
+        };
+        let mut writer =
+            self.build.create_for(&file_name(number, "invert"), self.version, &finish(new_batch()).schema())?;
+        for key in FORMAT_KEYS {
+            self.format.schema().metadata(key).inspect(|value| writer.set_metadata(key, *value));
+        }
+        let mut dictionary = Dictionary::like(self.metadata);
+        let mut list = Postings::default();
+        while sorted.peek().is_some() {
+            self.build.workers.check()?;
+            let (mut encoder, mut position_lists) = new_batch();
+            while let Some((term, _)) = sorted.peek().filter(|_| encoder.size_bytes() < self.build.step_bytes() / 2) {
+                let term = term.to_vec();
+                list.clear();
+                while let Some((_, postings)) = sorted.peek().filter(|(next, _)| *next == term) {
+                    list.append(postings, lengths, self.inverter.has_positions).expect("we encoded them");
+                    sorted.advance()?;
+                }
+                dictionary.push(&term);
+                encoder.push(&list);
+                if let Some(lists) = &mut position_lists {
+                    let mut gaps = &list.positions[..];
+                    list.frequencies
+                        .iter()
+                        .filter_map(|&count| gaps.split_off(..count as usize))
+                        .for_each(|gaps| put_position_list(lists, gaps));
+                }
+            }
+            writer.write(&finish((encoder, position_lists))).await?;
+        }
+        self.build.close(writer).await.map(|()| dictionary)
+    }
+}
+
+impl Postings {
+    fn clear(&mut self) {
+        self.count = 0;
+        [&mut self.documents, &mut self.frequencies, &mut self.lengths, &mut self.positions]
+            .into_iter()
+            .for_each(Vec::clear);
+    }
+
+    /// Appends the postings of one record of the sort.
+    fn append(&mut self, mut record: &[u8], lengths: &[u32], has_positions: bool) -> Option<()> {
+        let mut document = little_endian(record.split_off(..size_of::<u32>())?) as u32;
+        while !record.is_empty() {
+            document += varint(&mut record)?;
+            let frequency = varint(&mut record)?;
+            self.documents.push(document);
+            self.frequencies.push(frequency);
+            self.lengths.push(lengths[document as usize]);
+            for _ in 0..if has_positions { frequency } else { 0 } {
+                self.positions.push(varint(&mut record)?);
+            }
+        }
+        self.count = self.documents.len();
+        Some(())
+    }
+}

@@ -1,0 +1,161 @@
+//! Computes the MinHash signature of a text, and the keys of its bands.
+
+use lancepack_table::IndexSegment;
+use prost::Message;
+use twox_hash::XxHash64;
+
+use crate::analyser::{AnalyserSettings, Analysers};
+
+const SEED: u64 = 42;
+/// What stands between the terms of a shingle.
+const SEPARATOR: &str = "\x1f";
+const MOST_HASHES: usize = 4096;
+const MOST_BANDS: usize = 256;
+
+#[derive(Message)]
+struct Details {
+    #[prost(uint32, tag = "1")]
+    hashes: u32,
+    #[prost(uint32, tag = "2")]
+    bands: u32,
+    #[prost(uint32, tag = "3")]
+    shingle_terms: u32,
+    #[prost(message, optional, tag = "4")]
+    analyser: Option<AnalyserDetails>,
+}
+
+#[derive(Message)]
+struct AnalyserDetails {
+    #[prost(string, tag = "1")]
+    base_tokenizer: String,
+    /// A JSON string, with its quotes.
+    #[prost(string, tag = "2")]
+    language: String,
+    #[prost(uint32, optional, tag = "4")]
+    max_token_length: Option<u32>,
+    #[prost(bool, tag = "5")]
+    lower_case: bool,
+    #[prost(bool, tag = "6")]
+    stem: bool,
+    #[prost(bool, tag = "7")]
+    remove_stop_words: bool,
+    #[prost(bool, tag = "8")]
+    ascii_folding: bool,
+    #[prost(uint32, tag = "9")]
+    min_ngram_length: u32,
+    #[prost(uint32, tag = "10")]
+    max_ngram_length: u32,
+    #[prost(bool, tag = "11")]
+    prefix_only: bool,
+    #[prost(message, optional, tag = "13")]
+    code: Option<CodeDetails>,
+}
+
+#[derive(Message)]
+struct CodeDetails {
+    #[prost(bool, tag = "1")]
+    split_identifiers: bool,
+    #[prost(bool, optional, tag = "2")]
+    split_on_numerics: Option<bool>,
+    #[prost(bool, optional, tag = "3")]
+    preserve_original: Option<bool>,
+    #[prost(bool, tag = "4")]
+    index_operators: bool,
+}
+
+impl AnalyserDetails {
+    fn settings(self) -> Result<AnalyserSettings, String> {
+        let code = self.code.unwrap_or_default();
+        Ok(AnalyserSettings {
+            base_tokenizer: self.base_tokenizer,
+            language: serde_json::from_str(&self.language).map_err(|_| format!("its language is {}", self.language))?,
+            max_token_length: self.max_token_length.map(|length| length as usize),
+            lower_case: self.lower_case,
+            stem: self.stem,
+            remove_stop_words: self.remove_stop_words,
+            ascii_folding: self.ascii_folding,
+            min_ngram_length: self.min_ngram_length as usize,
+            max_ngram_length: self.max_ngram_length as usize,
+            prefix_only: self.prefix_only,
+            split_identifiers: code.split_identifiers,
+            split_on_numerics: code.split_on_numerics.unwrap_or(true),
+            preserve_original: code.preserve_original.unwrap_or(true),
+            index_operators: code.index_operators,
+            ..Default::default()
+        })
+    }
+}
+
+/// One of the hash functions: it permutes the hashes of shingles, and shortens the smallest to 16 bits.
+struct Permutation {
+    multiplier: u64,
+    increment: u64,
+    shortener: u64,
+}
+
+pub(super) struct Signer {
+    analysers: Analysers,
+    permutations: Vec<Permutation>,
+    bands: usize,
+    shingle_terms: usize,
+}
+
+/// The number at `position` in the SplitMix64 sequence.
+fn random(position: usize) -> u64 {
+    let state = SEED.wrapping_add(0x9e37_79b9_7f4a_7c15u64.wrapping_mul(position as u64 + 1));
+    let mixed = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ mixed >> 31
+}
+
+impl Signer {
+    pub(super) fn of(segment: &IndexSegment, memory_bytes: u64) -> Result<Self, String> {
+        let details = Details::decode(segment.details()).map_err(|error| error.to_string())?;
+        let hashes = details.hashes as usize;
+        let bands = details.bands as usize;
+        if !(1..=MOST_HASHES).contains(&hashes) || bands > MOST_BANDS || !hashes.is_multiple_of(bands) {
+            return Err(format!("it has {hashes} hashes in {bands} bands"));
+        }
+        let permutation = |n: usize| Permutation {
+            multiplier: random(2 * n) | 1,
+            increment: random(2 * n + 1),
+            shortener: random(2 * hashes + n) | 1,
+        };
+        Ok(Self {
+            analysers: Analysers::new(&details.analyser.unwrap_or_default().settings()?, memory_bytes)?,
+            permutations: (0..hashes).map(permutation).collect(),
+            bands,
+            shingle_terms: details.shingle_terms.max(1) as usize,
+        })
+    }
+
+    pub(super) fn hashes(&self) -> usize {
+        self.permutations.len()
+    }
+
+    /// The signature of a text, unless it has no terms.
+    pub(super) fn sign(&self, text: &str) -> Option<Vec<u16>> {
+        let shingles: Vec<u64> = self.analysers.with(|analyser| {
+            let mut found = Vec::new();
+            analyser.analyse(text, &mut found);
+            let terms: Vec<&str> = found.iter().map(|&(term, _)| analyser.terms.text(term)).collect();
+            let shingles = terms.windows(self.shingle_terms.min(terms.len()).max(1));
+            shingles.map(|shingle| XxHash64::oneshot(SEED, shingle.join(SEPARATOR).as_bytes())).collect()
+        });
+        let value = |permutation: &Permutation| {
+            let permuted = shingles
+                .iter()
+                .map(|hash| hash.wrapping_mul(permutation.multiplier).wrapping_add(permutation.increment));
+            Some((permuted.min()?.wrapping_mul(permutation.shortener) >> 48) as u16)
+        };
+        self.permutations.iter().map(value).collect()
+    }
+
+    /// For each band, its number above 56 bits of the hash of its values.
+    pub(super) fn band_keys<'a>(&self, signature: &'a [u16]) -> impl Iterator<Item = u64> + 'a {
+        (0u64..).zip(signature.chunks(self.hashes() / self.bands)).map(|(number, band)| {
+            let bytes: Vec<u8> = band.iter().flat_map(|value| value.to_le_bytes()).collect();
+            number << 56 | XxHash64::oneshot(SEED, &bytes) << 8 >> 8
+        })
+    }
+}

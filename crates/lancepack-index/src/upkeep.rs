@@ -1,0 +1,49 @@
+//! What an index needs when its table has grown, and what a build adds to a segment.
+
+use lancepack_fragment::RowMap;
+use lancepack_table::Fragment;
+
+/// What becomes of the centroids and the quantizer of a vector index. Other indices have no such model.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelChange {
+    /// They stay.
+    #[default]
+    Keep,
+    /// Partitions are split and joined if their sizes call for it.
+    Rebalance,
+    /// Both are trained afresh.
+    Retrain,
+}
+
+/// What a build does besides carrying a segment's entries over. The default is nothing.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Additions {
+    /// The fragments whose live rows are read and indexed.
+    pub fragments: Vec<Fragment>,
+    /// Whether the segment's own rows stay. If not, it only lends its settings to a segment of the added rows.
+    pub keeps_entries: bool,
+    /// Where a rewrite in the same commit moves rows.
+    pub moves: RowMap,
+    /// Segments that differ in their model cannot be merged by Lance, so only a build of a whole index should change it.
+    pub model: ModelChange,
+}
+
+impl Default for Additions {
+    fn default() -> Self {
+        Self { fragments: Vec::new(), keeps_entries: true, moves: RowMap::default(), model: ModelChange::Keep }
+    }
+}
+
+/// What the files of an index say about adding rows to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Assessment {
+    /// What its model needs. Anything but keeping it takes a build of the whole index.
+    pub model: ModelChange,
+    /// How many rows training needs, or zero if it has no model.
+    pub least_rows: u64,
+    /// The most rows that a segment may have, for its graphs to fit in memory.
+    pub max_rows: Option<u64>,
+}

@@ -1,0 +1,87 @@
+//! Takes the vectors out of rows, and prepares them for an index.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use lancepack_table::{IndexSegment, Snapshot};
+use lancepack_vector::{Metric, normalize};
+
+use super::settings::Distance;
+use super::tensor::{floats_per_value, is_supported, to_floats};
+use crate::rows::{IndexedColumn, Rows, as_lists, item_type, items_of};
+use crate::{Error, Result};
+
+/// The type of a column's vectors.
+pub(super) struct VectorType {
+    pub element: DataType,
+    /// How many floats stand for one vector.
+    pub dimension: usize,
+}
+
+impl VectorType {
+    pub(super) fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
+        let column = IndexedColumn::of(snapshot, segment)?.data_type();
+        match item_type(&column).filter(|item| item.is_nested()).unwrap_or(&column) {
+            DataType::FixedSizeList(item, length @ 1..) if is_supported(item.data_type()) => Ok(Self {
+                element: item.data_type().clone(),
+                dimension: *length as usize * floats_per_value(item.data_type()),
+            }),
+            other => Err(Error::cannot_extend(segment, format_args!("its vectors are {other}"))),
+        }
+    }
+}
+
+/// The usable vectors of some rows. A multivector row has several, each with the row's id.
+pub(super) struct Vectors {
+    pub ids: Vec<u64>,
+    pub floats: Vec<f32>,
+    /// The values of all the vectors as they were read, and the positions of the usable vectors among them.
+    pub source: ArrayRef,
+    pub positions: Vec<usize>,
+}
+
+impl Vectors {
+    /// It leaves out vectors that have no distance from others: null ones, those whose length is not a finite
+    /// number, and under cosine those of length zero.
+    pub(super) fn of(rows: &Rows, distance: Distance) -> Result<Self, ArrowError> {
+        let (lists, owners): (ArrayRef, Vec<(usize, u64)>) = match item_type(rows.values.data_type()) {
+            Some(vector) if vector.is_nested() => {
+                let lists = as_lists(&rows.values, vector)?;
+                let owners = rows
+                    .ids
+                    .iter()
+                    .enumerate()
+                    .flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
+                (lists.values().clone(), owners.collect())
+            }
+            _ => (rows.values.clone(), rows.ids.iter().copied().enumerate().collect()),
+        };
+        let lists = lists.as_fixed_size_list();
+        let length = lists.value_length() as usize;
+        let dimension = length * floats_per_value(&lists.value_type());
+        let has_null = |position: usize| {
+            lists.values().nulls().is_some_and(|nulls| nulls.slice(position * length, length).null_count() > 0)
+        };
+        let mut floats = to_floats(lists.values())?;
+        let mut ids = Vec::new();
+        let mut positions = Vec::new();
+        for (position, id) in
+            owners.into_iter().filter(|&(position, _)| lists.is_valid(position) && !has_null(position))
+        {
+            let span = position * dimension..(position + 1) * dimension;
+            let vector = &mut floats[span.clone()];
+            if distance == Distance::Cosine {
+                normalize(vector);
+            }
+            if Metric::Dot.distance(vector, vector).is_finite() {
+                if position != ids.len() {
+                    floats.copy_within(span, ids.len() * dimension);
+                }
+                ids.push(id);
+                positions.push(position);
+            }
+        }
+        floats.truncate(ids.len() * dimension);
+        Ok(Self { ids, floats, source: lists.values().clone(), positions })
+    }
+}

@@ -1,0 +1,169 @@
+//! The build of one index segment as a task, and its result.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lancepack_fragment::FragmentId;
+use lancepack_fragment::roaring::RoaringBitmap;
+use lancepack_table::{Fragment, IndexFiles, IndexSegment, MovedRows, Snapshot, Version};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::Result;
+use crate::task_file::{bad_file, fingerprint, from_file, to_file};
+
+const TASK: &str = "segment_task";
+const RESULT: &str = "segment_result";
+
+/// What a build may do to the centroids and the quantizer of a vector index.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ModelWork {
+    /// They stay.
+    #[default]
+    Keep,
+    /// Partitions are split and joined if their sizes call for it.
+    Rebalance,
+    /// Both are trained afresh.
+    Retrain,
+}
+
+/// One segment to write: to take in new rows, to merge others, to follow a rewrite, or all three. It holds no credentials.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SegmentTask {
+    /// The table's absolute path or URI.
+    pub table: String,
+    /// The version to read.
+    pub version: Version,
+    /// A hash of that version's manifest.
+    pub fingerprint: String,
+    /// The name of the index.
+    pub index: String,
+    /// The segment whose settings the new one takes. If it is also replaced, its entries are carried over.
+    pub template: Uuid,
+    /// The segments that the new one takes the place of.
+    pub replaces: Vec<Uuid>,
+    /// The fragments to read and index: the new ones, and those of the replaced segments other than the template.
+    pub fragments: Vec<FragmentId>,
+    /// What may become of a vector index's model.
+    pub model: ModelWork,
+    /// How many live rows the new segment covers.
+    pub rows: u64,
+    /// How many of those were in no segment.
+    pub new_rows: u64,
+    /// The size of the fragments to read, of which only the indexed column is read.
+    pub source_bytes: u64,
+    /// The groups of the rewrite that it is committed with, each in base64.
+    moves: Vec<String>,
+    /// The share of dead entries above which a rewrite shrinks a segment that stores stable row ids.
+    pub threshold: f64,
+}
+
+impl SegmentTask {
+    /// A task for one segment in place of `replaced`, with the fragments `added` besides.
+    ///
+    /// `template` is one of the replaced segments, or if there are none, another of the index.
+    pub fn new(
+        snapshot: &Snapshot,
+        template: &IndexSegment,
+        replaced: &[&IndexSegment],
+        added: &RoaringBitmap,
+    ) -> Self {
+        let is_added = |fragment: &&Fragment| added.contains(fragment.id().0);
+        let is_read = |fragment: &&Fragment| {
+            is_added(fragment)
+                || replaced.iter().any(|segment| segment.uuid() != template.uuid() && segment.covers(fragment.id()))
+        };
+        let read = || snapshot.fragments().iter().filter(is_read);
+        let new_rows: u64 =
+            snapshot.fragments().iter().filter(is_added).map(|fragment| u64::from(fragment.live_rows())).sum();
+        Self {
+            table: snapshot.table().store().uri(),
+            version: snapshot.version(),
+            fingerprint: fingerprint(snapshot),
+            index: template.name().to_owned(),
+            template: template.uuid(),
+            replaces: replaced.iter().map(|segment| segment.uuid()).collect(),
+            fragments: read().map(Fragment::id).collect(),
+            model: ModelWork::Keep,
+            rows: new_rows + replaced.iter().map(|segment| snapshot.live_rows_under(segment)).sum::<u64>(),
+            new_rows,
+            source_bytes: read().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add),
+            moves: Vec::new(),
+            threshold: 0.0,
+        }
+    }
+
+    /// Whether the template's entries are carried over.
+    pub fn keeps_entries(&self) -> bool {
+        self.replaces.contains(&self.template)
+    }
+
+    /// The fragments of `snapshot`, which it was planned on, that the new segment covers before any rewrite.
+    pub fn coverage(&self, snapshot: &Snapshot) -> RoaringBitmap {
+        let template =
+            snapshot.segments().iter().filter(|segment| segment.uuid() == self.template && self.keeps_entries());
+        let kept =
+            template.flat_map(IndexSegment::coverage).map(FragmentId).filter(|&id| snapshot.fragment(id).is_some());
+        kept.chain(self.fragments.iter().copied()).map(|id| id.0).collect()
+    }
+
+    /// Says which rewrite it is committed with, for a worker that does not know.
+    pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) {
+        self.moves = groups.into_iter().map(|group| BASE64_STANDARD.encode(group.encode())).collect();
+    }
+
+    /// The groups that [`set_moves`](Self::set_moves) was given.
+    pub fn moves(&self) -> Result<Vec<MovedRows>> {
+        let name = format!("the task for index {:?}", self.index);
+        let decode = |text: &String| MovedRows::decode(&BASE64_STANDARD.decode(text).ok()?, &name).ok();
+        self.moves
+            .iter()
+            .map(decode)
+            .collect::<Option<_>>()
+            .ok_or_else(|| bad_file(&name, TASK, "its row map is broken"))
+    }
+
+    /// The content of a task file.
+    pub fn to_json(&self) -> String {
+        to_file(self, TASK)
+    }
+
+    /// Parses a task file. `file` names it in errors.
+    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
+        from_file(json, TASK, file)
+    }
+}
+
+/// How a [`SegmentTask`] ended. The table does not change before its files are committed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SegmentResult {
+    /// It wrote these files.
+    Written(IndexFiles),
+    /// The old files follow the rewrite as they are, since they store stable row ids.
+    Kept,
+    /// The rows showed that we cannot add them to this index.
+    Unsupported {
+        /// Why.
+        reason: String,
+    },
+    /// There are too few vectors to train on.
+    TooFewVectors {
+        /// How many training needs.
+        needed: u64,
+    },
+}
+
+impl SegmentResult {
+    /// The content of a result file.
+    pub fn to_json(&self) -> String {
+        to_file(self, RESULT)
+    }
+
+    /// Parses a result file. `file` names it in errors.
+    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
+        from_file(json, RESULT, file)
+    }
+}

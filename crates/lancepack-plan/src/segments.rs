@@ -1,0 +1,194 @@
+//! Which segments of an index to merge, and which of them takes the new rows.
+//!
+//! Each segment costs every query something, and each merge costs the size of what it merges. So a segment is left
+//! alone until the smaller ones together are a good part of its size. Then an index has a few segments of very
+//! different sizes, and the work for a new row does not grow with the table.
+
+use lancepack_fragment::roaring::RoaringBitmap;
+use lancepack_table::{IndexSegment, Snapshot};
+
+use crate::{ModelWork, SegmentTask};
+
+/// A segment merges once it has at most this many times the rows of all smaller ones.
+const TIER_RATIO: f64 = 8.0;
+/// Linking a row into a graph costs far more than carrying it over, and more in a larger graph. So graphs wait for
+/// peers of nearly their own size.
+const GRAPH_TIER_RATIO: f64 = 1.5;
+/// A segment below both of these always merges, since writing it again costs next to nothing.
+const SMALL_ROWS: u64 = 16_384;
+const SMALL_BYTES: u64 = 2 << 20;
+
+/// Which indices to bring up to date, and how.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct IndexOptions {
+    /// The names of the indices. With none, it is all of them.
+    pub names: Vec<String>,
+    /// Trains vector indices afresh.
+    pub retrain: bool,
+    /// Packs new rows into segments of at most this many, which can be built side by side, and merges none beyond it.
+    /// A fragment is never split.
+    pub max_rows_per_segment: Option<u64>,
+}
+
+/// What the files of an index say, and its manifest does not. The default suits any scalar index.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct IndexSurvey {
+    /// Whether it links its vectors in graphs.
+    pub is_graph: bool,
+    /// What its model needs once there is other work.
+    pub model: ModelWork,
+    /// The most rows that a segment can have.
+    pub max_rows: Option<u64>,
+}
+
+/// Segments and new fragments that will be one segment.
+#[derive(Debug, Default)]
+struct Part {
+    rows: u64,
+    is_small: bool,
+    /// Positions among the index's segments.
+    segments: Vec<usize>,
+    added: RoaringBitmap,
+}
+
+impl Part {
+    fn joined(parts: impl Iterator<Item = Self>) -> Self {
+        parts.fold(Self::default(), |all, part| Self {
+            rows: all.rows + part.rows,
+            is_small: false,
+            segments: [all.segments, part.segments].concat(),
+            added: all.added | part.added,
+        })
+    }
+
+    fn is_work(&self) -> bool {
+        self.segments.len() > 1 || !self.added.is_empty()
+    }
+}
+
+/// Merges the smallest parts for as long as a larger one calls for it.
+fn merge_in_tiers(mut parts: Vec<Part>, ratio: f64, max_rows: u64) -> Vec<Part> {
+    loop {
+        parts.sort_by_key(|part| part.rows);
+        let mut smaller = 0;
+        let mut count = 0;
+        for (position, part) in parts.iter().enumerate() {
+            if smaller + part.rows <= max_rows && (part.is_small || part.rows as f64 <= ratio * smaller as f64) {
+                count = position + 1;
+            }
+            smaller += part.rows;
+        }
+        if count < 2 {
+            return parts;
+        }
+        let mut merged = Part::joined(parts.drain(..count));
+        // Its bytes are not known before it is written, and a second run must not find it small enough to merge again.
+        merged.is_small = merged.rows < SMALL_ROWS;
+        parts.push(merged);
+    }
+}
+
+/// The tasks that bring one index up to date. It reads nothing, and the same arguments give the same tasks.
+///
+/// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
+pub fn plan_segments(
+    snapshot: &Snapshot,
+    name: &str,
+    survey: &IndexSurvey,
+    options: &IndexOptions,
+) -> Vec<SegmentTask> {
+    let segments: Vec<&IndexSegment> = snapshot.segments().iter().filter(|segment| segment.name() == name).collect();
+    let rows: Vec<u64> = segments.iter().map(|segment| snapshot.live_rows_under(segment)).collect();
+    let max_rows = [survey.max_rows, options.max_rows_per_segment].into_iter().flatten().min().unwrap_or(u64::MAX);
+    let mut parts: Vec<Part> = Vec::new();
+    for fragment in
+        snapshot.fragments().iter().filter(|fragment| !segments.iter().any(|segment| segment.covers(fragment.id())))
+    {
+        let rows = u64::from(fragment.live_rows());
+        if parts.last().is_none_or(|last| last.rows + rows > max_rows) {
+            parts.push(Part::default());
+        }
+        let last = parts.last_mut().expect("one was pushed");
+        last.rows += rows;
+        last.is_small = last.rows < SMALL_ROWS;
+        last.added.insert(fragment.id().0);
+    }
+    parts.retain(|part| part.rows > 0);
+    for (position, (segment, &rows)) in segments.iter().zip(&rows).enumerate() {
+        let bytes = segment.files().map(|(_, size)| size).fold(0, u64::saturating_add);
+        parts.push(Part {
+            rows,
+            is_small: rows < SMALL_ROWS && bytes < SMALL_BYTES,
+            segments: vec![position],
+            ..Default::default()
+        });
+    }
+    let mut parts = merge_in_tiers(parts, if survey.is_graph { GRAPH_TIER_RATIO } else { TIER_RATIO }, max_rows);
+    let model = if options.retrain { ModelWork::Retrain } else { survey.model };
+    if segments.is_empty() || !(options.retrain || parts.iter().any(Part::is_work)) {
+        return Vec::new();
+    }
+    if model != ModelWork::Keep {
+        parts = vec![Part::joined(parts.into_iter())];
+    }
+    let is_whole = parts.len() == 1;
+    let task = |part: &Part| {
+        let largest = part.segments.iter().copied().max_by_key(|&position| rows[position]);
+        let template =
+            largest.or((0..segments.len()).max_by_key(|&position| rows[position])).expect("there is a segment");
+        let replaced: Vec<_> = part.segments.iter().map(|&position| segments[position]).collect();
+        let mut task = SegmentTask::new(snapshot, segments[template], &replaced, &part.added);
+        task.model = if is_whole && model == ModelWork::Keep { ModelWork::Rebalance } else { model };
+        task
+    };
+    parts.iter().filter(|part| is_whole || part.is_work()).map(task).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn merged(sizes: &[u64], max_rows: u64) -> Vec<Part> {
+        let part = |(position, &rows): (usize, &u64)| Part {
+            rows,
+            is_small: rows < SMALL_ROWS,
+            segments: vec![position],
+            ..Default::default()
+        };
+        merge_in_tiers(sizes.iter().enumerate().map(part).collect(), TIER_RATIO, max_rows)
+    }
+
+    #[test]
+    fn a_long_trickle_keeps_few_segments_and_never_rewrites_the_large_one() {
+        let mut sizes = vec![100_000_000];
+        let mut written = 0;
+        for _ in 0..5000 {
+            sizes.push(1000);
+            let parts = merged(&sizes, u64::MAX);
+            written += parts.iter().filter(|part| part.is_work()).map(|part| part.rows).sum::<u64>();
+            sizes = parts.iter().map(|part| part.rows).collect();
+            assert!(sizes.len() <= 5);
+        }
+        assert!(written < 40 * 5_000_000 && sizes.contains(&100_000_000), "{written}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_merge_passes_the_limit_and_a_second_finds_nothing(
+            sizes in prop::collection::vec((0..50u64, 1..6u32).prop_map(|(rows, scale)| rows * 10u64.pow(scale)), 1..12),
+            max_rows in prop::sample::select(vec![30_000, 1_000_000, u64::MAX]),
+        ) {
+            let parts = merged(&sizes, max_rows);
+            prop_assert_eq!(parts.iter().map(|part| part.segments.len()).sum::<usize>(), sizes.len());
+            prop_assert!(parts.iter().all(|part| !part.is_work() || part.rows <= max_rows));
+            prop_assert!(!merged(&Vec::from_iter(parts.iter().map(|part| part.rows)), max_rows).iter().any(Part::is_work));
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The JSON that tasks and results of every kind are stored and sent as.
+
+use std::fmt;
+
+use lancepack_table::Snapshot;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+const FORMAT_VERSION: u64 = 1;
+
+/// How a task knows the version that it was planned on by its content.
+pub(crate) fn fingerprint(snapshot: &Snapshot) -> String {
+    format!("{:016x}", snapshot.fingerprint())
+}
+
+pub(crate) fn bad_file(file: &str, kind: &'static str, problem: impl fmt::Display) -> Error {
+    Error::BadFile { file: file.to_owned(), kind, problem: problem.to_string() }
+}
+
+pub(crate) fn to_file(content: &impl Serialize, kind: &str) -> String {
+    let mut value = serde_json::to_value(content).expect("every key is text");
+    value["format"] = format!("lancepack.{kind}").into();
+    value["format_version"] = FORMAT_VERSION.into();
+    format!("{value}\n")
+}
+
+pub(crate) fn from_file<T: DeserializeOwned>(json: &[u8], kind: &'static str, file: &str) -> Result<T> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let value: Value = serde_json::from_slice(json).map_err(|error| bad_file(file, kind, error))?;
+    match (
+        value["format"].as_str().and_then(|format| format.strip_prefix("lancepack.")),
+        value["format_version"].as_u64(),
+    ) {
+        (Some(found), _) if found != kind => Err(bad_file(file, kind, format_args!("it is a {found}"))),
+        (Some(_), Some(FORMAT_VERSION)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
+        (Some(_), Some(found)) => Err(Error::NewerFormat { file: file.to_owned(), found }),
+        _ => Err(bad_file(file, kind, "it does not name its format")),
+    }
+}

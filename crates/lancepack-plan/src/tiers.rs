@@ -1,0 +1,87 @@
+//! Which fragments to merge on a table that is fed all the time.
+//!
+//! A fragment waits until it has several peers of about its size, so a row is rewritten only a few times on its way
+//! into a full fragment, however small the writes are.
+
+use crate::choose::{Candidate, SizeLimits};
+
+/// Below this size, what a fragment costs is the opening of its file, whatever its rows.
+const TINY_BYTES: u64 = 128 << 10;
+/// This many tiny fragments merge.
+const TINY_PEERS: usize = 4;
+/// This many larger ones merge, if they are all within a factor of `TIER_WIDTH` in rows.
+const PEERS: usize = 8;
+const TIER_WIDTH: u64 = 3;
+
+/// Which of `candidates` to rewrite together. Afterwards none of them, nor the output, calls for another merge.
+pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits) -> Vec<bool> {
+    let mut chosen: Vec<bool> = candidates.iter().map(|candidate| candidate.must_rewrite).collect();
+    let rows = |position: &usize| u64::from(candidates[*position].live_rows);
+    let is_tiny = |position: &usize| candidates[*position].live_bytes < TINY_BYTES;
+    let mut waiting: Vec<usize> = (0..chosen.len())
+        .filter(|&position| !chosen[position] && !limits.is_half_full(&candidates[position]))
+        .collect();
+    waiting.sort_by_key(rows);
+    loop {
+        let output_rows: u64 =
+            (0..chosen.len()).filter(|&position| chosen[position]).map(|position| rows(&position)).sum();
+        let mut sizes: Vec<u64> = waiting.iter().map(rows).chain((output_rows > 0).then_some(output_rows)).collect();
+        sizes.sort_unstable();
+        let full_tier = sizes.windows(PEERS).rfind(|tier| tier[PEERS - 1] <= TIER_WIDTH * tier[0]);
+        // A merge that happens anyway takes along whatever is well below its own size.
+        let most_rows = full_tier.map_or(0, |tier| tier[PEERS - 1]).max(output_rows * 2 / 3);
+        let takes_tiny = output_rows > 0 || waiting.iter().copied().filter(is_tiny).count() >= TINY_PEERS;
+        let before = waiting.len();
+        for position in
+            waiting.extract_if(.., |position| rows(position) <= most_rows || (takes_tiny && is_tiny(position)))
+        {
+            chosen[position] = true;
+        }
+        if waiting.len() == before {
+            return chosen;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn candidate(live_rows: u32) -> Candidate {
+        Candidate { live_rows, live_bytes: 1000 * u64::from(live_rows), must_rewrite: false }
+    }
+
+    /// Carries one merge out, and returns the rows that it wrote.
+    fn merge(fragments: &mut Vec<Candidate>) -> u32 {
+        let mut chosen = choose_by_tier(fragments, &SizeLimits::new(1 << 30, u64::MAX)).into_iter();
+        let rows: u32 = fragments.extract_if(.., |_| chosen.next().unwrap()).map(|old| old.live_rows).sum();
+        fragments.extend((rows > 0).then(|| candidate(rows)));
+        rows
+    }
+
+    #[test]
+    fn a_long_trickle_keeps_few_fragments_and_rewrites_each_row_a_few_times() {
+        let mut fragments = vec![candidate(5_000_000)];
+        let mut written = 0;
+        for _ in 0..5000 {
+            fragments.push(candidate(100));
+            written += merge(&mut fragments);
+            assert!(fragments.len() <= 28);
+        }
+        assert!(written <= 5 * 500_000, "{written}");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_second_merge_finds_nothing(sizes in prop::collection::vec((1..40u32, 0..4u32), 0..40)) {
+            let mut fragments = sizes.into_iter().map(|(rows, scale)| candidate(rows * 10u32.pow(scale))).collect();
+            merge(&mut fragments);
+            prop_assert_eq!(merge(&mut fragments), 0);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Commits new segments of existing indices, in place of some old ones or beside them.
+
+use std::time::SystemTime;
+
+use roaring::RoaringBitmap;
+use uuid::Uuid;
+
+use crate::history::Change;
+use crate::manifest::{DraftManifest, proto};
+use crate::transaction::{Evidence, Operation, Transaction};
+use crate::{Conflict, Error, Fragment, FragmentId, IndexFiles, IndexSegment, Result, Snapshot, Store};
+
+/// A segment whose files have been written.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct NewSegment {
+    /// The segment whose name, column and details it shares.
+    pub template: IndexSegment,
+    /// Its files.
+    pub files: IndexFiles,
+    /// The ids of the fragments whose rows it has.
+    pub coverage: RoaringBitmap,
+    /// The segments that it takes the place of.
+    pub replaces: Vec<Uuid>,
+}
+
+impl NewSegment {
+    /// Describes files that have been written.
+    pub fn new(template: IndexSegment, files: IndexFiles, coverage: RoaringBitmap, replaces: Vec<Uuid>) -> Self {
+        Self { template, files, coverage, replaces }
+    }
+
+    /// Fails with a conflict unless the segment, which was built from `read`, can be committed on top of `onto`.
+    ///
+    /// A commit checks this itself. Calling it first tells which of several segments still hold.
+    pub async fn check(&self, read: &Snapshot, onto: &Snapshot) -> Result<()> {
+        self.coverage_in(read, onto).await.map(drop)
+    }
+
+    /// The fragments of `onto` for which the segment's entries still hold.
+    async fn coverage_in(&self, read: &Snapshot, onto: &Snapshot) -> Result<RoaringBitmap> {
+        for summary in onto.table().summaries_between(read.version(), onto.version()).await? {
+            // A new column does no harm, and a change to the indexed one shows in the fragments' files.
+            if let Some(reason) =
+                summary.change.conflict_with_earlier_work().filter(|_| summary.change != Change::AddedColumns)
+            {
+                return Err(Error::conflict(summary.version, reason));
+            }
+            if let Some(id) = self.coverage.iter().map(FragmentId).find(|&id| summary.change.rewrote(id)) {
+                return Err(Error::conflict_over(summary.version, Conflict::FragmentCompacted, id));
+            }
+        }
+        let conflict =
+            |reason| Err(Error::conflict_over(onto.version(), reason, format_args!("{:?}", self.template.name())));
+        let indexed = onto.schema().all_fields().filter(|field| self.template.field_ids().contains(&field.id()));
+        let fields: Vec<i32> = indexed.flat_map(|field| field.descendants()).map(|field| field.id()).collect();
+        if !self.template.field_ids().iter().all(|id| fields.contains(id)) {
+            return conflict(Conflict::IndexedColumnGone);
+        }
+        let files = |snapshot: &Snapshot, id: u32| {
+            snapshot.fragment(FragmentId(id)).map(|fragment| files_of_fields(fragment, &fields))
+        };
+        let is_unchanged = |id: &u32| files(onto, *id).is_some_and(|now| Some(now) == files(read, *id));
+        let coverage: RoaringBitmap = self.coverage.iter().filter(is_unchanged).collect();
+
+        let index = || onto.segments().iter().filter(|segment| segment.name() == self.template.name());
+        let is_present = |uuid: &Uuid| index().any(|segment| segment.uuid() == *uuid);
+        let overlaps = |segment: &IndexSegment| {
+            !self.replaces.contains(&segment.uuid()) && !segment.coverage().is_disjoint(&coverage)
+        };
+        if !self.replaces.iter().chain([&self.template.uuid()]).all(is_present) || index().any(overlaps) {
+            return conflict(Conflict::IndexRebuilt);
+        }
+        Ok(coverage)
+    }
+}
+
+/// For each of `fields` that a fragment stores, the file that has it.
+fn files_of_fields(fragment: &Fragment, fields: &[i32]) -> Vec<Option<(String, Option<u32>)>> {
+    let file_of = |id| fragment.0.files.iter().find(|file| file.field_ids.contains(id));
+    fields.iter().map(|id| file_of(id).map(|file| (file.path.clone(), file.base_id))).collect()
+}
+
+impl Snapshot {
+    /// Commits segments that were built from this version. After an error their files are still there.
+    ///
+    /// It lands after appends, deletes and updates. A fragment whose indexed column has been rewritten since is left out
+    /// of a segment's coverage. It conflicts with a compaction of their fragments, and with another change to their index.
+    pub async fn replace_segments(&self, segments: &[NewSegment]) -> Result<Snapshot> {
+        let mut operation = ReplaceSegments { read: self, segments, created_at: self.table().clock().now() };
+        Transaction::new(self.table(), Vec::new()).commit(self, &mut operation).await
+    }
+}
+
+struct ReplaceSegments<'a> {
+    read: &'a Snapshot,
+    segments: &'a [NewSegment],
+    created_at: SystemTime,
+}
+
+impl Operation for ReplaceSegments<'_> {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        let mut draft = base.draft();
+        let mut described = proto::CreateIndex::default();
+        for new in self.segments {
+            let mut segment = new.template.clone();
+            segment.set_files(&new.files);
+            segment.coverage = new.coverage_in(self.read, base).await?;
+            segment.record.table_version = self.read.version().0;
+            let age = self.created_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            segment.record.created_at_millis = Some(age.as_millis() as u64);
+            let removed = draft.segments.extract_if(.., |old| new.replaces.contains(&old.uuid()));
+            described.removed.extend(removed.map(|old| old.encode()));
+            // Two of our own segments must not overlap either.
+            if draft
+                .segments
+                .iter()
+                .any(|other| other.name() == segment.name() && !other.coverage.is_disjoint(&segment.coverage))
+            {
+                return Err(Error::conflict_over(
+                    base.version(),
+                    Conflict::IndexRebuilt,
+                    format_args!("{:?}", segment.name()),
+                ));
+            }
+            described.segments.push(segment.encode());
+            draft.segments.push(segment);
+        }
+        Ok((draft, proto::Operation::CreateIndex(described)))
+    }
+}
+
+impl Evidence for ReplaceSegments<'_> {
+    async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
+        Ok(later.segments().iter().any(|segment| self.segments.iter().any(|new| new.files.uuid == segment.uuid())))
+    }
+}

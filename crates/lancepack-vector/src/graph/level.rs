@@ -1,0 +1,143 @@
+//! One level of a graph, and the search in it.
+
+use super::Points;
+
+/// Nodes, each with the nodes that its edges lead to.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Level {
+    /// In ascending order.
+    pub(super) nodes: Vec<u32>,
+    pub(super) edges: Vec<Vec<u32>>,
+}
+
+/// A node and its distance from whatever is being searched for.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Candidate {
+    pub distance: f32,
+    pub node: u32,
+}
+
+/// A set of nodes that is emptied in constant time.
+pub(super) struct Visited {
+    marks: Vec<u8>,
+    mark: u8,
+}
+
+impl Visited {
+    pub(super) fn new(nodes: usize) -> Self {
+        Self { marks: vec![0; nodes], mark: 0 }
+    }
+
+    pub(super) fn clear(&mut self) {
+        if self.mark == u8::MAX {
+            self.marks.fill(0);
+        }
+        self.mark = self.mark % u8::MAX + 1;
+    }
+
+    /// Returns whether the node is new.
+    #[inline]
+    pub(super) fn insert(&mut self, node: u32) -> bool {
+        std::mem::replace(&mut self.marks[node as usize], self.mark) != self.mark
+    }
+}
+
+impl Level {
+    /// Adds a node, whose number must be higher than all before it.
+    pub fn push(&mut self, node: u32, edges: Vec<u32>) {
+        self.nodes.push(node);
+        self.edges.push(edges);
+    }
+
+    /// Each node with its edges, in ascending order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &[u32])> {
+        self.nodes.iter().copied().zip(self.edges.iter().map(Vec::as_slice))
+    }
+
+    #[inline]
+    pub(super) fn position(&self, node: u32) -> Option<usize> {
+        // The lowest level has every node, so there a node is its own position.
+        let is_full = self.nodes.last().is_some_and(|&last| last as usize + 1 == self.nodes.len() && node <= last);
+        if is_full { Some(node as usize) } else { self.nodes.binary_search(&node).ok() }
+    }
+
+    #[inline]
+    pub(super) fn edges_of(&self, node: u32) -> &[u32] {
+        self.position(node).map_or(&[], |position| &self.edges[position])
+    }
+
+    pub(super) fn edges_mut(&mut self, node: u32) -> &mut Vec<u32> {
+        let position = self.position(node).expect("edges stay within their level");
+        &mut self.edges[position]
+    }
+
+    /// Walks from `start` towards `target`, and returns the `width` nearest nodes that it met, nearest first.
+    pub(super) fn search(
+        &self,
+        points: &dyn Points,
+        target: u32,
+        start: u32,
+        width: usize,
+        visited: &mut Visited,
+    ) -> Vec<Candidate> {
+        visited.clear();
+        visited.insert(start);
+        // Each candidate stands beside whether its edges have been followed.
+        let mut best = Vec::with_capacity(width + 1);
+        best.push((Candidate { distance: points.distance(target, start), node: start }, false));
+        let mut unseen = Vec::new();
+        let mut next = 0;
+        while let Some((candidate, is_expanded)) = best.get_mut(next) {
+            next += 1;
+            if std::mem::replace(is_expanded, true) {
+                continue;
+            }
+            // Whether a node is new cannot be predicted, so the new ones are gathered without branching.
+            let edges = self.edges_of(candidate.node);
+            unseen.resize(unseen.len().max(edges.len()), 0);
+            let mut count = 0;
+            for &node in edges {
+                unseen[count] = node;
+                count += usize::from(visited.insert(node));
+            }
+            for &node in &unseen[..count] {
+                let distance = points.distance(target, node);
+                if best.len() < width || distance < best[width - 1].0.distance {
+                    let place = best.partition_point(|(other, _)| other.distance <= distance);
+                    best.insert(place, (Candidate { distance, node }, false));
+                    best.truncate(width);
+                    next = next.min(place);
+                }
+            }
+        }
+        best.into_iter().map(|(candidate, _)| candidate).collect()
+    }
+}
+
+/// `others` with their distances from `node`, nearest first.
+pub(super) fn ranked(points: &dyn Points, node: u32, others: impl Iterator<Item = u32>) -> Vec<Candidate> {
+    let mut ranked: Vec<_> =
+        others.map(|other| Candidate { distance: points.distance(node, other), node: other }).collect();
+    ranked.sort_by(|a, b| a.distance.total_cmp(&b.distance));
+    ranked
+}
+
+/// Chooses up to `most` neighbours that lie in different directions, from candidates that are sorted nearest first.
+///
+/// A candidate is passed over if a chosen neighbour is nearer to it than the node is, since a search gets there through
+/// that neighbour. The nearest of those fill up to `least` places.
+pub(super) fn choose_neighbours(points: &dyn Points, candidates: &[Candidate], least: usize, most: usize) -> Vec<u32> {
+    let mut chosen = Vec::with_capacity(most.min(candidates.len()));
+    let mut passed_over = Vec::new();
+    for candidate in candidates {
+        if chosen.len() == most {
+            break;
+        }
+        match chosen.iter().any(|&other| points.distance(other, candidate.node) < candidate.distance) {
+            true => passed_over.push(candidate.node),
+            false => chosen.push(candidate.node),
+        }
+    }
+    chosen.extend(passed_over.into_iter().take(least.saturating_sub(chosen.len())));
+    chosen
+}

@@ -1,0 +1,147 @@
+//! RaBitQ (RQ): a rotated vector is stored as its signs and a few more bits, with factors that correct the estimate.
+//!
+//! The method is that of Gao and Long, "RaBitQ" (SIGMOD 2024), and of its extension to several bits (SIGMOD 2025).
+
+use crate::distance::dot;
+use crate::{Metric, Rotation};
+
+/// How many standard deviations the bound on an estimate's error allows.
+const CONFIDENCE: f32 = 1.9;
+/// How many scales are tried for a vector's extra bits.
+const SCALES: usize = 24;
+
+/// Encodes vectors by their difference from a centroid.
+#[derive(Debug, Clone)]
+pub struct RabitQuantizer {
+    rotation: Rotation,
+    extra_bits: u8,
+}
+
+/// One encoded vector. Its distance from a rotated query `q` is about `add + scale × (q · code)`, plus the query's
+/// own distance from the centroid.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RabitCode {
+    /// A bit for each dimension, lowest first, that is set where the value is positive. As a code, each is ±½.
+    pub signs: Vec<u8>,
+    /// The `add` and the `scale` for the signs alone.
+    pub sign_factors: [f32; 2],
+    /// Bounds the error of the estimate from the signs.
+    pub error: f32,
+    /// The extra bits of each dimension. With the sign bit above them, they count up from the most negative value.
+    pub extra: Vec<u8>,
+    /// The `add` and the `scale` for the signs and the extra bits together.
+    pub full_factors: [f32; 2],
+}
+
+impl RabitQuantizer {
+    /// `bits` for each dimension include the sign. It returns `None` unless they are 1 to 9.
+    pub fn new(rotation: Rotation, bits: usize) -> Option<Self> {
+        (1..=9).contains(&bits).then(|| Self { rotation, extra_bits: bits as u8 - 1 })
+    }
+
+    /// The rotation, which centroids and queries go through too.
+    pub fn rotation(&self) -> &Rotation {
+        &self.rotation
+    }
+
+    /// The bits of each dimension besides its sign.
+    pub fn extra_bits(&self) -> u8 {
+        self.extra_bits
+    }
+
+    /// Encodes `residual`, a vector less its centroid.
+    pub fn encode(&self, residual: &[f32], rotated_centroid: &[f32], metric: Metric) -> RabitCode {
+        let rotated = self.rotation.apply(residual);
+        let dimension = rotated.len() as f32;
+        let square = dot(residual, residual);
+        let (weight, base) = match metric {
+            Metric::L2 => (2.0, square),
+            Metric::Dot => (1.0, 1.0 - dot(&rotated, rotated_centroid)),
+        };
+        let factors = |code: &[f32]| {
+            let along = dot(&rotated, code);
+            let scale = if along == 0.0 { 0.0 } else { -weight * square / along };
+            [base - scale * dot(rotated_centroid, code), scale]
+        };
+        let halves: Vec<f32> = rotated.iter().map(|&value| 0.5f32.copysign(value)).collect();
+        let along = dot(&rotated, &halves);
+        let tangent_square =
+            if along == 0.0 { 0.0 } else { (square * dimension / (4.0 * along * along) - 1.0).max(0.0) };
+        let full = self.best_code(&rotated);
+        let offset = f32::from(1u16 << self.extra_bits) - 0.5;
+        let sign_byte =
+            |values: &[f32]| values.iter().rev().fold(0, |byte, value| byte << 1 | u8::from(value.is_sign_positive()));
+        RabitCode {
+            signs: rotated.chunks(8).map(sign_byte).collect(),
+            sign_factors: factors(&halves),
+            error: weight * CONFIDENCE * (square * tangent_square / (dimension - 1.0).max(1.0)).sqrt(),
+            extra: full.iter().map(|value| ((value + offset) as u16 % (1 << self.extra_bits)) as u8).collect(),
+            full_factors: factors(&full),
+        }
+    }
+
+    /// The code, of values such as ±½ and ±1½, that points most nearly where `rotated` does among the scales tried.
+    fn best_code(&self, rotated: &[f32]) -> Vec<f32> {
+        let levels = f32::from(1u16 << self.extra_bits);
+        let largest = rotated.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        let shares: Vec<f32> = rotated.iter().map(|value| value / largest).collect();
+        let mut code = vec![0.0; rotated.len()];
+        let fill = |code: &mut [f32], scale: f32| {
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for (code, &share) in code.iter_mut().zip(&shares) {
+                        *code = ((share.abs() * scale).floor().min(levels - 1.0) + 0.5).copysign(share);
+                    }
+                },
+            );
+        };
+        // A larger scale cuts the largest values off, and in return tells the many small ones apart.
+        let (first, last) = (0.9 * levels, 1.1 * levels + 4.0);
+        let mut best = (f32::MIN, first);
+        for step in 0..if self.extra_bits == 0 { 0 } else { SCALES } {
+            let scale = first + (last - first) * step as f32 / SCALES as f32;
+            fill(&mut code, scale);
+            let cosine = dot(&shares, &code) / dot(&code, &code).sqrt();
+            best = if cosine > best.0 { (cosine, scale) } else { best };
+        }
+        fill(&mut code, best.1);
+        code
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random_vectors;
+
+    #[test]
+    fn estimates_come_nearer_to_the_distance_with_each_bit() {
+        let centroid = random_vectors(1, 128, 1);
+        let query = random_vectors(1, 128, 2);
+        let rotation = Rotation::random(128);
+        for metric in [Metric::L2, Metric::Dot] {
+            let mean_error = |bits: usize| {
+                let quantizer = RabitQuantizer::new(rotation.clone(), bits).unwrap();
+                let error = |residual: &[f32]| {
+                    let code = quantizer.encode(residual, &rotation.apply(&centroid), metric);
+                    let value = |index: usize| {
+                        let sign = u16::from(code.signs[index / 8] >> (index % 8) & 1);
+                        f32::from(sign << (bits - 1) | u16::from(code.extra[index])) - f32::from(1u16 << (bits - 1))
+                            + 0.5
+                    };
+                    let along = dot(&rotation.apply(&query), &Vec::from_iter((0..128).map(value)));
+                    let from_centroid = metric.distance(&query, &centroid) - f32::from(metric == Metric::Dot);
+                    let vector: Vec<f32> = residual.iter().zip(&centroid).map(|(a, b)| a + b).collect();
+                    (code.full_factors[0] + code.full_factors[1] * along + from_centroid
+                        - metric.distance(&query, &vector))
+                    .abs()
+                };
+                random_vectors(50, 128, 3).chunks(128).map(error).sum::<f32>() / 50.0
+            };
+            let errors = [1, 3, 5, 9].map(mean_error);
+            assert!(errors.is_sorted_by(|more, less| *more > 2.0 * less) && errors[3] < 0.1, "{errors:?}");
+        }
+    }
+}

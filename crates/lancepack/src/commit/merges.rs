@@ -1,0 +1,58 @@
+//! Merges index segments, and adds rows to them, in the commit of a rewrite that has to write them anyway.
+
+use lancepack_fragment::roaring::RoaringBitmap;
+use lancepack_plan::{ModelWork, SegmentTask};
+use lancepack_table::{Group, IndexSegment, Snapshot};
+
+use crate::Result;
+use crate::index_kinds::IndexKinds;
+
+/// Fragments that are to end up in one segment of an index, so that a group may take any of them.
+#[derive(Debug, Clone)]
+pub(crate) struct PlannedMerge {
+    index: String,
+    fragments: RoaringBitmap,
+}
+
+/// Whether a task's work may be done in the commit of a rewrite.
+///
+/// A segment of stable row ids need not be written there at all. And a build that its rows may yet refuse, for want of
+/// vectors to train on or for a JSON value of another type, must not take the rewrite down with it.
+pub(crate) async fn can_build_in_rewrite(snapshot: &Snapshot, task: &SegmentTask, kinds: &IndexKinds) -> Result<bool> {
+    let Some(template) = snapshot.segments().iter().find(|segment| segment.uuid() == task.template) else {
+        return Ok(false);
+    };
+    let kind = kinds.of(snapshot, template).await?;
+    Ok(kind.stores_addresses() && kind.name() != "JSON" && task.model != ModelWork::Retrain)
+}
+
+impl PlannedMerge {
+    pub(crate) fn of(snapshot: &Snapshot, task: &SegmentTask) -> Self {
+        Self { index: task.index.clone(), fragments: task.coverage(snapshot) }
+    }
+
+    /// Whether it lets `segment` cover only a part of `group`.
+    pub(super) fn allows(&self, segment: &IndexSegment, group: &Group) -> bool {
+        segment.name() == self.index && self.includes(group)
+    }
+
+    fn includes(&self, group: &Group) -> bool {
+        group.old_ids().all(|id| self.fragments.contains(id.0))
+    }
+
+    /// The build of one segment from those that cover any of its `groups` and from the groups' other rows, with the
+    /// fragments of those rows. It is `None` where a plain remap does the same, or no segment is touched.
+    pub(super) fn task(&self, base: &Snapshot, groups: &[Group]) -> Option<(SegmentTask, RoaringBitmap)> {
+        let rewritten: RoaringBitmap =
+            groups.iter().filter(|group| self.includes(group)).flat_map(Group::old_ids).map(|id| id.0).collect();
+        let index = || base.segments().iter().filter(|segment| segment.name() == self.index);
+        let touched: Vec<_> = index().filter(|segment| !segment.coverage().is_disjoint(&rewritten)).collect();
+        let added = touched.iter().fold(rewritten, |added, segment| added - segment.coverage());
+        let template = touched.iter().max_by_key(|segment| base.live_rows_under(segment))?;
+        let mut task = SegmentTask::new(base, template, &touched, &added);
+        if touched.len() == index().count() {
+            task.model = ModelWork::Rebalance;
+        }
+        (!task.fragments.is_empty()).then_some((task, added))
+    }
+}

@@ -1,0 +1,140 @@
+//! What bringing indices up to date would do, and what it did.
+
+use lancepack_plan::{ModelWork, SegmentTask};
+use lancepack_table::{IndexFiles, Version};
+use serde::Serialize;
+
+/// The work that the indices of one version need.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct IndexPlan {
+    /// The table's path or URI.
+    pub table: String,
+    /// The version that was planned on.
+    pub version: Version,
+    /// The segments to write. They may be built anywhere, in any order.
+    pub tasks: Vec<SegmentTask>,
+    /// The indices that have work which we cannot do.
+    pub skipped: Vec<SkippedIndex>,
+}
+
+/// Why an index is left as it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SkipCause {
+    /// We cannot add rows to its kind, or these rows to it.
+    Unsupported,
+    /// It has too few vectors to be trained on yet.
+    TooFewVectors,
+}
+
+/// An index that is left as it is. It still answers rightly, since Lance scans the rows that it lacks.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SkippedIndex {
+    /// Its name.
+    pub name: String,
+    /// Its type, such as `RTREE`.
+    pub kind: String,
+    /// The rows that it lacks.
+    pub unindexed_rows: u64,
+    /// Why, as a value to match on.
+    pub cause: SkipCause,
+    /// Why, for a person to read.
+    pub reason: String,
+    /// The call of pylance that takes its rows in, if waiting will not do.
+    pub instead: Option<String>,
+}
+
+impl SkippedIndex {
+    pub(crate) fn unsupported(name: &str, kind: &str, unindexed_rows: u64, reason: String) -> Self {
+        let instead = Some(format!("dataset.optimize.optimize_indices(index_names=[{name:?}])"));
+        Self {
+            name: name.to_owned(),
+            kind: kind.to_owned(),
+            unindexed_rows,
+            cause: SkipCause::Unsupported,
+            reason,
+            instead,
+        }
+    }
+
+    pub(crate) fn waiting(name: &str, kind: &str, unindexed_rows: u64, needed: u64) -> Self {
+        let reason = format!("training needs {needed} usable vector{}", if needed == 1 { "" } else { "s" });
+        Self { cause: SkipCause::TooFewVectors, instead: None, ..Self::unsupported(name, kind, unindexed_rows, reason) }
+    }
+}
+
+/// What was done to one index.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct IndexUpdate {
+    /// Its name.
+    pub name: String,
+    /// Its type, such as `IVF_PQ`.
+    pub kind: String,
+    /// How many rows it took in.
+    pub rows_added: u64,
+    /// How many segments were written.
+    pub segments_written: u64,
+    /// How many those took the place of.
+    pub segments_replaced: u64,
+    /// The size of the new files.
+    pub bytes_written: u64,
+    /// Whether its centroids and its quantizer were trained afresh.
+    pub trained: bool,
+}
+
+/// The outcome of bringing indices up to date.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct IndexingReport {
+    /// The table's path or URI.
+    pub table: String,
+    /// The versions that hold our segments. It is empty if there was nothing to do.
+    pub commits: Vec<Version>,
+    /// The indices that changed.
+    pub indices: Vec<IndexUpdate>,
+    /// The indices that have work which we cannot do.
+    pub skipped: Vec<SkippedIndex>,
+    /// How many tasks lost to another writer, and were planned again.
+    pub replanned: u64,
+}
+
+impl IndexUpdate {
+    pub(crate) fn of(task: &SegmentTask, kind: &str, files: &IndexFiles) -> Self {
+        Self {
+            name: task.index.clone(),
+            kind: kind.to_owned(),
+            rows_added: task.new_rows,
+            segments_written: 1,
+            segments_replaced: task.replaces.len() as u64,
+            bytes_written: files.files.iter().map(|(_, size)| size).sum(),
+            trained: task.model == ModelWork::Retrain,
+        }
+    }
+}
+
+impl IndexingReport {
+    /// Adds the segments that `version` committed.
+    pub(crate) fn add_commit(&mut self, version: Version, updates: Vec<IndexUpdate>) {
+        self.commits.extend((!updates.is_empty()).then_some(version));
+        for update in updates {
+            let Some(index) = self.indices.iter_mut().find(|index| index.name == update.name) else {
+                self.indices.push(update);
+                continue;
+            };
+            index.rows_added += update.rows_added;
+            index.segments_written += update.segments_written;
+            index.segments_replaced += update.segments_replaced;
+            index.bytes_written += update.bytes_written;
+            index.trained |= update.trained;
+        }
+    }
+
+    pub(crate) fn add_skipped(&mut self, skipped: SkippedIndex) {
+        self.skipped.retain(|known| known.name != skipped.name);
+        self.skipped.push(skipped);
+    }
+}
