@@ -1,4 +1,4 @@
-"""Compacts, migrates, verifies and cleans Lance tables in place, while pylance and LanceDB go on using them."""
+"""Compacts, indexes, migrates and cleans Lance tables in place, while pylance and LanceDB go on using them."""
 
 from ._errors import (
     ConflictError,
@@ -9,6 +9,15 @@ from ._errors import (
     StorageError,
     UnsupportedError,
     UsageError,
+)
+from ._index_reports import (
+    IndexingReport,
+    IndexPlan,
+    IndexUpdate,
+    OptimizePlan,
+    OptimizeReport,
+    SegmentTask,
+    SkippedIndex,
 )
 from ._native import __version__
 from ._operations import cleanup, commit, compact, inspect, migrate, plan, run, take, verify
@@ -26,6 +35,7 @@ from ._reports import (
     VerifyReport,
 )
 from ._tasks import Plan, Task, TaskResult
+from ._upkeep import index, optimize
 
 __all__ = [
     "CleanupReport",
@@ -34,17 +44,24 @@ __all__ = [
     "Health",
     "HeldBack",
     "IndexHealth",
+    "IndexPlan",
     "IndexReport",
+    "IndexUpdate",
+    "IndexingReport",
     "InternalError",
     "LancepackError",
     "MemoryLimitError",
+    "OptimizePlan",
+    "OptimizeReport",
     "Options",
     "PathBytes",
     "Plan",
     "PlanOptions",
     "Progress",
     "Report",
+    "SegmentTask",
     "SizeBucket",
+    "SkippedIndex",
     "Stats",
     "StorageError",
     "Task",
@@ -56,8 +73,10 @@ __all__ = [
     "cleanup",
     "commit",
     "compact",
+    "index",
     "inspect",
     "migrate",
+    "optimize",
     "plan",
     "run",
     "take",

@@ -7,9 +7,10 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ._errors import UsageError
-from ._options import Options, PlanOptions, TableLike, call
+from ._handles import TableLike, ask
+from ._options import Options, PlanOptions, call, duration
 from ._reports import CleanupReport, Health, Report, VerifyReport, build
-from ._tasks import Plan, Task, TaskResult
+from ._tasks import Plan, Task, TaskResult, with_tasks
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -35,7 +36,7 @@ def migrate(table: TableLike, version: str | None = None, /, **options: Unpack[P
 def plan(table: TableLike, **options: Unpack[PlanOptions]) -> Plan:
     """Chooses what to rewrite. It writes nothing."""
     value, text, _ = call("plan", table, options, plans=True)
-    return build(Plan, {**value, "tasks": [{"json": task} for task in value["tasks"]]}, text)
+    return build(Plan, with_tasks(value), text)
 
 
 def run(task: Task, **options: Unpack[Options]) -> TaskResult:
@@ -62,9 +63,8 @@ def cleanup(
 
     Shallow clones elsewhere cannot be seen: tag the version that one was made from.
     """
-    age = f"{older_than // timedelta(microseconds=1)}us" if isinstance(older_than, timedelta) else older_than
-    limits = {"older_than": age, "retain_versions": retain_versions, "dry_run": dry_run}
-    return build(CleanupReport, *call("cleanup", table, options, False, **limits)[:2])
+    limits = {"older_than": duration(older_than), "retain_versions": retain_versions, "dry_run": dry_run}
+    return build(CleanupReport, *call("cleanup", table, options, False, executor=None, **limits)[:2])
 
 
 def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) -> VerifyReport:
@@ -94,5 +94,5 @@ def take(
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
     names = [columns] if isinstance(columns, str) else columns
     return pa.table(
-        call("take", table, options, False, columns=names, version=getattr(table, "version", None), **keys)[2]
+        call("take", table, options, False, executor=None, columns=names, version=ask(table, "version"), **keys)[2]
     )

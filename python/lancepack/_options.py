@@ -8,20 +8,15 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypedDict
+from datetime import timedelta
+from typing import Any, TypedDict
 
 from . import _native
 from ._errors import BY_KIND, LancepackError, UnsupportedError
+from ._handles import TableLike, describe
 
-
-class HasUri(Protocol):
-    """A pylance dataset or a LanceDB table."""
-
-    @property
-    def uri(self) -> str: ...
-
-
-TableLike = str | os.PathLike[str] | HasUri
+Executor = tuple[Callable[[list[str]], list[str]], int]
+"""A function that has task files run elsewhere and returns their result files, and how many it runs at once."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class Options(TypedDict, total=False):
 
 
 class PlanOptions(Options, total=False):
-    """What `compact`, `migrate` and `plan` take. The names and defaults are those of pylance's `compact_files`."""
+    """What every function that plans a compaction takes, under the names of pylance's `compact_files`."""
 
     target_rows_per_fragment: int | None
     max_bytes_per_file: int | str | None
@@ -73,6 +68,8 @@ _PYLANCE_TUNING = {
     "compaction_mode",
     "binary_copy_read_batch_bytes",
     "data_cache_bytes",
+    "io_buffer_size",
+    "index_remap_mode",
 }
 
 
@@ -86,33 +83,23 @@ def locate(
     """
     if isinstance(table, str | os.PathLike):
         return os.fspath(table), dict(storage_options or {})
-    if type(table).__module__.startswith("lancedb.remote"):
-        raise UnsupportedError("a remote LanceDB table is not supported: its server decides its commits")
-    if not isinstance(getattr(table, "uri", None), str):
-        raise TypeError(f"expected a path, a URI, a pylance dataset or a LanceDB table, not {type(table).__name__}")
-    if getattr(table, "_namespace_client_managed_versioning", False) or getattr(table, "_managed_versioning", False):
-        raise UnsupportedError(
-            "a table whose catalogue decides its commits is not supported: ours would race with them"
-        )
-    if getattr(table, "_base_store_params", None):
-        raise UnsupportedError("base_store_params are not supported: every base path gets the table's storage options")
-    own: Mapping[str, str] | None = getattr(table, "latest_storage_options", dict)()
-    settings = {**(own or {}), **(storage_options or {})}
-    if (branch := getattr(table, "current_branch", lambda: None)()) not in (None, "main"):
-        raise UnsupportedError(f"this handle is not supported: it is on branch {branch!r}, and lancepack acts on main")
+    uri, own = describe(table)
+    settings = {**own, **(storage_options or {})}
     is_pinned = getattr(table, "_checkout_version", None) is not None
     # A pylance dataset keeps its URI when it checks out a branch. Only its manifest says where it is.
     if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
         manifest = base64.b64encode(bytes(serialized())).decode()
-        is_pinned = call(
-            "check_handle", table.uri, {"storage_options": settings, "progress": False}, manifest=manifest
-        )[0]
+        is_pinned = call("check_handle", uri, {"storage_options": settings, "progress": False}, manifest=manifest)[0]
     if is_pinned and not reads_its_version:
         raise UnsupportedError(
             "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
             "Call its checkout_latest(), or pass its URI"
         )
-    return table.uri, settings
+    return uri, settings
+
+
+def duration(age: timedelta | str | None) -> str | None:
+    return f"{age // timedelta(microseconds=1)}us" if isinstance(age, timedelta) else age
 
 
 def _plain(value: Any) -> object:
@@ -125,7 +112,13 @@ def _plain(value: Any) -> object:
 
 
 def call(
-    operation: str, table: TableLike, options: Mapping[str, Any], plans: bool = False, **arguments: object
+    operation: str,
+    table: TableLike,
+    options: Mapping[str, Any],
+    plans: bool = False,
+    *,
+    executor: Executor | None = None,
+    **arguments: object,
 ) -> tuple[Any, str, _native.Rows | None]:
     """Runs an operation, and returns its JSON, its text for people, and any rows."""
     known = {*PlanOptions.__annotations__, *_PYLANCE_TUNING} if plans else Options.__annotations__.keys()
@@ -147,7 +140,7 @@ def call(
     }
     report = (lambda *state: progress(Progress(*state))) if callable(progress) else None
     try:
-        value, text, rows = _native.call(json.dumps(request, default=_plain), report)
+        value, text, rows = _native.call(json.dumps(request, default=_plain), report, executor)
     except _native.Failure as failure:
         kind, message = failure.args
         raise BY_KIND.get(kind, LancepackError)(message) from None

@@ -32,7 +32,11 @@ class Readable:
     _text: str = field(compare=False)
 
     def __repr__(self) -> str:
-        return self._text or object.__repr__(self)
+        if self._text:
+            return self._text
+        # A report within another has no text of its own.
+        values = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.name != "_text")
+        return f"{type(self).__name__}({', '.join(values)})"
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -62,7 +66,7 @@ class PathBytes:
 
 @dataclass(frozen=True)
 class IndexReport:
-    """What became of an index: `remapped`, `remapped_not_deferred`, `deferred`, `kept` or `coverage_dropped`."""
+    """The action is `remapped`, `remapped_not_deferred`, `deferred`, `kept`, `extended` or `coverage_dropped`."""
 
     name: str
     kind: str

@@ -76,3 +76,8 @@ class Plan(Readable):
 
     def __len__(self) -> int:
         return len(self.tasks)
+
+
+def with_tasks(plan: dict[str, Any]) -> dict[str, Any]:
+    """A plan's JSON, with each task file as the fields of a `Task`."""
+    return {**plan, "tasks": [{"json": task} for task in plan["tasks"]]}

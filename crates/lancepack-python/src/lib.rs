@@ -52,37 +52,43 @@ impl Rows {
 /// Runs a request on threads of its own. This one takes the GIL only to look for Ctrl-C, to report progress
 /// and to call `executor`, a function that runs tasks elsewhere, given with how many it runs at once.
 #[pyfunction]
-fn call(py: Python<'_>, request: &str, progress: Option<Py<PyAny>>, executor: Option<(Py<PyAny>, usize)>) -> PyResult<(String, String, Option<Rows>)> {
+fn call(
+    py: Python<'_>,
+    request: &str,
+    progress: Option<Py<PyAny>>,
+    executor: Option<(Py<PyAny>, usize)>,
+) -> PyResult<(String, String, Option<Rows>)> {
     let request = Request::parse(request)?;
     let (sender, receiver) = mpsc::channel();
-let mut engine = Engine::new(&request.engine_options()?).map_err(CallError::from)?;
+    let mut engine = Engine::new(&request.engine_options()?).map_err(CallError::from)?;
     if let Some((_, parallelism)) = executor {
-engine = engine.with_executor(Arc::new(CallingThread { messages: sender.clone(), parallelism }));
-}
-let runtime = engine.runtime()?;
+        engine = engine.with_executor(Arc::new(CallingThread { messages: sender.clone(), parallelism }));
+    }
+    let runtime = engine.runtime()?;
     let bar = if request.bar { ProgressBar::new(0) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template(BAR).expect("the template is valid"));
     let work = runtime.spawn(request.execute(engine.clone()));
-runtime.spawn(async move {
-let bug = |_| CallError(ErrorKind::Internal, "lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where".into());
-sender.send(Message::Done(work.await.map_err(bug).flatten())).ok()
-});
+    runtime.spawn(async move {
+        let bug =
+            |_| CallError(ErrorKind::Internal, "lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where".into());
+        sender.send(Message::Done(work.await.map_err(bug).flatten())).ok()
+    });
     let reply = py.detach(move || {
         let mut interruption = None;
         let outcome = loop {
             match receiver.recv_timeout(TICK) {
                 Ok(Message::Done(outcome)) => break outcome,
-_ if interruption.is_some() => continue,
-Ok(Message::Run(tasks, results)) => {
-let (function, _) = executor.as_ref().expect("only an executor asks for this");
-match Python::attach(|py| function.call1(py, (tasks,))?.extract(py)) {
-Ok(reply) => _ = results.send(reply),
-Err(error) => interruption = Some(error),
-}
-continue;
-}
-Err(_) => {}
-}
+                _ if interruption.is_some() => continue,
+                Ok(Message::Run(tasks, results)) => {
+                    let (function, _) = executor.as_ref().expect("only an executor asks for this");
+                    match Python::attach(|py| function.call1(py, (tasks,))?.extract(py)) {
+                        Ok(reply) => _ = results.send(reply),
+                        Err(error) => interruption = Some(error),
+                    }
+                    continue;
+                }
+                Err(_) => {}
+            }
             let state = engine.progress();
             bar.set_length(state.total_bytes);
             bar.set_position(state.done_bytes);

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use lancepack::{CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report, RowAddress, RowId};
+use lancepack::{
+    CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report,
+    RowAddress, RowId,
+};
 use lancepack::{Task, TaskResult, VerifyOptions, Version, parse, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -99,22 +102,22 @@ impl Request {
     }
 
     fn index_options(&self) -> Result<IndexOptions, CallError> {
-let mut options = IndexOptions::default();
-options.names = self.get("names")?;
-options.retrain = self.get("retrain")?;
-options.max_rows_per_segment = self.get("max_rows_per_segment")?;
-Ok(options)
-}
+        let mut options = IndexOptions::default();
+        options.names = self.get("names")?;
+        options.retrain = self.get("retrain")?;
+        options.max_rows_per_segment = self.get("max_rows_per_segment")?;
+        Ok(options)
+    }
 
-fn optimize_options(&self) -> Result<OptimizeOptions, CallError> {
-let mut options = OptimizeOptions::default();
-options.plan = self.plan_options()?;
-options.index = Some(self.index_options()?);
-options.cleanup = Some(self.cleanup_options()?);
-Ok(options)
-}
+    fn optimize_options(&self) -> Result<OptimizeOptions, CallError> {
+        let mut options = OptimizeOptions::default();
+        options.plan = self.plan_options()?;
+        options.index = Some(self.index_options()?);
+        options.cleanup = Some(self.cleanup_options()?);
+        Ok(options)
+    }
 
-pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
+    pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
         let operation = self.get::<String>("operation")?;
         let uri = self.get::<String>("table")?;
         let started = Instant::now();
@@ -122,17 +125,23 @@ pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
         let open = || engine.open(&uri);
         Ok(match operation.as_str() {
             "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
-            "index" if self.get("dry_run")? => reply(&engine.plan_index(&open().await?, &self.index_options()?).await?, text::index_plan),
-"index" => reply(&engine.index(&open().await?, &self.index_options()?).await?, |report| text::indexing(report, started.elapsed())),
-"optimize" if self.get("dry_run")? => {
-let plan = engine.plan_optimize(&open().await?, &self.optimize_options()?).await?;
-let mut reply = reply(&plan, text::optimize_plan);
-reply.value["compaction"]["tasks"] = plan.compaction.tasks.iter().map(Task::to_json).collect();
-reply
-}
-"optimize" => reply(&engine.optimize(&open().await?, &self.optimize_options()?).await?, |report| text::optimization(report, started.elapsed())),
-"run_json" => reply(&engine.run_json(&self.get::<String>("task")?).await?, |_| String::new()),
-"migrate" => {
+            "index" if self.get("dry_run")? => {
+                reply(&engine.plan_index(&open().await?, &self.index_options()?).await?, text::index_plan)
+            }
+            "index" => reply(&engine.index(&open().await?, &self.index_options()?).await?, |report| {
+                text::indexing(report, started.elapsed())
+            }),
+            "optimize" if self.get("dry_run")? => {
+                let plan = engine.plan_optimize(&open().await?, &self.optimize_options()?).await?;
+                let mut reply = reply(&plan, text::optimize_plan);
+                reply.value["compaction"]["tasks"] = plan.compaction.tasks.iter().map(Task::to_json).collect();
+                reply
+            }
+            "optimize" => reply(&engine.optimize(&open().await?, &self.optimize_options()?).await?, |report| {
+                text::optimization(report, started.elapsed())
+            }),
+            "run_json" => reply(&engine.run_json(&self.get::<String>("task")?).await?, |_| String::new()),
+            "migrate" => {
                 let options = self.plan_options()?;
                 let version =
                     options.data_storage_version.ok_or_else(|| usage("data_storage_version", "it is missing"))?;
@@ -187,7 +196,8 @@ reply
                 let manifest = manifest.map_err(|problem| usage("the dataset's manifest", problem))?;
                 reply(&open().await?.check_open_manifest(&manifest).await?.is_detached(), |_| String::new())
             }
-            "sizes" => {
+            "latest_version" => reply(&open().await?.latest_version().await?, |_| String::new()),
+"sizes" => {
                 let sizes = self
                     .get::<Vec<Value>>("sizes")?
                     .iter()
