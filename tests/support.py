@@ -102,3 +102,8 @@ def vintage(name, path):
     with tarfile.open(ROOT / "tests/vintage" / f"{name}.tar.gz") as archive:
         archive.extractall(path, filter="data")
     return path
+
+
+def segments(path):
+    """The most segments that any index has."""
+    return max(len(index.segments) for index in lance.dataset(path).describe_indices())

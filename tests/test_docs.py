@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support import BINARY, ROOT, fragmented
+from support import BINARY, ROOT, command, fragmented
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block that needs a bucket, a checkout or forever is marked as `console`.
@@ -31,7 +31,7 @@ def test_example_runs(language, code, tmp_path):
 
 def test_the_reference_has_every_option():
     reference = (ROOT / "docs/commands.md").read_text()
-    for name in ["inspect", "compact", "migrate", "plan", "run", "commit", "take", "verify", "cleanup", "maintain"]:
+    for name in set(re.findall(r"^  ([a-z]+)  ", command("--help"), re.M)) - {"help"}:
         usage = subprocess.run([BINARY, name, "--help"], capture_output=True, text=True, check=True).stdout
         assert "Example" in usage
         assert [option for option in re.findall(r"^ +(--[a-z-]+)", usage, re.M) if option not in reference] == []

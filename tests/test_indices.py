@@ -136,7 +136,7 @@ def test_graph_recall_holds(kind, deleted, path):
     command("compact", path)
     ds = lance.dataset(path)
     pairs = zip(nearest(ds, nprobes=8, ef=60, refine_factor=4), nearest(ds, use_index=False), strict=True)
-    assert sum(len(found.keys() & exact.keys()) for found, exact in pairs) >= 190
+    assert sum(len(found.keys() & exact.keys()) for found, exact in pairs) >= 196
     assert unindexed_rows(path) == 0
 
 

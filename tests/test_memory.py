@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from lance.indices import IndexConfig
 
-from support import BINARY, FAILURE, command, files, fragments
+from support import BINARY, FAILURE, command, documents, files, fragments, unindexed_rows
 
 LIMIT_MIB = 100
 # Each column decodes to about twice the limit.
@@ -95,6 +95,26 @@ def test_the_limit_holds_for_a_fragment_of_many_zones(path):
     dataset.create_scalar_index("id", IndexConfig("zonemap", {"rows_per_zone": 8}))
     assert peak_mib("compact", path, "--memory-limit", f"{LIMIT_MIB}MiB") <= LIMIT_MIB
     assert lance.dataset(path).to_table(filter=f"id = {ROWS * 40}")["id"].to_pylist() == [ROWS * 40]
+
+
+def test_the_limit_holds_while_indices_take_rows_that_do_not_fit(path):
+    dataset = lance.write_dataset(documents(1000, dim=128), path)
+    for name, kind in enumerate(["BTREE", "NGRAM"]):
+        dataset.create_scalar_index("text", kind, name=f"text_{name}")
+    dataset.create_scalar_index("text", "INVERTED", with_position=True)
+    dataset.create_scalar_index("id", "BITMAP")
+    dataset.create_index("vector", "IVF_FLAT", num_partitions=2)
+    dataset.insert(documents(300_000, 1000, dim=128))
+    assert peak_mib("optimize", path, "--memory-limit", "128MiB") <= 128
+    assert unindexed_rows(path) == 0
+
+
+def test_a_graph_that_would_not_fit_gets_more_partitions(path):
+    dataset = lance.write_dataset(documents(1000, dim=512), path)
+    dataset.create_index("vector", "IVF_HNSW_FLAT", m=4, ef_construction=10)
+    dataset.insert(documents(60_000, 1000, dim=512))
+    assert peak_mib("index", path, "--memory-limit", "128MiB") <= 128
+    assert unindexed_rows(path) == 0
 
 
 def test_a_limit_that_is_too_small_gives_one_that_works(path):

@@ -1,6 +1,7 @@
 """The Python package."""
 
 import _thread
+import asyncio
 import datetime
 import os
 import pickle
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pytest
 from test_safety import slow_to_compact
 
-from support import documents, files, fragmented, fragments, unchanged
+from support import documents, files, fragmented, fragments, unchanged, unindexed_rows
 
 
 @pytest.mark.parametrize("kind", ["path", "text", "uri", "dataset", "lancedb"])
@@ -35,6 +36,40 @@ def test_every_way_to_name_a_table(kind, tmp_path):
         )
     assert (report.before.fragments, report.after.fragments, report.after.deleted_rows) == (5, 2, 0)
     assert "fragments" in repr(report) and report._repr_html_().startswith("<pre>")
+
+
+def with_new_rows(path):
+    fragmented(path).create_scalar_index("lot", "BTREE")
+    lance.dataset(path).insert(documents(100, 2000))
+
+
+@pytest.mark.parametrize("handle", [lance.dataset, lambda path: lancedb.connect(path.parent).open_table("docs")])
+def test_optimize_stands_in_for_lancedbs(handle, tmp_path):
+    with_new_rows(path := tmp_path / "docs.lance")
+    table = handle(path)
+    plan = lancepack.optimize(table, dry_run=True)
+    assert [task.new_rows for task in plan.indexing.tasks] == [100] and len(plan.compaction) == 1
+    arguments = {"delete_unverified": True, "compaction_options": {"target_rows_per_fragment": 1000, "batch_size": 8}}
+    with unchanged(path):
+        report = lancepack.optimize(table, cleanup_older_than=datetime.timedelta(0), **arguments)
+    assert (fragments(path), unindexed_rows(path), report.cleanup.versions_kept) == (2, 0, 1)
+    assert (table.version, table.count_rows("lot >= 0") > 0) == (report.compaction.after.version, True)
+    assert "100 rows added" in repr(report) and "rows_added=100" in repr(report.indexing)
+
+
+def test_an_async_table_within_its_event_loop(tmp_path):
+    async def main():
+        database = await lancedb.connect_async(tmp_path)
+        table, old = await database.open_table("docs"), await database.open_table("docs")
+        await old.checkout(1)
+        assert [task.index for task in lancepack.index(table, dry_run=True).tasks] == ["lot_idx"]
+        assert lancepack.index(table, "lot_idx").commits == [await table.version()]
+        assert (await asyncio.to_thread(lancepack.optimize, old)).compaction.after.deleted_rows == 0
+        assert await old.version() == 1 and lancepack.take(old, [1])["id"].to_pylist() == [1]
+
+    with_new_rows(tmp_path / "docs.lance")
+    asyncio.run(main())
+    assert unindexed_rows(tmp_path / "docs.lance") == 0
 
 
 def test_neither_lance_package_is_needed(path):

@@ -9,6 +9,7 @@ import lance
 import lancepack.ray
 import pytest
 import ray
+from test_optimize import assert_indices_agree, service
 from test_safety import slow_to_compact
 
 from support import command, documents, fragments, ids, unchanged, unindexed_rows, write
@@ -68,3 +69,49 @@ def test_a_killed_workers_task_is_retried_and_its_files_are_not_committed(path, 
     assert len(set(pids.read_text().split())) == 2 and (fragments(path), ds.count_rows()) == (1, 2_000_000)
     assert ds.get_fragments()[0].data_files()[0].path not in abandoned
     command("verify", path, "--deep")
+
+
+@pytest.fixture
+def worker_pids(tmp_path, monkeypatch):
+    """Gives the process of each task other than a rewrite of `ray.compact`."""
+    pids, run = tmp_path / "pids", lancepack.ray._run_file
+    pids.touch()
+
+    def run_noting_the_pid(task, options):
+        with open(pids, "a") as file:
+            print(os.getpid(), file=file)
+        # One worker could otherwise take every build before the other has started.
+        deadline = time.monotonic() + 30 * ("segment_task" in task)
+        while len(set(pids.read_text().split())) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return run(task, options)
+
+    monkeypatch.setattr(lancepack.ray, "_run_file", run_noting_the_pid)
+    return lambda: [int(pid) for pid in pids.read_text().split()]
+
+
+def test_two_workers_index_a_table(path, worker_pids):
+    lance.write_dataset(documents(4000, 2000), service(path), mode="append", max_rows_per_file=500)
+    with unchanged(path):
+        report = lancepack.ray.index(path, max_rows_per_segment=2000)
+    assert [index.segments_written for index in report.indices] == [2] * 3 and len(report.commits) == 1
+    assert len(worker_pids()) == 6 and len({*worker_pids()} - {os.getpid()}) >= 2 and unindexed_rows(path) == 0
+    assert_indices_agree(path)
+
+
+@pytest.mark.parametrize("operation, tasks, unindexed", [("optimize", 4, 0), ("compact", 3, 2400)])
+def test_workers_remap(operation, tasks, unindexed, path, worker_pids):
+    lance.write_dataset(documents(1000, 2000), service(path), mode="append", max_rows_per_file=100).delete("id % 5 = 0")
+    with unchanged(path):
+        getattr(lancepack.ray, operation)(path)
+    assert len(worker_pids()) == tasks and os.getpid() not in worker_pids()
+    assert unindexed_rows(path) == unindexed and fragments(path) <= 2
+    assert_indices_agree(path)
+
+
+def test_a_workers_failure_is_raised_as_what_it_is(path):
+    service(path).insert(documents(10, 2000))
+    os.truncate(path / "data" / lance.dataset(path).get_fragments()[-1].data_files()[0].path, 9)
+    with pytest.raises(lancepack.DamagedError):
+        lancepack.ray.index(path)
+    assert unindexed_rows(path) == 30

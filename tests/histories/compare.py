@@ -25,11 +25,12 @@ class Index:
     options: dict
     queries: list
 
-    def create(self, dataset):
+    def create(self, dataset, train=True):
+        options = {"name": self.index_type, "replace": True, "train": train, **self.options}
         if self.column == "vector":
-            dataset.create_index(self.column, self.index_type, name=self.index_type, replace=True, **self.options)
+            dataset.create_index(self.column, self.index_type, **options)
         else:
-            dataset.create_scalar_index(self.column, self.index_type, name=self.index_type, **self.options)
+            dataset.create_scalar_index(self.column, self.index_type, **options)
 
 
 def _filters(column, index_type, *conditions):

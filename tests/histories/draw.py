@@ -24,6 +24,7 @@ DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
 OUR_STEPS = ["migrate", "cleanup", "maintain", "plan"]
 INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor"]
+OUR_INDEX_STEPS = ["index", "optimize"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Drawing:
         self.names += self.some(OUR_STEPS, 0, 2) + self.some(INDEX_STEPS, 1, 2) * bool(self.indices)
         if "struct" in self.kinds and self.chance(0.5):
             self.names.append("add member")
+        if self.indices and self.chance(0.7):
+            self.names += self.random.choices(OUR_INDEX_STEPS, k=2)
         self.fields = 0
 
     def chance(self, probability):
@@ -104,10 +107,19 @@ class Drawing:
         middle = self.names[3:] + random.choices(self.names, k=random.randint(2, 6))
         names += random.sample(middle, len(middle))
         # A table is right only if it is still right after pylance's next write to it.
-        names += ["compact", "delete", *random.choices(self.names, k=2)]
+        names += [random.choice(self.rewriters()), "delete", *random.choices(self.names, k=2)]
         self.uncreated = list(self.indices)
         steps = [step for name in names for step in self.steps(name)]
         return History(self.version, self.chance(0.35), self.chance(0.7), self.chance(0.3), columns, steps)
+
+    def rewriters(self):
+        """Our steps that write data or index files, as far as they are switched on."""
+        return [name for name in self.names if name in ("compact", *OUR_INDEX_STEPS)]
+
+    def index_options(self):
+        # These tables are too small for tiers, so only a limit gives an index several segments.
+        limit = ["--max-rows-per-segment", self.random.choice(self.sizes)] * self.chance(0.5)
+        return limit + ["--retrain"] * self.chance(0.15)
 
     def predicate(self):
         modulus = self.random.choice([2, 3, 7, 10, 50])
@@ -151,6 +163,7 @@ class Drawing:
                 arguments = {"column": self.number()}
             case "create index":
                 arguments = {"kind": self.uncreated.pop() if self.uncreated else random.choice(self.indices)}
+                arguments["train"] = self.chance(0.9)
             case "optimize indices":
                 arguments = {"merge": random.choice([None, 0, 0, 5])}
             case "pylance compact":
@@ -163,6 +176,10 @@ class Drawing:
                 arguments = {"prefix": random.choice(["", "file:", "file://"])}
             case "compact" | "maintain":
                 arguments = {"options": self.options()}
+            case "index":
+                arguments = {"options": self.index_options()}
+            case "optimize":
+                arguments = {"options": self.options() + self.index_options()}
             case "migrate":
                 arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
             case "restore":
@@ -175,7 +192,13 @@ class Drawing:
             case "stale indexer":
                 work = {"merge": random.choice([None, 0, 5]), "kind": random.choice([None, None, *self.indices])}
                 before = [*self.steps("append"), *self.between()]
-                return [*before, Step("open"), *self.steps("compact"), *self.between(), Step(name, work)]
+                return [
+                    *before,
+                    Step("open"),
+                    *self.steps(random.choice(self.rewriters())),
+                    *self.between(),
+                    Step(name, work),
+                ]
             case "old compactor":
                 # Most other writes would make it lose.
                 meanwhile = [*self.steps(random.choice(["append", "configure"])), *self.steps("create index")]

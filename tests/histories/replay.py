@@ -13,6 +13,8 @@ from .steps import OURS, THEIRS, WRITES, Side
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
 REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
 REFUSALS_BY_VERSION += ["Packed struct encoder currently only implemented", "Encoding task failed"]
+# The steps of ours that may change which rows are indexed.
+INDEXING = ("index", "optimize", "maintain")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Replay:
         side.lancepack("verify", side.path, "--deep")
         if step.name != "migrate" and not after.schema.equals(before.schema, check_metadata=True):
             raise Disagreement(f"the schema changed from {before.schema} to {after.schema}")
-        if unindexed_rows(after) != unindexed:
+        if step.name not in INDEXING and unindexed_rows(after) != unindexed:
             raise Disagreement(f"the unindexed rows went from {unindexed} to {unindexed_rows(after)}")
         if not attempt(before.validate)[1]:
             after.validate()
@@ -127,17 +129,19 @@ def replay(history):
 
 
 def _in_pylance(step):
-    """The nearest that pylance has to one of our steps."""
+    """The nearest steps that pylance has to one of ours."""
     options = step.arguments.get("options", [])
     rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
-    return Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
+    compaction = Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
+    indexing = Step("optimize indices", {"merge": 5})
+    return [compaction] * (step.name not in ("index", "cleanup", "plan")) + [indexing] * (step.name in INDEXING)
 
 
 def judge(history):
     """Replays a history, and finds out whose fault a failure is.
 
     pylance has faults of its own. A failure is one of those if it happens at the same step of pylance's, or earlier in
-    the same words, when lancepack is left out or pylance compacts in its place. A failure at our own step is ours.
+    the same words, when lancepack is left out or pylance works in its place. A failure at our own step is ours.
     """
     outcome = replay(history)
     if outcome.is_ours and outcome.problem.startswith(PoorRecall.__name__):
@@ -146,9 +150,7 @@ def judge(history):
         return outcome
     steps = history.steps[: outcome.step + 1]
     without = [step for step in steps if step.name not in OURS]
-    replaced = [
-        _in_pylance(step) if step.name in OURS else step for step in steps if step.name not in ("cleanup", "plan")
-    ]
+    replaced = [same for step in steps for same in (_in_pylance(step) if step.name in OURS else [step])]
     for control in (without, replaced):
         alone = replay(replace(history, steps=control))
         if alone.step == len(control) - 1 or alone.problem == outcome.problem:

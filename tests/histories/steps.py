@@ -12,7 +12,7 @@ import pyarrow as pa
 from support import BINARY, CONFLICT, UNSUPPORTED, USAGE
 
 from .columns import INDEXED
-from .compare import INDICES, Disagreement
+from .compare import INDICES, Disagreement, unindexed_rows
 from .values import Values
 
 # Steps that change rows, columns or indices, and are applied to both tables.
@@ -177,8 +177,8 @@ def cast(side, column):
 
 
 @step(WRITES)
-def create_index(side, kind):
-    INDICES[kind].create(side.open())
+def create_index(side, kind, train=True):
+    INDICES[kind].create(side.open(), train=train)
 
 
 @step(WRITES)
@@ -272,6 +272,23 @@ BAD_CONFIG = (USAGE, "lance.compaction.data_storage_version")
 @step(OURS)
 def compact(side, options):
     side.lancepack("compact", side.path, *options, may_refuse=[BAD_CONFIG])
+
+
+@step(OURS)
+def index(side, options):
+    _check_all_indexed(side, json.loads(side.lancepack("index", side.path, *options)))
+
+
+@step(OURS)
+def optimize(side, options):
+    if report := side.lancepack("optimize", side.path, *options, may_refuse=[BAD_CONFIG]):
+        _check_all_indexed(side, json.loads(report)["indexing"])
+
+
+def _check_all_indexed(side, report):
+    waiting = {index["name"] for index in report["skipped"] if index["cause"] == "too_few_vectors"}
+    if left := {name: rows for name, rows in unindexed_rows(side.open()).items() if rows and name not in waiting}:
+        raise Disagreement(f"rows are left unindexed: {left}; skipped: {report['skipped']}")
 
 
 @step(OURS)

@@ -5,12 +5,13 @@ use std::process::Command;
 
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
-const LIBRARIES: [&str; 8] = [
+const LIBRARIES: [&str; 9] = [
     "lancepack-core",
     "lancepack-store",
     "lancepack-fragment",
     "lancepack-table",
     "lancepack-plan",
+    "lancepack-vector",
     "lancepack-index",
     "lancepack-remap",
     "lancepack",

@@ -197,7 +197,7 @@ impl Request {
                 reply(&open().await?.check_open_manifest(&manifest).await?.is_detached(), |_| String::new())
             }
             "latest_version" => reply(&open().await?.latest_version().await?, |_| String::new()),
-"sizes" => {
+            "sizes" => {
                 let sizes = self
                     .get::<Vec<Value>>("sizes")?
                     .iter()

@@ -60,7 +60,8 @@ async fn recreate_under_a_slow_process(seed: u64) -> u64 {
     new.clone().live(Role::Writer, STEPS - 1 + old.world.below(3) as usize).await;
     let expected = new.live_ids().await;
 
-    let role = [Role::Writer, Role::Compactor, Role::Migrator, Role::Indexer][old.world.below(4) as usize];
+    let role =
+        [Role::Writer, Role::Compactor, Role::Migrator, Role::Indexer, Role::Optimizer][old.world.below(5) as usize];
     let connection = Connection::new(&old.world);
     // It has read the old table for sure, so whatever it does must stay out of the new one, or suit it.
     let known = Table::open_store(old.store(Arc::new(connection.clone()))).await.unwrap().latest().await.unwrap();

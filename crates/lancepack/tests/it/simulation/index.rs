@@ -1,4 +1,4 @@
-//! A BITMAP index of `id % 3`, built and read without the code under test.
+//! A BITMAP index of `id`, built and read without the code under test.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,9 +15,10 @@ use super::model::{Row, scan};
 const FILE: &str = "bitmap_page_lookup.lance";
 
 pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
-    let rows = scan(snapshot).await?;
-    let encode = |key: i64| {
-        let set: RoaringTreemap = rows.iter().filter(|row| row.id % 3 == key).map(|row| row.row_id).collect();
+    let mut rows = scan(snapshot).await?;
+    rows.sort_unstable_by_key(|row| row.id);
+    let encode = |row: &Row| {
+        let set = RoaringTreemap::from([row.row_id]);
         let mut bytes = (set.bitmaps().count() as u32).to_le_bytes().to_vec();
         for (upper, lower) in set.bitmaps() {
             bytes.extend([upper, lower.serialized_size() as u32].map(u32::to_le_bytes).concat());
@@ -25,9 +26,9 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
         }
         bytes
     };
-    let sets: ArrayRef = Arc::new(BinaryArray::from_iter_values([0, 1, 2].map(encode)));
+    let sets: ArrayRef = Arc::new(BinaryArray::from_iter_values(rows.iter().map(encode)));
     let batch = RecordBatch::try_from_iter([
-        ("keys", Arc::new(Int64Array::from(vec![0, 1, 2])) as ArrayRef),
+        ("keys", Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.id))) as ArrayRef),
         ("bitmaps", sets),
     ])
     .unwrap();
@@ -43,7 +44,7 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
     )?;
     writer.write(&batch).await?;
     let files = IndexFiles::new(uuid, vec![(FILE.to_owned(), writer.finish().await?.size_bytes)]);
-    Ok(snapshot.add_index("by_three", 0, "/lance.table.BitmapIndexDetails", &files).await?.version())
+    Ok(snapshot.add_index("id_idx", 0, "/lance.table.BitmapIndexDetails", &files).await?.version())
 }
 
 /// The index gives each live row of the fragments that it covers, under the right key.
@@ -74,7 +75,7 @@ pub(super) async fn check(snapshot: &Snapshot, segment: &IndexSegment, rows: &[R
         entries = entries.into_iter().map(|(address, key)| (*moves.get(&address).unwrap_or(&address), key)).collect();
     }
     let covered = rows.iter().filter(|row| segment.covers(row.address.fragment()));
-    let expected: BTreeSet<_> = covered.map(|row| (row.row_id, row.id % 3)).collect();
-    entries.retain(|(row_id, _)| expected.range((*row_id, 0)..(*row_id, 3)).next().is_some());
+    let expected: BTreeSet<_> = covered.map(|row| (row.row_id, row.id)).collect();
+    entries.retain(|(row_id, _)| expected.range((*row_id, 0)..(*row_id, i64::MAX)).next().is_some());
     assert_eq!(entries, expected, "the index disagrees with a scan of version {}", snapshot.version());
 }

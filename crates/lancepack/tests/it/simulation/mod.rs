@@ -1,4 +1,4 @@
-//! Writers, compactors, migrations and cleanups race on a faulty store, and every version is checked afterwards.
+//! Writers, compactors, indexers and cleanups race on a faulty store, and every version is checked afterwards.
 //!
 //! `LANCEPACK_SEEDS=100..200` chooses the seeds.
 
@@ -26,7 +26,10 @@ enum Role {
     Writer,
     Compactor,
     Migrator,
+    /// Builds the index afresh, as pylance would.
     Indexer,
+    /// Runs our `index` or `optimize`.
+    Optimizer,
     Cleaner,
     /// Tags the latest version, which a cleanup then keeps while it removes the next.
     Tagger,
@@ -111,6 +114,9 @@ impl Simulation {
                 return Ok(());
             }
             Role::Indexer => return index::build(&known).await.map(acknowledge),
+            Role::Optimizer => {
+                return self.optimize(&table, options).await.map(|commits| commits.into_iter().for_each(acknowledge));
+            }
             Role::Cleaner => return self.clean(&table, 1 + world.below(8)).await,
             Role::Tagger => {
                 let path = format!("_refs/tags/{}.json", known.version());
@@ -142,6 +148,23 @@ impl Simulation {
         reports.iter().flat_map(|report| &report.commits).copied().for_each(acknowledge);
         self.rewrites.fetch_add(reports.iter().map(|report| report.commits.len() as u64).sum(), Relaxed);
         Ok(())
+    }
+
+    /// Returns the versions that it reported as its own.
+    async fn optimize(&self, table: &Table, plan: PlanOptions) -> Result<Vec<Version>> {
+        let mut index = IndexOptions::default();
+        index.max_rows_per_segment = self.world.chance(0.5).then(|| 4 + self.world.below(20));
+        let commits = if self.world.chance(0.4) {
+            engine()?.index(table, &index).await?.commits
+        } else {
+            let mut options = OptimizeOptions::default();
+            options.plan = plan;
+            options.index = Some(index);
+            let report = engine()?.optimize(table, &options).await?;
+            [report.compaction.commits, report.indexing.commits].concat()
+        };
+        self.rewrites.fetch_add(commits.len() as u64, Relaxed);
+        Ok(commits)
     }
 
     async fn write(&self, snapshot: Snapshot, intend: impl Fn(Intent)) -> Result<Version> {
@@ -198,6 +221,8 @@ async fn simulate(seed: u64) -> (Vec<Event>, u64) {
         (Role::Compactor, STEPS),
         (Role::Compactor, 2),
         (Role::Migrator, 1),
+        (Role::Optimizer, STEPS),
+        (Role::Optimizer, 1),
         (Role::Indexer, 1),
     ];
     let cleaners = [Role::Cleaner, Role::Tagger, Role::Expirer].map(|role| (role, world.below(3) as usize));

@@ -92,6 +92,11 @@ pub(super) async fn check(archive: &Table, events: &[Event]) {
                 fragment.id()
             );
         }
+        for fragment in snapshot.fragments() {
+            let covering =
+                snapshot.segments().iter().filter(|segment| !segment.is_system() && segment.covers(fragment.id()));
+            assert!(covering.count() <= 1, "version {version} indexes fragment {} twice", fragment.id());
+        }
         for segment in snapshot.segments() {
             index::check(&snapshot, segment, &rows).await;
         }
