@@ -65,16 +65,6 @@ impl<const OF_DIFFERENCES: bool> WithSimd for Sum<'_, OF_DIFFERENCES> {
     }
 }
 
-/// The dot product of two strings of bytes. It is exact for up to 33,025 dimensions.
-#[inline]
-pub(crate) fn dot_of_bytes(arch: Arch, a: &[u8], b: &[u8]) -> u32 {
-    // The compiler turns this loop into the widest instructions that `arch` has.
-    arch.dispatch(
-        #[inline(always)]
-        || a.iter().zip(b).fold(0i32, |sum, (&a, &b)| sum.wrapping_add(i32::from(a) * i32::from(b))) as u32,
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::level::{Visited, choose_neighbours, ranked};
+use super::level::{Effort, Visited, choose_neighbours, ranked};
 use super::{Graph, Points};
 use crate::Threads;
 
@@ -59,7 +59,7 @@ impl Graph {
         let choose = |share: &[NewNode]| {
             let mut visited = Visited::new(self.node_count());
             let neighbours_of = |&(node, height): &NewNode| {
-                let found = self.descend(points, node, height, options.search_width, &mut visited);
+                let found = self.descend(points, node, height, Effort::for_linking(options), &mut visited);
                 Vec::from_iter(
                     found.iter().map(|near| choose_neighbours(points, near, options.neighbours, options.neighbours)),
                 )

@@ -1,6 +1,7 @@
 //! One level of a graph, and the search in it.
 
-use super::Points;
+use super::{GraphOptions, Points};
+use crate::bytes::prefetch;
 
 /// Nodes, each with the nodes that its edges lead to.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -15,6 +16,29 @@ pub struct Level {
 pub(super) struct Candidate {
     pub distance: f32,
     pub node: u32,
+}
+
+/// How hard a search tries.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Effort {
+    /// How many candidates it keeps.
+    width: usize,
+    /// It stops once it has followed the edges of `patience` candidates in a row without a change to the nearest `wanted`.
+    wanted: usize,
+    patience: usize,
+}
+
+impl Effort {
+    /// Follows the edges of every candidate.
+    pub(super) fn full(width: usize) -> Self {
+        Self { width: width.max(1), wanted: 0, patience: usize::MAX }
+    }
+
+    /// A new node links to the nearest candidates, and where vectors form clusters, those are known long before the
+    /// search would end. The stopping rule is that of Teofili and Lin, "Patience in Proximity" (2025).
+    pub(super) fn for_linking(GraphOptions { neighbours, search_width, .. }: GraphOptions) -> Self {
+        Self { wanted: neighbours, patience: (2 * neighbours).max(search_width / 4), ..Self::full(search_width) }
+    }
 }
 
 /// A set of nodes that is emptied in constant time.
@@ -71,13 +95,13 @@ impl Level {
         &mut self.edges[position]
     }
 
-    /// Walks from `start` towards `target`, and returns the `width` nearest nodes that it met, nearest first.
+    /// Walks from `start` towards `target`, and returns the nearest nodes that it met, nearest first.
     pub(super) fn search(
         &self,
         points: &dyn Points,
         target: u32,
         start: u32,
-        width: usize,
+        Effort { width, wanted, patience }: Effort,
         visited: &mut Visited,
     ) -> Vec<Candidate> {
         visited.clear();
@@ -86,12 +110,18 @@ impl Level {
         let mut best = Vec::with_capacity(width + 1);
         best.push((Candidate { distance: points.distance(target, start), node: start }, false));
         let mut unseen = Vec::new();
+        let mut distances = Vec::new();
         let mut next = 0;
+        let mut fruitless_steps = 0;
         while let Some((candidate, is_expanded)) = best.get_mut(next) {
             next += 1;
             if std::mem::replace(is_expanded, true) {
                 continue;
             }
+            if fruitless_steps == patience {
+                break;
+            }
+            fruitless_steps += 1;
             // Whether a node is new cannot be predicted, so the new ones are gathered without branching.
             let edges = self.edges_of(candidate.node);
             unseen.resize(unseen.len().max(edges.len()), 0);
@@ -100,13 +130,21 @@ impl Level {
                 unseen[count] = node;
                 count += usize::from(visited.insert(node));
             }
-            for &node in &unseen[..count] {
-                let distance = points.distance(target, node);
+            // The edges of the next candidate arrive while these nodes are compared.
+            if let Some((upcoming, _)) = best[next..].iter().find(|(_, is_expanded)| !is_expanded) {
+                prefetch(self.edges_of(upcoming.node));
+            }
+            points.distances(target, &unseen[..count], &mut distances);
+            for (&node, &distance) in unseen.iter().zip(&distances) {
                 if best.len() < width || distance < best[width - 1].0.distance {
                     let place = best.partition_point(|(other, _)| other.distance <= distance);
                     best.insert(place, (Candidate { distance, node }, false));
                     best.truncate(width);
+
                     next = next.min(place);
+                    if place < wanted {
+                        fruitless_steps = 0;
+                    }
                 }
             }
         }

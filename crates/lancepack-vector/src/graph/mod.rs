@@ -6,7 +6,7 @@ mod points;
 mod remove;
 
 pub use self::level::Level;
-use self::level::{Candidate, Visited, ranked};
+use self::level::{Candidate, Effort, Visited, ranked};
 pub use self::points::{BitPoints, FloatPoints, Points, ScalarPoints};
 
 /// The shape of a graph.
@@ -80,7 +80,7 @@ impl Graph {
 
     /// The `width` nodes that a search finds nearest to the point `target`, nearest first.
     pub fn search(&self, points: &dyn Points, target: u32, width: usize) -> Vec<u32> {
-        let found = self.descend(points, target, 0, width, &mut Visited::new(self.node_count()));
+        let found = self.descend(points, target, 0, Effort::full(width), &mut Visited::new(self.node_count()));
         found.into_iter().next().unwrap_or_default().iter().map(|candidate| candidate.node).collect()
     }
 
@@ -90,7 +90,7 @@ impl Graph {
         points: &dyn Points,
         target: u32,
         height: usize,
-        width: usize,
+        effort: Effort,
         visited: &mut Visited,
     ) -> Vec<Vec<Candidate>> {
         let mut found = Vec::new();
@@ -99,7 +99,7 @@ impl Graph {
             self.levels.iter().enumerate().rev().filter(|(_, level)| level.position(self.entry).is_some())
         {
             let candidates =
-                level.search(points, target, start, if number > height { 1 } else { width.max(1) }, visited);
+                level.search(points, target, start, if number > height { Effort::full(1) } else { effort }, visited);
             start = candidates[0].node;
             if number <= height {
                 found.insert(0, candidates);
@@ -131,7 +131,7 @@ impl Graph {
                 let mut near =
                     ranked(points, start, lowest.edges_of(start).iter().copied().filter(|&to| reached[to as usize]));
                 if near.is_empty() {
-                    near = lowest.search(points, start, *entry, options.search_width.max(1), &mut visited);
+                    near = lowest.search(points, start, *entry, Effort::full(options.search_width), &mut visited);
                 }
                 // Among equal vectors the same few nodes are everyone's nearest, and must not get all the edges.
                 let has_room = |node: &u32| lowest.edges_of(*node).len() <= 2 * options.neighbours;

@@ -2,18 +2,37 @@
 
 use pulp::Arch;
 
-use crate::distance::dot_of_bytes;
+use crate::bytes::{dot_of_bytes, prefetch};
 use crate::{Metric, ScalarQuantizer};
 
 /// Vectors that are known by their positions.
 pub trait Points: Sync {
     /// The distance between two of them.
     fn distance(&self, a: u32, b: u32) -> f32;
+
+    /// Replaces `out` by the distances from one of them to several. A search jumps about in memory, so it pays to ask
+    /// for the next vectors while the present one is compared.
+    fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
+        out.clear();
+        out.extend(others.iter().map(|&other| self.distance(from, other)));
+    }
 }
 
 #[inline]
 fn row<T>(values: &[T], width: usize, position: u32) -> &[T] {
     &values[position as usize * width..][..width]
+}
+
+/// Replaces `out` by the distance of each of `others`, and calls `fetch` for each a few places before its turn.
+#[inline(always)]
+fn map_ahead(others: &[u32], out: &mut Vec<f32>, fetch: impl Fn(u32), distance: impl Fn(u32) -> f32) {
+    const AHEAD: usize = 3;
+    others.iter().take(AHEAD).for_each(|&other| fetch(other));
+    out.clear();
+    out.extend(others.iter().enumerate().map(|(place, &other)| {
+        others.get(place + AHEAD).inspect(|&&later| fetch(later));
+        distance(other)
+    }));
 }
 
 /// Vectors of floats.
@@ -34,6 +53,11 @@ impl FloatPoints {
 impl Points for FloatPoints {
     fn distance(&self, a: u32, b: u32) -> f32 {
         self.metric.distance(row(&self.values, self.dimension, a), row(&self.values, self.dimension, b))
+    }
+
+    fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
+        let fetch = |other| prefetch(row(&self.values, self.dimension, other));
+        map_ahead(others, out, fetch, |other| self.distance(from, other));
     }
 }
 
@@ -91,6 +115,14 @@ impl Points for ScalarPoints<'_> {
     fn distance(&self, a: u32, b: u32) -> f32 {
         let product = dot_of_bytes(self.arch, row(self.codes, self.dimension, a), row(self.codes, self.dimension, b));
         (self.own_terms[a as usize] + self.own_terms[b as usize] + self.weight * f64::from(product)) as f32
+    }
+
+    fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
+        let fetch = |other| {
+            prefetch(row(self.codes, self.dimension, other));
+            prefetch(row(&self.own_terms, 1, other));
+        };
+        map_ahead(others, out, fetch, |other| self.distance(from, other));
     }
 }
 

@@ -1,0 +1,102 @@
+//! The kernels over strings of bytes, in which a graph over scalar codes spends most of its time.
+
+use pulp::Arch;
+
+/// The dot product of two strings of bytes of one length. It is exact for up to 33,025 dimensions.
+#[inline]
+pub(crate) fn dot_of_bytes(arch: Arch, a: &[u8], b: &[u8]) -> u32 {
+    match arch {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(simd) => x86::dot_avx512(simd, a, b),
+        #[cfg(target_arch = "x86_64")]
+        Arch::V3(simd) => x86::dot_avx2(simd, a, b),
+        _ => plain_dot(a, b),
+    }
+}
+
+#[inline(always)]
+fn plain_dot(a: &[u8], b: &[u8]) -> u32 {
+    a.iter().zip(b).fold(0, |sum, (&a, &b)| sum.wrapping_add(u32::from(a) * u32::from(b)))
+}
+
+/// Asks the processor to bring `values` into its cache, without waiting for them.
+#[inline]
+pub(crate) fn prefetch<T>(values: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        const CACHE_LINE_BYTES: usize = 64;
+        for value in values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).chain(values.last()) {
+            sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast());
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = values;
+}
+
+/// The compiler would widen each byte to 32 bits. These take the even and the odd bytes as 16-bit lanes where they
+/// are, for an instruction that multiplies lanes and adds them in pairs.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use pulp::cast;
+    use pulp::x86::{V3, V4};
+
+    use super::plain_dot;
+
+    #[inline]
+    pub(super) fn dot_avx512(simd: V4, a: &[u8], b: &[u8]) -> u32 {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let even = |bytes| simd.avx512f._mm512_and_si512(cast(bytes), cast([0xffu16; 32]));
+                let odd = |bytes| simd.avx512bw._mm512_srli_epi16::<8>(cast(bytes));
+                let (a, a_rest) = a.as_chunks::<64>();
+                let (b, b_rest) = b.as_chunks::<64>();
+                let mut sums = cast([0u32; 16]);
+                for (&a, &b) in a.iter().zip(b) {
+                    sums = simd.avx512f._mm512_add_epi32(sums, simd.avx512bw._mm512_madd_epi16(even(a), even(b)));
+                    sums = simd.avx512f._mm512_add_epi32(sums, simd.avx512bw._mm512_madd_epi16(odd(a), odd(b)));
+                }
+                (simd.avx512f._mm512_reduce_add_epi32(sums) as u32).wrapping_add(plain_dot(a_rest, b_rest))
+            },
+        )
+    }
+
+    #[inline]
+    pub(super) fn dot_avx2(simd: V3, a: &[u8], b: &[u8]) -> u32 {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let even = |bytes| simd.avx2._mm256_and_si256(cast(bytes), cast([0xffu16; 16]));
+                let odd = |bytes| simd.avx2._mm256_srli_epi16::<8>(cast(bytes));
+                let (a, a_rest) = a.as_chunks::<32>();
+                let (b, b_rest) = b.as_chunks::<32>();
+                let mut sums = cast([0u32; 8]);
+                for (&a, &b) in a.iter().zip(b) {
+                    sums = simd.avx2._mm256_add_epi32(sums, simd.avx2._mm256_madd_epi16(even(a), even(b)));
+                    sums = simd.avx2._mm256_add_epi32(sums, simd.avx2._mm256_madd_epi16(odd(a), odd(b)));
+                }
+                cast::<_, [u32; 8]>(sums).into_iter().fold(plain_dot(a_rest, b_rest), u32::wrapping_add)
+            },
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kernel_of_this_machine_agrees_with_the_definition_at_every_length() {
+        let mut kernels = vec![Arch::Scalar, Arch::new()];
+        #[cfg(target_arch = "x86_64")]
+        kernels.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        for length in (0..200).chain([33_025]) {
+            let a: Vec<u8> = (0..length).map(|n| 255 - (n % 7) as u8).collect();
+            let b: Vec<u8> = (0..length).map(|n| (n * 37) as u8).collect();
+            for other in [&a, &b] {
+                let expected: u64 = a.iter().zip(other).map(|(&a, &b)| u64::from(a) * u64::from(b)).sum();
+                assert!(kernels.iter().all(|&arch| u64::from(dot_of_bytes(arch, &a, other)) == expected));
+            }
+        }
+    }
+}
