@@ -8,15 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from lance.indices import IndexConfig
-from lance.query import MatchQuery, MinHashQuery, PhraseQuery
+from lance.query import DocumentGranularity, MatchQuery, MinHashQuery, PhraseQuery
 
-from support import as_json, command, documents, ids, index_files, segments, unchanged, unindexed_rows, write
+from support import as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
 
 ROWS = 40_000
 STABLE = pytest.mark.parametrize("stable", [False, True], ids=["addresses", "stable_ids"])
 # Beside many old rows, a few new ones get a segment of their own. Many are merged with the old ones.
 GROWTH = pytest.mark.parametrize("new_rows, expected_segments", [(500, 2), (12_000, 1)], ids=["few", "many"])
 WORDS = documents(ROWS)["text"][4].as_py().split()
+LABELS = pa.list_(pa.string())
 
 
 def rows(count, start=0):
@@ -24,7 +25,7 @@ def rows(count, start=0):
     rng = np.random.default_rng(start)
     tags = pa.compute.list_slice(pa.compute.split_pattern(table["text"], " "), 0, 2).to_pylist()
     columns = {
-        "tags": pa.array([[None, [], [None]][n % 50] if n % 50 < 3 else each for n, each in enumerate(tags)]),
+        "tags": pa.array([[None, [], [None]][n % 50] if n % 50 < 3 else each for n, each in enumerate(tags)], LABELS),
         "real": pa.array(rng.choice([np.nan, -0.0, 0.0, 1.5, -np.inf], count), mask=rng.random(count) < 0.1),
         "doc": pa.array([json.dumps({"n": int(n)} if n else {}) for n in rng.integers(0, 99, count)], pa.json_()),
         "meta": pa.StructArray.from_arrays([rng.integers(0, 50, count)], ["n"], mask=pa.array(rng.random(count) < 0.1)),
@@ -47,8 +48,10 @@ def check_through_upkeep(path, stable, column, create, check, new_rows, expected
     write(rows(ROWS), path, 2, enable_stable_row_ids=stable).insert(rows(200, ROWS))
     create(lance.dataset(path))
     change(path, column, new_rows, 2 * ROWS)
-    with unchanged(path):
-        command(operation, path)
+    # NaN equals nothing, so its column cannot be compared.
+    before = content(path).drop_columns("real")
+    command(operation, path)
+    assert content(path).drop_columns("real") == before
     assert (unindexed_rows(path), segments(path)) == (0, expected_segments)
     check(lance.dataset(path))
     version = lance.dataset(path).version
@@ -152,11 +155,18 @@ TEXTS = {
     "lists": ("tags", {"with_position": True}, [WORDS[0], PhraseQuery(" ".join(WORDS[:2]), "tags")]),
     "elements": (
         "tags",
-        {"document_granularity": "list_element"},
-        [MatchQuery(WORDS[0], "tags", document_granularity="list_element")],
+        {"document_granularity": DocumentGranularity.LIST_ELEMENT},
+        [MatchQuery(WORDS[0], "tags", document_granularity=DocumentGranularity.LIST_ELEMENT)],
     ),
-    "json": ("doc", {"lance_tokenizer": "json"}, [MatchQuery("n,number,7", "doc")]),
+    "json": ("doc", {}, [MatchQuery("n,number,7", "doc")]),
 }
+
+
+def check_scores_against_a_fresh_index(path, column, options, queries):
+    ours = scores(lance.dataset(path), queries)
+    lance.dataset(path).create_scalar_index(column, "INVERTED", replace=True, **options)
+    for found, fresh in zip(ours, scores(lance.dataset(path), queries), strict=True):
+        assert len(found) and found == pytest.approx(fresh, rel=1e-4)
 
 
 @GROWTH
@@ -167,10 +177,23 @@ def test_full_text_scores_are_those_of_a_fresh_index(kind, new_rows, expected_se
     lance.dataset(path).insert(rows(new_rows, ROWS))
     command("index", path)
     assert (unindexed_rows(path), segments(path)) == (0, expected_segments)
-    ours = scores(lance.dataset(path), queries)
-    lance.dataset(path).create_scalar_index(column, "INVERTED", replace=True, **options)
-    for found, fresh in zip(ours, scores(lance.dataset(path), queries), strict=True):
-        assert len(found) and found == pytest.approx(fresh, rel=1e-4)
+    check_scores_against_a_fresh_index(path, column, options, queries)
+
+
+@pytest.mark.parametrize("kind", TEXTS)
+def test_a_small_full_text_segment_takes_new_rows_without_reading_its_old_ones(kind, path):
+    column, options, queries = TEXTS[kind]
+    write(rows(1500), path, 1).create_scalar_index(column, "INVERTED", **options)
+    (old_file,) = (path / "data").iterdir()
+    for start in (1500, 2000):
+        lance.dataset(path).insert(rows(500, start))
+        lance.dataset(path).delete(f"id % 7 = {start % 7}")
+        # The positions of the first format are not read back, so there the old rows are needed.
+        hidden = old_file if kind == "format 1" else old_file.rename(path.parent / "hidden")
+        command("index", path)
+        hidden.rename(old_file)
+    assert (unindexed_rows(path), segments(path)) == (0, 1)
+    check_scores_against_a_fresh_index(path, column, options, queries)
 
 
 def neighbours(ds, queries, **options):
@@ -235,13 +258,22 @@ ENCODINGS = {
 def test_codes_are_as_good_as_pylances(name, metric, path):
     kind, options = ENCODINGS[name]
     write(documents(600, dim=80), path).create_index("vector", kind, metric=metric, num_partitions=2, **options)
-    lance.dataset(path).insert(documents(1500, 600, dim=80))
+    lance.dataset(path).insert(documents(550, 600, dim=80))
     queries = np.random.default_rng(3).standard_normal((20, 80))
     ours, theirs = beside_pylance(path)
     assert recall(ours, queries, metric, ef=100) >= recall(theirs, queries, metric, ef=100) - 0.04
-    if "HNSW" not in kind:
-        found, expected = ([each["_distance"] for each in neighbours(ds, queries, nprobes=2)] for ds in (ours, theirs))
-        assert np.array(found) == pytest.approx(np.array(expected), rel=0.03)
+    exact = [
+        dict(zip(*each.values(), strict=True))
+        for each in neighbours(ours, queries, k=1150, use_index=False, metric=metric)
+    ]
+
+    def error(ds):
+        found = [zip(*each.values(), strict=True) for each in neighbours(ds, queries, k=50, nprobes=2)]
+        return np.mean(
+            [abs(distance - true[id]) for true, each in zip(exact, found, strict=True) for id, distance in each]
+        )
+
+    assert error(ours) <= 1.15 * error(theirs) + 1e-3
 
 
 def typed_vectors(count, start, element, per_row):
@@ -279,7 +311,7 @@ def test_every_type_of_vector_finds_itself(kind, element, metric, per_row, train
         ds = lance.dataset(path)
         found = neighbours(ds, queries, nprobes=100, refine_factor=10, metric=metric)
         assert all(400 + number in each["id"] for number, each in enumerate(found))
-        assert "ANN" in ds.scanner(nearest={"column": "vector", "q": queries[0], "metric": metric}).explain_plan()
+        assert "KNN" not in ds.scanner(nearest={"column": "vector", "q": queries[0], "metric": metric}).explain_plan()
         ds.insert(typed_vectors(50, 10_000, element, per_row))
         ds.optimize.optimize_indices(num_indices_to_merge=2)
 

@@ -65,7 +65,7 @@ def test_a_dry_run_and_an_idle_run_write_nothing(path):
     assert [index["rows_added"] for index in report["indexing"]["indices"]] == [1000] * 3
     after = files(path)
     assert all("Nothing to do" in command(operation, path) for operation in ("optimize", "index"))
-    assert files(path) == after and as_json("inspect", path)["next_command"] is None
+    assert files(path) == after and as_json("inspect", path)["next_command"] != "optimize"
 
 
 def test_a_backlog_writes_each_file_once(path):

@@ -1,5 +1,6 @@
 //! Turns text into terms, exactly as Lance does with queries.
 
+use std::fmt::Write;
 use std::sync::Mutex;
 
 use foldhash::HashMap;
@@ -80,9 +81,9 @@ impl AnalyserSettings {
         })
     }
 
-    /// What makes one word into a term, or removes it.
+    /// What makes each word of a [`WordList`] into a term, or removes it.
     fn filters(&self) -> Result<TextAnalyzer, String> {
-        let mut chain = TextAnalyzer::builder(RawTokenizer::default()).dynamic();
+        let mut chain = TextAnalyzer::builder(WordList).dynamic();
         if let Some(length) = self.max_token_length {
             chain = chain.filter_dynamic(RemoveLongFilter::limit(length));
         }
@@ -103,6 +104,54 @@ impl AnalyserSettings {
             chain = chain.filter_dynamic(AsciiFoldingFilter);
         }
         Ok(chain.build())
+    }
+}
+
+/// Reads words that were cut already, each after its length and a space. A word's position is its place in the list.
+///
+/// Starting the filters takes longer than filtering a word does, so a text's unknown words go through them together.
+#[derive(Clone)]
+struct WordList;
+
+struct WordListStream<'a> {
+    rest: &'a str,
+    token: Token,
+}
+
+impl WordList {
+    fn push(list: &mut String, word: &str) {
+        write!(list, "{} {word}", word.len()).expect("writing to memory cannot fail");
+    }
+
+    fn pop<'a>(list: &mut &'a str) -> Option<&'a str> {
+        let (length, rest) = list.split_once(' ')?;
+        let word;
+        (word, *list) = rest.split_at_checked(length.parse().ok()?)?;
+        Some(word)
+    }
+}
+
+impl Tokenizer for WordList {
+    type TokenStream<'a> = WordListStream<'a>;
+
+    fn token_stream<'a>(&'a mut self, text: &'a str) -> WordListStream<'a> {
+        WordListStream { rest: text, token: Token::default() }
+    }
+}
+
+impl TokenStream for WordListStream<'_> {
+    fn advance(&mut self) -> bool {
+        // A new token's position is the one before zero.
+        self.token.position = self.token.position.wrapping_add(1);
+        WordList::pop(&mut self.rest).map(|word| word.clone_into(&mut self.token.text)).is_some()
+    }
+
+    fn token(&self) -> &Token {
+        &self.token
+    }
+
+    fn token_mut(&mut self) -> &mut Token {
+        &mut self.token
     }
 }
 
@@ -136,6 +185,9 @@ pub(crate) struct Analyser {
     /// The term of each word that has been seen. Words repeat, and stemming takes far longer than a lookup.
     words: HashMap<Box<str>, u32>,
     pub terms: Terms,
+    /// The words of the present text that have not been seen, as a [`WordList`], and where their terms belong.
+    unknown_words: String,
+    unknown_places: Vec<usize>,
 }
 
 impl Analyser {
@@ -144,16 +196,33 @@ impl Analyser {
         let mut words = self.tokenizer.token_stream(text);
         while let Some(word) = words.next() {
             let term = self.words.get(word.text.as_str()).copied().unwrap_or_else(|| {
-                let term =
-                    self.filters.token_stream(&word.text).next().map_or(REMOVED, |term| self.terms.number(&term.text));
-                self.words.insert(word.text.as_str().into(), term);
-                self.terms.size_bytes += BYTES_PER_ENTRY + word.text.len();
-                term
+                WordList::push(&mut self.unknown_words, &word.text);
+                self.unknown_places.push(found.len());
+                REMOVED
             });
-            if term != REMOVED {
-                found.push((term, word.position as u32));
+            found.push((term, word.position as u32));
+        }
+        drop(words);
+        if !self.unknown_places.is_empty() {
+            self.learn_unknown_words(found);
+        }
+        found.retain(|&(term, _)| term != REMOVED);
+    }
+
+    fn learn_unknown_words(&mut self, found: &mut [(u32, u32)]) {
+        let mut terms = self.filters.token_stream(&self.unknown_words);
+        while let Some(term) = terms.next() {
+            found[self.unknown_places[term.position]].0 = self.terms.number(&term.text);
+        }
+        drop(terms);
+        let mut words = self.unknown_words.as_str();
+        for place in self.unknown_places.drain(..) {
+            let word = WordList::pop(&mut words).expect("each place has its word");
+            if self.words.insert(word.into(), found[place].0).is_none() {
+                self.terms.size_bytes += BYTES_PER_ENTRY + word.len();
             }
         }
+        self.unknown_words.clear();
     }
 }
 
@@ -179,6 +248,8 @@ impl Analysers {
             filters: self.filters.clone(),
             words: HashMap::default(),
             terms: Terms::default(),
+            unknown_words: String::new(),
+            unknown_places: Vec::new(),
         });
         let result = job(&mut analyser);
         if analyser.terms.size_bytes as u64 <= self.most_bytes {

@@ -15,7 +15,7 @@ use lancepack_store::{Error as FileError, Part, Reserved, Sink, Source, Store, W
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 
 use crate::files::{filtered, numbers};
-use crate::{Additions, Assessment, Error, IndexKind, Result, Translation};
+use crate::{Additions, Assessment, Error, Result, Translation};
 
 /// The kinds of index that lay their files out in the same way.
 pub(crate) trait Family: Sync {
@@ -35,7 +35,8 @@ pub(crate) struct SegmentBuild {
     pub snapshot: Snapshot,
     /// The old segment, whose settings the new one takes.
     pub segment: IndexSegment,
-    pub kind: IndexKind,
+    /// Whether entries name rows by their address, and not by a stable id.
+    pub stores_addresses: bool,
     pub additions: Additions,
     /// The type of the values that a JSON index holds. Its family sets this before it reads rows.
     pub json_type: OnceLock<DataType>,

@@ -6,8 +6,19 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::ArrowPrimitiveType;
 use lancepack_fragment::{Error as FileError, FileReader, Store};
+use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::Result;
+
+/// The names of a segment's files. Old releases did not record them, and then its directory is listed.
+pub async fn file_names(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Vec<String>> {
+    let mut names: Vec<_> = segment.files().map(|(name, _)| name.to_owned()).collect();
+    if names.is_empty() {
+        names = snapshot.directory_of(segment)?.names("").await?;
+    }
+    names.sort();
+    Ok(names)
+}
 
 /// The rows of `batch` that stay, with some columns replaced by arrays of just those rows.
 pub(crate) fn filtered(

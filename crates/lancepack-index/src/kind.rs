@@ -4,6 +4,7 @@ use lancepack_fragment::FileReader;
 use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::build::Family;
+use crate::files::file_names;
 use crate::json::JsonPath;
 use crate::zones::Zones;
 use crate::{Result, bitmap, btree, inverted, minhash, vector};
@@ -89,16 +90,6 @@ fn type_name(type_url: &str) -> &str {
     type_url.rsplit('.').next().unwrap_or_default().trim_end_matches("IndexDetails")
 }
 
-/// The names of a segment's files. Old releases did not record them, and then its directory is listed.
-pub async fn file_names(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Vec<String>> {
-    let mut names: Vec<_> = segment.files().map(|(name, _)| name.to_owned()).collect();
-    if names.is_empty() {
-        names = snapshot.directory_of(segment)?.names("").await?;
-    }
-    names.sort();
-    Ok(names)
-}
-
 impl IndexKind {
     /// Looks at a segment's details, and at its files where those do not say enough.
     pub async fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
@@ -164,6 +155,11 @@ impl IndexKind {
     /// Whether it links its vectors in graphs, which makes adding one to it far dearer than carrying one over.
     pub fn is_graph(&self) -> bool {
         self.is_graph
+    }
+
+    /// Whether it is a full-text index, whose bytes take far longer to write than those of other kinds.
+    pub fn is_text(&self) -> bool {
+        self.name() == "INVERTED"
     }
 
     /// Whether we know its files well enough to carry the segment over a rewrite.

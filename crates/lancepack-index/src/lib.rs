@@ -21,7 +21,8 @@ mod vector;
 mod zones;
 
 pub use error::{Error, Result};
-pub use kind::{IndexKind, file_names};
+pub use files::file_names;
+pub use kind::IndexKind;
 pub use lancepack_fragment as fragment;
 pub use lancepack_table as table;
 pub use segment::SegmentReader;

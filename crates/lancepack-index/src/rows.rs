@@ -151,7 +151,7 @@ impl SegmentBuild {
         {
             self.workers.remaining_after(bytes.saturating_mul(self.workers.threads() as u64), false, self.job())?;
         }
-        let stable_ids = (!self.kind.stores_addresses()).then(|| self.snapshot.row_ids(&fragment)).transpose()?;
+        let stable_ids = (!self.stores_addresses).then(|| self.snapshot.row_ids(&fragment)).transpose()?;
         let counts = !self.segment.covers(fragment.id()) && share == 1.0;
         let stored_row_bytes =
             fragment.size_bytes().filter(|_| counts).unwrap_or(0) as f64 / f64::from(fragment.live_rows().max(1));

@@ -13,7 +13,7 @@ use crate::{Additions, Assessment, Error, IndexKind, Result, Translation, file_n
 pub struct SegmentReader<'a> {
     snapshot: &'a Snapshot,
     segment: &'a IndexSegment,
-    kind: IndexKind,
+    stores_addresses: bool,
     family: &'static dyn Family,
 }
 
@@ -24,7 +24,7 @@ impl<'a> SegmentReader<'a> {
             let reason = format!("its layout ({}, version {}) is unknown", kind.name(), segment.index_version());
             return Err(Error::Unsupported { index: segment.name().to_owned(), reason });
         };
-        Ok(Self { snapshot, segment, kind: kind.clone(), family })
+        Ok(Self { snapshot, segment, stores_addresses: kind.stores_addresses(), family })
     }
 
     /// How many rows have an entry, dead ones included. Zone maps and bloom filters have none.
@@ -68,7 +68,7 @@ impl<'a> SegmentReader<'a> {
         let build = Arc::new(SegmentBuild {
             snapshot: self.snapshot.clone(),
             segment: self.segment.clone(),
-            kind: self.kind.clone(),
+            stores_addresses: self.stores_addresses,
             additions,
             json_type: OnceLock::new(),
             index_version: OnceLock::new(),

@@ -17,6 +17,8 @@ const GRAPH_TIER_RATIO: f64 = 1.5;
 /// A segment below both of these always merges, since writing it again costs next to nothing.
 const SMALL_ROWS: u64 = 16_384;
 const SMALL_BYTES: u64 = 2 << 20;
+/// Full text has a list to encode for each distinct word, which takes about eight times as long for each byte.
+const SMALL_TEXT_BYTES: u64 = SMALL_BYTES / 8;
 
 /// Which indices to bring up to date, and how.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,6 +39,8 @@ pub struct IndexOptions {
 pub struct IndexSurvey {
     /// Whether it links its vectors in graphs.
     pub is_graph: bool,
+    /// Whether it is a full-text index.
+    pub is_text: bool,
     /// What its model needs once there is other work.
     pub model: ModelWork,
     /// The most rows that a segment can have.
@@ -120,7 +124,7 @@ pub fn plan_segments(
         let bytes = segment.files().map(|(_, size)| size).fold(0, u64::saturating_add);
         parts.push(Part {
             rows,
-            is_small: rows < SMALL_ROWS && bytes < SMALL_BYTES,
+            is_small: rows < SMALL_ROWS && bytes < if survey.is_text { SMALL_TEXT_BYTES } else { SMALL_BYTES },
             segments: vec![position],
             ..Default::default()
         });

@@ -12,6 +12,9 @@ use super::blocks::put_varint;
 use crate::analyser::{Analyser, AnalyserSettings, Analysers};
 use crate::rows::{Rows, as_lists, item_type, items_of};
 
+/// The column of a partition's documents that has each one's place in its row's list.
+pub(super) const ELEMENTS: &str = "_doc_index_0";
+
 #[derive(Message)]
 struct Details {
     /// 0 if a row is a document, and 1 if each element of its list is.

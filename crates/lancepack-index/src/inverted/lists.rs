@@ -14,6 +14,7 @@ use crate::files::{batch_of, column, numbers};
 
 /// The new number of a document whose row is dead.
 const DROPPED: u32 = u32::MAX;
+const BROKEN: &str = "a posting list is broken";
 
 /// The new numbers of a partition's documents.
 #[derive(Default)]
@@ -56,34 +57,30 @@ struct ListRewriter<'a> {
     position_lists: Vec<u32>,
 }
 
+/// Calls `visit` with the postings that stay of each list in turn. It returns `None` for a list that is broken.
+pub(super) fn each_live_list(
+    file: &FileReader,
+    batch: &RecordBatch,
+    renumbering: &Renumbering,
+    mut visit: impl FnMut(&Postings) -> Option<()>,
+) -> Result<()> {
+    let mut lists = ListRewriter::new(file, batch, renumbering)?;
+    let outcome = (0..batch.num_rows()).try_for_each(|row| lists.read(row).and_then(|()| visit(&lists.live)));
+    Ok(outcome.ok_or_else(|| file.damaged(BROKEN))?)
+}
+
 /// The batch with its documents renumbered, and the rows that are gone because no posting of theirs stayed.
 pub(super) fn renumber(
     file: &FileReader,
     batch: &RecordBatch,
     renumbering: &Renumbering,
 ) -> Result<(RecordBatch, Vec<u32>)> {
-    let broken = || file.damaged("a posting list is broken");
-    let as_list = |name| batch.column_by_name(name).and_then(|array| array.as_list_opt::<i32>());
-    let old = OldColumns {
-        lengths: numbers::<UInt32Type>(file, batch, "_length")?,
-        postings: column(file, batch, "_posting")?.as_list_opt().ok_or_else(broken)?,
-        streams: batch.column_by_name(POSITIONS).and_then(|array| array.as_binary_opt()).zip(as_list(POSITION_OFFSETS)),
-        position_lists: as_list(POSITION_LISTS),
-    };
-    let mut lists = ListRewriter {
-        format: BlockFormat::of(file)?,
-        stream: PositionCodec::of(file)?,
-        renumbering,
-        old,
-        live: Postings::default(),
-        block_positions: Vec::new(),
-        position_lists: Vec::new(),
-    };
+    let mut lists = ListRewriter::new(file, batch, renumbering)?;
     let stream = lists.old.streams.map(|_| lists.stream);
     let mut encoder = ListEncoder::new(lists.format, stream, renumbering.documents, renumbering.total_tokens);
     let mut emptied = Vec::new();
     for row in 0..batch.num_rows() {
-        lists.read(row).ok_or_else(broken)?;
+        lists.read(row).ok_or_else(|| file.damaged(BROKEN))?;
         if lists.live.count == 0 { emptied.push(row as u32) } else { encoder.push(&lists.live) }
     }
     let live_lists = |old: &ListArray| take(old.values(), &UInt32Array::from(lists.position_lists), None);
@@ -91,7 +88,29 @@ pub(super) fn renumber(
     Ok((batch_of(file, &encoder.finish(position_lists))?, emptied))
 }
 
-impl ListRewriter<'_> {
+impl<'a> ListRewriter<'a> {
+    fn new(file: &FileReader, batch: &'a RecordBatch, renumbering: &'a Renumbering) -> Result<Self> {
+        let as_list = |name| batch.column_by_name(name).and_then(|array| array.as_list_opt::<i32>());
+        let old = OldColumns {
+            lengths: numbers::<UInt32Type>(file, batch, "_length")?,
+            postings: column(file, batch, "_posting")?.as_list_opt().ok_or_else(|| file.damaged(BROKEN))?,
+            streams: batch
+                .column_by_name(POSITIONS)
+                .and_then(|array| array.as_binary_opt())
+                .zip(as_list(POSITION_OFFSETS)),
+            position_lists: as_list(POSITION_LISTS),
+        };
+        Ok(Self {
+            format: BlockFormat::of(file)?,
+            stream: PositionCodec::of(file)?,
+            renumbering,
+            old,
+            live: Postings::default(),
+            block_positions: Vec::new(),
+            position_lists: Vec::new(),
+        })
+    }
+
     /// Decodes the list in `row`, and keeps its live postings. It returns `None` if the list is broken.
     fn read(&mut self, row: usize) -> Option<()> {
         let old = &self.old;

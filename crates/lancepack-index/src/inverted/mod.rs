@@ -9,6 +9,7 @@ mod encoder;
 mod lists;
 mod partition;
 mod positions;
+mod reopen;
 mod scores;
 mod tokens;
 
@@ -25,6 +26,7 @@ use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
 use self::documents::Inverter;
+use self::encoder::POSITION_LISTS;
 use self::lists::Renumbering;
 use crate::build::{Family, SegmentBuild, live_rows};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
@@ -38,7 +40,7 @@ const BYTES_PER_DOCUMENT: u64 = 12;
 
 /// The fragments whose documents a search must ignore.
 const DELETED_FRAGMENTS: &str = "deleted_fragments";
-/// Each partition costs a search something. One more is not worth it beside fewer rows than this, which are indexed again.
+/// Each partition costs a search something. One more is not worth it beside fewer rows than this, which join the new ones.
 const FEW_ROWS: u64 = 32_768;
 
 pub(crate) struct Inverted;
@@ -77,41 +79,64 @@ fn inverter(snapshot: &Snapshot, segment: &IndexSegment, metadata: &FileReader, 
     Inverter::new(segment, &params, &column, memory_bytes).map_err(|problem| Error::cannot_extend(segment, problem))
 }
 
-/// Whether a build that adds rows keeps the old partitions, and does not index their rows again.
-async fn carries_partitions(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
-    let old_rows = build.snapshot.live_rows_under(&build.segment);
-    if !build.carries(metadata) || old_rows < FEW_ROWS.max(live_rows(&build.additions.fragments) / 2) {
-        return Ok(false);
+/// What a build does with the old partitions.
+#[derive(Clone, Copy, PartialEq)]
+enum OldPartitions {
+    /// They stay partitions of their own.
+    Carry,
+    /// Their documents are read back, and share a partition with the new ones.
+    Reopen,
+    /// Their rows are indexed again from the table.
+    Discard,
+}
+
+/// `format` is the file of the first partition's posting lists.
+async fn choose(build: &SegmentBuild, metadata: &FileReader, format: &FileReader) -> Result<OldPartitions> {
+    if !build.carries(metadata) || hides_covered_fragment(build, metadata).await? {
+        return Ok(OldPartitions::Discard);
     }
-    // The old documents of a fragment that is both deleted and covered cannot be told from its new ones.
+    let old_rows = build.snapshot.live_rows_under(&build.segment);
+    if old_rows >= FEW_ROWS.max(live_rows(&build.additions.fragments) / 2) {
+        return Ok(OldPartitions::Carry);
+    }
+    // Old releases did not record the sizes of a segment's files.
+    let bytes = build.segment.files().map(|(_, size)| size).reduce(u64::saturating_add);
+    let fits = bytes.is_some_and(|bytes| bytes <= build.workers.page_bytes() / 2);
+    let has_position_lists = format.schema().to_arrow().column_with_name(POSITION_LISTS).is_some();
+    Ok(if fits && !has_position_lists { OldPartitions::Reopen } else { OldPartitions::Discard })
+}
+
+/// Whether a fragment is both listed as deleted and covered. Its old documents cannot be told from its new ones.
+async fn hides_covered_fragment(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
     let batch = metadata.read(0..metadata.rows()).await?;
     let sets = batch.column_by_name(DELETED_FRAGMENTS).and_then(|sets| sets.as_binary_opt::<i32>());
-    let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(true) };
+    let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(false) };
     let deleted =
         catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?;
-    Ok(!deleted.iter().any(|id| build.segment.covers(FragmentId(id))))
+    Ok(deleted.iter().any(|id| build.segment.covers(FragmentId(id))))
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     let metadata = build.open(METADATA).await?;
     let partitions: Vec<u64> =
         serde_json::from_value(required_metadata(&metadata, "partitions")?).map_err(|error| metadata.damaged(error))?;
-    let carries = !build.adds_rows() || carries_partitions(build, &metadata).await?;
+    let format = match partitions.first() {
+        Some(&partition) if build.adds_rows() => build.open(&file_name(partition, "invert")).await?,
+        _ => metadata.clone(),
+    };
+    let old = if build.adds_rows() { choose(build, &metadata, &format).await? } else { OldPartitions::Carry };
     let mut remaining = Vec::new();
-    for &partition in partitions.iter().filter(|_| carries) {
+    for &partition in partitions.iter().filter(|_| old == OldPartitions::Carry) {
         if rebuild_partition(build, partition).await? {
             remaining.push(partition);
         }
     }
     let mut rows = metadata.read(0..metadata.rows()).await?;
     if build.adds_rows() {
-        let format = match partitions.first() {
-            Some(&partition) => build.open(&file_name(partition, "invert")).await?,
-            None => metadata.clone(),
-        };
         let first = remaining.iter().max().map_or(0, |last| last + 1);
-        remaining
-            .extend(partition::write_partitions(build, &metadata, &format, build.unindexed(carries), first).await?);
+        let reopened = if old == OldPartitions::Reopen { &partitions[..] } else { &[] };
+        let fragments = build.unindexed(old != OldPartitions::Discard);
+        remaining.extend(partition::write_partitions(build, &metadata, &format, reopened, fragments, first).await?);
         // No dead document is left, and a fragment that was listed as deleted may have been indexed again.
         if rows.column_by_name(DELETED_FRAGMENTS).is_some() {
             let mut none = Vec::new();

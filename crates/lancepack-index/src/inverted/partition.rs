@@ -10,10 +10,11 @@ use lancepack_store::{Sorted, Sorter};
 use lancepack_table::Fragment;
 
 use super::blocks::{BlockFormat, varint};
-use super::documents::{Documents, Inverter};
+use super::documents::{Documents, ELEMENTS, Inverter};
 use super::encoder::{ByteListBuilder, ListEncoder, Postings};
 use super::positions::{PositionCodec, put_position_list};
-use super::tokens::Dictionary;
+use super::reopen::reopen;
+use super::tokens::DictionaryBuilder;
 use super::{file_name, inverter};
 use crate::Result;
 use crate::build::SegmentBuild;
@@ -24,13 +25,15 @@ use crate::rows::Scan;
 const FORMAT_KEYS: [&str; 5] =
     ["posting_block_size", "format_version", "posting_tail_codec", "positions_codec", "positions_layout"];
 
-/// Indexes `fragments` as partitions numbered from `first`, and returns their numbers.
+/// Writes the documents of the old partitions `reopened` and of `fragments` as partitions numbered from `first`, and
+/// returns their numbers.
 ///
 /// `format` is a file that names the encoding of the index's posting lists.
 pub(super) async fn write_partitions(
     build: &Arc<SegmentBuild>,
     metadata: &FileReader,
     format: &FileReader,
+    reopened: &[u64],
     fragments: Vec<Fragment>,
     first: u64,
 ) -> Result<Vec<u64>> {
@@ -43,6 +46,7 @@ pub(super) async fn write_partitions(
     let writer =
         PartitionWriter { build, metadata, format, inverter: &inverter, version: build.version_like(metadata) };
     let mut numbers = Vec::new();
+    let mut reopened = reopened.iter();
     let mut is_done = false;
     while !is_done {
         let mut partition =
@@ -52,6 +56,10 @@ pub(super) async fn write_partitions(
             && (partition.documents.ids.len() as u64) < page_bytes / 16
             && partition.total_tokens < 4 * page_bytes
         {
+            if let Some(&old) = reopened.next() {
+                partition.add(reopen(build, old, &inverter).await?)?;
+                continue;
+            }
             match steps.try_next().await? {
                 Some(documents) => partition.add(documents)?,
                 None => is_done = true,
@@ -108,7 +116,7 @@ impl PartitionWriter<'_> {
             ("_num_tokens", Arc::new(UInt32Array::from(documents.lengths))),
         ];
         if self.inverter.is_by_element {
-            columns.push(("_doc_index_0", Arc::new(UInt32Array::from(documents.elements))));
+            columns.push((ELEMENTS, Arc::new(UInt32Array::from(documents.elements))));
         }
         let metadata = [("total_tokens", total_tokens.to_string())];
         self.build.write_file(&file_name(number, "docs"), self.version, batch_from(columns), &metadata).await
@@ -120,7 +128,7 @@ impl PartitionWriter<'_> {
         mut sorted: Sorted,
         lengths: &[u32],
         total_tokens: u64,
-    ) -> Result<Dictionary> {
+    ) -> Result<DictionaryBuilder> {
         let format = BlockFormat::of(self.format)?;
         let has_stream = self.format.schema().metadata("positions_layout").is_some();
         let stream = (self.inverter.has_positions && has_stream).then(|| PositionCodec::of(self.format)).transpose()?;
@@ -136,13 +144,14 @@ impl PartitionWriter<'_> {
         for key in FORMAT_KEYS {
             self.format.schema().metadata(key).inspect(|value| writer.set_metadata(key, *value));
         }
-        let mut dictionary = Dictionary::like(self.metadata);
+        let mut dictionary = DictionaryBuilder::like(self.metadata, self.build.workers.threads());
         let mut list = Postings::default();
+        let mut term = Vec::new();
         while sorted.peek().is_some() {
             self.build.workers.check()?;
             let (mut encoder, mut position_lists) = new_batch();
-            while let Some((term, _)) = sorted.peek().filter(|_| encoder.size_bytes() < self.build.step_bytes() / 2) {
-                let term = term.to_vec();
+            while let Some((next, _)) = sorted.peek().filter(|_| encoder.size_bytes() < self.build.step_bytes() / 2) {
+                next.clone_into(&mut term);
                 list.clear();
                 while let Some((_, postings)) = sorted.peek().filter(|(next, _)| *next == term) {
                     list.append(postings, lengths, self.inverter.has_positions).expect("we encoded them");

@@ -1,6 +1,7 @@
 //! The dictionary from tokens to the rows of their posting lists.
 
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use arrow::array::*;
 use arrow::datatypes::UInt32Type;
@@ -14,6 +15,8 @@ use crate::build::SegmentBuild;
 use crate::files::{batch_from, batch_of, filtered, numbers};
 
 const AUTOMATON: &str = "_token_fst_bytes";
+/// How many tokens go to the thread that builds a dictionary at a time.
+const TOKENS_PER_CHUNK: usize = 1024;
 
 /// Writes the dictionary without the tokens whose lists are gone.
 pub(super) async fn remove(build: &SegmentBuild, name: &str, file: &FileReader, unused: &RoaringBitmap) -> Result<()> {
@@ -55,8 +58,25 @@ fn from_automaton(file: &FileReader, bytes: &ArrayRef, renumber: impl Fn(u32) ->
     batch_of(file, &catch_panics(rebuild).map_err(|problem| file.damaged(problem))?.columns())
 }
 
+/// Calls `visit` with each token of a dictionary and the row of its list. It returns `None` if the dictionary is broken,
+/// and may panic then too.
+pub(super) fn each_token(batch: &RecordBatch, mut visit: impl FnMut(&str, u32) -> Option<()>) -> Option<()> {
+    let Some(bytes) = batch.column_by_name(AUTOMATON) else {
+        let tokens = batch.column_by_name("_token")?.as_string_opt::<i32>()?;
+        let rows = batch.column_by_name("_token_id")?.as_primitive_opt::<UInt32Type>()?;
+        return tokens.iter().zip(rows).try_for_each(|(token, row)| visit(token?, row?));
+    };
+    let map = fst::Map::new(bytes.as_binary_opt::<i64>()?.iter().next()??).ok()?;
+    map.as_fst().verify().ok()?;
+    let mut stream = map.stream();
+    while let Some((token, row)) = stream.next() {
+        visit(str::from_utf8(token).ok()?, row.try_into().ok()?)?;
+    }
+    Some(())
+}
+
 /// A finite-state transducer from tokens to their ids, being built.
-pub(super) struct Automaton {
+struct Automaton {
     builder: fst::MapBuilder<Vec<u8>>,
     tokens: u32,
     total_length: u64,
@@ -86,7 +106,7 @@ impl Automaton {
 }
 
 /// A new dictionary, whose tokens are numbered in their order.
-pub(super) enum Dictionary {
+enum Dictionary {
     Automaton(Box<Automaton>),
     /// Older indices have a row for each token.
     Rows(StringBuilder),
@@ -94,7 +114,7 @@ pub(super) enum Dictionary {
 
 impl Dictionary {
     /// An empty one, of the kind that an index's metadata names.
-    pub(super) fn like(metadata: &FileReader) -> Self {
+    fn like(metadata: &FileReader) -> Self {
         match metadata.schema().metadata("token_set_format") {
             Some("fst") => Self::Automaton(Box::default()),
             _ => Self::Rows(StringBuilder::new()),
@@ -102,14 +122,14 @@ impl Dictionary {
     }
 
     /// Adds a token, which must sort after those before it.
-    pub(super) fn push(&mut self, token: &[u8]) {
+    fn push(&mut self, token: &[u8]) {
         match self {
             Self::Automaton(automaton) => automaton.insert(token, automaton.tokens).expect("the tokens ascend"),
             Self::Rows(tokens) => tokens.append_value(String::from_utf8_lossy(token)),
         }
     }
 
-    pub(super) fn finish(self) -> RecordBatch {
+    fn finish(self) -> RecordBatch {
         batch_from(match self {
             Self::Automaton(automaton) => automaton.columns(),
             Self::Rows(mut tokens) => {
@@ -117,5 +137,49 @@ impl Dictionary {
                 vec![("_token", Arc::new(tokens.finish())), ("_token_id", Arc::new(ids))]
             }
         })
+    }
+}
+
+/// Builds a dictionary on a second thread, since that takes about as long as encoding the posting lists does.
+pub(super) struct DictionaryBuilder {
+    /// The dictionary is in one of these two.
+    idle: Option<Dictionary>,
+    working: Option<JoinHandle<Dictionary>>,
+    chunk: BinaryBuilder,
+    has_spare_thread: bool,
+}
+
+impl DictionaryBuilder {
+    pub(super) fn like(metadata: &FileReader, threads: usize) -> Self {
+        let idle = Some(Dictionary::like(metadata));
+        Self { idle, working: None, chunk: BinaryBuilder::new(), has_spare_thread: threads > 1 }
+    }
+
+    /// Adds a token, which must sort after those before it.
+    pub(super) fn push(&mut self, token: &[u8]) {
+        self.chunk.append_value(token);
+        if self.chunk.len() == TOKENS_PER_CHUNK {
+            let job = self.next_job();
+            match self.has_spare_thread {
+                true => self.working = Some(std::thread::spawn(job)),
+                false => self.idle = Some(job()),
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self) -> RecordBatch {
+        self.next_job()().finish()
+    }
+
+    /// Waits for the chunk before, and returns the job that adds this one.
+    fn next_job(&mut self) -> impl FnOnce() -> Dictionary + use<> {
+        let joined =
+            self.working.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        let mut dictionary = joined.or(self.idle.take()).expect("it is in one of the two");
+        let tokens = self.chunk.finish();
+        move || {
+            tokens.iter().flatten().for_each(|token| dictionary.push(token));
+            dictionary
+        }
     }
 }

@@ -87,6 +87,7 @@ async fn plan_index(
     };
     let mut survey = IndexSurvey::default();
     survey.is_graph = kind.is_graph();
+    survey.is_text = kind.is_text();
     survey.max_rows = assessment.max_rows;
     survey.model = match assessment.model {
         ModelChange::Retrain => ModelWork::Retrain,
