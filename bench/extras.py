@@ -14,6 +14,7 @@ import lance
 import numpy as np
 import workloads
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance
+from upkeep import upkeep
 
 
 def fsync(settings: Settings) -> Iterator[str]:
@@ -119,4 +120,4 @@ def row_map(settings: Settings) -> Iterator[str]:
     ).stdout.splitlines()
 
 
-EXTRAS = {extra.__name__: extra for extra in (fsync, migration, s3, take, ray, fragments, row_map)}
+EXTRAS = {extra.__name__: extra for extra in (upkeep, fsync, migration, s3, take, ray, fragments, row_map)}

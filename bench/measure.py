@@ -23,7 +23,10 @@ SCRATCH = Path(os.environ.get("LANCEPACK_SCRATCH", tempfile.gettempdir())) / "la
 _PYLANCE = """
 import json, sys, time, lance
 started = time.perf_counter()
-lance.dataset(sys.argv[1], storage_options=json.loads(sys.argv[2])).optimize.compact_files(**json.loads(sys.argv[3]))
+dataset = lance.dataset(sys.argv[1], storage_options=json.loads(sys.argv[2]))
+dataset.optimize.compact_files(**json.loads(sys.argv[3]))
+if json.loads(sys.argv[4]):
+    dataset.optimize.optimize_indices()
 print(time.perf_counter() - started)
 """
 
@@ -87,11 +90,11 @@ def lancepack(*args: object) -> Run:
     return _timed(BINARY, *args)[0]
 
 
-def pylance(table: object, storage_options: dict[str, str] | None = None, **options: Any) -> Run:
-    """`compact_files` on every core, without the time that Python takes to start."""
+def pylance(table: object, storage_options: dict[str, str] | None = None, indexes: bool = False, **options: Any) -> Run:
+    """`compact_files`, and `optimize_indices` if it `indexes`, on every core, without the time to start Python."""
     threads = f"LANCE_CPU_THREADS={os.cpu_count()}"
     run, printed = _timed(
-        "env", threads, sys.executable, "-c", _PYLANCE, table, json.dumps(storage_options), json.dumps(options)
+        "env", threads, sys.executable, "-c", _PYLANCE, table, *map(json.dumps, (storage_options, options, indexes))
     )
     return Run(float(printed), run.peak_mib)
 

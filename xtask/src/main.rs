@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use shell::{Outcome, cargo, python, root, run, target};
 
 const HELP: &str = "\
-cargo xtask demo               compact a fragmented table, and show it before and after
+cargo xtask demo               optimize a fragmented table, and show it before and after
 cargo xtask test [ARGS]        run every test; with ARGS, only pytest with those
 cargo xtask lint               rustfmt, clippy, rustdoc, ruff and mypy
 cargo xtask bench [ARGS]       measure beside pylance and cp; see --help
@@ -77,7 +77,7 @@ fn demo() -> Outcome {
     Build::Plain.run()?;
     let directory = shell::empty_directory(&target().join("demo"))?;
     run(Command::new(target().join("release/examples/fragmented")).arg(directory.join("docs.lance")))?;
-    for command in ["inspect", "compact", "inspect"] {
+    for command in ["inspect", "optimize", "inspect"] {
         println!("\n$ lancepack {command} docs.lance");
         run(lancepack().args([command, "docs.lance"]).current_dir(&directory))?;
     }

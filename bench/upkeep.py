@@ -1,0 +1,110 @@
+"""`optimize` beside pylance's compaction and `optimize_indices`, on tables with rows that no index has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+from measure import Run, Settings, copy_of, lancepack, pylance
+from workloads import Builder, Rng, prose
+
+DIMENSION = 384
+
+
+def _chunks(rng: Rng, first: int, rows: int, has_vectors: bool = True) -> pa.Table:
+    """Text whose vectors gather around topics in few dimensions, as embeddings do."""
+    columns = {"id": np.arange(first, first + rows), "lot": rng.integers(0, 100, rows), "text": prose(rng, rows, 40)}
+    if has_vectors:
+        fixed = np.random.default_rng(0)
+        topics = fixed.standard_normal((500, 24), np.float32)
+        points = topics[rng.integers(0, 500, rows)] + 0.7 * rng.standard_normal((rows, 24), np.float32)
+        values = points @ fixed.standard_normal((24, DIMENSION), np.float32)
+        columns["vector"] = pa.FixedSizeListArray.from_arrays(values.ravel(), DIMENSION)
+    return pa.table(columns)
+
+
+def _index_vectors(ds: lance.LanceDataset) -> None:
+    ds.create_index("vector", "IVF_PQ", metric="cosine", target_partition_size=2048, num_sub_vectors=24, max_iters=8)
+
+
+def _index_text_and_keys(ds: lance.LanceDataset) -> None:
+    ds.create_scalar_index("text", "INVERTED")
+    ds.create_scalar_index("id", "BTREE")
+    ds.create_scalar_index("lot", "BITMAP")
+
+
+def _add_half(path: Path, rng: Rng) -> None:
+    ds = lance.dataset(path)
+    rows = _chunks(rng, ds.count_rows(), ds.count_rows() // 2, "vector" in ds.schema.names)
+    lance.write_dataset(rows, path, mode="append", max_rows_per_file=5000)
+
+
+def vectors(path: Path, rng: Rng, scale: float) -> None:
+    """450k vectors under IVF_PQ, a third new"""
+    _index_vectors(lance.write_dataset(_chunks(rng, 0, int(300_000 * scale)), path))
+    _add_half(path, rng)
+
+
+def graph(path: Path, rng: Rng, scale: float) -> None:
+    """90k vectors under IVF_HNSW_SQ, a third new"""
+    lance.write_dataset(_chunks(rng, 0, int(60_000 * scale)), path).create_index(
+        "vector", "IVF_HNSW_SQ", metric="cosine"
+    )
+    _add_half(path, rng)
+
+
+def text(path: Path, rng: Rng, scale: float) -> None:
+    """900k documents under INVERTED, BTREE and BITMAP, a third new"""
+    _index_text_and_keys(lance.write_dataset(_chunks(rng, 0, int(600_000 * scale), False), path))
+    _add_half(path, rng)
+
+
+def steady(path: Path, rng: Rng, scale: float) -> None:
+    """150k rows under IVF_PQ and those three; 30 rounds of 300 appended, 50 replaced and 20 deleted"""
+    ds = lance.write_dataset(_chunks(rng, 0, int(150_000 * scale)), path)
+    _index_vectors(ds)
+    _index_text_and_keys(ds)
+
+
+def _traffic(path: Path, turn: int) -> None:
+    rng = np.random.default_rng(turn)
+    ds = lance.dataset(path)
+    for part in range(3):
+        ds.insert(_chunks(rng, 10**8 + 300 * turn + 100 * part, 100))
+    changed = _chunks(rng, 0, 50).set_column(0, "id", pa.array(rng.choice(30_000, 50, replace=False)))
+    ds.merge_insert("id").when_matched_update_all().execute(changed)
+    ds.delete(f"id IN {tuple(rng.integers(0, 30_000, 20).tolist())}")
+
+
+def _size_mib(path: Path) -> float:
+    return sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / 2**20
+
+
+def _maintain(source: Path, rounds: int, is_ours: bool, written_mib: list[float]) -> Run:
+    table = copy_of(source)
+    runs = []
+    written_mib.append(0)
+    for turn in range(rounds):
+        if rounds > 1:
+            _traffic(table, turn)
+        before = _size_mib(table)
+        runs.append(lancepack("optimize", table, "--no-fsync") if is_ours else pylance(table, indexes=True))
+        written_mib[-1] += _size_mib(table) - before
+    ds = lance.dataset(table)
+    if any(ds.stats.index_stats(index.name)["num_unindexed_rows"] for index in ds.describe_indices()):
+        raise RuntimeError(f"rows of {source} were left unindexed")
+    return Run(sum(run.seconds for run in runs), max(run.peak_mib for run in runs))
+
+
+def upkeep(settings: Settings) -> Iterator[str]:
+    cases: dict[Builder, int] = {vectors: 1, graph: 1, text: 1, steady: 30}
+    for build, rounds in cases.items():
+        written: list[float] = []
+        work = partial(_maintain, settings.source(build), rounds, written_mib=written)
+        ours, theirs = (settings.best(partial(work, is_ours)) for is_ours in (True, False))
+        cells = f"{ours} | {theirs} | {theirs.seconds / ours.seconds:.1f}× | {written[0]:.0f} / {written[-1]:.0f}"
+        yield f"| {build.__name__}: {build.__doc__} | {cells} |"
