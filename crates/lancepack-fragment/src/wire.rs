@@ -13,7 +13,7 @@ pub trait Declared: Message + Default {
     fn declares(tag: u32) -> bool;
 }
 
-/// Lists the field numbers of a message, so that [`WithUnknownFields`](crate::wire::Kept) can wrap it.
+/// Lists the field numbers of a message, so that [`WithUnknownFields`](crate::wire::WithUnknownFields) can wrap it.
 #[macro_export]
 macro_rules! declare_tags {
     ($message:ty, $tags:pat) => {

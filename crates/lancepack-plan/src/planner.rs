@@ -156,9 +156,10 @@ impl Planner<'_> {
             if may_move {
                 assessments.sort_by(|a, b| a.covered_by.cmp(&b.covered_by));
             }
+            let table_rows = assessments.iter().map(|assessment| u64::from(assessment.candidate.live_rows)).sum();
             for class in assessments.chunk_by_mut(|a, b| a.covered_by == b.covered_by) {
-                let chosen =
-                    choose_by_tier(&Vec::from_iter(class.iter().map(|assessment| assessment.candidate)), limits);
+                let candidates = Vec::from_iter(class.iter().map(|assessment| assessment.candidate));
+                let chosen = choose_by_tier(&candidates, limits, table_rows);
                 class
                     .iter_mut()
                     .zip(chosen)

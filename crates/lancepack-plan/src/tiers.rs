@@ -7,14 +7,23 @@ use crate::choose::{Candidate, SizeLimits};
 
 /// Below this size, what a fragment costs is the opening of its file, whatever its rows.
 const TINY_BYTES: u64 = 128 << 10;
-/// This many tiny fragments merge.
-const TINY_PEERS: usize = 4;
-/// This many larger ones merge, if they are all within a factor of `TIER_WIDTH` in rows.
+/// This many fragments merge, if they are all within a factor of `TIER_WIDTH` in rows.
 const PEERS: usize = 8;
 const TIER_WIDTH: u64 = 3;
+/// This many are enough if they are tiny, or hold a quarter of the table. Either way they slow every scan noticeably.
+const FEW_PEERS: usize = 4;
+
+/// The rows of the largest fragment whose tier is ready to merge. `sizes` are rows, in ascending order.
+fn top_of_full_tier(sizes: &[u64], table_rows: u64) -> Option<u64> {
+    let is_full = |last: &usize| {
+        let tier = &sizes[sizes.partition_point(|&rows| TIER_WIDTH * rows < sizes[*last])..=*last];
+        tier.len() >= PEERS || (tier.len() >= FEW_PEERS && 4 * tier.iter().sum::<u64>() >= table_rows)
+    };
+    (0..sizes.len()).rfind(is_full).map(|last| sizes[last])
+}
 
 /// Which of `candidates` to rewrite together. Afterwards none of them, nor the output, calls for another merge.
-pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits) -> Vec<bool> {
+pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits, table_rows: u64) -> Vec<bool> {
     let mut chosen: Vec<bool> = candidates.iter().map(|candidate| candidate.must_rewrite).collect();
     let rows = |position: &usize| u64::from(candidates[*position].live_rows);
     let is_tiny = |position: &usize| candidates[*position].live_bytes < TINY_BYTES;
@@ -27,10 +36,9 @@ pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits) -> V
             (0..chosen.len()).filter(|&position| chosen[position]).map(|position| rows(&position)).sum();
         let mut sizes: Vec<u64> = waiting.iter().map(rows).chain((output_rows > 0).then_some(output_rows)).collect();
         sizes.sort_unstable();
-        let full_tier = sizes.windows(PEERS).rfind(|tier| tier[PEERS - 1] <= TIER_WIDTH * tier[0]);
         // A merge that happens anyway takes along whatever is well below its own size.
-        let most_rows = full_tier.map_or(0, |tier| tier[PEERS - 1]).max(output_rows * 2 / 3);
-        let takes_tiny = output_rows > 0 || waiting.iter().copied().filter(is_tiny).count() >= TINY_PEERS;
+        let most_rows = top_of_full_tier(&sizes, table_rows).unwrap_or(0).max(output_rows * 2 / 3);
+        let takes_tiny = output_rows > 0 || waiting.iter().copied().filter(is_tiny).count() >= FEW_PEERS;
         let before = waiting.len();
         for position in
             waiting.extract_if(.., |position| rows(position) <= most_rows || (takes_tiny && is_tiny(position)))
@@ -56,7 +64,8 @@ mod tests {
 
     /// Carries one merge out, and returns the rows that it wrote.
     fn merge(fragments: &mut Vec<Candidate>) -> u32 {
-        let mut chosen = choose_by_tier(fragments, &SizeLimits::new(1 << 30, u64::MAX)).into_iter();
+        let table_rows = fragments.iter().map(|fragment| u64::from(fragment.live_rows)).sum();
+        let mut chosen = choose_by_tier(fragments, &SizeLimits::new(1 << 30, u64::MAX), table_rows).into_iter();
         let rows: u32 = fragments.extract_if(.., |_| chosen.next().unwrap()).map(|old| old.live_rows).sum();
         fragments.extend((rows > 0).then(|| candidate(rows)));
         rows
@@ -72,6 +81,13 @@ mod tests {
             assert!(fragments.len() <= 28);
         }
         assert!(written <= 5 * 500_000, "{written}");
+    }
+
+    #[test]
+    fn a_few_peers_merge_only_if_they_hold_much_of_the_table() {
+        let merged = |base_rows, peers| merge(&mut [vec![candidate(base_rows)], vec![candidate(5000); peers]].concat());
+        assert_eq!([merged(60_000, 4), merged(61_000, 4), merged(20_000, 3)], [20_000, 0, 0]);
+        assert_eq!([merged(900_000, 7), merged(900_000, 8)], [0, 40_000]);
     }
 
     proptest! {

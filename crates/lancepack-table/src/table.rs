@@ -14,7 +14,7 @@ use crate::{Error, Result, Version};
 const HINT: &str = "latest_version_hint.json";
 const PADDED_DIGITS: usize = 20;
 
-/// A Lance table. It has no state of its own: read a [`Snapshot`] to see one version.
+/// A Lance table. It has no state of its own: read a [`Snapshot`](crate::Snapshot) to see one version.
 #[derive(Debug, Clone)]
 pub struct Table {
     store: Store,

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float32Array, LargeBinaryArray, ListArray, UInt32Array};
+use arrow::array::{ArrayRef, Float32Array, UInt32Array};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Field;
 
 use super::blocks::BlockFormat;
+use super::byte_lists::{ByteListBuilder, list};
 use super::positions::PositionCodec;
 use super::scores::{Scorer, frontier, put_impact};
 
@@ -16,47 +16,6 @@ pub(super) const POSITIONS: &str = "_compressed_position";
 pub(super) const POSITION_OFFSETS: &str = "_position_block_offset";
 /// The first layout has a list of positions for each posting.
 pub(super) const POSITION_LISTS: &str = "_position";
-
-/// A column of lists of byte strings, being written.
-pub(super) struct ByteListBuilder {
-    pub bytes: Vec<u8>,
-    item_ends: Vec<i64>,
-    list_ends: Vec<i32>,
-}
-
-impl Default for ByteListBuilder {
-    fn default() -> Self {
-        Self { bytes: Vec::new(), item_ends: vec![0], list_ends: vec![0] }
-    }
-}
-
-impl ByteListBuilder {
-    pub(super) fn end_item(&mut self) {
-        self.item_ends.push(self.bytes.len() as i64);
-    }
-
-    pub(super) fn end_list(&mut self) {
-        self.list_ends.push(self.item_ends.len() as i32 - 1);
-    }
-
-    fn size_bytes(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.item_ends[..])
-    }
-
-    fn items(&mut self) -> ArrayRef {
-        let ends = OffsetBuffer::new(std::mem::take(&mut self.item_ends).into());
-        Arc::new(LargeBinaryArray::new(ends, std::mem::take(&mut self.bytes).into(), None))
-    }
-
-    pub(super) fn finish(mut self) -> ArrayRef {
-        let items = self.items();
-        list(OffsetBuffer::new(self.list_ends.into()), items)
-    }
-}
-
-fn list(offsets: OffsetBuffer<i32>, items: ArrayRef) -> ArrayRef {
-    Arc::new(ListArray::new(Arc::new(Field::new_list_field(items.data_type().clone(), true)), offsets, items, None))
-}
 
 /// The documents that have one token. The three columns may have spare room after `count`.
 #[derive(Default)]
@@ -151,7 +110,7 @@ impl ListEncoder {
 
     /// The columns by name. In the first layout, `position_lists` has an item for each posting.
     pub(super) fn finish(mut self, position_lists: Option<ArrayRef>) -> Vec<(&'static str, ArrayRef)> {
-        let blocks = OffsetBuffer::new(self.postings.list_ends.clone().into());
+        let blocks = self.postings.list_offsets();
         let postings =
             |lists| list(OffsetBuffer::from_lengths(self.lengths.iter().map(|&length| length as usize)), lists);
         let position_lists = position_lists.map(|lists| (POSITION_LISTS, postings(lists)));

@@ -4,8 +4,10 @@
 //! New rows become new partitions.
 
 mod blocks;
+mod byte_lists;
 mod documents;
 mod encoder;
+mod layout;
 mod lists;
 mod partition;
 mod positions;
@@ -25,13 +27,12 @@ use lancepack_fragment::{FileReader, FragmentId, Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
-use self::documents::Inverter;
 use self::encoder::POSITION_LISTS;
+use self::layout::{file_name, inverter};
 use self::lists::Renumbering;
 use crate::build::{Family, SegmentBuild, live_rows};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
-use crate::rows::IndexedColumn;
-use crate::{Assessment, Error, Result};
+use crate::{Assessment, Result};
 
 const METADATA: &str = "metadata.lance";
 pub(crate) const FILES: [&str; 4] = [METADATA, "_docs.lance", "_invert.lance", "_tokens.lance"];
@@ -66,17 +67,6 @@ impl Family for Inverted {
         };
         assess.boxed()
     }
-}
-
-fn file_name(partition: u64, content: &str) -> String {
-    format!("part_{partition}_{content}.lance")
-}
-
-/// The analyser's settings come from the index's files, since its details lack custom stop words.
-fn inverter(snapshot: &Snapshot, segment: &IndexSegment, metadata: &FileReader, memory_bytes: u64) -> Result<Inverter> {
-    let params: String = required_metadata(metadata, "params")?;
-    let column = IndexedColumn::of(snapshot, segment)?.data_type();
-    Inverter::new(segment, &params, &column, memory_bytes).map_err(|problem| Error::cannot_extend(segment, problem))
 }
 
 /// What a build does with the old partitions.

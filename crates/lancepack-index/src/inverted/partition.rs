@@ -10,12 +10,13 @@ use lancepack_store::{Sorted, Sorter};
 use lancepack_table::Fragment;
 
 use super::blocks::{BlockFormat, varint};
+use super::byte_lists::ByteListBuilder;
 use super::documents::{Documents, ELEMENTS, Inverter};
-use super::encoder::{ByteListBuilder, ListEncoder, Postings};
+use super::encoder::{ListEncoder, Postings};
+use super::layout::{file_name, inverter};
 use super::positions::{PositionCodec, put_position_list};
 use super::reopen::reopen;
 use super::tokens::DictionaryBuilder;
-use super::{file_name, inverter};
 use crate::Result;
 use crate::build::SegmentBuild;
 use crate::files::batch_from;

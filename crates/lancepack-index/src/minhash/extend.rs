@@ -10,8 +10,8 @@ use lancepack_fragment::FileReader;
 use lancepack_fragment::wire::little_endian;
 use lancepack_store::Sorter;
 
+use super::layout::{BandWriter, SIGNATURES, id_column};
 use super::signature::Signer;
-use super::{BandWriter, SIGNATURES, id_column};
 use crate::Result;
 use crate::build::SegmentBuild;
 use crate::files::{batch_of, column};

@@ -1,25 +1,25 @@
 //! MinHash LSH: a signature for each document, and bands that refer to documents by position.
 
 mod extend;
+mod layout;
 mod signature;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow::datatypes::{UInt32Type, UInt64Type};
+use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
+use arrow::datatypes::UInt32Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{FileReader, FileWriter, Store, Survivors, Workers};
+use lancepack_fragment::{Store, Survivors, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
+pub(crate) use self::layout::{BANDS, SIGNATURES};
+use self::layout::{BandWriter, id_column};
 use self::signature::Signer;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{filtered, numbers, required_metadata, rows_in};
+use crate::files::{filtered, numbers, rows_in};
 use crate::{Assessment, Error, Result};
-
-pub(crate) const SIGNATURES: &str = "signatures.lance";
-pub(crate) const BANDS: &str = "bands.lance";
 
 pub(crate) struct MinHash;
 
@@ -41,10 +41,6 @@ impl Family for MinHash {
         let signer = Signer::of(&segments[0], 0).map_err(|problem| Error::cannot_extend(&segments[0], problem));
         std::future::ready(signer.map(|_| Assessment::default())).boxed()
     }
-}
-
-fn id_column(signatures: &FileReader) -> &'static str {
-    if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" }
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
@@ -91,36 +87,4 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
         writer.write(&batch).await?;
     }
     writer.finish(build, documents).await
-}
-
-/// Writes the sorted bands, and their page table, which has the last key of each page.
-struct BandWriter<'a> {
-    writer: FileWriter,
-    template: &'a FileReader,
-    page_rows: u64,
-    rows: u64,
-    last_keys: Vec<u64>,
-}
-
-impl<'a> BandWriter<'a> {
-    fn create(build: &SegmentBuild, template: &'a FileReader) -> Result<Self> {
-        let page_rows = required_metadata::<std::num::NonZeroU64>(template, "minhash_lsh_page_rows")?.get();
-        Ok(Self { writer: build.create(BANDS, template)?, template, page_rows, rows: 0, last_keys: Vec::new() })
-    }
-
-    async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        for &key in numbers::<UInt64Type>(self.template, batch, "band_key")? {
-            self.last_keys.truncate((self.rows / self.page_rows) as usize);
-            self.last_keys.push(key);
-            self.rows += 1;
-        }
-        Ok(self.writer.write(batch).await?)
-    }
-
-    async fn finish(mut self, build: &SegmentBuild, documents: u64) -> Result<()> {
-        self.writer.set_metadata("minhash_lsh_num_docs", documents.to_string());
-        let table = self.last_keys.into_iter().flat_map(u64::to_le_bytes).collect();
-        let buffer = required_metadata(self.template, "minhash_lsh_page_table_buffer")?;
-        build.finish(self.writer, self.template, Some((buffer, table))).await
-    }
 }
