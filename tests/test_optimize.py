@@ -146,6 +146,16 @@ def test_an_unknown_name_is_refused_with_those_that_exist(path):
     assert files(path) == before
 
 
+def test_of_two_indices_on_a_column_the_same_one_goes_on_answering(path):
+    ds = service(path)
+    ds.create_index("vector", "IVF_SQ", name="second", num_partitions=4, max_iters=2)
+    ds.insert(documents(10, 2000))
+    search = {"column": "vector", "q": ds.head(1)["vector"][0].as_py(), "k": 1}
+    assert "name=vector_idx" in ds.scanner(nearest=search).explain_plan()
+    command("index", path, "--name", "vector_idx")
+    assert "name=vector_idx" in lance.dataset(path).scanner(nearest=search).explain_plan()
+
+
 def index_files_appear(path, process):
     known = len(os.listdir(path / "_indices"))
     while len(os.listdir(path / "_indices")) == known and process.poll() is None:

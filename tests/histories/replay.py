@@ -104,6 +104,9 @@ class Replay:
         if step.name == "tag":
             self.tagged.append(self.expected)
         indices = [INDICES[index.name] for index in dataset.describe_indices()]
+        # One index answers every vector query, and only a graph is close enough with the settings for a graph.
+        if any(index.column == "vector" and "HNSW" not in index.index_type for index in indices):
+            indices = [index for index in indices if "HNSW" not in index.index_type]
         self.answers = [(index, query, answer(dataset, query)) for index in indices for query in index.queries]
 
     def compare(self):

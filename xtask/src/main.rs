@@ -74,7 +74,8 @@ fn lancepack() -> Command {
 }
 
 fn demo() -> Outcome {
-    Build::Plain.run()?;
+    // The tests use this build too, so running both compiles our crates once.
+    Build::Checked.run()?;
     let directory = shell::empty_directory(&target().join("demo"))?;
     run(Command::new(target().join("release/examples/fragmented")).arg(directory.join("docs.lance")))?;
     for command in ["inspect", "optimize", "inspect"] {
@@ -104,10 +105,11 @@ fn python_with_package(build: Build) -> Outcome<Command> {
 }
 
 fn test(pytest_args: &[String]) -> Outcome {
-    if pytest_args.is_empty() {
-        run(&mut Build::Checked.cargo("test"))?;
+    if !pytest_args.is_empty() {
+        return run(python_with_package(Build::Checked)?.args(["-m", "pytest"]).args(pytest_args));
     }
-    run(python_with_package(Build::Checked)?.args(["-m", "pytest"]).args(pytest_args))
+    run(&mut Build::Checked.cargo("test"))?;
+    run(python_with_package(Build::Checked)?.args(["-m", "pytest", "--numprocesses", "2"]))
 }
 
 fn histories(args: &[String]) -> Outcome {

@@ -126,6 +126,8 @@ impl Operation for ReplaceSegments<'_> {
             described.segments.push(segment.encode());
             draft.segments.push(segment);
         }
+        // Of several indices on one column, Lance searches the first. So each index keeps its place.
+        draft.segments.sort_by_cached_key(|new| base.segments().iter().position(|old| old.name() == new.name()));
         Ok((draft, proto::Operation::CreateIndex(described)))
     }
 }
