@@ -239,6 +239,15 @@ def test_a_version_2_0_fragment_whose_lists_are_all_empty_stays_in_2_0(item, pat
     assert as_json("inspect", path)["file_versions"] == {"2.0": 2}
 
 
+def test_nested_fixed_size_lists_of_structs_are_read_across_pages(path):
+    kind = pa.list_(pa.struct([("inner", pa.list_(POINT, 3))]), 2)
+    pages = [pa.array([[{"inner": [{"x": first + n}] * 3}] * 2 for n in range(20)], kind) for first in (0, 20, 40)]
+    append(path, pa.concat_arrays(pages))
+    write_as_pages(path, pages)
+    lance.dataset(path).delete("id % 9 = 4")
+    compact_and_delete(path)
+
+
 def test_fixed_size_lists_of_structs_are_read_across_pages_of_which_only_some_have_nulls(path):
     """The first rewrite makes pages of 25 rows. Each says that it may have nulls, and every other one has none."""
     vectors = pa.FixedSizeListArray.from_arrays(np.arange(120 * 20 * 700, dtype=np.float32), 700)
