@@ -1,6 +1,7 @@
 //! Collects the rows of one field, by whichever path they come, into full pages.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use bytes::Bytes;
@@ -9,8 +10,8 @@ use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use super::array_encoder::ArrayEncoder;
 use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
-use crate::repack::{DecodedPage, Packed, Packer};
-use crate::splice::{SpliceLayout, SplicedPage};
+use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
+use crate::splice::{SpliceLayout, SplicedPage, WholePages};
 use crate::{Field, FileVersion, Result, blob, nested};
 use lancepack_store::{Part, Sink, Source};
 
@@ -29,6 +30,7 @@ enum OpenPage {
     Arrays(Vec<ArrayRef>, u64),
     Packing(Packer),
     Splicing(SplicedPage),
+    Copying(WholePages),
 }
 
 /// Writes the pages of one field, or of one subfield that is encoded apart from the rest.
@@ -39,6 +41,8 @@ pub(crate) struct ColumnWriter {
     page_bytes: u64,
     /// Whether rows may be repacked or spliced. If not, the codec encodes them all.
     use_fast_paths: bool,
+    /// What our own kernels need to know, if they can encode this field.
+    pub shape: Option<Arc<Shape>>,
     encoder: ArrayEncoder,
     columns: Vec<Column>,
     written_rows: u64,
@@ -57,6 +61,7 @@ impl ColumnWriter {
         let encoder = ArrayEncoder::new(&field, version)?;
         let columns = vec![Column::default(); encoder.columns()];
         Ok(Self {
+            shape: Shape::of(&field, version).filter(|_| use_fast_paths),
             field,
             version,
             sink,
@@ -75,11 +80,6 @@ impl ColumnWriter {
         ArrayEncoder::new(field, version).map(drop)
     }
 
-    /// An empty packer, if our kernels can encode this field.
-    pub(crate) fn packer(&self) -> Option<Packer> {
-        Packer::new(&self.field, self.version).filter(|_| self.use_fast_paths)
-    }
-
     /// The layout of the open page, if it is a spliced one.
     pub(crate) fn splice_layout(&self) -> Option<&SpliceLayout> {
         if let OpenPage::Splicing(page) = &self.open_page { Some(&page.splice) } else { None }
@@ -95,6 +95,7 @@ impl ColumnWriter {
             OpenPage::Arrays(_, bytes) => *bytes,
             OpenPage::Packing(packer) => packer.size_bytes(),
             OpenPage::Splicing(page) => page.size_bytes(),
+            OpenPage::Copying(pages) => pages.bytes,
         }
     }
 
@@ -115,12 +116,12 @@ impl ColumnWriter {
         self.flush().await
     }
 
-    /// Returns the open page's packer. A page of any other kind is written first, and `fresh` opens the next.
-    async fn open_packer(&mut self, mut fresh: Packer) -> Result<&mut Packer> {
+    /// Returns the open page's packer. A page of any other kind is written first.
+    async fn open_packer(&mut self, shape: &Arc<Shape>, symbols: Option<Bytes>) -> Result<&mut Packer> {
         if !matches!(self.open_page, OpenPage::Packing(_)) {
             self.flush().await?;
-            fresh.reserve(self.expected_rows, self.page_bytes);
-            self.open_page = OpenPage::Packing(fresh);
+            self.open_page =
+                OpenPage::Packing(Packer::new(shape.clone(), self.page_bytes, self.expected_rows, symbols));
         }
         let OpenPage::Packing(packer) = &mut self.open_page else { unreachable!("it was just set") };
         Ok(packer)
@@ -140,13 +141,13 @@ impl ColumnWriter {
             return Ok(());
         }
         self.encoder.check_nulls(&array)?;
-        let may_splice = self.use_fast_paths && !matches!(self.open_page, OpenPage::Arrays(..));
-        if let Some(packer) = self.packer() {
-            self.open_packer(packer).await?.push_array(&array);
-        } else if let Some((splice, bytes)) =
+        let may_splice = self.use_fast_paths && !matches!(self.open_page, OpenPage::Arrays(..) | OpenPage::Packing(_));
+        if let Some((splice, bytes)) =
             SpliceLayout::of_vectors(&self.field, &array, self.version).filter(|_| may_splice)
         {
             self.open_spliced_page(&splice).await?.push_bytes(bytes, array.len() as u64);
+        } else if let Some(shape) = self.shape.clone() {
+            self.open_packer(&shape, None).await?.push_array(&array);
         } else {
             if !matches!(self.open_page, OpenPage::Arrays(..)) {
                 self.flush().await?;
@@ -164,27 +165,38 @@ impl ColumnWriter {
         self.expected_rows = rows;
     }
 
-    /// Takes `rows` of a mini-block page, and returns the first row that it could not decode, if there is one.
-    /// The field must have a [`packer`](Self::packer).
-    pub(crate) async fn push_decoded(&mut self, mut page: DecodedPage, rows: &[Range<u32>]) -> Result<Option<u32>> {
-        let fresh = self.packer().expect("the caller checked");
-        let page_bytes = self.page_bytes;
-        if fresh.keeps_symbols(&page, rows) {
-            self.flush().await?;
-            self.open_packer(fresh).await?.adopt_symbols(&page);
-            while self.open_packer(self.packer().expect("checked")).await?.push_chunk(&mut page, rows)? {}
-            self.flush().await?;
-            return Ok(page.declined_from());
-        }
+    /// Takes `rows` of a page, and returns the first row that it leaves to the codec, if there is one. The field
+    /// must have a [`shape`](Self::shape).
+    pub(crate) async fn push_repacked(&mut self, mut page: InputPage, rows: &[Range<u32>]) -> Result<Option<u32>> {
+        let shape = self.shape.clone().expect("the caller checked");
+        // Strings that stay compressed with the page's own table share no page with others.
+        let symbols = page.symbols_to_keep(rows, &shape);
+        let mut first = 0;
         loop {
-            let packer = self.open_packer(self.packer().expect("checked")).await?;
-            while packer.size_bytes() < page_bytes {
-                if !packer.push_chunk(&mut page, rows)? {
-                    return Ok(page.declined_from());
-                }
+            if symbols.is_some() {
+                self.flush().await?;
             }
-            self.flush().await?;
+            let stop = self.open_packer(&shape, symbols.clone()).await?.push_page(&mut page, rows, first).await?;
+            if symbols.is_some() || matches!(stop, Stop::Full(_)) {
+                self.flush().await?;
+            }
+            match stop {
+                Stop::End => return Ok(None),
+                Stop::Declined(row) => return Ok(Some(row)),
+                Stop::Full(row) => first = row,
+            }
         }
+    }
+
+    /// Takes a page as it is.
+    pub(crate) async fn push_whole(&mut self, source: &Source, page: &Page) -> Result<()> {
+        if !matches!(self.open_page, OpenPage::Copying(_)) {
+            self.flush().await?;
+            self.open_page = OpenPage::Copying(WholePages::default());
+        }
+        let OpenPage::Copying(pages) = &mut self.open_page else { unreachable!("it was just set") };
+        pages.push(source, page);
+        self.flush_if_at_least(SPLICED_BYTES).await
     }
 
     /// Takes `rows` of a page whose rows are byte ranges, without reading them. If the page is not laid out as its
@@ -206,7 +218,8 @@ impl ColumnWriter {
 
     /// Stops depending on the input files, and writes the open page if it holds `max_buffered_bytes` or more.
     pub(crate) async fn release(&mut self, max_buffered_bytes: u64) -> Result<()> {
-        self.flush_if_at_least(max_buffered_bytes).await?;
+        let is_full = matches!(self.open_page, OpenPage::Copying(_));
+        self.flush_if_at_least(if is_full { 0 } else { max_buffered_bytes }).await?;
         if let OpenPage::Splicing(page) = &mut self.open_page { page.load().await } else { Ok(()) }
     }
 
@@ -221,6 +234,14 @@ impl ColumnWriter {
                 let (rows, layout, buffers) = page.finish();
                 self.write_rows(rows, layout, buffers).await?;
                 row_bytes.into_iter().for_each(|row_bytes| self.split_last_page(row_bytes));
+                Ok(())
+            }
+            OpenPage::Copying(WholePages { pages, parts, .. }) => {
+                let start = self.sink.append(parts, ALIGNMENT).await?;
+                for page in pages {
+                    let buffers = page.buffers.iter().map(|buffer| start + buffer.start..start + buffer.end).collect();
+                    self.add_page(page.rows, page.layout, buffers);
+                }
                 Ok(())
             }
             OpenPage::Packing(packer) if packer.rows() == 0 => Ok(()),
@@ -252,9 +273,13 @@ impl ColumnWriter {
 
     async fn write_rows(&mut self, rows: u64, layout: Layout, buffers: Vec<Vec<Part>>) -> Result<()> {
         let buffers = self.write_buffers(buffers).await?;
+        self.add_page(rows, layout, buffers);
+        Ok(())
+    }
+
+    fn add_page(&mut self, rows: u64, layout: Layout, buffers: Vec<Range<u64>>) {
         self.columns[0].pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
         self.written_rows += rows;
-        Ok(())
     }
 
     /// Rows of one size can be written as one run, and then be described as several pages.

@@ -24,32 +24,46 @@ pub(crate) async fn row_starts(source: &Source, page: &Page, rows: Range<u64>) -
     Ok((starts.is_sorted() && starts[starts.len() - 1] <= data.end - data.start).then_some(starts))
 }
 
-/// The stored bytes of each value in whole rows of variable-width values. A null has none, and an empty list no value.
-///
-/// It stops early at bytes that make no sense, which the codec will report.
-pub(crate) fn values<'a>(mut rows: &'a [u8], layout: &FullZipLayout) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-    let levels = Levels::of(&layout.layers);
-    let definition_mask = (1 << layout.bits_def.min(16)) - 1;
-    let control_bytes = match layout.bits_rep.saturating_add(layout.bits_def) {
+/// The bytes of the word before each item, which holds its levels.
+pub(crate) fn control_bytes(layout: &FullZipLayout) -> usize {
+    match layout.bits_rep.saturating_add(layout.bits_def) {
         0 => 0,
         1..=8 => 1,
         9..=16 => 2,
         _ => 4,
-    };
-    let length_bytes = match layout.details {
-        Some(Details::BitsPerOffset(bits @ (8 | 16 | 32 | 64))) => Some(bits as usize / 8),
-        _ => None,
-    };
-    std::iter::from_fn(move || {
-        loop {
-            let definition = little_endian(rows.split_off(..control_bytes)?) & definition_mask;
-            if definition == 0 {
-                let length = little_endian(rows.split_off(..length_bytes?)?);
-                return rows.split_off(..usize::try_from(length).ok()?);
-            }
-            if definition <= levels.highest_with_slot.into() {
-                return Some(&[][..]);
-            }
+    }
+}
+
+/// What follows a control word.
+pub(crate) enum Item<'a> {
+    /// The stored bytes of a value. A null of variable width has none.
+    Value(&'a [u8]),
+    /// A null or empty list.
+    NoValue,
+}
+
+/// Takes the next item off `rows`, unless its bytes make no sense.
+pub(crate) fn next_item<'a>(rows: &mut &'a [u8], layout: &FullZipLayout) -> Option<Item<'a>> {
+    let definition = little_endian(rows.split_off(..control_bytes(layout))?) & ((1 << layout.bits_def.min(16)) - 1);
+    let length = match layout.details? {
+        _ if definition > 0 && definition > Levels::of(&layout.layers).highest_with_slot.into() => {
+            return Some(Item::NoValue);
         }
+        Details::BitsPerValue(bits @ 8..) if bits % 8 == 0 => u64::from(bits / 8),
+        Details::BitsPerOffset(_) if definition > 0 => 0,
+        Details::BitsPerOffset(bits @ (8 | 16 | 32 | 64)) => little_endian(rows.split_off(..bits as usize / 8)?),
+        _ => return None,
+    };
+    rows.split_off(..usize::try_from(length).ok()?).map(Item::Value)
+}
+
+/// The stored bytes of each value in whole rows. It stops early at bytes that make no sense, which the codec will report.
+pub(crate) fn values<'a, 'b>(
+    mut rows: &'a [u8],
+    layout: &'b FullZipLayout,
+) -> impl Iterator<Item = &'a [u8]> + use<'a, 'b> {
+    std::iter::from_fn(move || next_item(&mut rows, layout)).filter_map(|item| match item {
+        Item::Value(bytes) => Some(bytes),
+        Item::NoValue => None,
     })
 }

@@ -8,7 +8,6 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 
 use super::column_writer::ColumnWriter;
-use super::fixed_lists;
 use super::footer::{self, ALIGNMENT};
 use super::legacy::LegacyWriter;
 use super::page::Column;
@@ -183,10 +182,10 @@ impl FileWriter {
     }
 }
 
-/// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone, except in a map.
+/// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone.
 fn separately_encoded_subfields(field: &Field, version: FileVersion) -> Vec<Field> {
-    // Fixed-size lists are expanded leaf by leaf, so there even a map must come apart.
-    let field = &if fixed_lists::mixes_with_lists(field) { field.with_maps_as_lists() } else { field.clone() };
+    // A map comes apart as the list that it is stored as. Before 2.2 it stays whole, to be refused.
+    let field = &if version >= FileVersion::V2_2 { field.with_maps_as_lists() } else { field.clone() };
     if field.is_leaf() || !version.is_structural() || matches!(field.data_type, DataType::Map(..)) {
         return vec![field.clone()];
     }

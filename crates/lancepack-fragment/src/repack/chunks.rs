@@ -2,134 +2,112 @@
 
 use std::ops::Range;
 
-use arrow::array::ArrayRef;
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::ToByteSlice;
 use bytes::Bytes;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
-use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
+use lance_encoding::format::pb21::{self, CompressiveEncoding};
 
-use super::bit_packing::{BLOCK, pack_block};
-use super::decode::ValueKind;
+use super::level_chunks::LevelChunks;
 use crate::FileVersion;
-use crate::file::page::{ALL_VALID, Layout, NULLABLE, encoding, flat};
+use crate::file::page::{Layout, encoding};
 
-/// The result of packing: a finished page, or values that are left to the codec.
-#[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]
-pub(crate) enum Packed {
-    Page(Layout, Vec<Bytes>),
-    /// Values that the codec has a better layout for.
-    ForCodec(ArrayRef),
+/// The distinct values of a page, whose chunks then hold indices into them.
+pub(super) struct Entries {
+    pub count: usize,
+    pub encoding: CompressiveEncoding,
+    pub bytes: Vec<u8>,
 }
 
-pub(super) struct ChunkWriter {
-    pub nulls: Option<NullBuffer>,
-    pub kind: ValueKind,
-    /// From 2.2 on, sizes have 32 bits, and a dictionary may hold numbers and be compressed.
+impl Entries {
+    fn compressed(self) -> Self {
+        let compressed = lz4::block::compress(&self.bytes, None, true).ok();
+        let Some(bytes) = compressed.filter(|bytes| bytes.len() < self.bytes.len()) else { return self };
+        let scheme = pb21::CompressionScheme::CompressionAlgorithmLz4.into();
+        let compression = Some(pb21::BufferCompression { scheme, level: None });
+        let general = pb21::General { compression, values: Some(Box::new(self.encoding)) };
+        Self { count: self.count, encoding: encoding(Compression::General(Box::new(general))), bytes }
+    }
+}
+
+pub(super) struct ChunkWriter<'a> {
+    /// From 2.2 on, sizes have 32 bits, and a dictionary may be compressed.
     pub is_2_2: bool,
+    levels: LevelChunks<'a>,
+    values: usize,
+    written_values: usize,
+    value_buffers: usize,
     table: Vec<u8>,
     data: Vec<u8>,
-    rows: usize,
-    buffers: usize,
-    levels: Vec<u16>,
-    dictionary: Option<(CompressiveEncoding, usize, Vec<u8>)>,
 }
 
-impl ChunkWriter {
-    pub(super) fn new(version: FileVersion, nulls: Option<NullBuffer>, kind: ValueKind) -> Self {
+impl<'a> ChunkWriter<'a> {
+    /// Starts a page of `values` values.
+    pub(super) fn new(version: FileVersion, levels: LevelChunks<'a>, values: usize) -> Self {
         let is_2_2 = version >= FileVersion::V2_2;
-        Self {
-            nulls,
-            kind,
-            is_2_2,
-            table: Vec::new(),
-            data: Vec::new(),
-            rows: 0,
-            buffers: 1,
-            levels: Vec::new(),
-            dictionary: None,
-        }
+        Self { is_2_2, levels, values, written_values: 0, value_buffers: 1, table: Vec::new(), data: Vec::new() }
     }
 
-    pub(super) fn is_all_null(&self) -> bool {
-        self.nulls.as_ref().is_some_and(|nulls| nulls.null_count() == nulls.len())
+    /// The most values that a chunk of this page may have. It is a power of two, and at least 8.
+    pub(super) fn most_chunk_values(&self) -> usize {
+        self.levels.most_values
     }
 
-    /// Makes room for `bytes` of values and their framing.
+    /// How many buffers of levels each chunk has.
+    pub(super) fn level_buffers(&self) -> usize {
+        self.levels.buffers().count()
+    }
+
+    /// The values of each chunk, if chunks have `wanted` values where they may. That must be a power of two.
+    pub(super) fn even_chunks(&self, wanted: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let step = wanted.min(self.most_chunk_values());
+        let values = self.values;
+        (0..values).step_by(step).map(move |start| start..values.min(start + step))
+    }
+
+    /// Makes room for `bytes` of values, their levels and their framing.
     pub(super) fn reserve(&mut self, bytes: usize) {
-        self.data.reserve(bytes + bytes / 32 + 4096 + self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 4));
+        self.data.reserve(bytes + bytes / 32 + 4096 + self.levels.size_bytes());
     }
 
-    /// Packs the definition levels of `rows` into one bit each, in blocks of 1,024. A last block of few rows is
-    /// smaller as plain 16-bit levels.
-    fn pack_levels(&mut self, rows: Range<usize>) {
-        self.levels.clear();
-        let Some(nulls) = &self.nulls else { return };
-        for start in rows.clone().step_by(BLOCK) {
-            let mut block = [0u16; BLOCK];
-            let count = BLOCK.min(rows.end - start);
-            block.iter_mut().zip(&nulls.slice(start, count)).for_each(|(level, valid)| *level = u16::from(!valid));
-            if count > BLOCK / 16 {
-                pack_block(1, &block, &mut self.levels)
-            } else {
-                self.levels.extend(&block[..count])
-            }
-        }
-    }
-
-    /// Adds a chunk of `rows` rows: a power of two, unless it is the `last`.
-    pub(super) fn push(&mut self, rows: usize, last: bool, buffers: &[&[u8]]) {
-        self.pack_levels(self.rows..self.rows + rows);
-        self.rows += rows;
-        self.buffers = buffers.len();
+    /// Adds a chunk of `values` values: a power of two, unless it is the last.
+    pub(super) fn push(&mut self, values: usize, buffers: &[&[u8]]) {
+        self.written_values += values;
+        self.value_buffers = buffers.len();
+        let is_last = self.written_values == self.values;
         let start = self.data.len();
         let width = if self.is_2_2 { 4 } else { 2 };
-        let levels = self.nulls.as_ref().map(|_| self.levels.to_byte_slice());
-        self.data.extend(levels.map_or(0, |_| rows as u16).to_le_bytes());
-        self.data.extend(levels.into_iter().flat_map(|levels| (levels.len() as u16).to_le_bytes()));
+        self.data.extend(self.levels.advance(values, is_last).to_le_bytes());
+        for levels in self.levels.buffers() {
+            self.data.extend(u16::try_from(levels.len()).expect("levels must fit the format").to_le_bytes());
+        }
         buffers.iter().for_each(|buffer| self.data.extend(&buffer.len().to_le_bytes()[..width]));
-        for buffer in [&[][..]].into_iter().chain(levels).chain(buffers.iter().copied()) {
+        for buffer in [&[][..]].into_iter().chain(self.levels.buffers()).chain(buffers.iter().copied()) {
             self.data.extend_from_slice(buffer);
             self.data.resize(self.data.len().next_multiple_of(8), 0);
         }
         let words = (self.data.len() - start) / 8;
-        assert!(words <= 4096 && (last || (rows > 1 && rows.is_power_of_two())), "a chunk must fit the format");
-        let word = (words - 1) << 4 | if last { 0 } else { rows.ilog2() as usize };
+        let fits = (self.is_2_2 || words <= 4096) && (is_last || (values > 1 && values.is_power_of_two()));
+        assert!(fits, "a chunk must fit the format");
+        let word = (words - 1) << 4 | if is_last { 0 } else { values.ilog2() as usize };
         self.table.extend(&word.to_le_bytes()[..width]);
     }
 
-    /// Makes the page's values indices into `entries` values, which `bytes` hold in `encoding`.
-    pub(super) fn set_dictionary(&mut self, values: CompressiveEncoding, entries: usize, bytes: Vec<u8>) {
-        let compressed = self.is_2_2.then(|| lz4::block::compress(&bytes, None, true).ok()).flatten();
-        self.dictionary = Some(match compressed.filter(|compressed| compressed.len() < bytes.len()) {
-            Some(compressed) => {
-                let scheme = pb21::CompressionScheme::CompressionAlgorithmLz4.into();
-                let compression = Some(pb21::BufferCompression { scheme, level: None });
-                let general = pb21::General { compression, values: Some(Box::new(values)) };
-                (encoding(Compression::General(Box::new(general))), entries, compressed)
-            }
-            None => (values, entries, bytes),
-        });
-    }
-
-    pub(super) fn finish(self, values: CompressiveEncoding) -> Packed {
-        let levels = pb21::OutOfLineBitpacking { uncompressed_bits_per_value: 16, values: Some(Box::new(flat(1))) };
-        let mut layout = MiniBlockLayout {
-            def_compression: self.nulls.as_ref().map(|_| encoding(Compression::OutOfLineBitpacking(Box::new(levels)))),
-            value_compression: Some(values),
-            layers: vec![if self.nulls.is_some() { NULLABLE } else { ALL_VALID }],
-            num_buffers: self.buffers as u64,
-            num_items: self.rows as u64,
-            has_large_chunk: self.is_2_2,
-            ..Default::default()
-        };
+    /// The layout and the buffers of the page, whose chunks hold values in the encoding `values`.
+    pub(super) fn finish(self, values: CompressiveEncoding, dictionary: Option<Entries>) -> (Layout, Vec<Bytes>) {
+        assert_eq!(self.written_values, self.values, "every value must be in a chunk");
+        let (mut layout, row_index) = self.levels.finish();
+        layout.value_compression = Some(values);
+        layout.num_buffers = self.value_buffers as u64;
+        layout.num_items = self.values as u64;
+        layout.has_large_chunk = self.is_2_2;
         let mut buffers = vec![self.table.into(), self.data.into()];
-        if let Some((values, entries, bytes)) = self.dictionary {
-            layout.dictionary = Some(values);
-            layout.num_dictionary_items = entries as u64;
-            buffers.push(bytes.into());
+        if let Some(entries) = dictionary {
+            let entries = if self.is_2_2 { entries.compressed() } else { entries };
+            layout.dictionary = Some(entries.encoding);
+            layout.num_dictionary_items = entries.count as u64;
+            buffers.push(entries.bytes.into());
         }
-        Packed::Page(Layout::Structural(Structure::MiniBlockLayout(layout)), buffers)
+        buffers.extend(row_index.map(Bytes::from));
+        (Layout::Structural(Structure::MiniBlockLayout(layout)), buffers)
     }
 }

@@ -1,112 +1,91 @@
 //! Packs numbers: flat, bit-packed, run-length encoded or through a dictionary, whichever is smallest.
 
-use arrow::array::{ArrayData, make_array};
+use std::ops::Range;
+
+use arrow::array::{ArrayData, ArrayDataBuilder};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, ToByteSlice};
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
 
 use super::bit_packing::{BLOCK, Word, pack_block};
-use super::chunks::{ChunkWriter, Packed};
-use super::decode::{Chunk, DecodedPage, Values};
-use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct};
+use super::chunks::{ChunkWriter, Entries};
+use super::decode::{Decoded, PageDictionary, aligned};
+use super::distinct::{dictionary, repeat_over_nulls};
+use super::level_chunks::{LONGEST_RUN, run_lengths};
+use super::slices::{any_bits, append_ranges, count_runs};
+use super::values::{Form, Values};
+use crate::FileVersion;
 use crate::file::page::{encoding, flat};
 
 const FLAT_CHUNK_BYTES: usize = 4096;
-const RUN_CHUNK_ROWS: usize = 2048;
+const RUN_CHUNK_VALUES: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Numbers<T>(Vec<T>);
+pub(super) struct Numbers<T>(pub Vec<T>);
 
-impl<T: Word> Numbers<T> {
-    pub(super) fn size_bytes(&self) -> usize {
+impl<T: Word> Values for Numbers<T> {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn size_bytes(&self) -> usize {
         size_of_val(&self.0[..])
     }
 
-    pub(super) fn reserve(&mut self, rows: usize) {
-        self.0.reserve(rows);
+    fn reserve(&mut self, values: usize) {
+        self.0.reserve(values);
     }
 
-    pub(super) fn push_array(&mut self, array: &ArrayData) {
-        self.0.extend_from_slice(&array.buffer::<T>(0)[..array.len()]);
+    fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
     }
 
-    pub(super) fn push_chunk(&mut self, chunk: &Chunk, page: &mut DecodedPage) -> Result<(), String> {
-        match (&page.dictionary, &chunk.values) {
-            (Some(Values::Numbers(entries)), Values::Numbers(indices)) => {
-                let entries = entries.typed_data::<T>();
-                let indices = indices.typed_data::<u32>();
-                // Checking the largest index once, in a loop that vectorises, saves a check for each row.
-                if (indices.iter().fold(0, |most, &index| index.max(most)) as usize) < entries.len() {
-                    for range in chunk.rows {
-                        self.0.extend(indices[range.clone()].iter().map(|&index| entries[index as usize]));
-                    }
-                    return Ok(());
-                }
-                chunk.each_index(entries.len(), |index| self.0.push(entries[index]))
-            }
-            (None, Values::Numbers(values)) => {
-                let values = values.typed_data::<T>();
-                chunk.rows.iter().for_each(|range| self.0.extend_from_slice(&values[range.clone()]));
-                Ok(())
-            }
-            _ => Err("a page of numbers holds strings".into()),
-        }
+    fn push_array(&mut self, array: &ArrayData) {
+        // The bytes of a fixed-size binary array need not be aligned.
+        let width = size_of::<T>();
+        let bytes = array.buffers()[0].slice_with_length(array.offset() * width, array.len() * width);
+        self.0.extend_from_slice(aligned(bytes, width).typed_data());
     }
 
-    pub(super) fn finish(mut self, mut writer: ChunkWriter, data_type: &DataType) -> Result<Packed, String> {
-        if let Some(nulls) = &writer.nulls {
-            // The value under a null is arbitrary. Repeating the one before it keeps runs long and bit widths small.
-            let mut previous = T::default();
-            for (value, valid) in self.0.iter_mut().zip(nulls) {
-                previous = if valid { *value } else { previous };
-                *value = previous;
-            }
-        }
-        let values = &self.0[..];
-        let is_constant = writer.is_2_2 && writer.nulls.is_none() && values.iter().all(|value| *value == values[0]);
-        if is_constant || writer.is_all_null() {
-            let data = ArrayData::builder(data_type.clone()).len(values.len()).nulls(writer.nulls);
-            let data = data.add_buffer(Buffer::from_vec(self.0)).build().map_err(|error| error.to_string())?;
-            return Ok(Packed::ForCodec(make_array(data)));
-        }
-        let choice = Choice::of(values);
-        let dictionary = (writer.is_2_2 && size_of::<T>() == 8).then(|| dictionary(values, choice.bytes)).flatten();
-        let Some((entries, indices)) = dictionary else {
-            let encoding = choice.write(values, &mut writer);
-            return Ok(writer.finish(encoding));
-        };
-        writer.set_dictionary(flat(8 * size_of::<T>()), entries.len(), entries.to_byte_slice().to_vec());
-        Ok(pack_indices(&indices, writer))
+    fn push_ranges(&mut self, chunk: &Decoded, ranges: &[Range<usize>]) -> Result<(), String> {
+        append_ranges(&mut self.0, chunk.bytes.typed_data(), ranges);
+        Ok(())
     }
-}
 
-pub(super) fn pack_indices(indices: &[u32], mut writer: ChunkWriter) -> Packed {
-    let encoding = Choice::of(indices).write(indices, &mut writer);
-    writer.finish(encoding)
-}
-
-/// The distinct values and each value's index among them, if that is clearly smaller than `bytes`.
-fn dictionary<T: Word>(values: &[T], bytes: usize) -> Option<(Vec<T>, Vec<u32>)> {
-    let is_worthwhile = |distinct: usize| {
-        let index_bits = distinct.next_power_of_two().ilog2() as usize;
-        distinct <= MOST_DICTIONARY_ENTRIES
-            && values.len() * index_bits / 8 + distinct * size_of::<T>() < bytes / 10 * 9
-    };
-    is_worthwhile(estimate_distinct(values.len(), |at| values[at])).then_some(())?;
-    let mut index_of = foldhash::HashMap::default();
-    let mut entries = Vec::new();
-    let mut indices = Vec::with_capacity(values.len());
-    for block in values.chunks(BLOCK) {
-        indices.extend(block.iter().map(|&value| {
-            *index_of.entry(value).or_insert_with(|| {
-                entries.push(value);
-                entries.len() as u32 - 1
-            })
-        }));
-        is_worthwhile(entries.len()).then_some(())?;
+    fn push_entries(&mut self, dictionary: &mut PageDictionary, indices: &[u32]) {
+        let entries = dictionary.entries.bytes.typed_data::<T>();
+        self.0.extend(indices.iter().map(|&index| entries[index as usize]));
     }
-    Some((entries, indices))
+
+    fn is_constant(&self) -> bool {
+        self.0.iter().all(|value| *value == self.0[0])
+    }
+
+    fn choose_form(&mut self, nulls: Option<&[u8]>, version: FileVersion) -> Result<Form, String> {
+        nulls.inspect(|nulls| repeat_over_nulls(&mut self.0, nulls));
+        // Lance puts no narrower numbers in a dictionary, and before 2.2 none.
+        let may_index = version >= FileVersion::V2_2 && size_of::<T>() == 8;
+        let indexed = may_index.then(|| dictionary(&self.0, || Choice::of(&self.0, true).bytes)).flatten();
+        Ok(indexed.map_or(Form::Chunks, |(entries, indices)| {
+            let bytes = entries.to_byte_slice().to_vec();
+            Form::Dictionary(Entries { count: entries.len(), encoding: flat(8 * size_of::<T>()), bytes }, indices)
+        }))
+    }
+
+    fn write(&self, writer: &mut ChunkWriter) -> Result<CompressiveEncoding, String> {
+        let choice = Choice::of(&self.0, writer.most_chunk_values() >= BLOCK);
+        writer.reserve(choice.bytes);
+        Ok(match choice.method {
+            Method::Flat => write_flat(&self.0, writer),
+            Method::BitPacked(widths) => write_bit_packed(&self.0, &widths, writer),
+            Method::Runs => write_runs(&self.0, writer),
+        })
+    }
+
+    fn into_array(self: Box<Self>, data_type: &DataType) -> Result<ArrayDataBuilder, String> {
+        Ok(ArrayData::builder(data_type.clone()).len(self.len()).add_buffer(Buffer::from_vec(self.0)))
+    }
 }
 
 enum Method {
@@ -122,28 +101,22 @@ struct Choice {
     bytes: usize,
 }
 
-/// The bitwise OR of all values. It is computed in 16 independent lanes, so that the loop vectorises.
-fn any_bits<T: Word>(block: &[T]) -> T {
-    let (rows, rest) = block.as_chunks::<16>();
-    let lanes = rows.iter().fold([T::default(); 16], |lanes, row| std::array::from_fn(|lane| lanes[lane] | row[lane]));
-    lanes.iter().chain(rest).fold(T::default(), |all, &value| all | value)
-}
-
 impl Choice {
-    fn of<T: Word>(values: &[T]) -> Self {
-        let mut widths = Vec::with_capacity(values.len().div_ceil(BLOCK));
+    /// Bit-packing takes a whole block for each chunk, so it needs chunks that `fit_blocks`.
+    fn of<T: Word>(values: &[T], fit_blocks: bool) -> Self {
+        let blocks = values.len().div_ceil(BLOCK);
+        let mut widths = Vec::with_capacity(blocks);
         let mut runs = 0;
         for (index, block) in values.chunks(BLOCK).enumerate() {
             let all: u64 = any_bits(block).into();
             widths.push((u64::BITS - all.leading_zeros()) as usize);
             // A sample of the blocks is enough to tell whether there are runs.
             if index % 8 == 0 {
-                runs += 8.min(values.len().div_ceil(BLOCK) - index)
-                    * (1 + block.iter().zip(&block[1..]).filter(|(a, b)| a != b).count());
+                runs += 8.min(blocks - index) * count_runs(block);
             }
         }
-        let packed_bytes = widths.iter().map(|bits| BLOCK * bits / 8 + 16).sum::<usize>();
-        let run_bytes = (runs + values.len() / 255) * (size_of::<T>() + 1);
+        let packed_bytes = if fit_blocks { widths.iter().map(|bits| BLOCK * bits / 8 + 16).sum() } else { usize::MAX };
+        let run_bytes = (runs + values.len() / LONGEST_RUN) * (size_of::<T>() + 1);
         // Flat reads fastest, so the others must save something.
         let flat_bytes = size_of_val(values);
         match packed_bytes.min(run_bytes) {
@@ -152,45 +125,58 @@ impl Choice {
             bytes => Self { method: Method::Runs, bytes },
         }
     }
+}
 
-    fn write<T: Word>(self, values: &[T], writer: &mut ChunkWriter) -> CompressiveEncoding {
-        writer.reserve(self.bytes);
-        let bits = 8 * size_of::<T>();
-        let chunks = |rows: usize| {
-            values.chunks(rows).enumerate().map(move |(at, chunk)| (chunk, (at + 1) * rows >= values.len()))
-        };
-        let mut words: Vec<T> = Vec::new();
-        match self.method {
-            Method::Flat => {
-                let rows = (FLAT_CHUNK_BYTES / size_of::<T>()).max(BLOCK);
-                chunks(rows).for_each(|(chunk, last)| writer.push(chunk.len(), last, &[chunk.to_byte_slice()]));
-                flat(bits)
-            }
-            Method::BitPacked(widths) => {
-                for ((chunk, last), width) in chunks(BLOCK).zip(widths) {
-                    words.clear();
-                    words.push(T::usize_as(width));
-                    match chunk.try_into() {
-                        Ok(block) => pack_block(width, block, &mut words),
-                        Err(_) => {
-                            let padded = std::array::from_fn(|at| chunk.get(at).copied().unwrap_or_default());
-                            pack_block(width, &padded, &mut words);
-                        }
-                    }
-                    writer.push(chunk.len(), last, &[words.to_byte_slice()]);
-                }
-                let packed = pb21::InlineBitpacking { uncompressed_bits_per_value: bits as u64, values: None };
-                encoding(Compression::InlineBitpacking(packed))
-            }
-            Method::Runs => {
-                for (chunk, last) in chunks(RUN_CHUNK_ROWS) {
-                    let runs = chunk.chunk_by(|a, b| a == b).flat_map(|run| run.chunks(255));
-                    let (heads, lengths): (Vec<T>, Vec<u8>) = runs.map(|run| (run[0], run.len() as u8)).unzip();
-                    writer.push(chunk.len(), last, &[heads.to_byte_slice(), &lengths]);
-                }
-                let runs = pb21::Rle { values: Some(Box::new(flat(bits))), run_lengths: Some(Box::new(flat(8))) };
-                encoding(Compression::Rle(Box::new(runs)))
+fn write_flat<T: Word>(values: &[T], writer: &mut ChunkWriter) -> CompressiveEncoding {
+    for chunk in writer.even_chunks((FLAT_CHUNK_BYTES / size_of::<T>()).max(BLOCK)) {
+        writer.push(chunk.len(), &[values[chunk].to_byte_slice()]);
+    }
+    flat(8 * size_of::<T>())
+}
+
+/// A chunk is the width of its values, and then a block of them.
+fn write_bit_packed<T: Word>(values: &[T], widths: &[usize], writer: &mut ChunkWriter) -> CompressiveEncoding {
+    let mut words = Vec::new();
+    for (chunk, &width) in values.chunks(BLOCK).zip(widths) {
+        words.clear();
+        words.push(T::usize_as(width));
+        match chunk.try_into() {
+            Ok(block) => pack_block(width, block, &mut words),
+            Err(_) => {
+                pack_block(width, &std::array::from_fn(|at| chunk.get(at).copied().unwrap_or_default()), &mut words)
             }
         }
+        writer.push(chunk.len(), &[words.to_byte_slice()]);
     }
+    let packed = pb21::InlineBitpacking { uncompressed_bits_per_value: 8 * size_of::<T>() as u64, values: None };
+    encoding(Compression::InlineBitpacking(packed))
+}
+
+/// A chunk is a buffer with the value of each run, and one with its length.
+fn write_runs<T: Word>(values: &[T], writer: &mut ChunkWriter) -> CompressiveEncoding {
+    let mut heads = Vec::new();
+    let mut lengths = Vec::new();
+    for chunk in writer.even_chunks(RUN_CHUNK_VALUES) {
+        heads.clear();
+        lengths.clear();
+        let mut rest = &values[chunk.clone()];
+        while !rest.is_empty() {
+            // No run in a block is too long, and the starts of its runs are found without a branch for each value.
+            let block = &rest[..rest.len().min(LONGEST_RUN)];
+            let mut starts = [0u8; 256];
+            let mut runs = 1u8;
+            for (position, pair) in (1..=u8::MAX).zip(block.windows(2)) {
+                starts[usize::from(runs)] = position;
+                runs += u8::from(pair[0] != pair[1]);
+            }
+            starts[usize::from(runs)] = block.len() as u8;
+            // The last run may go on beyond the block, so the next block begins with it.
+            let runs = usize::from(runs) - usize::from(runs > 1 && block.len() < rest.len());
+            heads.extend(starts[..runs].iter().map(|&start| block[usize::from(start)]));
+            lengths.extend(starts[..=runs].windows(2).map(|pair| pair[1] - pair[0]));
+            rest = &rest[starts[runs].into()..];
+        }
+        writer.push(chunk.len(), &[heads.to_byte_slice(), &lengths]);
+    }
+    run_lengths(8 * size_of::<T>())
 }

@@ -11,8 +11,8 @@ use crate::blob::Sidecars;
 use crate::file::ColumnWriter;
 use crate::file::page::Page;
 use crate::ranges::{ranges_within, row_count};
-use crate::repack::DecodedPage;
-use crate::splice::SpliceLayout;
+use crate::repack::InputPage;
+use crate::splice::{SpliceLayout, is_worth_copying};
 use crate::{Field, FileVersion, FragmentReader, Reserved, Result, Schema, Workers, nested};
 use lancepack_core::catch_panics;
 use lancepack_store::Source;
@@ -41,6 +41,8 @@ struct InputRun<'a> {
     page: Option<(&'a Source, Page)>,
     /// The layout to splice the rows into, if they can be spliced.
     splice: Option<SpliceLayout>,
+    /// Whether the page can be copied as it is.
+    is_whole: bool,
     bytes: u64,
 }
 
@@ -79,22 +81,22 @@ impl WindowRewrite {
             ColumnMemory { workers: &self.workers, job: format!("column {:?}", subfield.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
         column.expect_rows(self.window.iter().map(|(_, rows)| row_count(rows)).sum());
-        let repacks = column.packer();
-        let most_repacked_bytes = 2 * self.workers.page_bytes();
+        let shape = column.shape.clone();
         let mut paths = PathBytes::default();
         for input in &inputs {
             self.workers.check()?;
             // A fast path may find that a page is not one for it after all. The codec then takes the rows that are left.
-            let (path, left_from) = match (&input.page, &input.splice) {
-                (Some((source, page)), Some(splice)) => {
+            let (path, left_from) = match (&input.page, &input.splice, &shape) {
+                (Some((source, page)), Some(splice), _) => {
                     (&mut paths.splice, (!column.push_spliced(source, page, splice, &input.rows).await?).then_some(0))
                 }
-                (Some((source, page)), None)
-                    if page.size_bytes() <= most_repacked_bytes
-                        && repacks.as_ref().is_some_and(|packer| packer.accepts(page)) =>
-                {
-                    match DecodedPage::read(source, page, most_repacked_bytes).await? {
-                        Some(page) => (&mut paths.repack, column.push_decoded(page, &input.rows).await?),
+                (Some((source, page)), ..) if input.is_whole => {
+                    column.push_whole(source, page).await?;
+                    (&mut paths.splice, None)
+                }
+                (Some((source, page)), _, Some(shape)) if shape.accepts(page) => {
+                    match InputPage::open(source, page, shape, self.workers.page_bytes()).await? {
+                        Some(page) => (&mut paths.repack, column.push_repacked(page, &input.rows).await?),
                         None => (&mut paths.repack, Some(0)),
                     }
                 }
@@ -135,7 +137,7 @@ impl WindowRewrite {
         let Some((file, column)) = paged.filter(|(file, column)| column.rows() == file.rows()) else {
             let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(subfield), self.schema.fields().len());
             let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * row_count(rows);
-            inputs.push(InputRun { reader, rows: rows.to_vec(), page: None, splice: None, bytes });
+            inputs.push(InputRun { reader, rows: rows.to_vec(), page: None, splice: None, is_whole: false, bytes });
             return Ok(());
         };
         let mut first_row = 0;
@@ -146,9 +148,11 @@ impl WindowRewrite {
             let rows: Vec<_> = ranges_within(rows, span).collect();
             let live = row_count(&rows);
             if live > 0 {
-                let splice = SpliceLayout::of_page(&page, subfield, live == page.rows, self.options.version);
+                let splice = SpliceLayout::of_page(&page, subfield, self.options.version);
+                let is_whole =
+                    live == page.rows && file.version == self.options.version && is_worth_copying(&page, subfield);
                 let bytes = (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64;
-                inputs.push(InputRun { reader, rows, page: Some((&file.source, page)), splice, bytes });
+                inputs.push(InputRun { reader, rows, page: Some((&file.source, page)), splice, is_whole, bytes });
             }
         }
         Ok(())

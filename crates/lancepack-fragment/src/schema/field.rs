@@ -139,9 +139,13 @@ impl Field {
         self.descendants().any(Self::is_blob)
     }
 
-    /// Whether the user chose an encoding, which only the codec honours.
+    /// The keys of the metadata by which the user chose an encoding.
+    pub(crate) fn encoding_hints(&self) -> impl Iterator<Item = &str> {
+        self.record.metadata.keys().map(String::as_str).filter(|key| key.starts_with("lance-encoding:"))
+    }
+
     pub(crate) fn has_encoding_hints(&self) -> bool {
-        self.record.metadata.keys().any(|key| key.starts_with("lance-encoding:"))
+        self.encoding_hints().next().is_some()
     }
 
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut FieldRecord)) -> Self {

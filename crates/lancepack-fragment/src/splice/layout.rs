@@ -123,8 +123,8 @@ impl SpliceLayout {
         Some((splice, Bytes::from_owner(lance_encoding::buffer::LanceBuffer::from(bytes))))
     }
 
-    /// How `page` can be spliced into a file of `version`, if it can. `keeps_all_rows` says that none is left out.
-    pub(crate) fn of_page(page: &Page, subfield: &Field, keeps_all_rows: bool, version: FileVersion) -> Option<Self> {
+    /// How `page` can be spliced into a file of `version`, if it can.
+    pub(crate) fn of_page(page: &Page, subfield: &Field, version: FileVersion) -> Option<Self> {
         let leaf = *subfield.leaves().first()?;
         // Under a fixed-size list of structs a row is several values.
         let mut ancestors = subfield.descendants().filter(|field| !field.is_leaf());
@@ -147,16 +147,13 @@ impl SpliceLayout {
                     && layout.value_compression == plain_vectors(&leaf.data_type);
                 Self::plain(leaf, layout.layers.len(), version).filter(|_| plain)
             }
-            Layout::Structural(Structure::FullZipLayout(layout)) => {
-                Self::of_full_zip(layout, page, leaf, keeps_all_rows)
-            }
+            Layout::Structural(Structure::FullZipLayout(layout)) => Self::of_full_zip(layout, page, leaf),
             Layout::Structural(_) => None,
         }
     }
 
-    fn of_full_zip(layout: &FullZipLayout, page: &Page, leaf: &Field, keeps_all_rows: bool) -> Option<Self> {
-        // A page records how many list items it has. If some rows were left out, we would have to read the rest to count.
-        if !is_per_value(layout.value_compression.as_ref()) || (has_lists(&layout.layers) && !keeps_all_rows) {
+    fn of_full_zip(layout: &FullZipLayout, page: &Page, leaf: &Field) -> Option<Self> {
+        if !is_per_value(layout.value_compression.as_ref()) {
             return None;
         }
         // Lance does not compress a small page of text. Merged with its neighbours, it may be worth compressing.

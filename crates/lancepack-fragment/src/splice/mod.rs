@@ -1,7 +1,10 @@
 //! The splice path. Where a row is a byte range, a new page is the live ranges of old pages, with a new index.
 
+mod items;
 mod layout;
 mod page;
+mod whole;
 
 pub(crate) use layout::SpliceLayout;
 pub(crate) use page::SplicedPage;
+pub(crate) use whole::{WholePages, is_worth_copying};

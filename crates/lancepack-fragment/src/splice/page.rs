@@ -7,6 +7,7 @@ use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::{Part, Source};
 
+use super::items::ItemCounts;
 use super::layout::{SpliceLayout, binary_2_0, has_lists, null_adjustment};
 use crate::Result;
 use crate::file::full_zip;
@@ -28,13 +29,20 @@ pub(crate) struct SplicedPage {
     ends: Vec<u64>,
     /// The null rows of a binary page.
     nulls: Vec<usize>,
-    /// The levels and the values of a page of lists.
-    items: (u64, u64),
+    items: ItemCounts,
 }
 
 impl SplicedPage {
     pub(crate) fn new(splice: SpliceLayout) -> Self {
-        Self { splice, parts: Vec::new(), rows: 0, bytes: 0, ends: Vec::new(), nulls: Vec::new(), items: (0, 0) }
+        Self {
+            splice,
+            parts: Vec::new(),
+            rows: 0,
+            bytes: 0,
+            ends: Vec::new(),
+            nulls: Vec::new(),
+            items: ItemCounts::default(),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -52,7 +60,7 @@ impl SplicedPage {
     pub(crate) fn push_bytes(&mut self, bytes: Bytes, rows: u64) {
         self.bytes += bytes.len() as u64;
         self.rows += rows;
-        self.items = (self.rows, self.rows);
+        self.items += ItemCounts { levels: rows, values: rows };
         self.parts.push(Part::Bytes(bytes));
     }
 
@@ -65,7 +73,7 @@ impl SplicedPage {
     /// nothing and returns false.
     pub(crate) async fn push_page(&mut self, source: &Source, page: &Page, rows: &[Range<u32>]) -> Result<bool> {
         let count = row_count(rows);
-        let mut items = (count, count);
+        let mut items = ItemCounts { levels: count, values: count };
         // The first buffer of a mini-block or binary page says where rows start.
         let index = match (&self.splice, &page.buffers[..]) {
             (SpliceLayout::Indexed(_), _) => 0..0,
@@ -90,11 +98,14 @@ impl SplicedPage {
                 Some(())
             }
             (SpliceLayout::Indexed(_), Layout::Structural(Structure::FullZipLayout(layout)), [data, _]) => {
+                let Some(starts) = full_zip::row_starts(source, page, 0..page.rows).await? else { return Ok(false) };
                 if has_lists(&layout.layers) {
-                    items = (layout.num_items.into(), layout.num_visible_items.into());
+                    let Some(counted) = ItemCounts::of(source, layout, data.start, &starts, rows).await? else {
+                        return Ok(false);
+                    };
+                    items = counted;
                 }
-                let starts = full_zip::row_starts(source, page, 0..page.rows).await?;
-                starts.and_then(|starts| self.push_indexed(source, data, &starts, rows))
+                self.push_indexed(source, data, &starts, rows)
             }
             (SpliceLayout::Binary, _, [_, data]) if index.len() as u64 == 8 * page.rows => {
                 let adjustment = null_adjustment(page).expect("the layout was checked");
@@ -108,7 +119,7 @@ impl SplicedPage {
         };
         if pushed.is_some() {
             self.rows += count;
-            self.items = (self.items.0 + items.0, self.items.1 + items.1);
+            self.items += items;
         }
         Ok(pushed.is_some())
     }
@@ -154,8 +165,8 @@ impl SplicedPage {
 
     /// The page's rows, layout and buffers.
     pub(crate) fn finish(mut self) -> (u64, Layout, Vec<Vec<Part>>) {
-        let num_items = self.items.0 as u32;
-        let num_visible_items = self.items.1 as u32;
+        let num_items = self.items.levels as u32;
+        let num_visible_items = self.items.values as u32;
         let counted = |layout| {
             Layout::Structural(Structure::FullZipLayout(FullZipLayout { num_items, num_visible_items, ..layout }))
         };

@@ -1,0 +1,94 @@
+//! An input page of any layout that the repack path reads, as a series of chunks.
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use bytes::Bytes;
+use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lancepack_store::Source;
+
+use super::constant::ConstantPage;
+use super::decode::{Decoded, PageDictionary};
+use super::levels::RowLevels;
+use super::mini_block::MiniBlockPage;
+use super::place::ChunkPlace;
+use super::shape::Shape;
+use crate::Result;
+use crate::file::page::{Layout, Page};
+use crate::ranges::row_count;
+
+/// A page of compressed strings this large keeps its symbol table. Smaller ones are merged under a new one.
+const SMALLEST_KEPT_PAGE_BYTES: u128 = 128 << 10;
+
+pub(crate) struct InputPage {
+    pub(super) source: Source,
+    pub(super) places: Vec<ChunkPlace>,
+    pub(super) rows: u64,
+    size_bytes: u64,
+    body: Body,
+}
+
+enum Body {
+    MiniBlock(Box<MiniBlockPage>),
+    Constant(ConstantPage),
+}
+
+pub(super) enum ChunkValues<'a> {
+    Plain(Decoded),
+    /// Indices into the dictionary, all of which it has.
+    Indices(Decoded, &'a mut PageDictionary),
+    /// An array that has the one value at least as often as the chunk does.
+    Repeated(&'a ArrayRef),
+}
+
+impl InputPage {
+    /// Opens a page that `shape` [accepts](Shape::accepts), unless it turns out to be one for the codec: framed in a
+    /// way that we do not know, or with a part of more than `most_bytes` that must be read whole.
+    pub(crate) async fn open(source: &Source, page: &Page, shape: &Shape, most_bytes: u64) -> Result<Option<Self>> {
+        let opened = match &page.layout {
+            Layout::Structural(Structure::MiniBlockLayout(layout)) => {
+                let opened = MiniBlockPage::open(source, page, layout, shape, most_bytes).await?;
+                opened.map(|(body, places)| (Body::MiniBlock(Box::new(body)), places))
+            }
+            Layout::Structural(Structure::ConstantLayout(layout)) => {
+                let opened = ConstantPage::open(source, page, layout, shape, most_bytes).await?;
+                opened.map(|(body, places)| (Body::Constant(body), places))
+            }
+            _ => None,
+        };
+        let size_bytes = page.size_bytes();
+        Ok(opened.map(|(body, places)| Self { source: source.clone(), places, rows: page.rows, size_bytes, body }))
+    }
+
+    /// The page's FSST table, if `rows` are enough to become a page of their own, still compressed with it.
+    pub(crate) fn symbols_to_keep(&self, rows: &[Range<u32>], shape: &Shape) -> Option<Bytes> {
+        let Body::MiniBlock(page) = &self.body else { return None };
+        let share_bytes = u128::from(self.size_bytes) * u128::from(row_count(rows)) / u128::from(self.rows.max(1));
+        page.symbols.clone().filter(|_| share_bytes >= SMALLEST_KEPT_PAGE_BYTES && shape.hinted.is_none())
+    }
+
+    /// Must be called whenever the page that is being built may be another than before.
+    pub(super) fn forget_interned(&mut self) {
+        if let Body::MiniBlock(page) = &mut self.body {
+            page.dictionary.iter_mut().for_each(|dictionary| dictionary.interned.clear());
+        }
+    }
+
+    /// Puts a chunk's levels in `levels` and returns its values, unless it is one for the codec.
+    pub(super) async fn decode(
+        &mut self,
+        place: &ChunkPlace,
+        levels: &mut RowLevels,
+    ) -> Result<Option<ChunkValues<'_>>> {
+        Ok(match &mut self.body {
+            Body::MiniBlock(page) => page.decode(place, levels).await?.map(|decoded| match &mut page.dictionary {
+                Some(dictionary) => ChunkValues::Indices(decoded, dictionary),
+                None => ChunkValues::Plain(decoded),
+            }),
+            Body::Constant(page) => {
+                page.levels_of(place, levels);
+                Some(ChunkValues::Repeated(&page.repeated))
+            }
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! Finds the levels and the values that the kept rows of one chunk take.
+
+use std::ops::Range;
+
+use super::levels::RowLevels;
+use super::nesting::Nesting;
+use super::place::ChunkPlace;
+use super::slices::append_positions;
+
+/// What to keep of one chunk. Everything is counted from the chunk's start, and the buffers are used again.
+#[derive(Default)]
+pub(super) struct Selection {
+    /// The first and the last may be only parts of rows, whose other parts are in the neighbouring chunks.
+    pub rows: Vec<Range<usize>>,
+    levels: Vec<Range<usize>>,
+    values: Vec<Range<usize>>,
+    row_edges: Vec<usize>,
+    values_before: Vec<u16>,
+}
+
+/// The ranges of a chunk's levels and values that are kept.
+pub(super) struct Kept<'a> {
+    pub levels: &'a [Range<usize>],
+    pub values: &'a [Range<usize>],
+}
+
+impl Selection {
+    /// Returns `None` unless `levels` describe as many rows and values as the chunk should have.
+    pub(super) fn locate(&mut self, levels: &RowLevels, nesting: &Nesting, place: &ChunkPlace) -> Option<Kept<'_>> {
+        let rows = place.rows.len();
+        let values = place.values;
+        if !nesting.has_lists() {
+            return (levels.count == rows && rows == values).then_some(Kept { levels: &self.rows, values: &self.rows });
+        }
+        self.row_edges.clear();
+        ((*levels.repetition.first()? != nesting.row_start()) == place.continues).then_some(())?;
+        self.row_edges.extend(place.continues.then_some(0));
+        append_positions(&mut self.row_edges, &levels.repetition, nesting.row_start());
+        (self.row_edges.len() == rows && levels.slots_in(0..levels.count, nesting) == values).then_some(())?;
+        self.row_edges.push(levels.count);
+        self.levels.clear();
+        self.levels.extend(self.rows.iter().map(|rows| self.row_edges[rows.start]..self.row_edges[rows.end]));
+        if values == levels.count {
+            return Some(Kept { levels: &self.levels, values: &self.levels });
+        }
+        // A chunk has fewer than 2^16 levels.
+        let highest = nesting.leaf().highest_with_element;
+        let mut seen = 0;
+        self.values_before.clear();
+        self.values_before.push(0);
+        self.values_before.extend(levels.definition.iter().map(|&level| {
+            seen += u16::from(level <= highest);
+            seen
+        }));
+        let before = |level: usize| usize::from(self.values_before[level]);
+        self.values.clear();
+        self.values.extend(self.levels.iter().map(|levels| before(levels.start)..before(levels.end)));
+        Some(Kept { levels: &self.levels, values: &self.values })
+    }
+}

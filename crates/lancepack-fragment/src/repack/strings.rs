@@ -1,0 +1,83 @@
+//! Strings in one buffer, and their compression with FSST, which replaces common substrings by one-byte codes.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use fsst::fsst::FSST_SYMBOL_TABLE_SIZE;
+use lancepack_core::catch_panics;
+
+/// Strings end to end.
+pub(super) struct Strings {
+    pub offsets: Vec<i64>,
+    pub bytes: Vec<u8>,
+}
+
+impl Default for Strings {
+    fn default() -> Self {
+        Self { offsets: vec![0], bytes: Vec::new() }
+    }
+}
+
+impl Strings {
+    pub(super) fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub(super) fn span(&self, rows: Range<usize>) -> &[u8] {
+        &self.bytes[self.offsets[rows.start] as usize..self.offsets[rows.end] as usize]
+    }
+
+    pub(super) fn get(&self, row: usize) -> &[u8] {
+        self.span(row..row + 1)
+    }
+
+    pub(super) fn longest(&self) -> usize {
+        self.offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize).max().unwrap_or(0)
+    }
+
+    pub(super) fn push(&mut self, value: &[u8]) {
+        self.bytes.extend_from_slice(value);
+        self.offsets.push(self.bytes.len() as i64);
+    }
+
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.offsets.truncate(len + 1);
+        self.bytes.truncate(self.offsets[self.len()] as usize);
+    }
+
+    /// Appends the values that `offsets` delimit in `bytes`.
+    pub(super) fn extend<O: Copy>(&mut self, offsets: &[O], bytes: &[u8], position: impl Fn(O) -> usize) {
+        let start = position(offsets[0]);
+        let end = position(offsets[offsets.len() - 1]);
+        let shift = self.bytes.len() as i64 - start as i64;
+        self.offsets.extend(offsets[1..].iter().map(|&offset| position(offset) as i64 + shift));
+        self.bytes.extend_from_slice(&bytes[start..end]);
+    }
+
+    /// The offsets of `rows`, `width` bytes each, with the first at `base`.
+    pub(super) fn put_offsets(&self, rows: Range<usize>, base: usize, width: usize, out: &mut Vec<u8>) {
+        let shift = base as i64 - self.offsets[rows.start];
+        let shifted = self.offsets[rows.start..=rows.end].iter().map(|offset| offset + shift);
+        match width {
+            4 => out.extend(shifted.flat_map(|offset| (offset as u32).to_le_bytes())),
+            _ => out.extend(shifted.flat_map(i64::to_le_bytes)),
+        }
+    }
+
+    pub(super) fn compressed(&self) -> Result<(Self, Bytes), String> {
+        let mut symbols = vec![0; FSST_SYMBOL_TABLE_SIZE];
+        let mut out = Self { offsets: vec![0; 2 * self.offsets.len()], bytes: vec![0; 2 * self.bytes.len()] };
+        catch_panics(|| {
+            fsst::fsst::compress(&mut symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets)
+        })?;
+        out.offsets.truncate(self.offsets.len());
+        Ok((out, symbols.into()))
+    }
+
+    pub(super) fn decompressed(&self, symbols: &[u8]) -> Result<Self, String> {
+        let mut out = Self { offsets: vec![0; self.offsets.len()], bytes: vec![0; 8 * self.bytes.len()] };
+        catch_panics(|| fsst::fsst::decompress(symbols, &self.bytes, &self.offsets, &mut out.bytes, &mut out.offsets))?;
+        out.truncate(self.len());
+        Ok(out)
+    }
+}
