@@ -30,13 +30,23 @@ struct Output {
     json: bool,
     bar: Bar,
     started: Instant,
+    engine: Engine,
 }
 
 impl Output {
     fn show<T: Serialize>(&self, value: &T, render: impl FnOnce(&T) -> String) -> u8 {
         self.bar.clear();
-        print(if self.json { json!(value).to_string() } else { render(value) });
+        print(if self.json { self.with_traffic(json!(value)).to_string() } else { render(value) });
         0
+    }
+
+    /// Adds the requests that were made since the last object was printed, if there were any.
+    fn with_traffic(&self, mut value: serde_json::Value) -> serde_json::Value {
+        let traffic = self.engine.take_traffic();
+        if let Some(object) = value.as_object_mut().filter(|_| traffic.requests > 0) {
+            object.insert("traffic".into(), json!(traffic));
+        }
+        value
     }
 
     fn timed<T: Serialize>(&self, report: &T, render: fn(&T, Duration) -> String) -> u8 {
@@ -49,7 +59,7 @@ impl Output {
 }
 
 pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, bar: Bar) -> Result<u8> {
-    let output = Output { json: cli.global.json, bar, started: Instant::now() };
+    let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone() };
     Ok(match cli.command {
         Command::Inspect { table } => {
             output.show(&engine.inspect(&engine.open(&table).await?).await?, |health| text::health(health, &table))

@@ -18,7 +18,8 @@ pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<Box<dyn Ob
     let retry = RetryConfig { max_retries: 8, retry_timeout: Duration::from_secs(120), ..Default::default() };
     macro_rules! build {
         ($builder:ty) => {{
-            let mut builder = <$builder>::from_env().with_url(origin).with_retry(retry);
+            let mut builder =
+                <$builder>::from_env().with_url(origin).with_retry(retry).with_http_connector(options.meter.clone());
             for (key, value) in &options.storage_options {
                 match key.to_lowercase().parse() {
                     Ok(key) => builder = builder.with_config(key, value),

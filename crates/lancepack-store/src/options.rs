@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::environment::System;
-use crate::{Clock, Environment, Randomness};
+use crate::traffic::Meter;
+use crate::{Clock, Environment, Randomness, Traffic};
 
 /// How to reach a store.
 #[derive(Clone)]
@@ -17,11 +18,12 @@ pub struct StoreOptions {
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
     pub ambient: Arc<dyn Environment>,
+    pub(crate) meter: Meter,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { storage_options: BTreeMap::new(), fsync: true, ambient: Arc::new(System) }
+        Self { storage_options: BTreeMap::new(), fsync: true, ambient: Arc::new(System), meter: Meter::default() }
     }
 }
 
@@ -41,6 +43,11 @@ impl StoreOptions {
     /// The source of random names and delays.
     pub fn randomness(&self) -> Randomness<'_> {
         Randomness(&self.ambient)
+    }
+
+    /// The traffic of all stores that were opened with these options or their clones, since the last call.
+    pub fn take_traffic(&self) -> Traffic {
+        self.meter.update(std::mem::take)
     }
 
     /// Takes every credential out of `message`, since a server may echo those of a request in its reply.

@@ -158,6 +158,10 @@ impl Store {
     /// Reads a whole file.
     pub async fn read(&self, path: &str) -> Result<Bytes> {
         let path = self.resolve(path)?;
+        if let Some(file) = self.on_disk(&path) {
+            // object_store would hand the work to another thread twice, which takes longer than reading a small file.
+            return std::fs::read(&file).map(Bytes::from).map_err(|error| disk::failure(&file, error));
+        }
         let read = async { self.backend.objects.get(&path).await?.bytes().await };
         read.await.map_err(|error| self.failure(&path, error))
     }

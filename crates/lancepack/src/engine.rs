@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use lancepack_fragment::{Store, StoreOptions, Workers};
+use lancepack_fragment::{Store, StoreOptions, Traffic, Workers};
 use lancepack_table::Table;
 
 use crate::{Executor, Result};
@@ -95,6 +95,11 @@ impl Engine {
         Progress { done_bytes: self.workers.done_bytes().min(progress.total_bytes), ..progress }
     }
 
+    /// The traffic of the object stores that this engine has opened, since the last call.
+    pub fn take_traffic(&self) -> Traffic {
+        self.store_options.take_traffic()
+    }
+
     /// Names the current stage, and adds `more_bytes` to the total work. It fails once the engine has been cancelled.
     pub(crate) fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
         tracing::debug!(stage, more_bytes);
@@ -137,6 +142,6 @@ pub fn silence_panics() {
 
 /// About how much memory a snapshot takes, together with the copies that a commit makes.
 pub(crate) fn snapshot_memory_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
-    let of_fragment = |fragment: &lancepack_table::Fragment| 5120 + 48 * fragment.field_ids().count() as u64;
+    let of_fragment = |fragment: &lancepack_table::Fragment| 2048 + 48 * fragment.field_ids().count() as u64;
     snapshot.fragments().iter().map(of_fragment).sum()
 }
