@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 _COLOURS = {"pylance": "#c98a3c", "lancepack": "#1f6f8b", "cp": "#a0a4a8"}
-_LEFT, _WIDTH, _BAR = 100, 520, 15
+_LEFT, _WIDTH, _BAR = 120, 520, 15
 
 
 def svg(seconds: dict[str, dict[str, float]]) -> str:

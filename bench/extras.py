@@ -13,7 +13,7 @@ from pathlib import Path
 import lance
 import numpy as np
 import workloads
-from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance
+from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
 from upkeep import upkeep
 
 
@@ -28,6 +28,35 @@ def migration(settings: Settings) -> Iterator[str]:
     source, target = settings.source(workloads.old_format), ["--data-storage-version", "2.2", "--no-fsync"]
     yield f"lancepack: {settings.best(lambda: lancepack('migrate', copy_of(source), *target))}"
     yield f"pylance: {settings.best(lambda: pylance(copy_of(source), data_storage_version='2.2'))}"
+
+
+def cleanup(settings: Settings) -> Iterator[str]:
+    source = settings.source(workloads.long_history)
+
+    def checked(clean: Callable[[Path], Run]) -> Run:
+        run = clean(table := copy_of(source))
+        after = lance.dataset(table)
+        if len(after.versions()) != 1 or after.to_table() != lance.dataset(source).to_table():
+            raise RuntimeError(f"the cleanup of {source} is wrong")
+        return run
+
+    ours = settings.best(partial(checked, lambda table: lancepack("cleanup", table, "--older-than", "0s")))
+    theirs = settings.best(partial(checked, pylance_cleanup))
+    yield f"lancepack {ours}; pylance {theirs}; {theirs.seconds / ours.seconds:.1f}×"
+
+
+def scale(settings: Settings) -> Iterator[str]:
+    def beside_cp(build: workloads.Builder, factor: float) -> tuple[float, str]:
+        source = settings.source(build, factor)
+        ours = settings.best(lambda: lancepack("compact", copy_of(source), "--no-fsync"))
+        ratio = ours.seconds / settings.best(partial(cp, source)).seconds
+        # All tables at their largest would fill many a disk.
+        cleared(source.name)
+        return ratio, f"{ratio:.2f}× `cp`, {ours.peak_mib:.0f} MiB"
+
+    for name, build in workloads.WORKLOADS.items():
+        (small, small_text), (large, large_text) = beside_cp(build, 0.3), beside_cp(build, 3)
+        yield f"| {name} | {small_text} | {large_text} | {large / small:.2f}× |"
 
 
 def s3(settings: Settings) -> Iterator[str]:
@@ -120,4 +149,6 @@ def row_map(settings: Settings) -> Iterator[str]:
     ).stdout.splitlines()
 
 
-EXTRAS = {extra.__name__: extra for extra in (upkeep, fsync, migration, s3, take, ray, fragments, row_map)}
+EXTRAS = {
+    extra.__name__: extra for extra in (upkeep, fsync, migration, cleanup, scale, s3, take, ray, fragments, row_map)
+}

@@ -29,6 +29,12 @@ if json.loads(sys.argv[4]):
     dataset.optimize.optimize_indices()
 print(time.perf_counter() - started)
 """
+_PYLANCE_CLEANUP = """
+import datetime, sys, time, lance
+started = time.perf_counter()
+lance.dataset(sys.argv[1]).cleanup_old_versions(datetime.timedelta(0))
+print(time.perf_counter() - started)
+"""
 
 
 @dataclass(frozen=True, order=True)
@@ -92,10 +98,16 @@ def lancepack(*args: object) -> Run:
 
 def pylance(table: object, storage_options: dict[str, str] | None = None, indexes: bool = False, **options: Any) -> Run:
     """`compact_files`, and `optimize_indices` if it `indexes`, on every core, without the time to start Python."""
-    threads = f"LANCE_CPU_THREADS={os.cpu_count()}"
-    run, printed = _timed(
-        "env", threads, sys.executable, "-c", _PYLANCE, table, *map(json.dumps, (storage_options, options, indexes))
-    )
+    return _python(_PYLANCE, table, *map(json.dumps, (storage_options, options, indexes)))
+
+
+def pylance_cleanup(table: object) -> Run:
+    """Removes every version but the latest."""
+    return _python(_PYLANCE_CLEANUP, table)
+
+
+def _python(script: str, *args: object) -> Run:
+    run, printed = _timed("env", f"LANCE_CPU_THREADS={os.cpu_count()}", sys.executable, "-c", script, *args)
     return Run(float(printed), run.peak_mib)
 
 

@@ -9,6 +9,8 @@ use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
 use super::array_encoder::ArrayEncoder;
 use super::codec::Encoded;
+use super::dictionary::is_dictionary;
+use super::fixed_lists;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
@@ -29,7 +31,7 @@ enum OpenPage {
     Nothing,
     Arrays(Vec<ArrayRef>, u64),
     Packing(Packer),
-    Splicing(SplicedPage),
+    Splicing(Box<SplicedPage>),
     Copying(WholePages),
 }
 
@@ -78,6 +80,29 @@ impl ColumnWriter {
     /// Fails if files of this version cannot have such a field.
     pub(crate) fn check(field: &Field, version: FileVersion) -> Result<()> {
         ArrayEncoder::new(field, version).map(drop)
+    }
+
+    /// Whether the field's rows can be written in parts whose pages are then put in a row.
+    ///
+    /// That takes one column whose pages stand alone, and number their rows as the file does.
+    pub(crate) fn can_have_sequels(&self) -> bool {
+        let stands_alone = |field: &Field| !field.is_blob() && !is_dictionary(field);
+        self.columns.len() == 1 && self.field.descendants().all(stands_alone) && fixed_lists::repeats(&self.field) == 1
+    }
+
+    /// A writer for later rows of the same field, which may work while this one does.
+    pub(crate) fn sequel(&self) -> Result<Self> {
+        Self::new(self.field.clone(), self.version, self.sink.clone(), self.page_bytes, self.use_fast_paths)
+    }
+
+    /// Puts the rows of a [sequel](Self::sequel) after this writer's own.
+    pub(crate) async fn continue_with(&mut self, mut sequel: Self) -> Result<()> {
+        self.flush().await?;
+        for page in sequel.columns.remove(0).pages {
+            self.add_page(page.rows, page.layout, page.buffers);
+        }
+        self.open_page = sequel.open_page;
+        Ok(())
     }
 
     /// The layout of the open page, if it is a spliced one.
@@ -130,7 +155,7 @@ impl ColumnWriter {
     async fn open_spliced_page(&mut self, splice: &SpliceLayout) -> Result<&mut SplicedPage> {
         if self.splice_layout() != Some(splice) {
             self.flush().await?;
-            self.open_page = OpenPage::Splicing(SplicedPage::new(splice.clone()));
+            self.open_page = OpenPage::Splicing(Box::new(SplicedPage::new(splice.clone())));
         }
         let OpenPage::Splicing(page) = &mut self.open_page else { unreachable!("it was just set") };
         Ok(page)
@@ -212,7 +237,8 @@ impl ColumnWriter {
         // A page's index is in memory, so short rows make a page end sooner.
         let index_is_full =
             matches!(&self.open_page, OpenPage::Splicing(page) if page.memory_bytes() >= self.page_bytes);
-        self.flush_if_at_least(if index_is_full { 0 } else { SPLICED_BYTES }).await?;
+        let full_bytes = if splice.has_lists() { PAGE_BYTES } else { SPLICED_BYTES };
+        self.flush_if_at_least(if index_is_full { 0 } else { full_bytes }).await?;
         Ok(pushed)
     }
 

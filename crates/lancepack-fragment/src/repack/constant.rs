@@ -8,7 +8,8 @@ use lance_encoding::format::pb21::{CompressiveEncoding, ConstantLayout};
 use lancepack_core::catch_panics;
 use lancepack_store::Source;
 
-use super::decode::{LevelDecoder, Problem};
+use super::decode::Problem;
+use super::level_decoder::LevelDecoder;
 use super::levels::RowLevels;
 use super::place::{ChunkPlace, Placer};
 use super::shape::{LEVELS, LONG_VALUE_BYTES, Shape};

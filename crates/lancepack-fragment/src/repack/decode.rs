@@ -1,15 +1,12 @@
 //! Checks what the codec's decompressors make of a buffer, and gives it the form that the kernels work on.
 
-use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::buffer::Buffer;
 use bytes::Bytes;
-use lance_encoding::buffer::LanceBuffer;
 use lance_encoding::compression::{BlockDecompressor, DecompressionStrategy, DefaultDecompressionStrategy};
 use lance_encoding::data::DataBlock;
 use lance_encoding::format::pb21::CompressiveEncoding;
 
-use super::levels::RowLevels;
-use super::nesting::{Nesting, Numbering};
-use super::shape::{LEVELS, ValueKind};
+use super::shape::ValueKind;
 
 pub(super) type Problem = Box<dyn std::error::Error>;
 
@@ -87,68 +84,4 @@ pub(super) struct PageDictionary {
 
 pub(super) fn block_decompressor(encoding: &CompressiveEncoding) -> Result<Box<dyn BlockDecompressor>, Problem> {
     Ok(DefaultDecompressionStrategy::default().create_block_decompressor(&encoding.clone().into())?)
-}
-
-/// Decodes the levels of one page.
-pub(super) struct LevelDecoder {
-    repetition: Option<Box<dyn BlockDecompressor>>,
-    definition: Option<Box<dyn BlockDecompressor>>,
-    numbering: Numbering,
-    row_start: u8,
-}
-
-impl LevelDecoder {
-    pub(super) fn new(
-        nesting: &Nesting,
-        layers: &[i32],
-        repetition: Option<&CompressiveEncoding>,
-        definition: Option<&CompressiveEncoding>,
-    ) -> Result<Self, Problem> {
-        Ok(Self {
-            repetition: repetition.map(block_decompressor).transpose()?,
-            definition: definition.map(block_decompressor).transpose()?,
-            numbering: nesting.numbering_of(layers).ok_or("the layers are not the field's")?,
-            row_start: nesting.row_start(),
-        })
-    }
-
-    /// Replaces `levels` with the `count` levels in the given buffers.
-    pub(super) fn decode(
-        &self,
-        repetition: Option<Buffer>,
-        definition: Option<Buffer>,
-        count: usize,
-        levels: &mut RowLevels,
-    ) -> Result<(), Problem> {
-        levels.truncate(0);
-        levels.count = count;
-        if let Some((words, _)) = unpack(self.repetition.as_deref(), repetition, count, self.row_start)? {
-            levels.repetition.extend(words.iter().map(|&level| level as u8));
-        }
-        if let Some((words, 1..)) =
-            unpack(self.definition.as_deref(), definition, count, self.numbering.highest_level())?
-        {
-            match self.numbering.is_full() {
-                true => levels.definition.extend(words.iter().map(|&level| level as u8)),
-                false => {
-                    levels.definition.extend(words.iter().map(|&own| self.numbering.full_levels[usize::from(own)]))
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The levels in a buffer, if there is one, and the highest of them.
-fn unpack(
-    decompressor: Option<&dyn BlockDecompressor>,
-    buffer: Option<Buffer>,
-    count: usize,
-    highest_allowed: u8,
-) -> Result<Option<(ScalarBuffer<u16>, u16)>, Problem> {
-    let Some((decompressor, buffer)) = decompressor.zip(buffer) else { return Ok(None) };
-    let block = decompressor.decompress(Some(LanceBuffer::from(buffer)), count as u64)?;
-    let words: ScalarBuffer<u16> = Decoded::checked(block, LEVELS, count)?.bytes.into();
-    let highest = words.iter().fold(0, |highest, &level| level.max(highest));
-    if highest > highest_allowed.into() { Err("a level is too high".into()) } else { Ok(Some((words, highest))) }
 }

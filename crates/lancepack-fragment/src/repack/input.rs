@@ -63,8 +63,9 @@ impl InputPage {
     /// The page's FSST table, if `rows` are enough to become a page of their own, still compressed with it.
     pub(crate) fn symbols_to_keep(&self, rows: &[Range<u32>], shape: &Shape) -> Option<Bytes> {
         let Body::MiniBlock(page) = &self.body else { return None };
+        let symbols = page.symbols.clone().filter(|_| shape.hinted.is_none())?;
         let share_bytes = u128::from(self.size_bytes) * u128::from(row_count(rows)) / u128::from(self.rows.max(1));
-        page.symbols.clone().filter(|_| share_bytes >= SMALLEST_KEPT_PAGE_BYTES && shape.hinted.is_none())
+        (share_bytes >= SMALLEST_KEPT_PAGE_BYTES).then_some(symbols)
     }
 
     /// Must be called whenever the page that is being built may be another than before.

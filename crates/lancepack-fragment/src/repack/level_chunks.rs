@@ -6,11 +6,12 @@ use std::ops::Range;
 use arrow::datatypes::ToByteSlice;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
+use memchr::{memchr_iter, memrchr};
 
 use super::bit_packing::{BLOCK, pack_block};
 use super::levels::RowLevels;
 use super::nesting::Nesting;
-use super::slices::{count_runs, count_where, leading_run};
+use super::slices::{count_runs, leading_run};
 use crate::FileVersion;
 use crate::file::page::{encoding, flat};
 
@@ -38,11 +39,19 @@ struct Stream<'a> {
     /// The current chunk's levels, compressed.
     chunk: Vec<u8>,
     words: Vec<u16>,
+    lengths: Vec<u8>,
 }
 
 impl<'a> Stream<'a> {
     fn new(levels: Cow<'a, [u8]>, highest: u8) -> Self {
-        Self { levels, bits: highest.ilog2() as usize + 1, as_runs: false, chunk: Vec::new(), words: Vec::new() }
+        Self {
+            levels,
+            bits: highest.ilog2() as usize + 1,
+            as_runs: false,
+            chunk: Vec::new(),
+            words: Vec::new(),
+            lengths: Vec::new(),
+        }
     }
 
     /// Whether runs are smaller than bits, and fit the 16-bit size of a buffer in any chunk of two `stretch`es.
@@ -61,16 +70,16 @@ impl<'a> Stream<'a> {
         self.words.clear();
         let mut levels = &self.levels[range];
         if self.as_runs {
-            let mut lengths = Vec::new();
+            self.lengths.clear();
             while !levels.is_empty() {
                 let length = leading_run(&levels[..levels.len().min(LONGEST_RUN)]);
                 self.words.push(levels[0].into());
-                lengths.push(length as u8);
+                self.lengths.push(length as u8);
                 levels = &levels[length..];
             }
             self.chunk.extend((2 * self.words.len() as u64).to_le_bytes());
             self.chunk.extend_from_slice(self.words.to_byte_slice());
-            return self.chunk.extend(lengths);
+            return self.chunk.extend_from_slice(&self.lengths);
         }
         for levels in levels.chunks(BLOCK) {
             // A last block of few levels is smaller at 16 bits each. A reader tells which it is by the size.
@@ -112,8 +121,11 @@ pub(super) struct LevelChunks<'a> {
 impl<'a> LevelChunks<'a> {
     /// Returns `None` if there are so many null or empty lists in a row that no chunk could span them.
     pub(super) fn new(levels: &'a RowLevels, nesting: &'a Nesting, version: FileVersion) -> Option<Self> {
-        let numbering = nesting.shortest_numbering(|level| levels.definition.contains(&level));
+        let numbering = nesting.shortest_numbering(|level| memchr::memchr(level, &levels.definition).is_some());
         let renumbered = || {
+            if numbering.highest_level() == 1 {
+                return levels.definition.iter().map(|&full| u8::from(full > 0)).collect();
+            }
             let mut of_full = [0; 256];
             numbering.full_levels.iter().zip(0..).for_each(|(&full, own)| of_full[usize::from(full)] = own);
             levels.definition.iter().map(|&full| of_full[usize::from(full)]).collect()
@@ -169,8 +181,8 @@ impl<'a> LevelChunks<'a> {
         let row_start = self.nesting.row_start();
         let levels = &self.levels.repetition[range.clone()];
         let ends_with_row = self.levels.repetition.get(range.end).is_none_or(|&level| level == row_start);
-        let ended = count_where(&levels[1..], |level| level == row_start) + usize::from(ends_with_row);
-        let last_start = || levels.iter().rposition(|&level| level == row_start).unwrap_or(0);
+        let ended = memchr_iter(row_start, &levels[1..]).count() + usize::from(ends_with_row);
+        let last_start = || memrchr(row_start, levels).unwrap_or(0);
         let left_over = if ends_with_row { 0 } else { levels.len() - last_start() };
         self.row_index.extend([ended as u64, left_over as u64]);
     }

@@ -10,7 +10,8 @@ use lance_encoding::format::pb21::MiniBlockLayout;
 use lancepack_core::catch_panics;
 use lancepack_store::Source;
 
-use super::decode::{Decoded, LevelDecoder, PageDictionary, Problem, block_decompressor};
+use super::decode::{Decoded, PageDictionary, Problem, block_decompressor};
+use super::level_decoder::LevelDecoder;
 use super::levels::RowLevels;
 use super::place::{ChunkPlace, Placer};
 use super::shape::{INDICES, Shape, ValueKind, under_fsst, under_scheme};

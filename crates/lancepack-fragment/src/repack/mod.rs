@@ -13,6 +13,7 @@ mod distinct;
 mod hinted;
 mod input;
 mod level_chunks;
+mod level_decoder;
 mod levels;
 mod mini_block;
 mod nesting;

@@ -35,7 +35,7 @@ impl Selection {
         self.row_edges.clear();
         ((*levels.repetition.first()? != nesting.row_start()) == place.continues).then_some(())?;
         self.row_edges.extend(place.continues.then_some(0));
-        append_positions(&mut self.row_edges, &levels.repetition, nesting.row_start());
+        append_positions(&mut self.row_edges, &levels.repetition, nesting.row_start(), rows);
         (self.row_edges.len() == rows && levels.slots_in(0..levels.count, nesting) == values).then_some(())?;
         self.row_edges.push(levels.count);
         self.levels.clear();

@@ -48,19 +48,21 @@ pub(super) fn leading_run(levels: &[u8]) -> usize {
     16 * words.len() + rest.iter().take_while(|&&level| level == levels[0]).count()
 }
 
-/// Appends the position of each of `levels` that equals `wanted`.
-pub(super) fn append_positions(out: &mut Vec<usize>, levels: &[u8], wanted: u8) {
-    const BLOCK: usize = 32;
+/// Appends the position of each of `levels` that equals `wanted`, of which there are about `expected`.
+pub(super) fn append_positions(out: &mut Vec<usize>, levels: &[u8], wanted: u8, expected: usize) {
+    const BLOCK: usize = 128;
+    if expected < levels.len() / 16 {
+        return out.extend(memchr::memchr_iter(wanted, levels));
+    }
+    // Where they are close together, writing every position down is faster than a branch for each.
+    let mut found = [0u8; 256];
     for (index, block) in levels.chunks(BLOCK).enumerate() {
-        if block.iter().fold(false, |any, &level| any | (level == wanted)) {
-            let mut found = [0u8; BLOCK];
-            let mut count = 0;
-            for (position, &level) in (0..).zip(block) {
-                found[count % BLOCK] = position;
-                count += usize::from(level == wanted);
-            }
-            out.extend(found[..count].iter().map(|&position| index * BLOCK + usize::from(position)));
+        let mut count = 0u8;
+        for (position, &level) in block.iter().enumerate() {
+            found[usize::from(count)] = position as u8;
+            count = count.wrapping_add((level == wanted).into());
         }
+        out.extend(found[..count.into()].iter().map(|&position| index * BLOCK + usize::from(position)));
     }
 }
 
@@ -94,7 +96,7 @@ mod tests {
 
             let expected: Vec<_> = (0..levels.len()).filter(|&at| levels[at] == 1).collect();
             let mut positions = Vec::new();
-            append_positions(&mut positions, &levels, 1);
+            append_positions(&mut positions, &levels, 1, expected.len());
             prop_assert_eq!(count_where(&levels, |level| level == 1), expected.len());
             prop_assert_eq!(positions, expected);
 

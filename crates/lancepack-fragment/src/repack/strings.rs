@@ -81,3 +81,37 @@ impl Strings {
         Ok(out)
     }
 }
+
+/// Compares strings that are mostly a few bytes long, for which a call of `memcmp` costs more than the comparison.
+pub(super) fn are_equal(a: &[u8], b: &[u8]) -> bool {
+    fn by_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    match a.len() {
+        length if length != b.len() => false,
+        0 => true,
+        1 => a[0] == b[0],
+        2..4 => by_ends::<2>(a, b),
+        4..8 => by_ends::<4>(a, b),
+        8..=16 => by_ends::<8>(a, b),
+        _ => a == b,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_that_differ_in_any_byte_or_in_length_are_not_equal() {
+        for length in 0..20 {
+            let string = vec![7; length];
+            assert!(are_equal(&string, &string.clone()) && !are_equal(&string, &vec![7; length + 1]));
+            for position in 0..length {
+                let mut other = string.clone();
+                other[position] = 8;
+                assert!(!are_equal(&string, &other));
+            }
+        }
+    }
+}

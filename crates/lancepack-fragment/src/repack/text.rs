@@ -1,5 +1,6 @@
 //! Packs short strings: plain, compressed with FSST or through a dictionary.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use arrow::array::{ArrayData, ArrayDataBuilder};
@@ -7,6 +8,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 use fsst::fsst::{FSST_LEAST_INPUT_MAX_LENGTH, FSST_LEAST_INPUT_SIZE};
+use hashbrown::HashTable;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
 
@@ -14,7 +16,7 @@ use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
 use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct, repeat_over_nulls};
 use super::shape::{LONG_VALUE_BYTES, Shape, ValueKind};
-use super::strings::Strings;
+use super::strings::{Strings, are_equal};
 use super::values::{Form, Values};
 use crate::FileVersion;
 use crate::file::page::encoding;
@@ -29,16 +31,20 @@ const NOT_INTERNED: u32 = u32::MAX;
 struct Dictionary {
     entries: Strings,
     longest_entry: usize,
-    index_of: foldhash::HashMap<Box<[u8]>, u32>,
+    /// Finds an entry by its hash, without a second copy of its bytes.
+    index_of: HashTable<u32>,
+    hasher: foldhash::fast::RandomState,
     indices: Vec<u32>,
 }
 
 impl Dictionary {
     fn intern(&mut self, value: &[u8]) -> u32 {
-        if let Some(&index) = self.index_of.get(value) {
+        let hash = self.hasher.hash_one(value);
+        if let Some(&index) = self.index_of.find(hash, |&index| are_equal(self.entries.get(index as usize), value)) {
             return index;
         }
-        self.index_of.insert(value.into(), self.entries.len() as u32);
+        let rehash = |&index: &u32| self.hasher.hash_one(self.entries.get(index as usize));
+        self.index_of.insert_unique(hash, self.entries.len() as u32, rehash);
         self.entries.push(value);
         self.longest_entry = self.longest_entry.max(value.len());
         self.entries.len() as u32 - 1
@@ -116,7 +122,7 @@ impl Values for Text {
         let Dictionary { entries, indices, longest_entry, .. } = &self.dictionary;
         // Lists that no chunk can span go to the codec, which needs each value spelt out.
         let index_bytes = if self.is_in_list { 4.max(longest_entry / 4) } else { 4 };
-        let dictionary_bytes = 2 * entries.bytes.len() + 48 * entries.len() + index_bytes * indices.len();
+        let dictionary_bytes = 2 * entries.bytes.len() + 24 * entries.len() + index_bytes * indices.len();
         self.plain.bytes.len() + 8 * self.plain.len() + dictionary_bytes
     }
 

@@ -1,26 +1,24 @@
 //! Takes one column through one window of inputs, choosing a path for each page.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use lancepack_core::catch_panics;
+use tokio::sync::Semaphore;
 
+use super::inputs::{self, InputRun, can_be_read_alone};
 use super::window::Window;
 use super::{PathBytes, RewriteOptions};
 use crate::blob::Sidecars;
 use crate::file::ColumnWriter;
-use crate::file::page::Page;
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::InputPage;
-use crate::splice::{SpliceLayout, is_worth_copying};
-use crate::{Field, FileVersion, FragmentReader, Reserved, Result, Schema, Workers, nested};
-use lancepack_core::catch_panics;
-use lancepack_store::Source;
+use crate::{Field, Reserved, Result, Schema, Workers, nested};
 
-/// Splicing less than this between pages of another kind would leave a pile of tiny pages.
-const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;
+/// With a few stripes for each thread, none is left to finish a long one alone.
+const STRIPES_PER_THREAD: u64 = 4;
 
 /// What all columns share while they rewrite one window.
 pub(super) struct WindowRewrite {
@@ -31,19 +29,10 @@ pub(super) struct WindowRewrite {
     pub workers: Workers,
     /// How much of an unfinished page a column may keep for the next window.
     pub max_buffered_bytes: u64,
-}
-
-/// Rows that take the same path: those of one input page or, where pages cannot be told apart, of one fragment.
-struct InputRun<'a> {
-    reader: &'a FragmentReader,
-    /// Counted from the start of the page if there is one, and of the file otherwise.
-    rows: Vec<Range<u32>>,
-    page: Option<(&'a Source, Page)>,
-    /// The layout to splice the rows into, if they can be spliced.
-    splice: Option<SpliceLayout>,
-    /// Whether the page can be copied as it is.
-    is_whole: bool,
-    bytes: u64,
+    /// The stored bytes of all columns' rows.
+    pub input_bytes: u64,
+    /// One for each thread. A column or a stripe holds one while it writes, which bounds the memory in use.
+    pub turns: Semaphore,
 }
 
 /// The memory that one column holds, which grows when a batch needs more.
@@ -65,22 +54,73 @@ impl ColumnMemory<'_> {
 }
 
 impl WindowRewrite {
+    /// Writes the window's rows to `column`, which has a part of the schema's field `index` or all of it.
     pub(super) async fn run(
         self: Arc<Self>,
         index: usize,
-        mut column: ColumnWriter,
+        column: ColumnWriter,
     ) -> Result<(usize, ColumnWriter, PathBytes)> {
-        let subfield = column.field.clone();
-        let field = &self.schema.fields()[index];
-        let mut inputs = Vec::new();
-        for (reader, rows) in &self.window {
-            self.add_inputs(&mut inputs, reader, rows, field, &subfield)?;
+        let fields = self.schema.fields();
+        let inputs = inputs::of_column(&self.window, &fields[index], fields.len(), &column, &self.options)?;
+        let mut stripes = self.stripes(inputs, &column);
+        if stripes.len() == 1 {
+            let (column, paths) = self.write(index, column, stripes.remove(0), self.max_buffered_bytes).await?;
+            return Ok((index, column, paths));
         }
-        avoid_short_splices(&mut inputs, &column);
+        let last = stripes.len() - 1;
+        let mut writers = (0..last).map(|_| column.sequel()).collect::<Result<Vec<_>>>()?;
+        writers.insert(0, column);
+        let job = self.clone();
+        let write = move |(position, (column, inputs))| {
+            let job = job.clone();
+            let max_buffered_bytes = if position == last { job.max_buffered_bytes } else { 0 };
+            async move { job.write(index, column, inputs, max_buffered_bytes).await }
+        };
+        let stripes = writers.into_iter().zip(stripes).enumerate().collect();
+        let mut written = self.workers.map(self.workers.threads(), stripes, write).await?.into_iter();
+        let (mut column, mut paths) = written.next().expect("there are several");
+        for (sequel, more) in written {
+            column.continue_with(sequel).await?;
+            paths += more;
+        }
+        Ok((index, column, paths))
+    }
+
+    /// Cuts the inputs of a column that is much of the work into stripes, which threads write side by side. Each
+    /// stripe ends in a page that is not full, so there are no more than it takes to keep the threads busy.
+    fn stripes(&self, inputs: Vec<InputRun>, column: &ColumnWriter) -> Vec<Vec<InputRun>> {
+        let threads = self.workers.threads() as u64;
+        let work: u64 = inputs.iter().map(InputRun::work).sum();
+        let smallest = (self.input_bytes.max(work) / (STRIPES_PER_THREAD * threads)).max(self.workers.page_bytes());
+        let count = work / smallest;
+        if count < 2 || threads == 1 || !column.can_have_sequels() {
+            return vec![inputs];
+        }
+        let mut stripes: Vec<Vec<InputRun>> = Vec::new();
+        let mut done = 0;
+        for input in inputs {
+            if done >= work / count * stripes.len() as u64 && (stripes.len() as u64) < count {
+                stripes.push(Vec::new());
+            }
+            done += input.work();
+            stripes.last_mut().expect("the first input starts one").push(input);
+        }
+        stripes
+    }
+
+    async fn write(
+        &self,
+        index: usize,
+        mut column: ColumnWriter,
+        inputs: Vec<InputRun>,
+        max_buffered_bytes: u64,
+    ) -> Result<(ColumnWriter, PathBytes)> {
+        let _turn = self.turns.acquire().await.expect("it is never closed");
+        let field = &self.schema.fields()[index];
         let mut memory =
-            ColumnMemory { workers: &self.workers, job: format!("column {:?}", subfield.name()), held: None };
+            ColumnMemory { workers: &self.workers, job: format!("column {:?}", column.field.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
-        column.expect_rows(self.window.iter().map(|(_, rows)| row_count(rows)).sum());
+        column.expect_rows(inputs.iter().map(|input| row_count(&input.rows)).sum());
         let shape = column.shape.clone();
         let mut paths = PathBytes::default();
         for input in &inputs {
@@ -111,57 +151,14 @@ impl WindowRewrite {
             }
             self.workers.advance(input.bytes);
         }
-        column.release(self.max_buffered_bytes).await?;
-        Ok((index, column, paths))
-    }
-
-    fn add_inputs<'a>(
-        &self,
-        inputs: &mut Vec<InputRun<'a>>,
-        reader: &'a FragmentReader,
-        rows: &[Range<u32>],
-        field: &Field,
-        subfield: &Field,
-    ) -> Result<()> {
-        let file = match subfield.leaves()[..] {
-            [leaf] if !self.options.reencode_only && can_be_read_alone(reader, field, subfield) => {
-                reader.file_of(leaf).map(|file| (leaf, &reader.files[file]))
-            }
-            _ => None,
-        };
-        let file = file.filter(|(_, file)| {
-            file.version.is_structural() || (file.version == FileVersion::V2_0 && subfield.is_leaf())
-        });
-        let paged = file.map(|(leaf, file)| file.column(leaf).map(|column| (file, column))).transpose()?;
-        // Under a fixed-size list of structs, the rows of a page are not the file's.
-        let Some((file, column)) = paged.filter(|(file, column)| column.rows() == file.rows()) else {
-            let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(subfield), self.schema.fields().len());
-            let bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1) * row_count(rows);
-            inputs.push(InputRun { reader, rows: rows.to_vec(), page: None, splice: None, is_whole: false, bytes });
-            return Ok(());
-        };
-        let mut first_row = 0;
-        for mut page in column.pages {
-            let span = first_row..first_row + page.rows as u32;
-            page.first_row = span.start.into();
-            first_row = span.end;
-            let rows: Vec<_> = ranges_within(rows, span).collect();
-            let live = row_count(&rows);
-            if live > 0 {
-                let splice = SpliceLayout::of_page(&page, subfield, self.options.version);
-                let is_whole =
-                    live == page.rows && file.version == self.options.version && is_worth_copying(&page, subfield);
-                let bytes = (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64;
-                inputs.push(InputRun { reader, rows, page: Some((&file.source, page)), splice, is_whole, bytes });
-            }
-        }
-        Ok(())
+        column.release(max_buffered_bytes).await?;
+        Ok((column, paths))
     }
 
     /// Decodes a run from its row `first` on, a batch at a time, and returns the bytes of the blobs that it copied.
     async fn reencode(
         &self,
-        input: &InputRun<'_>,
+        input: &InputRun,
         first: u32,
         field: &Field,
         column: &mut ColumnWriter,
@@ -170,7 +167,7 @@ impl WindowRewrite {
         let base = first + input.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
         let rows: Vec<_> =
             ranges_within(&input.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
-        let reader = input.reader;
+        let reader = &input.reader;
         let subfield = column.field.clone();
         let read = if input.page.is_some() || can_be_read_alone(reader, field, &subfield) { &subfield } else { field };
         let mut blob_bytes = 0;
@@ -191,30 +188,5 @@ impl WindowRewrite {
             column.push_array(array).await?;
         }
         Ok(blob_bytes)
-    }
-}
-
-/// Whether `subfield` can be read without the rest of `field`, the top-level field that it is a part of.
-///
-/// A leaf that was added later is null, but its ancestors are as its siblings say. And where a struct's children
-/// lie in different files, it takes all of them to say where the struct is null.
-fn can_be_read_alone(reader: &FragmentReader, field: &Field, subfield: &Field) -> bool {
-    if field.is_leaf() {
-        return true;
-    }
-    let is_stored = subfield.leaves().into_iter().all(|leaf| reader.file_of(leaf).is_some());
-    let mut holders = field.leaves().into_iter().filter_map(|leaf| reader.file_of(leaf));
-    is_stored && (reader.files.len() == 1 || holders.next().is_none_or(|first| holders.all(|other| other == first)))
-}
-
-/// Sends short stretches of spliceable pages down another path, since each stretch would become a page of its own.
-fn avoid_short_splices(inputs: &mut [InputRun], column: &ColumnWriter) {
-    let total = inputs.len();
-    for (position, run) in inputs.chunk_by_mut(|a, b| a.splice == b.splice).enumerate() {
-        let continues = position == 0 && column.splice_layout() == run[0].splice.as_ref();
-        let is_whole_column = run.len() == total && column.is_idle();
-        if !continues && !is_whole_column && run.iter().map(|input| input.bytes).sum::<u64>() < SMALLEST_SPLICE_BYTES {
-            run.iter_mut().for_each(|input| input.splice = None);
-        }
     }
 }

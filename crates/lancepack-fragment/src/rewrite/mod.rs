@@ -5,6 +5,7 @@
 
 mod check;
 mod column;
+mod inputs;
 mod legacy;
 mod options;
 mod slice;
@@ -15,6 +16,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lancepack_store::Sink;
+use tokio::sync::Semaphore;
 
 pub use self::check::check_rewrite;
 pub use self::options::{PathBytes, RewriteOptions};
@@ -56,6 +58,7 @@ pub async fn rewrite(
     let mut rest = slices;
     let mut paths = PathBytes::default();
     while !rest.is_empty() {
+        let before = rest;
         let window = open_window(&mut rest, directory, workers).await?;
         if options.version == FileVersion::Legacy {
             paths.reencode += legacy::write(&mut writer, &window, legacy_batch_bytes, workers).await?;
@@ -69,6 +72,8 @@ pub async fn rewrite(
             sidecars: sidecars.clone(),
             workers: workers.clone(),
             max_buffered_bytes: if rest.is_empty() { 0 } else { writer.max_buffered_bytes },
+            input_bytes: before[..before.len() - rest.len()].iter().map(Slice::share_bytes).sum(),
+            turns: Semaphore::new(workers.threads()),
         });
         let columns = std::mem::take(&mut writer.columns);
         let run = move |(index, column)| job.clone().run(index, column);

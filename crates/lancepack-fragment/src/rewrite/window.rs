@@ -11,7 +11,7 @@ const LOCAL_PRELOAD_BYTES: u64 = 256 << 10;
 const WINDOW_FILES: usize = 1024;
 
 /// Open fragments, each with the rows that are taken from it.
-pub(super) type Window = Vec<(Arc<FragmentReader>, Vec<Range<u32>>)>;
+pub(super) type Window = Vec<(Arc<FragmentReader>, Arc<[Range<u32>]>)>;
 
 /// Opens as many of the leading slices as fit in a task's share of memory.
 pub(super) async fn open_window(rest: &mut &[Slice], directory: &Store, workers: &Workers) -> Result<Window> {

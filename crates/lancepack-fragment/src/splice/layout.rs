@@ -98,6 +98,10 @@ pub(super) fn has_lists(layers: &[i32]) -> bool {
 }
 
 impl SpliceLayout {
+    pub(crate) fn has_lists(&self) -> bool {
+        matches!(self, Self::Indexed(layout) if has_lists(&layout.layers))
+    }
+
     /// The layout of plain rows of `leaf`, under `layers` structs, in a file of `version`.
     fn plain(leaf: &Field, layers: usize, version: FileVersion) -> Option<Self> {
         let (row_bytes, _) = plain_widths(&leaf.data_type).filter(|_| !leaf.has_encoding_hints())?;

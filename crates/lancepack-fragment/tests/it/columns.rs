@@ -10,7 +10,7 @@ use lancepack_fragment::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-pub(crate) const KINDS: usize = 19;
+pub(crate) const KINDS: usize = 24;
 pub(crate) const VERSIONS: [FileVersion; 3] = [FileVersion::V2_0, FileVersion::V2_1, FileVersion::V2_2];
 const WORDS: [&str; 8] = ["alpha", "bravo", "charlie", "naïve", "東京", "", "foxtrot", "Ωmega"];
 
@@ -59,6 +59,19 @@ pub(crate) fn column(kind: usize, rows: usize, null_share: f64, seed: u64) -> Ar
             let items = column(14, offsets[rows] as usize, null_share, seed + 1);
             Arc::new(ListArray::new(item(DataType::Binary), offsets, items, nulls))
         }
+        19 => numbers(draw(0..40), DataType::Decimal128(30, 2)),
+        20 | 21 => {
+            let width = if kind == 20 { 4 } else { 11 };
+            let bytes = Vec::from_iter((0..rows * width).map(|_| rng.random_range(0..3u8)));
+            Arc::new(FixedSizeBinaryArray::new(width as i32, bytes.into(), nulls))
+        }
+        22 => Arc::new(FixedSizeListArray::new(
+            item(DataType::UInt16),
+            3,
+            column(3, 3 * rows, null_share / 2.0, seed + 1),
+            nulls,
+        )),
+        23 => numbers(vec![1; rows], DataType::Boolean),
         _ => {
             let child = |name, kind| {
                 let array = column(kind, rows, null_share, seed + 1);

@@ -5,6 +5,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::columns::*;
+use crate::nesting::{Layer, Lengths, Nesting};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn damaged_data_files_are_named() {
@@ -13,8 +14,10 @@ async fn damaged_data_files_are_named() {
     let mut rng = StdRng::seed_from_u64(1);
     let mut refused = 0;
     let rounds = std::env::var("LANCEPACK_DAMAGE_ROUNDS").map_or(30, |rounds| rounds.parse().unwrap());
-    for (kind, version) in (0..KINDS).flat_map(|kind| VERSIONS.map(|version| (kind, version))) {
-        let array = column(kind, 1100, 0.1 * (kind % 2) as f64, 40);
+    let flat = (0..KINDS).map(|kind| column(kind, 1100, 0.1 * (kind % 2) as f64, 40));
+    let listed = [3, 6, 8, 10, 16].map(|kind| Nesting::new(kind, &[Layer::List(Lengths::Short)]).array(1100, 0.1, 40));
+    for (array, version) in flat.chain(listed).flat_map(|array| VERSIONS.map(|version| (array.clone(), version))) {
+        let kind = array.data_type();
         let file = write(&store, &array, version, true, &workers).await;
         let schema = schema_of(&array);
         let path = directory.path().join(&file.path);
@@ -32,7 +35,7 @@ async fn damaged_data_files_are_named() {
                 rewrite(output.store(), "new", &schema, &slices, &RewriteOptions::new(FileVersion::V2_2), &workers)
                     .await
             {
-                assert!(error.to_string().contains(&file.path), "kind {kind}, {version}, byte {position}: {error}");
+                assert!(error.to_string().contains(&file.path), "{kind}, {version}, byte {position}: {error}");
                 refused += 1;
             }
             output.roll_back().await;

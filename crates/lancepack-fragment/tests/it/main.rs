@@ -1,5 +1,8 @@
 //! Tests of the public API.
 
 mod columns;
+mod compare;
 mod damage;
+mod nested;
+mod nesting;
 mod rewrite;
