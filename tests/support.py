@@ -28,6 +28,17 @@ def as_json(*args, **options):
     return json.loads(command(*args, "--json", **options))
 
 
+@contextmanager
+def maintaining(location, *options):
+    """Keeps `maintain` running, and gives a function that waits for its next line."""
+    args = [BINARY, "maintain", location, "--every", "20ms", "--json", *options]
+    with subprocess.Popen(args, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield lambda: json.loads(process.stdout.readline())
+        finally:
+            process.kill()
+
+
 def results_of(path, *options):
     folder = Path(f"{path}-tasks-{lance.dataset(path).version}")
     tasks = as_json("plan", path, *options, "--out", folder)["task_files"]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 import uuid
 
 import lance
@@ -150,3 +151,22 @@ def test_cleanups_at_once_all_succeed(retention, path):
         ]
         assert [cleanup.wait() for cleanup in cleanups] == [0] * 4
         assert (len(content(twin)), len(files(twin / "data"))) == (10, 10)
+
+
+@pytest.mark.parametrize("old", [10, 50])
+def test_a_history_that_several_threads_read_expires_up_to_the_age_limit(path, old):
+    def commit(count):
+        for number in range(count):
+            lance.write_dataset(documents(5, start=5 * number), path, mode="append" if number % 5 else "overwrite")
+
+    commit(old)
+    limit = time.time()
+    time.sleep(4)
+    commit(70 - old)
+
+    report = as_json("cleanup", path, "--older-than", f"{int(1000 * (time.time() - limit))}ms", "--threads", 3)
+
+    assert (report["versions_removed"], report["versions_kept"]) == (old, 70 - old)
+    kept = [lance.dataset(path, version=version) for version in range(old + 1, 71)]
+    named = {file.path for each in kept for fragment in each.get_fragments() for file in fragment.data_files()}
+    assert set(os.listdir(path / "data")) == named

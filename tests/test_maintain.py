@@ -3,10 +3,11 @@
 import json
 import signal
 import subprocess
+import time
 
 import lance
 
-from support import BINARY, FAILURE, USAGE, command, content, files, fragmented, fragments
+from support import BINARY, FAILURE, USAGE, command, content, files, fragmented, fragments, maintaining
 
 
 def lines(*args, code=0):
@@ -57,3 +58,20 @@ def test_it_repeats_and_stops_on_sigterm(tmp_path):
         process.send_signal(signal.SIGTERM)
         assert process.wait(timeout=30) == 0
     assert "status=changed fragments_before=5 fragments_after=1" in first and "status=idle" in second
+
+
+def test_a_resting_table_is_looked_at_again_after_a_commit_a_lost_tag_and_an_expiry(path):
+    def wait_for(wanted):
+        deadline = time.monotonic() + 60
+        while not wanted(line := next_line()):
+            assert time.monotonic() < deadline and not line["errors"], line
+
+    fragmented(path).tags.create("first", 1)
+    with maintaining(path, "--older-than", "1s") as next_line:
+        # The versions that the compaction replaced expire while the table rests.
+        wait_for(lambda line: line["cleanup"]["versions_kept"] == 2)
+        wait_for(lambda line: line["cleanup"]["kept_for_references"] == [1] and not line["cleanup"]["files_removed"])
+        lance.dataset(path).tags.delete("first")
+        wait_for(lambda line: line["cleanup"]["versions_kept"] == 1)
+        lance.dataset(path).delete("id % 2 = 0")
+        wait_for(lambda line: line["compaction"])

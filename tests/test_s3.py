@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from support import (
     fragmented,
     fragments,
     ids,
+    maintaining,
     unchanged,
     write,
 )
@@ -122,6 +124,16 @@ def test_large_files_go_by_ranges_and_parts(moto):
     assert max(size for *_, size in moto.log) < 9 << 20
 
 
+def test_json_reports_the_requests_and_bytes_that_the_server_saw(moto):
+    write(documents(30_000, dim=256), uri := new_uri(), 2, storage_options=moto.options)
+    moto.log.clear()
+    traffic = as_json("compact", uri, *s3.flags(moto.options))["traffic"]
+    seen = Counter("list" if "list-type" in query else method.lower() for method, _, query, _ in moto.log)
+    assert seen == Counter({kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")})
+    assert traffic["requests"] == len(moto.log) and min(traffic["bytes_sent"], traffic["bytes_received"]) > 30e6
+    assert traffic["bytes_sent"] + traffic["bytes_received"] == pytest.approx(sum(size for *_, size in moto.log), 1e-3)
+
+
 def test_an_idle_pass_reads_only_manifests(moto):
     ds = fragmented(uri := new_uri(), storage_options=moto.options)
     ds.create_index("vector", "IVF_FLAT", num_partitions=2)
@@ -130,6 +142,18 @@ def test_an_idle_pass_reads_only_manifests(moto):
     assert "status=idle" in command("maintain", uri, "--older-than", "0s", *s3.flags(moto.options))
     objects = {(method, Path(path).suffix) for method, path, query, _ in moto.log if "list-type" not in query}
     assert objects == {("GET", ".manifest")}
+
+
+@pytest.mark.parametrize("retention", [[], ["--older-than", "0s"], ["--older-than", "7d"]], ids=str)
+def test_a_running_maintain_makes_at_most_three_requests_for_each_idle_table(moto, retention):
+    database = new_uri().removesuffix("/docs.lance")
+    for name in ("a", "b", "c"):
+        fragmented(f"{database}/{name}.lance", storage_options=moto.options)
+    lance.dataset(f"{database}/a.lance", storage_options=moto.options).tags.create("first", 1)
+    with maintaining(database, *retention, *s3.flags(moto.options)) as next_line:
+        passes = [[next_line() for _ in range(3)] for _ in range(4)]
+    assert all(line["compaction"] for line in passes[0]) and not any(line["errors"] for line in passes[3])
+    assert 0 < sum(line.get("traffic", {}).get("requests", 0) for line in passes[3]) <= 9
 
 
 def test_a_store_that_ignores_conditional_puts_is_refused(moto, monkeypatch):

@@ -31,6 +31,6 @@ pub use operations::{CreateOptions, NewSegment, Reservation};
 pub use read::{Keys, Scan};
 pub use rewrite::{Group, IndexChange, MovedRows, Rewrite};
 pub use sibling::{Sibling, SiblingLink};
-pub use snapshot::Snapshot;
+pub use snapshot::{Snapshot, VersionReader};
 pub use table::Table;
 pub use version::Version;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::wire::WithUnknownFields;
 use prost::Message;
 use roaring::RoaringBitmap;
 
@@ -49,12 +48,12 @@ impl Change {
             Some(Operation::Rewrite(rewrite)) => rewrite.groups.iter().map(|group| group.new.len()).sum(),
             _ => 0,
         };
-        Ok((Self::of(operation), added_fragments as u64))
+        Ok((Self::of(operation)?, added_fragments as u64))
     }
 
-    fn of(operation: Option<Operation>) -> Self {
+    fn of(operation: Option<Operation>) -> Result<Self, prost::DecodeError> {
         let ids = |ids: &[u64]| ids.iter().map(|&id| id as u32).collect();
-        match operation {
+        Ok(match operation {
             None => Self::Unknown,
             Some(Operation::Overwrite(_)) => Self::Overwrote,
             Some(Operation::Merge(_)) => Self::AddedColumns,
@@ -63,19 +62,22 @@ impl Change {
             Some(Operation::Delete(delete)) => Self::Emptied(ids(&delete.removed_ids)),
             Some(Operation::Update(update)) => Self::Emptied(ids(&update.removed_ids)),
             Some(Operation::Rewrite(rewrite)) => {
-                let mut retired: BTreeMap<_, _> =
-                    rewrite.ungrouped_old.iter().map(|old| (old.id as u32, None)).collect();
-                for group in &rewrite.groups {
-                    let moved_to = match (&group.old[..], &group.new[..]) {
-                        ([old], [new]) if same_files(old, new) => Some(new.id as u32),
-                        _ => None,
-                    };
-                    retired.extend(group.old.iter().map(|old| (old.id as u32, moved_to)));
+                let ungrouped = proto::RewriteGroup { old: rewrite.ungrouped_old, new: Vec::new() };
+                let mut retired = BTreeMap::new();
+                for group in std::iter::once(ungrouped).chain(rewrite.groups) {
+                    for old in &group.old {
+                        let old = proto::Fragment::decode(&old[..])?;
+                        let moved_to = match &group.new[..] {
+                            [new] if group.old.len() == 1 && same_files(&old, new) => Some(new.id as u32),
+                            _ => None,
+                        };
+                        retired.insert(old.id as u32, moved_to);
+                    }
                 }
                 Self::Rewrote(retired)
             }
             Some(_) => Self::Visible,
-        }
+        })
     }
 
     pub(crate) fn rewrote(&self, fragment: FragmentId) -> bool {
@@ -94,6 +96,6 @@ impl Change {
     }
 }
 
-fn same_files(a: &WithUnknownFields<proto::Fragment>, b: &WithUnknownFields<proto::Fragment>) -> bool {
+fn same_files(a: &proto::Fragment, b: &proto::Fragment) -> bool {
     a.files.iter().map(|file| &file.path).eq(b.files.iter().map(|file| &file.path))
 }

@@ -14,9 +14,6 @@ use crate::{Error, Result, Version};
 const LARGEST_INLINE_TRANSACTION_BYTES: usize = 20 << 20;
 const FOOTER_MINOR_VERSION: u16 = 2;
 
-/// The field number of the fragments in a manifest.
-const FRAGMENTS_TAG: u32 = 2;
-
 /// The next version, before it is published.
 #[derive(Clone)]
 pub(crate) struct DraftManifest {
@@ -103,7 +100,7 @@ impl DraftManifest {
         }
         // The fragments are appended as they are, since putting them into the record would copy each.
         let mut body = record.encode_to_vec();
-        self.fragments.iter().for_each(|fragment| message::encode(FRAGMENTS_TAG, &*fragment.0, &mut body));
+        self.fragments.iter().for_each(|fragment| message::encode(proto::FRAGMENTS_TAG, &*fragment.0, &mut body));
         let footer = short_footer(bytes.len() as u64, FOOTER_MINOR_VERSION);
         Ok([&bytes[..], &(body.len() as u32).to_le_bytes(), &body, &footer].concat())
     }

@@ -3,6 +3,7 @@
 mod draft;
 pub(crate) mod flags;
 mod fragment;
+mod fragment_list;
 mod parse;
 pub(crate) mod proto;
 mod segment;
@@ -10,5 +11,6 @@ mod segment;
 pub(crate) use draft::{DraftManifest, transaction_file_name};
 pub(crate) use fragment::ROARING;
 pub use fragment::{DataFile, Fragment};
+pub(crate) use fragment_list::FragmentList;
 pub(crate) use parse::{ParsedManifest, fingerprint, section};
 pub use segment::{IndexFiles, IndexSegment};

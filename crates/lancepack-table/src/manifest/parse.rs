@@ -3,8 +3,9 @@
 use lancepack_fragment::Schema;
 use lancepack_fragment::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint};
 
-use super::{Fragment, IndexSegment, flags, proto};
+use super::{FragmentList, IndexSegment, flags, proto};
 use crate::{Error, Result};
 
 /// A manifest file, taken apart.
@@ -12,7 +13,7 @@ pub(crate) struct ParsedManifest {
     /// The manifest without its schema and its fragments, which have been moved out.
     pub record: WithUnknownFields<proto::Manifest>,
     pub schema: Schema,
-    pub fragments: Vec<Fragment>,
+    pub fragments: FragmentList,
     pub segments: Vec<IndexSegment>,
 }
 
@@ -21,23 +22,47 @@ pub(crate) fn fingerprint(manifest: &[u8]) -> u64 {
     twox_hash::XxHash64::oneshot(0, manifest)
 }
 
+fn message_at<'a>(bytes: &'a [u8], position: Option<u64>, file: &str) -> Result<&'a [u8]> {
+    position
+        .and_then(|position| framed(bytes, position))
+        .ok_or_else(|| Error::damaged(file, "it is truncated or no manifest"))
+}
+
 /// Decodes the message at `position`.
 pub(crate) fn section<M: Message + Default>(bytes: &[u8], position: Option<u64>, file: &str) -> Result<M> {
-    let message = position.and_then(|position| framed(bytes, position));
-    M::decode(message.ok_or_else(|| Error::damaged(file, "it is truncated or no manifest"))?)
-        .map_err(|error| Error::damaged(file, error))
+    M::decode(message_at(bytes, position, file)?).map_err(|error| Error::damaged(file, error))
+}
+
+/// Decodes a manifest's message into `record`, except for the fragments, whose stored records it returns.
+fn split_off_fragments<'a>(
+    mut message: &'a [u8],
+    record: &mut WithUnknownFields<proto::Manifest>,
+) -> Result<Vec<&'a [u8]>, Box<dyn std::error::Error>> {
+    let mut fragments = Vec::new();
+    while !message.is_empty() {
+        match decode_key(&mut message)? {
+            (proto::FRAGMENTS_TAG, WireType::LengthDelimited) => {
+                let length = usize::try_from(decode_varint(&mut message)?)?;
+                fragments.push(message.split_off(..length).ok_or("a fragment is cut short")?);
+            }
+            (proto::FRAGMENTS_TAG, _) => return Err("a fragment is no message".into()),
+            (tag, wire_type) => record.merge_field(tag, wire_type, &mut message, DecodeContext::default())?,
+        }
+    }
+    Ok(fragments)
 }
 
 impl ParsedManifest {
-    pub(crate) fn decode(bytes: &[u8], file: &str) -> Result<Self> {
-        let mut record: WithUnknownFields<proto::Manifest> = section(bytes, footer_position(bytes), file)?;
+    /// The fragments that are in `similar` too are taken from there.
+    pub(crate) fn decode(bytes: &[u8], similar: Option<&FragmentList>, file: &str) -> Result<Self> {
+        let mut record = WithUnknownFields::<proto::Manifest>::default();
+        let fragments = split_off_fragments(message_at(bytes, footer_position(bytes), file)?, &mut record)
+            .map_err(|error| Error::damaged(file, error))?;
         flags::check(record.reader_flags, flags::READABLE, file)?;
         let fields = std::mem::take(&mut record.fields);
         let metadata = std::mem::take(&mut record.schema_metadata);
         let schema = Schema::from_record(SchemaRecord { fields, metadata }, file)?;
-        let fragments =
-            std::mem::take(&mut record.fragments).into_iter().map(|record| Fragment::from_record(record, file));
-        let fragments = fragments.collect::<Result<_>>()?;
+        let fragments = FragmentList::decode(&fragments, similar, file)?;
         let indices: proto::Indices = match record.indices_position {
             None => Default::default(),
             position => section(bytes, position, file)?,

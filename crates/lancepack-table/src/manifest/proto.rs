@@ -18,10 +18,12 @@ macro_rules! messages {
     )*};
 }
 
+/// The field number of the fragments in a manifest. They are read and written apart from the rest of it.
+pub(crate) const FRAGMENTS_TAG: u32 = 2;
+
 messages! {
     struct Manifest {
         1 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
-        2 => fragments: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => version: u64 = [uint64],
         4 => auxiliary_position: u64 = [uint64],
         5 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
@@ -171,12 +173,13 @@ messages! {
         2 => removed: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
     struct Rewrite {
-        1 => ungrouped_old: Vec<WithUnknownFields<Fragment>> = [message, repeated],
+        1 => ungrouped_old: Vec<Vec<u8>> = [bytes = "vec", repeated],
         3 => groups: Vec<RewriteGroup> = [message, repeated],
         4 => indices: Vec<RewrittenIndex> = [message, repeated],
     }
+    // There can be very many old fragments, so each stays encoded until it is looked at.
     struct RewriteGroup {
-        1 => old: Vec<WithUnknownFields<Fragment>> = [message, repeated],
+        1 => old: Vec<Vec<u8>> = [bytes = "vec", repeated],
         2 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
     }
     struct RewrittenIndex {

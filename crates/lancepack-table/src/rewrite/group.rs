@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use lancepack_fragment::RowMap;
 use lancepack_fragment::wire::WithUnknownFields;
+use prost::Message;
 use roaring::RoaringBitmap;
 
 use crate::history::{Change, VersionSummary};
@@ -281,8 +282,18 @@ impl Group {
 
     /// The group as a transaction lists it.
     pub(crate) fn describe(&self) -> proto::RewriteGroup {
+        self.describe_with(|_| {})
+    }
+
+    /// The same, after `edit` has changed the record of each old fragment.
+    pub(crate) fn describe_with(&self, edit: impl Fn(&mut proto::Fragment)) -> proto::RewriteGroup {
+        let encode = |source: &Source| {
+            let mut record = source.fragment.record();
+            edit(&mut record);
+            record.encode_to_vec()
+        };
         proto::RewriteGroup {
-            old: self.sources.iter().map(|source| source.fragment.record()).collect(),
+            old: self.sources.iter().map(encode).collect(),
             new: self.outputs.iter().map(Fragment::record).collect(),
         }
     }

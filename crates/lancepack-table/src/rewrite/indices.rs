@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use lancepack_fragment::wire::WithUnknownFields;
+use prost::Message;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
@@ -172,7 +173,8 @@ impl IndexChanges {
         let reuse = base.0.reuse.as_ref()?;
         let replaced = base.segments().iter().filter(|segment| self.replaces(segment.uuid()));
         let ids: RoaringBitmap = replaced.flat_map(|segment| reuse.fragments_replaced_under(segment)).collect();
-        let old: Vec<_> = ids.iter().map(|id| proto::Fragment { id: id.into(), ..Default::default() }.into()).collect();
+        let old: Vec<_> =
+            ids.iter().map(|id| proto::Fragment { id: id.into(), ..Default::default() }.encode_to_vec()).collect();
         (!old.is_empty()).then_some(proto::RewriteGroup { old, new: Vec::new() })
     }
 

@@ -20,10 +20,9 @@ impl Sibling {
             let old: HashSet<_> = group.old_ids().collect();
             draft.fragments.retain(|fragment| !old.contains(&fragment.id()));
             draft.fragments.extend(group.new_fragments().iter().cloned());
-            described.groups.push(group.describe());
+            // These deletions were made up in memory by `without_dead_rows`.
+            described.groups.push(group.describe_with(|old| old.deletions = None));
         }
-        // These deletions were made up in memory by `without_dead_rows`.
-        described.groups.iter_mut().flat_map(|group| &mut group.old).for_each(|old| old.deletions = None);
 
         let old = self.snapshot.version();
         let mut detached = Transaction::new(self.snapshot.table(), Vec::new());

@@ -131,13 +131,13 @@ impl Sibling {
             }
         }
         let mut state = (*self.snapshot.0).clone();
-        for fragment in &mut state.fragments {
+        state.fragments.edit_each(|fragment| {
             let live = live.remove(&fragment.id()).unwrap_or_default();
             let dead = DeletionVector::keeping(&live, fragment.physical_rows());
             let record =
                 proto::Deletions { count: dead.count(), inline: Some(dead.encode().into()), ..Default::default() };
             fragment.edit().deletions = (dead.count() > 0).then(|| record.into());
-        }
+        });
         Ok(Snapshot(Arc::new(state)))
     }
 }

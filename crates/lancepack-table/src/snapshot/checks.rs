@@ -24,7 +24,7 @@ impl Snapshot {
         if self.0.record.writer.is_none() || self.fragments().iter().any(uncounted) {
             return Err(self.defect("it was written before Lance counted rows reliably".into(), COMMIT_ONCE));
         }
-        if self.0.positions.len() != self.fragments().len() {
+        if !self.0.fragments.has_unique_ids() {
             return Err(self.defect("two of its fragments have one id".into(), REWRITE_IT));
         }
         Ok(())

@@ -33,10 +33,23 @@ impl Snapshot {
     /// The absolute names of what the version needs besides data files and indices: its transaction file, its
     /// deletion files and the directory of its fragment reuse index.
     pub fn bookkeeping_files(&self) -> Result<Vec<String>> {
+        self.bookkeeping_files_of(&Vec::from_iter(self.fragments()))
+    }
+
+    /// The fragments that may need a file which they do not need in `other`, a version of any table.
+    pub fn fragments_unlike(&self, other: &Self) -> Vec<&Fragment> {
+        match self.0.record.bases == other.0.record.bases && self.table().store().uri() == other.table().store().uri() {
+            true => self.0.fragments.missing_from(&other.0.fragments),
+            false => self.fragments().iter().collect(),
+        }
+    }
+
+    /// The [bookkeeping files](Self::bookkeeping_files), with the deletion files of only these fragments.
+    pub fn bookkeeping_files_of(&self, fragments: &[&Fragment]) -> Result<Vec<String>> {
         let transaction = Some(&self.0.record.transaction_file).filter(|name| !name.is_empty());
         let transaction = transaction.map(|name| self.table().store().name_of(&format!("_transactions/{name}")));
         let mut names = Vec::from_iter(transaction);
-        for fragment in self.fragments() {
+        for fragment in fragments {
             names.extend(self.deletion_file(fragment)?.map(|(store, path)| store.name_of(&path)));
         }
         if let Some(reuse) = &self.0.reuse {

@@ -3,8 +3,9 @@
 mod checks;
 mod files;
 mod open;
+mod reader;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +13,8 @@ use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{Field, FileVersion, FragmentId, RowMoves, Schema, Store};
 use roaring::RoaringBitmap;
 
-use crate::manifest::{DraftManifest, flags, proto};
+pub use self::reader::VersionReader;
+use crate::manifest::{DraftManifest, FragmentList, flags, proto};
 use crate::reuse::{ReuseIndex, decode_moves};
 use crate::{Error, Fragment, IndexSegment, Result, Table, Version};
 
@@ -25,9 +27,7 @@ pub(crate) struct State {
     pub table: Table,
     pub record: WithUnknownFields<proto::Manifest>,
     pub schema: Schema,
-    pub fragments: Vec<Fragment>,
-    /// Where each fragment is in `fragments`.
-    pub positions: HashMap<FragmentId, usize>,
+    pub fragments: FragmentList,
     pub segments: Vec<IndexSegment>,
     pub reuse: Option<ReuseIndex>,
     pub file_version: FileVersion,
@@ -66,12 +66,12 @@ impl Snapshot {
 
     /// The fragments, in scan order.
     pub fn fragments(&self) -> &[Fragment] {
-        &self.0.fragments
+        self.0.fragments.all()
     }
 
     /// The fragment with this id.
     pub fn fragment(&self, id: FragmentId) -> Option<&Fragment> {
-        self.0.positions.get(&id).map(|&position| &self.0.fragments[position])
+        self.0.fragments.get(id)
     }
 
     pub(crate) fn fragment_ids(&self) -> RoaringBitmap {
@@ -170,7 +170,7 @@ impl Snapshot {
             record,
             schema: state.schema.clone(),
             file_version: state.file_version,
-            fragments: state.fragments.clone(),
+            fragments: state.fragments.all().to_vec(),
             segments: state.segments.iter().cloned().chain(reuse).collect(),
         }
     }

@@ -17,18 +17,27 @@ const LISTING_ATTEMPTS: usize = 8;
 impl Table {
     /// Reads the latest version.
     pub async fn latest(&self) -> Result<Snapshot> {
+        self.latest_like(None).await
+    }
+
+    async fn latest_like(&self, similar: Option<&Snapshot>) -> Result<Snapshot> {
         for _ in 1..LISTING_ATTEMPTS {
-            match self.at(self.latest_version().await?).await {
+            match self.at_like(self.latest_version().await?, similar).await {
                 Err(Error::NoSuchVersion { .. }) => continue,
                 outcome => return outcome,
             }
         }
-        self.at(self.latest_version().await?).await
+        self.at_like(self.latest_version().await?, similar).await
     }
 
     /// Reads one version.
     pub async fn at(&self, version: Version) -> Result<Snapshot> {
-        Snapshot::decode(&self.without_history(), version, &self.required_manifest(version).await?).await
+        self.at_like(version, None).await
+    }
+
+    /// The same, but the fragments that `similar` has too are shared with it, which saves time and memory.
+    pub async fn at_like(&self, version: Version, similar: Option<&Snapshot>) -> Result<Snapshot> {
+        Snapshot::decode(&self.without_history(), version, &self.required_manifest(version).await?, similar).await
     }
 
     /// Checks that a client which has `manifest` open, as Lance serialises it, is on this table's main history.
@@ -57,14 +66,15 @@ impl Table {
 }
 
 impl Snapshot {
-    pub(crate) async fn decode(table: &Table, version: Version, bytes: &[u8]) -> Result<Self> {
+    pub(crate) async fn decode(table: &Table, version: Version, bytes: &[u8], similar: Option<&Self>) -> Result<Self> {
         let store = table.store();
         let file = table.manifest_name(version);
-        let ParsedManifest { record, mut schema, fragments, mut segments } = ParsedManifest::decode(bytes, &file)?;
+        let ParsedManifest { record, mut schema, fragments, mut segments } =
+            ParsedManifest::decode(bytes, similar.map(|similar| &similar.0.fragments), &file)?;
         if record.version != version.0 {
             return Err(Error::damaged(file, format_args!("it says that it is version {}", record.version)));
         }
-        let file_version = default_version(&record, &fragments, &file)?;
+        let file_version = default_version(&record, fragments.all(), &file)?;
         let has_dictionaries = || schema.to_record().fields.iter().any(|field| field.dictionary.is_some());
         if file_version == FileVersion::Legacy && has_dictionaries() {
             let manifest = Source::open(store, &table.manifest_path(version), None, u64::MAX).await?;
@@ -78,7 +88,6 @@ impl Snapshot {
             table: table.clone(),
             record,
             schema,
-            positions: fragments.iter().enumerate().map(|(position, fragment)| (fragment.id(), position)).collect(),
             fragments,
             segments: Vec::new(),
             reuse: None,
@@ -98,7 +107,7 @@ impl Snapshot {
         if self.table().latest_version().await? == self.version() && self.is_stored().await? {
             Ok(self.clone())
         } else {
-            self.table().latest().await
+            self.table().latest_like(Some(self)).await
         }
     }
 

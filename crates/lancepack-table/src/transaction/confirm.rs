@@ -49,7 +49,7 @@ async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evi
     for version in later {
         let Some(manifest) = table.stored_manifest(version).await? else { continue };
         let is_successor = is_successor(&*table.summarise(version, &manifest).await?, ours);
-        let later = Snapshot::decode(table, version, &manifest).await?;
+        let later = Snapshot::decode(table, version, &manifest, Some(ours)).await?;
         let is_visible = evidence.is_visible_in(&later, is_successor).await?;
         return Ok(if is_visible { Verdict::Committed } else { Verdict::Unproven });
     }

@@ -154,7 +154,7 @@ impl Transaction {
             };
         }
         let Some(manifest) = self.table.stored_manifest(version).await? else { return Ok(None) };
-        let latest = Snapshot::decode(&self.table, version, &manifest).await?;
+        let latest = Snapshot::decode(&self.table, version, &manifest, Some(known)).await?;
         known.check_leads_to(&latest).await?;
         self.table.summarise(version, &manifest).await?;
         Ok(Some(latest))
@@ -211,7 +211,7 @@ impl Transaction {
         evidence: &mut impl Evidence,
     ) -> Result<Snapshot> {
         let unknown = |error: Error| Error::CommitUnknown { version, cause: error.to_string() };
-        let ours = Snapshot::decode(&self.table, version, manifest).await.map_err(unknown)?;
+        let ours = Snapshot::decode(&self.table, version, manifest, base).await.map_err(unknown)?;
         confirm(base, &ours, evidence).await?;
         // The hint only saves readers a listing, so the commit stands without it.
         let _ = self.table.refresh_hint(version).await;

@@ -31,10 +31,14 @@ impl Engine {
             garbage.into_iter().partition(|file| needed.may_contain(&file.path));
         report.files_removed -= restored.len() as u64;
         report.bytes_freed -= restored.iter().map(|file| file.size_bytes).sum::<u64>();
-        for files in garbage.chunks(DELETES_AT_ONCE) {
-            self.start_stage("removing files", 0)?;
-            store.delete(&Vec::from_iter(files.iter().map(|file| file.path.clone()))).await?;
-        }
+        self.start_stage("removing files", 0)?;
+        let batches = garbage.chunks(DELETES_AT_ONCE).map(|files| files.iter().map(|file| file.path.clone()).collect());
+        let root = store.clone();
+        let delete = move |paths: Vec<String>| {
+            let root = root.clone();
+            async move { root.delete(&paths).await }
+        };
+        self.workers.map(self.threads(), batches.collect(), delete).await?;
         Ok(report)
     }
 }

@@ -28,6 +28,11 @@ impl UnchangedParts {
         }
     }
 
+    pub(super) fn intersect(&mut self, other: &Self) {
+        self.fragments.retain(|id| other.fragments.contains(id));
+        self.segments.retain(|uuid| other.segments.contains(uuid));
+    }
+
     /// Keeps only the parts that `expired` has too.
     pub(super) fn narrow_to(&mut self, expired: &Snapshot) {
         let has_same_files = |(old, new): (&Fragment, &Fragment)| old == new || old.files().eq(new.files());

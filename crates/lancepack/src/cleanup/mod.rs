@@ -1,10 +1,13 @@
 //! Removes expired versions, and the files that only they need: surveys the table, plans, and carries the plan out.
 
 mod execute;
+mod expired;
 mod latest;
 mod plan;
 mod report;
 mod survey;
+
+use std::time::SystemTime;
 
 use lancepack_fragment::ErrorKind;
 use lancepack_table::{Error as TableError, Table};
@@ -17,10 +20,17 @@ use crate::{Engine, Result};
 /// How often a cleanup starts over because the version that it took for the latest is gone.
 const ROUNDS: u32 = 8;
 
+#[derive(Debug)]
+pub(crate) struct Cleaned {
+    pub report: CleanupReport,
+    /// When the oldest version was committed that stays only because it is recent.
+    pub next_to_expire: Option<SystemTime>,
+}
+
 impl Engine {
     /// Removes expired versions and what only they need. It cannot see shallow clones of the table elsewhere.
     pub async fn cleanup(&self, table: &Table, options: &CleanupOptions) -> Result<CleanupReport> {
-        self.cleanup_keeping(table, options, &FileSet::default()).await
+        Ok(self.cleanup_keeping(table, options, &FileSet::default()).await?.report)
     }
 
     /// The same, but it also keeps the files that other tables need.
@@ -29,7 +39,7 @@ impl Engine {
         table: &Table,
         options: &CleanupOptions,
         needed_by_others: &FileSet,
-    ) -> Result<CleanupReport> {
+    ) -> Result<Cleaned> {
         for _ in 0..ROUNDS {
             self.start_stage("reading versions", 0)?;
             // Files are listed before versions are read, so a file that is written from here on cannot be removed.
@@ -42,8 +52,11 @@ impl Engine {
             // If another cleanup has removed that version, or the table has been created again, then neither the
             // survey nor the damage that it found can be trusted.
             if latest.is_stored().await? {
-                let plan = plan_cleanup(survey?, needed_by_others, options.dry_run);
-                return if options.dry_run { Ok(plan.report) } else { self.execute_cleanup(table, plan).await };
+                let survey = survey?;
+                let next_to_expire = survey.next_to_expire;
+                let plan = plan_cleanup(survey, needed_by_others, options.dry_run);
+                let report = if options.dry_run { plan.report } else { self.execute_cleanup(table, plan).await? };
+                return Ok(Cleaned { report, next_to_expire });
             }
         }
         Err(TableError::Contended { attempts: ROUNDS }.into())

@@ -21,6 +21,8 @@ pub(super) struct CleanupSurvey {
     pub version_count: usize,
     /// The versions to remove, each with the path of its manifest.
     pub expired: BTreeMap<Version, String>,
+    /// When the oldest version was committed that stays only because it is recent.
+    pub next_to_expire: Option<SystemTime>,
     pub kept_for_references: Vec<Version>,
     pub kept_for_sibling: Vec<Version>,
     pub named_by_expired: FileSet,
@@ -97,6 +99,7 @@ mod tests {
             listing: list_table(&store).await.unwrap(),
             version_count: 2,
             expired: BTreeMap::from([(Version(1), "_versions/1.manifest".to_owned())]),
+            next_to_expire: None,
             kept_for_references: Vec::new(),
             kept_for_sibling: Vec::new(),
             named_by_expired: set("memory://table", &["data/kept.lance", "data/old.lance", "data/cloned.lance", INDEX]),

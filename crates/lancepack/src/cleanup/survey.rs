@@ -1,14 +1,13 @@
 //! Reads which versions have expired, and which files they and the other versions name.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
-use lancepack_fragment::{Error as FileError, ErrorKind};
+use lancepack_fragment::ErrorKind;
 use lancepack_plan::Retention;
 use lancepack_table::{Conflict, Sibling, Snapshot, Version};
 
 use super::CleanupOptions;
-use super::latest::UnchangedParts;
+use super::expired::Expired;
 use super::plan::CleanupSurvey;
 use crate::files::{FileSet, Listing, branch_tables, read_unless_removed};
 use crate::{Engine, Error, Result};
@@ -25,12 +24,15 @@ impl Engine {
         check_stands_alone(latest)?;
         let versions = table.versions().await?;
         let retention = Retention::new(options.older_than, options.retain_versions);
-        let mut expired = self.expired_versions(latest, &versions, retention, now).await?;
         let mut kept_for_references = table.referenced_versions().await?;
+        let Expired { versions: mut expired, files: named_by_expired, unchanged, next_to_expire, .. } =
+            self.read_expired(latest, &versions, kept_for_references.clone(), retention, now).await?;
         kept_for_references.retain(|version| expired.remove(version));
         kept_for_references.sort_unstable();
         let kept_for_sibling = retain_sibling_links(latest, &versions, &kept_for_references, &mut expired).await?;
-        let named_by_expired = self.read_expired_versions(latest, &expired).await?;
+        if !expired.is_empty() {
+            self.check_latest_is_whole(unchanged).await?;
+        }
 
         let mut needed = FileSet::default();
         let mut seen = expired.clone();
@@ -47,54 +49,13 @@ impl Engine {
             listing,
             version_count: versions.len(),
             expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
+            next_to_expire,
             kept_for_references,
             kept_for_sibling,
             named_by_expired,
             needed,
             seen,
         })
-    }
-
-    /// The oldest versions, up to the first that the retention keeps.
-    async fn expired_versions(
-        &self,
-        latest: &Snapshot,
-        versions: &[Version],
-        retention: Retention,
-        now: SystemTime,
-    ) -> Result<BTreeSet<Version>> {
-        let mut expired = BTreeSet::new();
-        for &version in retention.candidates(versions, latest.version()) {
-            self.workers.check()?;
-            if retention.has_age_limit()
-                && let Some(snapshot) = read_unless_removed(latest.table(), version).await?
-                && !retention.is_old_enough(snapshot.committed_at(), now)
-            {
-                break;
-            }
-            expired.insert(version);
-        }
-        Ok(expired)
-    }
-
-    /// The files that the expired versions name. It fails if one of those versions may be the last whole one.
-    async fn read_expired_versions(&self, latest: &Snapshot, expired: &BTreeSet<Version>) -> Result<FileSet> {
-        let mut files = FileSet::default();
-        let mut unchanged = UnchangedParts::all_of(latest);
-        for &version in expired {
-            self.workers.check()?;
-            let Some(snapshot) = read_unless_removed(latest.table(), version).await? else { continue };
-            unchanged.narrow_to(&snapshot);
-            match files.add(&snapshot).await {
-                // Lance removes files before manifests, so an expired version may have lost some already.
-                Err(Error::File { source: FileError::Missing { .. } }) => {}
-                outcome => outcome?,
-            }
-        }
-        if !expired.is_empty() {
-            self.check_latest_is_whole(unchanged).await?;
-        }
-        Ok(files)
     }
 }
 

@@ -48,8 +48,10 @@ impl Engine {
         for result in uncommitted {
             let task = &result.task;
             if !planned.get(&task.version).is_some_and(|snapshot| task.reads(snapshot)) {
-                planned
-                    .insert(task.version, planned_snapshot(table, &task.table, task.version, &task.fingerprint).await?);
+                planned.insert(
+                    task.version,
+                    planned_snapshot(table, &task.table, task.version, &task.fingerprint, Some(&latest)).await?,
+                );
             }
             if !task.fragments.is_empty() {
                 tasks.push(FinishedTask::new(&planned[&task.version], result.clone(), None)?);

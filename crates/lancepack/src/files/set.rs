@@ -1,7 +1,6 @@
 //! The set of files that some versions need.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use lancepack_fragment::{Field, FragmentReader};
 use lancepack_table::{Fragment, Snapshot};
 
@@ -18,6 +17,8 @@ pub(crate) struct FileSet {
     unique_parts: HashSet<String>,
     /// The data files whose blob descriptors have been read.
     scanned: HashSet<String>,
+    /// The version that was added last. The files of the fragments that the next shares with it are here already.
+    last_added: Option<Snapshot>,
 }
 
 /// The random end of a name, which identifies the file wherever it is. A sidecar's own name is only a number, so its
@@ -60,13 +61,18 @@ impl FileSet {
     /// Adds what the manifest names.
     fn add_files(&mut self, snapshot: &Snapshot) -> Result<()> {
         snapshot.check_understood()?;
-        self.extend(snapshot.bookkeeping_files()?);
+        let fragments = match &self.last_added {
+            Some(last) => snapshot.fragments_unlike(last),
+            None => snapshot.fragments().iter().collect(),
+        };
+        self.extend(snapshot.bookkeeping_files_of(&fragments)?);
         for segment in snapshot.segments() {
             self.extend([snapshot.directory_of(segment)?.uri()]);
         }
-        for fragment in snapshot.fragments() {
+        for fragment in fragments {
             self.extend(data_names(snapshot, fragment)?);
         }
+        self.last_added = Some(snapshot.clone());
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use lancepack_fragment::{ErrorKind, Store};
 use lancepack_table::{Snapshot, Table, Version};
 
 use super::FileSet;
-use crate::{Engine, Result};
+use crate::{Engine, Error, Result};
 
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
@@ -25,15 +25,13 @@ pub(crate) async fn branch_tables(root: &Store) -> Result<Vec<Table>> {
 
 /// Reads a version that a listing named, unless another cleanup has removed it since.
 pub(crate) async fn read_unless_removed(table: &Table, version: Version) -> Result<Option<Snapshot>> {
-    match table.at(version).await {
-        Err(lancepack_table::Error::NoSuchVersion { .. }) => Ok(None),
-        outcome => unless_removed(table, version, outcome.map_err(Into::into)).await,
-    }
+    unless_removed(table, version, table.at(version).await.map_err(Into::into)).await
 }
 
 /// A file that is missing is no damage if the version that names it has gone too.
-async fn unless_removed<T>(table: &Table, version: Version, outcome: Result<T>) -> Result<Option<T>> {
+pub(crate) async fn unless_removed<T>(table: &Table, version: Version, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
+        Err(Error::Table { source: lancepack_table::Error::NoSuchVersion { .. } }) => Ok(None),
         Err(error)
             if error.kind() == ErrorKind::Damaged && !table.store().exists(&table.manifest_path(version)).await? =>
         {
@@ -55,10 +53,11 @@ impl Engine {
         for _ in 0..LISTING_ATTEMPTS {
             let versions = table.versions().await?;
             let latest = versions.iter().copied().rfind(|version| !version.is_detached());
-            for version in versions {
+            let mut reader =
+                table.read_versions(versions.into_iter().filter(|version| !seen.contains(version)).collect());
+            while let Some((version, outcome)) = reader.next().await {
                 self.workers.check()?;
-                if !seen.contains(&version)
-                    && let Some(snapshot) = read_unless_removed(table, version).await?
+                if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await?
                     && (!wanted(&snapshot)
                         || unless_removed(table, version, files.add(&snapshot).await).await?.is_some())
                 {

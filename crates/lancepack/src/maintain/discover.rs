@@ -8,10 +8,16 @@ use crate::{Error, Result};
 const DEEPEST_TABLE: usize = 3;
 
 /// The tables at or under `root`, in the order of their names. It fails if there is none.
-pub(super) async fn find_tables(root: &Store) -> Result<Vec<Store>> {
+///
+/// A directory that `is_known` to be a table is not listed.
+pub(super) async fn find_tables(root: &Store, is_known: impl Fn(&Store) -> bool) -> Result<Vec<Store>> {
     let mut tables = Vec::new();
     let mut directories = vec![(root.clone(), 0)];
     while let Some((directory, depth)) = directories.pop() {
+        if is_known(&directory) {
+            tables.push(directory);
+            continue;
+        }
         let names = directory.names("").await?;
         if !names.iter().any(|name| name == "_versions") {
             // LanceDB keeps its catalogue in a table called `__manifest`, which is its own to maintain.

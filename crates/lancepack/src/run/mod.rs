@@ -22,7 +22,7 @@ use crate::{Engine, Error, Result};
 impl Engine {
     /// Runs a task of `table`. It writes data files, and commits nothing. If it fails, it removes them.
     pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
-        let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint).await?;
+        let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint, None).await?;
         snapshot.check_writable()?;
         self.start_stage("rewriting", task.live_bytes)?;
         Ok(self.write_data_files(&snapshot, vec![task.clone()]).await?.remove(0).0)

@@ -5,15 +5,16 @@ use lancepack_table::{Conflict, Error as TableError, Snapshot, Table, Version};
 
 use crate::{Error, Result};
 
-/// The version of `table` that a task was planned on, as the task names it.
+/// The version of `table` that a task was planned on, as the task names it. It shares what it can with `similar`.
 pub(crate) async fn planned_snapshot(
     table: &Table,
     uri: &str,
     version: Version,
     fingerprint: &str,
+    similar: Option<&Snapshot>,
 ) -> Result<Snapshot> {
     let other_table = || Error::OtherTable { table: table.store().uri(), planned_on: uri.to_owned(), version };
-    match table.at(version).await {
+    match table.at_like(version, similar).await {
         Ok(snapshot) if u64::from_str_radix(fingerprint, 16) == Ok(snapshot.fingerprint()) => Ok(snapshot),
         // The table was created again, or a slow writer took the version's number after a cleanup had freed it.
         Ok(_) if uri == table.store().uri() => Err(Error::conflict(version, Conflict::PlannedVersionReplaced)),

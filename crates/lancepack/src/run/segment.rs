@@ -26,7 +26,7 @@ pub(crate) type BuiltSegment = (SegmentResult, UndoLog);
 impl Engine {
     /// Runs a task of `table` that builds or remaps an index segment. If it fails, it removes its files.
     pub async fn run_segment(&self, table: &Table, task: &SegmentTask) -> Result<SegmentResult> {
-        let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint).await?;
+        let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint, None).await?;
         snapshot.check_writable()?;
         self.start_stage("indexing", task.source_bytes)?;
         let mut built =

@@ -1,0 +1,52 @@
+//! Reads many versions one after another.
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+
+use super::Snapshot;
+use crate::{Result, Table, Version};
+
+/// How many manifests may be on their way from an object store.
+const MANIFESTS_AHEAD: usize = 8;
+
+/// Neighbouring versions have most of their fragments in common, and this decodes each of those only once.
+pub struct VersionReader {
+    table: Table,
+    manifests: BoxStream<'static, (Version, Result<Bytes>)>,
+    previous: Option<Snapshot>,
+}
+
+impl Table {
+    /// Starts to read `versions`, in the given order.
+    pub fn read_versions(&self, versions: Vec<Version>) -> VersionReader {
+        let table = self.clone();
+        let fetch = move |version| {
+            let table = table.clone();
+            async move { (version, table.required_manifest(version).await) }
+        };
+        let ahead = if self.store().is_local() { 1 } else { MANIFESTS_AHEAD };
+        let manifests = stream::iter(versions).map(fetch).buffered(ahead).boxed();
+        VersionReader { table: self.clone(), manifests, previous: None }
+    }
+}
+
+impl VersionReader {
+    /// The next version, with what [`Table::at`] would return for it.
+    pub async fn next(&mut self) -> Option<(Version, Result<Snapshot>)> {
+        let (version, manifest) = self.manifests.next().await?;
+        let outcome = match manifest {
+            Ok(bytes) => Snapshot::decode(&self.table.without_history(), version, &bytes, self.previous.as_ref()).await,
+            Err(error) => Err(error),
+        };
+        if let Ok(snapshot) = &outcome {
+            self.previous = Some(snapshot.clone());
+        }
+        Some((version, outcome))
+    }
+}
+
+impl std::fmt::Debug for VersionReader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("VersionReader").field("table", &self.table).finish_non_exhaustive()
+    }
+}
