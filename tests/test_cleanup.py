@@ -164,7 +164,7 @@ def test_a_history_that_several_threads_read_expires_up_to_the_age_limit(path, o
     time.sleep(4)
     commit(70 - old)
 
-    report = as_json("cleanup", path, "--older-than", f"{int(1000 * (time.time() - limit))}ms", "--threads", 3)
+    report = as_json("cleanup", path, "--older-than", f"{int(1000 * (time.time() - limit))}ms", "--num-threads", 3)
 
     assert (report["versions_removed"], report["versions_kept"]) == (old, 70 - old)
     kept = [lance.dataset(path, version=version) for version in range(old + 1, 71)]

@@ -63,10 +63,10 @@ def test_a_killed_workers_task_is_retried_and_its_files_are_not_committed(path, 
     (killer := threading.Thread(target=kill_the_worker, daemon=True)).start()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lancepack.ray, "_run", run_noting_the_pid)
-        lancepack.ray.compact(path, target_rows_per_fragment=2_000_000)
+        lancepack.ray.compact(path, target_rows_per_fragment=60_000)
     killer.join()
     ds = lance.dataset(path)
-    assert len(set(pids.read_text().split())) == 2 and (fragments(path), ds.count_rows()) == (1, 2_000_000)
+    assert len(set(pids.read_text().split())) == 2 and (fragments(path), ds.count_rows()) == (1, 60_000)
     assert ds.get_fragments()[0].data_files()[0].path not in abandoned
     command("verify", path, "--deep")
 

@@ -14,6 +14,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+from workloads import prose
 
 from support import (
     BINARY,
@@ -111,8 +112,11 @@ def test_compactions_finish_beside_a_busy_writer(options, path):
 
 
 def slow_to_compact(path):
-    lists = pa.ListArray.from_arrays(np.arange(0, 40_000_001, 20, dtype="int32"), np.arange(40_000_000) % 1000)
-    write(pa.table({"id": np.arange(2_000_000), "list": lists}), path, 10)
+    """No fast path can spare the work of zstd's highest level, as long as the pages are too small to copy whole."""
+    hints = {"lance-encoding:compression": "zstd", "lance-encoding:compression-level": "19"}
+    rng, names = np.random.default_rng(0), ["a", "b", "c", "d"]
+    schema = pa.schema([("id", pa.int64()), *(pa.field(name, pa.string(), metadata=hints) for name in names)])
+    write(pa.table([np.arange(60_000), *(prose(rng, 60_000, 12) for _ in names)], schema), path, 10)
 
 
 @pytest.mark.parametrize("operation, stop", [("compact", signal.SIGINT), ("maintain", signal.SIGTERM)])
