@@ -15,7 +15,9 @@ const FULL_PAGE: u64 = 1 << 20;
 /// Whether a page of `subfield`, which has one leaf, is worth copying whole into a file of its own version.
 pub(crate) fn is_worth_copying(page: &Page, subfield: &Field) -> bool {
     // A blob's page holds positions in its file, and the dictionaries of a file's pages must fit its keys together.
-    let stands_alone = |field: &Field| !field.is_blob() && !matches!(field.data_type, DataType::Dictionary(..));
+    // A packed struct's page has the members that the struct had when it was written.
+    let stands_alone =
+        |field: &Field| !field.is_blob() && !field.is_packed() && !matches!(field.data_type, DataType::Dictionary(..));
     let values = match &page.layout {
         Layout::Structural(Structure::MiniBlockLayout(layout)) => layout.num_items,
         _ => 0,
