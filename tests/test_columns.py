@@ -189,6 +189,18 @@ def test_a_page_that_an_old_compaction_gave_wider_keys_is_read(version, path):
     compact_and_delete(path, "--force-rewrite")
 
 
+def test_a_page_with_more_values_than_its_keys_can_number_is_whole_and_is_split(path):
+    for first in (0, 200):
+        append(path, labels(first, 100, repeats=8 + first // 50), data_storage_version="2.2")
+    script = "import lance, sys; lance.dataset(sys.argv[1]).optimize.compact_files()"
+    environment = os.environ | {"PYTHONPATH": os.environ["LANCEPACK_OLD_PYLANCE"]}
+    subprocess.run([sys.executable, "-c", script, path], env=environment, check=True)
+    assert fragments(path) == 1
+    append(path, labels(0, 10))
+    compact_and_delete(path, "--force-rewrite")
+    assert fragments(path) <= 4
+
+
 def test_a_shared_dictionary_keeps_its_keys_and_unused_values(path):
     for keys in ([2, None], [0, 2]):
         append(path, pa.DictionaryArray.from_arrays(pa.array(keys, pa.int8()), ["low", "mid", "high"]))

@@ -26,7 +26,7 @@ pub use lancepack_core::{Error, ErrorKind, FileVersion, Result};
 /// The name that [`Environment`] was released under.
 pub use lancepack_store::Environment as Ambient;
 pub use lancepack_store::{Entry, Environment, Reserved, Store, StoreOptions, Traffic, UndoLog, Workers, object_store};
-pub use rewrite::{PathBytes, RewriteOptions, Slice, check_rewrite, dictionary_cuts, rewrite};
+pub use rewrite::{PathBytes, RewriteOptions, Slice, check_rewrite, dictionary_cuts, dictionary_file_rows, rewrite};
 pub use roaring;
 pub use row_map::{InconsistentMoves, RowMap, RowMoves, Share, Survivors, bitmaps_by_fragment};
 pub use schema::{Field, Schema};

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 pub use self::check::check_rewrite;
 pub use self::options::{PathBytes, RewriteOptions};
 pub use self::slice::Slice;
-pub use self::split::dictionary_cuts;
+pub use self::split::{dictionary_cuts, dictionary_file_rows};
 use self::window::open_window;
 use crate::blob::Sidecars;
 use crate::ranges::row_count;

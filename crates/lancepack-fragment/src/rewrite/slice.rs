@@ -27,6 +27,16 @@ impl Slice {
         row_count(&self.rows)
     }
 
+    /// The rows before and after the middle of their span. Each half has a row if the slice has two.
+    pub(super) fn halves(&self) -> [Self; 2] {
+        let rows: Vec<_> = self.rows.iter().filter(|range| !range.is_empty()).collect();
+        let middle = rows.first().zip(rows.last()).map_or(0, |(first, last)| first.start.midpoint(last.end));
+        [0..middle, middle..u32::MAX].map(|half| {
+            let parts = rows.iter().map(|range| range.start.max(half.start)..range.end.min(half.end));
+            Self::new(self.fragment.clone(), parts.filter(|range| !range.is_empty()).collect())
+        })
+    }
+
     pub(super) fn file_bytes(&self) -> u64 {
         self.fragment.files.iter().filter_map(|file| file.size_bytes).sum()
     }

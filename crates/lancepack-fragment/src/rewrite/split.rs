@@ -2,7 +2,7 @@
 
 use super::Slice;
 use crate::file::dictionary::{DistinctValues, has_narrow_keys};
-use crate::{Field, FragmentReader, Result, Schema, Workers, nested};
+use crate::{Error, Field, FragmentReader, Result, Schema, Workers, nested};
 
 impl Schema {
     /// Whether a column has dictionary keys of 8 or 16 bits, so that not just any rows fit in one file.
@@ -16,20 +16,67 @@ impl Schema {
 /// It reads only the dictionary columns. Without these cuts, [`rewrite`](super::rewrite) fails with
 /// [`DictionaryOverflow`](crate::Error::DictionaryOverflow).
 pub async fn dictionary_cuts(schema: &Schema, slices: &[Slice], workers: &Workers) -> Result<Vec<usize>> {
-    let fields: Vec<_> = schema.fields().iter().filter(|field| field.contains_narrow_keys()).collect();
-    let fields: Vec<_> = fields.into_iter().map(dictionaries_of).collect();
-    let leaves: Vec<_> = fields.iter().flat_map(Field::leaves).filter(|leaf| has_narrow_keys(leaf)).collect();
-    let mut in_file = vec![DistinctValues::default(); leaves.len()];
+    let fields = dictionary_fields(schema);
+    let mut in_file: Option<Vec<_>> = None;
     let mut cuts = Vec::new();
-    for (position, slice) in slices.iter().enumerate().filter(|_| !leaves.is_empty()) {
-        let in_slice = distinct_values(&fields, slice, workers).await?;
-        let mut columns = in_file.iter_mut().zip(&in_slice).zip(&leaves);
-        if !columns.all(|((in_file, in_slice), leaf)| in_file.try_extend(in_slice, leaf)) {
+    for (position, slice) in slices.iter().enumerate().filter(|_| !fields.is_empty()) {
+        let in_slice = values_that_fit(&fields, slice, workers).await?;
+        if !share_a_file(in_file.as_deref_mut(), in_slice.as_deref(), &fields) {
             cuts.extend((position > 0).then_some(position));
             in_file = in_slice;
         }
     }
     Ok(cuts)
+}
+
+/// How many of the rows of `slices` each file takes. It cuts where [`dictionary_cuts`] does, and also inside a slice
+/// that has too many values by itself.
+pub async fn dictionary_file_rows(schema: &Schema, slices: &[Slice], workers: &Workers) -> Result<Vec<u64>> {
+    let fields = dictionary_fields(schema);
+    let mut in_file: Option<Vec<_>> = None;
+    let mut file_rows: Vec<u64> = Vec::new();
+    let mut waiting: Vec<_> = slices.iter().rev().cloned().collect();
+    while let Some(slice) = waiting.pop() {
+        let in_slice = values_that_fit(&fields, &slice, workers).await?;
+        if in_slice.is_none() && slice.row_count() > 1 {
+            waiting.extend(slice.halves().into_iter().rev());
+            continue;
+        }
+        if !share_a_file(in_file.as_deref_mut(), in_slice.as_deref(), &fields) {
+            file_rows.push(0);
+            in_file = in_slice;
+        }
+        *file_rows.last_mut().expect("the first slice starts a file") += slice.row_count();
+    }
+    file_rows.retain(|&rows| rows > 0);
+    Ok(file_rows)
+}
+
+fn dictionary_fields(schema: &Schema) -> Vec<Field> {
+    schema.fields().iter().filter(|field| field.contains_narrow_keys()).map(dictionaries_of).collect()
+}
+
+/// `None` stands for no file yet, or for values that are too many by themselves.
+fn share_a_file(in_file: Option<&mut [DistinctValues]>, in_slice: Option<&[DistinctValues]>, fields: &[Field]) -> bool {
+    in_file.zip(in_slice).is_some_and(|(in_file, in_slice)| try_extend(in_file, in_slice, fields))
+}
+
+/// Adds `more` to `values`, and says whether the keys of each dictionary leaf of `fields` can still number its own.
+fn try_extend(values: &mut [DistinctValues], more: &[DistinctValues], fields: &[Field]) -> bool {
+    let leaves = fields.iter().flat_map(Field::leaves).filter(|leaf| has_narrow_keys(leaf));
+    values.iter_mut().zip(more).zip(leaves).all(|((values, more), leaf)| values.try_extend(more, leaf))
+}
+
+/// The values of each dictionary leaf in a slice, unless they are too many for one file.
+async fn values_that_fit(fields: &[Field], slice: &Slice, workers: &Workers) -> Result<Option<Vec<DistinctValues>>> {
+    match distinct_values(fields, slice, workers).await {
+        // pylance 10 could write even a single page with too many.
+        Err(Error::DictionaryOverflow { .. }) => Ok(None),
+        Err(error) => Err(error),
+        Ok(values) => {
+            Ok(try_extend(&mut vec![DistinctValues::default(); values.len()], &values, fields).then_some(values))
+        }
+    }
 }
 
 /// The part of a field that leads to its narrow dictionaries. A map cannot be read without its keys.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lancepack_fragment::{DataFileRef, DeletionVector, Field, FileVersion, FragmentFiles, FragmentId, PathBytes};
 use lancepack_fragment::{Error as FileError, RewriteOptions, RowMoves, Schema, Share, Slice, Store, UndoLog, Workers};
-use lancepack_fragment::{check_rewrite, dictionary_cuts, rewrite};
+use lancepack_fragment::{check_rewrite, dictionary_file_rows, rewrite};
 use lancepack_plan::{Output, PlanOptions, Task, TaskResult};
 use lancepack_table::{DataFile, Fragment, Sibling, Snapshot};
 
@@ -91,15 +91,13 @@ impl TaskRunner {
 
     /// Smaller outputs, after one had more dictionary values than its keys can number.
     ///
-    /// They are cut between old fragments if that is where values add up. Otherwise each is halved, since one old
-    /// fragment has too many, or the new one has too many pages.
+    /// They are cut where values add up. If they do nowhere, a new fragment has too many pages, and each is halved.
     async fn split_for_dictionaries(&self, outputs: &[Vec<Input>]) -> Result<Vec<u32>> {
         let mut output_rows = Vec::new();
         for inputs in outputs {
             let slices: Vec<_> = inputs.iter().map(|(_, slice)| slice.clone()).collect();
-            let cuts = dictionary_cuts(self.snapshot.schema(), &slices, &self.workers).await?;
-            let edges = [&[0], &cuts[..], &[slices.len()]].concat();
-            output_rows.extend(edges.windows(2).map(|edge| row_count(&inputs[edge[0]..edge[1]])));
+            let file_rows = dictionary_file_rows(self.snapshot.schema(), &slices, &self.workers).await?;
+            output_rows.extend(file_rows.into_iter().map(|rows| rows as u32));
         }
         if output_rows.len() == outputs.len() {
             output_rows = output_rows

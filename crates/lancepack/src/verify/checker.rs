@@ -1,6 +1,8 @@
 //! Checks the fragments, the row ids and the index segments of one version.
 
-use lancepack_fragment::{Error as FileError, FileReader, FragmentFiles, FragmentReader, Store, Workers};
+use std::ops::Range;
+
+use lancepack_fragment::{Error as FileError, Field, FileReader, FragmentFiles, FragmentReader, Store, Workers};
 use lancepack_index::{IndexKind, SegmentReader, file_names};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use roaring::RoaringTreemap;
@@ -52,7 +54,7 @@ impl Checker {
             for batch in reader.batches(alone, &rows, self.workers.page_bytes() / 2).await? {
                 let job = format!("decoding column {:?}", field.name());
                 let _memory = self.workers.reserve(batch.memory_bytes(DECODED_COPIES), job).await?;
-                reader.read(alone, &batch.rows).await?;
+                decode(&reader, alone, batch.rows).await?;
             }
         }
         Ok(())
@@ -142,4 +144,19 @@ impl Checker {
         }
         Ok(())
     }
+}
+
+/// pylance 10 could write a page with more dictionary values than the column's keys can number. Such a page is whole,
+/// and is read in parts.
+async fn decode(reader: &FragmentReader, fields: &[Field], mut waiting: Vec<Range<u32>>) -> Result<()> {
+    while let Some(rows) = waiting.pop() {
+        match reader.read(fields, std::slice::from_ref(&rows)).await {
+            Err(FileError::DictionaryOverflow { .. }) if rows.len() > 1 => {
+                let middle = rows.start.midpoint(rows.end);
+                waiting.extend([rows.start..middle, middle..rows.end]);
+            }
+            outcome => drop(outcome?),
+        }
+    }
+    Ok(())
 }
