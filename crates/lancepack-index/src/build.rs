@@ -149,7 +149,7 @@ impl SegmentBuild {
     }
 
     pub(crate) async fn copy(&self, name: &str) -> Result<()> {
-        let source = Source::open(&self.from, name, None, 0).await?;
+        let source = Source::open(&self.from, name, None, self.workers.page_bytes()).await?;
         let sink = Sink::create(&self.to, name, source.size_bytes(), &self.workers)?;
         let whole = 0..source.size_bytes();
         sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;

@@ -39,7 +39,7 @@ pub(crate) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
         // No manifest can name a file whose name is not UTF-8.
         if let Some(name) = path.strip_prefix(root).ok().and_then(Path::to_str).filter(|_| metadata.is_file()) {
             let modified = metadata.modified().map_err(|error| failure(&path, error))?;
-            entries.push(Entry { path: name.to_owned(), size_bytes: metadata.len(), modified });
+            entries.push(Entry { path: name.to_owned(), size_bytes: metadata.len(), modified, etag: None });
         }
     }
     Ok(entries)

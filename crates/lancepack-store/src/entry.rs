@@ -12,4 +12,17 @@ pub struct Entry {
     pub size_bytes: u64,
     /// When it was last written.
     pub modified: SystemTime,
+    /// What the store calls its content, if it says.
+    pub etag: Option<ETag>,
+}
+
+/// An object store's name for the content of a file. While a path keeps its ETag, the file has not changed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ETag(String);
+
+impl ETag {
+    /// Azure quotes an ETag in a header, but not in a listing.
+    pub(crate) fn parse(text: Option<String>) -> Option<Self> {
+        text.map(|text| Self(text.trim_matches('"').to_owned())).filter(|etag| !etag.0.is_empty())
+    }
 }

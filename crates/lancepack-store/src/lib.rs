@@ -18,7 +18,7 @@ mod undo;
 mod upload;
 mod workers;
 
-pub use entry::Entry;
+pub use entry::{ETag, Entry};
 pub use environment::{Clock, Environment, Randomness};
 pub use lancepack_core::{Error, ErrorKind, Result};
 pub use object_store;

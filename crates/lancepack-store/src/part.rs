@@ -43,8 +43,15 @@ impl Part {
     /// Reads parts into memory.
     pub async fn load(parts: Vec<Self>) -> Result<Bytes> {
         let segment = Segment { position: 0, length: parts.iter().map(Self::length).sum(), parts };
-        if let [Self::Bytes(bytes)] = &segment.parts[..] {
-            return Ok(bytes.clone());
+        match &segment.parts[..] {
+            [Self::Bytes(bytes)] => return Ok(bytes.clone()),
+            // The reply to a request is in a buffer of its own already.
+            [Self::Copy(source, ranges)]
+                if ranges.len() == 1 && source.is_remote() && segment.length > SEGMENT_BYTES / 2 =>
+            {
+                return source.read(ranges[0].clone()).await;
+            }
+            _ => {}
         }
         let mut bytes = vec![0; segment.length as usize];
         segment.fill(&mut bytes).await?;
@@ -60,18 +67,18 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
-    /// Cuts `parts`, which start at `position`, wherever the file's position is a multiple of the segment size.
-    pub(crate) fn cut(position: u64, parts: Vec<Part>) -> Vec<Self> {
+    /// Cuts `parts`, which start at `position`, wherever the file's position is a multiple of `segment_bytes`.
+    pub(crate) fn cut(position: u64, parts: Vec<Part>, segment_bytes: u64) -> Vec<Self> {
         let mut segments = vec![Self { position, length: 0, parts: Vec::new() }];
         let mut place = |mut piece: Range<u64>, add: &mut dyn FnMut(&mut Vec<Part>, Range<u64>)| {
             while !piece.is_empty() {
                 let last = segments.last_mut().expect("starts with one");
                 let end = last.position + last.length;
-                if last.length > 0 && end.is_multiple_of(SEGMENT_BYTES) {
+                if last.length > 0 && end.is_multiple_of(segment_bytes) {
                     segments.push(Self { position: end, length: 0, parts: Vec::new() });
                     continue;
                 }
-                let length = (SEGMENT_BYTES - end % SEGMENT_BYTES).min(piece.end - piece.start);
+                let length = (segment_bytes - end % segment_bytes).min(piece.end - piece.start);
                 add(&mut last.parts, piece.start..piece.start + length);
                 last.length += length;
                 piece.start += length;

@@ -11,6 +11,9 @@ use crate::part::{SEGMENT_BYTES, Segment};
 use crate::upload::Upload;
 use crate::{Part, Result, Store, Workers};
 
+/// How many pieces of other files may be on their way to an upload.
+const READS_AHEAD: usize = 3;
+
 /// A new file. Clones share it, and may append at the same time.
 #[derive(Clone)]
 pub struct Sink {
@@ -48,7 +51,7 @@ impl Sink {
             Target::Local(file) => {
                 let length = parts.iter().map(Part::length).sum();
                 let position = file.claim(length, alignment);
-                let segments = Segment::cut(position, parts);
+                let segments = Segment::cut(position, parts, SEGMENT_BYTES);
                 if length <= SEGMENT_BYTES {
                     for segment in segments {
                         file.write(segment).await?;
@@ -71,8 +74,15 @@ impl Sink {
         let end = upload.size_bytes();
         let position = end.next_multiple_of(alignment);
         parts.insert(0, Part::Bytes(vec![0; (position - end) as usize].into()));
-        let loads: Vec<_> = Segment::cut(end, parts).into_iter().map(|s| Part::load(s.parts).boxed()).collect();
-        let mut loaded = stream::iter(loads).buffered(3);
+        // Each request is paid for, and Lance's pages are a little larger than ours. So one of those is not cut in two.
+        let longest = SEGMENT_BYTES.max(self.workers.page_bytes() * 5 / 4);
+        let cut_evenly = |part: Part| {
+            let length = part.length().max(1);
+            Segment::cut(0, vec![part], length.div_ceil(length.div_ceil(longest)))
+        };
+        let loads: Vec<_> =
+            parts.into_iter().flat_map(cut_evenly).map(|piece| Part::load(piece.parts).boxed()).collect();
+        let mut loaded = stream::iter(loads).buffered(READS_AHEAD);
         while let Some(bytes) = loaded.next().await {
             self.workers.check()?;
             upload.push(bytes?).await?;

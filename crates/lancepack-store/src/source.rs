@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
+use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
 use crate::{Error, Result, Store, disk};
 
@@ -44,7 +44,8 @@ struct Opened {
 enum Access {
     Memory(Bytes),
     Disk(Option<File>),
-    Remote,
+    /// With the parts that are [kept](Source::keep) in memory, and where each starts.
+    Remote(RwLock<Vec<(u64, Bytes)>>),
 }
 
 impl Drop for Opened {
@@ -67,16 +68,7 @@ impl Source {
         let resolved = store.resolve(path)?;
         let (size_bytes, access) = match store.on_disk(&resolved) {
             Some(path) => open_local(&path, preload_bytes).map_err(|error| disk::failure(&path, error))?,
-            None => {
-                let size = match expected_bytes {
-                    Some(size) => size,
-                    None => store.size(path).await?,
-                };
-                match size <= preload_bytes {
-                    true => store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes)))?,
-                    false => (size, Access::Remote),
-                }
-            }
+            None => open_remote(store, path, expected_bytes, preload_bytes).await?,
         };
         let source = Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }));
         match expected_bytes {
@@ -104,7 +96,7 @@ impl Source {
 
     /// Whether each read is a request to an object store.
     pub fn is_remote(&self) -> bool {
-        matches!(self.0.access, Access::Remote)
+        matches!(self.0.access, Access::Remote(_))
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -153,12 +145,32 @@ impl Source {
                 self.read_disk(range.start, &mut bytes)?;
                 Ok(bytes.into())
             }
-            Access::Remote => {
+            Access::Remote(_) => {
+                if let Some(bytes) = self.kept(&range) {
+                    return Ok(bytes);
+                }
                 let Opened { store, path, .. } = &*self.0;
                 let bytes = store.objects().get_range(path, range).await.map_err(|e| store.failure(path, e))?;
                 if bytes.len() == length { Ok(bytes) } else { Err(self.damaged("it is truncated")) }
             }
         }
+    }
+
+    /// Fetches `ranges` of a remote file now, so that later reads inside any of them need no request.
+    pub async fn keep(&self, ranges: &[Range<u64>]) -> Result<()> {
+        let Access::Remote(kept) = &self.0.access else { return Ok(()) };
+        let missing: Vec<_> = ranges.iter().filter(|range| self.kept(range).is_none()).cloned().collect();
+        let fetched = self.read_ranges(&missing).await?;
+        kept.write().expect("extending cannot panic").extend(missing.iter().map(|range| range.start).zip(fetched));
+        Ok(())
+    }
+
+    fn kept(&self, range: &Range<u64>) -> Option<Bytes> {
+        let Access::Remote(kept) = &self.0.access else { return None };
+        let kept = kept.read().expect("extending cannot panic");
+        let (start, bytes) =
+            kept.iter().find(|(start, bytes)| *start <= range.start && range.end <= start + bytes.len() as u64)?;
+        Some(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
     fn read_disk(&self, position: u64, into: &mut [u8]) -> Result<()> {
@@ -235,6 +247,38 @@ impl Source {
         }
         Ok(())
     }
+}
+
+async fn open_remote(
+    store: &Store,
+    path: &str,
+    expected_bytes: Option<u64>,
+    preload_bytes: u64,
+) -> Result<(u64, Access)> {
+    // The reply to a request for a file's end also gives its size. Azure takes no such request, and S3 refuses it for
+    // an empty file. After any failure, asking for the size finds the file or the true error.
+    if expected_bytes.is_none()
+        && preload_bytes > 0
+        && let Ok((start, end)) = read_end(store, &store.resolve(path)?, preload_bytes).await
+    {
+        let size = start + end.len() as u64;
+        return Ok((size, if start == 0 { Access::Memory(end) } else { Access::Remote(vec![(start, end)].into()) }));
+    }
+    let size = match expected_bytes {
+        Some(size) => size,
+        None => store.size(path).await?,
+    };
+    match size <= preload_bytes {
+        true => store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes))),
+        false => Ok((size, Access::Remote(RwLock::default()))),
+    }
+}
+
+/// The last `bytes` of a file, or all of a shorter one, and where they start.
+async fn read_end(store: &Store, path: &Path, bytes: u64) -> object_store::Result<(u64, Bytes)> {
+    let range = GetRange::Suffix(bytes.min(i32::MAX as u64));
+    let reply = store.objects().get_opts(path, GetOptions::new().with_range(Some(range))).await?;
+    Ok((reply.range.start, reply.bytes().await?))
 }
 
 fn open_local(path: &std::path::Path, preload_bytes: u64) -> std::io::Result<(u64, Access)> {

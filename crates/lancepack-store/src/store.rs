@@ -11,7 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use crate::{Entry, Error, Result, StoreOptions, cloud, disk, location};
+use crate::{ETag, Entry, Error, Result, StoreOptions, cloud, disk, location};
 
 /// How many requests to a remote store may be under way.
 const REMOTE_REQUESTS: usize = 64;
@@ -157,12 +157,21 @@ impl Store {
 
     /// Reads a whole file.
     pub async fn read(&self, path: &str) -> Result<Bytes> {
+        Ok(self.read_with_etag(path).await?.0)
+    }
+
+    /// The same, with the ETag of what was read. A local file has none.
+    pub async fn read_with_etag(&self, path: &str) -> Result<(Bytes, Option<ETag>)> {
         let path = self.resolve(path)?;
         if let Some(file) = self.on_disk(&path) {
             // object_store would hand the work to another thread twice, which takes longer than reading a small file.
-            return std::fs::read(&file).map(Bytes::from).map_err(|error| disk::failure(&file, error));
+            return Ok((std::fs::read(&file).map_err(|error| disk::failure(&file, error))?.into(), None));
         }
-        let read = async { self.backend.objects.get(&path).await?.bytes().await };
+        let read = async {
+            let reply = self.backend.objects.get(&path).await?;
+            let etag = ETag::parse(reply.meta.e_tag.clone());
+            Ok((reply.bytes().await?, etag))
+        };
         read.await.map_err(|error| self.failure(&path, error))
     }
 
@@ -182,34 +191,52 @@ impl Store {
 
     /// Writes a whole file atomically, replacing any other.
     pub async fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        self.put_resolved(&self.resolve_new(path)?, bytes.into(), PutMode::Overwrite).await
+        self.put_resolved(&self.resolve_new(path)?, bytes.into(), PutMode::Overwrite).await.map(drop)
     }
 
     /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`].
     ///
     /// No undo log records the file, since it may turn out to be another writer's.
     pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await
+        self.put_if_absent_with_etag(path, bytes).await.map(drop)
     }
 
-    async fn put_resolved(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<()> {
+    /// The same, and it returns the ETag of what was written. A local file has none.
+    pub async fn put_if_absent_with_etag(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {
+        let etag = self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await?;
+        Ok(etag.filter(|_| !self.is_local()))
+    }
+
+    async fn put_resolved(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<Option<ETag>> {
         let put = self.backend.objects.put_opts(path, bytes.into(), mode.into());
-        put.await.map(drop).map_err(|error| self.failure(path, error))
+        put.await.map(|reply| ETag::parse(reply.e_tag)).map_err(|error| self.failure(path, error))
     }
 
     /// Every file at any depth under `directory`, which need not exist.
     pub async fn list(&self, directory: &str) -> Result<Vec<Entry>> {
+        self.list_until(directory, |_| false).await
+    }
+
+    /// The same, but an object store is asked for no further page once the entries so far are `enough`.
+    pub async fn list_until(&self, directory: &str, enough: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
         let prefix = self.resolve(directory)?;
         if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
             return disk::list(&root, &directory);
         }
         let skip = self.root.as_ref().len();
-        let entries = self.backend.objects.list(Some(&prefix)).map_ok(|meta| Entry {
-            path: meta.location.as_ref()[skip..].trim_start_matches('/').to_owned(),
-            size_bytes: meta.size,
-            modified: meta.last_modified.into(),
-        });
-        entries.try_collect().await.map_err(|error| self.failure(&prefix, error))
+        let mut listing = self.backend.objects.list(Some(&prefix));
+        let mut entries = Vec::new();
+        while !enough(&entries)
+            && let Some(meta) = listing.try_next().await.map_err(|error| self.failure(&prefix, error))?
+        {
+            entries.push(Entry {
+                path: meta.location.as_ref()[skip..].trim_start_matches('/').to_owned(),
+                size_bytes: meta.size,
+                modified: meta.last_modified.into(),
+                etag: ETag::parse(meta.e_tag),
+            });
+        }
+        Ok(entries)
     }
 
     /// The names of the files and directories directly inside `directory`, which need not exist.

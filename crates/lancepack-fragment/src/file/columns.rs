@@ -1,6 +1,7 @@
 //! Finds the columns of one Lance file, and their pages.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use lancepack_store::Source;
 
@@ -115,6 +116,31 @@ impl FileColumns {
         let dropped_blobs =
             unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);
         Ok(unused_bytes + if dropped_blobs { between_bytes } else { 0 })
+    }
+
+    /// Ascending spans of at most `most_bytes` together, which hold pages that are not worth a request each.
+    pub(crate) fn spans_of_small_pages(&self, most_bytes: u64) -> Vec<Range<u64>> {
+        const SMALL_BYTES: u64 = 1 << 20;
+        const WIDEST_GAP_BYTES: u64 = 64 << 10;
+        let Body::Paged(footer) = &self.body else { return Vec::new() };
+        // A column that cannot be parsed fails, with its reason, when it is read.
+        let pages =
+            (0..footer.columns.len()).filter_map(|index| self.column_at(index).ok()).flat_map(|column| column.pages);
+        let mut buffers: Vec<_> =
+            pages.filter(|page| page.size_bytes() < SMALL_BYTES).flat_map(|page| page.buffers).collect();
+        buffers.sort_unstable_by_key(|buffer| buffer.start);
+        let mut spans: Vec<Range<u64>> = Vec::new();
+        let mut bytes = 0;
+        for buffer in buffers {
+            let near = spans.last_mut().filter(|last| buffer.start <= last.end + WIDEST_GAP_BYTES);
+            bytes += buffer.end.saturating_sub(near.as_ref().map_or(buffer.start, |last| last.end));
+            match near {
+                _ if bytes > most_bytes => break,
+                Some(last) => last.end = last.end.max(buffer.end),
+                None => spans.push(buffer),
+            }
+        }
+        spans
     }
 
     /// Fails if Lance would misplace the rows of a legacy file.

@@ -13,6 +13,8 @@ use lancepack_store::{Sink, Source};
 const FOOTER_BYTES: usize = 40;
 /// The most metadata that a file may have.
 const MAX_METADATA_BYTES: u64 = 1 << 30;
+/// So much of a remote file's end is read when it is opened, and stays in memory.
+pub(crate) const REMOTE_TAIL_BYTES: u64 = 256 << 10;
 /// Pages and buffers start at multiples of this.
 pub(crate) const ALIGNMENT: u64 = 64;
 
@@ -42,8 +44,10 @@ pub(crate) struct Tail<'a> {
 
 impl<'a> Tail<'a> {
     pub(super) async fn read(source: &'a Source) -> Result<(Self, FileVersion)> {
-        let guess = if source.is_remote() { 256 << 10 } else { 4 << 10 };
-        let bytes = source.read(source.size_bytes().saturating_sub(guess)..source.size_bytes()).await?;
+        let guess = if source.is_remote() { REMOTE_TAIL_BYTES } else { 4 << 10 };
+        let tail = source.size_bytes().saturating_sub(guess)..source.size_bytes();
+        source.keep(std::slice::from_ref(&tail)).await?;
+        let bytes = source.read(tail).await?;
         let end = bytes.last_chunk::<8>().filter(|end| end.ends_with(MAGIC));
         let end = end.ok_or_else(|| source.damaged("it does not end like a Lance file"))?;
         let major = little_endian(&end[..2]) as u32;

@@ -22,5 +22,6 @@ mod writer;
 
 pub(crate) use column_writer::ColumnWriter;
 pub(crate) use columns::{Body, FileColumns};
+pub(crate) use footer::REMOTE_TAIL_BYTES;
 pub use reader::FileReader;
 pub use writer::{FileWriter, WrittenFile};

@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::columns::{Body, FileColumns};
 use super::decode::decode;
+use super::footer::REMOTE_TAIL_BYTES;
 use super::page_by_page;
 use crate::schema::stored_fields;
 use crate::size::{self, Batch};
@@ -60,7 +61,7 @@ pub struct FileReader {
 impl FileReader {
     /// Opens a file of any version.
     pub async fn open(store: &Store, path: &str) -> Result<Self> {
-        let source = Source::open(store, path, None, 256 << 10).await?;
+        let source = Source::open(store, path, None, REMOTE_TAIL_BYTES).await?;
         let mut columns = FileColumns::open(source.clone(), &[], &[]).await?;
         let record = match &columns.body {
             Body::Legacy(file) => file.schema(&source).await?,

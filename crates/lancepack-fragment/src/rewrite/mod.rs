@@ -22,7 +22,7 @@ pub use self::check::check_rewrite;
 pub use self::options::{PathBytes, RewriteOptions};
 pub use self::slice::Slice;
 pub use self::split::{dictionary_cuts, dictionary_file_rows};
-use self::window::open_window;
+use self::window::Windows;
 use crate::blob::Sidecars;
 use crate::ranges::row_count;
 use crate::{FileVersion, FileWriter, Result, Schema, Store, Workers, WrittenFile};
@@ -55,11 +55,10 @@ pub async fn rewrite(
         writer.set_legacy_batch_rows(NonZeroUsize::new(rows as usize).expect("a batch has a row"));
         legacy_batch_bytes = bytes;
     }
-    let mut rest = slices;
+    let mut windows = Windows::new(slices, directory, workers);
     let mut paths = PathBytes::default();
-    while !rest.is_empty() {
-        let before = rest;
-        let window = open_window(&mut rest, directory, workers).await?;
+    while !windows.is_empty() {
+        let (window, input_bytes) = windows.next().await?;
         if options.version == FileVersion::Legacy {
             paths.reencode += legacy::write(&mut writer, &window, legacy_batch_bytes, workers).await?;
             continue;
@@ -71,8 +70,8 @@ pub async fn rewrite(
             options: options.clone(),
             sidecars: sidecars.clone(),
             workers: workers.clone(),
-            max_buffered_bytes: if rest.is_empty() { 0 } else { writer.max_buffered_bytes },
-            input_bytes: before[..before.len() - rest.len()].iter().map(Slice::share_bytes).sum(),
+            max_buffered_bytes: if windows.is_empty() { 0 } else { writer.max_buffered_bytes },
+            input_bytes,
             turns: Semaphore::new(workers.threads()),
         });
         let columns = std::mem::take(&mut writer.columns);
