@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use clap::CommandFactory;
-use lancepack::{Engine, ErrorKind, Maintenance, Plan, Task, TaskResult, VerifyOptions, text};
+use lancepack::{Engine, ErrorKind, Maintenance, Plan, Table, Task, TaskResult, VerifyOptions, text};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch::Receiver;
@@ -62,17 +62,17 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
     let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone() };
     Ok(match cli.command {
         Command::Inspect { table } => {
-            output.show(&engine.inspect(&engine.open(&table).await?).await?, |health| text::health(health, &table))
+            output.show(&engine.inspect(&open(&engine, &table).await?).await?, |health| text::health(health, &table))
         }
         Command::Optimize(args) => {
-            let table = engine.open(&args.table).await?;
+            let table = open(&engine, &args.table).await?;
             match args.dry_run {
                 true => output.show(&engine.plan_optimize(&table, &args.options()).await?, text::optimize_plan),
                 false => output.timed(&engine.optimize(&table, &args.options()).await?, text::optimization),
             }
         }
         Command::Index { table, index, dry_run } => {
-            let table = engine.open(&table).await?;
+            let table = open(&engine, &table).await?;
             match dry_run {
                 true => output.show(&engine.plan_index(&table, &index.options()).await?, text::index_plan),
                 false => output.timed(&engine.index(&table, &index.options()).await?, text::indexing),
@@ -81,7 +81,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
         Command::Compact(args) => rewrite(&engine, args, false, &output).await?,
         Command::Migrate(args) => rewrite(&engine, args, true, &output).await?,
         Command::Plan { table, out, plan } => {
-            let plan = engine.plan(&engine.open(&table).await?, &plan.options()).await?;
+            let plan = engine.plan(&open(&engine, &table).await?, &plan.options()).await?;
             let files = write_tasks(&plan, &out)?;
             let mut value = json!(plan);
             value["task_files"] = json!(files.iter().map(|file| file.to_string_lossy()).collect::<Vec<_>>());
@@ -93,7 +93,7 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             let task = Task::from_json(&read(&task)?, &task.to_string_lossy()).map_err(lancepack::Error::from)?;
             // The result file is staged first, so that a path that cannot be written fails before the work is done.
             let staged = stage(&out)?;
-            let result = engine.run(&engine.open(&task.table).await?, &task).await?;
+            let result = engine.run(&open(&engine, &task.table).await?, &task).await?;
             persist(staged, result.to_json().as_bytes(), &out)?;
             let summary =
                 json!({ "result_file": out.to_string_lossy(), "outputs": result.outputs, "paths": result.paths });
@@ -104,10 +104,10 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
                 Ok(TaskResult::from_json(&read(file)?, &file.to_string_lossy()).map_err(lancepack::Error::from)?)
             };
             let results = results.iter().map(parse).collect::<Result<Vec<_>>>()?;
-            output.report(&engine.commit(&engine.open(&table).await?, &results).await?)
+            output.report(&engine.commit(&open(&engine, &table).await?, &results).await?)
         }
         Command::Take { table, keys, columns, out } => {
-            let snapshot = engine.open(&table).await?.latest().await.map_err(lancepack::Error::from)?;
+            let snapshot = open(&engine, &table).await?.latest().await.map_err(lancepack::Error::from)?;
             let exact_or_trimmed = |name| if snapshot.schema().field(name).is_some() { name } else { str::trim(name) };
             let columns: Option<Vec<&str>> =
                 columns.as_ref().map(|names| names.iter().map(|name| exact_or_trimmed(name.as_str())).collect());
@@ -117,14 +117,14 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
         Command::Verify { table, deep } => {
             let mut options = VerifyOptions::default();
             options.deep = deep;
-            let report = engine.verify(&engine.open(&table).await?, &options).await?;
+            let report = engine.verify(&open(&engine, &table).await?, &options).await?;
             output.show(&report, text::verification);
             if report.problems.is_empty() { 0 } else { FAILURE }
         }
         Command::Cleanup { table, retention, dry_run } => {
             let mut options = retention.options().unwrap_or_default();
             options.dry_run = dry_run;
-            output.show(&engine.cleanup(&engine.open(&table).await?, &options).await?, text::cleanup)
+            output.show(&engine.cleanup(&open(&engine, &table).await?, &options).await?, text::cleanup)
         }
         Command::Maintain { location, every, no_index, retention, plan } => {
             output.bar.clear();
@@ -141,8 +141,12 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
     })
 }
 
+async fn open(engine: &Engine, table: &str) -> Result<Table> {
+    Ok(engine.open(table).await?.for_immediate_use())
+}
+
 async fn rewrite(engine: &Engine, args: Rewrite, only_migration: bool, output: &Output) -> Result<u8> {
-    let table = engine.open(&args.table).await?;
+    let table = open(engine, &args.table).await?;
     let options = args.plan.options();
     let migration = options.data_storage_version.filter(|_| only_migration);
     Ok(match (migration, args.dry_run) {

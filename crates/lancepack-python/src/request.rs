@@ -9,7 +9,7 @@ use lancepack::{
     CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report,
     RowAddress, RowId,
 };
-use lancepack::{Task, TaskResult, VerifyOptions, Version, parse, text};
+use lancepack::{Table, Task, TaskResult, VerifyOptions, Version, parse, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -122,7 +122,7 @@ impl Request {
         let uri = self.get::<String>("table")?;
         let started = Instant::now();
         let report = |report: Report| reply(&report, |report| text::report(report, started.elapsed()));
-        let open = || engine.open(&uri);
+        let open = || async { engine.open(&uri).await.map(Table::for_immediate_use) };
         Ok(match operation.as_str() {
             "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
             "index" if self.get("dry_run")? => {

@@ -5,6 +5,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod history;
+mod listing;
 mod manifest;
 mod migration;
 mod operations;

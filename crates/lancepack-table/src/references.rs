@@ -19,13 +19,14 @@ impl Table {
     pub async fn referenced_versions(&self) -> Result<Vec<Version>> {
         let store = self.store();
         let mut versions = Vec::new();
-        for directory in ["_refs/tags", "_refs/branches"] {
-            for entry in store.list(directory).await?.into_iter().filter(|entry| entry.path.ends_with(".json")) {
-                let reference: Reference = serde_json::from_slice(&store.read(&entry.path).await?)
-                    .map_err(|error| Error::damaged(store.name_of(&entry.path), error))?;
-                if reference.branch.is_none_or(|name| name == "main") {
-                    versions.push(reference.version);
-                }
+        let is_reference = |path: &str| {
+            path.ends_with(".json") && (path.starts_with("_refs/tags/") || path.starts_with("_refs/branches/"))
+        };
+        for entry in store.list("_refs").await?.into_iter().filter(|entry| is_reference(&entry.path)) {
+            let reference: Reference = serde_json::from_slice(&store.read(&entry.path).await?)
+                .map_err(|error| Error::damaged(store.name_of(&entry.path), error))?;
+            if reference.branch.is_none_or(|name| name == "main") {
+                versions.push(reference.version);
             }
         }
         Ok(versions)

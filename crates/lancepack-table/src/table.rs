@@ -1,18 +1,22 @@
 //! A table's location, and the manifest files of its versions.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use lancepack_store::{Clock, Error as FileError, Randomness, Store, StoreOptions};
+use lancepack_store::{Clock, ETag, Entry, Error as FileError, Randomness, Store, StoreOptions};
 use tokio::sync::OnceCell;
 
 use crate::history::HistoryCache;
+use crate::listing::{HINT, VersionListing};
 use crate::manifest::fingerprint;
 use crate::{Error, Result, Version};
 
-/// A file that names the latest version, which saves readers a listing.
-const HINT: &str = "latest_version_hint.json";
-const PADDED_DIGITS: usize = 20;
+/// The content of a manifest file.
+pub(crate) struct StoredManifest {
+    pub bytes: Bytes,
+    pub etag: Option<ETag>,
+}
 
 /// A Lance table. It has no state of its own: read a [`Snapshot`](crate::Snapshot) to see one version.
 #[derive(Debug, Clone)]
@@ -20,7 +24,11 @@ pub struct Table {
     store: Store,
     /// Whether manifests are named so that the newest sorts first.
     inverted_names: bool,
-    has_hint: bool,
+    has_hint: Arc<AtomicBool>,
+    /// The version that was the latest when the table was opened.
+    opened_at: Option<Version>,
+    /// What the next question for the latest version is answered with, instead of a listing.
+    assumed_latest: Arc<Mutex<Option<Version>>>,
     pub(crate) history: Arc<HistoryCache>,
     store_checked: Arc<OnceCell<()>>,
 }
@@ -33,19 +41,36 @@ impl Table {
 
     /// Opens the table at the root of `store`.
     pub async fn open_store(store: Store) -> Result<Self> {
-        let names = store.names("_versions").await?;
-        let attached = names.iter().filter_map(|name| parse_manifest_name(name)).filter(|(v, _)| !v.is_detached());
-        let schemes: Vec<bool> = attached.map(|(_, inverted)| inverted).collect();
-        let Some(&inverted_names) = schemes.first() else { return Err(Error::NotATable { uri: store.uri() }) };
-        if schemes.contains(&!inverted_names) {
+        let listing = VersionListing::newest(&store).await?;
+        let opened_at = listing.attached().next_back().ok_or_else(|| Error::NotATable { uri: store.uri() })?;
+        if listing.has_inverted_names && listing.has_plain_names {
             return Err(Error::damaged(store.name_of("_versions"), "its manifests follow two naming schemes"));
         }
-        Ok(Self { inverted_names, has_hint: names.iter().any(|name| name == HINT), ..Self::not_yet_created(store) })
+        Ok(Self {
+            inverted_names: listing.has_inverted_names,
+            has_hint: Arc::new(listing.has_hint.into()),
+            opened_at: Some(opened_at),
+            ..Self::not_yet_created(store)
+        })
     }
 
     pub(crate) fn not_yet_created(store: Store) -> Self {
-        let has_hint = store.is_local();
-        Self { store, inverted_names: true, has_hint, history: Arc::default(), store_checked: Arc::default() }
+        Self {
+            inverted_names: true,
+            has_hint: Arc::new(store.is_local().into()),
+            opened_at: None,
+            assumed_latest: Arc::default(),
+            history: Arc::default(),
+            store_checked: Arc::default(),
+            store,
+        }
+    }
+
+    /// Saves a listing where the table is used right after it was opened. The version that was the latest then is
+    /// taken for the latest once more.
+    #[must_use]
+    pub fn for_immediate_use(self) -> Self {
+        Self { assumed_latest: Arc::new(self.opened_at.into()), ..self }
     }
 
     /// The table's directory.
@@ -74,16 +99,34 @@ impl Table {
 
     /// Every version that has a manifest, oldest first, with the detached ones last.
     pub async fn versions(&self) -> Result<Vec<Version>> {
-        let names = self.store.names("_versions").await?;
-        let mut versions: Vec<_> = names.iter().filter_map(|name| Some(parse_manifest_name(name)?.0)).collect();
-        versions.sort_unstable();
-        Ok(versions)
+        Ok(self.versions_of(VersionListing::complete(&self.store).await?))
+    }
+
+    /// The same, from a [listing](Store::list) of `_versions` that the caller has made.
+    pub fn versions_among(&self, entries: &[Entry]) -> Vec<Version> {
+        self.versions_of(VersionListing::of_entries(entries))
+    }
+
+    fn versions_of(&self, listing: VersionListing) -> Vec<Version> {
+        // The listing that opened the table may have ended before the hint.
+        self.has_hint.fetch_or(listing.has_hint, Relaxed);
+        listing.etags.into_keys().collect()
     }
 
     /// The number of the latest version.
     pub async fn latest_version(&self) -> Result<Version> {
-        let latest = self.versions().await?.into_iter().rfind(|version| !version.is_detached());
-        latest.ok_or_else(|| Error::NotATable { uri: self.store.uri() })
+        let assumed = self.assumed_latest.lock().expect("taking cannot panic").take();
+        match assumed {
+            Some(version) => Ok(version),
+            None => Ok(self.list_newest().await?.1),
+        }
+    }
+
+    /// Lists the newest versions, and names the latest.
+    pub(crate) async fn list_newest(&self) -> Result<(VersionListing, Version)> {
+        let listing = VersionListing::newest(&self.store).await?;
+        let latest = listing.attached().next_back().ok_or_else(|| Error::NotATable { uri: self.store.uri() })?;
+        Ok((listing, latest))
     }
 
     /// The same table, without what has been read of its history: it may have been created anew since.
@@ -97,28 +140,33 @@ impl Table {
     }
 
     /// Reads a version's manifest, or returns `None` if there is none. A cleanup can remove one at any moment.
-    pub(crate) async fn stored_manifest(&self, version: Version) -> Result<Option<Bytes>> {
-        match self.store.read(&self.manifest_path(version)).await {
+    pub(crate) async fn stored_manifest(&self, version: Version) -> Result<Option<StoredManifest>> {
+        match self.store.read_with_etag(&self.manifest_path(version)).await {
             Err(FileError::Missing { .. }) => Ok(None),
-            outcome => Ok(Some(outcome?)),
+            outcome => Ok(outcome.map(|(bytes, etag)| Some(StoredManifest { bytes, etag }))?),
         }
     }
 
-    pub(crate) async fn required_manifest(&self, version: Version) -> Result<Bytes> {
+    pub(crate) async fn required_manifest(&self, version: Version) -> Result<StoredManifest> {
         self.stored_manifest(version).await?.ok_or_else(|| Error::NoSuchVersion { uri: self.store.uri(), version })
     }
 
     /// The fingerprint of what the store now holds as `version`, if it holds anything.
     pub(crate) async fn stored_fingerprint(&self, version: Version) -> Result<Option<u64>> {
-        Ok(self.stored_manifest(version).await?.map(|bytes| fingerprint(&bytes)))
+        Ok(self.stored_manifest(version).await?.map(|manifest| fingerprint(&manifest.bytes)))
     }
 
     /// Makes the file that tells Lance the latest version name `version`, if the table has such a file.
     pub async fn refresh_hint(&self, version: Version) -> Result<()> {
-        if self.has_hint {
+        if self.has_hint.load(Relaxed) {
             self.store.put(&format!("_versions/{HINT}"), format!("{{\"version\":{version}}}")).await?;
         }
         Ok(())
+    }
+
+    /// The same for the version that is the latest now. It costs no request where there is no such file.
+    pub async fn refresh_hint_to_latest(&self) -> Result<()> {
+        if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
     }
 
     /// Fails if the store would let one commit overwrite another. Every commit checks this first.
@@ -140,12 +188,4 @@ impl Table {
         };
         self.store_checked.get_or_try_init(probe).await.copied()
     }
-}
-
-/// The version that a file under `_versions` is the manifest of, and whether its name counts downwards.
-fn parse_manifest_name(name: &str) -> Option<(Version, bool)> {
-    let stem = name.strip_suffix(".manifest")?;
-    let number: u64 = stem.strip_prefix('d').unwrap_or(stem).parse().ok()?;
-    let inverted = !stem.starts_with('d') && stem.len() == PADDED_DIGITS;
-    Some((Version(if inverted { u64::MAX - number } else { number }), inverted))
 }

@@ -20,7 +20,7 @@ impl Table {
             return Ok(summary);
         }
         match self.stored_manifest(version).await? {
-            Some(bytes) => self.summarise(version, &bytes).await,
+            Some(manifest) => self.summarise(version, &manifest.bytes).await,
             None => Err(Error::conflict(version, Conflict::HistoryCleanedUp)),
         }
     }
@@ -33,13 +33,16 @@ impl Table {
 
     /// The fingerprint of a version, unless it is gone.
     pub(crate) async fn cached_fingerprint(&self, version: Version) -> Result<Option<u64>> {
-        let known = || self.history.fingerprints.lock().expect("nothing panics under the lock");
-        if let Some(fingerprint) = known().get(&version) {
+        if let Some(fingerprint) = self.history.fingerprints.lock().expect("nothing panics under the lock").get(&version) {
             return Ok(*fingerprint);
         }
         let fingerprint = self.stored_fingerprint(version).await?;
-        known().insert(version, fingerprint);
+        self.remember_fingerprint(version, fingerprint);
         Ok(fingerprint)
+    }
+
+    pub(crate) fn remember_fingerprint(&self, version: Version, fingerprint: Option<u64>) {
+        self.history.fingerprints.lock().expect("nothing panics under the lock").insert(version, fingerprint);
     }
 
     /// Summarises a manifest that has been read already, and remembers the summary.

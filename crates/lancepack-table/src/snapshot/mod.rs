@@ -1,16 +1,18 @@
 //! One version of a table.
 
 mod checks;
+mod currency;
 mod files;
 mod open;
 mod reader;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{Field, FileVersion, FragmentId, RowMoves, Schema, Store};
+use lancepack_store::ETag;
 use roaring::RoaringBitmap;
 
 pub use self::reader::VersionReader;
@@ -34,6 +36,9 @@ pub(crate) struct State {
     /// The table's own directory under `None`, and each base path under its id.
     pub bases: Arc<BTreeMap<Option<u32>, Store>>,
     pub fingerprint: u64,
+    pub etag: Option<ETag>,
+    /// When a listing last showed this as the latest version, unless a commit has relied on that since.
+    pub seen_as_latest: Arc<Mutex<Option<SystemTime>>>,
 }
 
 impl Snapshot {

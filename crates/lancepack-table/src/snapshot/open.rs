@@ -1,6 +1,6 @@
-//! Reads versions, and tells whether one that was read is still in the table.
+//! Reads versions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lancepack_store::Source;
@@ -9,7 +9,8 @@ use prost::Message;
 use super::{Snapshot, State};
 use crate::manifest::{ParsedManifest, fingerprint, flags, proto};
 use crate::reuse::ReuseIndex;
-use crate::{Conflict, Error, FileVersion, Fragment, Result, Table, Version};
+use crate::table::StoredManifest;
+use crate::{Error, FileVersion, Fragment, Result, Table, Version};
 
 /// How often a listing may name a version that a cleanup removes before we have read it.
 const LISTING_ATTEMPTS: usize = 8;
@@ -17,17 +18,18 @@ const LISTING_ATTEMPTS: usize = 8;
 impl Table {
     /// Reads the latest version.
     pub async fn latest(&self) -> Result<Snapshot> {
-        self.latest_like(None).await
+        self.latest_from(self.latest_version().await?, None).await
     }
 
-    async fn latest_like(&self, similar: Option<&Snapshot>) -> Result<Snapshot> {
+    /// Reads `listed`, which a listing has just named as the latest version, or a later one if that is gone already.
+    pub(super) async fn latest_from(&self, mut listed: Version, similar: Option<&Snapshot>) -> Result<Snapshot> {
         for _ in 1..LISTING_ATTEMPTS {
-            match self.at_like(self.latest_version().await?, similar).await {
-                Err(Error::NoSuchVersion { .. }) => continue,
+            match self.at_like(listed, similar).await {
+                Err(Error::NoSuchVersion { .. }) => listed = self.list_newest().await?.1,
                 outcome => return outcome,
             }
         }
-        self.at_like(self.latest_version().await?, similar).await
+        self.at_like(listed, similar).await
     }
 
     /// Reads one version.
@@ -66,7 +68,13 @@ impl Table {
 }
 
 impl Snapshot {
-    pub(crate) async fn decode(table: &Table, version: Version, bytes: &[u8], similar: Option<&Self>) -> Result<Self> {
+    pub(crate) async fn decode(
+        table: &Table,
+        version: Version,
+        stored: &StoredManifest,
+        similar: Option<&Self>,
+    ) -> Result<Self> {
+        let StoredManifest { bytes, etag } = stored;
         let store = table.store();
         let file = table.manifest_name(version);
         let ParsedManifest { record, mut schema, fragments, mut segments } =
@@ -94,41 +102,14 @@ impl Snapshot {
             file_version,
             bases: Arc::new(bases),
             fingerprint: fingerprint(bytes),
+            etag: etag.clone(),
+            seen_as_latest: Arc::default(),
         };
         if state.record.reader_flags & flags::TAGGED_REUSE == 0 {
             state.reuse = ReuseIndex::extract(&mut segments, |segment| state.index_directory(segment), &file).await?;
         }
         state.segments = segments;
         Ok(Self(Arc::new(state)))
-    }
-
-    /// The table's latest version, which is decoded only if it is not this one.
-    pub async fn refreshed(&self) -> Result<Self> {
-        if self.table().latest_version().await? == self.version() && self.is_stored().await? {
-            Ok(self.clone())
-        } else {
-            self.table().latest_like(Some(self)).await
-        }
-    }
-
-    /// Whether the store still holds this very version. After a cleanup it does not, nor in a table created anew.
-    pub async fn is_stored(&self) -> Result<bool> {
-        Ok(self.table().stored_fingerprint(self.version()).await? == Some(self.fingerprint()))
-    }
-
-    /// Fails unless `latest` is this version, or a later one of the same table.
-    pub(crate) async fn check_leads_to(&self, latest: &Self) -> Result<()> {
-        let leads = match self.table().stored_fingerprint(self.version()).await? {
-            Some(stored) => stored == self.fingerprint() && latest.version() >= self.version(),
-            // This version has been cleaned up. Data files have random names, so only its own table can share one.
-            None => {
-                let paths: HashSet<_> =
-                    self.fragments().iter().flat_map(Fragment::files).map(|file| file.path).collect();
-                let mut later = latest.fragments().iter().flat_map(Fragment::files);
-                latest.version() > self.version() && later.any(|file| paths.contains(&file.path))
-            }
-        };
-        if leads { Ok(()) } else { Err(Error::conflict(latest.version(), Conflict::TableReplaced)) }
     }
 }
 

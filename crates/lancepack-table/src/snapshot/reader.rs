@@ -1,9 +1,9 @@
 //! Reads many versions one after another.
 
-use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use super::Snapshot;
+use crate::table::StoredManifest;
 use crate::{Result, Table, Version};
 
 /// How many manifests may be on their way from an object store.
@@ -12,7 +12,7 @@ const MANIFESTS_AHEAD: usize = 8;
 /// Neighbouring versions have most of their fragments in common, and this decodes each of those only once.
 pub struct VersionReader {
     table: Table,
-    manifests: BoxStream<'static, (Version, Result<Bytes>)>,
+    manifests: BoxStream<'static, (Version, Result<StoredManifest>)>,
     previous: Option<Snapshot>,
 }
 
@@ -35,7 +35,9 @@ impl VersionReader {
     pub async fn next(&mut self) -> Option<(Version, Result<Snapshot>)> {
         let (version, manifest) = self.manifests.next().await?;
         let outcome = match manifest {
-            Ok(bytes) => Snapshot::decode(&self.table.without_history(), version, &bytes, self.previous.as_ref()).await,
+            Ok(stored) => {
+                Snapshot::decode(&self.table.without_history(), version, &stored, self.previous.as_ref()).await
+            }
             Err(error) => Err(error),
         };
         if let Ok(snapshot) = &outcome {

@@ -6,6 +6,7 @@
 
 use super::Evidence;
 use crate::history::{Change, VersionSummary};
+use crate::listing::VersionListing;
 use crate::{Conflict, Error, Fragment, FragmentId, Result, Snapshot};
 
 enum Verdict {
@@ -30,15 +31,26 @@ pub(super) async fn confirm(base: Option<&Snapshot>, ours: &Snapshot, evidence: 
 
 async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evidence) -> Result<Verdict> {
     let table = ours.table();
-    let was_dropped = match base {
-        Some(base) => was_table_dropped(base, ours).await?,
-        None => false,
-    };
-    let versions = table.versions().await?;
-    let later: Vec<_> = versions.into_iter().filter(|later| *later > ours.version() && !later.is_detached()).collect();
+    let mut listing = VersionListing::newest(table.store()).await?;
+    let mut was_dropped = false;
+    match base {
+        // This is the usual case, in which the listing is the only request.
+        Some(base) if base.is_shown_by(&listing) => table.remember_fingerprint(base.version(), Some(base.fingerprint())),
+        Some(base) => {
+            was_dropped = was_table_dropped(base, ours).await?;
+            if was_dropped || !listing.is_complete {
+                listing = VersionListing::complete(table.store()).await?;
+            }
+        }
+        None => {}
+    }
+    let later: Vec<_> = listing.attached().filter(|later| *later > ours.version()).collect();
     match (was_dropped, later.is_empty()) {
         // A cleanup never removes the latest version, so a number that it has freed always has later ones.
-        (false, true) => return Ok(Verdict::Committed),
+        (false, true) => {
+            ours.note_seen_as_latest();
+            return Ok(Verdict::Committed);
+        }
         (true, true) => {
             table.store().delete(&[table.manifest_path(ours.version())]).await?;
             return Ok(Verdict::Withdrawn);
@@ -48,7 +60,7 @@ async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evi
     }
     for version in later {
         let Some(manifest) = table.stored_manifest(version).await? else { continue };
-        let is_successor = is_successor(&*table.summarise(version, &manifest).await?, ours);
+        let is_successor = is_successor(&*table.summarise(version, &manifest.bytes).await?, ours);
         let later = Snapshot::decode(table, version, &manifest, Some(ours)).await?;
         let is_visible = evidence.is_visible_in(&later, is_successor).await?;
         return Ok(if is_visible { Verdict::Committed } else { Verdict::Unproven });

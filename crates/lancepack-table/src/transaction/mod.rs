@@ -19,6 +19,7 @@ pub(crate) use self::id_check::IdCheck;
 pub(crate) use self::operation::{Evidence, Operation};
 pub(crate) use self::precondition::Precondition;
 use crate::manifest::{DraftManifest, proto, transaction_file_name};
+use crate::table::StoredManifest;
 use crate::{Conflict, Error, Result, Snapshot, Table, Version};
 
 const ATTEMPTS: u32 = 200;
@@ -114,6 +115,13 @@ impl Transaction {
 
     async fn race(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
         self.table.check_store().await?;
+        // Why an attempt on a version that may be stale has failed does not matter: the next one finds the true cause.
+        if known.take_recent_listing()
+            && let Ok(draft) = self.prepare(known, operation).await
+            && let Some(committed) = self.attempt(known, draft, operation).await?
+        {
+            return Ok(committed);
+        }
         let mut base = known.clone();
         for attempt in 0..ATTEMPTS {
             if attempt > ATTEMPTS_WITHOUT_PAUSE {
@@ -121,21 +129,41 @@ impl Transaction {
             }
             let Some(latest) = self.catch_up(&base).await? else { continue };
             base = latest;
-            base.check_writable()?;
-            for precondition in &mut self.preconditions {
-                precondition.check(&base).await?;
-            }
-            let (draft, described) = operation.apply(&base, self.store()).await?;
-            // If the table is dropped after this check, the transaction file goes with it, which `confirm` notices.
-            if self.write_record(base.version(), described).await? && !base.is_stored().await? {
-                continue;
-            }
-            let version = base.version().next();
-            if let Some(manifest) = self.publish(draft, version).await? {
-                return self.confirmed(Some(&base), version, &manifest, operation).await;
+            let draft = self.prepare(&base, operation).await?;
+            if let Some(committed) = self.attempt(&base, draft, operation).await? {
+                return Ok(committed);
             }
         }
         Err(Error::Contended { attempts: ATTEMPTS })
+    }
+
+    /// Checks the preconditions against `base`, and builds the version after it.
+    async fn prepare(
+        &mut self,
+        base: &Snapshot,
+        operation: &mut impl Operation,
+    ) -> Result<(DraftManifest, proto::Operation)> {
+        base.check_writable()?;
+        for precondition in &mut self.preconditions {
+            precondition.check(base).await?;
+        }
+        operation.apply(base, self.store()).await
+    }
+
+    /// Commits the version after `base`, unless that is no longer the latest.
+    async fn attempt(
+        &mut self,
+        base: &Snapshot,
+        (draft, described): (DraftManifest, proto::Operation),
+        evidence: &mut impl Evidence,
+    ) -> Result<Option<Snapshot>> {
+        // If the table is dropped after this check, the transaction file goes with it, which `confirm` notices.
+        if self.write_record(base.version(), described).await? && !base.is_stored().await? {
+            return Ok(None);
+        }
+        let version = base.version().next();
+        let Some(manifest) = self.publish(draft, version).await? else { return Ok(None) };
+        self.confirmed(Some(base), version, &manifest, evidence).await.map(Some)
     }
 
     async fn pause(&self, longest: Duration) {
@@ -146,9 +174,9 @@ impl Transaction {
     ///
     /// It returns `None` if a cleanup removed that version between the listing and the read.
     async fn catch_up(&self, known: &Snapshot) -> Result<Option<Snapshot>> {
-        let version = self.table.latest_version().await?;
+        let (listing, version) = self.table.list_newest().await?;
         if version == known.version() {
-            return match known.is_stored().await? {
+            return match known.is_stored_by(&listing).await? {
                 true => Ok(Some(known.clone())),
                 false => Err(Error::conflict(version, Conflict::TableReplaced)),
             };
@@ -156,7 +184,7 @@ impl Transaction {
         let Some(manifest) = self.table.stored_manifest(version).await? else { return Ok(None) };
         let latest = Snapshot::decode(&self.table, version, &manifest, Some(known)).await?;
         known.check_leads_to(&latest).await?;
-        self.table.summarise(version, &manifest).await?;
+        self.table.summarise(version, &manifest.bytes).await?;
         Ok(Some(latest))
     }
 
@@ -178,17 +206,20 @@ impl Transaction {
         Ok(true)
     }
 
-    /// Creates the manifest and returns its bytes, unless another writer has taken the version.
-    async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<Bytes>> {
+    /// Creates the manifest and returns it, unless another writer has taken the version.
+    async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<StoredManifest>> {
         let record = self.record.as_ref().expect("the transaction file is written first");
         let bytes = Bytes::from(draft.finish(version, self.table.clock().now(), record)?);
         let path = self.table.manifest_path(version);
         let mut cause = String::new();
         for _ in 0..PUT_ATTEMPTS {
-            let Err(failure) = self.store().put_if_absent(&path, bytes.clone()).await else { return Ok(Some(bytes)) };
+            let failure = match self.store().put_if_absent_with_etag(&path, bytes.clone()).await {
+                Ok(etag) => return Ok(Some(StoredManifest { bytes, etag })),
+                Err(failure) => failure,
+            };
             // The write may have landed all the same. Even "it exists" can be the answer to a retry of our own request.
-            match self.store().read(&path).await {
-                Ok(found) => return Ok((found == bytes).then_some(bytes)),
+            match self.store().read_with_etag(&path).await {
+                Ok((found, etag)) => return Ok((found == bytes).then_some(StoredManifest { bytes, etag })),
                 // Unlike a request, a system call that failed cannot take effect later.
                 Err(FileError::Missing { .. })
                     if self.store().is_local() && !matches!(failure, FileError::AlreadyExists { .. }) =>
@@ -207,7 +238,7 @@ impl Transaction {
         &self,
         base: Option<&Snapshot>,
         version: Version,
-        manifest: &[u8],
+        manifest: &StoredManifest,
         evidence: &mut impl Evidence,
     ) -> Result<Snapshot> {
         let unknown = |error: Error| Error::CommitUnknown { version, cause: error.to_string() };
@@ -215,7 +246,7 @@ impl Transaction {
         confirm(base, &ours, evidence).await?;
         // The hint only saves readers a listing, so the commit stands without it.
         let _ = self.table.refresh_hint(version).await;
-        self.table.summarise(version, manifest).await.map_err(unknown)?;
+        self.table.summarise(version, &manifest.bytes).await.map_err(unknown)?;
         Ok(ours)
     }
 }

@@ -17,12 +17,12 @@ impl Engine {
         self.start_stage("removing versions", 0)?;
         // Lance's hint at the latest version may be stale, and must not name one that is about to go.
         if !expired.is_empty() {
-            table.refresh_hint(table.latest_version().await?).await?;
+            table.refresh_hint_to_latest().await?;
         }
-        // They go oldest first and one by one, so that an interruption leaves no gap in the history.
-        for version in expired {
+        // They go oldest first, so that an interruption leaves the newer part of the history.
+        for versions in expired.chunks(DELETES_AT_ONCE) {
             self.workers.check()?;
-            store.delete(&[table.manifest_path(version)]).await?;
+            store.delete(&Vec::from_iter(versions.iter().map(|&version| table.manifest_path(version)))).await?;
         }
         // A restore that was committed since the plan needs old files again.
         let mut needed = FileSet::default();

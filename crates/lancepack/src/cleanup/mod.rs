@@ -14,7 +14,7 @@ use lancepack_table::{Error as TableError, Table};
 
 use self::plan::plan_cleanup;
 pub use self::report::{CleanupOptions, CleanupReport};
-use crate::files::{FileSet, list_table};
+use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::{Engine, Result};
 
 /// How often a cleanup starts over because the version that it took for the latest is gone.
@@ -44,8 +44,11 @@ impl Engine {
             self.start_stage("reading versions", 0)?;
             // Files are listed before versions are read, so a file that is written from here on cannot be removed.
             let listing = list_table(table.store()).await?;
-            let latest = table.latest().await?;
-            let survey = match self.survey_for_cleanup(&latest, listing, options).await {
+            let versions = table.versions_among(&listing.manifests);
+            let latest = versions.iter().rfind(|version| !version.is_detached());
+            let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
+            let Some(latest) = read_unless_removed(table, latest).await? else { continue };
+            let survey = match self.survey_for_cleanup(&latest, listing, &versions, options).await {
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                 survey => survey,
             };

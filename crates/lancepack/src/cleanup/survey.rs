@@ -17,25 +17,30 @@ impl Engine {
         &self,
         latest: &Snapshot,
         listing: Listing,
+        versions: &[Version],
         options: &CleanupOptions,
     ) -> Result<CleanupSurvey> {
         let table = latest.table();
         let now = table.clock().now();
         check_stands_alone(latest)?;
-        let versions = table.versions().await?;
         let retention = Retention::new(options.older_than, options.retain_versions);
         let mut kept_for_references = table.referenced_versions().await?;
         let Expired { versions: mut expired, files: named_by_expired, unchanged, next_to_expire, .. } =
-            self.read_expired(latest, &versions, kept_for_references.clone(), retention, now).await?;
+            self.read_expired(latest, versions, kept_for_references.clone(), retention, now).await?;
         kept_for_references.retain(|version| expired.remove(version));
         kept_for_references.sort_unstable();
-        let kept_for_sibling = retain_sibling_links(latest, &versions, &kept_for_references, &mut expired).await?;
+        let kept_for_sibling = match listing.has_sibling {
+            true => retain_sibling_links(latest, versions, &kept_for_references, &mut expired).await?,
+            false => Vec::new(),
+        };
         if !expired.is_empty() {
             self.check_latest_is_whole(unchanged).await?;
         }
 
         let mut needed = FileSet::default();
         let mut seen = expired.clone();
+        needed.add(latest).await?;
+        seen.insert(latest.version());
         self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
         for branch in branch_tables(table.store()).await? {
             self.add_needed_files(&mut needed, &branch, &mut BTreeSet::new(), |_| true).await?;
@@ -78,9 +83,6 @@ async fn retain_sibling_links(
     expired: &mut BTreeSet<Version>,
 ) -> Result<Vec<Version>> {
     let mut retained = Vec::new();
-    if !latest.table().has_sibling().await? {
-        return Ok(retained);
-    }
     // The walk from any version that stays leads through one of these, so only theirs need to be made.
     let oldest_kept = versions.iter().find(|version| !expired.contains(version) && !referenced.contains(version));
     let starts: Vec<_> = oldest_kept.into_iter().chain(referenced).copied().chain([latest.version()]).collect();

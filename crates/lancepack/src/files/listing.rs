@@ -44,18 +44,21 @@ pub(crate) struct Listing {
     /// The files of the kinds that manifests name, and the temporary files that crashed writers have left.
     pub files: Vec<Entry>,
     pub manifests: Vec<Entry>,
+    /// Whether there is a dataset where a balanced table keeps its sibling.
+    pub has_sibling: bool,
 }
 
 pub(crate) async fn list_table(store: &Store) -> Result<Listing> {
-    let mut files = Vec::new();
-    for directory in DIRECTORIES {
-        let is_known = |entry: &Entry| owner(&entry.path).is_some() || is_leftover(&entry.path);
-        files.extend(store.list(directory).await?.into_iter().filter(is_known));
-    }
+    let listings = futures::future::try_join_all(DIRECTORIES.map(|directory| store.list(directory))).await?;
+    let sibling_versions = format!("{}/_versions/", Sibling::DIRECTORY);
+    let has_sibling = listings.iter().flatten().any(|entry| entry.path.starts_with(&sibling_versions));
+    let is_known = |entry: &Entry| owner(&entry.path).is_some() || is_leftover(&entry.path);
+    let mut files: Vec<_> = listings.into_iter().flatten().filter(is_known).collect();
+    // Versions are listed last, so that none is missed which names one of those files.
     let (leftovers, manifests): (Vec<_>, _) =
         store.list("_versions").await?.into_iter().partition(|entry| is_leftover(&entry.path));
     files.extend(leftovers);
-    Ok(Listing { files, manifests })
+    Ok(Listing { files, manifests, has_sibling })
 }
 
 #[cfg(test)]

@@ -142,7 +142,7 @@ impl Maintenance {
     /// Returns the latest version if it needed no work.
     async fn optimize(&mut self, store: &Store, outcome: &mut TableOutcome) -> Result<Option<Settled>> {
         self.engine.workers.check()?;
-        let table = Table::open_store(store.clone()).await?;
+        let table = Table::open_store(store.clone()).await?.for_immediate_use();
         let (fingerprint, settled) = table.latest().await.map(|latest| (latest.fingerprint(), Settled::at(&latest)))?;
         if self.idle.get(&store.uri()) == Some(&fingerprint) {
             return Ok(Some(settled));

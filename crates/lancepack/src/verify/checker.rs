@@ -128,15 +128,20 @@ impl Checker {
         is_lance_file: bool,
     ) -> Result<()> {
         let recorded = segment.files().find(|(path, size)| *path == name && *size > 0).map(|(_, size)| size);
-        let found = directory.size(name).await?;
+        let opened = match is_lance_file {
+            true => Some(FileReader::open(directory, name).await),
+            false => None,
+        };
+        // A file that was cut off does not open, and its size says best what is wrong with it.
+        let found = match &opened {
+            Some(Ok(file)) => file.size_bytes(),
+            _ => directory.size(name).await?,
+        };
         if let Some(recorded) = recorded.filter(|&recorded| recorded != found) {
             let problem = format!("it has {found} bytes instead of {recorded}");
             return Err(FileError::damaged(directory.name_of(name), problem).into());
         }
-        if !is_lance_file {
-            return Ok(());
-        }
-        let file = FileReader::open(directory, name).await?;
+        let Some(file) = opened.transpose()? else { return Ok(()) };
         for batch in if self.deep { file.batches(self.workers.page_bytes() / 2).await? } else { Vec::new() } {
             let job = format!("decoding index {:?}", segment.name());
             let _memory = self.workers.reserve(batch.memory_bytes(DECODED_COPIES), job).await?;
