@@ -12,3 +12,10 @@ pub(crate) fn fixed_width(data_type: &DataType) -> Option<usize> {
         other => other.primitive_width(),
     }
 }
+
+/// The bytes of each member of a struct, if it has members and all are values of one size.
+pub(crate) fn member_widths(data_type: &DataType) -> Option<Vec<usize>> {
+    let DataType::Struct(members) = data_type else { return None };
+    let widths = members.iter().map(|member| fixed_width(member.data_type()).filter(|&width| width > 0));
+    widths.collect::<Option<Vec<_>>>().filter(|widths| !widths.is_empty())
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
 
 use crate::file::FileColumns;
 use crate::size::{self, Batch, RowSizes};
@@ -131,6 +131,29 @@ impl FragmentReader {
             catch_panics(|| nested::merge(field, &parts, count)).map_err(|problem| self.damaged(problem))
         };
         fields.iter().zip(&parts).map(merge).collect()
+    }
+
+    /// Reads the rows of a [batch](Self::batches). The codec pays for each range, so many short ones are read as one
+    /// and then filtered.
+    pub(crate) async fn read_survivors(&self, field: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
+        const FILTERED_ROWS_PER_RANGE: usize = 64;
+        let fields = std::slice::from_ref(field);
+        let span = rows[0].start..rows[rows.len() - 1].end;
+        if rows.len() == 1 || span.len() > FILTERED_ROWS_PER_RANGE * rows.len() {
+            return Ok(self.read(fields, rows).await?.remove(0));
+        }
+        let array = match self.read(fields, std::slice::from_ref(&span)).await {
+            // With the deleted rows, there may be more dictionary values than narrow keys can number.
+            Err(Error::DictionaryOverflow { .. }) => return Ok(self.read(fields, rows).await?.remove(0)),
+            arrays => arrays?.remove(0),
+        };
+        let mut kept = BooleanBufferBuilder::new(span.len());
+        for rows in rows {
+            kept.append_n((rows.start - span.start) as usize - kept.len(), false);
+            kept.append_n(rows.len(), true);
+        }
+        catch_panics(|| arrow::compute::filter(&array, &BooleanArray::new(kept.finish(), None)))
+            .map_err(|problem| self.damaged(problem))
     }
 
     /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. It decodes no value.

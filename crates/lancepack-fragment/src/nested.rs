@@ -21,6 +21,14 @@ pub(crate) fn children(array: &dyn Array) -> Vec<ArrayRef> {
     }
 }
 
+/// Where each list starts among the items, and where the last ends.
+pub(crate) fn list_offsets(lists: &ArrayRef) -> Vec<usize> {
+    match lists.as_list_opt::<i32>() {
+        Some(lists) => lists.offsets().iter().map(|&offset| offset as usize).collect(),
+        None => lists.as_list::<i64>().offsets().iter().map(|&offset| offset as usize).collect(),
+    }
+}
+
 /// Builds an array of `field` from `children`, with the list lengths that `template` has.
 pub(crate) fn assemble(
     field: &Field,

@@ -14,14 +14,16 @@ const PLANNED_PARTS: u64 = 5_000;
 /// Some stores want parts of one size, so parts grow only after this many, when a file is clearly larger than expected.
 const EQUAL_PARTS: u64 = 6_000;
 const PARTS_PER_DOUBLING: u64 = 400;
-/// Beyond this, the next part waits for those that are on their way.
-const IN_FLIGHT_BYTES: u64 = 2 * SMALLEST_PART_BYTES;
+/// One connection cannot fill a network, so parts of this many pages together are on their way, and at least two small
+/// ones.
+const IN_FLIGHT_PAGES: u64 = 5;
 
 pub(crate) struct Upload {
     store: Store,
     path: Path,
     size_bytes: u64,
     first_part_bytes: u64,
+    in_flight_bytes: u64,
     sent_parts: u64,
     next_part: PutPayloadMut,
     multipart: Option<Box<dyn MultipartUpload>>,
@@ -35,12 +37,13 @@ fn part_bytes(first_part_bytes: u64, sent_parts: u64) -> u64 {
 }
 
 impl Upload {
-    pub(crate) fn new(store: &Store, path: Path, expected_bytes: u64) -> Self {
+    pub(crate) fn new(store: &Store, path: Path, expected_bytes: u64, page_bytes: u64) -> Self {
         Self {
             store: store.clone(),
             path,
             size_bytes: 0,
             first_part_bytes: SMALLEST_PART_BYTES.max(expected_bytes / PLANNED_PARTS),
+            in_flight_bytes: (IN_FLIGHT_PAGES * page_bytes).max(2 * SMALLEST_PART_BYTES),
             sent_parts: 0,
             next_part: PutPayloadMut::new(),
             multipart: None,
@@ -70,7 +73,7 @@ impl Upload {
             self.multipart = Some(started.map_err(|error| self.store.failure(&self.path, error))?);
         }
         let part = std::mem::take(&mut self.next_part).freeze();
-        let parts_at_once = (IN_FLIGHT_BYTES / part_bytes(self.first_part_bytes, self.sent_parts)).max(1);
+        let parts_at_once = (self.in_flight_bytes / part_bytes(self.first_part_bytes, self.sent_parts)).max(1);
         self.wait_until_in_flight(parts_at_once as usize - 1).await?;
         self.in_flight.spawn(self.multipart.as_mut().expect("it was just started").put_part(part));
         self.sent_parts += 1;
@@ -128,7 +131,7 @@ mod tests {
     #[tokio::test]
     async fn parts_that_grow_keep_every_byte_in_order() {
         let store = Store::new(Arc::new(InMemory::new()), "memory://", &Default::default());
-        let mut upload = Upload::new(&store, "file".into(), 0);
+        let mut upload = Upload::new(&store, "file".into(), 0, 0);
         upload.first_part_bytes = 3;
         let content: Vec<u8> = (0..100_000u32).map(|n| (n % 251) as u8).collect();
         for piece in content.chunks(1000) {

@@ -11,7 +11,6 @@ use lance_encoding::format::pb21::{self, page_layout::Layout as Structure};
 use super::descriptor::{Descriptor, descriptor_fields, descriptor_type, descriptors, to_array};
 use crate::file::FileColumns;
 use crate::file::page::{Column, Layout, NULLABLE};
-use crate::schema::stored_fields;
 use crate::{Field, FileVersion, Result, nested};
 
 fn legacy_fields(nullable: bool) -> Fields {
@@ -153,21 +152,18 @@ pub(crate) fn encoded_array(field: &Field, array: &ArrayRef, version: FileVersio
     )
 }
 
-/// Marks the columns of legacy blobs as such, which is how readers know to follow their descriptors.
-pub(crate) fn mark_columns(field: &Field, version: FileVersion, columns: &mut [Column]) {
+/// Marks a column of legacy blobs as such, which is how readers know to follow their descriptors.
+pub(crate) fn mark_column(field: &Field, version: FileVersion, column: &mut Column) {
     if is_stored_flat(field, version) {
-        for page in &mut columns[0].pages {
+        for page in &mut column.pages {
             let Layout::Structural(inner) = page.layout.clone() else { continue };
             let inner_layout = Some(Box::new(pb21::PageLayout { layout: Some(inner) }));
             let layers = vec![NULLABLE; path_to_leaf(field).len()];
             page.layout =
                 Layout::Structural(Structure::BlobLayout(Box::new(pb21::BlobLayout { inner_layout, layers })));
         }
-    } else if version == FileVersion::V2_0 {
-        let stored = stored_fields(std::slice::from_ref(field), version);
-        for (_, column) in stored.into_iter().zip(columns).filter(|(field, _)| field.is_blob()) {
-            let inner = Some(Box::new(column.encoding.clone()));
-            column.encoding.column_encoding = Some(ColumnEncoding::Blob(Box::new(pb::Blob { inner })));
-        }
+    } else if version == FileVersion::V2_0 && field.is_blob() {
+        let inner = Some(Box::new(column.encoding.clone()));
+        column.encoding.column_encoding = Some(ColumnEncoding::Blob(Box::new(pb::Blob { inner })));
     }
 }

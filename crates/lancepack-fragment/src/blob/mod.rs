@@ -10,6 +10,6 @@ mod locate;
 pub(crate) use copy::Sidecars;
 pub(crate) use descriptor::{Descriptor, describe_ranges, descriptor_type, descriptors};
 pub(crate) use encoding::{
-    encoded_array, encoded_field, loaded_field, mark_columns, recorded_field, stored_field, to_descriptors,
+    encoded_array, encoded_field, loaded_field, mark_column, recorded_field, stored_field, to_descriptors,
 };
 pub(crate) use locate::{Locator, load};

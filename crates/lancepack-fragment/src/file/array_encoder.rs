@@ -1,11 +1,12 @@
-//! Turns Arrow arrays of one field into pages through Lance's codec, and refuses what a file could not give back.
+//! Turns Arrow arrays of one column into pages through Lance's codec, and refuses what a file could not give back.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 
+use super::branch::NULL_STRUCTS;
 use super::codec::{Encoded, Encoder};
-use super::dictionary::{self, PageValueCount, has_narrow_keys, is_dictionary};
-use super::{empty_pages, fixed_lists};
+use super::dictionary::{self, PageValueCount, is_dictionary};
+use super::fixed_lists;
 use crate::{Error, Field, FileVersion, Result, blob, nested};
 use lancepack_core::catch_panics;
 
@@ -13,8 +14,7 @@ pub(super) struct ArrayEncoder {
     field: Field,
     version: FileVersion,
     encoder: Encoder,
-    /// One for each leaf with narrow dictionary keys.
-    value_counts: Vec<PageValueCount>,
+    value_count: PageValueCount,
 }
 
 impl ArrayEncoder {
@@ -37,18 +37,7 @@ impl ArrayEncoder {
         };
         let encoder =
             encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })?;
-        let value_counts = field
-            .leaves()
-            .into_iter()
-            .filter(|leaf| has_narrow_keys(leaf))
-            .map(|_| PageValueCount::default())
-            .collect();
-        Ok(Self { field: field.clone(), version, encoder, value_counts })
-    }
-
-    /// How many of a file's columns the field takes.
-    pub(super) fn columns(&self) -> usize {
-        self.encoder.columns()
+        Ok(Self { field: field.clone(), version, encoder, value_count: PageValueCount::default() })
     }
 
     pub(super) fn refusal(&self, reason: impl Into<String>) -> Error {
@@ -61,10 +50,19 @@ impl ArrayEncoder {
 
     /// Fails if the array has nulls that a file of this version would drop.
     pub(super) fn check_nulls(&self, array: &ArrayRef) -> Result<()> {
-        if self.version == FileVersion::V2_0 && has_null_structs(&self.field, array) {
-            return Err(self.refusal("it has null structs, which need version 2.1"));
+        let is_struct = matches!(self.field.data_type, DataType::Struct(_)) && !self.field.is_blob();
+        if self.version == FileVersion::V2_0 && is_struct && array.null_count() > 0 {
+            return Err(self.refusal(NULL_STRUCTS));
         }
-        Ok(())
+        if !self.field.descendants().any(Field::is_packed) {
+            return Ok(());
+        }
+        let array = nested::without_inherited_nulls(&self.field, array).map_err(|e| self.refusal(e.to_string()))?;
+        let (leaf, structs) = nested::leaves(&self.field, &array).remove(0);
+        match !leaf.is_blob() && nested::children(&structs).iter().any(|member| member.null_count() > 0) {
+            true => Err(self.refusal("a packed struct has no room for the nulls of its members")),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn has_dictionaries(&self) -> bool {
@@ -87,22 +85,13 @@ impl ArrayEncoder {
         let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;
         let encoded = match fixed_lists::mixes_with_lists(&self.field) {
             true => self.encode_expanded(&prepared, first_row),
-            false if self.version == FileVersion::V2_0 => self.encode_2_0(prepared, first_row),
             false => self.encoder.encode(&prepared, first_row),
         };
         let encoded = encoded.map_err(|reason| self.refusal(reason))?;
-        if !self.value_counts.is_empty() {
-            self.count_dictionary_values(&arrays[0], &encoded)?;
+        if self.field.contains_narrow_keys() {
+            self.count_dictionary_values(&arrays[0], encoded.len())?;
         }
         Ok(encoded)
-    }
-
-    fn encode_2_0(&mut self, arrays: Vec<ArrayRef>, first_row: u64) -> Result<Vec<Encoded>, String> {
-        let field = blob::encoded_field(&self.field, self.version)?;
-        let arrays = catch_panics(|| empty_pages::replace_empty_leaves(&field, arrays))?;
-        let mut pages = self.encoder.encode(&arrays, first_row)?;
-        empty_pages::relabel(&field, &mut pages);
-        Ok(pages)
     }
 
     /// The codec does not know which of the expanded rows belong together, so where it cuts a page between them, the
@@ -129,15 +118,9 @@ impl ArrayEncoder {
     }
 
     /// Fails once a reader might be unable to join the dictionaries of the file's pages.
-    fn count_dictionary_values(&mut self, array: &ArrayRef, encoded: &[Encoded]) -> Result<()> {
-        let stored = crate::schema::stored_fields(std::slice::from_ref(&self.field), self.version);
-        let leaves = nested::leaves(&self.field, array).into_iter().filter(|(leaf, _)| has_narrow_keys(leaf));
-        let mut fits = Ok(true);
-        for ((leaf, array), count) in leaves.zip(&mut self.value_counts) {
-            let pages = encoded.iter().filter(|page| std::ptr::eq(stored[page.column], leaf)).count();
-            fits = fits.and_then(|fits| Ok(fits && count.add(leaf, &array, pages)?));
-        }
-        let fits = fits.map_err(|error: arrow::error::ArrowError| self.refusal(error.to_string()))?;
+    fn count_dictionary_values(&mut self, array: &ArrayRef, pages: usize) -> Result<()> {
+        let (leaf, array) = nested::leaves(&self.field, array).remove(0);
+        let fits = self.value_count.add(leaf, &array, pages).map_err(|error| self.refusal(error.to_string()))?;
         if fits { Ok(()) } else { Err(self.overflow()) }
     }
 
@@ -145,14 +128,4 @@ impl ArrayEncoder {
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>> {
         self.encoder.finish().map_err(|reason| self.refusal(reason))
     }
-}
-
-fn has_null_structs(field: &Field, array: &ArrayRef) -> bool {
-    let is_struct = matches!(field.data_type, DataType::Struct(_));
-    let mut children = field.children.iter().zip(nested::children(array));
-    // A packed struct has no room for its children's nulls either.
-    let lost = |(child, array): (&Field, ArrayRef)| {
-        (field.is_packed() && array.null_count() > 0) || has_null_structs(child, &array)
-    };
-    !field.is_blob() && ((is_struct && array.null_count() > 0) || children.any(lost))
 }

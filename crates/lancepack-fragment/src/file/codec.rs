@@ -138,14 +138,13 @@ pub(super) async fn decode(
 
 /// A page that is encoded but not yet written.
 pub(crate) struct Encoded {
-    pub column: usize,
     pub rows: u64,
     pub first_row: u64,
     pub buffers: Vec<Bytes>,
     pub layout: Layout,
 }
 
-/// The codec's encoder for one field.
+/// The codec's encoder for one column.
 pub(super) struct Encoder(Box<dyn FieldEncoder>);
 
 type Problem = Box<dyn std::error::Error>;
@@ -165,11 +164,7 @@ impl Encoder {
         Ok(Self(batch.field_encoders.remove(0)))
     }
 
-    pub(super) fn columns(&self) -> usize {
-        self.0.num_columns() as usize
-    }
-
-    /// Encodes `arrays`, which start at the file's row `first_row`, into one page for each column or a few.
+    /// Encodes `arrays`, which start at the file's row `first_row`, into one page or a few.
     pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
@@ -187,7 +182,7 @@ impl Encoder {
         })
     }
 
-    /// Returns the pages that the codec writes only at the end of a file, which are those of structs in version 2.0.
+    /// Returns the pages that the codec writes only at the end of a file, which in version 2.0 a struct without members has.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
@@ -212,5 +207,5 @@ fn convert(page: EncodedPage) -> Result<Encoded, Problem> {
         PageEncoding::Planar(_) => return Err("the codec chose a layout of a later version".into()),
     };
     let buffers = page.data.into_iter().map(Bytes::from_owner).collect();
-    Ok(Encoded { column: page.column_idx as usize, rows: page.num_rows, first_row: page.row_number, buffers, layout })
+    Ok(Encoded { rows: page.num_rows, first_row: page.row_number, buffers, layout })
 }

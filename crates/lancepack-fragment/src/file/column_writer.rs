@@ -1,16 +1,17 @@
-//! Collects the rows of one field, by whichever path they come, into full pages.
+//! Collects the rows of one column, by whichever path they come, into full pages.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
 use bytes::Bytes;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 
 use super::array_encoder::ArrayEncoder;
+use super::array_layout;
+use super::branch::Branch;
 use super::codec::Encoded;
-use super::dictionary::is_dictionary;
-use super::fixed_lists;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
@@ -35,9 +36,9 @@ enum OpenPage {
     Copying(WholePages),
 }
 
-/// Writes the pages of one field, or of one subfield that is encoded apart from the rest.
+/// Writes the pages of one column.
 pub(crate) struct ColumnWriter {
-    pub field: Field,
+    pub branch: Branch,
     version: FileVersion,
     sink: Sink,
     page_bytes: u64,
@@ -46,7 +47,7 @@ pub(crate) struct ColumnWriter {
     /// What our own kernels need to know, if they can encode this field.
     pub shape: Option<Arc<Shape>>,
     encoder: ArrayEncoder,
-    columns: Vec<Column>,
+    column: Column,
     written_rows: u64,
     expected_rows: u64,
     open_page: OpenPage,
@@ -54,23 +55,21 @@ pub(crate) struct ColumnWriter {
 
 impl ColumnWriter {
     pub(crate) fn new(
-        field: Field,
+        branch: Branch,
         version: FileVersion,
         sink: Sink,
         page_bytes: u64,
         use_fast_paths: bool,
     ) -> Result<Self> {
-        let encoder = ArrayEncoder::new(&field, version)?;
-        let columns = vec![Column::default(); encoder.columns()];
         Ok(Self {
-            shape: Shape::of(&field, version).filter(|_| use_fast_paths),
-            field,
+            encoder: ArrayEncoder::new(&branch.stored, version)?,
+            shape: Shape::of(&branch.stored, version).filter(|_| use_fast_paths),
+            branch,
             version,
             sink,
             page_bytes,
             use_fast_paths,
-            encoder,
-            columns,
+            column: Column::default(),
             written_rows: 0,
             expected_rows: 0,
             open_page: OpenPage::Nothing,
@@ -82,25 +81,19 @@ impl ColumnWriter {
         ArrayEncoder::new(field, version).map(drop)
     }
 
-    /// Whether the field's rows can be written in parts whose pages are then put in a row.
-    ///
-    /// That takes one column whose pages stand alone, and number their rows as the file does.
-    pub(crate) fn can_have_sequels(&self) -> bool {
-        let stands_alone = |field: &Field| !field.is_blob() && !is_dictionary(field);
-        self.columns.len() == 1 && self.field.descendants().all(stands_alone) && fixed_lists::repeats(&self.field) == 1
-    }
-
-    /// A writer for later rows of the same field, which may work while this one does.
+    /// A writer for later rows of a field with independent pages, which may work while this one does.
     pub(crate) fn sequel(&self) -> Result<Self> {
-        Self::new(self.field.clone(), self.version, self.sink.clone(), self.page_bytes, self.use_fast_paths)
+        Self::new(self.branch.clone(), self.version, self.sink.clone(), self.page_bytes, self.use_fast_paths)
     }
 
     /// Puts the rows of a [sequel](Self::sequel) after this writer's own.
-    pub(crate) async fn continue_with(&mut self, mut sequel: Self) -> Result<()> {
+    pub(crate) async fn continue_with(&mut self, sequel: Self) -> Result<()> {
         self.flush().await?;
-        for page in sequel.columns.remove(0).pages {
-            self.add_page(page.rows, page.layout, page.buffers);
-        }
+        // Under a fixed-size list of structs, a page has several rows for each of the file's.
+        let first_row: u64 = self.column.rows();
+        let pages = sequel.column.pages.into_iter().map(|page| Page { first_row: first_row + page.first_row, ..page });
+        self.column.pages.extend(pages);
+        self.written_rows += sequel.written_rows;
         self.open_page = sequel.open_page;
         Ok(())
     }
@@ -161,14 +154,23 @@ impl ColumnWriter {
         Ok(page)
     }
 
+    /// The column's rows in an array of its branch's path.
+    pub(crate) fn stored_rows(&self, array: ArrayRef) -> Result<ArrayRef> {
+        self.branch.stored_rows(array).map_err(|reason| self.encoder.refusal(reason))
+    }
+
     pub(crate) async fn push_array(&mut self, array: ArrayRef) -> Result<()> {
         if array.is_empty() {
             return Ok(());
         }
+        if self.branch.is_offsets {
+            self.open_spliced_page(&SpliceLayout::Lists).await?.push_lists(&array);
+            return self.flush_if_at_least(self.page_bytes).await;
+        }
         self.encoder.check_nulls(&array)?;
         let may_splice = self.use_fast_paths && !matches!(self.open_page, OpenPage::Arrays(..) | OpenPage::Packing(_));
         if let Some((splice, bytes)) =
-            SpliceLayout::of_vectors(&self.field, &array, self.version).filter(|_| may_splice)
+            SpliceLayout::of_vectors(&self.branch.stored, &array, self.version).filter(|_| may_splice)
         {
             self.open_spliced_page(&splice).await?.push_bytes(bytes, array.len() as u64);
         } else if let Some(shape) = self.shape.clone() {
@@ -233,6 +235,9 @@ impl ColumnWriter {
         splice: &SpliceLayout,
         rows: &[Range<u32>],
     ) -> Result<bool> {
+        if matches!(&self.open_page, OpenPage::Splicing(open) if !open.has_room_for(page)) {
+            self.flush().await?;
+        }
         let pushed = self.open_spliced_page(splice).await?.push_page(source, page, rows).await?;
         // A page's index is in memory, so short rows make a page end sooner.
         let index_is_full =
@@ -255,9 +260,9 @@ impl ColumnWriter {
             OpenPage::Arrays(arrays, _) => self.encode(arrays).await,
             OpenPage::Splicing(page) if page.is_empty() => Ok(()),
             OpenPage::Splicing(page) => {
-                let row_bytes =
-                    if let SpliceLayout::Fixed { row_bytes, .. } = page.splice { Some(row_bytes) } else { None };
+                let row_bytes = page.splice.row_bytes();
                 let (rows, layout, buffers) = page.finish();
+                let row_bytes = row_bytes.filter(|_| buffers.len() == 1);
                 self.write_rows(rows, layout, buffers).await?;
                 row_bytes.into_iter().for_each(|row_bytes| self.split_last_page(row_bytes));
                 Ok(())
@@ -290,9 +295,9 @@ impl ColumnWriter {
     }
 
     async fn write_encoded(&mut self, pages: Vec<Encoded>) -> Result<()> {
-        for Encoded { column, rows, first_row, buffers, layout } in pages {
+        for Encoded { rows, first_row, buffers, layout } in pages {
             let buffers = self.write_buffers(in_memory(buffers)).await?;
-            self.columns[column].pages.push(Page { rows, first_row, buffers, layout });
+            self.column.pages.push(Page { rows, first_row, buffers, layout });
         }
         Ok(())
     }
@@ -304,13 +309,13 @@ impl ColumnWriter {
     }
 
     fn add_page(&mut self, rows: u64, layout: Layout, buffers: Vec<Range<u64>>) {
-        self.columns[0].pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
+        self.column.pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
         self.written_rows += rows;
     }
 
     /// Rows of one size can be written as one run, and then be described as several pages.
     fn split_last_page(&mut self, row_bytes: u64) {
-        let whole = self.columns[0].pages.pop().expect("one was just written");
+        let whole = self.column.pages.pop().expect("one was just written");
         let pages = whole.size_bytes().div_ceil(PAGE_BYTES).min(whole.rows / FEWEST_PAGE_ROWS).max(1);
         let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT);
         for first in (0..whole.rows).step_by(page_rows as usize) {
@@ -322,7 +327,7 @@ impl ColumnWriter {
             }
             let start = whole.buffers[0].start + first * row_bytes;
             let bytes = start..start + rows * row_bytes;
-            self.columns[0].pages.push(Page { rows, first_row: whole.first_row + first, buffers: vec![bytes], layout });
+            self.column.pages.push(Page { rows, first_row: whole.first_row + first, buffers: vec![bytes], layout });
         }
     }
 
@@ -336,16 +341,28 @@ impl ColumnWriter {
         Ok(places)
     }
 
-    /// Writes what is left, checks that the field got exactly `rows` rows, and returns its columns.
-    pub(crate) async fn finish(mut self, rows: u64) -> Result<Vec<Column>> {
+    /// Writes what is left, and checks that the column got exactly `rows` rows.
+    pub(crate) async fn finish(mut self, rows: u64) -> Result<Column> {
         self.flush().await?;
         if self.written_rows != rows {
             return Err(self.encoder.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
         }
-        let last_pages = self.encoder.finish()?;
-        self.write_encoded(last_pages).await?;
-        blob::mark_columns(&self.field, self.version, &mut self.columns);
-        Ok(self.columns)
+        if !self.branch.is_offsets {
+            let last_pages = self.encoder.finish()?;
+            self.write_encoded(last_pages).await?;
+        }
+        if self.column.pages.is_empty() && self.branch.depth > 0 {
+            // Every list above is empty. Readers still need a page, since the first tells them what the column is.
+            let field = &self.branch.stored;
+            let (layout, buffers) = match field.data_type {
+                _ if self.branch.is_offsets => (array_layout::lists(0, 1), 1),
+                DataType::Struct(_) => (array_layout::packed_structs(&field.data_type), 1),
+                _ => (array_layout::all_null(), 0),
+            };
+            self.write_rows(0, layout, in_memory(vec![Bytes::new(); buffers])).await?;
+        }
+        blob::mark_column(&self.branch.stored, self.version, &mut self.column);
+        Ok(self.column)
     }
 }
 

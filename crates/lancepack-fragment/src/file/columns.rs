@@ -93,6 +93,17 @@ impl FileColumns {
         }
     }
 
+    /// The column of `field` as a file of its own, whose rows are the column's.
+    pub(crate) fn only(&self, field: &Field) -> Result<Self> {
+        let index = self.index_of(field)?;
+        let rows = self.column(field)?.rows();
+        let all = if let Body::Paged(footer) = &self.body { &footer.columns[..] } else { &[] };
+        // The first 2.0 writers kept the bytes of strings in the next column.
+        let columns = all.iter().skip(index).take(2).cloned().collect();
+        let body = Body::Paged(Footer { rows, schema: Default::default(), columns, buffers: Vec::new() });
+        Ok(Self { source: self.source.clone(), version: self.version, body, column_of: [(field.id(), 0)].into() })
+    }
+
     /// Checks every column's metadata, and returns the bytes of the columns that none of `fields` uses.
     pub(crate) async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
         let stored = || fields.iter().flat_map(Field::descendants).filter(|field| self.has(field));

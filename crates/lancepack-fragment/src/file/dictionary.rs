@@ -3,11 +3,11 @@
 //! Each page has a dictionary of its own, and a reader joins those of all the pages that one batch or one take
 //! touches. With 8-bit or 16-bit keys that can overflow, although every page is sound.
 
-use std::collections::HashSet;
+use std::hash::BuildHasher;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, UInt64Array, make_array};
-use arrow::compute::{cast, interleave};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, UInt64Array, downcast_dictionary_array, make_array};
+use arrow::compute::{cast, interleave, take};
+use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
 
@@ -37,6 +37,12 @@ impl Field {
     pub(crate) fn contains_narrow_keys(&self) -> bool {
         self.descendants().any(has_narrow_keys)
     }
+
+    /// Whether a page of this field is as good in any file, beside any other pages. A blob's page holds positions in
+    /// its file, and the dictionaries of a file's pages must fit narrow keys together.
+    pub(crate) fn has_independent_pages(&self) -> bool {
+        !self.has_blobs() && !self.contains_narrow_keys()
+    }
 }
 
 /// The field with each dictionary replaced by its keys.
@@ -53,40 +59,38 @@ pub(super) fn with_values(leaf: &Field, keys: &ArrayRef, values: &ArrayRef) -> R
     data.child_data(vec![values.to_data()]).build().map(make_array)
 }
 
-/// The position of each row's value in the dictionary. A null may be a null key, or a key to a null.
-fn positions(array: &ArrayRef) -> Vec<Option<usize>> {
-    let dictionary = array.as_any_dictionary();
-    if dictionary.values().is_empty() {
-        return vec![None; array.len()];
-    }
-    let nulls = array.logical_nulls();
-    let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-    dictionary.normalized_keys().into_iter().enumerate().map(|(row, key)| is_valid(row).then_some(key)).collect()
-}
-
-/// The positions that some row has, in order.
-fn used(positions: &[Option<usize>], values: &ArrayRef) -> Vec<usize> {
+/// The positions in an array's dictionary that some row has, in order. A null may be a null key, or a key to a null.
+fn used(array: &dyn Array) -> Vec<usize> {
+    let values = array.as_any_dictionary().values();
     let mut is_used = vec![false; values.len()];
-    positions.iter().flatten().for_each(|&position| is_used[position] = true);
-    (0..values.len()).filter(|&position| is_used[position]).collect()
+    downcast_dictionary_array!(
+        array => match (array.keys().values(), array.nulls()) {
+            (keys, None) => keys.iter().for_each(|key| is_used[key.as_usize()] = true),
+            (keys, Some(nulls)) => nulls.valid_indices().for_each(|row| is_used[keys[row].as_usize()] = true),
+        },
+        _ => unreachable!("it has values"),
+    );
+    (0..values.len()).filter(|&position| is_used[position] && values.is_valid(position)).collect()
 }
 
 /// Values as bytes that are equal exactly when the values are.
 fn comparable(values: &ArrayRef, positions: &[usize]) -> Result<Rows> {
     let positions = UInt32Array::from_iter_values(positions.iter().map(|&position| position as u32));
-    let values = arrow::compute::take(values, &positions, None)?;
+    let values = take(values, &positions, None)?;
     RowConverter::new(vec![SortField::new(values.data_type().clone())])?.convert_columns(&[values])
 }
 
-/// The distinct values of one dictionary leaf. Lance stores a null as one more of them.
+/// The hashes of the distinct values of one dictionary leaf. Lance stores a null as one more of them.
+///
+/// If two values ever had the same hash, the count would be one short, and joining their arrays would fail safely.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct DistinctValues(HashSet<Option<Box<[u8]>>>);
+pub(crate) struct DistinctValues(foldhash::HashSet<Option<u64>>);
 
 impl DistinctValues {
     pub(crate) fn add(&mut self, array: &ArrayRef) -> Result<()> {
-        let values = array.as_any_dictionary().values();
-        let rows = comparable(values, &used(&positions(array), values))?;
-        self.0.extend(rows.iter().map(|row| Some(row.data().into())));
+        let rows = comparable(array.as_any_dictionary().values(), &used(array))?;
+        let hasher = foldhash::quality::FixedState::default();
+        self.0.extend(rows.iter().map(|row| Some(hasher.hash_one(row.data()))));
         self.0.extend((array.logical_null_count() > 0).then_some(None));
         Ok(())
     }
@@ -95,7 +99,7 @@ impl DistinctValues {
     pub(crate) fn try_extend(&mut self, other: &Self, leaf: &Field) -> bool {
         let fits = Some(self.0.len() + other.0.difference(&self.0).count()) <= capacity(leaf);
         if fits {
-            self.0.extend(other.0.iter().cloned());
+            self.0.extend(&other.0);
         }
         fits
     }
@@ -142,7 +146,7 @@ pub fn gather(field: &Field, arrays: &[ArrayRef], places: &[(usize, usize)]) -> 
     let rows = UInt64Array::from_iter_values(places.iter().map(|&(array, row)| (starts[array] + row) as u64));
     let as_read = Field::plain(field.name(), arrays[0].data_type().clone(), true);
     let joined = join(&as_read, arrays, bad_column)?;
-    catch_panics(|| arrow::compute::take(&joined, &rows, None)).map_err(bad_column)
+    catch_panics(|| take(&joined, &rows, None)).map_err(bad_column)
 }
 
 /// Joins arrays of a field that has dictionaries into one. It fails if the keys cannot number all the values.
@@ -190,33 +194,45 @@ fn unify(leaf: &Field, arrays: Vec<&mut ArrayRef>) -> Result<Option<ArrayRef>> {
     // Writers that share one dictionary, such as pandas with its categories, keep their keys and unused values.
     let mut filled = dictionaries.iter().filter(|values| !values.is_empty());
     let shared = filled.next().filter(|first| first.len() <= room && filled.all(|values| values == *first));
-    let mut key_of = foldhash::HashMap::<Box<[u8]>, u32>::default();
-    let mut sources = Vec::new();
-    let mut all_keys = Vec::new();
-    for (index, (array, values)) in arrays.iter().zip(&dictionaries).enumerate() {
-        let positions = positions(array);
-        let mut keys = Vec::from_iter(0..values.len() as u32);
-        if shared.is_none() {
-            let used = used(&positions, values);
-            for (&position, value) in used.iter().zip(&comparable(values, &used)?) {
-                keys[position] = *key_of.entry(value.data().into()).or_insert_with(|| {
-                    sources.push((index, position));
-                    sources.len() as u32 - 1
-                });
+    let mut new_keys: Vec<Vec<Option<u32>>> =
+        arrays.iter().map(|array| vec![None; array.as_any_dictionary().values().len()]).collect();
+    let values = match shared {
+        Some(values) => {
+            let valid = |position: usize| values.is_valid(position).then_some(position as u32);
+            for (keys, own) in new_keys.iter_mut().zip(&dictionaries) {
+                keys[..own.len()].iter_mut().enumerate().for_each(|(position, key)| *key = valid(position));
             }
+            values.clone()
         }
-        if sources.len() > room {
-            return Ok(None);
+        None => {
+            let used: Vec<_> = arrays.iter().map(|array| used(&***array)).collect();
+            let rows = dictionaries.iter().zip(&used).map(|(values, used)| comparable(values, used));
+            let rows = rows.collect::<Result<Vec<_>>>()?;
+            let mut key_of = foldhash::HashMap::default();
+            let mut sources = Vec::new();
+            for (index, (used, rows)) in used.iter().zip(&rows).enumerate() {
+                for (&position, value) in used.iter().zip(rows) {
+                    new_keys[index][position] = Some(*key_of.entry(value.data()).or_insert_with(|| {
+                        sources.push((index, position));
+                        sources.len() as u32 - 1
+                    }));
+                }
+            }
+            if sources.len() > room {
+                return Ok(None);
+            }
+            interleave(&Vec::from_iter(dictionaries.iter().map(AsRef::as_ref)), &sources)?
         }
-        all_keys.push(UInt32Array::from_iter(positions.iter().map(|position| position.map(|position| keys[position]))));
+    };
+    for (array, new_keys) in arrays.into_iter().zip(new_keys) {
+        let keys = array.as_any_dictionary().keys();
+        let are_kept = keys.data_type() == &**key_type && new_keys.iter().zip(0..).all(|(&new, old)| new == Some(old));
+        *array = match are_kept {
+            true => make_array(keys.to_data()),
+            false => take(&cast(&UInt32Array::from(new_keys), key_type)?, keys, None)?,
+        };
     }
-    for (array, keys) in arrays.into_iter().zip(all_keys) {
-        *array = cast(&keys, key_type)?;
-    }
-    match shared {
-        Some(values) => Ok(Some(values.clone())),
-        None => interleave(&Vec::from_iter(dictionaries.iter().map(AsRef::as_ref)), &sources).map(Some),
-    }
+    Ok(Some(values))
 }
 
 /// An array's dictionary, without the null that Lance appends to it.

@@ -1,13 +1,14 @@
 //! Lance files of every version.
 
 mod array_encoder;
+pub(crate) mod array_layout;
+mod branch;
 mod codec;
 mod column_writer;
 mod columns;
 pub(crate) mod compression;
 mod decode;
 pub(crate) mod dictionary;
-mod empty_pages;
 mod fixed_lists;
 mod footer;
 pub(crate) mod full_zip;
@@ -20,6 +21,7 @@ mod reader;
 mod wide_keys;
 mod writer;
 
+pub(crate) use branch::Branch;
 pub(crate) use column_writer::ColumnWriter;
 pub(crate) use columns::{Body, FileColumns};
 pub(crate) use footer::REMOTE_TAIL_BYTES;

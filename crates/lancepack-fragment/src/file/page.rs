@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use lance_encoding::decoder::{ColumnInfo, PageEncoding, PageInfo};
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
@@ -12,6 +13,7 @@ use lance_file::format::pbfile;
 use prost::{Message, Name};
 use prost_types::Any;
 
+use crate::data_types::member_widths;
 use crate::{Error, FileVersion, Result};
 use lancepack_store::Source;
 
@@ -64,6 +66,14 @@ pub(crate) fn encoding(compression: Compression) -> CompressiveEncoding {
 
 pub(crate) fn flat(bits_per_value: usize) -> CompressiveEncoding {
     encoding(Compression::Flat(Flat { bits_per_value: bits_per_value as u64, data: None }))
+}
+
+/// The encoding of a packed struct whose members are all of one size each, in versions 2.1 and later.
+pub(crate) fn packed_structs(data_type: &DataType) -> Option<CompressiveEncoding> {
+    let widths = member_widths(data_type)?;
+    let values = Some(Box::new(flat(8 * widths.iter().sum::<usize>())));
+    let bits_per_value = widths.into_iter().map(|width| 8 * width as u64).collect();
+    Some(encoding(Compression::PackedStruct(Box::new(pb21::PackedStruct { bits_per_value, values }))))
 }
 
 fn decode_encoding<M: Message + Name + Default>(wrapped: Option<pbfile::Encoding>, source: &Source) -> Result<M> {

@@ -4,13 +4,14 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::DataType;
 use bytes::Bytes;
 
+use super::array_layout::{self, as_lists};
+use super::branch::Branch;
 use super::column_writer::ColumnWriter;
 use super::footer::{self, ALIGNMENT};
 use super::legacy::LegacyWriter;
-use super::page::Column;
+use super::page::{Column, Page};
 use crate::schema::stored_fields;
 use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob, nested};
 use lancepack_store::Sink;
@@ -71,10 +72,10 @@ impl FileWriter {
         schema.metadata.retain(|key, _| !key.starts_with("lance.seed."));
         let mut columns = Vec::new();
         for (index, field) in schema.fields().iter().enumerate().filter(|_| version != FileVersion::Legacy) {
-            for subfield in separately_encoded_subfields(field, version) {
+            for branch in Branch::all_of(field, version) {
                 columns.push((
                     index,
-                    ColumnWriter::new(subfield, version, sink.clone(), workers.page_bytes(), use_fast_paths)?,
+                    ColumnWriter::new(branch, version, sink.clone(), workers.page_bytes(), use_fast_paths)?,
                 ));
             }
         }
@@ -125,10 +126,10 @@ impl FileWriter {
         }
         for (index, column) in &mut self.columns {
             let field = &self.schema.fields()[*index];
-            let part = nested::merge(&column.field, &[(field, arrays[*index].clone())], rows);
+            let part = nested::merge(&column.branch.path, &[(field, arrays[*index].clone())], rows);
             let part =
                 part.map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?;
-            column.push_array(part).await?;
+            column.push_array(column.stored_rows(part)?).await?;
             column.release(self.max_buffered_bytes).await?;
         }
         Ok(())
@@ -159,10 +160,7 @@ impl FileWriter {
             field_ids.sort_unstable();
             legacy.finish(&self.sink, &self.schema).await?;
         } else {
-            let mut columns: Vec<Column> = Vec::new();
-            for (_, column) in std::mem::take(&mut self.columns) {
-                columns.extend(column.finish(self.rows).await?);
-            }
+            let columns = self.finish_columns().await?;
             assert_eq!(columns.len(), field_ids.len(), "each stored field has one column");
             let schema = self.schema.with_fields(self.schema.fields().iter().map(blob::recorded_field).collect());
             footer::write(&self.sink, self.version, (schema.to_record(), self.rows), &columns, &self.buffers).await?;
@@ -171,24 +169,30 @@ impl FileWriter {
         Ok(WrittenFile { path: self.path, version: self.version, size_bytes, rows: self.rows, field_ids })
     }
 
+    /// Finishes each column, and checks that it has a row for each of the file's, or for each item of its lists.
+    async fn finish_columns(&mut self) -> Result<Vec<Column>> {
+        let mut writers = std::mem::take(&mut self.columns).into_iter().map(|(_, writer)| writer);
+        let mut waiting: Vec<_> = self.schema.fields().iter().rev().map(|field| (field, self.rows)).collect();
+        let mut columns = Vec::new();
+        while let Some((field, mut rows)) = waiting.pop() {
+            let has_own_column = !self.version.is_structural();
+            if field.is_leaf() || (has_own_column && field.is_list()) {
+                let column = writers.next().expect("each has a writer").finish(rows).await?;
+                rows = column.pages.iter().filter_map(as_lists).map(|(items, _)| items).sum();
+                columns.push(column);
+            } else if has_own_column {
+                let page = Page { rows, first_row: 0, buffers: Vec::new(), layout: array_layout::structs() };
+                columns.push(Column { pages: vec![page], ..Default::default() });
+            }
+            waiting.extend(field.children.iter().filter(|_| !field.is_leaf()).rev().map(|child| (child, rows)));
+        }
+        Ok(columns)
+    }
+
     /// Fails if files of this version cannot have one of the schema's fields.
     pub fn check(schema: &Schema, version: FileVersion) -> Result<()> {
-        let mut fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
-        fields.try_for_each(|field| {
-            separately_encoded_subfields(field, version)
-                .iter()
-                .try_for_each(|subfield| ColumnWriter::check(subfield, version))
-        })
+        let fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
+        let mut branches = fields.flat_map(|field| Branch::all_of(field, version));
+        branches.try_for_each(|branch| ColumnWriter::check(&branch.stored, version))
     }
-}
-
-/// The smallest parts of a field that can be encoded apart. From 2.1 on each leaf stands alone.
-fn separately_encoded_subfields(field: &Field, version: FileVersion) -> Vec<Field> {
-    // A map comes apart as the list that it is stored as. Before 2.2 it stays whole, to be refused.
-    let field = &if version >= FileVersion::V2_2 { field.with_maps_as_lists() } else { field.clone() };
-    if field.is_leaf() || !version.is_structural() || matches!(field.data_type, DataType::Map(..)) {
-        return vec![field.clone()];
-    }
-    let below = field.children.iter().flat_map(|child| separately_encoded_subfields(child, version));
-    below.map(|subfield| field.with_children(vec![subfield])).collect()
 }

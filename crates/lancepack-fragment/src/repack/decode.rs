@@ -28,7 +28,9 @@ impl Decoded {
             (DataBlock::FixedWidth(block), ValueKind::Booleans) if block.data.len() >= count.div_ceil(8) => {
                 Ok(Self { bytes: block.data.into_buffer(), ..Default::default() })
             }
-            (DataBlock::FixedWidth(block), ValueKind::Numbers(width)) if block.data.len() >= count * width => {
+            (DataBlock::FixedWidth(block), ValueKind::Numbers(width) | ValueKind::Members(width))
+                if block.data.len() >= count * width =>
+            {
                 let bytes = block.data.into_buffer().slice_with_length(0, count * width);
                 Ok(Self { bytes: aligned(bytes, width), ..Default::default() })
             }

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::datatypes::ToByteSlice;
+use bytes::Bytes;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
+use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
 use memchr::{memchr_iter, memrchr};
 
@@ -13,7 +15,7 @@ use super::levels::RowLevels;
 use super::nesting::Nesting;
 use super::slices::{count_runs, leading_run};
 use crate::FileVersion;
-use crate::file::page::{encoding, flat};
+use crate::file::page::{Layout, encoding, flat};
 
 /// What Lance puts in a chunk at most.
 pub(super) const MOST_CHUNK_VALUES: usize = 4096;
@@ -104,6 +106,51 @@ impl<'a> Stream<'a> {
     }
 }
 
+/// The layers that a page of `levels` records, and its repetition and definition levels where it needs them.
+fn streams<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, [Option<Stream<'a>>; 2]) {
+    let numbering = nesting.shortest_numbering(|level| memchr::memchr(level, &levels.definition).is_some());
+    let renumbered = || {
+        if numbering.highest_level() == 1 {
+            return levels.definition.iter().map(|&full| u8::from(full > 0)).collect();
+        }
+        let mut of_full = [0; 256];
+        numbering.full_levels.iter().zip(0..).for_each(|(&full, own)| of_full[usize::from(full)] = own);
+        levels.definition.iter().map(|&full| of_full[usize::from(full)]).collect()
+    };
+    let repetition = nesting.has_lists().then(|| Stream::new(levels.repetition[..].into(), nesting.row_start()));
+    let definition = (numbering.highest_level() > 0).then(|| {
+        let own = if numbering.is_full() { levels.definition[..].into() } else { renumbered() };
+        Stream::new(own, numbering.highest_level())
+    });
+    (numbering.layers, [repetition, definition])
+}
+
+/// The page of lists that are all null or empty. It has no chunks, but a buffer for each kind of level.
+pub(super) fn page_without_values(levels: &RowLevels, nesting: &Nesting, version: FileVersion) -> (Layout, Vec<Bytes>) {
+    let (layers, streams) = streams(levels, nesting);
+    let is_compressed = version >= FileVersion::V2_2;
+    let [(repetition, rep_compression), (definition, def_compression)] = streams.map(|stream| {
+        let mut stream = stream.expect("a list without items has both kinds");
+        if !is_compressed {
+            return (stream.levels.iter().flat_map(|&level| [level, 0]).collect(), None);
+        }
+        stream.as_runs = stream.is_better_as_runs(MOST_CHUNK_VALUES);
+        stream.compress(0..levels.count);
+        let encoding = stream.encoding();
+        (stream.chunk, Some(encoding))
+    });
+    let count = if is_compressed { levels.count as u64 } else { 0 };
+    let layout = pb21::ConstantLayout {
+        layers,
+        inline_value: None,
+        rep_compression,
+        def_compression,
+        num_rep_values: count,
+        num_def_values: count,
+    };
+    (Layout::Structural(Structure::ConstantLayout(layout)), vec![repetition.into(), definition.into()])
+}
+
 /// The levels of a page that is being written, and how far its chunks have taken them.
 pub(super) struct LevelChunks<'a> {
     /// A chunk of more values might have more levels than the format allows.
@@ -121,21 +168,7 @@ pub(super) struct LevelChunks<'a> {
 impl<'a> LevelChunks<'a> {
     /// Returns `None` if there are so many null or empty lists in a row that no chunk could span them.
     pub(super) fn new(levels: &'a RowLevels, nesting: &'a Nesting, version: FileVersion) -> Option<Self> {
-        let numbering = nesting.shortest_numbering(|level| memchr::memchr(level, &levels.definition).is_some());
-        let renumbered = || {
-            if numbering.highest_level() == 1 {
-                return levels.definition.iter().map(|&full| u8::from(full > 0)).collect();
-            }
-            let mut of_full = [0; 256];
-            numbering.full_levels.iter().zip(0..).for_each(|(&full, own)| of_full[usize::from(full)] = own);
-            levels.definition.iter().map(|&full| of_full[usize::from(full)]).collect()
-        };
-        let mut repetition =
-            nesting.has_lists().then(|| Stream::new(levels.repetition[..].into(), nesting.row_start()));
-        let mut definition = (numbering.highest_level() > 0).then(|| {
-            let own = if numbering.is_full() { levels.definition[..].into() } else { renumbered() };
-            Stream::new(own, numbering.highest_level())
-        });
+        let (layers, [mut repetition, mut definition]) = streams(levels, nesting);
         let bits: usize = repetition.iter().chain(&definition).map(|stream| stream.bits).sum();
         let stretch = (CHUNK_LEVEL_BITS / bits.max(1)).min(u16::MAX.into()) / 2;
         // A chunk that has fewer values than any stretch of levels cannot cover one, so it lies within two.
@@ -149,7 +182,7 @@ impl<'a> LevelChunks<'a> {
             most_values: MOST_CHUNK_VALUES.min(1 << (fewest - 1).ilog2()),
             levels,
             nesting,
-            layers: numbering.layers,
+            layers,
             repetition,
             definition,
             taken: 0,

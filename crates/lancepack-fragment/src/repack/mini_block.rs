@@ -70,6 +70,9 @@ impl MiniBlockPage {
             let dictionary =
                 layout.dictionary.as_ref().map(|_| decode_dictionary(&buffers[2], layout, shape, most_bytes));
             let (values, symbols) = under_fsst(layout.value_compression.as_ref());
+            // The members of a packed struct stay together, so they are read as one value.
+            let members = matches!(shape.kind, ValueKind::Members(_)).then(|| shape.kind.plain(false));
+            let values = members.as_ref().or(values);
             let codec = DefaultDecompressionStrategy::default();
             let (repetition, definition) = (layout.rep_compression.as_ref(), layout.def_compression.as_ref());
             let page = Self {

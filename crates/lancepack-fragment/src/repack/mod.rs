@@ -5,7 +5,7 @@
 
 mod arrays;
 mod bit_packing;
-mod bits;
+mod booleans;
 mod chunks;
 mod constant;
 mod decode;
@@ -18,6 +18,7 @@ mod levels;
 mod mini_block;
 mod nesting;
 mod numbers;
+mod packed;
 mod packer;
 mod place;
 mod select;

@@ -45,7 +45,7 @@ impl Nesting {
     pub(super) fn of(field: &Field) -> Option<Self> {
         let mut path = vec![field];
         while let Some(parent) = path.last().filter(|field| !field.is_leaf()) {
-            let is_known = matches!(parent.data_type, DataType::Struct(_) | DataType::List(_) | DataType::LargeList(_));
+            let is_known = matches!(parent.data_type, DataType::Struct(_)) || parent.is_list();
             let [child] = &parent.children[..] else { return None };
             (is_known && path.len() < MOST_LAYERS).then_some(())?;
             path.push(child);
@@ -54,7 +54,7 @@ impl Nesting {
         let mut null = 1;
         let mut lists = 0;
         for field in path.into_iter().rev() {
-            let is_list = matches!(field.data_type, DataType::List(_) | DataType::LargeList(_));
+            let is_list = field.is_list();
             if is_list {
                 lists += 1;
                 for inner in &mut layers {

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, make_array, new_null_array};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 
-use super::bits::Bits;
+use super::booleans::Booleans;
 use super::chunks::ChunkWriter;
 use super::input::{ChunkValues, InputPage};
-use super::level_chunks::{LevelChunks, MOST_CHUNK_VALUES};
+use super::level_chunks::{LevelChunks, MOST_CHUNK_VALUES, page_without_values};
 use super::levels::RowLevels;
 use super::numbers::Numbers;
 use super::select::Selection;
@@ -20,7 +20,7 @@ use super::text::Text;
 use super::values::{Form, Values};
 use super::wide::Wide;
 use super::{arrays, hinted};
-use crate::file::page::Layout;
+use crate::file::page::{Layout, packed_structs};
 use crate::ranges::ranges_within;
 use crate::{FileVersion, Result};
 
@@ -54,7 +54,7 @@ impl Packer {
     /// With `symbols`, it takes only strings that are compressed with that FSST table, and keeps them so.
     pub(crate) fn new(shape: Arc<Shape>, page_bytes: u64, expected_rows: u64, symbols: Option<Bytes>) -> Self {
         let values: Box<dyn Values> = match shape.kind {
-            ValueKind::Booleans => Box::new(Bits::default()),
+            ValueKind::Booleans => Box::new(Booleans::default()),
             ValueKind::Numbers(1) => Box::new(Numbers::<u8>::default()),
             ValueKind::Numbers(2) => Box::new(Numbers::<u16>::default()),
             ValueKind::Numbers(4) => Box::new(Numbers::<u32>::default()),
@@ -161,8 +161,12 @@ impl Packer {
         let for_codec =
             |leaf| arrays::assemble(leaf, nesting, &levels).map(Packed::ForCodec).map_err(|error| error.to_string());
         let count = values.len();
+        if count == 0 {
+            let (layout, buffers) = page_without_values(&levels, nesting, *version);
+            return Ok(Packed::Page(layout, buffers));
+        }
         let nulls = levels.of_null_values(nesting);
-        if count == 0 || nulls.as_ref().is_some_and(|nulls| !nulls.contains(&0)) {
+        if nulls.as_ref().is_some_and(|nulls| !nulls.contains(&0)) {
             return for_codec(new_null_array(leaf_type, count).to_data().into_builder());
         }
         // With levels, the codec's constant page would store each of them in two bytes.
@@ -184,6 +188,7 @@ impl Packer {
             }
             None => values.write(&mut writer)?,
         };
+        let encoding = packed_structs(leaf_type).unwrap_or(encoding);
         let (layout, buffers) = writer.finish(encoding, entries);
         Ok(Packed::Page(layout, buffers))
     }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use lance_encoding::constants::{
-    BSS_META_KEY, COMPRESSION_LEVEL_META_KEY, COMPRESSION_META_KEY, RLE_THRESHOLD_META_KEY,
+    BSS_META_KEY, COMPRESSION_LEVEL_META_KEY, COMPRESSION_META_KEY, PACKED_STRUCT_META_KEY, RLE_THRESHOLD_META_KEY,
 };
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, ConstantLayout, MiniBlockLayout};
 
 use super::nesting::Nesting;
-use crate::data_types::{fixed_width, offset_width};
+use crate::data_types::{fixed_width, member_widths, offset_width};
 use crate::file::compression::Scheme;
-use crate::file::page::{Layout, Page, encoding, flat};
+use crate::file::page::{Layout, Page, encoding, flat, packed_structs};
 use crate::{Field, FileVersion};
 
 /// With a value this long, a page is better off as full-zip.
@@ -32,6 +32,8 @@ pub(super) enum ValueKind {
         items: usize,
         item_bytes: usize,
     },
+    /// A packed struct, with this many bytes in all its members.
+    Members(usize),
     /// With this many bytes in an offset.
     Strings(usize),
 }
@@ -49,6 +51,7 @@ impl ValueKind {
             DataType::FixedSizeList(item, items) => {
                 Self::Vectors { items: usize::try_from(*items).ok()?, item_bytes: fixed_width(item.data_type())? }
             }
+            DataType::Struct(_) => Self::Members(member_widths(data_type)?.into_iter().sum()),
             other => Self::Numbers(fixed_width(other)?),
         };
         (1..LONG_VALUE_BYTES).contains(&kind.value_bytes()).then_some(kind)
@@ -58,7 +61,7 @@ impl ValueKind {
     pub(super) fn value_bytes(self) -> usize {
         match self {
             Self::Booleans => 1,
-            Self::Numbers(width) | Self::Strings(width) => width,
+            Self::Numbers(width) | Self::Members(width) | Self::Strings(width) => width,
             Self::Vectors { items, item_bytes } => items.saturating_mul(item_bytes),
         }
     }
@@ -67,7 +70,7 @@ impl ValueKind {
     pub(super) fn plain(self, has_validity: bool) -> CompressiveEncoding {
         match self {
             Self::Booleans => flat(1),
-            Self::Numbers(width) => flat(8 * width),
+            Self::Numbers(width) | Self::Members(width) => flat(8 * width),
             Self::Vectors { items, item_bytes } => {
                 let values = Some(Box::new(flat(8 * item_bytes)));
                 let list = pb21::FixedSizeList { items_per_value: items as u64, has_validity, values };
@@ -135,9 +138,10 @@ impl Shape {
         let leaf = field.leaves()[0];
         let kind = ValueKind::of(&leaf.data_type).filter(|_| !leaf.is_blob())?;
         let mut hints = field.descendants().flat_map(Field::encoding_hints);
-        hints.all(|hint| COMPRESSION_HINTS.contains(&hint)).then_some(())?;
-        // Lance never compresses the chunks of vectors.
-        let hinted = (leaf.has_encoding_hints() && !matches!(kind, ValueKind::Vectors { .. })).then(|| leaf.clone());
+        hints.all(|hint| COMPRESSION_HINTS.contains(&hint) || hint == PACKED_STRUCT_META_KEY).then_some(())?;
+        // Lance never compresses the chunks of vectors or of packed structs.
+        let is_compressed = !matches!(kind, ValueKind::Vectors { .. } | ValueKind::Members(_));
+        let hinted = (leaf.has_encoding_hints() && is_compressed).then(|| leaf.clone());
         Some(Arc::new(Self { version, nesting, kind, hinted }))
     }
 
@@ -166,6 +170,7 @@ impl Shape {
                     && layout.num_dictionary_items <= layout.num_items + 1
             }
             (Some(_), _) => false,
+            (None, ValueKind::Members(_)) => stored == packed_structs(&self.nesting.leaf().data_type).as_ref(),
             (None, ValueKind::Strings(_)) if under_fsst(stored).1.is_some() => self.kind.is_known(under_fsst(stored).0),
             (None, _) => self.kind.is_known(under_scheme(stored).0),
         };

@@ -1,4 +1,5 @@
-//! Packs values that are of one size but no machine word: decimals, fixed-size binaries and short vectors.
+//! Packs values that are of one size but no machine word: decimals, fixed-size binaries, short vectors and
+//! packed structs.
 
 use std::ops::Range;
 
@@ -7,13 +8,14 @@ use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::CompressiveEncoding;
 
-use super::bits::Bits;
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
 use super::distinct::{dictionary, repeat_over_nulls};
+use super::packed;
 use super::shape::ValueKind;
 use super::values::{Form, Values};
 use crate::FileVersion;
+use crate::bits::Bits;
 
 /// Lance keeps a chunk of plain values below this.
 const CHUNK_BYTES: usize = 8186;
@@ -38,7 +40,7 @@ impl Wide {
 
     /// Adds the validity of the items of the values that come next.
     fn push_validity(&mut self, bitmap: &[u8], items: Range<usize>) {
-        self.item_validity.fill_to(self.len() * self.items);
+        self.item_validity.fill_to(self.len() * self.items, true);
         self.item_validity.push_range(bitmap, items);
     }
 
@@ -46,7 +48,7 @@ impl Wide {
     fn settle_validity(&mut self) {
         match self.item_validity.count_set() == self.item_validity.len() {
             true => self.item_validity = Bits::default(),
-            false => self.item_validity.fill_to(self.len() * self.items),
+            false => self.item_validity.fill_to(self.len() * self.items, true),
         }
     }
 }
@@ -70,6 +72,9 @@ impl Values for Wide {
     }
 
     fn push_array(&mut self, array: &ArrayData) {
+        if matches!(self.kind, ValueKind::Members(_)) {
+            return packed::zip(array, &mut self.bytes);
+        }
         let items = match array.child_data().first() {
             Some(items) => &items.slice(array.offset() * self.items, array.len() * self.items),
             None => array,
@@ -132,6 +137,9 @@ impl Values for Wide {
     }
 
     fn into_array(mut self: Box<Self>, data_type: &DataType) -> Result<ArrayDataBuilder, String> {
+        if matches!(self.kind, ValueKind::Members(_)) {
+            return packed::unzip(&self.bytes, data_type);
+        }
         self.settle_validity();
         let len = self.len();
         let array = ArrayData::builder(data_type.clone()).len(len);

@@ -6,14 +6,15 @@ use arrow::array::ArrayRef;
 use lancepack_core::catch_panics;
 use tokio::sync::Semaphore;
 
-use super::inputs::{self, InputRun, can_be_read_alone};
+use super::PathBytes;
+use super::inputs::{self, InputRun, Output, can_be_read_alone};
+use super::items::wrong_length;
 use super::window::Window;
-use super::{PathBytes, RewriteOptions};
 use crate::blob::Sidecars;
 use crate::file::ColumnWriter;
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::InputPage;
-use crate::{Field, Reserved, Result, Schema, Workers, nested};
+use crate::{Field, Reserved, Result, Workers, nested};
 
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;
@@ -23,8 +24,7 @@ const STRIPES_PER_THREAD: u64 = 4;
 /// What all columns share while they rewrite one window.
 pub(super) struct WindowRewrite {
     pub window: Window,
-    pub schema: Schema,
-    pub options: RewriteOptions,
+    pub output: Arc<Output>,
     pub sidecars: Arc<Sidecars>,
     pub workers: Workers,
     /// How much of an unfinished page a column may keep for the next window.
@@ -60,8 +60,10 @@ impl WindowRewrite {
         index: usize,
         column: ColumnWriter,
     ) -> Result<(usize, ColumnWriter, PathBytes)> {
-        let fields = self.schema.fields();
-        let inputs = inputs::of_column(&self.window, &fields[index], fields.len(), &column, &self.options)?;
+        let field = &self.output.schema.fields()[index];
+        let mut inputs =
+            inputs::of_branch(&self.window, &self.output, field, &column.branch, column.shape.as_deref()).await?;
+        inputs::avoid_short_splices(&mut inputs, &column);
         let mut stripes = self.stripes(inputs, &column);
         if stripes.len() == 1 {
             let (column, paths) = self.write(index, column, stripes.remove(0), self.max_buffered_bytes).await?;
@@ -93,7 +95,7 @@ impl WindowRewrite {
         let work: u64 = inputs.iter().map(InputRun::work).sum();
         let smallest = (self.input_bytes.max(work) / (STRIPES_PER_THREAD * threads)).max(self.workers.page_bytes());
         let count = work / smallest;
-        if count < 2 || threads == 1 || !column.can_have_sequels() {
+        if count < 2 || threads == 1 || !column.branch.stored.has_independent_pages() {
             return vec![inputs];
         }
         let mut stripes: Vec<Vec<InputRun>> = Vec::new();
@@ -116,9 +118,8 @@ impl WindowRewrite {
         max_buffered_bytes: u64,
     ) -> Result<(ColumnWriter, PathBytes)> {
         let _turn = self.turns.acquire().await.expect("it is never closed");
-        let field = &self.schema.fields()[index];
-        let mut memory =
-            ColumnMemory { workers: &self.workers, job: format!("column {:?}", column.field.name()), held: None };
+        let field = &self.output.schema.fields()[index];
+        let mut memory = ColumnMemory { workers: &self.workers, job: format!("column {:?}", field.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
         column.expect_rows(inputs.iter().map(|input| row_count(&input.rows)).sum());
         let shape = column.shape.clone();
@@ -144,6 +145,9 @@ impl WindowRewrite {
             };
             match left_from {
                 None => *path += input.bytes,
+                Some(_) if column.branch.is_offsets && input.page.is_some() => {
+                    return Err(wrong_length(&input.reader.files[0], field));
+                }
                 Some(first) => {
                     paths.splice += self.reencode(input, first, field, &mut column, &mut memory).await?;
                     paths.reencode += input.bytes;
@@ -168,19 +172,26 @@ impl WindowRewrite {
         let rows: Vec<_> =
             ranges_within(&input.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
         let reader = &input.reader;
-        let subfield = column.field.clone();
-        let read = if input.page.is_some() || can_be_read_alone(reader, field, &subfield) { &subfield } else { field };
+        let branch = column.branch.clone();
+        let (read, wanted) = match input.page {
+            Some(_) => (&branch.stored, &branch.stored),
+            None if can_be_read_alone(reader, field, &branch.path) => (&branch.path, &branch.path),
+            None => (field, &branch.path),
+        };
         let mut blob_bytes = 0;
         for batch in reader.batches(std::slice::from_ref(read), &rows, self.workers.page_bytes() / 2).await? {
             self.workers.check()?;
             let pending_bytes = PAGES_IN_MEMORY * self.workers.page_bytes().saturating_sub(batch.decoded_bytes);
             memory.grow_to(batch.memory_bytes(PAGES_IN_MEMORY).saturating_add(pending_bytes)).await?;
-            let array = reader.read(std::slice::from_ref(read), &batch.rows).await?.remove(0);
+            let array = reader.read_survivors(read, &batch.rows).await?;
             let count = array.len();
-            let mut array: ArrayRef = catch_panics(|| nested::merge(&subfield, &[(read, array)], count))
+            let mut array: ArrayRef = catch_panics(|| nested::merge(wanted, &[(read, array)], count))
                 .map_err(|problem| reader.damaged(problem))?;
-            if subfield.has_blobs() {
-                let (copied, bytes) = self.sidecars.copy(reader, &subfield, &array).await?;
+            if input.page.is_none() {
+                array = column.stored_rows(array)?;
+            }
+            if branch.stored.has_blobs() && !branch.is_offsets {
+                let (copied, bytes) = self.sidecars.copy(reader, &branch.stored, &array).await?;
                 array = copied;
                 blob_bytes += bytes;
                 self.workers.advance(bytes);

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::Source;
 
-use super::RewriteOptions;
 use super::window::Window;
-use crate::file::ColumnWriter;
+use super::{RewriteOptions, items};
 use crate::file::page::{Layout, Page};
+use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
+use crate::repack::Shape;
 use crate::splice::{SpliceLayout, is_worth_copying};
-use crate::{Field, FileVersion, FragmentReader, Result};
+use crate::{Field, FileVersion, FragmentReader, Result, Schema};
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.
 const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;
+const FEWEST_SPLICED_ROWS: u64 = 4096;
 
 /// Rows that take the same path: those of one input page or, where pages cannot be told apart, of one fragment.
 pub(super) struct InputRun {
@@ -45,62 +47,115 @@ impl InputRun {
     }
 }
 
-/// The inputs of `column`, which has a part of `field` or all of it. The schema has `fields` top-level fields.
-pub(super) fn of_column(
+/// The pages of a branch in one fragment.
+struct Pages {
+    reader: Arc<FragmentReader>,
+    /// The index of the reader's file that has them.
+    file: usize,
+    pages: Vec<Page>,
+    /// The rows that are taken, as the pages number them.
+    rows: Arc<[Range<u32>]>,
+}
+
+/// The file that is being written.
+pub(super) struct Output {
+    pub schema: Schema,
+    pub options: RewriteOptions,
+    pub rows: u64,
+}
+
+/// The inputs of a branch of `field`. `shape` is that of the branch's column.
+pub(super) async fn of_branch(
     window: &Window,
+    output: &Output,
     field: &Field,
-    fields: usize,
-    column: &ColumnWriter,
-    options: &RewriteOptions,
+    branch: &Branch,
+    shape: Option<&Shape>,
 ) -> Result<Vec<InputRun>> {
-    let subfield = &column.field;
+    let fields = output.schema.fields().len();
     let mut inputs = Vec::new();
     for (reader, rows) in window {
-        let unpaged = |bytes| InputRun {
-            reader: reader.clone(),
-            rows: rows.clone(),
-            page: None,
-            splice: None,
-            is_whole: false,
-            bytes,
-        };
-        let file = match subfield.leaves()[..] {
-            [leaf] if !options.reencode_only && can_be_read_alone(reader, field, subfield) => {
-                reader.file_of(leaf).map(|file| (leaf, &reader.files[file]))
-            }
-            _ => None,
-        };
-        let file = file.filter(|(_, file)| {
-            file.version.is_structural() || (file.version == FileVersion::V2_0 && subfield.is_leaf())
-        });
-        let paged = file.map(|(leaf, file)| file.column(leaf).map(|column| (file, column))).transpose()?;
-        // Under a fixed-size list of structs, the rows of a page are not the file's.
-        let Some((file, stored)) = paged.filter(|(file, stored)| stored.rows() == file.rows()) else {
-            let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(subfield), fields);
-            inputs.push(unpaged(stored_bytes / u64::from(reader.layout.physical_rows).max(1) * row_count(rows)));
-            continue;
-        };
-        let mut first_row = 0;
-        for mut page in stored.pages {
-            let span = first_row..first_row + page.rows as u32;
-            page.first_row = span.start.into();
-            first_row = span.end;
-            let rows = if page.rows == file.rows() { rows.clone() } else { ranges_within(rows, span).collect() };
-            let live = row_count(&rows);
-            if live > 0 {
+        match Pages::find(reader, rows, field, branch, &output.options).await? {
+            Some(pages) => pages.append_runs(branch, shape, output, &mut inputs),
+            None => {
+                let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(&branch.path), fields);
+                let row_bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1);
                 inputs.push(InputRun {
                     reader: reader.clone(),
-                    rows,
-                    splice: SpliceLayout::of_page(&page, subfield, options.version),
-                    is_whole: live == page.rows && file.version == options.version && is_worth_copying(&page, subfield),
-                    bytes: (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64,
-                    page: Some((file.source.clone(), page)),
+                    rows: rows.clone(),
+                    page: None,
+                    splice: None,
+                    is_whole: false,
+                    // The bytes of a list's column count with those of its items.
+                    bytes: if branch.is_offsets { 0 } else { row_bytes * row_count(rows) },
                 });
             }
         }
     }
-    avoid_short_splices(&mut inputs, column);
     Ok(inputs)
+}
+
+impl Pages {
+    /// Returns `None` unless each page can be read alone.
+    async fn find(
+        reader: &Arc<FragmentReader>,
+        rows: &Arc<[Range<u32>]>,
+        field: &Field,
+        branch: &Branch,
+        options: &RewriteOptions,
+    ) -> Result<Option<Self>> {
+        if options.reencode_only {
+            return Ok(None);
+        }
+        if options.version == FileVersion::V2_0 && !field.is_leaf() {
+            let Some((reader, rows)) = items::locate(reader, field, branch, rows.clone()).await? else {
+                return Ok(None);
+            };
+            return Ok(Some(Self { pages: reader.files[0].column(&branch.stored)?.pages, reader, file: 0, rows }));
+        }
+        let leaf = branch.path.leaves()[0];
+        let Some(index) = reader.file_of(leaf).filter(|_| can_be_read_alone(reader, field, &branch.path)) else {
+            return Ok(None);
+        };
+        let file = &reader.files[index];
+        if !(file.version.is_structural() || (file.version == FileVersion::V2_0 && field.is_leaf())) {
+            return Ok(None);
+        }
+        // Under a fixed-size list of structs, the rows of a page are not the file's.
+        let column = Some(file.column(leaf)?).filter(|column| column.rows() == file.rows());
+        Ok(column.map(|column| Self { reader: reader.clone(), file: index, pages: column.pages, rows: rows.clone() }))
+    }
+
+    fn append_runs(self, branch: &Branch, shape: Option<&Shape>, output: &Output, inputs: &mut Vec<InputRun>) {
+        let version = output.options.version;
+        let file = &self.reader.files[self.file];
+        let mut first_row = 0;
+        for mut page in self.pages {
+            let span = first_row..first_row + page.rows as u32;
+            page.first_row = span.start.into();
+            first_row = span.end;
+            let is_only_page = page.rows == file.rows();
+            let rows = if is_only_page { self.rows.clone() } else { ranges_within(&self.rows, span).collect() };
+            let live = row_count(&rows);
+            if live == 0 {
+                continue;
+            }
+            let splice = match branch.is_offsets {
+                true => Some(SpliceLayout::Lists),
+                false => SpliceLayout::of_page(&page, &branch.stored, version),
+            };
+            let needs_codec = splice.is_none() && shape.is_none_or(|shape| !shape.accepts(&page));
+            let is_intact = live == page.rows && file.version == version;
+            inputs.push(InputRun {
+                reader: self.reader.clone(),
+                rows,
+                splice,
+                is_whole: is_intact && is_worth_copying(&page, &branch.stored, output.rows, needs_codec),
+                bytes: (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64,
+                page: Some((file.source.clone(), page)),
+            });
+        }
+    }
 }
 
 /// Whether `subfield` can be read without the rest of `field`, the top-level field that it is a part of.
@@ -117,12 +172,16 @@ pub(super) fn can_be_read_alone(reader: &FragmentReader, field: &Field, subfield
 }
 
 /// Sends short stretches of spliceable pages down another path, since each stretch would become a page of its own.
-fn avoid_short_splices(inputs: &mut [InputRun], column: &ColumnWriter) {
+pub(super) fn avoid_short_splices(inputs: &mut [InputRun], column: &ColumnWriter) {
     let total = inputs.len();
     for (position, run) in inputs.chunk_by_mut(|a, b| a.splice == b.splice).enumerate() {
         let continues = position == 0 && column.splice_layout() == run[0].splice.as_ref();
         let is_whole_column = run.len() == total && column.is_idle();
-        if !continues && !is_whole_column && run.iter().map(|input| input.bytes).sum::<u64>() < SMALLEST_SPLICE_BYTES {
+        // No other path writes the ends of lists, and a long run of nulls has no bytes.
+        let is_only_way = matches!(run[0].splice, Some(SpliceLayout::Lists | SpliceLayout::Nulls));
+        let is_short = run.iter().map(|input| input.bytes).sum::<u64>() < SMALLEST_SPLICE_BYTES
+            && run.iter().map(|input| row_count(&input.rows)).sum::<u64>() < FEWEST_SPLICED_ROWS;
+        if is_short && !continues && !is_whole_column && !is_only_way {
             run.iter_mut().for_each(|input| input.splice = None);
         }
     }

@@ -4,7 +4,7 @@ use super::Slice;
 use super::window::Window;
 use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
-use crate::{Field, FileWriter, FragmentReader, Result, Workers, blob};
+use crate::{Field, FileVersion, FileWriter, FragmentReader, Result, Workers, blob};
 
 /// A batch is in memory this many times at most: as pieces, joined, and encoded into a buffer that grows.
 const COPIES: u64 = 4;
@@ -56,9 +56,13 @@ pub(super) async fn write(
     let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
     let mut total_bytes = 0;
     for (reader, rows) in window {
+        // A legacy file stores a blob as it does any other bytes.
+        let has_plain_blobs = reader.files.iter().all(|file| file.version == FileVersion::Legacy);
         for piece in reader.batches(&loaded, rows, workers.page_bytes() / 2).await? {
-            let mut arrays = reader.read(&fields, &piece.rows).await?;
-            for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
+            let mut arrays = reader.read(if has_plain_blobs { &loaded } else { &fields }, &piece.rows).await?;
+            for (field, array) in
+                fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs() && !has_plain_blobs)
+            {
                 *array = blob::load(reader, field, array).await?;
             }
             writer.write_arrays(arrays).await?;

@@ -6,6 +6,7 @@
 mod check;
 mod column;
 mod inputs;
+mod items;
 mod legacy;
 mod options;
 mod slice;
@@ -55,6 +56,8 @@ pub async fn rewrite(
         writer.set_legacy_batch_rows(NonZeroUsize::new(rows as usize).expect("a batch has a row"));
         legacy_batch_bytes = bytes;
     }
+    let rows = slices.iter().map(Slice::row_count).sum();
+    let output = Arc::new(inputs::Output { schema: schema.clone(), options: options.clone(), rows });
     let mut windows = Windows::new(slices, directory, workers);
     let mut paths = PathBytes::default();
     while !windows.is_empty() {
@@ -66,8 +69,7 @@ pub async fn rewrite(
         writer.rows += window.iter().map(|(_, rows)| row_count(rows)).sum::<u64>();
         let job = Arc::new(column::WindowRewrite {
             window,
-            schema: schema.clone(),
-            options: options.clone(),
+            output: output.clone(),
             sidecars: sidecars.clone(),
             workers: workers.clone(),
             max_buffered_bytes: if windows.is_empty() { 0 } else { writer.max_buffered_bytes },

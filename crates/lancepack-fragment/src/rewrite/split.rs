@@ -1,5 +1,7 @@
 //! Finds where rows must go into separate files, because a dictionary column would outgrow its keys.
 
+use std::sync::Arc;
+
 use super::Slice;
 use crate::file::dictionary::{DistinctValues, has_narrow_keys};
 use crate::{Error, Field, FragmentReader, Result, Schema, Workers, nested};
@@ -16,14 +18,26 @@ impl Schema {
 /// It reads only the dictionary columns. Without these cuts, [`rewrite`](super::rewrite) fails with
 /// [`DictionaryOverflow`](crate::Error::DictionaryOverflow).
 pub async fn dictionary_cuts(schema: &Schema, slices: &[Slice], workers: &Workers) -> Result<Vec<usize>> {
-    let fields = dictionary_fields(schema);
+    /// The values of this many slices are in memory at once.
+    const SLICES_AT_ONCE: usize = 32;
+    let fields: Arc<[Field]> = dictionary_fields(schema).into();
+    let Some(file) = slices.iter().flat_map(|slice| &slice.fragment.files).next().filter(|_| !fields.is_empty()) else {
+        return Ok(Vec::new());
+    };
     let mut in_file: Option<Vec<_>> = None;
     let mut cuts = Vec::new();
-    for (position, slice) in slices.iter().enumerate().filter(|_| !fields.is_empty()) {
-        let in_slice = values_that_fit(&fields, slice, workers).await?;
-        if !share_a_file(in_file.as_deref_mut(), in_slice.as_deref(), &fields) {
-            cuts.extend((position > 0).then_some(position));
-            in_file = in_slice;
+    for (first, slices) in (0..).step_by(SLICES_AT_ONCE).zip(slices.chunks(SLICES_AT_ONCE)) {
+        let shared = (fields.clone(), workers.clone());
+        let values_of = move |slice: Slice| {
+            let (fields, workers) = shared.clone();
+            async move { values_that_fit(&fields, &slice, &workers).await }
+        };
+        let values = workers.map(file.directory.concurrency(workers.threads()), slices.to_vec(), values_of).await?;
+        for (position, in_slice) in (first..).zip(values) {
+            if !share_a_file(in_file.as_deref_mut(), in_slice.as_deref(), &fields) {
+                cuts.extend((position > 0).then_some(position));
+                in_file = in_slice;
+            }
         }
     }
     Ok(cuts)
@@ -93,7 +107,7 @@ async fn distinct_values(fields: &[Field], slice: &Slice, workers: &Workers) -> 
             vec![DistinctValues::default(); field[0].leaves().into_iter().filter(|leaf| has_narrow_keys(leaf)).count()];
         for batch in reader.batches(field, &slice.rows, workers.page_bytes() / 2).await? {
             let _memory = workers.reserve(batch.memory_bytes(4), format!("column {:?}", field[0].name())).await?;
-            let array = reader.read(field, &batch.rows).await?.remove(0);
+            let array = reader.read_survivors(&field[0], &batch.rows).await?;
             let arrays = nested::leaves(&field[0], &array).into_iter().filter(|(leaf, _)| has_narrow_keys(leaf));
             for ((_, array), distinct) in arrays.zip(&mut distinct) {
                 distinct.add(&array).map_err(|error| reader.damaged(error))?;

@@ -131,6 +131,11 @@ impl Field {
         self.children.is_empty() || self.is_blob() || self.is_packed()
     }
 
+    /// Whether the field is a list whose length varies.
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self.data_type, DataType::List(_) | DataType::LargeList(_))
+    }
+
     pub(crate) fn leaves(&self) -> Vec<&Field> {
         if self.is_leaf() { vec![self] } else { self.children.iter().flat_map(Self::leaves).collect() }
     }

@@ -3,82 +3,46 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use lance_encoding::format::pb::{self, array_encoding::ArrayEncoding, nullable::Nullability};
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::full_zip_layout::Details;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, FullZipLayout};
 
-use crate::data_types::fixed_width;
+use crate::data_types::{fixed_width, member_widths};
+use crate::file::array_layout::{self, Nulls, Plain};
 use crate::file::levels::is_list;
-use crate::file::page::{ALL_VALID, Layout, Page, encoding, flat};
+use crate::file::page::{ALL_VALID, Layout, Page, encoding, flat, packed_structs};
 use crate::{Field, FileVersion};
 
 /// Narrower vectors read better from mini-block pages.
 const NARROWEST_VECTOR_BYTES: u64 = 32;
+/// A version 2.0 page of nothing but nulls takes no room. It is merged with others only if that adds less than this.
+const MOST_FILLER_BYTES: u64 = 256 << 10;
 
 /// The layout that a spliced page will have, without its counts. Pages can be spliced into one if theirs are equal.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum SpliceLayout {
     /// Rows of one size, and no index.
-    Fixed { layout: Layout, row_bytes: u64 },
+    Fixed {
+        layout: Layout,
+        row_bytes: u64,
+    },
     /// A full-zip page, whose second buffer says where each row starts.
     Indexed(FullZipLayout),
-    /// A 2.0 binary page, whose first buffer says where each row ends and whether it is null.
-    Binary,
+    /// This and the rest are the layouts of version 2.0, which [`array_layout`] describes.
+    Plain(Plain),
+    Nulls,
+    Strings,
+    CodedStrings,
+    Lists,
 }
 
-/// The bytes in a row of plain values or vectors, and those in one item.
-fn plain_widths(data_type: &DataType) -> Option<(u64, usize)> {
-    let (item, count) = match data_type {
-        DataType::FixedSizeList(item, count) => (item.data_type(), u64::try_from(*count).ok()?),
-        other => (other, 1),
-    };
-    fixed_width(item).map(|width| (width as u64 * count, width)).filter(|(row_bytes, _)| *row_bytes > 0)
-}
-
-fn array_encoding(encoding: ArrayEncoding) -> pb::ArrayEncoding {
-    pb::ArrayEncoding { array_encoding: Some(encoding) }
-}
-
-fn flat_2_0(bytes: usize, buffer_index: u32) -> pb::ArrayEncoding {
-    let buffer = Some(pb::Buffer { buffer_index, buffer_type: 0 });
-    array_encoding(ArrayEncoding::Flat(pb::Flat { bits_per_value: bytes as u64 * 8, buffer, compression: None }))
-}
-
-fn no_nulls_2_0(values: pb::ArrayEncoding) -> pb::ArrayEncoding {
-    let nullability = Some(Nullability::NoNulls(Box::new(pb::nullable::NoNull { values: Some(Box::new(values)) })));
-    array_encoding(ArrayEncoding::Nullable(Box::new(pb::Nullable { nullability })))
-}
-
-/// The 2.0 encoding of plain values or vectors without nulls.
-fn plain_2_0(data_type: &DataType) -> Option<pb::ArrayEncoding> {
-    let items = no_nulls_2_0(flat_2_0(plain_widths(data_type)?.1, 0));
-    let DataType::FixedSizeList(_, count) = data_type else { return Some(items) };
-    let list = pb::FixedSizeList { dimension: *count as u32, has_validity: false, items: Some(Box::new(items)) };
-    Some(no_nulls_2_0(array_encoding(ArrayEncoding::FixedSizeList(Box::new(list)))))
-}
-
-pub(super) fn binary_2_0(null_adjustment: u64) -> pb::ArrayEncoding {
-    let indices = Some(Box::new(no_nulls_2_0(flat_2_0(8, 0))));
-    let bytes = Some(Box::new(flat_2_0(1, 1)));
-    array_encoding(ArrayEncoding::Binary(Box::new(pb::Binary { indices, bytes, null_adjustment })))
-}
-
-pub(super) fn null_adjustment(page: &Page) -> Option<u64> {
-    let Layout::Array(layout @ pb::ArrayEncoding { array_encoding: Some(ArrayEncoding::Binary(binary)) }) =
-        &page.layout
-    else {
-        return None;
-    };
-    (*layout == binary_2_0(binary.null_adjustment)).then_some(binary.null_adjustment).filter(|&value| value > 0)
-}
-
-fn plain_vectors(data_type: &DataType) -> Option<CompressiveEncoding> {
-    let DataType::FixedSizeList(_, count) = data_type else { return None };
-    let values = Some(Box::new(flat(plain_widths(data_type)?.1 * 8)));
-    let list = pb21::FixedSizeList { items_per_value: *count as u64, has_validity: false, values };
-    Some(encoding(Compression::FixedSizeList(Box::new(list))))
+/// The encoding and the bytes of a vector of numbers, in versions 2.1 and later.
+fn plain_vectors(data_type: &DataType) -> Option<(CompressiveEncoding, u64)> {
+    let plain = Plain::of(data_type).filter(|plain| plain.item_bits > 1)?;
+    let values = Some(Box::new(flat(plain.item_bits)));
+    let list = pb21::FixedSizeList { items_per_value: plain.dimension? as u64, has_validity: false, values };
+    Some((encoding(Compression::FixedSizeList(Box::new(list))), plain.row_bits() / 8))
 }
 
 /// Whether each value is compressed by itself, in a way that 2.1 and 2.2 share.
@@ -93,6 +57,23 @@ fn is_per_value(encoding: Option<&CompressiveEncoding>) -> bool {
     }
 }
 
+/// Whether a page of packed structs has the members that `leaf` has now. One may have been dropped since.
+pub(super) fn has_members_of(page: &Page, leaf: &Field) -> bool {
+    let values = match &page.layout {
+        Layout::Array(_) => return page.layout == array_layout::packed_structs(&leaf.data_type),
+        Layout::Structural(Structure::MiniBlockLayout(layout)) => &layout.value_compression,
+        Layout::Structural(Structure::FullZipLayout(layout)) => &layout.value_compression,
+        Layout::Structural(_) => return false,
+    };
+    match values.as_ref().and_then(|values| values.compression.as_ref()) {
+        Some(Compression::VariablePackedStruct(packed)) => {
+            packed.fields.len() == leaf.children.len()
+                && packed.fields.iter().all(|member| is_per_value(member.value.as_ref()))
+        }
+        _ => values.is_some() && *values == packed_structs(&leaf.data_type),
+    }
+}
+
 pub(super) fn has_lists(layers: &[i32]) -> bool {
     layers.iter().any(is_list)
 }
@@ -102,15 +83,24 @@ impl SpliceLayout {
         matches!(self, Self::Indexed(layout) if has_lists(&layout.layers))
     }
 
-    /// The layout of plain rows of `leaf`, under `layers` structs, in a file of `version`.
-    fn plain(leaf: &Field, layers: usize, version: FileVersion) -> Option<Self> {
-        let (row_bytes, _) = plain_widths(&leaf.data_type).filter(|_| !leaf.has_encoding_hints())?;
+    /// The bytes of a row, if every row has as many and takes nothing else but a bit of validity.
+    pub(crate) fn row_bytes(&self) -> Option<u64> {
+        match self {
+            Self::Fixed { row_bytes, .. } => Some(*row_bytes),
+            Self::Plain(plain) if plain.item_bits > 1 => Some(plain.row_bits() / 8),
+            _ => None,
+        }
+    }
+
+    /// The layout of vectors without nulls, under `layers` structs, in a file of `version`.
+    fn vectors(leaf: &Field, layers: usize, version: FileVersion) -> Option<Self> {
+        let (vectors, row_bytes) = plain_vectors(&leaf.data_type).filter(|_| !leaf.has_encoding_hints())?;
         if version == FileVersion::V2_0 {
-            return Some(Self::Fixed { layout: Layout::Array(plain_2_0(&leaf.data_type)?), row_bytes });
+            return Plain::of(&leaf.data_type).map(Self::Plain);
         }
         let layout = FullZipLayout {
             details: Some(Details::BitsPerValue(u32::try_from(row_bytes * 8).ok()?)),
-            value_compression: Some(plain_vectors(&leaf.data_type)?),
+            value_compression: Some(vectors),
             layers: vec![ALL_VALID; layers],
             ..Default::default()
         };
@@ -121,43 +111,71 @@ impl SpliceLayout {
     /// The layout and the bytes of an array of vectors without nulls. Those bytes are a page without any encoding.
     pub(crate) fn of_vectors(field: &Field, array: &ArrayRef, version: FileVersion) -> Option<(Self, Bytes)> {
         let items = array.as_fixed_size_list_opt()?.values().to_data();
-        let splice = Self::plain(field, 1, version).filter(|_| array.null_count() + items.null_count() == 0)?;
+        let splice = Self::vectors(field, 1, version).filter(|_| array.null_count() + items.null_count() == 0)?;
         let width = fixed_width(items.data_type())?;
         let bytes = items.buffers()[0].slice_with_length(items.offset() * width, items.len() * width);
         Some((splice, Bytes::from_owner(lance_encoding::buffer::LanceBuffer::from(bytes))))
     }
 
-    /// How `page` can be spliced into a file of `version`, if it can.
-    pub(crate) fn of_page(page: &Page, subfield: &Field, version: FileVersion) -> Option<Self> {
-        let leaf = *subfield.leaves().first()?;
+    /// How `page` can be spliced into a column of `field` in a file of `version`, if it can.
+    pub(crate) fn of_page(page: &Page, field: &Field, version: FileVersion) -> Option<Self> {
+        let leaf = *field.leaves().first()?;
         // Under a fixed-size list of structs a row is several values.
-        let mut ancestors = subfield.descendants().filter(|field| !field.is_leaf());
+        let mut ancestors = field.descendants().filter(|field| !field.is_leaf());
         if leaf.is_blob() || ancestors.any(|field| matches!(field.data_type, DataType::FixedSizeList(..))) {
             return None;
         }
         match &page.layout {
-            Layout::Array(layout) if Some(layout) == plain_2_0(&leaf.data_type).as_ref() => {
-                Self::plain(leaf, 1, version)
-            }
+            Layout::Array(_) if version == FileVersion::V2_0 => Self::within_2_0(page, field),
             Layout::Array(_) => {
-                let is_binary = null_adjustment(page).is_some() && !matches!(leaf.data_type, DataType::Dictionary(..));
-                (is_binary && version == FileVersion::V2_0).then_some(Self::Binary)
+                let nulls = Plain::of(&leaf.data_type)?.nulls_of(page)?;
+                Self::vectors(leaf, 1, version).filter(|_| nulls == [Nulls::None; 2])
             }
             Layout::Structural(_) if !version.is_structural() => None,
             Layout::Structural(Structure::MiniBlockLayout(layout)) => {
                 let plain = layout.layers.iter().all(|&layer| layer == ALL_VALID)
                     && (&layout.rep_compression, &layout.def_compression, &layout.dictionary) == (&None, &None, &None)
                     && layout.num_buffers == 1
-                    && layout.value_compression == plain_vectors(&leaf.data_type);
-                Self::plain(leaf, layout.layers.len(), version).filter(|_| plain)
+                    && layout.value_compression == Some(plain_vectors(&leaf.data_type)?.0);
+                Self::vectors(leaf, layout.layers.len(), version).filter(|_| plain)
             }
             Layout::Structural(Structure::FullZipLayout(layout)) => Self::of_full_zip(layout, page, leaf),
             Layout::Structural(_) => None,
         }
     }
 
+    fn within_2_0(page: &Page, field: &Field) -> Option<Self> {
+        match &field.data_type {
+            DataType::Null => (page.layout == array_layout::all_null()).then_some(Self::Nulls),
+            DataType::List(_) | DataType::LargeList(_) => array_layout::as_lists(page).map(|_| Self::Lists),
+            DataType::Utf8 if array_layout::as_coded_strings(page).is_some() => Some(Self::CodedStrings),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Binary | DataType::LargeBinary => {
+                array_layout::as_strings(page).map(|_| Self::Strings)
+            }
+            DataType::Struct(_) => {
+                let row_bytes = member_widths(&field.data_type)?.into_iter().sum::<usize>() as u64;
+                let layout = array_layout::packed_structs(&field.data_type);
+                (page.layout == layout).then_some(Self::Fixed { layout, row_bytes })
+            }
+            other => {
+                let plain = Plain::of(other)?;
+                let is_large = page.rows.saturating_mul(plain.row_bits()) / 8 >= MOST_FILLER_BYTES;
+                match plain.nulls_of(page)? {
+                    [Nulls::All, _] if is_large => Some(Self::Nulls),
+                    [_, Nulls::All] if is_large => None,
+                    _ => Some(Self::Plain(plain)),
+                }
+            }
+        }
+    }
+
     fn of_full_zip(layout: &FullZipLayout, page: &Page, leaf: &Field) -> Option<Self> {
-        if !is_per_value(layout.value_compression.as_ref()) {
+        // Lance cannot read a page of packed structs whose lists are all empty, which a splice could leave.
+        let is_known = match leaf.is_packed() {
+            true => has_members_of(page, leaf) && !has_lists(&layout.layers),
+            false => is_per_value(layout.value_compression.as_ref()),
+        };
+        if !is_known {
             return None;
         }
         // Lance does not compress a small page of text. Merged with its neighbours, it may be worth compressing.

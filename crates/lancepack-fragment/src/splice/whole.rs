@@ -2,27 +2,36 @@
 
 use std::ops::Range;
 
-use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::{Part, Source};
 
+use super::layout::has_members_of;
 use crate::Field;
 use crate::file::page::{ALIGNMENT, Layout, Page};
 
 /// A page with this many bytes or values gains little from being merged with its neighbours.
 const FULL_PAGE: u64 = 1 << 20;
+/// The codec takes many times as long as our kernels, so a page that only it could merge is full sooner.
+const FULL_CODEC_PAGE: u64 = 128 << 10;
+/// Readers pay for each page of a column, and hardly notice this many. So a page with that share of the new file's
+/// rows is full too, unless it is so small that merging it costs nothing.
+const FEW_PAGES: u64 = 24;
+const SMALL_PAGE: u64 = 32 << 10;
 
-/// Whether a page of `subfield`, which has one leaf, is worth copying whole into a file of its own version.
-pub(crate) fn is_worth_copying(page: &Page, subfield: &Field) -> bool {
-    // A blob's page holds positions in its file, and the dictionaries of a file's pages must fit its keys together.
-    // A packed struct's page has the members that the struct had when it was written.
-    let stands_alone =
-        |field: &Field| !field.is_blob() && !field.is_packed() && !matches!(field.data_type, DataType::Dictionary(..));
+/// Whether a page of a column of `field` is worth copying whole into a file of its own version with `file_rows` rows.
+pub(crate) fn is_worth_copying(page: &Page, field: &Field, file_rows: u64, needs_codec: bool) -> bool {
     let values = match &page.layout {
         Layout::Structural(Structure::MiniBlockLayout(layout)) => layout.num_items,
         _ => 0,
     };
-    page.size_bytes().max(values) >= FULL_PAGE && subfield.descendants().all(stands_alone)
+    let full = match needs_codec {
+        _ if page.rows * FEW_PAGES >= file_rows => SMALL_PAGE,
+        true => FULL_CODEC_PAGE,
+        false => FULL_PAGE,
+    };
+    page.size_bytes().max(values).max(page.rows) >= full
+        && field.has_independent_pages()
+        && field.leaves().into_iter().all(|leaf| !leaf.is_packed() || has_members_of(page, leaf))
 }
 
 /// Pages that are copied together, so that all threads can share the work.

@@ -10,7 +10,7 @@ use lancepack_fragment::*;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-pub(crate) const KINDS: usize = 24;
+pub(crate) const KINDS: usize = 26;
 pub(crate) const VERSIONS: [FileVersion; 3] = [FileVersion::V2_0, FileVersion::V2_1, FileVersion::V2_2];
 const WORDS: [&str; 8] = ["alpha", "bravo", "charlie", "naïve", "東京", "", "foxtrot", "Ωmega"];
 
@@ -72,6 +72,8 @@ pub(crate) fn column(kind: usize, rows: usize, null_share: f64, seed: u64) -> Ar
             nulls,
         )),
         23 => numbers(vec![1; rows], DataType::Boolean),
+        24 => Arc::new(FixedSizeListArray::new(item(DataType::Boolean), 5, column(8, 5 * rows, 0.0, seed + 1), nulls)),
+        25 => packed_structs(rows, None, seed),
         _ => {
             let child = |name, kind| {
                 let array = column(kind, rows, null_share, seed + 1);
@@ -80,6 +82,17 @@ pub(crate) fn column(kind: usize, rows: usize, null_share: f64, seed: u64) -> Ar
             Arc::new(StructArray::from(vec![child("vector", 16), child("name", 11)]))
         }
     }
+}
+
+/// A struct whose one member is a packed struct with these `nulls`.
+pub(crate) fn packed_structs(rows: usize, nulls: Option<NullBuffer>, seed: u64) -> ArrayRef {
+    let members = [2, 7, 21].map(|kind| column(kind, rows, 0.0, seed + 1));
+    let fields =
+        members.iter().zip(["a", "b", "c"]).map(|(member, name)| Field::new(name, member.data_type().clone(), true));
+    let packed = StructArray::new(fields.collect(), members.to_vec(), nulls);
+    let field =
+        Field::new("packed", packed.data_type().clone(), true).with_metadata([("packed".into(), "true".into())].into());
+    Arc::new(StructArray::from(vec![(Arc::new(field), Arc::new(packed) as ArrayRef)]))
 }
 
 pub(crate) fn schema_of(array: &ArrayRef) -> Schema {

@@ -48,6 +48,36 @@ fn every_nesting_keeps_every_value() {
     assert!(outcome.is_ok(), "{outcome:?}");
 }
 
+#[test]
+fn every_nesting_of_version_2_0_keeps_every_value() {
+    let layers = vec![NeverNullStruct, List(Short), List(NeverEmpty), List(Long), List(Sparse(40)), LargeList];
+    let nesting = (0..KINDS, prop::collection::vec(select(layers), 1..4));
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let outcome =
+        runner(150, 2).run(&(nesting, prop::collection::vec(input(), 1..4)), |((kind, layers), mut inputs)| {
+            for input in &mut inputs {
+                input.rows = input.rows.div_ceil(layers.len());
+                input.small_pages &= !layers.contains(&List(Long));
+                input.version = if input.seed % 4 == 0 { input.version } else { FileVersion::V2_0 };
+            }
+            runtime.block_on(check(arrays_of(&Nesting::new(kind, &layers)), &inputs, FileVersion::V2_0));
+            Ok(())
+        });
+    assert!(outcome.is_ok(), "{outcome:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_lists_structs_and_nulls_of_version_2_0_are_spliced() {
+    let version = FileVersion::V2_0;
+    let inputs = [1, 2, 3].map(|seed| Input { version, ..input_of(4000, seed) });
+    for kind in [0, 2, 8, 9, 10, 13, 16, 22, 24, 25] {
+        for layers in [&[][..], &[List(Short)], &[NeverNullStruct, LargeList, NeverNullStruct, List(Short)]] {
+            let paths = check(arrays_of(&Nesting::new(kind, layers)), &inputs, version).await;
+            assert!(paths.splice > 0 && paths.reencode == 0, "kind {kind} in {layers:?}: {paths:?}");
+        }
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn common_nestings_are_never_decoded() {
     let nestings = [
@@ -59,6 +89,7 @@ async fn common_nestings_are_never_decoded() {
         Nesting::new(7, &[List(Short), Struct]),
         Nesting::new(9, &[Struct, LargeList, List(Short)]),
         Nesting::new(0, &[Map]),
+        Nesting::new(25, &[List(Short)]),
         Nesting::new(22, &[List(Sparse(40))]),
         Nesting::new(16, &[List(Short)]),
         Nesting::new(16, &[List(Short), List(Short)]),

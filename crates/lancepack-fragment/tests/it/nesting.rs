@@ -24,6 +24,8 @@ pub(crate) enum Lengths {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Layer {
     Struct,
+    /// The only kind of struct that version 2.0 has.
+    NeverNullStruct,
     List(Lengths),
     LargeList,
     Map,
@@ -50,13 +52,13 @@ impl Nesting {
     }
 
     fn build(&self, layers: &[Layer], rows: usize, null_share: f64, rng: &mut StdRng) -> ArrayRef {
-        let own_share = if rng.random() { null_share } else { 0.0 };
+        let own_share = if rng.random() && layers.first() != Some(&Layer::NeverNullStruct) { null_share } else { 0.0 };
         let Some((&layer, inner)) = layers.split_first() else {
             return column(self.kind, rows, own_share, rng.random_range(0..1 << 32));
         };
         let valid = NullBuffer::from_iter((0..rows).map(|_| !rng.random_bool(own_share)));
         let length = |is_valid: bool| match layer {
-            Layer::Struct => 1,
+            Layer::Struct | Layer::NeverNullStruct => 1,
             _ if !is_valid => 0,
             Layer::List(Lengths::NeverEmpty) => rng.random_range(1..3),
             Layer::List(Lengths::Long) if rng.random_ratio(1, 1 + rows as u32 / 12) => rng.random_range(0..5000),
@@ -71,7 +73,7 @@ impl Nesting {
         let item = Arc::new(Field::new(name, items.data_type().clone(), true).with_metadata(metadata));
         let nulls = Some(valid).filter(|nulls| nulls.null_count() > 0);
         match layer {
-            Layer::Struct => Arc::new(StructArray::new(vec![item].into(), vec![items], nulls)),
+            Layer::Struct | Layer::NeverNullStruct => Arc::new(StructArray::new(vec![item].into(), vec![items], nulls)),
             Layer::List(_) => Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), items, nulls)),
             Layer::LargeList => Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(lengths), items, nulls)),
             Layer::Map => {

@@ -1,6 +1,8 @@
 //! Splicing and repacking give the values that re-encoding gives.
 
-use lancepack_fragment::arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use lancepack_fragment::arrow::array::{ArrayRef, StringArray};
 use lancepack_fragment::*;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -48,6 +50,32 @@ async fn common_pages_take_their_fast_path() {
             assert!(paths.splice > 0 && paths.reencode == 0, "kind {kind} with {null_share} null: {paths:?}");
         }
     }
+}
+
+#[test]
+fn packed_structs_keep_their_nulls() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let structs = |input: &Input| {
+        packed_structs(input.rows, column(0, input.rows, input.null_share, input.seed).nulls().cloned(), input.seed)
+    };
+    let outcome = runner(24, 1).run(&prop::collection::vec(input(), 1..5), |mut inputs| {
+        inputs.iter_mut().for_each(|input| input.version = input.version.max(FileVersion::V2_1));
+        runtime.block_on(check(structs, &inputs, inputs[0].version));
+        Ok(())
+    });
+    assert!(outcome.is_ok(), "{outcome:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn version_2_0_starts_a_new_page_when_a_byte_cannot_number_the_strings() {
+    let version = FileVersion::V2_0;
+    let strings = |input: &Input| {
+        let string = |row| (row % 7 > 0).then(|| format!("{} of {}", row % 90, input.seed));
+        Arc::new(StringArray::from_iter((0..input.rows).map(string))) as ArrayRef
+    };
+    let input =
+        |seed| Input { rows: 500, null_share: 0.0, deleted: 15, version, by_codec: true, small_pages: false, seed };
+    assert_eq!(check(strings, &Vec::from_iter((0..8).map(input)), version).await.reencode, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

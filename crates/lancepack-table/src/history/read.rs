@@ -33,7 +33,9 @@ impl Table {
 
     /// The fingerprint of a version, unless it is gone.
     pub(crate) async fn cached_fingerprint(&self, version: Version) -> Result<Option<u64>> {
-        if let Some(fingerprint) = self.history.fingerprints.lock().expect("nothing panics under the lock").get(&version) {
+        if let Some(fingerprint) =
+            self.history.fingerprints.lock().expect("nothing panics under the lock").get(&version)
+        {
             return Ok(*fingerprint);
         }
         let fingerprint = self.stored_fingerprint(version).await?;

@@ -35,7 +35,9 @@ async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evi
     let mut was_dropped = false;
     match base {
         // This is the usual case, in which the listing is the only request.
-        Some(base) if base.is_shown_by(&listing) => table.remember_fingerprint(base.version(), Some(base.fingerprint())),
+        Some(base) if base.is_shown_by(&listing) => {
+            table.remember_fingerprint(base.version(), Some(base.fingerprint()))
+        }
         Some(base) => {
             was_dropped = was_table_dropped(base, ours).await?;
             if was_dropped || !listing.is_complete {
