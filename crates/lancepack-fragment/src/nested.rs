@@ -119,13 +119,18 @@ pub(crate) fn without_inherited_nulls(field: &Field, array: &ArrayRef) -> Result
         return Ok(array.clone());
     }
     let strip = |(leaf, array): (&Field, ArrayRef)| {
-        let Some(nulls) = array.nulls().filter(|_| leaf.is_packed() && !leaf.is_blob()) else { return Ok(array) };
+        if !leaf.is_packed() || leaf.is_blob() {
+            return Ok(array);
+        }
+        let nulls = array.nulls();
         let strip_member = |member: ArrayRef| match member.nulls() {
-            Some(own) if nulls.contains(own) => member.to_data().into_builder().nulls(None).build().map(make_array),
+            Some(own) if own.null_count() == 0 || nulls.is_some_and(|nulls| nulls.contains(own)) => {
+                member.to_data().into_builder().nulls(None).build().map(make_array)
+            }
             _ => Ok(member),
         };
         let members = children(&array).into_iter().map(strip_member).collect::<Result<_, _>>()?;
-        assemble(leaf, &array, Some(nulls.clone()), members)
+        assemble(leaf, &array, nulls.cloned(), members)
     };
     let stripped = leaves(field, array).into_iter().map(strip).collect::<Result<Vec<_>, _>>()?;
     with_leaves(field, array, &mut stripped.into_iter())

@@ -55,8 +55,8 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     if build.adds_rows() {
         write_extended(build, &names, &mut pages).await?;
     } else {
-        for name in &names {
-            let file = build.open(name).await?;
+        for (position, name) in names.iter().enumerate() {
+            let file = if position == 0 { first.clone() } else { build.open(name).await? };
             let (steps, largest_bytes) = build.steps(&file).await?;
             let _memory = build.reserve(largest_bytes, 0).await?;
             let mut batches = build.translated(&file, steps, id_column(&file));
@@ -104,8 +104,8 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
         keys.iter().zip(ids).try_for_each(|(key, id)| sorter.push(key.data(), &id.to_le_bytes()))
     };
     let carries = build.carries(template);
-    for name in names.iter().filter(|_| carries) {
-        let file = build.open(name).await?;
+    for (position, name) in names.iter().enumerate().filter(|_| carries) {
+        let file = if position == 0 { template.clone() } else { build.open(name).await? };
         let mut batches = build.translated(&file, build.steps(&file).await?.0, id_column(&file));
         while let Some((batch, _)) = batches.try_next().await? {
             let keys = codec.encode(batch.column(0)).map_err(|error| file.damaged(error))?;

@@ -34,7 +34,9 @@ impl Sink {
         let path = store.resolve_new(path)?;
         let target = match store.on_disk(&path) {
             Some(path) => Target::Local(Arc::new(LocalFile::create(path, workers.page_bytes())?)),
-            None => Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes, workers.page_bytes())))),
+            None => {
+                Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes, workers.page_bytes()))))
+            }
         };
         Ok(Self { fsync: store.options().fsync, workers: workers.clone(), target })
     }

@@ -1,26 +1,28 @@
 //! Turns Arrow arrays of one column into pages through Lance's codec, and refuses what a file could not give back.
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::datatypes::DataType;
 
-use super::branch::NULL_STRUCTS;
+use super::branch::{Branch, NULL_STRUCTS};
 use super::codec::{Encoded, Encoder};
 use super::dictionary::{self, PageValueCount, is_dictionary};
-use super::fixed_lists;
+use super::levels::are_miscounted;
 use crate::{Error, Field, FileVersion, Result, blob, nested};
 use lancepack_core::catch_panics;
 
 pub(super) struct ArrayEncoder {
     field: Field,
     version: FileVersion,
+    repeats: u64,
     encoder: Encoder,
     value_count: PageValueCount,
 }
 
 impl ArrayEncoder {
     /// Fails if files of this version cannot have such a field.
-    pub(super) fn new(field: &Field, version: FileVersion) -> Result<Self> {
-        let needs_2_2 = field.descendants().find_map(|field| match &field.data_type {
+    pub(super) fn new(branch: &Branch, version: FileVersion) -> Result<Self> {
+        let field = &branch.stored;
+        let needs_2_2 = branch.path.descendants().find_map(|field| match &field.data_type {
             _ if field.is_blob_v2() => Some("blob v2 columns"),
             DataType::Map(..) => Some("maps"),
             DataType::FixedSizeList(item, _) if item.data_type().is_nested() && !field.children.is_empty() => {
@@ -30,14 +32,20 @@ impl ArrayEncoder {
         });
         let encoder = match needs_2_2.filter(|_| version < FileVersion::V2_2) {
             Some(what) => Err(format!("{what} need version 2.2")),
-            None => blob::encoded_field(field, version).and_then(|field| match fixed_lists::mixes_with_lists(&field) {
-                true => Encoder::new(&fixed_lists::expanded_field(&field), version),
-                false => Encoder::new(&field, version),
-            }),
+            None if !(1..1 << 32).contains(&branch.repeats) => Err("a fixed-size list has an impossible size".into()),
+            None => blob::encoded_field(&branch.path, version)
+                .and_then(|_| blob::encoded_field(field, version))
+                .and_then(|field| Encoder::new(&field, version)),
         };
         let encoder =
             encoder.map_err(|reason| Error::Unrepresentable { column: field.name().to_owned(), version, reason })?;
-        Ok(Self { field: field.clone(), version, encoder, value_count: PageValueCount::default() })
+        Ok(Self {
+            field: field.clone(),
+            version,
+            repeats: branch.repeats,
+            encoder,
+            value_count: PageValueCount::default(),
+        })
     }
 
     pub(super) fn refusal(&self, reason: impl Into<String>) -> Error {
@@ -73,7 +81,7 @@ impl ArrayEncoder {
         dictionary::join(&self.field, arrays, |reason| self.refusal(reason))
     }
 
-    /// Encodes arrays whose first row is row `first_row` of the file.
+    /// Encodes arrays whose first row is row `first_row` of the column.
     pub(super) fn encode(&mut self, mut arrays: Vec<ArrayRef>, first_row: u64) -> Result<Vec<Encoded>> {
         if self.has_dictionaries() {
             arrays = vec![self.join_dictionaries(&arrays)?];
@@ -83,35 +91,35 @@ impl ArrayEncoder {
         };
         let prepared: Result<Vec<_>, _> = arrays.iter().map(prepare).collect();
         let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;
-        let encoded = match fixed_lists::mixes_with_lists(&self.field) {
-            true => self.encode_expanded(&prepared, first_row),
-            false => self.encoder.encode(&prepared, first_row),
-        };
-        let encoded = encoded.map_err(|reason| self.refusal(reason))?;
+        let encoded = self.encode_readably(prepared, first_row).map_err(|reason| self.refusal(reason))?;
         if self.field.contains_narrow_keys() {
             self.count_dictionary_values(&arrays[0], encoded.len())?;
         }
         Ok(encoded)
     }
 
-    /// The codec does not know which of the expanded rows belong together, so where it cuts a page between them, the
-    /// rows are encoded again in halves.
-    fn encode_expanded(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
-        let field = blob::encoded_field(&self.field, self.version)?;
-        let repeats = fixed_lists::repeats(&field) as u64;
-        let mut waiting = vec![catch_panics(|| nested::concat(&field.data_type, arrays))?];
+    /// Where the codec makes a page that Lance cannot read, the rows are encoded again in halves. It may cut a page
+    /// between the repeats of one row, or record layers that readers miscount.
+    fn encode_readably(&mut self, arrays: Vec<ArrayRef>, mut first_row: u64) -> Result<Vec<Encoded>, String> {
+        let repeats = self.repeats;
+        let mut waiting = vec![arrays];
         let mut pages = Vec::new();
-        while let Some(array) = waiting.pop() {
-            let encoded =
-                self.encoder.encode(&[catch_panics(|| fixed_lists::expand(&field, &array))?], first_row * repeats)?;
-            let half = array.len() / 2;
-            if encoded.iter().all(|page| page.rows.is_multiple_of(repeats)) {
+        while let Some(arrays) = waiting.pop() {
+            let encoded = self.encoder.encode(&arrays, first_row)?;
+            let rows: u64 = arrays.iter().map(|array| array.len() as u64).sum();
+            if encoded.iter().all(|page| page.rows.is_multiple_of(repeats) && !are_miscounted(page.layout.layers())) {
                 pages.extend(encoded);
-                first_row += array.len() as u64;
-            } else if half > 0 {
-                waiting.extend([array.slice(half, array.len() - half), array.slice(0, half)]);
-            } else {
-                return Err("one of its rows does not fit in a page".into());
+                first_row += rows;
+                continue;
+            }
+            let half = rows / repeats / 2 * repeats;
+            if half == 0 {
+                return Err("one of its rows cannot be put in a page that Lance reads".into());
+            }
+            let array = catch_panics(|| nested::concat(arrays[0].data_type(), &arrays))?;
+            // The halves are copied, since the codec fails on a slice of booleans under a null struct.
+            for rows in [half..rows, 0..half].map(UInt64Array::from_iter_values) {
+                waiting.push(vec![catch_panics(|| arrow::compute::take(&array, &rows, None))?]);
             }
         }
         Ok(pages)

@@ -5,7 +5,9 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
 use arrow::datatypes::DataType;
+use lancepack_core::catch_panics;
 
+use super::fixed_lists;
 use crate::{Field, FileVersion, nested};
 
 pub(super) const NULL_STRUCTS: &str = "it has null structs, which need version 2.1";
@@ -17,8 +19,11 @@ pub(crate) struct Branch {
     pub path: Field,
     /// How many structs and lists of the path lie above the column.
     pub depth: usize,
-    /// The rest of the path. It has the top-level field's name, for the sake of errors.
+    /// The rest of the path, [expanded](fixed_lists). It has the top-level field's name, for the sake of errors.
     pub stored: Field,
+    /// How many rows the column has for each of the file's, under fixed-size lists of structs. Readers need those
+    /// rows to be in one page.
+    pub repeats: u64,
     /// Whether the column only says where lists end.
     pub is_offsets: bool,
 }
@@ -38,7 +43,8 @@ impl Branch {
     }
 
     fn whole(field: Field) -> Self {
-        Self { path: field.clone(), depth: 0, stored: field, is_offsets: false }
+        let repeats = fixed_lists::repeats(&field) as u64;
+        Self { stored: fixed_lists::expanded_field(&field), path: field, depth: 0, repeats, is_offsets: false }
     }
 
     fn below(field: &Field, version: FileVersion) -> Vec<Self> {
@@ -64,6 +70,9 @@ impl Branch {
 
     /// The column's rows in an array of its path.
     pub(crate) fn stored_rows(&self, mut array: ArrayRef) -> Result<ArrayRef, String> {
+        if self.depth == 0 && self.stored.data_type != self.path.data_type {
+            return catch_panics(|| fixed_lists::expand(&self.path, &array));
+        }
         for _ in 0..self.depth {
             array = match array.as_struct_opt() {
                 Some(structs) if structs.null_count() > 0 => return Err(NULL_STRUCTS.into()),

@@ -15,7 +15,7 @@ use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
-use crate::{Field, FileVersion, Result, blob, nested};
+use crate::{FileVersion, Result, blob, nested};
 use lancepack_store::{Part, Sink, Source};
 
 /// Spliced rows never pass through memory, so this many bytes can be collected and then copied by all threads at once.
@@ -62,8 +62,8 @@ impl ColumnWriter {
         use_fast_paths: bool,
     ) -> Result<Self> {
         Ok(Self {
-            encoder: ArrayEncoder::new(&branch.stored, version)?,
-            shape: Shape::of(&branch.stored, version).filter(|_| use_fast_paths),
+            encoder: ArrayEncoder::new(&branch, version)?,
+            shape: Shape::of(&branch.stored, branch.repeats, version).filter(|_| use_fast_paths),
             branch,
             version,
             sink,
@@ -76,9 +76,9 @@ impl ColumnWriter {
         })
     }
 
-    /// Fails if files of this version cannot have such a field.
-    pub(crate) fn check(field: &Field, version: FileVersion) -> Result<()> {
-        ArrayEncoder::new(field, version).map(drop)
+    /// Fails if files of this version cannot have such a column.
+    pub(crate) fn check(branch: &Branch, version: FileVersion) -> Result<()> {
+        ArrayEncoder::new(branch, version).map(drop)
     }
 
     /// A writer for later rows of a field with independent pages, which may work while this one does.
@@ -89,11 +89,9 @@ impl ColumnWriter {
     /// Puts the rows of a [sequel](Self::sequel) after this writer's own.
     pub(crate) async fn continue_with(&mut self, sequel: Self) -> Result<()> {
         self.flush().await?;
-        // Under a fixed-size list of structs, a page has several rows for each of the file's.
-        let first_row: u64 = self.column.rows();
-        let pages = sequel.column.pages.into_iter().map(|page| Page { first_row: first_row + page.first_row, ..page });
-        self.column.pages.extend(pages);
-        self.written_rows += sequel.written_rows;
+        for page in sequel.column.pages {
+            self.add_page(page.rows, page.layout, page.buffers);
+        }
         self.open_page = sequel.open_page;
         Ok(())
     }
@@ -317,7 +315,7 @@ impl ColumnWriter {
     fn split_last_page(&mut self, row_bytes: u64) {
         let whole = self.column.pages.pop().expect("one was just written");
         let pages = whole.size_bytes().div_ceil(PAGE_BYTES).min(whole.rows / FEWEST_PAGE_ROWS).max(1);
-        let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT);
+        let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT * self.branch.repeats);
         for first in (0..whole.rows).step_by(page_rows as usize) {
             let rows = page_rows.min(whole.rows - first);
             let mut layout = whole.layout.clone();
@@ -341,8 +339,9 @@ impl ColumnWriter {
         Ok(places)
     }
 
-    /// Writes what is left, and checks that the column got exactly `rows` rows.
+    /// Writes what is left, and checks that the column got exactly `rows` rows of its branch.
     pub(crate) async fn finish(mut self, rows: u64) -> Result<Column> {
+        let rows = rows * self.branch.repeats;
         self.flush().await?;
         if self.written_rows != rows {
             return Err(self.encoder.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
@@ -361,6 +360,8 @@ impl ColumnWriter {
             };
             self.write_rows(0, layout, in_memory(vec![Bytes::new(); buffers])).await?;
         }
+        // Readers fetch the pages of all columns in the order of the file's rows.
+        self.column.pages.iter_mut().for_each(|page| page.first_row /= self.branch.repeats);
         blob::mark_column(&self.branch.stored, self.version, &mut self.column);
         Ok(self.column)
     }

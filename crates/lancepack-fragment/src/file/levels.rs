@@ -3,6 +3,8 @@
 //! A leaf column has one level of each kind for every value, and for every empty or null list. The repetition level
 //! says which lists start there, and the definition level which ancestor is null or empty, if any is.
 
+use lance_encoding::format::pb21::RepDefLayer;
+
 use super::page::{ALL_VALID, NULLABLE};
 
 /// What the levels of one page mean.
@@ -27,4 +29,14 @@ impl Levels {
             highest_with_slot: inside_lists.filter(|&&layer| layer == NULLABLE).count() as u16,
         }
     }
+}
+
+/// Whether Lance would take the null or empty lists above a struct for rows of that struct. It does if the struct has
+/// nulls, and some list inside it is never null or empty.
+pub(super) fn are_miscounted(layers: &[i32]) -> bool {
+    const ALL_VALID_LIST: i32 = RepDefLayer::RepdefAllValidList as i32;
+    let mut outwards = layers.iter();
+    outwards.any(|&layer| layer == ALL_VALID_LIST)
+        && outwards.any(|&layer| layer == RepDefLayer::RepdefNullableItem as i32)
+        && outwards.any(|layer| is_list(layer) && *layer != ALL_VALID_LIST)
 }

@@ -31,6 +31,19 @@ pub(crate) enum Layout {
     Structural(Structure),
 }
 
+impl Layout {
+    /// What the levels of a page say of its leaf, and then of each struct or list above that.
+    pub(crate) fn layers(&self) -> &[i32] {
+        match self {
+            Self::Structural(Structure::MiniBlockLayout(layout)) => &layout.layers,
+            Self::Structural(Structure::FullZipLayout(layout)) => &layout.layers,
+            Self::Structural(Structure::ConstantLayout(layout)) => &layout.layers,
+            Self::Structural(Structure::BlobLayout(layout)) => &layout.layers,
+            Self::Array(_) => &[],
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Page {
     pub rows: u64,

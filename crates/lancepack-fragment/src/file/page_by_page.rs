@@ -22,16 +22,6 @@ use crate::{Error, Field, Result, nested};
 use lancepack_core::catch_panics;
 use lancepack_store::Source;
 
-fn layers(page: &Page) -> &[i32] {
-    match &page.layout {
-        Layout::Structural(Structure::MiniBlockLayout(layout)) => &layout.layers,
-        Layout::Structural(Structure::FullZipLayout(layout)) => &layout.layers,
-        Layout::Structural(Structure::ConstantLayout(layout)) => &layout.layers,
-        Layout::Structural(Structure::BlobLayout(layout)) => &layout.layers,
-        Layout::Array(_) => &[],
-    }
-}
-
 /// The layout of a page of lists of packed structs, if some of the lists are null or empty.
 fn sparse_packed_lists(page: &Page) -> Option<&FullZipLayout> {
     let Layout::Structural(Structure::FullZipLayout(layout)) = &page.layout else { return None };
@@ -74,7 +64,8 @@ pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) 
     }
     for leaf in field.leaves() {
         let pages = touched_pages(file, leaf, &stored_rows(file, leaf, rows)?)?;
-        let differ = pages.windows(2).any(|pair| layers(&pair[0].0).get(1..) != layers(&pair[1].0).get(1..));
+        let differ =
+            pages.windows(2).any(|pair| pair[0].0.layout.layers().get(1..) != pair[1].0.layout.layers().get(1..));
         if (differ && has_lists)
             || (pages.len() > 1 && (has_narrow_keys(leaf) || fixed_lists::repeats(field) > 1))
             || pages.iter().any(|(page, _)| sparse_packed_lists(page).is_some() || wide_keys::is_wide_page(leaf, page))

@@ -193,6 +193,6 @@ impl FileWriter {
     pub fn check(schema: &Schema, version: FileVersion) -> Result<()> {
         let fields = schema.fields().iter().filter(|_| version != FileVersion::Legacy);
         let mut branches = fields.flat_map(|field| Branch::all_of(field, version));
-        branches.try_for_each(|branch| ColumnWriter::check(&branch.stored, version))
+        branches.try_for_each(|branch| ColumnWriter::check(&branch, version))
     }
 }

@@ -112,7 +112,7 @@ impl Packer {
             };
             let is_inside_row = place.continues && next_row == place.rows.start;
             if self.size_bytes() >= self.page_bytes as u64 {
-                self.drop_last_row_if(is_inside_row);
+                let next_row = self.stop_before(next_row, is_inside_row);
                 return Ok(if self.rows > 0 { Stop::Full(next_row) } else { Stop::Declined(next_row) });
             }
             let new_rows = selection.rows.iter().map(Range::len).sum::<usize>() - usize::from(is_inside_row);
@@ -120,8 +120,7 @@ impl Packer {
             let located =
                 values.and_then(|values| Some((values, selection.locate(&levels, &self.shape.nesting, &place)?)));
             let Some((values, kept)) = located else {
-                self.drop_last_row_if(is_inside_row);
-                return Ok(Stop::Declined(next_row));
+                return Ok(Stop::Declined(self.stop_before(next_row, is_inside_row)));
             };
             match values {
                 ChunkValues::Plain(chunk) => {
@@ -142,16 +141,19 @@ impl Packer {
         Ok(Stop::End)
     }
 
-    /// A page holds whole rows only.
-    fn drop_last_row_if(&mut self, is_unfinished: bool) {
-        if is_unfinished {
-            let nesting = &self.shape.nesting;
+    /// Gives back what a page cannot end with: the start of `next_row`, and the repeats that lack their last. Returns
+    /// the row to go on from.
+    fn stop_before(&mut self, next_row: u32, is_inside_row: bool) -> u32 {
+        let Shape { nesting, repeats, .. } = &*self.shape;
+        let odd_rows = (self.rows - u64::from(is_inside_row)) % repeats;
+        for _ in 0..odd_rows + u64::from(is_inside_row) {
             let start = self.levels.repetition.iter().rposition(|&level| level == nesting.row_start());
-            let start = start.expect("the row's start was taken");
+            let start = start.unwrap_or(self.levels.count - 1);
             self.values.truncate(self.values.len() - self.levels.slots_in(start..self.levels.count, nesting));
             self.levels.truncate(start);
             self.rows -= 1;
         }
+        next_row - odd_rows as u32
     }
 
     pub(crate) fn finish(self) -> Result<Packed, String> {

@@ -128,12 +128,14 @@ pub(crate) struct Shape {
     pub(super) version: FileVersion,
     pub(super) nesting: Nesting,
     pub(super) kind: ValueKind,
+    /// Pages end only after a multiple of this many rows.
+    pub(super) repeats: u64,
     /// The leaf, if its metadata says how to compress it.
     pub(super) hinted: Option<Field>,
 }
 
 impl Shape {
-    pub(crate) fn of(field: &Field, version: FileVersion) -> Option<Arc<Self>> {
+    pub(crate) fn of(field: &Field, repeats: u64, version: FileVersion) -> Option<Arc<Self>> {
         let nesting = Nesting::of(field).filter(|_| version.is_structural())?;
         let leaf = field.leaves()[0];
         let kind = ValueKind::of(&leaf.data_type).filter(|_| !leaf.is_blob())?;
@@ -142,7 +144,7 @@ impl Shape {
         // Lance never compresses the chunks of vectors or of packed structs.
         let is_compressed = !matches!(kind, ValueKind::Vectors { .. } | ValueKind::Members(_));
         let hinted = (leaf.has_encoding_hints() && is_compressed).then(|| leaf.clone());
-        Some(Arc::new(Self { version, nesting, kind, hinted }))
+        Some(Arc::new(Self { version, nesting, kind, repeats, hinted }))
     }
 
     /// Whether `page` is encoded in a way that we know exactly.

@@ -1,5 +1,6 @@
 //! Takes one column through one window of inputs, choosing a path for each page.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -11,7 +12,7 @@ use super::inputs::{self, InputRun, Output, can_be_read_alone};
 use super::items::wrong_length;
 use super::window::Window;
 use crate::blob::Sidecars;
-use crate::file::ColumnWriter;
+use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::InputPage;
 use crate::{Field, Reserved, Result, Workers, nested};
@@ -168,15 +169,20 @@ impl WindowRewrite {
         column: &mut ColumnWriter,
         memory: &mut ColumnMemory<'_>,
     ) -> Result<u64> {
-        let base = first + input.page.as_ref().map_or(0, |(_, page)| page.first_row as u32);
-        let rows: Vec<_> =
-            ranges_within(&input.rows, first..u32::MAX).map(|range| base + range.start..base + range.end).collect();
-        let reader = &input.reader;
         let branch = column.branch.clone();
-        let (read, wanted) = match input.page {
-            Some(_) => (&branch.stored, &branch.stored),
-            None if can_be_read_alone(reader, field, &branch.path) => (&branch.path, &branch.path),
-            None => (field, &branch.path),
+        let (base, repeats) = match &input.page {
+            Some((_, page)) => (first + page.first_row as u32, branch.repeats as u32),
+            None => (first, 1),
+        };
+        let in_reader = |rows: Range<u32>| (base + rows.start) / repeats..(base + rows.end) / repeats;
+        let rows: Vec<_> = ranges_within(&input.rows, first..u32::MAX).map(in_reader).collect();
+        let reader = &input.reader;
+        // The reader of a nested page of version 2.0 has nothing but that page's column.
+        let is_stored = input.page.is_some() && branch.depth > 0;
+        let (read, wanted) = match &branch {
+            Branch { stored, .. } if is_stored => (stored, stored),
+            Branch { path, .. } if can_be_read_alone(reader, field, path) => (path, path),
+            Branch { path, .. } => (field, path),
         };
         let mut blob_bytes = 0;
         for batch in reader.batches(std::slice::from_ref(read), &rows, self.workers.page_bytes() / 2).await? {
@@ -187,7 +193,7 @@ impl WindowRewrite {
             let count = array.len();
             let mut array: ArrayRef = catch_panics(|| nested::merge(wanted, &[(read, array)], count))
                 .map_err(|problem| reader.damaged(problem))?;
-            if input.page.is_none() {
+            if !is_stored {
                 array = column.stored_rows(array)?;
             }
             if branch.stored.has_blobs() && !branch.is_offsets {

@@ -121,9 +121,17 @@ impl Pages {
         if !(file.version.is_structural() || (file.version == FileVersion::V2_0 && field.is_leaf())) {
             return Ok(None);
         }
-        // Under a fixed-size list of structs, the rows of a page are not the file's.
-        let column = Some(file.column(leaf)?).filter(|column| column.rows() == file.rows());
-        Ok(column.map(|column| Self { reader: reader.clone(), file: index, pages: column.pages, rows: rows.clone() }))
+        let column = file.column(leaf)?;
+        let is_aligned = column.rows() == file.rows().saturating_mul(branch.repeats)
+            && column.pages.iter().all(|page| page.rows.is_multiple_of(branch.repeats));
+        if !is_aligned || column.rows() > u32::MAX.into() {
+            return Ok(None);
+        }
+        let rows = match branch.repeats as u32 {
+            1 => rows.clone(),
+            repeats => rows.iter().map(|rows| rows.start * repeats..rows.end * repeats).collect(),
+        };
+        Ok(Some(Self { reader: reader.clone(), file: index, pages: column.pages, rows }))
     }
 
     fn append_runs(self, branch: &Branch, shape: Option<&Shape>, output: &Output, inputs: &mut Vec<InputRun>) {
@@ -134,7 +142,7 @@ impl Pages {
             let span = first_row..first_row + page.rows as u32;
             page.first_row = span.start.into();
             first_row = span.end;
-            let is_only_page = page.rows == file.rows();
+            let is_only_page = page.rows == file.rows() * branch.repeats;
             let rows = if is_only_page { self.rows.clone() } else { ranges_within(&self.rows, span).collect() };
             let live = row_count(&rows);
             if live == 0 {
@@ -150,7 +158,8 @@ impl Pages {
                 reader: self.reader.clone(),
                 rows,
                 splice,
-                is_whole: is_intact && is_worth_copying(&page, &branch.stored, output.rows, needs_codec),
+                is_whole: is_intact
+                    && is_worth_copying(&page, &branch.stored, output.rows * branch.repeats, needs_codec),
                 bytes: (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64,
                 page: Some((file.source.clone(), page)),
             });

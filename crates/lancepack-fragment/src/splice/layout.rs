@@ -120,9 +120,7 @@ impl SpliceLayout {
     /// How `page` can be spliced into a column of `field` in a file of `version`, if it can.
     pub(crate) fn of_page(page: &Page, field: &Field, version: FileVersion) -> Option<Self> {
         let leaf = *field.leaves().first()?;
-        // Under a fixed-size list of structs a row is several values.
-        let mut ancestors = field.descendants().filter(|field| !field.is_leaf());
-        if leaf.is_blob() || ancestors.any(|field| matches!(field.data_type, DataType::FixedSizeList(..))) {
+        if leaf.is_blob() {
             return None;
         }
         match &page.layout {

@@ -22,7 +22,17 @@ fn input_of(rows: usize, seed: u64) -> Input {
 
 #[test]
 fn every_nesting_keeps_every_value() {
-    let layers = vec![Struct, Struct, List(Short), List(NeverEmpty), List(Long), List(Sparse(40)), LargeList, Map];
+    let layers = vec![
+        Struct,
+        Struct,
+        List(Short),
+        List(NeverEmpty),
+        List(Long),
+        List(Sparse(40)),
+        LargeList,
+        Map,
+        FixedSizeList,
+    ];
     let compression = select(vec![None, None, None, Some("zstd"), Some("lz4"), Some("none")]);
     let nesting = (0..KINDS, prop::collection::vec(select(layers), 1..4), compression)
         .prop_map(|(kind, layers, compression)| Nesting { kind, layers, compression });
@@ -33,11 +43,11 @@ fn every_nesting_keeps_every_value() {
             input.rows = input.rows.div_ceil(nesting.layers.len());
             // One long list of large values needs more memory than small pages come with.
             input.small_pages &= !nesting.layers.contains(&List(Long));
-            // Version 2.0 has no null structs, and maps need 2.2.
+            // Version 2.0 has no null structs, and maps and fixed-size lists of structs need 2.2.
             if nesting.layers.contains(&Struct) {
                 input.version = input.version.max(FileVersion::V2_1);
             }
-            if nesting.layers.contains(&Map) {
+            if nesting.layers.contains(&Map) || nesting.layers.contains(&FixedSizeList) {
                 input.version = FileVersion::V2_2;
                 version = FileVersion::V2_2;
             }
@@ -50,7 +60,7 @@ fn every_nesting_keeps_every_value() {
 
 #[test]
 fn every_nesting_of_version_2_0_keeps_every_value() {
-    let layers = vec![NeverNullStruct, List(Short), List(NeverEmpty), List(Long), List(Sparse(40)), LargeList];
+    let layers = vec![NeverNullStruct, List(Short), List(UnderNulls), List(Long), List(Sparse(40)), LargeList];
     let nesting = (0..KINDS, prop::collection::vec(select(layers), 1..4));
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let outcome =
@@ -89,6 +99,8 @@ async fn common_nestings_are_never_decoded() {
         Nesting::new(7, &[List(Short), Struct]),
         Nesting::new(9, &[Struct, LargeList, List(Short)]),
         Nesting::new(0, &[Map]),
+        Nesting::new(3, &[FixedSizeList, List(Short)]),
+        Nesting::new(16, &[FixedSizeList]),
         Nesting::new(25, &[List(Short)]),
         Nesting::new(22, &[List(Sparse(40))]),
         Nesting::new(16, &[List(Short)]),

@@ -15,6 +15,8 @@ use crate::columns::column;
 pub(crate) enum Lengths {
     Short,
     NeverEmpty,
+    /// Short, and a null list spans items too.
+    UnderNulls,
     /// Longer than a chunk, at times.
     Long,
     /// One list in this many has items.
@@ -28,6 +30,8 @@ pub(crate) enum Layer {
     NeverNullStruct,
     List(Lengths),
     LargeList,
+    /// Three structs in each row, which is stored as three rows.
+    FixedSizeList,
     Map,
 }
 
@@ -59,6 +63,8 @@ impl Nesting {
         let valid = NullBuffer::from_iter((0..rows).map(|_| !rng.random_bool(own_share)));
         let length = |is_valid: bool| match layer {
             Layer::Struct | Layer::NeverNullStruct => 1,
+            Layer::FixedSizeList => 3,
+            Layer::List(Lengths::UnderNulls) => rng.random_range(0..4),
             _ if !is_valid => 0,
             Layer::List(Lengths::NeverEmpty) => rng.random_range(1..3),
             Layer::List(Lengths::Long) if rng.random_ratio(1, 1 + rows as u32 / 12) => rng.random_range(0..5000),
@@ -76,6 +82,11 @@ impl Nesting {
             Layer::Struct | Layer::NeverNullStruct => Arc::new(StructArray::new(vec![item].into(), vec![items], nulls)),
             Layer::List(_) => Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), items, nulls)),
             Layer::LargeList => Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(lengths), items, nulls)),
+            Layer::FixedSizeList => {
+                let structs = StructArray::new(vec![item].into(), vec![items], None);
+                let item = Field::new_list_field(structs.data_type().clone(), true);
+                Arc::new(FixedSizeListArray::new(Arc::new(item), 3, Arc::new(structs), nulls))
+            }
             Layer::Map => {
                 let keys = column(10, items.len(), 0.0, 1);
                 let key = Arc::new(Field::new("key", keys.data_type().clone(), false));
