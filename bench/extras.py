@@ -14,6 +14,7 @@ import lance
 import numpy as np
 import workloads
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
+from remote import s3
 from upkeep import upkeep
 
 
@@ -57,24 +58,6 @@ def scale(settings: Settings) -> Iterator[str]:
     for name, build in workloads.WORKLOADS.items():
         (small, small_text), (large, large_text) = beside_cp(build, 0.3), beside_cp(build, 3)
         yield f"| {name} | {small_text} | {large_text} | {large / small:.2f}× |"
-
-
-def s3(settings: Settings) -> Iterator[str]:
-    import s3
-
-    source = settings.source(workloads.trickle, 0.2)
-    with s3.moto() as server:
-        contenders: dict[str, Callable[[str], Run]] = {
-            "lancepack": lambda uri: lancepack("compact", uri, *s3.flags(server.options)),
-            "pylance": lambda uri: pylance(uri, server.options),
-        }
-        for name, compact in contenders.items():
-            server.delay_seconds = 0
-            uri = s3.upload(source, name, server.options)
-            server.delay_seconds = 0.02
-            server.log = []
-            run = compact(uri)
-            yield f"{name}: {run}, {len(server.log)} requests, {sum(each[3] for each in server.log) / 1e6:.1f} MB"
 
 
 def take(settings: Settings) -> Iterator[str]:

@@ -1,8 +1,11 @@
-"""An S3 server on loopback that counts requests, and can delay them or ignore their conditions."""
+"""S3 servers on loopback: moto, which logs requests and can ignore their conditions, and SeaweedFS."""
 
 from __future__ import annotations
 
+import json
 import logging
+import socket
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import botocore.exceptions
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
@@ -37,7 +41,8 @@ def flags(options: dict[str, str]) -> list[str]:
 def upload(directory: Path, prefix: str, options: dict[str, str]) -> str:
     s3 = client(options)
     for file in directory.rglob("*"):
-        if file.is_file():
+        # Lance keeps a hint at the latest version only on stores that do not list in order.
+        if file.is_file() and file.name != "latest_version_hint.json":
             s3.put_object(Bucket=BUCKET, Key=f"{prefix}/{file.relative_to(directory)}", Body=file.read_bytes())
     return f"s3://{BUCKET}/{prefix}"
 
@@ -45,7 +50,6 @@ def upload(directory: Path, prefix: str, options: dict[str, str]) -> str:
 @dataclass
 class Server:
     options: dict[str, str] = field(default_factory=dict)
-    delay_seconds: float = 0
     honours_conditions: bool = True
     log: list[tuple[str, str, str, int]] = field(default_factory=list)
     """The method, path, query and bytes in both directions of each request."""
@@ -56,7 +60,6 @@ def moto() -> Iterator[Server]:
     state, backend, lock = Server(), DomainDispatcherApplication(create_backend_app), threading.Lock()
 
     def application(request: dict[str, Any], respond: Any) -> list[bytes]:
-        time.sleep(state.delay_seconds)
         if not state.honours_conditions:
             request.pop("HTTP_IF_NONE_MATCH", None)
         # moto checks a condition and writes in two steps.
@@ -75,3 +78,43 @@ def moto() -> Iterator[Server]:
         yield state
     finally:
         server.shutdown()
+
+
+def _free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+@contextmanager
+def seaweed(binary: str, home: Path) -> Iterator[int]:
+    """Runs SeaweedFS with its data in `home`, and gives its S3 port. Unlike moto, it serves requests concurrently."""
+    names = [f"{name}.port{kind}" for name in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, _free_ports(len(names)), strict=True))
+    options = storage_options(ports["s3.port"])
+    keys = {"accessKey": options["aws_access_key_id"], "secretKey": SECRET}
+    (home / "s3.json").write_text(
+        json.dumps({"identities": [{"name": "test", "credentials": [keys], "actions": ["Admin"]}]})
+    )
+    settings = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={home}", "-s3", f"-s3.config={home}/s3.json"]
+    settings += ["-master.volumeSizeLimitMB=1024", "-volume.max=40", "-master.telemetry=false", "-s3.port.iceberg=0"]
+    settings += [f"-{name}={port}" for name, port in ports.items()]
+    with open(home / "log", "w") as log:
+        process = subprocess.Popen([binary, "server", *settings], stdout=log, stderr=log, cwd=home)
+    try:
+        for _ in range(60):
+            if process.poll() is not None:
+                break
+            try:
+                client(options).create_bucket(Bucket=BUCKET)
+            except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+                time.sleep(1)
+            else:
+                yield ports["s3.port"]
+                return
+        raise RuntimeError(f"SeaweedFS did not start: {(home / 'log').read_text()[-2000:]}")
+    finally:
+        process.kill()
+        process.wait()

@@ -1,19 +1,16 @@
 """Every command on s3://, against moto and, where LANCEPACK_WEED names its binary, SeaweedFS."""
 
-import json
 import os
-import socket
-import subprocess
-import time
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
-import botocore.exceptions
 import lance
 import pytest
 import s3
+from latency import request_kind
 
 from support import (
     FAILURE,
@@ -37,44 +34,12 @@ def moto():
         yield server
 
 
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
-
-
 @pytest.fixture(scope="module")
 def seaweed(tmp_path_factory):
     if "LANCEPACK_WEED" not in os.environ:
         pytest.skip("LANCEPACK_WEED does not name SeaweedFS's binary")
-    home, names = tmp_path_factory.mktemp("seaweed"), ["s3", "master", "volume", "filer"]
-    ports = dict(zip([f"{name}.port{kind}" for name in names for kind in ("", ".grpc")], free_ports(8), strict=True))
-    options = s3.storage_options(ports["s3.port"])
-    keys = {"accessKey": options["aws_access_key_id"], "secretKey": s3.SECRET}
-    (home / "s3.json").write_text(
-        json.dumps({"identities": [{"name": "test", "credentials": [keys], "actions": ["Admin"]}]})
-    )
-    settings = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={home}", "-s3", f"-s3.config={home}/s3.json"]
-    settings += ["-master.volumeSizeLimitMB=256", "-volume.max=20", "-master.telemetry=false", "-s3.port.iceberg=0"]
-    settings += [f"-{name}={port}" for name, port in ports.items()]
-    with open(home / "log", "w") as log:
-        process = subprocess.Popen(
-            [os.environ["LANCEPACK_WEED"], "server", *settings], stdout=log, stderr=log, cwd=home
-        )
-    try:
-        for _ in range(60):
-            assert process.poll() is None, (home / "log").read_text()[-2000:]
-            try:
-                s3.client(options).create_bucket(Bucket=s3.BUCKET)
-                break
-            except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
-                time.sleep(1)
-        yield s3.Server(options)
-    finally:
-        process.kill()
-        process.wait()
+    with s3.seaweed(os.environ["LANCEPACK_WEED"], tmp_path_factory.mktemp("seaweed")) as port:
+        yield s3.Server(s3.storage_options(port))
 
 
 @pytest.fixture(params=["moto", "seaweed"])
@@ -84,6 +49,10 @@ def options(request):
 
 def new_uri():
     return f"s3://{s3.BUCKET}/{uuid.uuid4().hex}/docs.lance"
+
+
+def requests_seen(server):
+    return Counter(request_kind(method, query) for method, _, query, _ in server.log)
 
 
 def test_every_command(options, tmp_path):
@@ -128,10 +97,51 @@ def test_json_reports_the_requests_and_bytes_that_the_server_saw(moto):
     write(documents(30_000, dim=256), uri := new_uri(), 2, storage_options=moto.options)
     moto.log.clear()
     traffic = as_json("compact", uri, *s3.flags(moto.options))["traffic"]
-    seen = Counter("list" if "list-type" in query else method.lower() for method, _, query, _ in moto.log)
-    assert seen == Counter({kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")})
+    assert requests_seen(moto) == Counter(
+        {kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")}
+    )
     assert traffic["requests"] == len(moto.log) and min(traffic["bytes_sent"], traffic["bytes_received"]) > 30e6
     assert traffic["bytes_sent"] + traffic["bytes_received"] == pytest.approx(sum(size for *_, size in moto.log), 1e-3)
+
+
+def with_long_history(uri, **options):
+    ds = fragmented(uri, **options)
+    for version in range(60):
+        ds.update_config({"version": str(version)})
+
+
+def with_large_files(uri, **options):
+    write(documents(30_000, dim=256), uri, 3, **options).delete("id % 6 = 1")
+
+
+def with_an_index(uri, **options):
+    fragmented(uri, **options).create_scalar_index("lot", "BTREE")
+
+
+def requests_of_both(moto, build, our_args, by_pylance):
+    def count(work):
+        build(uri := new_uri(), storage_options=moto.options)
+        moto.log.clear()
+        work(uri)
+        return requests_seen(moto)
+
+    ours = count(lambda uri: command(*our_args, uri, *s3.flags(moto.options)))
+    return ours, count(lambda uri: by_pylance(lance.dataset(uri, storage_options=moto.options)))
+
+
+@pytest.mark.parametrize("build", [fragmented, with_large_files, with_an_index])
+def test_a_compaction_makes_no_more_requests_than_pylance_but_for_its_guards(moto, build):
+    """docs/performance.md lists the guards. Two listings are made only if the work takes more than ten seconds."""
+    ours, theirs = requests_of_both(moto, build, ["compact"], lambda ds: ds.optimize.compact_files())
+    assert not ours - theirs - Counter(put=2, post=1, get=3, list=3), (ours, theirs)
+
+
+def test_a_cleanup_makes_no_more_requests_than_pylance_but_for_its_guard(moto):
+    """It reads the five deletion files of the latest version, before the versions without them go."""
+    ours, theirs = requests_of_both(
+        moto, with_long_history, ["cleanup", "--older-than", "0s"], lambda ds: ds.cleanup_old_versions(timedelta(0))
+    )
+    assert not ours - theirs - Counter(get=5) and ours.total() < theirs.total(), (ours, theirs)
 
 
 def test_an_idle_pass_reads_only_manifests(moto):
