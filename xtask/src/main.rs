@@ -14,6 +14,7 @@ cargo xtask lint               rustfmt, clippy, rustdoc, ruff and mypy
 cargo xtask bench [ARGS]       measure beside pylance and cp; see --help
 cargo xtask simulate [SEEDS]   run the simulation, on 10000 seeds or on a range such as 5..6
 cargo xtask histories [SEEDS]  compare with an unmaintained table, over 2000 seeded histories or a range
+cargo xtask sweep [SEEDS]      time the histories' columns beside pylance, over 208 seeds or a range
 cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds
 cargo xtask dist-check         install in every supported way, and compact a table with each
 cargo xtask COMMAND ...        any lancepack command, such as `compact TABLE`";
@@ -58,7 +59,8 @@ fn main() -> ExitCode {
         "lint" => lint(),
         "bench" => bench(rest),
         "simulate" => simulate(rest.first().map_or("10000", String::as_str)),
-        "histories" => histories(rest),
+        "histories" => histories(Build::Checked, "histories", rest),
+        "sweep" => histories(Build::Plain, "histories.sweep", rest),
         "fuzz" => fuzz(rest.first().map_or("180", String::as_str)),
         "dist-check" => dist::check(),
         _ => Build::Plain.run().and_then(|()| run(lancepack().args(&args))),
@@ -105,18 +107,21 @@ fn python_with_package(build: Build) -> Outcome<Command> {
 }
 
 fn test(pytest_args: &[String]) -> Outcome {
-    if !pytest_args.is_empty() {
-        return run(python_with_package(Build::Checked)?.args(["-m", "pytest"]).args(pytest_args));
+    let is_everything = pytest_args.is_empty();
+    if is_everything {
+        run(&mut Build::Checked.cargo("test"))?;
     }
-    run(&mut Build::Checked.cargo("test"))?;
-    run(python_with_package(Build::Checked)?.args(["-m", "pytest", "--numprocesses", "2"]))
+    let mut python = python_with_package(Build::Checked)?;
+    run(python.args(["-m", "pytest"]).args(is_everything.then_some("--numprocesses=2")).args(pytest_args))
 }
 
-fn histories(args: &[String]) -> Outcome {
-    let mut python = python_with_package(Build::Checked)?;
+/// Runs a module of the differential test.
+fn histories(build: Build, module: &str, args: &[String]) -> Outcome {
+    let mut python = python_with_package(build)?;
     // The histories share their helpers with the other tests, and those with the benchmarks.
-    python.current_dir(root().join("tests")).env("PYTHONPATH", root().join("bench"));
-    run(python.args(["-m", "histories"]).args(args))
+    let path = std::env::join_paths([root().join("bench"), target().join("python")]).map_err(std::io::Error::other)?;
+    python.current_dir(root().join("tests")).env("PYTHONPATH", path);
+    run(python.args(["-m", module]).args(args))
 }
 
 fn lint() -> Outcome {
