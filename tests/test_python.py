@@ -147,7 +147,7 @@ def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path):
 
     with pytest.raises(KeyboardInterrupt):
         lancepack.compact(path, num_threads=1, progress=interrupt)
-    assert files(path) == before and fragments(path) == 10 and lance.dataset(path).version == 1
+    assert files(path) == before and fragments(path) == 30 and lance.dataset(path).version == 1
     assert all(progress.stage == "rewriting" and progress.total_bytes > 0 for progress in seen)
 
 

@@ -116,7 +116,7 @@ def slow_to_compact(path):
     hints = {"lance-encoding:compression": "zstd", "lance-encoding:compression-level": "19"}
     rng, names = np.random.default_rng(0), ["a", "b", "c", "d"]
     schema = pa.schema([("id", pa.int64()), *(pa.field(name, pa.string(), metadata=hints) for name in names)])
-    write(pa.table([np.arange(60_000), *(prose(rng, 60_000, 12) for _ in names)], schema), path, 10)
+    write(pa.table([np.arange(60_000), *(prose(rng, 60_000, 12) for _ in names)], schema), path, 30)
 
 
 @pytest.mark.parametrize("operation, stop", [("compact", signal.SIGINT), ("maintain", signal.SIGTERM)])
@@ -126,7 +126,7 @@ def test_a_signal_stops_the_work_and_leaves_nothing(operation, stop, path):
     with subprocess.Popen(
         [BINARY, operation, path, "--num-threads", "1"], stderr=subprocess.PIPE, text=True
     ) as process:
-        while len(os.listdir(path / "data")) == 10:
+        while len(os.listdir(path / "data")) == 30:
             time.sleep(0.002)
         process.send_signal(stop)
         assert (process.wait(), process.stderr.read()) == (130, "error: interrupted\n")

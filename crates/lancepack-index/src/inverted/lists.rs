@@ -52,6 +52,8 @@ struct ListRewriter<'a> {
     old: OldColumns<'a>,
     /// The postings of one list that stay.
     live: Postings,
+    /// What the renumbering says of each document of one block.
+    block_entries: [(u32, u32); LARGEST_BLOCK],
     block_positions: Vec<u32>,
     /// Which of the old lists of positions stay.
     position_lists: Vec<u32>,
@@ -106,6 +108,7 @@ impl<'a> ListRewriter<'a> {
             renumbering,
             old,
             live: Postings::default(),
+            block_entries: [(0, 0); LARGEST_BLOCK],
             block_positions: Vec::new(),
             position_lists: Vec::new(),
         })
@@ -135,8 +138,12 @@ impl<'a> ListRewriter<'a> {
             let in_block = self.format.block_len.min(length - first);
             self.format.decode(all_blocks.value(block), in_block, &mut documents, &mut frequencies)?;
             let postings = documents[..in_block].iter().zip(&frequencies);
-            for (&document, &frequency) in postings.clone() {
-                let (number, document_length) = *table.get(document as usize)?;
+            // A large table is not in the processor's cache. In a loop of their own, its reads need not wait for each
+            // other.
+            for (entry, &document) in self.block_entries.iter_mut().zip(&documents[..in_block]) {
+                *entry = *table.get(document as usize)?;
+            }
+            for (&(number, document_length), &frequency) in self.block_entries.iter().zip(&frequencies[..in_block]) {
                 live.documents[count] = number;
                 live.frequencies[count] = frequency;
                 live.lengths[count] = document_length;
