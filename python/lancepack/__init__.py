@@ -24,6 +24,7 @@ from ._operations import cleanup, commit, compact, inspect, migrate, plan, run, 
 from ._options import Options, PlanOptions, Progress
 from ._reports import (
     CleanupReport,
+    Clustering,
     Health,
     HeldBack,
     IndexHealth,
@@ -39,6 +40,7 @@ from ._upkeep import index, optimize
 
 __all__ = [
     "CleanupReport",
+    "Clustering",
     "ConflictError",
     "DamagedError",
     "Health",

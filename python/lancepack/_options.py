@@ -17,6 +17,7 @@ from ._handles import TableLike, describe
 
 Executor = tuple[Callable[[list[str]], list[str]], int]
 """A function that has task files run elsewhere and returns their result files, and how many it runs at once."""
+Keys = str | Iterable[str | tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     memory_limit: int | str | None
     """Bounds what lancepack adds to the process, in bytes or as `"1GiB"`."""
     num_threads: int | None
+    spill_dir: str | os.PathLike[str] | None
+    """The directory for what a sort cannot hold in memory."""
     fsync: bool
     progress: bool | Callable[[Progress], object]
     """True, the default, draws a bar if standard error is a terminal. A function is called ten times a second."""
@@ -54,6 +57,10 @@ class PlanOptions(Options, total=False):
     excluded_fragment_ids: Iterable[int] | None
     defer_index_remap: bool | None
     data_storage_version: str | None
+    sort_by: Keys | None
+    """`"a, b DESC"`, or a list of names and of pairs such as pyarrow's `("b", "descending")`."""
+    cluster_by: Keys | None
+    max_sort_bytes: int | str | None
     force_rewrite: bool
     preserve_order: bool
     drop_index_coverage: bool
@@ -102,6 +109,10 @@ def duration(age: timedelta | str | None) -> str | None:
     return f"{age // timedelta(microseconds=1)}us" if isinstance(age, timedelta) else age
 
 
+def _keys(keys: Keys) -> str:
+    return keys if isinstance(keys, str) else ", ".join(key if isinstance(key, str) else " ".join(key) for key in keys)
+
+
 def _plain(value: Any) -> object:
     """NumPy's and Arrow's numbers and arrays, and any other iterable, as JSON knows them."""
     if hasattr(value, "to_pylist"):
@@ -127,14 +138,14 @@ def call(
     given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
     uri, settings = locate(table, given.pop("storage_options", None), reads_its_version=operation == "take")
     progress = given.pop("progress", True)
-    if "data_storage_version" in given:
-        given["data_storage_version"] = str(given["data_storage_version"])
+    as_text: dict[str, Callable[[Any], str]] = {"data_storage_version": str, "spill_dir": os.fspath, "sort_by": _keys, "cluster_by": _keys}
+    given.update({key: convert(given[key]) for key, convert in as_text.items() if key in given})
     request = {
         "operation": operation,
         "table": uri,
         "storage_options": {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in settings.items()},
         "bar": progress is True,
-        **{key: given.pop(key) for key in ("memory_limit", "num_threads", "fsync") if key in given},
+        **{key: given.pop(key) for key in ("memory_limit", "num_threads", "spill_dir", "fsync") if key in given},
         "plan": given,
         **arguments,
     }

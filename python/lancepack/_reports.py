@@ -98,6 +98,8 @@ class Report(Readable):
     indices: list[IndexReport]
     held_back: list[HeldBack]
     order_changed: bool
+    order_keys: str | None
+    sorted_rows: int
     sibling: Report | None
 
 
@@ -150,6 +152,19 @@ class IndexHealth:
     remappable: bool
 
 
+@dataclass(frozen=True)
+class Clustering:
+    """How well a table's rows are in the order that `method`, `"sort_by"` or `"cluster_by"`, gives with `keys`."""
+
+    method: str
+    keys: str
+    configured: bool
+    sorted_rows: int
+    unsorted_rows: int
+    runs: int
+    depth: int
+
+
 @dataclass(frozen=True, repr=False)
 class Health(Readable, Stats):
     """The state of a table's latest version."""
@@ -164,6 +179,7 @@ class Health(Readable, Stats):
     reclaimable_bytes: int
     file_versions: dict[str, int]
     indices: list[IndexHealth]
+    clustering: Clustering | None
     compaction_tasks: int
     refusal: str | None
     next_command: str | None

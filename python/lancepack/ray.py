@@ -82,6 +82,7 @@ def _workers(
             storage_options=settings,
             memory_limit=memory,
             num_threads=task_cpus,
+            spill_dir=options.get("spill_dir"),
             fsync=options.get("fsync", True),
             progress=False,
         ),

@@ -5,11 +5,12 @@ use std::process::Command;
 
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 10] = [
     "lancepack-core",
     "lancepack-store",
     "lancepack-fragment",
     "lancepack-table",
+    "lancepack-sort",
     "lancepack-plan",
     "lancepack-vector",
     "lancepack-index",

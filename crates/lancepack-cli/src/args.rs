@@ -22,7 +22,7 @@ Examples:
 
 Exit codes: 0 success, 1 failure or damage, 2 usage, 3 unsupported, 4 conflict, 130 interrupted.";
 
-/// Compacts, indexes, migrates, verifies and cleans Lance tables in place, while they are in use.
+/// Compacts, sorts, indexes, migrates, verifies and cleans Lance tables in place, while they are in use.
 #[derive(Parser)]
 #[command(name = "lancepack", bin_name = "lancepack", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Cli {
@@ -44,6 +44,9 @@ pub(crate) struct Global {
     /// Use this many threads [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = parse::positive)]
     num_threads: Option<u64>,
+    /// Put what a sort cannot hold in memory here [default: TMPDIR]
+    #[arg(long, global = true, value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
     /// Do not wait for local files to reach the disk; a power cut may then damage the latest version
     #[arg(long, global = true)]
     no_fsync: bool,
@@ -70,6 +73,7 @@ impl Global {
         let mut options = EngineOptions::default();
         options.memory_limit_bytes = self.memory_limit;
         options.threads = self.num_threads.map(|threads| threads.min(1024) as usize);
+        options.spill_directory = self.spill_dir.clone();
         options.store.fsync = !self.no_fsync;
         options.store.storage_options = self.storage_option.iter().cloned().collect();
         options
@@ -105,9 +109,9 @@ pub(crate) enum Command {
         /// The table's path or URI
         table: String,
     },
-    /// Merge small fragments, drop deleted rows and remap every index
+    /// Merge small fragments, drop deleted rows, sort if asked, and remap every index
     #[command(
-        after_help = "Examples:\n  lancepack compact docs.lance\n  lancepack compact docs.lance --target-rows-per-fragment 100000 --dry-run"
+        after_help = "Examples:\n  lancepack compact docs.lance\n  lancepack compact docs.lance --target-rows-per-fragment 100000 --dry-run\n  lancepack compact docs.lance --sort-by \"tenant, created DESC\""
     )]
     Compact(Rewrite),
     /// Move the whole table to another file version, in one commit
@@ -299,6 +303,15 @@ pub(crate) struct PlanArgs {
     /// Migrate the whole table to this file version: 2.0, 2.1, 2.2 or stable
     #[arg(long, value_name = "VERSION")]
     data_storage_version: Option<FileVersion>,
+    /// Sort rows by these keys, with nulls last [default: the table's config lancepack.sort_by]
+    #[arg(long, value_name = "\"A, B DESC\"", conflicts_with_all = ["cluster_by", "preserve_order"])]
+    sort_by: Option<String>,
+    /// Order rows along a curve that serves each of these keys [default: the table's config lancepack.cluster_by]
+    #[arg(long, value_name = "A,B", conflicts_with = "preserve_order")]
+    cluster_by: Option<String>,
+    /// Sort at most this much data in one task [default: 100GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    max_sort_bytes: Option<u64>,
     /// Keep scan order, by giving every later fragment a new id
     #[arg(long)]
     preserve_order: bool,
@@ -331,6 +344,9 @@ impl PlanArgs {
             self.excluded_fragment_ids.iter().flat_map(|ids| &ids.0).copied().map(FragmentId).collect();
         options.force_rewrite = self.force_rewrite;
         options.data_storage_version = self.data_storage_version;
+        options.sort_by = self.sort_by.clone();
+        options.cluster_by = self.cluster_by.clone();
+        options.max_sort_bytes = self.max_sort_bytes;
         options.preserve_order = self.preserve_order;
         options.drop_index_coverage = self.drop_index_coverage;
         options.defer_index_remap = self.defer_index_remap;

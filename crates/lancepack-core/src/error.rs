@@ -43,6 +43,8 @@ pub enum Error {
     AlreadyExists { file: String },
     #[snafu(display("cannot access {file}: {cause}"))]
     Storage { file: String, cause: String },
+    #[snafu(display("cannot spill to {directory}: {cause}; --spill-dir names another directory"))]
+    Spill { directory: String, cause: String },
     #[snafu(display("{file} is damaged or is not the kind of file it should be: {problem}"))]
     Damaged { file: String, problem: String },
     #[snafu(display("{file} uses {feature}, which is not supported"))]
@@ -81,7 +83,7 @@ impl Error {
     /// What the caller should do next.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::AlreadyExists { .. } | Self::Storage { .. } => ErrorKind::Storage,
+            Self::AlreadyExists { .. } | Self::Storage { .. } | Self::Spill { .. } => ErrorKind::Storage,
             Self::WorkerFailed { .. } => ErrorKind::Internal,
             Self::Missing { .. } | Self::Damaged { .. } | Self::EscapingPath { .. } | Self::RewriteDiffers { .. } => {
                 ErrorKind::Damaged

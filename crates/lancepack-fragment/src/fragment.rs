@@ -133,27 +133,31 @@ impl FragmentReader {
         fields.iter().zip(&parts).map(merge).collect()
     }
 
+    pub(crate) async fn read_survivors(&self, field: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
+        Ok(self.read_survivors_of(std::slice::from_ref(field), rows).await?.remove(0))
+    }
+
     /// Reads the rows of a [batch](Self::batches). The codec pays for each range, so many short ones are read as one
     /// and then filtered.
-    pub(crate) async fn read_survivors(&self, field: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
+    pub(crate) async fn read_survivors_of(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
         const FILTERED_ROWS_PER_RANGE: usize = 64;
-        let fields = std::slice::from_ref(field);
         let span = rows[0].start..rows[rows.len() - 1].end;
         if rows.len() == 1 || span.len() > FILTERED_ROWS_PER_RANGE * rows.len() {
-            return Ok(self.read(fields, rows).await?.remove(0));
+            return self.read(fields, rows).await;
         }
-        let array = match self.read(fields, std::slice::from_ref(&span)).await {
+        let arrays = match self.read(fields, std::slice::from_ref(&span)).await {
             // With the deleted rows, there may be more dictionary values than narrow keys can number.
-            Err(Error::DictionaryOverflow { .. }) => return Ok(self.read(fields, rows).await?.remove(0)),
-            arrays => arrays?.remove(0),
+            Err(Error::DictionaryOverflow { .. }) => return self.read(fields, rows).await,
+            arrays => arrays?,
         };
         let mut kept = BooleanBufferBuilder::new(span.len());
         for rows in rows {
             kept.append_n((rows.start - span.start) as usize - kept.len(), false);
             kept.append_n(rows.len(), true);
         }
-        catch_panics(|| arrow::compute::filter(&array, &BooleanArray::new(kept.finish(), None)))
-            .map_err(|problem| self.damaged(problem))
+        let kept = BooleanArray::new(kept.finish(), None);
+        let filter = |array: ArrayRef| catch_panics(|| arrow::compute::filter(&array, &kept));
+        arrays.into_iter().map(filter).collect::<Result<_, _>>().map_err(|problem| self.damaged(problem))
     }
 
     /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. It decodes no value.

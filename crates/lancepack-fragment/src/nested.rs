@@ -23,8 +23,8 @@ pub(crate) fn children(array: &dyn Array) -> Vec<ArrayRef> {
 
 /// Where each list starts among the items, and where the last ends.
 pub(crate) fn list_offsets(lists: &ArrayRef) -> Vec<usize> {
-    match lists.as_list_opt::<i32>() {
-        Some(lists) => lists.offsets().iter().map(|&offset| offset as usize).collect(),
+    match lists.as_list_opt::<i32>().map(ListArray::offsets).or(lists.as_map_opt().map(MapArray::offsets)) {
+        Some(offsets) => offsets.iter().map(|&offset| offset as usize).collect(),
         None => lists.as_list::<i64>().offsets().iter().map(|&offset| offset as usize).collect(),
     }
 }
@@ -66,6 +66,22 @@ pub(crate) fn leaves<'a>(field: &'a Field, array: &ArrayRef) -> Vec<(&'a Field, 
         return vec![(field, array.clone())];
     }
     field.children.iter().zip(children(array)).flat_map(|(child, array)| leaves(child, &array)).collect()
+}
+
+/// For each of `field`'s leaves, the label of the row that each of its values belongs to. `labels` has one for each row.
+pub(crate) fn spread(field: &Field, array: &ArrayRef, labels: &[u32]) -> Vec<Vec<u32>> {
+    if field.is_leaf() {
+        return vec![labels.to_vec()];
+    }
+    let children = children(array);
+    let starts = match array.data_type() {
+        DataType::Struct(_) => (0..=array.len()).collect(),
+        DataType::FixedSizeList(_, size) => (0..=array.len()).map(|row| row * *size as usize).collect(),
+        _ => list_offsets(array),
+    };
+    let mut of_items = vec![0; children[0].len()];
+    starts.windows(2).zip(labels).for_each(|(items, &label)| of_items[items[0]..items[1]].fill(label));
+    field.children.iter().zip(&children).flat_map(|(child, array)| spread(child, array, &of_items)).collect()
 }
 
 /// An array of `field` that is nested like `template` and has new leaves.

@@ -10,7 +10,6 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use lancepack_fragment::wire::little_endian;
 use lancepack_fragment::{FileReader, FileVersion, FileWriter, Store};
-use lancepack_store::Sorter;
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
@@ -99,7 +98,7 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
     let codec = Arc::new(Keys::new(value_field.data_type()).map_err(|error| build.cannot_extend(error))?);
     build.json_type.get_or_init(|| value_field.data_type().clone());
     let _memory = build.reserve(build.workers.page_bytes(), build.sort_bytes()).await?;
-    let mut sorter = Sorter::new(build.sort_bytes());
+    let mut sorter = build.workers.sorter();
     let mut add = |keys: arrow::row::Rows, ids: &[u64]| {
         keys.iter().zip(ids).try_for_each(|(key, id)| sorter.push(key.data(), &id.to_le_bytes()))
     };

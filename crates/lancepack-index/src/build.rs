@@ -172,7 +172,7 @@ impl SegmentBuild {
 
     /// How much the external sort may hold.
     pub(crate) fn sort_bytes(&self) -> u64 {
-        4 * self.workers.page_bytes()
+        self.workers.sorter_bytes()
     }
 
     /// How much one step of a [`pipeline`](Self::pipeline) should read.

@@ -30,7 +30,10 @@ pub enum Error {
 
 impl From<InconsistentMoves> for Error {
     fn from(moves: InconsistentMoves) -> Self {
-        Self::BadMoves { fragment: moves.fragment }
+        match moves.is_unreadable {
+            true => lancepack_fragment::Error::Storage { file: "a spill file".into(), cause: moves.to_string() }.into(),
+            false => Self::BadMoves { fragment: moves.fragment },
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What becomes of each entry of one segment.
 
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
@@ -77,18 +78,25 @@ impl Translation {
         }
     }
 
+    /// Does what [`get`](Self::get) does to many ids, and makes those of dead rows [`RowMap::DELETED`].
+    fn get_all(&self, ids: &mut [u64]) {
+        let Ids::Addresses { earlier, map, covered } = &self.0 else {
+            return ids.iter_mut().for_each(|id| *id = self.get(*id).unwrap_or(RowMap::DELETED));
+        };
+        if let Some((map, fragments)) = earlier {
+            map.map_all(ids);
+            drop_dead(ids, |fragment| fragments.contains(&fragment).then_some(None));
+        }
+        map.map_all(ids);
+        drop_dead(ids, |fragment| Some(covered.get(&fragment)?.survivors.as_ref()));
+    }
+
     /// The new ids of the entries that stay, and which those are.
     pub(crate) fn apply(&self, ids: &[u64]) -> (ArrayRef, BooleanArray) {
-        let mut kept = vec![0; ids.len() + 1];
-        let mut count = 0;
-        let is_live = BooleanBuffer::collect_bool(ids.len(), |row| {
-            let new = self.get(ids[row]);
-            kept[count] = new.unwrap_or(0);
-            count += usize::from(new.is_some());
-            new.is_some()
-        });
-        kept.truncate(count);
-        (Arc::new(UInt64Array::from(kept)), is_live.into())
+        let mut ids = ids.to_vec();
+        self.get_all(&mut ids);
+        let is_live = BooleanBuffer::collect_bool(ids.len(), |row| ids[row] != RowMap::DELETED);
+        (Arc::new(UInt64Array::from(without_deleted(ids))), is_live.into())
     }
 
     /// Translates a set of ids, which is given as the lower 32 bits of its members for each value of the upper 32.
@@ -97,11 +105,17 @@ impl Translation {
         &self,
         set: impl Iterator<Item = (u32, Option<RoaringBitmap>)>,
     ) -> BTreeMap<u32, RoaringBitmap> {
-        let ids = set.flat_map(|(upper, lower)| {
+        const IDS_AT_ONCE: usize = 1 << 12;
+        let mut ids = set.flat_map(|(upper, lower)| {
             let lower = lower.unwrap_or_else(|| self.all_of(upper));
             lower.into_iter().map(move |lower| RowAddress::new(FragmentId(upper), lower).0)
         });
-        bitmaps_by_fragment(ids.filter_map(|id| self.get(id)).map(RowAddress))
+        let next_ids = || {
+            let mut some = Vec::from_iter(ids.by_ref().take(IDS_AT_ONCE));
+            self.get_all(&mut some);
+            (!some.is_empty()).then(|| without_deleted(some))
+        };
+        bitmaps_by_fragment(std::iter::from_fn(next_ids).flatten().map(RowAddress))
     }
 
     fn all_of(&self, upper: u32) -> RoaringBitmap {
@@ -116,6 +130,35 @@ impl Translation {
             }
         }
     }
+}
+
+/// Makes addresses [`RowMap::DELETED`] unless `live_rows_of` knows their fragment, and they are among the survivors that it
+/// gives, if it gives any.
+fn drop_dead<'a>(addresses: &mut [u64], live_rows_of: impl Fn(u32) -> Option<Option<&'a Survivors>>) {
+    let mut fragment = RowAddress(RowMap::DELETED).fragment();
+    let mut live_rows = None;
+    for address in addresses {
+        // Dead entries are scattered among the others, and must not cost a lookup or a branch.
+        let next = select_unpredictable(*address == RowMap::DELETED, fragment, RowAddress(*address).fragment());
+        if next != fragment {
+            fragment = next;
+            live_rows = live_rows_of(fragment.0);
+        }
+        let is_live = |survivors: &Survivors| survivors.position(RowAddress(*address).offset()).is_some();
+        *address =
+            if live_rows.is_some_and(|survivors| survivors.is_none_or(is_live)) { *address } else { RowMap::DELETED };
+    }
+}
+
+/// `retain` would branch on each id, in a way that cannot be predicted.
+fn without_deleted(mut ids: Vec<u64>) -> Vec<u64> {
+    let mut count = 0;
+    for position in 0..ids.len() {
+        ids[count] = ids[position];
+        count += usize::from(ids[position] != RowMap::DELETED);
+    }
+    ids.truncate(count);
+    ids
 }
 
 #[cfg(test)]

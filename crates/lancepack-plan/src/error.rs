@@ -13,6 +13,12 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[snafu(display("{option} cannot be {value:?}: it must be {expected}"))]
     BadOption { option: String, value: String, expected: &'static str },
+    #[snafu(display("{source} (in the option {option}, or else in the table's config lancepack.{option})"))]
+    BadKey { option: &'static str, source: lancepack_sort::BadKey },
+    #[snafu(display("{first} and {second} cannot both be set, in the options or in the table's config"))]
+    ConflictingOptions { first: &'static str, second: &'static str },
+    #[snafu(display("sorting a balanced table is not supported; run `lancepack migrate` on it first"))]
+    SortingBalanced,
     #[snafu(display("migrating from {from} to legacy is not supported; the targets are 2.0, 2.1 and 2.2"))]
     ToLegacy { from: FileVersion },
     #[snafu(display("a migration takes the whole table, but {cause} would leave fragment {fragment} behind"))]
@@ -34,6 +40,8 @@ impl Error {
         match self {
             Self::BadOption { .. } | Self::LeftBehind { .. } => ErrorKind::Usage,
             Self::ToLegacy { .. } | Self::IndexInTheWay { .. } | Self::NewerFormat { .. } => ErrorKind::Unsupported,
+            Self::BadKey { .. } | Self::ConflictingOptions { .. } => ErrorKind::Usage,
+            Self::SortingBalanced => ErrorKind::Unsupported,
             Self::BadFile { .. } => ErrorKind::Damaged,
         }
     }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use bytesize::ByteSize;
-use lancepack_fragment::{FileVersion, FragmentId};
+use lancepack_fragment::{FileVersion, FragmentId, Schema};
+use lancepack_sort::Order;
 use lancepack_table::Snapshot;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,7 @@ use crate::{Error, Result};
 pub(crate) const DEFAULT_TARGET_ROWS: u64 = 1 << 20;
 /// Object stores limit a file to about 100 GiB.
 pub(crate) const DEFAULT_MAX_BYTES: u64 = 90 << 30;
+pub(crate) const DEFAULT_MAX_SORT_BYTES: u64 = 100 << 30;
 const DEFAULT_THRESHOLD: f64 = 0.1;
 
 /// Which part of a balanced table to compact.
@@ -81,6 +83,16 @@ pub struct PlanOptions {
     pub verify: bool,
     /// Which part of a balanced table to compact.
     pub storage: Storage,
+    /// Sorts rows by these keys, such as `tenant, time DESC`. The default is the table's config `lancepack.sort_by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sort_by: Option<String>,
+    /// Orders rows along a Hilbert curve over these keys. The default is the table's config `lancepack.cluster_by`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_by: Option<String>,
+    /// The most data that one task sorts, which bounds its spill files. The default is the table's config
+    /// `lancepack.max_sort_bytes`, or 100 GiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_sort_bytes: Option<u64>,
 }
 
 impl PlanOptions {
@@ -108,7 +120,35 @@ impl PlanOptions {
 
     /// Fails if an option, or the table's config in its place, has a value that a plan would refuse.
     pub fn check(&self, snapshot: &Snapshot) -> Result<()> {
-        self.resolve(snapshot.config()).map(drop)
+        self.resolve(snapshot.config())?.with_configured_order(snapshot.config()).order(snapshot.schema()).map(drop)
+    }
+
+    /// The keys of the order that the options name, as they were typed.
+    pub fn order_keys(&self) -> Option<&str> {
+        self.sort_by.as_deref().or(self.cluster_by.as_deref())
+    }
+
+    /// Takes the order from a table's config, unless the options name one or ask to keep the order that the rows have.
+    pub(crate) fn with_configured_order(mut self, config: &BTreeMap<String, String>) -> Self {
+        if self.order_keys().is_none() && !self.preserve_order {
+            let keys = |name: &str| config.get(name).filter(|keys| !keys.trim().is_empty()).cloned();
+            self.sort_by = keys("lancepack.sort_by");
+            self.cluster_by = keys("lancepack.cluster_by");
+        }
+        self
+    }
+
+    pub(crate) fn order(&self, schema: &Schema) -> Result<Option<Order>> {
+        let (option, order) = match (&self.sort_by, &self.cluster_by) {
+            (None, None) => return Ok(None),
+            (Some(keys), None) => ("sort_by", Order::sort_by(keys, schema)),
+            (None, Some(keys)) => ("cluster_by", Order::cluster_by(keys, schema)),
+            (Some(_), Some(_)) => return Err(Error::ConflictingOptions { first: "sort_by", second: "cluster_by" }),
+        };
+        if self.preserve_order {
+            return Err(Error::ConflictingOptions { first: option, second: "preserve_order" });
+        }
+        order.map(Some).map_err(|source| Error::BadKey { option, source })
     }
 
     /// Fills the gaps from a table's config, and checks every value.
@@ -122,6 +162,7 @@ impl PlanOptions {
         for (value, name, config, parser) in [
             (&mut options.target_rows_per_fragment, "target_rows_per_fragment", config, COUNT),
             (&mut options.max_bytes_per_file, "max_bytes_per_file", config, SIZE),
+            (&mut options.max_sort_bytes, "max_sort_bytes", config, SIZE),
             (&mut options.max_source_fragments, "max_source_fragments", limits, COUNT),
             (&mut options.max_source_rows, "max_source_rows", limits, COUNT),
             (&mut options.max_source_bytes, "max_source_bytes", limits, SIZE),
@@ -155,7 +196,8 @@ const SHARE: Parser<f64> = Parser { parse: |text| text.parse().ok(), expected: "
 
 /// Sets an option from the config, unless it has a value already.
 fn fill<T>(value: &mut Option<T>, name: &str, config: &BTreeMap<String, String>, parser: Parser<T>) -> Result<()> {
-    let option = format!("lance.compaction.{name}");
+    let namespace = if name == "max_sort_bytes" { "lancepack" } else { "lance.compaction" };
+    let option = format!("{namespace}.{name}");
     if let Some(text) = config.get(&option).filter(|_| value.is_none()) {
         let bad = || Error::BadOption { option, value: text.clone(), expected: parser.expected };
         *value = Some((parser.parse)(&text.trim().to_lowercase()).ok_or_else(bad)?);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Result;
-use crate::task_file::{bad_file, fingerprint, from_file, to_file};
+use crate::task_file::{Format, bad_file, fingerprint, from_file, to_file};
 
 const TASK: &str = "segment_task";
 const RESULT: &str = "segment_result";
@@ -55,6 +55,9 @@ pub struct SegmentTask {
     pub source_bytes: u64,
     /// The groups of the rewrite that it is committed with, each in base64.
     moves: Vec<String>,
+    /// Whether any of those has a permutation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    follows_a_sort: bool,
     /// The share of dead entries above which a rewrite shrinks a segment that stores stable row ids.
     pub threshold: f64,
 }
@@ -90,6 +93,7 @@ impl SegmentTask {
             new_rows,
             source_bytes: read().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add),
             moves: Vec::new(),
+            follows_a_sort: false,
             threshold: 0.0,
         }
     }
@@ -109,8 +113,14 @@ impl SegmentTask {
     }
 
     /// Says which rewrite it is committed with, for a worker that does not know.
-    pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) {
-        self.moves = groups.into_iter().map(|group| BASE64_STANDARD.encode(group.encode())).collect();
+    pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) -> lancepack_table::Result<()> {
+        let groups = Vec::from_iter(groups);
+        self.follows_a_sort = groups.iter().any(|group| group.moves.permutation.is_some());
+        self.moves = groups
+            .iter()
+            .map(|group| group.encode().map(|bytes| BASE64_STANDARD.encode(bytes)))
+            .collect::<Result<_, _>>()?;
+        Ok(())
     }
 
     /// The groups that [`set_moves`](Self::set_moves) was given.
@@ -126,7 +136,7 @@ impl SegmentTask {
 
     /// The content of a task file.
     pub fn to_json(&self) -> String {
-        to_file(self, TASK)
+        to_file(self, TASK, Format::of(self.follows_a_sort))
     }
 
     /// Parses a task file. `file` names it in errors.
@@ -159,7 +169,7 @@ pub enum SegmentResult {
 impl SegmentResult {
     /// The content of a result file.
     pub fn to_json(&self) -> String {
-        to_file(self, RESULT)
+        to_file(self, RESULT, Format::Plain)
     }
 
     /// Parses a result file. `file` names it in errors.

@@ -7,6 +7,7 @@
 use lancepack_fragment::roaring::RoaringBitmap;
 use lancepack_table::{IndexSegment, Snapshot};
 
+use crate::tiers::{Tiered, merge_in_tiers};
 use crate::{ModelWork, SegmentTask};
 
 /// A segment merges once it has at most this many times the rows of all smaller ones.
@@ -72,26 +73,24 @@ impl Part {
     }
 }
 
-/// Merges the smallest parts for as long as a larger one calls for it.
-fn merge_in_tiers(mut parts: Vec<Part>, ratio: f64, max_rows: u64) -> Vec<Part> {
-    loop {
-        parts.sort_by_key(|part| part.rows);
-        let mut smaller = 0;
-        let mut count = 0;
-        for (position, part) in parts.iter().enumerate() {
-            if smaller + part.rows <= max_rows && (part.is_small || part.rows as f64 <= ratio * smaller as f64) {
-                count = position + 1;
-            }
-            smaller += part.rows;
-        }
-        if count < 2 {
-            return parts;
-        }
-        let mut merged = Part::joined(parts.drain(..count));
-        // Its bytes are not known before it is written, and a second run must not find it small enough to merge again.
-        merged.is_small = merged.rows < SMALL_ROWS;
-        parts.push(merged);
+impl Tiered for Part {
+    fn rows(&self) -> u64 {
+        self.rows
     }
+
+    fn is_small(&self) -> bool {
+        self.is_small
+    }
+
+    fn merged(parts: Vec<Self>) -> Self {
+        let merged = Self::joined(parts.into_iter());
+        // Its bytes are not known before it is written, and a second run must not find it small enough to merge again.
+        Self { is_small: merged.rows < SMALL_ROWS, ..merged }
+    }
+}
+
+fn merge_up_to(max_rows: u64, parts: Vec<Part>, ratio: f64) -> Vec<Part> {
+    merge_in_tiers(parts, ratio, |parts| parts.iter().map(|part| part.rows).sum::<u64>() <= max_rows)
 }
 
 /// The tasks that bring one index up to date. It reads nothing, and the same arguments give the same tasks.
@@ -129,7 +128,7 @@ pub fn plan_segments(
             ..Default::default()
         });
     }
-    let mut parts = merge_in_tiers(parts, if survey.is_graph { GRAPH_TIER_RATIO } else { TIER_RATIO }, max_rows);
+    let mut parts = merge_up_to(max_rows, parts, if survey.is_graph { GRAPH_TIER_RATIO } else { TIER_RATIO });
     let model = if options.retrain { ModelWork::Retrain } else { survey.model };
     if segments.is_empty() || !(options.retrain || parts.iter().any(Part::is_work)) {
         return Vec::new();
@@ -164,7 +163,7 @@ mod tests {
             segments: vec![position],
             ..Default::default()
         };
-        merge_in_tiers(sizes.iter().enumerate().map(part).collect(), TIER_RATIO, max_rows)
+        merge_up_to(max_rows, sizes.iter().enumerate().map(part).collect(), TIER_RATIO)
     }
 
     #[test]

@@ -25,6 +25,8 @@ pub struct Survey {
     pub dictionary_cuts: HashSet<FragmentId>,
     /// The index segments that will be written before the rewrite or with it. Fragments that they bring together may merge.
     pub planned_segments: Vec<SegmentTask>,
+    /// The most rows that one task may sort, if a commit will have to hold something for each of them in memory.
+    pub max_sort_rows: Option<u64>,
 }
 
 /// A fragment's size, by its files.

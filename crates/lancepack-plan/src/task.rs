@@ -4,13 +4,13 @@ use std::fmt;
 use std::hash::Hasher;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lancepack_fragment::{DeletionFormat, DeletionVector, FileVersion, FragmentId, PathBytes};
+use lancepack_fragment::{DeletionFormat, DeletionVector, FileVersion, FragmentId, PathBytes, Permutation};
 use lancepack_table::{DataFile, Snapshot, Version};
 
 use serde::{Deserialize, Serialize};
 
-use crate::task_file::{bad_file, fingerprint, from_file, to_file};
-use crate::{PlanOptions, Result};
+use crate::task_file::{Format, bad_file, fingerprint, from_file, to_file};
+use crate::{PlanOptions, Result, RunPlace};
 
 /// Why a group was chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,10 @@ pub enum Reason {
     Migration,
     /// Every fragment was asked for.
     Forced,
+    /// Rows are not in the order that was asked for.
+    Unsorted,
+    /// Sorted runs of similar sizes merge.
+    SortedRuns,
 }
 
 impl fmt::Display for Reason {
@@ -37,11 +41,13 @@ impl fmt::Display for Reason {
             Self::DroppedColumns => "dropped columns",
             Self::Migration => "migration",
             Self::Forced => "forced",
+            Self::Unsorted => "unsorted rows",
+            Self::SortedRuns => "sorted runs to merge",
         })
     }
 }
 
-/// One group of neighbouring fragments to rewrite. It holds no credentials.
+/// One group of fragments to rewrite. It holds no credentials.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Task {
@@ -59,6 +65,12 @@ pub struct Task {
     pub fragments: Vec<FragmentId>,
     /// The rows of each fragment to write.
     pub output_rows: Vec<u32>,
+    /// Where the first new row is in a sorted run, if the new fragments are a part of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<RunPlace>,
+    /// Whether the rows have to be put in that run's order. Otherwise they keep the order that they have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sorts: bool,
     /// Why.
     pub reasons: Vec<Reason>,
     /// The size of the fragments.
@@ -96,6 +108,9 @@ pub struct TaskResult {
     pub paths: PathBytes,
     /// The row map: for each old fragment, the rows that were left out, as a Roaring bitmap in base64.
     dropped: Vec<String>,
+    /// The rest of the row map of a sort: the bytes of its [`Permutation`], in base64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    permutation: Option<String>,
     /// Guards what decides where rows and columns go.
     checksum: String,
 }
@@ -106,9 +121,18 @@ impl Task {
         self.version == snapshot.version() && self.fingerprint == fingerprint(snapshot)
     }
 
+    /// How many rows it sorts.
+    pub fn sorted_rows(&self) -> u64 {
+        self.output_rows.iter().filter(|_| self.sorts).copied().map(u64::from).sum()
+    }
+
     /// The content of a task file.
     pub fn to_json(&self) -> String {
-        to_file(self, "task")
+        to_file(self, "task", self.format())
+    }
+
+    fn format(&self) -> Format {
+        Format::of(self.place.is_some() || self.options.order_keys().is_some())
     }
 
     /// Parses a task file. `file` names it in errors.
@@ -123,10 +147,23 @@ impl TaskResult {
         let encode = |rows: &DeletionVector| {
             if rows.count() == 0 { String::new() } else { BASE64_STANDARD.encode(rows.encode()) }
         };
-        let mut result =
-            Self { task, outputs, paths, dropped: dropped.iter().map(encode).collect(), checksum: String::new() };
+        let mut result = Self {
+            task,
+            outputs,
+            paths,
+            dropped: dropped.iter().map(encode).collect(),
+            permutation: None,
+            checksum: String::new(),
+        };
         result.checksum = result.digest();
         result
+    }
+
+    /// Adds the order that a task which sorts gave to the rows. It fails if that cannot be read from its spill file.
+    pub fn with_permutation(mut self, permutation: &Permutation) -> lancepack_fragment::Result<Self> {
+        self.permutation = Some(BASE64_STANDARD.encode(permutation.to_bytes()?));
+        self.checksum = self.digest();
+        Ok(self)
     }
 
     fn digest(&self) -> String {
@@ -137,6 +174,7 @@ impl TaskResult {
             hasher.write(format!("{},{},", file.path, file.version).as_bytes());
             file.field_ids.iter().for_each(|id| hasher.write(&id.to_le_bytes()));
         }
+        self.permutation.iter().for_each(|permutation| hasher.write(permutation.as_bytes()));
         format!("{:016x}", hasher.finish())
     }
 
@@ -159,9 +197,21 @@ impl TaskResult {
         pairs.collect::<Option<_>>().ok_or_else(|| bad_file(&name, "result", "its row map is broken"))
     }
 
+    /// The order that the task gave to the rows, if it sorts.
+    pub fn permutation(&self) -> Result<Option<Permutation>> {
+        let name = format!("the result for version {}", self.task.version);
+        self.check(&name)?;
+        let decode = |text: &String| Permutation::from_bytes(BASE64_STANDARD.decode(text).ok()?);
+        match self.permutation.as_ref().map(decode) {
+            Some(Some(permutation)) if self.task.sorts => Ok(Some(permutation)),
+            None if !self.task.sorts => Ok(None),
+            _ => Err(bad_file(&name, "result", "its row map is broken")),
+        }
+    }
+
     /// The content of a result file.
     pub fn to_json(&self) -> String {
-        to_file(self, "result")
+        to_file(self, "result", self.task.format())
     }
 
     /// Parses a result file. `file` names it in errors.

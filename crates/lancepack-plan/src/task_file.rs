@@ -9,7 +9,22 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-const FORMAT_VERSION: u64 = 1;
+/// A file has the oldest version that can say what it holds, so that a released worker runs every task that it can, and
+/// refuses the others instead of ignoring a part of them.
+#[derive(Clone, Copy)]
+pub(crate) enum Format {
+    Plain = 1,
+    /// It has an order to put rows in, or the permutation that a sort gave them.
+    WithOrder = 2,
+}
+
+impl Format {
+    pub(crate) fn of(has_order: bool) -> Self {
+        if has_order { Self::WithOrder } else { Self::Plain }
+    }
+}
+
+const NEWEST: u64 = Format::WithOrder as u64;
 
 /// How a task knows the version that it was planned on by its content.
 pub(crate) fn fingerprint(snapshot: &Snapshot) -> String {
@@ -20,10 +35,10 @@ pub(crate) fn bad_file(file: &str, kind: &'static str, problem: impl fmt::Displa
     Error::BadFile { file: file.to_owned(), kind, problem: problem.to_string() }
 }
 
-pub(crate) fn to_file(content: &impl Serialize, kind: &str) -> String {
+pub(crate) fn to_file(content: &impl Serialize, kind: &str, format: Format) -> String {
     let mut value = serde_json::to_value(content).expect("every key is text");
     value["format"] = format!("lancepack.{kind}").into();
-    value["format_version"] = FORMAT_VERSION.into();
+    value["format_version"] = (format as u64).into();
     format!("{value}\n")
 }
 
@@ -35,7 +50,7 @@ pub(crate) fn from_file<T: DeserializeOwned>(json: &[u8], kind: &'static str, fi
         value["format_version"].as_u64(),
     ) {
         (Some(found), _) if found != kind => Err(bad_file(file, kind, format_args!("it is a {found}"))),
-        (Some(_), Some(FORMAT_VERSION)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
+        (Some(_), Some(1..=NEWEST)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
         (Some(_), Some(found)) => Err(Error::NewerFormat { file: file.to_owned(), found }),
         _ => Err(bad_file(file, kind, "it does not name its format")),
     }

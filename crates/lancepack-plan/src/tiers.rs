@@ -1,4 +1,4 @@
-//! Which fragments to merge on a table that is fed all the time.
+//! What to merge on a table that is fed all the time: which fragments, and which index segments or sorted runs.
 //!
 //! A fragment waits until it has several peers of about its size, so a row is rewritten only a few times on its way
 //! into a full fragment, however small the writes are.
@@ -48,6 +48,38 @@ pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits, tabl
         if waiting.len() == before {
             return chosen;
         }
+    }
+}
+
+/// Something of which a table should have few, although merging them costs their size.
+pub(crate) trait Tiered: Sized {
+    fn rows(&self) -> u64;
+
+    /// Whether writing it again costs next to nothing.
+    fn is_small(&self) -> bool {
+        false
+    }
+
+    fn merged(parts: Vec<Self>) -> Self;
+}
+
+/// Merges the smallest parts for as long as one has at most `ratio` times the rows of all smaller ones, and `fits` allows.
+pub(crate) fn merge_in_tiers<T: Tiered>(mut parts: Vec<T>, ratio: f64, fits: impl Fn(&[T]) -> bool) -> Vec<T> {
+    loop {
+        parts.sort_by_key(T::rows);
+        let mut smaller = 0;
+        let mut count = 0;
+        for (position, part) in parts.iter().enumerate().take_while(|(position, _)| fits(&parts[..=*position])) {
+            if part.is_small() || part.rows() as f64 <= ratio * smaller as f64 {
+                count = position + 1;
+            }
+            smaller += part.rows();
+        }
+        if count < 2 {
+            return parts;
+        }
+        let merged = T::merged(parts.drain(..count).collect());
+        parts.push(merged);
     }
 }
 

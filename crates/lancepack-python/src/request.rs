@@ -66,6 +66,7 @@ impl Request {
         let mut options = EngineOptions::default();
         options.memory_limit_bytes = size("memory_limit", &self.get("memory_limit")?)?;
         options.threads = self.get::<Option<u16>>("num_threads")?.map(usize::from);
+        options.spill_directory = self.get("spill_dir")?;
         options.store.fsync = self.get::<Option<bool>>("fsync")?.unwrap_or(true);
         options.store.storage_options = self.get::<BTreeMap<String, String>>("storage_options")?;
         Ok(options)
@@ -74,7 +75,7 @@ impl Request {
     fn plan_options(&self) -> Result<PlanOptions, CallError> {
         let mut given: Map<String, Value> = self.get("plan")?;
         for (name, value) in &mut given {
-            if ["max_bytes_per_file", "max_source_bytes"].contains(&name.as_str()) {
+            if ["max_bytes_per_file", "max_source_bytes", "max_sort_bytes"].contains(&name.as_str()) {
                 *value = json!(size(name, value)?);
             }
             // Each option is parsed by itself first, so that an error can name it.

@@ -11,8 +11,9 @@ use crate::part::{SEGMENT_BYTES, Segment};
 use crate::upload::Upload;
 use crate::{Part, Result, Store, Workers};
 
-/// How many pieces of other files may be on their way to an upload.
-const READS_AHEAD: usize = 3;
+/// How many of the longest pieces of other files may be on their way to an upload, and how many short ones, such as blobs.
+const READS_AHEAD: u64 = 3;
+const MOST_READS_AHEAD: u64 = 32;
 
 /// A new file. Clones share it, and may append at the same time.
 #[derive(Clone)]
@@ -82,9 +83,11 @@ impl Sink {
             let length = part.length().max(1);
             Segment::cut(0, vec![part], length.div_ceil(length.div_ceil(longest)))
         };
-        let loads: Vec<_> =
-            parts.into_iter().flat_map(cut_evenly).map(|piece| Part::load(piece.parts).boxed()).collect();
-        let mut loaded = stream::iter(loads).buffered(READS_AHEAD);
+        let pieces: Vec<_> = parts.into_iter().flat_map(cut_evenly).collect();
+        let largest = pieces.iter().map(|piece| piece.length).fold(1, u64::max);
+        let at_once = (READS_AHEAD * longest / largest).min(MOST_READS_AHEAD);
+        let loads: Vec<_> = pieces.into_iter().map(|piece| Part::load(piece.parts).boxed()).collect();
+        let mut loaded = stream::iter(loads).buffered(at_once as usize);
         while let Some(bytes) = loaded.next().await {
             self.workers.check()?;
             upload.push(bytes?).await?;

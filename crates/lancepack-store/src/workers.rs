@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use lancepack_core::panic_message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Sorter, SpillDirectory};
 
 const MIB: u64 = 1 << 20;
 /// What the process takes before it does any work: code, stacks and the allocator's own share.
@@ -18,6 +18,8 @@ const SPARE_BYTES: u64 = 2 * MIB;
 const UPLOAD_BYTES: u64 = 40 * MIB;
 /// Each thread gets memory for this many pages: half for the column that it works on, and half for a task's inputs.
 const PAGES_PER_THREAD: u64 = 16;
+/// This many of those are for a thread's sorter.
+const SORTER_PAGES: u64 = 4;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
 /// The resources of one run. Clones share them.
@@ -32,6 +34,7 @@ pub struct Workers {
     pool: Arc<Semaphore>,
     cancelled: Arc<AtomicBool>,
     done_bytes: Arc<AtomicU64>,
+    spill_directory: SpillDirectory,
 }
 
 /// Memory that one job may use until it drops this.
@@ -59,12 +62,34 @@ impl Workers {
             pool: Arc::new(Semaphore::new(0)),
             cancelled: Arc::default(),
             done_bytes: Arc::default(),
+            spill_directory: SpillDirectory::default(),
         };
         let workers = whole.remaining_after(0, false, "any work")?;
         // glibc returns freed memory to the system, only to fault it in again for the next page, until it has once
         // freed a larger block. This one is never touched.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(workers.page_bytes as usize)));
         Ok(workers)
+    }
+
+    /// The same resources, with spill files in `spill_directory`.
+    #[must_use]
+    pub fn spilling_to(self, spill_directory: SpillDirectory) -> Self {
+        Self { spill_directory, ..self }
+    }
+
+    /// Where spill files go.
+    pub fn spill_directory(&self) -> &SpillDirectory {
+        &self.spill_directory
+    }
+
+    /// How much a [sorter](Self::sorter) holds.
+    pub fn sorter_bytes(&self) -> u64 {
+        SORTER_PAGES * self.page_bytes
+    }
+
+    /// An external sort that fits in one thread's share of memory.
+    pub fn sorter(&self) -> Sorter {
+        Sorter::new(self.sorter_bytes(), &self.spill_directory)
     }
 
     /// The resources that remain once `held_bytes` of long-lived memory are taken and, if `remote`, upload buffers.

@@ -1,8 +1,9 @@
 //! The threads, memory and storage settings that operations share.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use lancepack_fragment::{Store, StoreOptions, Traffic, Workers};
+use lancepack_fragment::{SpillDirectory, Store, StoreOptions, Traffic, Workers};
 use lancepack_table::Table;
 
 use crate::{Executor, Result};
@@ -21,6 +22,8 @@ pub struct EngineOptions {
     pub memory_limit_bytes: Option<u64>,
     /// How many jobs run at once. The default is one for each core.
     pub threads: Option<usize>,
+    /// The directory for what a sort cannot hold in memory. The default is the system's for temporary files.
+    pub spill_directory: Option<PathBuf>,
     /// How to reach tables.
     pub store: StoreOptions,
 }
@@ -55,10 +58,12 @@ fn default_memory_bytes() -> u64 {
 }
 
 impl Engine {
-    /// Fails if the memory limit is too small for any work.
+    /// Fails if the memory limit is too small for any work, or if the spill directory cannot be written to.
     pub fn new(options: &EngineOptions) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| Workers::default().threads());
         let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
+        let spill_directory = options.spill_directory.as_deref().map(SpillDirectory::at).transpose()?;
+        let workers = workers.spilling_to(spill_directory.unwrap_or_default());
         Ok(Self { workers, store_options: options.store.clone(), executor: None, progress: Arc::default() })
     }
 

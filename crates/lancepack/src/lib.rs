@@ -30,7 +30,8 @@ pub use lancepack_fragment::{
     object_store,
 };
 pub use lancepack_plan::{
-    HeldBack, IndexOptions, ModelWork, Plan, PlanOptions, Reason, SegmentResult, SegmentTask, Storage, Task, TaskResult,
+    Clustering, HeldBack, IndexOptions, ModelWork, Plan, PlanOptions, Reason, RunPlace, SegmentResult, SegmentTask,
+    Storage, Task, TaskResult,
 };
 pub use lancepack_table::{self as table, Conflict, Keys, Snapshot, Table, Version};
 pub use maintain::{Failure, Maintenance, TableOutcome};

@@ -49,7 +49,7 @@ impl Stats {
 pub enum IndexAction {
     /// Its files were written anew, without the entries of deleted rows.
     Remapped,
-    /// The same, although deferring was asked for: that would have broken it, or another index.
+    /// The same, although deferring was asked for: that would have broken it or another index, or rows were sorted.
     RemappedNotDeferred,
     /// Its files stay, and readers translate their addresses.
     Deferred,
@@ -101,8 +101,14 @@ pub struct Report {
     pub indices: Vec<IndexReport>,
     /// The indices under which fragments were left as they are.
     pub held_back: Vec<HeldBack>,
-    /// Whether rows moved to the end of scan order.
+    /// Whether rows were sorted, or moved to the end of scan order.
     pub order_changed: bool,
+    /// The keys of the order that the new fragments are in, if one was asked for.
+    #[serde(default)]
+    pub order_keys: Option<String>,
+    /// How many rows were sorted or clustered.
+    #[serde(default)]
+    pub sorted_rows: u64,
     /// The compaction of a balanced table's sibling, if that was asked for.
     pub sibling: Option<Box<Report>>,
 }
@@ -124,6 +130,8 @@ impl Report {
             indices: Vec::new(),
             held_back: Vec::new(),
             order_changed: false,
+            order_keys: None,
+            sorted_rows: 0,
             sibling: None,
         }
     }
@@ -139,6 +147,8 @@ impl Report {
         self.fragments_added += later.fragments_added;
         self.paths += later.paths;
         self.order_changed |= later.order_changed;
+        self.order_keys = later.order_keys.or(self.order_keys);
+        self.sorted_rows += later.sorted_rows;
         self.add_indices(later.indices);
         Self { after: later.after, held_back: later.held_back, sibling: later.sibling.or(self.sibling), ..self }
     }
@@ -156,5 +166,7 @@ impl Report {
         self.fragments_removed += result.task.fragments.len() as u64;
         self.fragments_added += result.outputs.len() as u64;
         self.paths += result.paths;
+        self.order_keys = result.task.options.order_keys().map(str::to_owned).or(self.order_keys.take());
+        self.sorted_rows += result.task.sorted_rows();
     }
 }

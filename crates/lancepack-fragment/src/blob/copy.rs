@@ -1,12 +1,14 @@
 //! Moves blobs into a new data file and its sidecars, without holding them in memory.
 
-use arrow::array::ArrayRef;
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayRef};
 use lancepack_store::{Part, Sink, Source};
 use tokio::sync::Mutex;
 
 use super::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
 use super::locate::{Locator, sidecar_path};
-use crate::{Field, FragmentReader, Result, Store, Workers, nested};
+use crate::{Error, Field, FragmentReader, Result, Store, Workers, nested};
 
 /// Lance's defaults for where a blob goes by its size.
 const LARGEST_INLINE_BYTES: u64 = 64 << 10;
@@ -71,28 +73,49 @@ impl Sidecars {
         field: &Field,
         array: &ArrayRef,
     ) -> Result<(ArrayRef, u64)> {
+        self.copy_from(field, array, &vec![0; array.len()], |_, leaf| Locator::new(reader, leaf)).await
+    }
+
+    /// The same for rows of several fragments. `origins` has a number for each row's, from which `locator` knows it.
+    pub(crate) async fn copy_from<'a>(
+        &self,
+        field: &Field,
+        array: &ArrayRef,
+        origins: &[u32],
+        locator: impl Fn(u32, &Field) -> Locator<'a>,
+    ) -> Result<(ArrayRef, u64)> {
         let mut leaves = Vec::new();
         let mut bytes = 0;
-        for (leaf, array) in nested::leaves(field, array) {
+        for ((leaf, array), origins) in
+            nested::leaves(field, array).into_iter().zip(nested::spread(field, array, origins))
+        {
             if leaf.is_blob() {
                 let mut blobs: Vec<_> = descriptors(&array).collect();
                 bytes += blobs.iter().flatten().filter(|blob| !blob.is_reference()).map(|blob| blob.size).sum::<u64>();
-                self.copy_leaf(Locator::new(reader, leaf), leaf.is_blob_v2(), &mut blobs).await?;
+                self.copy_leaf(&origins, |origin| locator(origin, leaf), leaf.is_blob_v2(), &mut blobs).await?;
                 leaves.push(to_array(&blobs));
             } else {
                 leaves.push(array);
             }
         }
-        let array =
-            nested::with_leaves(field, array, &mut leaves.into_iter()).map_err(|error| reader.damaged(error))?;
+        let array = nested::with_leaves(field, array, &mut leaves.into_iter())
+            .map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?;
         Ok((array, bytes))
     }
 
-    async fn copy_leaf(&self, mut locator: Locator<'_>, v2: bool, blobs: &mut [Option<Descriptor>]) -> Result<()> {
+    async fn copy_leaf<'a>(
+        &self,
+        origins: &[u32],
+        new_locator: impl Fn(u32) -> Locator<'a>,
+        v2: bool,
+        blobs: &mut [Option<Descriptor>],
+    ) -> Result<()> {
+        let mut locators = HashMap::new();
         let mut inline = Batch::default();
         let mut packed = Batch::default();
         for row in 0..blobs.len() {
             let Some(blob) = &mut blobs[row] else { continue };
+            let locator = locators.entry(origins[row]).or_insert_with(|| new_locator(origins[row]));
             if v2 && blob.is_reference() {
                 // The new data file is under the table's root, so a base that was implied must now be named.
                 if let (MANAGED, Some(base_id)) = (blob.kind, locator.base_id()) {

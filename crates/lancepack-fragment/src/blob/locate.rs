@@ -11,7 +11,7 @@ use lancepack_store::{Part, Source};
 
 use super::descriptor::{DEDICATED, Descriptor, EXTERNAL, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors};
 use super::encoding::loaded_field;
-use crate::{Error, Field, FragmentReader, Result, Store, nested};
+use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Store, nested};
 
 /// How many sidecars stay open.
 const OPEN_FILES: usize = 16;
@@ -23,29 +23,45 @@ pub(super) fn sidecar_path(data_file: &str, id: u32) -> String {
 
 /// Resolves the descriptors of one leaf of one fragment.
 pub(crate) struct Locator<'a> {
-    reader: &'a FragmentReader,
+    layout: &'a FragmentFiles,
+    /// The position of the data file that has the leaf, and that file, if the fragment has any.
     file: usize,
+    source: Option<&'a Source>,
     open: HashMap<String, Source>,
 }
 
 impl<'a> Locator<'a> {
     pub(crate) fn new(reader: &'a FragmentReader, leaf: &Field) -> Self {
         // A leaf that no file has is all null, so nothing will be looked up.
-        Self { reader, file: reader.file_of(leaf).unwrap_or(0), open: HashMap::new() }
+        let file = reader.file_of(leaf).unwrap_or(0);
+        Self {
+            layout: &reader.layout,
+            file,
+            source: reader.files.get(file).map(|file| &file.source),
+            open: HashMap::new(),
+        }
+    }
+
+    /// For a leaf in the data file at position `file` of a fragment whose data files are `sources`.
+    pub(crate) fn in_file(layout: &'a FragmentFiles, file: usize, sources: &'a [Source]) -> Self {
+        Self { layout, file, source: sources.get(file), open: HashMap::new() }
+    }
+
+    fn data_file(&self) -> &'a Source {
+        self.source.expect("a blob that is not null has a data file")
     }
 
     /// The base path of the data file, which a managed blob without one of its own is relative to.
     pub(super) fn base_id(&self) -> Option<u32> {
-        self.reader.layout.files[self.file].base_id
+        self.layout.files[self.file].base_id
     }
 
     /// The file that holds a blob, unless that is the data file.
     fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
-        let data_file = &self.reader.layout.files[self.file];
-        let source = &self.reader.files[self.file].source;
+        let data_file = &self.layout.files[self.file];
+        let source = self.data_file();
         let base = |id: Option<u32>| {
-            let store =
-                self.reader.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
+            let store = self.layout.bases.get(&id).ok_or_else(|| source.damaged("a blob's base path is unknown"));
             store.map(|store| Some((store.clone(), blob.uri.clone())))
         };
         match blob.kind {
@@ -60,7 +76,7 @@ impl<'a> Locator<'a> {
 
     pub(crate) async fn locate(&mut self, blob: &Descriptor) -> Result<(Source, Range<u64>)> {
         let source = match self.file_of(blob)? {
-            None => self.reader.files[self.file].source.clone(),
+            None => self.data_file().clone(),
             Some((store, path)) => match self.open.get(&store.name_of(&path)) {
                 Some(source) => source.clone(),
                 None => {

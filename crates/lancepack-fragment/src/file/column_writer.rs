@@ -15,7 +15,7 @@ use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
-use crate::{FileVersion, Result, blob, nested};
+use crate::{Error, Field, FileVersion, Result, blob, nested};
 use lancepack_store::{Part, Sink, Source};
 
 /// Spliced rows never pass through memory, so this many bytes can be collected and then copied by all threads at once.
@@ -157,6 +157,14 @@ impl ColumnWriter {
         self.branch.stored_rows(array).map_err(|reason| self.encoder.refusal(reason))
     }
 
+    /// The column's rows in an array of `field`, the top-level field that it is a part of.
+    pub(crate) fn rows_in(&self, field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
+        let part = nested::merge(&self.branch.path, &[(field, array.clone())], array.len());
+        self.stored_rows(
+            part.map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?,
+        )
+    }
+
     pub(crate) async fn push_array(&mut self, array: ArrayRef) -> Result<()> {
         if array.is_empty() {
             return Ok(());
@@ -243,6 +251,17 @@ impl ColumnWriter {
         let full_bytes = if splice.has_lists() { PAGE_BYTES } else { SPLICED_BYTES };
         self.flush_if_at_least(if index_is_full { 0 } else { full_bytes }).await?;
         Ok(pushed)
+    }
+
+    /// Takes one row, whose place [`SpliceLayout::row_starts`] has given, without reading it.
+    pub(crate) async fn push_spliced_row(
+        &mut self,
+        splice: &SpliceLayout,
+        source: &Source,
+        bytes: Range<u64>,
+    ) -> Result<()> {
+        self.open_spliced_page(splice).await?.push_row(source, bytes);
+        self.flush_if_at_least(SPLICED_BYTES).await
     }
 
     /// Stops depending on the input files, and writes the open page if it holds `max_buffered_bytes` or more.

@@ -17,7 +17,7 @@ use lancepack_core::catch_panics;
 type Result<T> = std::result::Result<T, ArrowError>;
 
 /// How many values the keys of a dictionary field can number.
-fn capacity(field: &Field) -> Option<usize> {
+pub(crate) fn capacity(field: &Field) -> Option<usize> {
     let DataType::Dictionary(keys, _) = &field.data_type else { return None };
     let bits = 8 * keys.primitive_width()? - usize::from(keys.is_signed_integer());
     Some(1 << bits.min(32))
@@ -54,7 +54,7 @@ pub(super) fn with_dictionary_keys(field: &Field) -> Field {
 }
 
 /// Makes a dictionary array of `leaf`.
-pub(super) fn with_values(leaf: &Field, keys: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn with_values(leaf: &Field, keys: &ArrayRef, values: &ArrayRef) -> Result<ArrayRef> {
     let data = keys.to_data().into_builder().data_type(leaf.data_type.clone());
     data.child_data(vec![values.to_data()]).build().map(make_array)
 }
@@ -236,7 +236,7 @@ fn unify(leaf: &Field, arrays: Vec<&mut ArrayRef>) -> Result<Option<ArrayRef>> {
 }
 
 /// An array's dictionary, without the null that Lance appends to it.
-fn stored_values(array: &ArrayRef) -> ArrayRef {
+pub(crate) fn stored_values(array: &ArrayRef) -> ArrayRef {
     let values = array.as_any_dictionary().values();
     let appended = (0..values.len()).rev().take_while(|&position| values.is_null(position)).count();
     values.slice(0, values.len() - appended)

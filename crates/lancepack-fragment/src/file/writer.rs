@@ -13,7 +13,7 @@ use super::footer::{self, ALIGNMENT};
 use super::legacy::LegacyWriter;
 use super::page::{Column, Page};
 use crate::schema::stored_fields;
-use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob, nested};
+use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob};
 use lancepack_store::Sink;
 
 /// A finished file, with what a manifest records about it.
@@ -125,11 +125,7 @@ impl FileWriter {
             return legacy.write(&self.sink, &self.schema, &arrays).await;
         }
         for (index, column) in &mut self.columns {
-            let field = &self.schema.fields()[*index];
-            let part = nested::merge(&column.branch.path, &[(field, arrays[*index].clone())], rows);
-            let part =
-                part.map_err(|error| Error::BadColumn { column: field.name().to_owned(), problem: error.to_string() })?;
-            column.push_array(column.stored_rows(part)?).await?;
+            column.push_array(column.rows_in(&self.schema.fields()[*index], &arrays[*index])?).await?;
             column.release(self.max_buffered_bytes).await?;
         }
         Ok(())

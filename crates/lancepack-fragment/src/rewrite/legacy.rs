@@ -1,5 +1,9 @@
 //! Writes a legacy file, which interleaves its columns batch by batch, and so is written by rows.
 
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+
 use super::Slice;
 use super::window::Window;
 use crate::ranges::row_count;
@@ -12,7 +16,7 @@ const COPIES: u64 = 4;
 /// The length of the new file's batches, and the bytes of the largest.
 ///
 /// All batches have one length, so it must suit the widest rows of the whole file before the first is written.
-pub(super) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Workers) -> Result<(u32, u64)> {
+pub(crate) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Workers) -> Result<(u32, u64)> {
     let fields: Vec<_> = fields.iter().map(blob::loaded_field).collect();
     let piece_bytes = workers.page_bytes() / 4;
     let mut sizes = [RowSizes::new(piece_bytes)];
@@ -44,6 +48,18 @@ pub(super) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Wor
     }
 }
 
+/// Reads rows with the bytes of their blobs, since a legacy file stores a blob as it does any other bytes.
+pub(crate) async fn read(reader: &FragmentReader, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
+    if reader.files.iter().all(|file| file.version == FileVersion::Legacy) {
+        return reader.read(&Vec::from_iter(fields.iter().map(blob::loaded_field)), rows).await;
+    }
+    let mut arrays = reader.read(fields, rows).await?;
+    for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
+        *array = blob::load(reader, field, array).await?;
+    }
+    Ok(arrays)
+}
+
 /// Writes the rows of a window, and returns about how many bytes they had.
 pub(super) async fn write(
     writer: &mut FileWriter,
@@ -56,16 +72,8 @@ pub(super) async fn write(
     let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
     let mut total_bytes = 0;
     for (reader, rows) in window {
-        // A legacy file stores a blob as it does any other bytes.
-        let has_plain_blobs = reader.files.iter().all(|file| file.version == FileVersion::Legacy);
         for piece in reader.batches(&loaded, rows, workers.page_bytes() / 2).await? {
-            let mut arrays = reader.read(if has_plain_blobs { &loaded } else { &fields }, &piece.rows).await?;
-            for (field, array) in
-                fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs() && !has_plain_blobs)
-            {
-                *array = blob::load(reader, field, array).await?;
-            }
-            writer.write_arrays(arrays).await?;
+            writer.write_arrays(read(reader, &fields, &piece.rows).await?).await?;
             let bytes = reader.stored_row_bytes(&fields) * row_count(&piece.rows);
             workers.advance(bytes);
             total_bytes += bytes;

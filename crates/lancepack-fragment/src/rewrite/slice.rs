@@ -37,12 +37,12 @@ impl Slice {
         })
     }
 
-    pub(super) fn file_bytes(&self) -> u64 {
+    pub(crate) fn file_bytes(&self) -> u64 {
         self.fragment.files.iter().filter_map(|file| file.size_bytes).sum()
     }
 
     /// The share of the fragment's bytes that the slice's rows take.
-    pub(super) fn share_bytes(&self) -> u64 {
+    pub(crate) fn share_bytes(&self) -> u64 {
         (u128::from(self.file_bytes()) * u128::from(self.row_count()) / u128::from(self.fragment.physical_rows.max(1)))
             as u64
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use arrow::array::UInt64Array;
 use foldhash::HashMap;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::{RowMoves, Survivors};
+use super::{Permutation, RowMoves, Survivors};
 use crate::{FragmentId, RowAddress};
 
 /// The rows of a group of moves do not add up, or a fragment is moved twice.
@@ -18,11 +19,17 @@ use crate::{FragmentId, RowAddress};
 pub struct InconsistentMoves {
     /// An old fragment of that group.
     pub fragment: FragmentId,
+    /// Whether the trouble is rather that the spill file with the group's permutation cannot be read.
+    pub is_unreadable: bool,
 }
 
 impl fmt::Display for InconsistentMoves {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the rows of fragment {} and its group do not add up, or it is moved twice", self.fragment)
+        let id = self.fragment;
+        match self.is_unreadable {
+            true => write!(f, "the spill file with the new order of the rows of fragment {id} cannot be read"),
+            false => write!(f, "the rows of fragment {id} and its group do not add up, or it is moved twice"),
+        }
     }
 }
 
@@ -34,8 +41,15 @@ struct OldFragment {
     survivors: Survivors,
     /// The position of its first survivor among all the rows that the commit writes.
     first_position: u64,
-    /// The index of the new fragment that has that position.
-    first_new_fragment: usize,
+    sorted: Option<Arc<SortedGroup>>,
+}
+
+/// A group whose rows were sorted.
+#[derive(Debug)]
+struct SortedGroup {
+    first_position: u64,
+    /// The new position of each survivor. Both are counted from `first_position`.
+    new_positions: Vec<u32>,
 }
 
 /// The moves of one commit.
@@ -44,52 +58,97 @@ struct Commit {
     old: HashMap<u32, OldFragment>,
     /// Each new fragment, with the positions of its rows among all those that the commit writes.
     new: Vec<(Range<u64>, FragmentId)>,
+    sorted_rows: u64,
+}
+
+impl OldFragment {
+    /// The position of a row among all those that the commit writes, and whether the row is rather left out.
+    #[inline]
+    fn locate(&self, offset: u32) -> (u64, bool) {
+        let (position, is_dropped) = self.survivors.locate(offset);
+        let mut position = self.first_position + u64::from(position);
+        if let Some(group) = &self.sorted {
+            let new = group.new_positions.get((position - group.first_position) as usize);
+            position = group.first_position + u64::from(new.copied().unwrap_or(0));
+        }
+        (position, is_dropped | (offset >= self.rows))
+    }
 }
 
 impl Commit {
     #[inline]
+    fn new_fragment_at(&self, position: u64) -> Option<&(Range<u64>, FragmentId)> {
+        self.new.get(self.new.partition_point(|(rows, _)| rows.end <= position))
+    }
+
+    #[inline]
     fn get(&self, address: RowAddress) -> Option<RowAddress> {
         let Some(old) = self.old.get(&address.fragment().0) else { return Some(address) };
-        let offset = Some(address.offset()).filter(|&offset| offset < old.rows)?;
-        let position = old.first_position + u64::from(old.survivors.position(offset)?);
-        let (positions, id) = self.new[old.first_new_fragment..].iter().find(|(rows, _)| position < rows.end)?;
+        let (position, false) = old.locate(address.offset()) else { return None };
+        let (positions, id) = self.new_fragment_at(position)?;
         Some(RowAddress::new(*id, (position - positions.start) as u32))
+    }
+
+    /// Neighbours in an index are mostly in one fragment, before and after, so each of those is looked up only once.
+    fn map_all(&self, addresses: &mut [u64]) {
+        for stretch in addresses.chunk_by_mut(|a, b| RowAddress(*a).fragment() == RowAddress(*b).fragment()) {
+            let Some(old) = self.old.get(&RowAddress(stretch[0]).fragment().0) else { continue };
+            let mut new = (0..0, FragmentId(0));
+            for address in stretch {
+                let (position, is_dropped) = old.locate(RowAddress(*address).offset());
+                if !new.0.contains(&position) {
+                    new = self.new_fragment_at(position).cloned().unwrap_or(new);
+                }
+                let moved = RowAddress::new(new.1, position.wrapping_sub(new.0.start) as u32);
+                *address = select_unpredictable(is_dropped, RowMap::DELETED, moved.0);
+            }
+        }
     }
 }
 
 /// Maps old row addresses to new ones. Rows of fragments that it does not know stay where they are.
 ///
-/// It takes at most 1.5 bits for each old row, and next to nothing where few are deleted. Clones share that.
+/// It takes at most 1.5 bits for each old row, and next to nothing where few are deleted. A row that was sorted
+/// takes four bytes more. Clones share that.
 #[derive(Debug, Clone, Default)]
 pub struct RowMap {
     commits: Vec<Arc<Commit>>,
 }
 
 impl RowMap {
+    /// What [`map_all`](Self::map_all) puts in the place of a deleted row. Lance never gives a row this address.
+    pub const DELETED: u64 = u64::MAX;
+
     /// The map of one commit's groups.
     pub fn new(groups: impl IntoIterator<Item = RowMoves>) -> Result<Self, InconsistentMoves> {
         let mut commit = Commit::default();
         let mut read = 0;
         let mut written = 0;
         for group in groups {
-            let mut first_new_fragment = commit.new.len();
+            let inconsistent = |fragment| InconsistentMoves { fragment, is_unreadable: false };
+            let first_id = group.old.first().map_or(FragmentId(0), |old| old.0);
+            let new_positions = group.permutation.as_ref().map(Permutation::inverse).transpose();
+            let new_positions =
+                new_positions.map_err(|_| InconsistentMoves { fragment: first_id, is_unreadable: true })?;
+            let sorted =
+                new_positions.map(|new_positions| Arc::new(SortedGroup { first_position: written, new_positions }));
             for &(id, rows) in &group.new {
                 commit.new.push((written..written + u64::from(rows), id));
                 written += u64::from(rows);
             }
             for (id, rows, dropped) in &group.old {
-                first_new_fragment +=
-                    commit.new[first_new_fragment..].iter().take_while(|(rows, _)| rows.end <= read).count();
                 let survivors = Survivors::without(dropped.offsets());
-                let old = OldFragment { rows: *rows, survivors, first_position: read, first_new_fragment };
+                let old = OldFragment { rows: *rows, survivors, first_position: read, sorted: sorted.clone() };
                 if commit.old.insert(id.0, old).is_some() || dropped.offsets().max() >= Some(*rows) {
-                    return Err(InconsistentMoves { fragment: *id });
+                    return Err(inconsistent(*id));
                 }
                 read += u64::from(*rows) - dropped.count();
             }
-            if read != written {
-                return Err(InconsistentMoves { fragment: group.old.first().map_or(FragmentId(0), |old| old.0) });
+            let sorted_rows = sorted.as_ref().map_or(0, |group| group.new_positions.len() as u64);
+            if read != written || sorted.is_some_and(|group| group.first_position + sorted_rows != written) {
+                return Err(inconsistent(first_id));
             }
+            commit.sorted_rows += sorted_rows;
         }
         Ok(Self { commits: vec![Arc::new(commit)] })
     }
@@ -105,6 +164,11 @@ impl RowMap {
     #[inline]
     pub fn get(&self, address: RowAddress) -> Option<RowAddress> {
         self.commits.iter().try_fold(address, |address, commit| commit.get(address))
+    }
+
+    /// Maps addresses where they are, which is faster than one by one.
+    pub fn map_all(&self, addresses: &mut [u64]) {
+        self.commits.iter().for_each(|commit| commit.map_all(addresses));
     }
 
     /// Maps an array of addresses. A deleted row becomes null.
@@ -132,7 +196,8 @@ impl RowMap {
     /// The memory that the map takes.
     pub fn size_bytes(&self) -> u64 {
         let fragments = self.commits.iter().flat_map(|commit| commit.old.values());
-        fragments.map(|old| old.survivors.size_bytes() + 2 * size_of::<OldFragment>() as u64).sum()
+        let sorted_bytes = self.commits.iter().map(|commit| commit.sorted_rows * size_of::<u32>() as u64);
+        fragments.map(|old| old.survivors.size_bytes() + 2 * size_of::<OldFragment>() as u64).chain(sorted_bytes).sum()
     }
 
     /// How many physical rows a fragment had, if the map moves it.
@@ -143,24 +208,26 @@ impl RowMap {
 
 /// Gathers addresses into a bitmap of offsets for each fragment id. It is fastest where they ascend in long stretches.
 pub fn bitmaps_by_fragment(addresses: impl Iterator<Item = RowAddress>) -> BTreeMap<u32, RoaringBitmap> {
-    const LONGEST_STRETCH: usize = 1 << 20;
+    const ADDRESSES_AT_ONCE: usize = 1 << 19;
     let mut bitmaps = BTreeMap::<u32, RoaringBitmap>::new();
-    let mut stretch = Vec::new();
-    let mut last = RowAddress(0);
-    let mut add = |fragment: FragmentId, stretch: &mut Vec<u32>| {
-        if !stretch.is_empty() {
-            *bitmaps.entry(fragment.0).or_default() |=
-                RoaringBitmap::from_sorted_iter(stretch.drain(..)).expect("they ascend");
+    let mut add = |addresses: &mut Vec<RowAddress>| {
+        // This sort takes one pass over a stretch that is in order already.
+        addresses.sort();
+        addresses.dedup();
+        for addresses in addresses.chunk_by(|a, b| a.fragment() == b.fragment()) {
+            *bitmaps.entry(addresses[0].fragment().0).or_default() |=
+                RoaringBitmap::from_sorted_iter(addresses.iter().map(|address| address.offset())).expect("they ascend");
         }
+        addresses.clear();
     };
+    let mut waiting = Vec::new();
     addresses.for_each(|address| {
-        if address <= last || address.fragment() != last.fragment() || stretch.len() == LONGEST_STRETCH {
-            add(last.fragment(), &mut stretch);
+        waiting.push(address);
+        if waiting.len() == ADDRESSES_AT_ONCE {
+            add(&mut waiting);
         }
-        stretch.push(address.offset());
-        last = address;
     });
-    add(last.fragment(), &mut stretch);
+    add(&mut waiting);
     bitmaps
 }
 
@@ -225,9 +292,43 @@ mod tests {
             let step = |model: &Model, address| model.get(&address).copied().unwrap_or(Some(address));
             let expected: UInt64Array = addresses.values().iter().map(|&old| step(&later, step(&model, old)?)).collect();
             prop_assert_eq!(&both.map_array(&addresses), &expected);
+            let mut pairs: Vec<_> = addresses.values().iter().copied().zip(&expected).collect();
+            pairs.sort_unstable();
+            let (mut all, expected_of_all): (Vec<_>, Vec<_>) =
+                pairs.into_iter().map(|(old, new)| (old, new.unwrap_or(RowMap::DELETED))).unzip();
+            both.map_all(&mut all);
+            prop_assert_eq!(all, expected_of_all);
             let set = addresses.values().iter().collect();
             prop_assert_eq!(both.map_bitmap(&set), expected.iter().flatten().collect::<RoaringTreemap>());
         }
+    }
+
+    #[test]
+    fn sorted_rows_are_found_and_carried_where_the_permutation_puts_them() {
+        let address = |id, row| RowAddress::new(FragmentId(id), row);
+        let before = RowMoves::new(vec![(FragmentId(0), 3, [0].into_iter().collect())], vec![(FragmentId(7), 2)]);
+        let old = vec![(FragmentId(1), 3, [1].into_iter().collect()), (FragmentId(2), 3, Default::default())];
+        let mut sorted = RowMoves::new(old, vec![(FragmentId(8), 2), (FragmentId(9), 3)]);
+        sorted.permutation = Permutation::from_bytes([4u32, 1, 0, 3, 2].map(u32::to_le_bytes).concat());
+
+        let mut carried = Vec::new();
+        let addresses_of =
+            |source: usize| Ok::<_, crate::Error>(Vec::from_iter((0..3).map(|row| address(source as u32 + 1, row).0)));
+        sorted.carry_values(addresses_of, |_, old| carried.push(old.to_vec())).unwrap();
+        let expected = [vec![(2, 2), (1, 2)], vec![(1, 0), (2, 1), (2, 0)]];
+        assert_eq!(carried, expected.map(|rows| Vec::from_iter(rows.into_iter().map(|(id, row)| address(id, row).0))));
+        assert_eq!(sorted.carry_rows([&[0].into(), &[0, 2].into()]).unwrap(), [[0].into(), [0, 2].into()]);
+
+        let map = RowMap::new([before, sorted.clone()]).unwrap();
+        for (id, old) in (8..).zip(carried) {
+            (0..).zip(old).for_each(|(row, old)| assert_eq!(map.get(RowAddress(old)), Some(address(id, row))));
+        }
+        assert_eq!([map.get(address(1, 1)), map.get(address(0, 2))], [None, Some(address(7, 1))]);
+        let mut all = [(1, 0), (1, 1), (1, 2), (1, 3), (2, 0)].map(|(id, row)| address(id, row).0);
+        map.map_all(&mut all);
+        assert_eq!(all, [address(9, 0).0, RowMap::DELETED, address(8, 1).0, RowMap::DELETED, address(9, 2).0]);
+        sorted.permutation = Permutation::from_bytes(vec![0; 4]);
+        assert!(RowMap::new([sorted]).is_err());
     }
 
     #[test]
@@ -240,6 +341,6 @@ mod tests {
     #[test]
     fn rows_that_do_not_add_up_are_refused() {
         let moves = RowMoves::new(vec![(FragmentId(4), 10, Default::default())], vec![(FragmentId(5), 9)]);
-        assert!(matches!(RowMap::new([moves]), Err(InconsistentMoves { fragment: FragmentId(4) })));
+        assert!(matches!(RowMap::new([moves]), Err(InconsistentMoves { fragment: FragmentId(4), .. })));
     }
 }

@@ -36,19 +36,27 @@ impl Survivors {
     /// How many survivors come before the item at `offset`, unless that item is dropped.
     #[inline]
     pub fn position(&self, offset: u32) -> Option<u32> {
-        let dropped_before = match &self.0 {
-            Dropped::Sparse(offsets) => offsets.binary_search(&offset).err()? as u32,
+        let (position, is_dropped) = self.locate(offset);
+        (!is_dropped).then_some(position)
+    }
+
+    /// How many survivors come before the item at `offset`, and whether it is dropped. Where many are, that cannot be
+    /// predicted, so nothing here branches on it.
+    #[inline]
+    pub(super) fn locate(&self, offset: u32) -> (u32, bool) {
+        let (dropped_before, is_dropped) = match &self.0 {
+            Dropped::Sparse(offsets) => {
+                let found = offsets.binary_search(&offset);
+                (found.unwrap_or_else(|before| before) as u32, found.is_ok())
+            }
             Dropped::Dense { words, ranks } => {
-                let index = offset as usize / 64;
+                let index = words.len().min(offset as usize / 64);
+                let word = words.get(index).copied().unwrap_or(0);
                 let bit = 1 << (offset % 64);
-                match words.get(index) {
-                    None => ranks[words.len()],
-                    Some(word) if word & bit != 0 => return None,
-                    Some(word) => ranks[index] + (word & (bit - 1)).count_ones(),
-                }
+                (ranks[index] + (word & (bit - 1)).count_ones(), word & bit != 0)
             }
         };
-        Some(offset - dropped_before)
+        (offset - dropped_before, is_dropped)
     }
 
     /// The runs of dropped offsets, in ascending order.

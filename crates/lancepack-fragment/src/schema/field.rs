@@ -110,6 +110,11 @@ impl Field {
         self.record.storage_class == "blob" || self.record.metadata.get(STORAGE_CLASS_KEY).is_some_and(|c| c == b"blob")
     }
 
+    /// The fields directly below this one.
+    pub fn children(&self) -> &[Field] {
+        &self.children
+    }
+
     /// This field and all below it, parents first.
     pub fn descendants(&self) -> impl Iterator<Item = &Field> {
         let mut stack = vec![self];

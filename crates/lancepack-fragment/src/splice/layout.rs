@@ -1,5 +1,7 @@
 //! Recognises the pages whose rows are byte ranges.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
@@ -7,12 +9,14 @@ use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::full_zip_layout::Details;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, FullZipLayout};
+use lancepack_store::Source;
 
 use crate::data_types::{fixed_width, member_widths};
 use crate::file::array_layout::{self, Nulls, Plain};
+use crate::file::full_zip;
 use crate::file::levels::is_list;
 use crate::file::page::{ALL_VALID, Layout, Page, encoding, flat, packed_structs};
-use crate::{Field, FileVersion};
+use crate::{Field, FileVersion, Result};
 
 /// Narrower vectors read better from mini-block pages.
 const NARROWEST_VECTOR_BYTES: u64 = 32;
@@ -90,6 +94,24 @@ impl SpliceLayout {
             Self::Plain(plain) if plain.item_bits > 1 => Some(plain.row_bits() / 8),
             _ => None,
         }
+    }
+
+    /// Where each of `rows` of a page of this layout starts in its file, and where the last ends. It is `None` unless
+    /// those bytes are all that a row has, so that rows can be spliced one by one.
+    pub(crate) async fn row_starts(&self, source: &Source, page: &Page, rows: Range<u64>) -> Result<Option<Vec<u64>>> {
+        let has_bitmaps = matches!(self, Self::Plain(plain) if plain.nulls_of(page) != Some([Nulls::None; 2]));
+        Ok(match (self, self.row_bytes(), &page.buffers[..]) {
+            (Self::Indexed(_), _, [data, _]) if !self.has_lists() => {
+                let starts = full_zip::row_starts(source, page, rows).await?;
+                starts.map(|starts| starts.into_iter().map(|start| data.start + start).collect())
+            }
+            (_, Some(row_bytes), [data])
+                if !has_bitmaps && page.rows.checked_mul(row_bytes) == Some(data.end - data.start) =>
+            {
+                Some((rows.start..=rows.end).map(|row| data.start + row * row_bytes).collect())
+            }
+            _ => None,
+        })
     }
 
     /// The layout of vectors without nulls, under `layers` structs, in a file of `version`.

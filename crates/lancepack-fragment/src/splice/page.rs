@@ -74,6 +74,14 @@ impl SplicedPage {
         self.values.push_bytes(bytes);
     }
 
+    /// Adds a row whose place [`SpliceLayout::row_starts`] has given.
+    pub(crate) fn push_row(&mut self, source: &Source, bytes: Range<u64>) {
+        self.rows += 1;
+        self.items += ItemCounts { levels: 1, values: 1 };
+        self.values.copy(source, 0, bytes);
+        self.row_ends.extend(matches!(self.splice, SpliceLayout::Indexed(_)).then_some(self.values.bytes));
+    }
+
     pub(crate) fn push_lists(&mut self, lists: &ArrayRef) {
         self.rows += lists.len() as u64;
         self.ends.push_lists(lists);

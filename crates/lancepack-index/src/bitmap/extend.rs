@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use lance_tokenizer::{AsciiFoldingFilter, LowerCaser, RawTokenizer, TextAnalyzer};
 use lancepack_fragment::{FileReader, FileWriter, RowAddress, bitmaps_by_fragment};
-use lancepack_store::{Sorted, Sorter};
+use lancepack_store::Sorted;
 use roaring::RoaringBitmap;
 
 use super::{KeysOfRow, RowSets};
@@ -41,7 +41,7 @@ impl RowSets {
         let carries = build.carries(file);
         let (steps, largest_bytes) = if carries { build.steps(file).await? } else { Default::default() };
         let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes()), build.sort_bytes()).await?;
-        let mut sorter = Sorter::new(build.sort_bytes());
+        let mut sorter = build.workers.sorter();
         for rows in steps {
             build.workers.check()?;
             let batch = self.translate(build, file, &file.read(rows).await?)?;

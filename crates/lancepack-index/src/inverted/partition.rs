@@ -51,7 +51,7 @@ pub(super) async fn write_partitions(
     let mut is_done = false;
     while !is_done {
         let mut partition =
-            Partition { documents: Documents::default(), total_tokens: 0, postings: Sorter::new(build.sort_bytes()) };
+            Partition { documents: Documents::default(), total_tokens: 0, postings: build.workers.sorter() };
         // A partition's documents are held in memory, and so is the whole posting list of its commonest term.
         while !is_done
             && (partition.documents.ids.len() as u64) < page_bytes / 16

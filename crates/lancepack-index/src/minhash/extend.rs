@@ -8,7 +8,6 @@ use arrow::datatypes::{DataType, Field, UInt16Type};
 use futures::{StreamExt, TryStreamExt};
 use lancepack_fragment::FileReader;
 use lancepack_fragment::wire::little_endian;
-use lancepack_store::Sorter;
 
 use super::layout::{BandWriter, SIGNATURES, id_column};
 use super::signature::Signer;
@@ -33,7 +32,7 @@ pub(super) async fn extend(build: &Arc<SegmentBuild>, signatures: &FileReader, b
     let mut batches = old.chain(build.scan(scan, move |build, rows| sign(build, &shared.0, &shared.1, &rows)));
 
     let mut writer = build.create(SIGNATURES, signatures)?;
-    let mut sorter = Sorter::new(build.sort_bytes());
+    let mut sorter = build.workers.sorter();
     let mut documents = 0u32;
     while let Some(batch) = batches.try_next().await? {
         let lists = column(signatures, &batch, SIGNATURE)?.as_fixed_size_list_opt();

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use lancepack_fragment::{FileVersion, Workers};
-use lancepack_store::Sorter;
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 
 use super::balance::PartitionLimits;
@@ -71,7 +70,7 @@ async fn encode_all(build: &Arc<SegmentBuild>, model: Model, version: FileVersio
 
 /// Encodes the rows of `fragments`, and sorts their entries by partition.
 async fn encode(build: &Arc<SegmentBuild>, model: &Arc<Model>, fragments: Vec<Fragment>) -> Result<NewEntries> {
-    let mut sorter = Sorter::new(build.sort_bytes());
+    let mut sorter = build.workers.sorter();
     let mut sizes = vec![0; model.centroids.count()];
     if fragments.is_empty() {
         return Ok(NewEntries { sorted: sorter.finish()?, sizes });

@@ -194,6 +194,7 @@ messages! {
         2 => old_ids: Vec<u32> = [uint32, repeated],
         3 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         4 => new_deletions: Vec<Vec<u8>> = [bytes = "vec", repeated],
+        5 => permutation: Option<Vec<u8>> = [bytes = "vec", optional],
     }
     struct Restore {
         1 => version: u64 = [uint64],
@@ -239,7 +240,7 @@ messages! {
         2 => bytes: Vec<u8> = [bytes = "vec"],
     }
     struct VersionRuns {
-        1 => runs: Vec<VersionRun> = [message, repeated],
+        1 => encoded_runs: Vec<Bytes> = [bytes = "bytes", repeated],
     }
     struct VersionRun {
         1 => positions: Option<Numbers> = [message, optional],

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use lancepack_fragment::RowMap;
+use lancepack_fragment::Permutation;
 use lancepack_fragment::wire::WithUnknownFields;
 use prost::Message;
 use roaring::RoaringBitmap;
@@ -11,9 +11,9 @@ use roaring::RoaringBitmap;
 use crate::history::{Change, VersionSummary};
 use crate::manifest::proto;
 use crate::{Conflict, DataFile, DeletionVector, Error, FileVersion, Fragment, FragmentId, Result};
-use crate::{RowAddress, RowMoves, Snapshot, Store, Version};
+use crate::{RowMoves, Snapshot, Store, Version};
 
-/// Old fragments whose surviving rows, in order, are the rows of new ones.
+/// Old fragments whose surviving rows are the rows of new ones: in the same order, unless they were sorted.
 #[derive(Debug, Clone)]
 pub struct Group {
     /// The version that the group was last rebased onto, or else read from.
@@ -23,6 +23,9 @@ pub struct Group {
     file_version: FileVersion,
     sources: Vec<Source>,
     pub(crate) outputs: Vec<Fragment>,
+    permutation: Option<Permutation>,
+    /// The rows of each output that other writers have deleted from the sources.
+    new_deletions: Vec<DeletionVector>,
     /// Whether the outputs' deletion files may lack rows that have been deleted from the sources.
     deletions_changed: bool,
 }
@@ -46,6 +49,17 @@ impl Group {
     /// A rewrite of fragments of `read`, each without the rows that were deleted there, into fragments given by
     /// their rows and files.
     pub fn new(read: &Snapshot, old: Vec<(FragmentId, DeletionVector)>, new: &[(u32, Vec<DataFile>)]) -> Result<Self> {
+        Self::reordered(read, old, new, None)
+    }
+
+    /// The same, with the rows in the order of `permutation` if there is one. The remap of indices over such a group
+    /// cannot be deferred.
+    pub fn reordered(
+        read: &Snapshot,
+        old: Vec<(FragmentId, DeletionVector)>,
+        new: &[(u32, Vec<DataFile>)],
+        permutation: Option<Permutation>,
+    ) -> Result<Self> {
         let first = old.first().map_or(FragmentId(0), |(id, _)| *id);
         let bad = |problem: String| Error::BadGroup { first, problem };
         let mut sources = Vec::new();
@@ -73,8 +87,11 @@ impl Group {
         if old_rows != new_rows || sources.is_empty() || new.iter().any(|(rows, _)| *rows == 0) {
             return Err(bad(format!("{old_rows} rows went in and {new_rows} came out")));
         }
+        if permutation.as_ref().is_some_and(|permutation| u64::from(permutation.rows()) != new_rows) {
+            return Err(bad(format!("its permutation is not one of {new_rows} rows")));
+        }
         let outputs = new.iter().map(|(rows, files)| Fragment::of_new_files(files, *rows)).collect();
-        let mut group = Self::from_parts(read, sources, outputs);
+        let mut group = Self { permutation, ..Self::from_parts(read, sources, outputs) };
         if read.has_stable_row_ids() {
             let old: Vec<_> = group.sources.iter().map(|source| &source.fragment).collect();
             read.move_row_ids_and_lineage(&group.moves(), &old, &mut group.outputs)?;
@@ -89,7 +106,9 @@ impl Group {
             stable_row_ids: read.has_stable_row_ids(),
             file_version: read.file_version(),
             sources,
+            new_deletions: vec![DeletionVector::default(); outputs.len()],
             outputs,
+            permutation: None,
             deletions_changed: false,
         }
     }
@@ -143,7 +162,14 @@ impl Group {
     pub fn moves(&self) -> RowMoves {
         let old = |source: &Source| (source.fragment.id(), source.fragment.physical_rows(), source.dropped.clone());
         let new = self.outputs.iter().map(|output| (output.id(), output.physical_rows())).collect();
-        RowMoves::new(self.sources.iter().map(old).collect(), new)
+        let mut moves = RowMoves::new(self.sources.iter().map(old).collect(), new);
+        moves.permutation = self.permutation.clone();
+        moves
+    }
+
+    /// Whether its rows change their order.
+    pub fn is_reordered(&self) -> bool {
+        self.permutation.is_some()
     }
 
     /// Brings the group up to date with a later version, or fails with the conflict that prevents it.
@@ -182,7 +208,20 @@ impl Group {
         if stored_base.is_none() && self.old_ids().next().is_none() {
             return replaced();
         }
-        self.compare_sources(onto).await
+        self.compare_sources(onto).await?;
+        self.carry_deletions()
+    }
+
+    fn carry_deletions(&mut self) -> Result<()> {
+        let deleted_since = || self.sources.iter().map(|source| &source.deleted_since);
+        // Deletions only grow, so the same number means the same rows.
+        if deleted_since().map(RoaringBitmap::len).sum::<u64>()
+            != self.new_deletions.iter().map(DeletionVector::count).sum::<u64>()
+        {
+            self.new_deletions =
+                self.moves().carry_rows(deleted_since())?.into_iter().map(DeletionVector::from).collect();
+        }
+        Ok(())
     }
 
     /// Follows the old fragments through one commit, which may have emptied them or given them new ids.
@@ -233,7 +272,10 @@ impl Group {
             }
             if now.deletions != source.last_deletions {
                 let deleted = onto.deletions(current).await?;
-                if !source.dropped.offsets().is_subset(deleted.offsets()) {
+                if ![source.dropped.offsets(), &source.deleted_since]
+                    .iter()
+                    .all(|known| known.is_subset(deleted.offsets()))
+                {
                     return conflict(Conflict::RowsUndeleted);
                 }
                 source.deleted_since = deleted.offsets() - source.dropped.offsets();
@@ -246,21 +288,7 @@ impl Group {
 
     /// The rows of each new fragment that other writers have deleted since the old ones were read.
     pub fn new_deletions(&self) -> Vec<DeletionVector> {
-        let mut deleted = vec![RoaringBitmap::new(); self.outputs.len()];
-        if self.sources.iter().any(|source| !source.deleted_since.is_empty()) {
-            // The new fragments may have no ids yet, so this map knows each fragment by its position in the group.
-            let mut moves = self.moves();
-            moves.old.iter_mut().zip(0..).for_each(|((id, ..), position)| *id = FragmentId(position));
-            moves.new.iter_mut().zip(0..).for_each(|((id, _), position)| *id = FragmentId(position));
-            let map = RowMap::new([moves]).expect("the rows of a group add up");
-            for (source, position) in self.sources.iter().zip(0..) {
-                for offset in &source.deleted_since {
-                    let moved = map.get(RowAddress::new(FragmentId(position), offset)).expect("the row was kept");
-                    deleted[moved.fragment().0 as usize].insert(moved.offset());
-                }
-            }
-        }
-        deleted.into_iter().map(DeletionVector::from).collect()
+        self.new_deletions.clone()
     }
 
     /// Writes the deletion files that the new fragments need, unless those of the last attempt still hold.
@@ -269,7 +297,6 @@ impl Group {
             return Ok(());
         }
         for (deleted, output) in self.new_deletions().into_iter().zip(&mut self.outputs) {
-            // Deletions only grow, so the same number means the same rows.
             if deleted.count() != u64::from(output.deleted_rows()) {
                 let stale = Vec::from_iter(output.deletion_path());
                 output.store_deletions(files, self.base_version, &deleted).await?;

@@ -78,6 +78,11 @@ impl Rewrite {
         if self.operation.indices.defers() && self.operation.indices.replaces_any() {
             return Err(Error::PartlyDeferred);
         }
+        if let Some(sorted) = self.groups().iter().find(|group| group.is_reordered() && self.operation.indices.defers())
+        {
+            let problem = "the fragment reuse index cannot record a sort, so no remap can be deferred".into();
+            return Err(Error::BadGroup { first: sorted.moves().old[0].0, problem });
+        }
         let new_ids = self.groups().iter().flat_map(Group::new_fragments).map(Fragment::id);
         self.transaction.preconditions = vec![Precondition::IdsAreReserved(IdCheck::new(new_ids)?)];
         let base = self.operation.indices.planned_on.clone();

@@ -1,6 +1,6 @@
 //! All that an index needs to know about a rewrite, in a form that can be sent to another machine.
 
-use lancepack_fragment::DeletionFormat;
+use lancepack_fragment::{DeletionFormat, Permutation};
 use prost::Message;
 use roaring::RoaringBitmap;
 
@@ -32,14 +32,15 @@ impl MovedRows {
     }
 
     /// The bytes that [`decode`](Self::decode) reads.
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Result<Vec<u8>> {
         let record = proto::MovedRows {
             moves: Some(encode_moves(&self.moves)),
             old_ids: self.old_ids.iter().collect(),
             new: self.new.iter().map(|(fragment, _)| fragment.record()).collect(),
             new_deletions: self.new.iter().map(|(_, deleted)| deleted.encode()).collect(),
+            permutation: self.moves.permutation.as_ref().map(Permutation::to_bytes).transpose()?,
         };
-        record.encode_to_vec()
+        Ok(record.encode_to_vec())
     }
 
     /// Parses what [`encode`](Self::encode) wrote. `file` names the bytes in errors.
@@ -50,7 +51,10 @@ impl MovedRows {
             .as_ref()
             .and_then(decode_moves)
             .filter(|moves| [record.new.len(), record.new_deletions.len()] == [moves.new.len(); 2]);
-        let moves = moves.ok_or_else(|| Error::damaged(file, "its row map is broken"))?;
+        let broken = || Error::damaged(file, "its row map is broken");
+        let mut moves = moves.ok_or_else(broken)?;
+        moves.permutation =
+            record.permutation.map(|bytes| Permutation::from_bytes(bytes).ok_or_else(broken)).transpose()?;
         let mut new = Vec::new();
         for (fragment, deleted) in record.new.into_iter().zip(record.new_deletions) {
             let fragment = Fragment::from_record(fragment, file)?;

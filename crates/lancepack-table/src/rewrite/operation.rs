@@ -54,7 +54,7 @@ impl RewriteOperation {
         let moves = self.groups.iter().flat_map(|group| group.old_ids().map(move |old| (old, first_new(group))));
         let moves: BTreeMap<_, _> = moves.collect();
         let new_id = |fragment: &Fragment| moves.get(&fragment.id()).copied().unwrap_or(Some(fragment.id()));
-        !base.fragments().iter().filter_map(new_id).is_sorted()
+        !base.fragments().iter().filter_map(new_id).is_sorted() || self.groups.iter().any(Group::is_reordered)
     }
 
     /// Other writers look only at the ids in a transaction. So it leaves out the new fragments' deletions, and a retry

@@ -144,10 +144,15 @@ impl RowIds {
     }
 }
 
-/// Runs of rows, each with its length and its version.
+/// Runs of rows, each with its length and its version. After a sort nearly every row is a run, so only one at a time is
+/// held as a message, which is large.
 pub(crate) fn decode_versions(bytes: &[u8], rows: u32) -> Option<Vec<(u64, u64)>> {
-    let run = |run: &proto::VersionRun| Some((Segment::decode(run.positions.as_ref()?)?.len(), run.version));
-    let runs: Vec<_> = proto::VersionRuns::decode(bytes).ok()?.runs.iter().map(run).collect::<Option<_>>()?;
+    let run = |bytes: Bytes| {
+        let run = proto::VersionRun::decode(bytes).ok()?;
+        Some((Segment::decode(run.positions.as_ref()?)?.len(), run.version))
+    };
+    let runs = proto::VersionRuns::decode(Bytes::copy_from_slice(bytes)).ok()?.encoded_runs;
+    let runs: Vec<_> = runs.into_iter().map(run).collect::<Option<_>>()?;
     (runs.iter().map(|(length, _)| length).sum::<u64>() == u64::from(rows)).then_some(runs)
 }
 
@@ -156,9 +161,12 @@ pub(crate) fn encode_versions(versions: &[u64]) -> Bytes {
     let run = |run: &[u64]| {
         end += run.len() as u64;
         let range = Some(proto::Span { start: end - run.len() as u64, end });
-        proto::VersionRun { positions: Some(proto::Numbers { range, ..Default::default() }), version: run[0] }
+        let run =
+            proto::VersionRun { positions: Some(proto::Numbers { range, ..Default::default() }), version: run[0] };
+        // Messages that follow each other are one message with all their runs.
+        proto::VersionRuns { encoded_runs: vec![run.encode_to_vec().into()] }.encode_to_vec()
     };
-    proto::VersionRuns { runs: versions.chunk_by(|a, b| a == b).map(run).collect() }.encode_to_vec().into()
+    versions.chunk_by(|a, b| a == b).flat_map(run).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 
 use super::encoding::{RowIds, Segment, decode_versions, encode_versions};
-use crate::manifest::proto;
 use crate::{Error, Fragment, IndexSegment, Result, RowAddress, RowId, RowMoves, Snapshot};
 
 impl Snapshot {
@@ -39,15 +38,17 @@ impl Snapshot {
         old: &[&Fragment],
         new: &mut [Fragment],
     ) -> Result<()> {
-        let ids = |source: usize| Ok(self.decode_row_ids(old[source])?.iter().collect());
-        move_values(moves, ids, new, |record, ids| record.row_ids = Some(RowIds::encode(ids)))?;
+        let ids = |source: usize| Ok::<_, Error>(self.decode_row_ids(old[source])?.iter().collect());
+        moves.carry_values(ids, |output, ids| new[output].edit().row_ids = Some(RowIds::encode(ids)))?;
         if old.iter().all(|fragment| fragment.0.created_at.is_none() && fragment.0.updated_at.is_none()) {
             return Ok(());
         }
-        let created = |source: usize| Ok(self.created_at(old[source])?.collect());
-        move_values(moves, created, new, |record, versions| record.created_at = Some(encode_versions(versions)))?;
+        let created = |source: usize| Ok::<_, Error>(self.created_at(old[source])?.collect());
+        moves.carry_values(created, |output, versions| {
+            new[output].edit().created_at = Some(encode_versions(versions))
+        })?;
         let updated = |source: usize| Ok(self.updated_at(old[source])?.collect());
-        move_values(moves, updated, new, |record, versions| record.updated_at = Some(encode_versions(versions)))
+        moves.carry_values(updated, |output, versions| new[output].edit().updated_at = Some(encode_versions(versions)))
     }
 
     fn created_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
@@ -71,26 +72,4 @@ impl Snapshot {
         let mut rows = self.created_at(fragment)?.zip(self.updated_at(fragment)?);
         Ok(rows.all(|(created, updated)| updated > created.max(segment.record.table_version)))
     }
-}
-
-/// Moves one number for each row from the old fragments to the new. It holds those of one of each at a time.
-fn move_values(
-    moves: &RowMoves,
-    read: impl Fn(usize) -> Result<Vec<u64>>,
-    new: &mut [Fragment],
-    write: impl Fn(&mut proto::Fragment, &[u64]),
-) -> Result<()> {
-    let mut loaded_source = None;
-    let mut loaded = Vec::new();
-    for (shares, fragment) in moves.shares().zip(new) {
-        let mut values = Vec::with_capacity(fragment.physical_rows() as usize);
-        for share in shares {
-            if loaded_source.replace(share.source) != Some(share.source) {
-                loaded = read(share.source)?;
-            }
-            share.rows.iter().for_each(|rows| values.extend(&loaded[rows.start as usize..rows.end as usize]));
-        }
-        write(fragment.edit(), &values);
-    }
-    Ok(())
 }

@@ -54,7 +54,7 @@ impl Engine {
                 );
             }
             if !task.fragments.is_empty() {
-                tasks.push(FinishedTask::new(&planned[&task.version], result.clone(), None)?);
+                tasks.push(FinishedTask::new(&planned[&task.version], result.clone(), None, None)?);
             }
         }
         let Some(oldest_planned) = planned.values().next() else { return Ok(report) };

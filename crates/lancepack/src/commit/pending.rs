@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use lancepack_fragment::{ErrorKind, FileVersion, FragmentReader};
 
-use lancepack_table::{Conflict, Error as TableError, Fragment, Migration, Rewrite, Snapshot};
+use lancepack_table::{Conflict, Error as TableError, Fragment, Group, Migration, Rewrite, Snapshot};
 
 use super::fragment_ids::{assign_fragment_ids, overtaken_fragments};
 use super::indices::{IndexPolicy, IndexWork};
@@ -105,7 +105,7 @@ impl PendingCommit<'_> {
         self.engine.start_stage("reserving fragment ids", 0)?;
         let groups = self.tasks.iter().map(|task| task.group.clone()).collect();
         let (base, groups) = assign_fragment_ids(latest, groups, self.policy.options.preserve_order).await?;
-        let order_changed = !overtaken_fragments(&base, &groups).is_empty();
+        let order_changed = !overtaken_fragments(&base, &groups).is_empty() || groups.iter().any(Group::is_reordered);
         let mut rewrite = Rewrite::new(&base, groups);
         if let Some(version) = self.migration {
             rewrite.migrate(version);

@@ -23,6 +23,24 @@ pub(super) fn batch_lengths(source_bytes: &[u64], batch_bytes: u64, threads: usi
     lengths
 }
 
+/// Cuts batches further, so that none with several tasks sorts more than `max_rows`. `sorted_rows` are each task's.
+pub(super) fn within_sorted_rows(lengths: Vec<usize>, sorted_rows: &[u64], max_rows: u64) -> Vec<usize> {
+    let mut tasks = sorted_rows.iter();
+    let mut cut = Vec::new();
+    for length in lengths {
+        let mut rows = 0;
+        for (position, &more) in tasks.by_ref().take(length).enumerate() {
+            rows += more;
+            if position == 0 || (more > 0 && rows > max_rows) {
+                cut.push(0);
+                rows = more;
+            }
+            *cut.last_mut().expect("the first task starts one") += 1;
+        }
+    }
+    cut
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -33,5 +51,10 @@ mod tests {
         assert_eq!(batch_lengths(&[100; 5], 100, 2), [2, 2, 1]);
         assert_eq!(batch_lengths(&[500, 500], 100, 8), [1, 1]);
         assert_eq!(batch_lengths(&[500, 500], u64::MAX, 1), [2]);
+    }
+
+    #[test]
+    fn a_batch_sorts_no_more_rows_than_its_commit_has_memory_for() {
+        assert_eq!(within_sorted_rows(vec![5, 1], &[60, 30, 20, 500, 0, 5], 100), [2, 1, 2, 1]);
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use lancepack_plan::{Plan, Reason, TaskResult};
+use lancepack_plan::{Plan, Reason, Task, TaskResult};
 use lancepack_table::{Fragment, FragmentId, Snapshot};
 
-use super::batches::batch_lengths;
+use super::batches::{batch_lengths, within_sorted_rows};
 use crate::commit::{IndexPolicy, OnConflict, PendingCommit, PlannedMerge};
 use crate::index_kinds::IndexKinds;
 use crate::run::FinishedTask;
@@ -40,14 +40,16 @@ impl<'a> Compaction<'a> {
         let source_bytes: Vec<_> = plan.tasks.iter().map(|task| task.source_bytes).collect();
         let order_had_changed = self.report.order_changed;
         let mut latest = planned.clone();
-        let mut waiting = plan.tasks.into_iter();
         // A batch must be large enough to keep a whole cluster busy.
         let machines = self.engine.executor.as_ref().map_or(1, |executor| executor.parallelism().max(1));
-        for length in batch_lengths(
-            &source_bytes,
-            plan.batch_bytes.saturating_mul(machines as u64),
-            self.engine.threads().max(machines),
-        ) {
+        let batch_bytes = plan.batch_bytes.saturating_mul(machines as u64);
+        let mut lengths = batch_lengths(&source_bytes, batch_bytes, self.engine.threads().max(machines));
+        let max_rows = self.engine.max_sort_rows(planned, self.engine.executor.is_some());
+        if let Some(max_rows) = max_rows.filter(|_| plan.migration.is_none()) {
+            lengths = within_sorted_rows(lengths, &Vec::from_iter(plan.tasks.iter().map(Task::sorted_rows)), max_rows);
+        }
+        let mut waiting = plan.tasks.into_iter();
+        for length in lengths {
             self.engine.start_stage("rewriting", 0)?;
             let finished = self.engine.run_for_commit(planned, waiting.by_ref().take(length).collect()).await?;
             let tasks = self.keep_useful(finished).await;

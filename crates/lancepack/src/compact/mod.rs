@@ -47,6 +47,9 @@ impl Engine {
         latest.check_writable()?;
         let mut survey = self.survey(&latest).await?;
         let mut compaction = Compaction::new(self, kinds, Report::starting(&latest, &survey));
+        if survey.balanced && options.order_keys().is_some() {
+            return Err(lancepack_plan::Error::SortingBalanced.into());
+        }
         if compacts_sibling(table, options, survey.balanced)? {
             latest = compaction.compact_sibling(latest, options).await?;
         }

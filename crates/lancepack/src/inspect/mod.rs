@@ -5,7 +5,7 @@ mod report;
 use std::collections::BTreeMap;
 
 use lancepack_fragment::{ErrorKind, FileVersion};
-use lancepack_plan::{IndexOptions, PlanOptions, Survey};
+use lancepack_plan::{Clustering, IndexOptions, PlanOptions, Survey};
 use lancepack_table::{Fragment, Snapshot, Table};
 
 pub use self::report::{Health, IndexHealth, SizeBucket};
@@ -25,7 +25,10 @@ impl Engine {
         let kinds = IndexKinds::default();
         let plan = self.plan_on(&latest, &mut survey, &PlanOptions::default(), Goal::Compaction, &kinds).await;
         let (compaction_tasks, refusal) = match plan {
-            Err(error) if error.kind() == ErrorKind::Unsupported => (0, Some(error.to_string())),
+            // No option was given, so a wrong one is in the table's config.
+            Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
+                (0, Some(error.to_string()))
+            }
             plan => (plan?.tasks.len() as u64, None),
         };
         let mut file_versions = BTreeMap::new();
@@ -48,6 +51,8 @@ impl Engine {
             dropped_column_bytes,
             file_versions,
             indices: describe_indices(&latest, &kinds).await?,
+            // The refusal says what is wrong with a configured order.
+            clustering: Clustering::of(&latest).unwrap_or(None),
             compaction_tasks,
             refusal,
             next_command: None,

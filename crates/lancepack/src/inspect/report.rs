@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lancepack_fragment::FileVersion;
 use serde::Serialize;
 
-use crate::Stats;
+use crate::{Clustering, Stats};
 
 /// The state of a table's latest version.
 #[derive(Debug, Clone, Serialize)]
@@ -34,6 +34,8 @@ pub struct Health {
     pub file_versions: BTreeMap<FileVersion, u64>,
     /// The indices.
     pub indices: Vec<IndexHealth>,
+    /// How well the rows are in order, if the table's config names an order or some rows were put in one.
+    pub clustering: Option<Clustering>,
     /// How many tasks a compaction with the default options has.
     pub compaction_tasks: u64,
     /// Why lancepack would refuse to change the table, if it would.

@@ -42,6 +42,7 @@ impl Engine {
         }
         let snapshot = table.latest().await?;
         let mut survey = self.survey(&snapshot).await?;
+        survey.max_sort_rows = self.max_sort_rows(&snapshot, true);
         self.plan_on(&snapshot, &mut survey, options, goal, &IndexKinds::default()).await
     }
 

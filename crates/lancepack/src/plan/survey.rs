@@ -8,12 +8,32 @@ use lancepack_table::{Fragment, Snapshot};
 
 use crate::{Engine, Result};
 
+/// What a commit holds for each sorted row: to remap indices, in result files, and to move row ids and lineage.
+const INDEXED_ROW_BYTES: u64 = 4;
+const SENT_ROW_BYTES: u64 = 32;
+const STABLE_ROW_BYTES: u64 = 128;
+
 impl Engine {
+    /// The most sorted rows that one commit has memory for, unless it needs none for them. `are_sent` says whether tasks
+    /// run in other processes.
+    pub(crate) fn max_sort_rows(&self, snapshot: &Snapshot, are_sent: bool) -> Option<u64> {
+        let has_indices = snapshot.segments().iter().any(|segment| !segment.is_system());
+        let costs = [
+            (has_indices, INDEXED_ROW_BYTES),
+            (are_sent, SENT_ROW_BYTES),
+            (snapshot.has_stable_row_ids(), STABLE_ROW_BYTES),
+        ];
+        self.workers
+            .pool_bytes()
+            .checked_div(costs.iter().filter(|(applies, _)| *applies).map(|(_, bytes)| bytes).sum())
+    }
+
     /// Measures the fragments whose size the manifest does not tell, or that have dropped columns.
     pub(crate) async fn survey(&self, snapshot: &Snapshot) -> Result<Survey> {
         let mut survey = Survey::default();
         let store = snapshot.table().store();
         survey.balanced = snapshot.is_balanced().await?;
+        survey.max_sort_rows = self.max_sort_rows(snapshot, self.executor.is_some());
         let live: HashSet<i32> = snapshot.schema().all_fields().map(Field::id).collect();
         let has_dropped = |fragment: &Fragment| fragment.field_ids().any(|id| !live.contains(&id));
         let unmeasured =

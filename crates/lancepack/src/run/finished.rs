@@ -1,6 +1,6 @@
 //! A task that has run, and whose result waits for its commit.
 
-use lancepack_fragment::UndoLog;
+use lancepack_fragment::{Permutation, UndoLog};
 use lancepack_plan::TaskResult;
 use lancepack_table::{Group, Snapshot};
 
@@ -17,9 +17,16 @@ pub(crate) struct FinishedTask {
 }
 
 impl FinishedTask {
-    pub(crate) fn new(planned: &Snapshot, result: TaskResult, files: Option<UndoLog>) -> Result<Self> {
+    /// A task that ran here gives its `permutation` apart from its result, which would hold all of it in memory.
+    pub(crate) fn new(
+        planned: &Snapshot,
+        result: TaskResult,
+        permutation: Option<Permutation>,
+        files: Option<UndoLog>,
+    ) -> Result<Self> {
+        let permutation = if permutation.is_some() { permutation } else { result.permutation()? };
         let new: Vec<_> = result.outputs.iter().map(|output| (output.rows, output.files.clone())).collect();
-        Ok(Self { group: Group::new(planned, result.dropped_rows()?, &new)?, result, files })
+        Ok(Self { group: Group::reordered(planned, result.dropped_rows()?, &new, permutation)?, result, files })
     }
 
     pub(crate) fn undo_logs(tasks: &[Self]) -> Vec<UndoLog> {

@@ -4,6 +4,7 @@ mod finished;
 mod planned;
 mod segment;
 mod task;
+mod writer;
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use lancepack_table::{Snapshot, Table};
 pub(crate) use self::finished::{FinishedTask, roll_back_on_failure};
 use self::planned::explain_missing_files;
 pub(crate) use self::planned::planned_snapshot;
-use self::task::TaskRunner;
+use self::task::{Written, run_task};
+use self::writer::TaskWriter;
 use crate::engine::snapshot_memory_bytes;
 use crate::executor::run_elsewhere;
 use crate::{Engine, Error, Result};
@@ -25,7 +27,10 @@ impl Engine {
         let snapshot = planned_snapshot(table, &task.table, task.version, &task.fingerprint, None).await?;
         snapshot.check_writable()?;
         self.start_stage("rewriting", task.live_bytes)?;
-        Ok(self.write_data_files(&snapshot, vec![task.clone()]).await?.remove(0).0)
+        let (Written { result, permutation }, files) =
+            self.write_data_files(&snapshot, vec![task.clone()]).await?.remove(0);
+        let Some(permutation) = permutation else { return Ok(result) };
+        roll_back_on_failure(result.with_permutation(&permutation).map_err(Error::from), vec![files]).await
     }
 
     /// Runs a task of any kind, given as the content of its file, and returns the content of its result's file.
@@ -53,30 +58,35 @@ impl Engine {
             _ => self.write_data_files(planned, tasks).await?,
         };
         let logs: Vec<_> = results.iter().map(|(_, files)| files.clone()).collect();
-        let finished = results.into_iter().map(|(result, files)| FinishedTask::new(planned, result, Some(files)));
+        let finish = |(written, files): (Written, _)| {
+            FinishedTask::new(planned, written.result, written.permutation, Some(files))
+        };
+        let finished = results.into_iter().map(finish);
         roll_back_on_failure(finished.collect(), logs).await
     }
 
     /// Runs tasks side by side, and returns each result with the log of its files. If one fails, no file stays.
-    async fn write_data_files(&self, snapshot: &Snapshot, tasks: Vec<Task>) -> Result<Vec<(TaskResult, UndoLog)>> {
+    async fn write_data_files(&self, snapshot: &Snapshot, tasks: Vec<Task>) -> Result<Vec<(Written, UndoLog)>> {
         let data = snapshot.table().store().child("data")?;
         let workers = self.workers_for(&data, snapshot_memory_bytes(snapshot), "rewriting this table")?;
         let is_migration = tasks.iter().any(|task| task.migration.is_some());
         let sibling = if is_migration { snapshot.sibling().await? } else { None };
-        let runner = Arc::new(TaskRunner { snapshot: snapshot.clone(), sibling, workers: workers.clone() });
+        let writer = Arc::new(TaskWriter { snapshot: snapshot.clone(), sibling, workers: workers.clone() });
         let run = move |(task, files): (Task, UndoLog)| {
-            let runner = runner.clone();
-            async move { Ok::<_, Error>((runner.run(task, &files).await?, files)) }
+            let writer = writer.clone();
+            async move { Ok::<_, Error>((run_task(&writer, task, &files).await?, files)) }
         };
         let logs: Vec<_> = tasks.iter().map(|_| UndoLog::new(&data)).collect();
-        let outcome = workers.map(workers.threads(), tasks.into_iter().zip(logs.clone()).collect(), run).await;
+        // A sort takes every thread, and all of the memory.
+        let at_once = if tasks.iter().any(|task| task.sorts) { 1 } else { workers.threads() };
+        let outcome = workers.map(at_once, tasks.into_iter().zip(logs.clone()).collect(), run).await;
         explain_missing_files(roll_back_on_failure(outcome, logs).await, snapshot).await
     }
 }
 
 /// Logs the data files that another machine wrote.
-fn adopt_files(planned: &Snapshot, result: TaskResult) -> Result<(TaskResult, UndoLog)> {
+fn adopt_files(planned: &Snapshot, result: TaskResult) -> Result<(Written, UndoLog)> {
     let files = UndoLog::new(&planned.table().store().child("data")?);
     result.outputs.iter().flat_map(|output| &output.files).try_for_each(|file| files.add(&file.path))?;
-    Ok((result, files))
+    Ok((Written { result, permutation: None }, files))
 }

@@ -57,9 +57,15 @@ impl Engine {
         kinds: &IndexKinds,
     ) -> Result<Vec<BuiltSegment>> {
         let store = snapshot.table().store();
+        let job = "writing this table's indices";
+        // The map of sorted rows is large, so it is built only if it fits. It has no copies: long permutations are spilled.
+        let permutations = moves.iter().filter_map(|group| group.moves.permutation.as_ref());
+        let sorted_bytes =
+            permutations.map(|permutation| u64::from(permutation.rows())).sum::<u64>() * size_of::<u32>() as u64;
+        self.workers_for(store, sorted_bytes, job)?;
         let remapper = Remapper::from_moves(snapshot, moves)?;
-        let held_bytes = COPIES_OF_ROW_MAP * remapper.map().size_bytes() + snapshot_memory_bytes(snapshot);
-        let workers = self.workers_for(store, held_bytes, "writing this table's indices")?;
+        let map_bytes = COPIES_OF_ROW_MAP * (remapper.map().size_bytes() - sorted_bytes) + sorted_bytes;
+        let workers = self.workers_for(store, map_bytes + snapshot_memory_bytes(snapshot), job)?;
         let logs: Vec<_> = tasks.iter().map(|_| UndoLog::new(store)).collect();
         let mut builds = Vec::new();
         for (position, (task, files)) in tasks.iter().zip(&logs).enumerate() {
@@ -98,10 +104,10 @@ impl Engine {
             // A group whose fragments were all emptied since still tells a segment that their rows are gone.
             let concerns = |group: &&MovedRows| group.moves.old.iter().any(|(id, ..)| coverage.contains(id.0));
             let mut task = task.clone();
-            task.set_moves(moves.iter().filter(concerns));
-            task.to_json()
+            task.set_moves(moves.iter().filter(concerns)).map(|()| task.to_json())
         };
-        let results = run_elsewhere(executor, tasks.iter().map(with_moves).collect(), SegmentResult::from_json).await?;
+        let files = tasks.iter().map(with_moves).collect::<Result<_, _>>()?;
+        let results = run_elsewhere(executor, files, SegmentResult::from_json).await?;
         self.workers.advance(tasks.iter().map(|task| task.source_bytes).sum());
         let store = snapshot.table().store();
         let built: Vec<_> = results.into_iter().map(|result| (result, UndoLog::new(store))).collect();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::format::{count, plural, size, table};
+use super::format::{count, plural, printable, size, table};
 use crate::{HeldBack, IndexAction, IndexReport, PathBytes, Plan, Report, Stats, Task, TaskResult};
 
 const LISTED_TASKS: usize = 20;
@@ -27,7 +27,7 @@ pub fn report(report: &Report, elapsed: Duration) -> String {
 
 /// What became of indices, and whatever else a user should know about a compaction.
 pub(super) fn remarks(report: &Report) -> Vec<String> {
-    let mut lines = Vec::from_iter(report.indices.iter().map(index));
+    let mut lines = Vec::from_iter(report.indices.iter().map(|found| index(found, report.sorted_rows > 0)));
     lines.extend(report.held_back.iter().map(held_back));
     if report.already_committed > 0 {
         lines.push(format!("{} had been committed before.", plural(report.already_committed, "result")));
@@ -35,7 +35,10 @@ pub(super) fn remarks(report: &Report) -> Vec<String> {
     if report.replanned > 0 {
         lines.push(format!("Other writers overtook {}, planned again.", plural(report.replanned, "task")));
     }
-    if report.order_changed {
+    if let Some(keys) = report.order_keys.as_ref().filter(|_| report.sorted_rows > 0) {
+        lines.push(format!("Ordered {} by {}.", plural(report.sorted_rows, "row"), printable(keys.trim())));
+    }
+    if report.order_changed && report.order_keys.is_none() {
         lines.push("The rewritten rows now come last in scan order. --preserve-order avoids that.".to_owned());
     }
     lines
@@ -57,7 +60,9 @@ pub fn plan(plan: &Plan) -> String {
         lines.push(format!("This migrates the table to {version}, so its results are committed together."));
     }
     lines.extend(plan.held_back.iter().map(held_back));
-    if plan.changes_order {
+    if let Some(keys) = plan.tasks.first().and_then(|task| task.options.order_keys()) {
+        lines.push(format!("The new fragments will be ordered by {}.", printable(keys.trim())));
+    } else if plan.changes_order {
         lines.push("The rewritten rows will come last in scan order. --preserve-order avoids that.".to_owned());
     }
     lines.join("\n")
@@ -100,9 +105,12 @@ fn paths(paths: PathBytes) -> String {
     format!("Spliced {}, repacked {}, re-encoded {}.", size(paths.splice), size(paths.repack), size(paths.reencode))
 }
 
-fn index(index: &IndexReport) -> String {
+fn index(index: &IndexReport, was_sorted: bool) -> String {
     let action = match index.action {
         IndexAction::Remapped => "remapped",
+        IndexAction::RemappedNotDeferred if was_sorted => {
+            "remapped now, since Lance cannot defer the remap of sorted rows"
+        }
         IndexAction::RemappedNotDeferred => "remapped now, since not every index could be deferred",
         IndexAction::Extended => "remapped and extended in one write",
         IndexAction::Deferred => "remap deferred",

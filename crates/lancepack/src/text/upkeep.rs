@@ -1,7 +1,7 @@
 //! Describes inspections, verifications, cleanups and passes of maintenance.
 
 use super::format::{count, plural, printable, size, table};
-use crate::{CleanupReport, Health, IndexHealth, SizeBucket, TableOutcome, VerifyReport};
+use crate::{CleanupReport, Clustering, Health, IndexHealth, SizeBucket, TableOutcome, VerifyReport};
 
 const BAR_WIDTH: u64 = 30;
 
@@ -14,6 +14,7 @@ pub fn health(health: &Health, typed: &str) -> String {
     if !health.indices.is_empty() {
         sections.push(format!("Indices\n{}", table(health.indices.iter().map(index_row), 2..4)));
     }
+    sections.extend(health.clustering.as_ref().map(clustering));
     if health.balanced {
         sections.push("Its blobs are in a sibling dataset, which current Lance reads as null.".to_owned());
     }
@@ -39,6 +40,27 @@ fn figures(health: &Health) -> String {
         ("file version", format!("{} ({files})", stats.file_version)),
     ];
     table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+}
+
+fn clustering(clustering: &Clustering) -> String {
+    let Clustering { method, sorted_rows, unsorted_rows, .. } = clustering;
+    let percent = (100 * sorted_rows).checked_div(sorted_rows + unsorted_rows).unwrap_or(100);
+    let kept = match clustering.configured {
+        true => format!("by every compaction, since the table's config has lancepack.{method}"),
+        false => format!("only by compactions that name it; lancepack.{method} in the table's config makes all do so"),
+    };
+    let rows = [
+        ("in order", format!("{percent}%: {} in {}", plural(*sorted_rows, "row"), plural(clustering.runs, "run"))),
+        ("not yet", plural(*unsorted_rows, "row")),
+        ("depth", format!("the rows of one key are in at most {}", plural(clustering.depth, "place"))),
+        ("kept", kept),
+    ];
+    let verb = if *method == "cluster_by" { "Clustered" } else { "Sorted" };
+    format!(
+        "{verb} by {}\n{}",
+        printable(&clustering.keys),
+        table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+    )
 }
 
 fn histogram(buckets: &[SizeBucket]) -> String {

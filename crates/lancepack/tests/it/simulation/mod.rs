@@ -102,6 +102,12 @@ impl Simulation {
         options.target_rows_per_fragment = Some(4 + world.below(40));
         options.force_rewrite = world.chance(0.3);
         options.preserve_order = world.chance(0.3);
+        if !options.preserve_order && world.chance(0.4) {
+            match world.below(3) {
+                0 => options.cluster_by = Some("id, text".into()),
+                _ => options.sort_by = Some(model::SORT_BY.into()),
+            }
+        }
         options.defer_index_remap = Some(world.chance(0.3));
         intend(if options.preserve_order { Intent::KeepOrder } else { Intent::Nothing });
         let engine = engine()?;

@@ -9,6 +9,10 @@ use lancepack::{RowAddress, Snapshot, Table, Version};
 use super::index;
 use super::store::{Event, deletion_times};
 
+/// The order that compactors sort by, and how the names of its files say so.
+pub(super) const SORT_BY: &str = "id DESC";
+const SORTED_PATH: &str = "-s0d-";
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) enum Intent {
     /// Maintenance, which changes no row.
@@ -55,6 +59,25 @@ fn referenced_files(snapshot: &Snapshot) -> Vec<String> {
     data.chain(indices).chain(others).collect()
 }
 
+/// The rows of each sorted run are in order, across all of its fragments.
+fn check_runs(snapshot: &Snapshot, rows: &[Row]) {
+    let mut runs = BTreeMap::<u64, BTreeMap<u64, Vec<i64>>>::new();
+    for row in rows {
+        let file = snapshot.fragment(row.address.fragment()).unwrap().files().next().unwrap();
+        if let Some((_, place)) = file.path.trim_end_matches(".lance").split_once(SORTED_PATH) {
+            let (run, rank) = place.split_once('-').unwrap();
+            runs.entry(run.parse().unwrap()).or_default().entry(rank.parse().unwrap()).or_default().push(row.id);
+        }
+    }
+    for fragments in runs.values() {
+        assert!(
+            fragments.values().flatten().rev().is_sorted(),
+            "version {} has the run {fragments:?}",
+            snapshot.version()
+        );
+    }
+}
+
 /// Replays history from the archive, which has every file that was ever written.
 pub(super) async fn check(archive: &Table, events: &[Event]) {
     let commits = events
@@ -80,6 +103,7 @@ pub(super) async fn check(archive: &Table, events: &[Event]) {
             expected.sort_unstable();
         }
         assert_eq!(found, expected, "version {version} lost, duplicated, resurrected or moved a row");
+        check_runs(&snapshot, &rows);
         for row in rows.iter().filter(|_| snapshot.has_stable_row_ids()) {
             assert_eq!(*row_ids.entry(row.id).or_insert(row.row_id), row.row_id, "version {version} changed a row id");
         }

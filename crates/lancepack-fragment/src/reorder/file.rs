@@ -1,0 +1,181 @@
+//! Writes one file of a reordering, a batch of whole rows at a time, from several threads.
+//!
+//! A column that is much of a batch becomes a page of its own, which its thread encodes at once. The others must add up
+//! over many batches to fill a page, so the writer of each is passed from batch to batch.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::UInt32Type;
+use lancepack_store::Sink;
+
+use super::carry::Shared;
+use super::relay::{Leg, Relay};
+use crate::blob::Sidecars;
+use crate::file::{Branch, ColumnWriter};
+use crate::{Error, FileWriter, PathBytes, Result, WrittenFile, nested};
+
+/// A column's part of a batch is a page of its own if it has this share of a full one.
+const OWN_PAGE_SHARE: u64 = 8;
+/// The unfinished pages of all columns together take about this many full ones.
+const BUFFERED_PAGES: u64 = 4;
+
+/// A new file of a [`Reordering`](crate::Reordering).
+pub struct ReorderedFile {
+    output: Arc<Output>,
+    writer: Relay<FileWriter>,
+    columns: Vec<Relay<ColumnWriter>>,
+}
+
+struct Output {
+    shared: Arc<Shared>,
+    sink: Sink,
+    sidecars: Sidecars,
+    /// The branch of each column, after the index of its top-level field.
+    branches: Vec<(usize, Branch)>,
+    spliced_bytes: AtomicU64,
+    blob_bytes: AtomicU64,
+}
+
+/// The right to write the next rows of a [`ReorderedFile`]. Later turns may run at the same time, and wait for this one
+/// where they must.
+#[must_use]
+pub struct Turn {
+    output: Arc<Output>,
+    writer: Leg<FileWriter>,
+    columns: Vec<Leg<ColumnWriter>>,
+}
+
+impl ReorderedFile {
+    pub(super) fn create(shared: Arc<Shared>, path: &str, rows: u32) -> Result<Self> {
+        let Shared { directory, schema, options, workers, .. } = &*shared;
+        let sink = Sink::create(directory, path, (shared.row_bytes * f64::from(rows)) as u64, workers)?;
+        let sidecars = Sidecars::new(directory, path, sink.clone(), workers);
+        let mut writer = FileWriter::with_sink(
+            sink.clone(),
+            path,
+            schema.clone(),
+            options.version,
+            workers,
+            !options.reencode_only,
+        )?;
+        if let Some(rows) = NonZeroUsize::new(shared.legacy_batch_rows as usize) {
+            writer.set_legacy_batch_rows(rows);
+        }
+        let (branches, columns) = writer
+            .columns
+            .drain(..)
+            .map(|(index, column)| ((index, column.branch.clone()), Relay::new(column)))
+            .unzip();
+        let output = Output { shared, sink, sidecars, branches, spliced_bytes: 0.into(), blob_bytes: 0.into() };
+        Ok(Self { output: Arc::new(output), writer: Relay::new(writer), columns })
+    }
+
+    /// The turn for the rows that follow those of all earlier turns.
+    pub fn next_turn(&mut self) -> Turn {
+        let columns = self.columns.iter_mut().map(Relay::next_leg).collect();
+        Turn { output: self.output.clone(), writer: self.writer.next_leg(), columns }
+    }
+
+    /// Writes the rest of the file, once every turn has been used.
+    pub async fn finish(self) -> Result<(WrittenFile, PathBytes)> {
+        let incomplete = || Error::WorkerFailed { message: "some rows of a file were not written".into() };
+        let mut writer = self.writer.finish().await.ok_or_else(incomplete)?;
+        for (column, (index, _)) in self.columns.into_iter().zip(&self.output.branches) {
+            writer.columns.push((*index, column.finish().await.ok_or_else(incomplete)?));
+        }
+        self.output.sidecars.finish().await?;
+        let Output { shared, spliced_bytes, blob_bytes, .. } = &*self.output;
+        let splice = spliced_bytes.load(Relaxed) + blob_bytes.load(Relaxed);
+        let reencode = ((shared.row_bytes * writer.rows as f64) as u64).saturating_sub(splice);
+        Ok((writer.finish().await?, PathBytes { splice, reencode, ..Default::default() }))
+    }
+}
+
+impl Turn {
+    /// Writes rows that [`Reordering::read`](crate::Reordering::read) gave out, in arrays of the same types.
+    ///
+    /// If an earlier turn has failed, this one does nothing, so that the first error is the one that gets reported.
+    pub async fn write(self, mut arrays: Vec<ArrayRef>) -> Result<()> {
+        let output = &*self.output;
+        let shared = &*output.shared;
+        let fields = shared.schema.fields();
+        let slices = arrays.pop().expect("the last array has the slices");
+        let slices = slices.as_primitive::<UInt32Type>().values();
+        for (field, array) in fields.iter().zip(&mut arrays) {
+            *array = shared.dictionaries.unpack(&shared.as_read(field), array)?;
+        }
+        let mut own_pages = Vec::new();
+        for (index, branch) in &output.branches {
+            own_pages.push(output.write_own_page(*index, branch, &arrays[*index]).await?);
+        }
+        let mut blobs_copied_of = None;
+        for ((leg, (index, _)), own_page) in self.columns.into_iter().zip(&output.branches).zip(own_pages) {
+            let Some((mut column, pass_on)) = leg.start().await else { return Ok(()) };
+            // Readers need blobs to lie in the order of their rows, so they too are copied in turn.
+            if fields[*index].has_blobs() && blobs_copied_of.replace(index) != Some(index) {
+                let locator = |slice, leaf: &_| shared.sources.locator(slice, leaf);
+                let (copied, bytes) =
+                    output.sidecars.copy_from(&fields[*index], &arrays[*index], slices, locator).await?;
+                arrays[*index] = copied;
+                output.blob_bytes.fetch_add(bytes, Relaxed);
+            }
+            match own_page {
+                Some(sequel) => column.continue_with(sequel).await?,
+                None => output.append(&mut column, *index, &arrays[*index], slices).await?,
+            }
+            pass_on(column);
+        }
+        let Some((mut writer, pass_on)) = self.writer.start().await else { return Ok(()) };
+        // This writes a legacy file's rows. Any other writer has given its columns away, and only counts them.
+        writer.write_arrays(arrays).await?;
+        pass_on(writer);
+        shared.advance(slices.len() as u64);
+        Ok(())
+    }
+}
+
+impl Output {
+    /// Writes a column's part of a batch as a page, if it is large enough, and returns the writer that has the page.
+    async fn write_own_page(&self, index: usize, branch: &Branch, array: &ArrayRef) -> Result<Option<ColumnWriter>> {
+        let Shared { schema, options, workers, sources, .. } = &*self.shared;
+        let field = &schema.fields()[index];
+        let is_large = |array: &ArrayRef| OWN_PAGE_SHARE * nested::size_bytes(array) as u64 >= workers.page_bytes();
+        if workers.threads() == 1
+            || sources.splice(field).is_some()
+            || !branch.path.has_independent_pages()
+            || !is_large(array)
+        {
+            return Ok(None);
+        }
+        let sink = self.sink.clone();
+        let mut column =
+            ColumnWriter::new(branch.clone(), options.version, sink, workers.page_bytes(), !options.reencode_only)?;
+        let rows = column.rows_in(field, array)?;
+        if branch.is_offsets || !is_large(&rows) {
+            return Ok(None);
+        }
+        column.expect_rows(rows.len() as u64);
+        column.push_array(rows).await?;
+        column.flush().await?;
+        Ok(Some(column))
+    }
+
+    async fn append(&self, column: &mut ColumnWriter, index: usize, array: &ArrayRef, slices: &[u32]) -> Result<()> {
+        let Shared { schema, workers, sources, .. } = &*self.shared;
+        let field = &schema.fields()[index];
+        if let Some(splice) = sources.splice(field) {
+            for (source, bytes) in sources.values(field, array, slices) {
+                self.spliced_bytes.fetch_add(bytes.end - bytes.start, Relaxed);
+                column.push_spliced_row(splice, source, bytes).await?;
+            }
+            return Ok(());
+        }
+        column.push_array(column.rows_in(field, array)?).await?;
+        // The more pages a column of narrow dictionary keys has, the fewer values a file can have.
+        let shares = if field.contains_narrow_keys() { 1 } else { self.branches.len() as u64 };
+        column.release(BUFFERED_PAGES * workers.page_bytes() / shares).await
+    }
+}

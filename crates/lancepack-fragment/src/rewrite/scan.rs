@@ -1,0 +1,87 @@
+//! Reads slices a batch at a time, with every thread.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::Slice;
+use super::window::Windows;
+use crate::ranges::row_count;
+use crate::{Field, FragmentReader, Result, Store, Workers};
+
+/// A batch and all that is made from it take about this many pages.
+const PAGES_IN_MEMORY: u64 = 4;
+
+/// One batch of a slice, which has not been read yet.
+pub(crate) struct Piece {
+    pub reader: Arc<FragmentReader>,
+    /// The position of its slice.
+    pub slice: usize,
+    /// How many rows of all the slices come before it.
+    pub first_row: u64,
+    pub rows: Vec<Range<u32>>,
+}
+
+/// Runs `job` on each piece of `slices`, in any order. A job may hold `copies` of the piece's `fields`.
+pub(crate) async fn for_each_piece<F: Future<Output = Result<()>> + Send + 'static>(
+    directory: &Store,
+    (fields, copies): (&[Field], u64),
+    slices: &[Slice],
+    workers: &Workers,
+    job: impl Fn(Piece) -> F + Send + Sync + 'static,
+) -> Result<()> {
+    let shared = Arc::new((fields.to_vec(), workers.clone(), job));
+    let target_bytes = PAGES_IN_MEMORY * workers.page_bytes() / copies;
+    let mut windows = Windows::new(slices, directory, workers);
+    let mut slice = 0;
+    let mut first_row = 0;
+    while !windows.is_empty() {
+        let (window, _) = windows.next().await?;
+        let state = shared.clone();
+        let measure = move |(reader, rows): (Arc<FragmentReader>, Arc<[_]>)| {
+            let state = state.clone();
+            async move { reader.batches(&state.0, &rows, target_bytes).await.map(|batches| (reader, batches)) }
+        };
+        let mut pieces = Vec::new();
+        for (reader, batches) in workers.map(workers.threads(), window, measure).await? {
+            for batch in batches {
+                let next_row = first_row + row_count(&batch.rows);
+                pieces.push((
+                    batch.memory_bytes(copies),
+                    Piece { reader: reader.clone(), slice, first_row, rows: batch.rows },
+                ));
+                first_row = next_row;
+            }
+            slice += 1;
+        }
+        let state = shared.clone();
+        let run = move |(memory_bytes, piece)| {
+            let state = state.clone();
+            async move {
+                let (_, workers, job) = &*state;
+                let _memory = workers.reserve(memory_bytes, "a batch of whole rows").await?;
+                job(piece).await
+            }
+        };
+        workers.map(workers.threads(), pieces, run).await?;
+    }
+    Ok(())
+}
+
+/// Gives `visit` each batch of `fields` in `slices`, after the number of rows that come before it. Batches come in any
+/// order, and from several threads. `directory` is where most of the files are.
+pub async fn scan(
+    directory: &Store,
+    fields: &[Field],
+    slices: &[Slice],
+    workers: &Workers,
+    visit: impl Fn(u64, Vec<ArrayRef>) -> Result<()> + Send + Sync + 'static,
+) -> Result<()> {
+    let shared = Arc::new((fields.to_vec(), visit));
+    let read = move |piece: Piece| {
+        let shared = shared.clone();
+        async move { shared.1(piece.first_row, piece.reader.read_survivors_of(&shared.0, &piece.rows).await?) }
+    };
+    for_each_piece(directory, (fields, PAGES_IN_MEMORY), slices, workers, read).await
+}

@@ -1,0 +1,134 @@
+//! What the planner works out about each fragment, and how it describes a group of them as a task.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
+
+use crate::choose::{Candidate, SizeLimits};
+use crate::task_file::fingerprint;
+use crate::{Error, HeldBack, PlanOptions, Reason, Result, Survey, Task};
+
+pub(super) struct Planner<'a> {
+    pub snapshot: &'a Snapshot,
+    pub survey: &'a Survey,
+    pub options: PlanOptions,
+    pub migration: Option<Migration>,
+    pub target_rows: u64,
+    pub max_bytes: u64,
+}
+
+/// What the planner has worked out about one fragment.
+#[derive(Clone)]
+pub(super) struct Assessment<'a> {
+    pub fragment: &'a Fragment,
+    pub size_bytes: u64,
+    pub candidate: Candidate,
+    /// Why it has to be rewritten, whatever its neighbours.
+    pub reasons: Vec<Reason>,
+    /// The positions of the index segments that cover it, or `None` if it must stay as it is.
+    pub covered_by: Option<Vec<usize>>,
+    is_full: bool,
+}
+
+impl Assessment<'_> {
+    /// Whether it may take part in a compaction that keeps the order of rows.
+    pub(super) fn is_candidate(&self) -> bool {
+        self.covered_by.is_some() && (self.candidate.must_rewrite || !self.is_full)
+    }
+}
+
+impl Planner<'_> {
+    /// Assesses every fragment, and lists the indices that keep some from being rewritten.
+    pub(super) fn assess_all(&self) -> Result<(Vec<Assessment<'_>>, Vec<HeldBack>)> {
+        let segments = self.snapshot.segments().iter().filter(|segment| !segment.is_system());
+        let (unremappable, remappable): (Vec<&IndexSegment>, Vec<_>) =
+            segments.partition(|segment| self.survey.unremappable.contains(&segment.uuid()));
+        let planned = &self.survey.planned_segments;
+        let staying =
+            remappable.iter().filter(|segment| !planned.iter().any(|task| task.replaces.contains(&segment.uuid())));
+        let planned = planned.iter().map(|task| task.coverage(self.snapshot));
+        let coverages: Vec<_> = staying.map(|segment| segment.coverage().clone()).chain(planned).collect();
+        let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
+        let mut assessments = Vec::new();
+        let mut held_back = BTreeMap::<&str, usize>::new();
+        // Keeping the order means giving a new id to every fragment after a rewritten one. A fragment under an index
+        // that cannot be remapped must keep its id, and so it also pins all before it. That is why we go backwards.
+        let mut pinned_by = None;
+        for fragment in self.snapshot.fragments().iter().rev() {
+            let id = fragment.id();
+            let mut assessment = self.assess(fragment);
+            if self.survey.done.contains(&id) {
+                assessments.push(assessment);
+                continue;
+            }
+            let blocker = unremappable.iter().find(|segment| !self.options.drop_index_coverage && segment.covers(id));
+            if let Some(segment) = blocker {
+                *held_back.entry(segment.name()).or_default() += 1;
+            }
+            pinned_by = blocker.or(pinned_by.filter(|_| self.options.preserve_order));
+            if assessment.reasons.contains(&Reason::Migration) {
+                if let Some(segment) = pinned_by {
+                    return Err(Error::IndexInTheWay { index: segment.name().to_owned() });
+                }
+                if excluded.contains(&id) {
+                    return Err(Error::LeftBehind { fragment: id, cause: "its exclusion" });
+                }
+            }
+            if pinned_by.is_none() && !excluded.contains(&id) {
+                let covering = (0..coverages.len()).filter(|&position| coverages[position].contains(id.0));
+                assessment.covered_by = Some(covering.collect());
+            }
+            assessments.push(assessment);
+        }
+        assessments.reverse();
+        let describe = |(index, fragments): (&str, usize)| HeldBack { index: index.to_owned(), fragments };
+        Ok((assessments, held_back.into_iter().map(describe).collect()))
+    }
+
+    fn assess<'f>(&self, fragment: &'f Fragment) -> Assessment<'f> {
+        let size = self.survey.size_of(fragment);
+        let exceeds_threshold = |dead: u64, all: u64| dead as f64 > self.options.threshold() * all as f64;
+        let has_many_deleted = self.options.materialize_deletions != Some(false)
+            && exceeds_threshold(fragment.deleted_rows().into(), fragment.physical_rows().into());
+        let reasons = [
+            (Reason::Migration, self.migration.is_some_and(|migration| migration.must_rewrite(fragment))),
+            (Reason::Deletions, fragment.live_rows() == 0 || has_many_deleted),
+            (Reason::DroppedColumns, exceeds_threshold(size.unused_bytes, size.size_bytes)),
+            (Reason::Forced, self.options.force_rewrite),
+        ];
+        let reasons: Vec<_> = reasons.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
+        let candidate = Candidate {
+            live_rows: fragment.live_rows(),
+            live_bytes: self.survey.live_bytes(fragment),
+            must_rewrite: !reasons.is_empty(),
+        };
+        let is_full = u64::from(fragment.physical_rows()) >= self.target_rows || size.size_bytes >= self.max_bytes;
+        Assessment { fragment, size_bytes: size.size_bytes, candidate, reasons, covered_by: None, is_full }
+    }
+
+    pub(super) fn size_limits(&self) -> SizeLimits {
+        SizeLimits::new(self.target_rows, self.max_bytes)
+    }
+
+    pub(super) fn task(&self, group: &[Assessment], output_rows: Vec<u32>) -> Task {
+        let mut reasons: BTreeSet<_> = group.iter().flat_map(|member| member.reasons.clone()).collect();
+        if group.len() > output_rows.len().max(1) || group.iter().any(|member| member.reasons.is_empty()) {
+            reasons.insert(Reason::SmallFragments);
+        }
+        Task {
+            table: self.snapshot.table().store().uri(),
+            version: self.snapshot.version(),
+            fingerprint: fingerprint(self.snapshot),
+            // Only the planner needs the excluded ids, and a long list of them would be repeated in every task.
+            options: PlanOptions { excluded_fragment_ids: Vec::new(), ..self.options.clone() },
+            migration: self.migration.map(Migration::target),
+            fragments: group.iter().map(|member| member.fragment.id()).collect(),
+            output_rows,
+            place: None,
+            sorts: false,
+            reasons: reasons.into_iter().collect(),
+            source_bytes: group.iter().fold(0, |sum, member| sum.saturating_add(member.size_bytes)),
+            live_bytes: group.iter().fold(0, |sum, member| sum.saturating_add(member.candidate.live_bytes)),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Turns a snapshot into tasks.
+
+mod assess;
+mod budget;
+mod merging;
+mod sorting;
+
+use std::collections::HashSet;
+
+use lancepack_fragment::FileVersion;
+use lancepack_sort::Order;
+use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
+
+use self::assess::Planner;
+use self::merging::Policy;
+use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
+use crate::{Error, Plan, PlanOptions, Result, Survey, Task};
+
+/// A compaction commits after about this much work, so that an interruption loses no more.
+const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
+/// Each commit writes the indices again, so a batch is at least this many times their size.
+const DATA_BYTES_PER_INDEX_BYTE: u64 = 20;
+
+/// Chooses what to rewrite. It reads nothing, and the same arguments give the same plan.
+pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Neighbours, snapshot, survey, options)
+}
+
+/// The same for a table that is fed all the time: a small fragment is rewritten only once it has peers of its own size.
+pub fn plan_in_tiers(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Tiers, snapshot, survey, options)
+}
+
+fn plan_by(policy: Policy, snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    let mut options = options.resolve(snapshot.config())?;
+    // A balanced table cannot be sorted, so its config must not stand in the way of the migration that makes it sortable.
+    if !(survey.balanced && options.data_storage_version.is_some()) {
+        options = options.with_configured_order(snapshot.config());
+    }
+    let order = options.order(snapshot.schema())?;
+    if order.is_some() && survey.balanced {
+        return Err(Error::SortingBalanced);
+    }
+    let asked_for = options.data_storage_version.map(|target| Migration::new(target, survey.balanced));
+    let migration = asked_for.filter(|migration| migration.changes(snapshot));
+    if migration.is_some_and(|migration| migration.target() == FileVersion::Legacy) {
+        return Err(Error::ToLegacy { from: snapshot.file_version() });
+    }
+    // Each task reads this setting for itself. A bad value is better reported before any task is handed out.
+    if asked_for.is_none() {
+        PlanOptions::configured_file_version(snapshot)?;
+    }
+    let target_rows = options.target_rows_per_fragment.unwrap_or(DEFAULT_TARGET_ROWS);
+    let max_bytes = options.max_bytes_per_file.unwrap_or(DEFAULT_MAX_BYTES);
+    Planner { snapshot, survey, options, migration, target_rows, max_bytes }.plan(policy, order)
+}
+
+impl Planner<'_> {
+    fn plan(&self, policy: Policy, order: Option<Order>) -> Result<Plan> {
+        let (assessments, held_back) = self.assess_all()?;
+        let mut tasks = match &order {
+            Some(order) => self.choose_sorts(order, &assessments)?,
+            None => self.choose_merges(policy, &assessments)?,
+        };
+        if tasks.is_empty() && self.migration.is_some() {
+            // Only the table's default version changes. A commit learns of a migration from a result, so there is one.
+            tasks.push(self.task(&[], Vec::new()));
+        }
+        Ok(Plan {
+            table: self.snapshot.table().store().uri(),
+            version: self.snapshot.version(),
+            migration: self.migration.map(Migration::target),
+            changes_order: self.changes_order(&tasks) || tasks.iter().any(|task| task.sorts),
+            batch_bytes: self.batch_bytes(),
+            tasks,
+            held_back,
+        })
+    }
+
+    /// New fragments get the highest ids, and so overtake any later fragment that is not rewritten.
+    fn changes_order(&self, tasks: &[Task]) -> bool {
+        let rewritten: HashSet<_> = tasks.iter().flat_map(|task| &task.fragments).collect();
+        let ids = self.snapshot.fragments().iter().map(Fragment::id);
+        !self.options.preserve_order && ids.skip_while(|id| !rewritten.contains(id)).count() > rewritten.len()
+    }
+
+    fn batch_bytes(&self) -> u64 {
+        if self.migration.is_some() {
+            return u64::MAX;
+        }
+        let index_files = self.snapshot.segments().iter().flat_map(IndexSegment::files);
+        let index_bytes = index_files.map(|(_, size)| size).fold(0, u64::saturating_add);
+        index_bytes.saturating_mul(DATA_BYTES_PER_INDEX_BYTE).max(SMALLEST_BATCH_BYTES)
+    }
+}

@@ -1,0 +1,143 @@
+//! Places rows on a Hilbert curve over the ranks of their keys.
+//!
+//! A rank is the share of the rows that have a smaller value. Ranks are spread evenly however skewed the values are, so
+//! each key gets the same part in the curve.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex};
+
+use arrow::row::Rows;
+use lancepack_fragment::{Result, Slice, Store, Workers, scan};
+
+use crate::Order;
+
+/// The values of all keys in the sample together. The more keys there are, the fewer ranks each one needs.
+const SAMPLED_VALUES: u64 = 1 << 15;
+/// Values that begin with the same so many bytes have the same rank.
+const RANKED_BYTES: usize = 256;
+
+type Rank = u16;
+
+pub(crate) struct Curve(Vec<Ranks>);
+
+/// The distinct values in the sample of one key.
+struct Ranks {
+    values: Vec<Box<[u8]>>,
+    /// How many sampled values come before each, and how many there are in all.
+    starts: Vec<u32>,
+}
+
+fn ranked_part(value: &[u8]) -> &[u8] {
+    &value[..value.len().min(RANKED_BYTES)]
+}
+
+impl Ranks {
+    fn of_sample(mut values: Vec<Box<[u8]>>) -> Self {
+        values.sort_unstable();
+        let mut starts = vec![0];
+        values.chunk_by(|a, b| a == b).for_each(|equal| starts.push(starts[starts.len() - 1] + equal.len() as u32));
+        values.dedup();
+        Self { values, starts }
+    }
+
+    /// A frequent value gets the middle of the ranks that it spans.
+    fn of(&self, value: &[u8]) -> Rank {
+        let value = ranked_part(value);
+        let doubled = match self.values.binary_search_by(|sampled| (**sampled).cmp(value)) {
+            Ok(position) => self.starts[position] + self.starts[position + 1],
+            Err(position) => 2 * self.starts[position],
+        };
+        let total = self.starts[self.values.len()].max(1);
+        (u64::from(doubled) * u64::from(Rank::MAX) / u64::from(2 * total)) as Rank
+    }
+}
+
+impl Curve {
+    /// Reads the keys once. Whether a row is sampled depends only on its position, so the curve does not depend on threads.
+    pub(crate) async fn sample(directory: &Store, order: &Order, slices: &[Slice], workers: &Workers) -> Result<Self> {
+        let rows: u64 = slices.iter().map(Slice::row_count).sum();
+        let one_in = (rows * order.keys.len() as u64).div_ceil(SAMPLED_VALUES).max(1);
+        let is_sampled = move |row: u64| foldhash::quality::FixedState::default().hash_one(row).is_multiple_of(one_in);
+        let samples = Arc::new(Mutex::new(vec![Vec::new(); order.keys.len()]));
+        let shared = (order.keys.clone(), samples.clone());
+        let add = move |first_row: u64, columns: Vec<_>| {
+            let (keys, samples) = &shared;
+            for (position, (key, column)) in keys.iter().zip(&columns).enumerate() {
+                let values = key.encode(column)?;
+                let sampled = (first_row..).zip(&values).filter(|(row, _)| is_sampled(*row));
+                let sampled: Vec<Box<[u8]>> = sampled.map(|(_, value)| ranked_part(value.data()).into()).collect();
+                samples.lock().expect("extending cannot panic")[position].extend(sampled);
+            }
+            Ok(())
+        };
+        scan(directory, &order.columns(), slices, workers, add).await?;
+        Ok(Self(samples.lock().expect("extending cannot panic").drain(..).map(Ranks::of_sample).collect()))
+    }
+
+    /// Appends the distance along the curve of a row of `keys`. `point` is room for the work.
+    pub(crate) fn push_distance(&self, keys: &[Rows], row: usize, point: &mut Vec<Rank>, out: &mut Vec<u8>) {
+        point.clear();
+        point.extend(self.0.iter().zip(keys).map(|(ranks, values)| ranks.of(values.row(row).data())));
+        push_hilbert_distance(point, out);
+    }
+}
+
+/// Appends a point's distance along the curve, with its highest byte first. It overwrites the point.
+///
+/// This is the method of J. Skilling, "Programming the Hilbert curve" (2004). Its branches are written as masks, since
+/// they cannot be predicted.
+fn push_hilbert_distance(point: &mut [Rank], out: &mut Vec<u8>) {
+    let mask_of = |coordinate: Rank, bit: u32| (coordinate >> bit & 1).wrapping_neg();
+    // At each level, mirror or swap the axes below it, so that the curve enters each cell where it left the one before.
+    for bit in (1..Rank::BITS).rev() {
+        let lower = (1 << bit) - 1;
+        for axis in 0..point.len() {
+            let is_set = mask_of(point[axis], bit);
+            let swapped = (point[0] ^ point[axis]) & lower & !is_set;
+            point[0] ^= swapped | (lower & is_set);
+            point[axis] ^= swapped;
+        }
+    }
+    // The bits of the axes, interleaved, are now the Gray code of the distance.
+    let mut byte = 0u8;
+    let mut written = 0u32;
+    for bit in (0..Rank::BITS).rev() {
+        for coordinate in &*point {
+            byte = byte << 1 | ((byte ^ (coordinate >> bit) as u8) & 1);
+            written += 1;
+            if written.is_multiple_of(u8::BITS) {
+                out.push(byte);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_curve_visits_every_cell_of_a_grid_and_steps_only_to_neighbours() {
+        for (axes, bits) in [(2, 5), (3, 3), (5, 2)] {
+            let coordinates =
+                |cell: u32| Vec::from_iter((0..axes).map(|axis| (cell >> (axis * bits) & ((1 << bits) - 1)) as Rank));
+            let mut cells: Vec<_> = (0..1 << (axes * bits)).map(coordinates).collect();
+            cells.sort_by_cached_key(|cell| {
+                let mut distance = Vec::new();
+                push_hilbert_distance(
+                    &mut Vec::from_iter(cell.iter().map(|place| place << (Rank::BITS - bits))),
+                    &mut distance,
+                );
+                distance
+            });
+            let step = |pair: &[Vec<Rank>]| pair[0].iter().zip(&pair[1]).map(|(a, b)| a.abs_diff(*b)).sum::<Rank>();
+            assert!(cells.windows(2).all(|pair| step(pair) == 1));
+        }
+    }
+
+    #[test]
+    fn ranks_follow_how_often_values_occur_and_not_how_large_they_are() {
+        let ranks = Ranks::of_sample([1, 1, 2, 250].map(|value| [value].into()).to_vec());
+        assert_eq!([0, 1, 2, 100, 250, 251].map(|value| ranks.of(&[value]).div_ceil(1 << 13)), [0, 2, 5, 6, 7, 8]);
+    }
+}

@@ -1,0 +1,12 @@
+#![doc = include_str!("../README.md")]
+
+mod curve;
+mod keys;
+mod order;
+mod parse;
+mod records;
+mod sort;
+
+pub use lancepack_fragment as fragment;
+pub use order::{BadKey, Order};
+pub use sort::{SortedFiles, sort};
