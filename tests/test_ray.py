@@ -12,7 +12,7 @@ import ray
 from test_optimize import assert_indices_agree, service
 from test_safety import slow_to_compact
 
-from support import command, documents, fragments, ids, unchanged, unindexed_rows, write
+from support import command, documents, fragments, ids, order, unchanged, unindexed_rows, write
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,6 +31,15 @@ def test_commits_in_batches(path):
     assert len(report.commits) > 1 and (report.before.fragments, report.after.fragments, report.tasks) == (40, 8, 8)
     assert (unindexed_rows(path), ids(lance.dataset(path), filter="lot = 3")) == (0, expected)
     assert lancepack.ray.compact(path, target_rows_per_fragment=800).commits == []
+
+
+@pytest.mark.parametrize("operation", ["compact", "optimize"])
+def test_workers_sort_and_remap_through_the_permutation(operation, path, tmp_path):
+    write(documents(), path).create_scalar_index("lot", "BTREE")
+    expected = ids(lance.dataset(path), filter="lot = 3")
+    getattr(lancepack.ray, operation)(path, sort_by="id DESC", spill_dir=tmp_path / "spill")
+    assert order(path) == list(range(1999, -1, -1))
+    assert (unindexed_rows(path), ids(lance.dataset(path), filter="lot = 3")) == (0, expected)
 
 
 def test_a_migration_is_one_commit(path):

@@ -68,6 +68,7 @@ def test_every_command(options, tmp_path):
         command("commit", uri, result, *flags)
         command("migrate", f"{uri}/", "--data-storage-version", "2.2", "--verify", *flags)
         command("compact", uri, "--force-rewrite", "--memory-limit", "128MiB", *flags)
+        assert as_json("compact", uri, "--cluster-by", "lot,text", "--verify", *flags)["sorted_rows"] == 25_000
         assert as_json("cleanup", uri, "--older-than", "0s", *flags)["bytes_freed"] > 70e6
         assert "status=idle" in command("maintain", uri.removesuffix("docs.lance"), *flags)
         command("verify", uri, "--deep", *flags)

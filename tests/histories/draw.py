@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from .columns import CONTAINERS, INDEXED, LEAVES, VERSIONS, describe, draw_field, kinds_in
 from .compare import INDICES
+from .order import Keys
 from .values import least_bytes
 
 # These cross the limits of dictionary keys, legacy batches, chunks, index pages and pages.
@@ -79,6 +80,9 @@ class Drawing:
             self.names.append("add member")
         if self.indices and self.chance(0.7):
             self.names += self.random.choices(OUR_INDEX_STEPS, k=2)
+        # Runs merge only if they have one order, so a history keeps to one or two.
+        flags = random.choices(["--sort-by", "--cluster-by"], [3, 1], k=random.choice([0, 0, 0, 1, 1, 2]))
+        self.orders = [[flag, Keys(self.number(), flag == "--sort-by")] for flag in flags]
         self.fields = 0
 
     def chance(self, probability):
@@ -130,6 +134,8 @@ class Drawing:
     def options(self):
         options = ["--defer-index-remap"] * (self.defers and self.chance(0.7))
         options += [flag for flag in ("--force-rewrite", "--preserve-order", "--verify") if self.chance(0.25)]
+        if self.orders and "--preserve-order" not in options and self.chance(0.85):
+            options += self.random.choice(self.orders)
         if self.splits and self.chance(0.7):
             options += ["--target-rows-per-fragment", max(20, self.random.choice(self.sizes) * 3 // 2)]
         # The smallest limit makes pages small, so that these tables have several.
@@ -170,7 +176,8 @@ class Drawing:
                 arguments = {"defer": self.defers, "rows": random.choice([1 << 20, 2 * max(self.sizes)])}
             case "configure":
                 versions = [("lance.compaction.data_storage_version", version) for version in VERSIONS[1:]]
-                key, value = random.choice([("lance.deletions.inline_max_bytes", "65536"), random.choice(versions)])
+                others = [("lance.deletions.inline_max_bytes", "65536"), ("lancepack.sort_by", "id DESC")]
+                key, value = random.choice([*others, random.choice(versions)])
                 arguments = {"key": key, "value": value}
             case "clone":
                 arguments = {"prefix": random.choice(["", "file:", "file://"])}

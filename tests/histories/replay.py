@@ -8,6 +8,7 @@ import lance
 
 from .compare import INDICES, Disagreement, PoorRecall, answer, check_answer, check_rows, rows, unindexed_rows
 from .draw import Step, draw_history
+from .order import check_order
 from .steps import OURS, THEIRS, WRITES, Side
 
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
@@ -93,6 +94,7 @@ class Replay:
             raise Disagreement(f"the schema changed from {before.schema} to {after.schema}")
         if step.name not in INDEXING and unindexed_rows(after) != unindexed:
             raise Disagreement(f"the unindexed rows went from {unindexed} to {unindexed_rows(after)}")
+        check_order(after)
         if not attempt(before.validate)[1]:
             after.validate()
 

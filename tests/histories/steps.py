@@ -13,6 +13,7 @@ from support import BINARY, CONFLICT, UNSUPPORTED, USAGE
 
 from .columns import INDEXED
 from .compare import INDICES, Disagreement, unindexed_rows
+from .order import Keys
 from .values import Values
 
 # Steps that change rows, columns or indices, and are applied to both tables.
@@ -65,6 +66,7 @@ class Side:
 
     def lancepack(self, *args, may_refuse=()):
         """What the command printed, or None after one of the expected refusals, given as (exit code, words)."""
+        args = [arg.of(self.open().schema) if isinstance(arg, Keys) else arg for arg in args]
         command = [BINARY, *map(str, args), "--json", "--no-fsync"]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
         if done.returncode == 0:
@@ -271,7 +273,12 @@ BAD_CONFIG = (USAGE, "lance.compaction.data_storage_version")
 
 @step(OURS)
 def compact(side, options):
-    side.lancepack("compact", side.path, *options, may_refuse=[BAD_CONFIG])
+    is_done = side.lancepack("compact", side.path, *options, may_refuse=[BAD_CONFIG])
+    if is_done and any(isinstance(option, Keys) for option in options):
+        again = [option for option in options if option != "--force-rewrite"]
+        tasks = json.loads(side.lancepack("compact", side.path, *again, "--dry-run"))["tasks"]
+        if any("unsorted" in task["reasons"] for task in tasks):
+            raise Disagreement(f"rows are left unsorted: {tasks}")
 
 
 @step(OURS)
@@ -324,5 +331,7 @@ def cleanup(side):
 @step(OURS)
 def maintain(side, options):
     """Compacts and cleans the tables that were cloned, too."""
-    side.lancepack("maintain", side.directory, "--older-than", "0s", *options, may_refuse=[(1, BAD_CONFIG[1])])
+    # A table that was cloned may lack a key that its clone has.
+    refusals = [(1, BAD_CONFIG[1])] + [(1, "rows cannot be ordered by")] * (len(side.paths) > 1)
+    side.lancepack("maintain", side.directory, "--older-than", "0s", *options, may_refuse=refusals)
     side.stale_version = None
