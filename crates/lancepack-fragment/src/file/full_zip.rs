@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::full_zip_layout::Details;
 
@@ -22,6 +23,15 @@ pub(crate) async fn row_starts(source: &Source, page: &Page, rows: Range<u64>) -
     let entries = source.read(index.start + rows.start * width..index.start + (rows.end + 1) * width).await?;
     let starts: Vec<_> = entries.chunks_exact(width as usize).map(little_endian).collect();
     Ok((starts.is_sorted() && starts[starts.len() - 1] <= data.end - data.start).then_some(starts))
+}
+
+/// The index of a page whose rows end at `row_ends`, in as few bytes for each as the last allows.
+pub(crate) fn encode_row_ends(row_ends: &[u64]) -> Bytes {
+    let last = row_ends.last().copied().unwrap_or(0);
+    let width = [1, 2, 4].into_iter().find(|width| last >> (8 * width) == 0).unwrap_or(8);
+    let mut index = Vec::with_capacity((1 + row_ends.len()) * width);
+    [0].iter().chain(row_ends).for_each(|end| index.extend_from_slice(&end.to_le_bytes()[..width]));
+    index.into()
 }
 
 /// The bytes of the word before each item, which holds its levels.

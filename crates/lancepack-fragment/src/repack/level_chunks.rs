@@ -106,8 +106,11 @@ impl<'a> Stream<'a> {
     }
 }
 
-/// The layers that a page of `levels` records, and its repetition and definition levels where it needs them.
-fn streams<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, [Option<Stream<'a>>; 2]) {
+/// Definition levels in a page's own numbering, and the highest that it has a meaning for.
+type OwnLevels<'a> = (Cow<'a, [u8]>, u8);
+
+/// The layers that a page of `levels` records, and its definition levels if it needs any.
+pub(super) fn definition_levels<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, Option<OwnLevels<'a>>) {
     let numbering = nesting.shortest_numbering(|level| memchr::memchr(level, &levels.definition).is_some());
     let renumbered = || {
         if numbering.highest_level() == 1 {
@@ -117,12 +120,18 @@ fn streams<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, [Option<S
         numbering.full_levels.iter().zip(0..).for_each(|(&full, own)| of_full[usize::from(full)] = own);
         levels.definition.iter().map(|&full| of_full[usize::from(full)]).collect()
     };
-    let repetition = nesting.has_lists().then(|| Stream::new(levels.repetition[..].into(), nesting.row_start()));
     let definition = (numbering.highest_level() > 0).then(|| {
         let own = if numbering.is_full() { levels.definition[..].into() } else { renumbered() };
-        Stream::new(own, numbering.highest_level())
+        (own, numbering.highest_level())
     });
-    (numbering.layers, [repetition, definition])
+    (numbering.layers, definition)
+}
+
+/// The same, with its repetition levels if it needs those, ready to be compressed.
+fn streams<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, [Option<Stream<'a>>; 2]) {
+    let (layers, definition) = definition_levels(levels, nesting);
+    let repetition = nesting.has_lists().then(|| Stream::new(levels.repetition[..].into(), nesting.row_start()));
+    (layers, [repetition, definition.map(|(levels, highest)| Stream::new(levels, highest))])
 }
 
 /// The page of lists that are all null or empty. It has no chunks, but a buffer for each kind of level.

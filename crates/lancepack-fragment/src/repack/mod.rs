@@ -25,9 +25,11 @@ mod select;
 mod shape;
 mod slices;
 mod strings;
+mod symbols;
 mod text;
 mod values;
 mod wide;
+mod zipped;
 
 pub(crate) use self::input::InputPage;
 pub(crate) use self::packer::{Packed, Packer, Stop};

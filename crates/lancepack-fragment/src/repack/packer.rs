@@ -180,6 +180,10 @@ impl Packer {
         let (values, value_type, entries) = match values.choose_form(nulls.as_deref(), *version)? {
             Form::Chunks => (values, leaf_type, None),
             Form::Dictionary(entries, indices) => (Box::new(Numbers(indices)) as _, &DataType::UInt32, Some(entries)),
+            Form::Zipped(strings) => {
+                let (layout, buffers) = strings.into_page(&levels, nesting);
+                return Ok(Packed::Page(layout, buffers));
+            }
             Form::ForCodec => return for_codec(values.into_array(leaf_type)?),
         };
         let mut writer = ChunkWriter::new(*version, chunks, count);

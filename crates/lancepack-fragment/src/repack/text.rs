@@ -1,4 +1,4 @@
-//! Packs short strings: plain, compressed with FSST or through a dictionary.
+//! Packs strings: plain, compressed with FSST or through a dictionary.
 
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -18,11 +18,14 @@ use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct, repeat_over_nu
 use super::shape::{LONG_VALUE_BYTES, Shape, ValueKind};
 use super::strings::{Strings, are_equal};
 use super::values::{Form, Values};
+use super::zipped::LongStrings;
 use crate::FileVersion;
 use crate::file::page::encoding;
 
 /// Two values of this size still fit in a chunk.
 const LONGEST_CHUNKED_BYTES: usize = 8 << 10;
+/// Lance compresses each value of a page with zstd if one is longer than this.
+const LONGEST_ZIPPED_BYTES: usize = 32 << 10;
 const CHUNK_BYTES: usize = 4096;
 const FEWEST_DICTIONARY_VALUES: usize = 100;
 const NOT_INTERNED: u32 = u32::MAX;
@@ -84,6 +87,7 @@ pub(super) struct Text {
     width: usize,
     is_utf8: bool,
     is_in_list: bool,
+    is_hinted: bool,
 }
 
 impl Text {
@@ -95,7 +99,27 @@ impl Text {
             width: shape.kind.value_bytes(),
             is_utf8: matches!(shape.nesting.leaf().data_type, DataType::Utf8 | DataType::LargeUtf8),
             is_in_list: shape.nesting.has_lists(),
+            is_hinted: shape.hinted.is_some(),
         }
+    }
+
+    /// `plain` compressed, if it is not yet and that is worth it, and the encoding that it then has.
+    fn compress(&self) -> Result<(Option<Strings>, CompressiveEncoding), String> {
+        let is_worth_compressing = || {
+            self.is_utf8
+                && self.plain.bytes.len() >= FSST_LEAST_INPUT_SIZE
+                && self.plain.longest() as u64 >= FSST_LEAST_INPUT_MAX_LENGTH
+        };
+        let compressed = (self.symbols.is_none() && is_worth_compressing()).then(|| self.plain.compressed());
+        let (compressed, symbols) = compressed.transpose()?.unzip();
+        let plain = ValueKind::Strings(self.width).plain(false);
+        let encoding = match symbols.or_else(|| self.symbols.clone()) {
+            Some(symbol_table) => {
+                encoding(Compression::Fsst(Box::new(pb21::Fsst { symbol_table, values: Some(Box::new(plain)) })))
+            }
+            None => plain,
+        };
+        Ok((compressed, encoding))
     }
 
     /// Puts every value in `plain`, uncompressed.
@@ -189,25 +213,21 @@ impl Values for Text {
             }
             self.expand()?;
         }
-        Ok(if self.plain.longest() >= LONG_VALUE_BYTES { Form::ForCodec } else { Form::Chunks })
+        Ok(match self.plain.longest() {
+            ..LONG_VALUE_BYTES => Form::Chunks,
+            ..=LONGEST_ZIPPED_BYTES if !self.is_in_list && !self.is_hinted => {
+                let (compressed, encoding) = self.compress()?;
+                let stored = compressed.unwrap_or_else(|| std::mem::take(&mut self.plain));
+                Form::Zipped(LongStrings { stored, encoding, width: self.width })
+            }
+            _ => Form::ForCodec,
+        })
     }
 
     fn write(&self, writer: &mut ChunkWriter) -> Result<CompressiveEncoding, String> {
-        let is_worth_compressing = || {
-            self.is_utf8
-                && self.plain.bytes.len() >= FSST_LEAST_INPUT_SIZE
-                && self.plain.longest() as u64 >= FSST_LEAST_INPUT_MAX_LENGTH
-        };
-        let compressed = (self.symbols.is_none() && is_worth_compressing()).then(|| self.plain.compressed());
-        let (compressed, symbols) = compressed.transpose()?.unzip();
+        let (compressed, encoding) = self.compress()?;
         write_chunks(compressed.as_ref().unwrap_or(&self.plain), self.width, writer);
-        let plain = ValueKind::Strings(self.width).plain(false);
-        Ok(match symbols.or_else(|| self.symbols.clone()) {
-            Some(symbol_table) => {
-                encoding(Compression::Fsst(Box::new(pb21::Fsst { symbol_table, values: Some(Box::new(plain)) })))
-            }
-            None => plain,
-        })
+        Ok(encoding)
     }
 
     fn into_array(mut self: Box<Self>, data_type: &DataType) -> Result<ArrayDataBuilder, String> {

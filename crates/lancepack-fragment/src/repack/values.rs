@@ -8,6 +8,7 @@ use lance_encoding::format::pb21::CompressiveEncoding;
 
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
+use super::zipped::LongStrings;
 use crate::FileVersion;
 
 /// How a page's values are best stored.
@@ -16,6 +17,8 @@ pub(super) enum Form {
     Chunks,
     /// As indices into their distinct values. The buffer is of no further use.
     Dictionary(Entries, Vec<u32>),
+    /// One after another, without chunks. The buffer is of no further use.
+    Zipped(LongStrings),
     /// In a layout that only the codec writes.
     ForCodec,
 }

@@ -195,10 +195,7 @@ impl SplicedPage {
             }
             SpliceLayout::Fixed { layout, .. } => (layout, vec![self.values.parts]),
             SpliceLayout::Indexed(without_counts) => {
-                let width = [1, 2, 4].into_iter().find(|width| self.values.bytes >> (8 * width) == 0).unwrap_or(8);
-                let mut index = Vec::with_capacity((1 + self.row_ends.len()) * width);
-                [0].iter().chain(&self.row_ends).for_each(|end| index.extend_from_slice(&end.to_le_bytes()[..width]));
-                (counted(without_counts), vec![self.values.parts, in_memory(index.into())])
+                (counted(without_counts), vec![self.values.parts, in_memory(full_zip::encode_row_ends(&self.row_ends))])
             }
             SpliceLayout::Plain(plain) => self.bitmaps.finish(plain, self.rows as usize, self.values),
             SpliceLayout::Nulls => (array_layout::all_null(), Vec::new()),
