@@ -15,6 +15,7 @@ import numpy as np
 import workloads
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
 from remote import s3
+from sorting import filters, sort, sort_large
 from upkeep import upkeep
 
 
@@ -132,6 +133,5 @@ def row_map(settings: Settings) -> Iterator[str]:
     ).stdout.splitlines()
 
 
-EXTRAS = {
-    extra.__name__: extra for extra in (upkeep, fsync, migration, cleanup, scale, s3, take, ray, fragments, row_map)
-}
+_ALL = (upkeep, sort, sort_large, filters, fsync, migration, cleanup, scale, s3, take, ray, fragments, row_map)
+EXTRAS = {extra.__name__: extra for extra in _ALL}

@@ -35,6 +35,13 @@ started = time.perf_counter()
 lance.dataset(sys.argv[1]).cleanup_old_versions(datetime.timedelta(0))
 print(time.perf_counter() - started)
 """
+_PYLANCE_SORT = """
+import sys, time, lance
+started = time.perf_counter()
+dataset = lance.dataset(sys.argv[1])
+lance.write_dataset(dataset.to_table().sort_by(sys.argv[2]), dataset, mode="overwrite")
+print(time.perf_counter() - started)
+"""
 
 
 @dataclass(frozen=True, order=True)
@@ -104,6 +111,11 @@ def pylance(table: object, storage_options: dict[str, str] | None = None, indexe
 def pylance_cleanup(table: object) -> Run:
     """Removes every version but the latest."""
     return _python(_PYLANCE_CLEANUP, table)
+
+
+def pylance_sort(table: object, key: str) -> Run:
+    """Sorts the table in memory, and overwrites it."""
+    return _python(_PYLANCE_SORT, table, key)
 
 
 def _python(script: str, *args: object) -> Run:

@@ -166,7 +166,7 @@ fn fuzz(seconds: &str) -> Outcome {
         let corpus = root().join("fuzz/corpus").join(name);
         std::fs::create_dir_all(&corpus)?;
         // New inputs go to the first directory. The second has a real file of each kind to start from.
-        command.arg(name).arg(corpus).arg("crates/lancepack/tests/released/1");
+        command.arg(name).arg(corpus).arg("crates/lancepack/tests/released");
         run(command.args(["--", &format!("-max_total_time={seconds}"), "-malloc_limit_mb=512", "-timeout=10"]))?;
     }
     Ok(())

@@ -181,10 +181,12 @@ impl Output {
     async fn write_batches(&self) -> Result<()> {
         // Memory comes before a turn, since later turns hold theirs while they wait for this one.
         let _memory = self.workers.reserve(self.memory_bytes, "a batch of sorted rows").await?;
+        // The allocator gives the copies of a larger batch back to the system, only to fault them in again for the next.
+        let target_bytes = self.workers.page_bytes() as usize / 2;
         let mut records = Vec::new();
         loop {
             self.workers.check()?;
-            let turn = lock(&self.merge).next_batch(&mut records, self.workers.page_bytes() as usize)?;
+            let turn = lock(&self.merge).next_batch(&mut records, target_bytes)?;
             let Some(turn) = turn else { return Ok(()) };
             turn.write(self.decode(&records).map_err(unsortable)?).await?;
         }

@@ -21,11 +21,8 @@ pub use self::check::check_reordering;
 use self::dictionaries::Dictionaries;
 pub use self::file::{ReorderedFile, Turn};
 use self::sources::Sources;
-use crate::rewrite::{for_each_piece, legacy};
+use crate::rewrite::{SCAN_COPIES, for_each_piece, legacy};
 use crate::{Field, FileVersion, FileWriter, Result, RewriteOptions, Schema, Slice, Store, Workers};
-
-/// A batch is in memory as it was stored, as it was decoded, without its deleted rows, and as the caller copies it.
-const COPIES: u64 = 4;
 
 /// The rows of some slices, on their way into new files. Clones share it.
 #[derive(Clone)]
@@ -92,7 +89,7 @@ impl Reordering {
             let state = state.clone();
             async move { state.1(state.0.read(piece).await?) }
         };
-        for_each_piece(directory, (&measured, COPIES), slices, workers, read).await
+        for_each_piece(directory, (&measured, SCAN_COPIES), slices, workers, read).await
     }
 
     /// Starts a file for about `rows` of the rows. On failure the files written so far stay, as after a

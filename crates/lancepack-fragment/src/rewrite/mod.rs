@@ -23,7 +23,7 @@ use tokio::sync::Semaphore;
 pub use self::check::check_rewrite;
 pub use self::options::{PathBytes, RewriteOptions};
 pub use self::scan::scan;
-pub(crate) use self::scan::{Piece, for_each_piece};
+pub(crate) use self::scan::{Piece, SCAN_COPIES, for_each_piece};
 pub use self::slice::Slice;
 pub use self::split::{dictionary_cuts, dictionary_file_rows};
 use self::window::Windows;

@@ -11,7 +11,9 @@ use crate::ranges::row_count;
 use crate::{Field, FragmentReader, Result, Store, Workers};
 
 /// A batch and all that is made from it take about this many pages.
-const PAGES_IN_MEMORY: u64 = 4;
+const PAGES_IN_MEMORY: u64 = 2;
+/// A scan holds a batch as it was stored, as it was decoded, without its deleted rows, and as the caller copies it.
+pub(crate) const SCAN_COPIES: u64 = 4;
 
 /// One batch of a slice, which has not been read yet.
 pub(crate) struct Piece {
@@ -83,5 +85,5 @@ pub async fn scan(
         let shared = shared.clone();
         async move { shared.1(piece.first_row, piece.reader.read_survivors_of(&shared.0, &piece.rows).await?) }
     };
-    for_each_piece(directory, (fields, PAGES_IN_MEMORY), slices, workers, read).await
+    for_each_piece(directory, (fields, SCAN_COPIES), slices, workers, read).await
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod planner;
+mod sorting;
 
 use std::sync::Arc;
 

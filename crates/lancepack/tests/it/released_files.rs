@@ -4,6 +4,8 @@
 
 use std::path::Path;
 
+use lancepack::arrow::array::AsArray;
+use lancepack::arrow::datatypes::Int64Type;
 use lancepack::*;
 
 fn copy(from: &Path, to: &Path) {
@@ -18,7 +20,18 @@ fn copy(from: &Path, to: &Path) {
 
 #[tokio::test]
 async fn format_version_1() {
-    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/1");
+    assert_eq!(run_and_commit(1).await, Vec::from_iter((0..40).filter(|id| id % 5 != 0)));
+}
+
+#[tokio::test]
+async fn format_version_2() {
+    let sorted = (0..20).rev().chain((20..40).rev());
+    assert_eq!(run_and_commit(2).await, Vec::from_iter(sorted.filter(|id| id % 5 != 0)));
+}
+
+/// Returns the ids that the table then has, in scan order.
+async fn run_and_commit(version: u32) -> Vec<i64> {
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/released/{version}"));
     let scratch = tempfile::tempdir().unwrap();
     copy(&released.join("table"), scratch.path());
     let read = |name: &str| std::fs::read(released.join(name)).unwrap();
@@ -37,6 +50,9 @@ async fn format_version_1() {
     for position in 0..whole.len() - 1 {
         assert!(TaskResult::from_json(&whole[..position], "result.json").is_err());
     }
-    let newer = String::from_utf8(whole).unwrap().replace("\"format_version\":1", "\"format_version\":2");
+    let newer = String::from_utf8(whole).unwrap().replace("\"format_version\":", "\"format_version\":9");
     assert_eq!(TaskResult::from_json(newer.as_bytes(), "result.json").unwrap_err().kind(), ErrorKind::Unsupported);
+
+    let rows = table.latest().await.unwrap().take(&Keys::Offsets((0..32).collect()), None).await.unwrap();
+    rows.column(0).as_primitive::<Int64Type>().values().to_vec()
 }
