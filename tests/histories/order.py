@@ -46,7 +46,7 @@ def _paths_by_id(fields, above=()):
 
 def _values(fragment, path):
     top, *below = (field.name() for field in path)
-    column = fragment.to_table(columns=[top])[top]
+    column = fragment.scanner(columns=[top], blob_handling="all_binary").to_table()[top]
     column = pc.struct_field(column, below) if below else column
     column = column.cast(plain(column.type))
     return column.cast(pa.float32()) if column.type == pa.float16() else column

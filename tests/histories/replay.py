@@ -14,6 +14,7 @@ from .steps import OURS, THEIRS, WRITES, Side
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
 REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
 REFUSALS_BY_VERSION += ["Packed struct encoder currently only implemented", "Encoding task failed"]
+REFUSALS_BY_VERSION += ["does not encode struct validity"]
 # All files of a legacy table share one dictionary. In later versions pylance's update can fail to join theirs.
 REFUSALS_BY_VERSION += ["Dictionary key bigger than the key type"]
 # The steps of ours that may change which rows are indexed.

@@ -3,11 +3,11 @@
 //! A rank is the share of the rows that have a smaller value. Ranks are spread evenly however skewed the values are, so
 //! each key gets the same part in the curve.
 
-use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex};
 
 use arrow::row::Rows;
 use lancepack_fragment::{Result, Slice, Store, Workers, scan};
+use twox_hash::XxHash64;
 
 use crate::Order;
 
@@ -53,11 +53,12 @@ impl Ranks {
 }
 
 impl Curve {
-    /// Reads the keys once. Whether a row is sampled depends only on its position, so the curve does not depend on threads.
+    /// Reads the keys once. Whether a row is sampled depends only on its position, so the same rows always give the
+    /// same curve. A repair relies on that.
     pub(crate) async fn sample(directory: &Store, order: &Order, slices: &[Slice], workers: &Workers) -> Result<Self> {
         let rows: u64 = slices.iter().map(Slice::row_count).sum();
         let one_in = (rows * order.keys.len() as u64).div_ceil(SAMPLED_VALUES).max(1);
-        let is_sampled = move |row: u64| foldhash::quality::FixedState::default().hash_one(row).is_multiple_of(one_in);
+        let is_sampled = move |row: u64| XxHash64::oneshot(0, &row.to_le_bytes()).is_multiple_of(one_in);
         let samples = Arc::new(Mutex::new(vec![Vec::new(); order.keys.len()]));
         let shared = (order.keys.clone(), samples.clone());
         let add = move |first_row: u64, columns: Vec<_>| {

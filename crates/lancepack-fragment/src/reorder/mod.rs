@@ -44,7 +44,7 @@ impl Reordering {
         let mut decoded: Vec<_> =
             schema.fields().iter().filter(|field| sources.splice(field).is_none()).cloned().collect();
         let position_of = |key: &Field| {
-            decoded.iter().position(|field| field.id() == key.id()).unwrap_or_else(|| {
+            decoded.iter().position(|field| field == key).unwrap_or_else(|| {
                 decoded.push(key.clone());
                 decoded.len() - 1
             })
