@@ -78,6 +78,22 @@ def test_every_command(options, tmp_path):
     assert ids(ds, filter="lot = 3") == ids(ds, filter="lot = 3", use_scalar_index=False)
 
 
+def test_repair_and_purge(moto):
+    uri, flags, options = new_uri(), s3.flags(moto.options), moto.options
+    fragmented(uri, storage_options=options).create_scalar_index("lot", "BTREE")
+    command("compact", uri, *flags)
+    ds = lance.dataset(uri, storage_options=options)
+    ds.delete("id = 2")
+    bucket, root = uri.removeprefix("s3://").split("/", 1)
+    with unchanged(uri, storage_options=options):
+        for lost in (f"data/{ds.get_fragments()[0].data_files()[0].path}", f"_versions/{2**64 - 1 - ds.version}.manifest"):
+            s3.client(options).put_object(Bucket=bucket, Key=f"{root}/{lost}", Body=b"")
+        assert len(as_json("repair", uri, *flags)["set_aside"]) == 2
+        assert as_json("purge", uri, *flags)["deleted_rows"] == 1
+        command("verify", uri, "--deep", *flags)
+    assert len(lance.dataset(uri, storage_options=options).versions()) == 1
+
+
 def test_racing_compactions_with_the_usual_environment(options):
     fragmented(uri := new_uri(), storage_options=options)
     environment = os.environ | {f"AWS_{key.removeprefix('aws_').upper()}": value for key, value in options.items()}

@@ -222,7 +222,7 @@ def test_the_order_survives_a_rename_and_not_a_rewrite_of_its_key(path):
     lance.dataset(path).merge_insert("id").when_matched_update_all().execute(changed)
     assert clustering(path)["unsorted_rows"] > 0
     command("compact", path, "--sort-by", "batch")
-    assert lance.dataset(path).to_table()["batch"].drop_null()[-1].as_py() == 99 or clustering(path)["runs"] == 2
+    assert clustering(path)["unsorted_rows"] == 0
     check_order(lance.dataset(path))
 
 

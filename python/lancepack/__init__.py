@@ -1,4 +1,4 @@
-"""Compacts, indexes, migrates and cleans Lance tables in place, while pylance and LanceDB go on using them."""
+"""Compacts, indexes, migrates, repairs and cleans Lance tables in place, while pylance and LanceDB go on using them."""
 
 from ._errors import (
     ConflictError,
@@ -35,6 +35,7 @@ from ._reports import (
     Stats,
     VerifyReport,
 )
+from ._rescue import PurgeReport, RepairReport, purge, repair
 from ._tasks import Plan, Task, TaskResult
 from ._upkeep import index, optimize
 
@@ -60,6 +61,8 @@ __all__ = [
     "Plan",
     "PlanOptions",
     "Progress",
+    "PurgeReport",
+    "RepairReport",
     "Report",
     "SegmentTask",
     "SizeBucket",
@@ -80,6 +83,8 @@ __all__ = [
     "migrate",
     "optimize",
     "plan",
+    "purge",
+    "repair",
     "run",
     "take",
     "verify",

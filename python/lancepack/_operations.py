@@ -56,15 +56,18 @@ def cleanup(
     older_than: timedelta | str | None = None,
     retain_versions: int | None = None,
     *,
+    delete_unverified: bool = False,
     dry_run: bool = False,
     **options: Unpack[Options],
 ) -> CleanupReport:
     """Removes the versions that are past both limits, or older than seven days if there is none, and their files.
 
-    Shallow clones elsewhere cannot be seen: tag the version that one was made from.
+    Shallow clones elsewhere cannot be seen: tag the version that one was made from. `delete_unverified` also
+    removes recent files that no version names, which damages any write in flight.
     """
-    limits = {"older_than": duration(older_than), "retain_versions": retain_versions, "dry_run": dry_run}
-    return build(CleanupReport, *call("cleanup", table, options, False, executor=None, **limits)[:2])
+    limits = {"older_than": duration(older_than), "retain_versions": retain_versions}
+    choices = {"delete_unverified": delete_unverified, "dry_run": dry_run}
+    return build(CleanupReport, *call("cleanup", table, options, False, executor=None, **limits, **choices)[:2])
 
 
 def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) -> VerifyReport:

@@ -22,7 +22,7 @@ Examples:
 
 Exit codes: 0 success, 1 failure or damage, 2 usage, 3 unsupported, 4 conflict, 130 interrupted.";
 
-/// Compacts, sorts, indexes, migrates, verifies and cleans Lance tables in place, while they are in use.
+/// Compacts, sorts, indexes, migrates, repairs and cleans Lance tables in place, while they are in use.
 #[derive(Parser)]
 #[command(name = "lancepack", bin_name = "lancepack", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Cli {
@@ -182,7 +182,45 @@ pub(crate) enum Command {
         table: String,
         #[command(flatten)]
         retention: Retention,
+        /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
+        #[arg(long)]
+        delete_unverified: bool,
         /// Only report what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Mend a damaged table, or one that an old, faulty release wrote
+    ///
+    /// It changes nothing if rows would be lost, unless that is accepted. Damaged files are kept under _damaged.
+    #[command(after_help = "Examples:\n  lancepack repair docs.lance --dry-run\n  lancepack repair docs.lance")]
+    Repair {
+        /// The table's path or URI
+        table: String,
+        /// Go ahead even where rows are lost, or deleted rows come back
+        #[arg(long)]
+        accept_data_loss: bool,
+        /// Decode no page, and so find only files that are missing, cut off or do not fit together
+        #[arg(long)]
+        quick: bool,
+        /// Show the plan, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Erase deleted and overwritten rows for good; this removes every older version
+    ///
+    /// It exits with 1 if a tag, a branch, a clone or a stray file may still have such rows. It cannot reach backups, a
+    /// bucket's older versions of objects, clones in other directories, or what centroids were trained on.
+    #[command(after_help = "Examples:\n  lancepack purge docs.lance --dry-run\n  lancepack purge docs.lance")]
+    Purge {
+        /// The table's path or URI
+        table: String,
+        /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
+        #[arg(long)]
+        delete_unverified: bool,
+        /// Rewrite every fragment, and not only those that may have traces of deleted rows
+        #[arg(long)]
+        force_rewrite: bool,
+        /// Show what would be done, and write nothing
         #[arg(long)]
         dry_run: bool,
     },

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use clap::CommandFactory;
-use lancepack::{Engine, ErrorKind, Maintenance, Plan, Table, Task, TaskResult, VerifyOptions, text};
+use lancepack::{
+    Engine, ErrorKind, Maintenance, Plan, PurgeOptions, RepairOptions, Table, Task, TaskResult, VerifyOptions, text,
+};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch::Receiver;
@@ -121,9 +123,24 @@ pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, b
             output.show(&report, text::verification);
             if report.problems.is_empty() { 0 } else { FAILURE }
         }
-        Command::Cleanup { table, retention, dry_run } => {
+        Command::Repair { table, accept_data_loss, quick, dry_run } => {
+            let mut options = RepairOptions::default();
+            (options.accept_data_loss, options.quick, options.dry_run) = (accept_data_loss, quick, dry_run);
+            let report = engine.repair(&open(&engine, &table).await?, &options).await?;
+            output.show(&report, text::repair);
+            if report.remaining.is_empty() { 0 } else { FAILURE }
+        }
+        Command::Purge { table, delete_unverified, force_rewrite, dry_run } => {
+            let mut options = PurgeOptions::default();
+            (options.delete_unverified, options.force_rewrite, options.dry_run) =
+                (delete_unverified, force_rewrite, dry_run);
+            let report = engine.purge(&open(&engine, &table).await?, &options).await?;
+            output.show(&report, text::purge);
+            if report.kept_by.is_empty() { 0 } else { FAILURE }
+        }
+        Command::Cleanup { table, retention, delete_unverified, dry_run } => {
             let mut options = retention.options().unwrap_or_default();
-            options.dry_run = dry_run;
+            (options.delete_unverified, options.dry_run) = (delete_unverified, dry_run);
             output.show(&engine.cleanup(&open(&engine, &table).await?, &options).await?, text::cleanup)
         }
         Command::Maintain { location, every, no_index, retention, plan } => {

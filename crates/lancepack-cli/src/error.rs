@@ -14,7 +14,7 @@ pub(crate) const INTERRUPTED: u8 = 130;
 
 #[derive(Debug, Snafu)]
 pub(crate) enum Error {
-    #[snafu(transparent)]
+    #[snafu(display("{}", lancepack::text::error(source)), context(false))]
     Operation { source: lancepack::Error },
     #[snafu(display("cannot access {}: {source}", path.display()))]
     Io { path: PathBuf, source: std::io::Error },

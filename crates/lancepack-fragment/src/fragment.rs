@@ -88,6 +88,12 @@ impl FragmentReader {
         Ok(Self { layout, files })
     }
 
+    /// How many rows a data file has, whatever its fragment says.
+    pub async fn count_rows(file: &DataFileRef) -> Result<u64> {
+        let source = Source::open(&file.directory, &file.path, file.size_bytes, 0).await?;
+        Ok(FileColumns::open(source, &file.field_ids, &file.columns).await?.rows())
+    }
+
     /// The version of each file, by its footer.
     pub fn versions(&self) -> Vec<FileVersion> {
         self.files.iter().map(|file| file.version).collect()

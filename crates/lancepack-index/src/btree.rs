@@ -19,7 +19,7 @@ use crate::rows::{Rows, Scan};
 
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
-const DEFAULT_PAGE_ROWS: usize = 4096;
+pub(crate) const DEFAULT_PAGE_ROWS: usize = 4096;
 
 pub(crate) struct BTree;
 

@@ -14,13 +14,17 @@ pub(crate) struct JsonPath {
     #[prost(string, tag = "1")]
     path: String,
     #[prost(message, optional, tag = "2")]
-    target: Option<TypeUrl>,
+    target: Option<Wrapped>,
+    #[prost(int32, tag = "3")]
+    value_type: i32,
 }
 
 #[derive(Message)]
-struct TypeUrl {
+struct Wrapped {
     #[prost(string, tag = "1")]
     url: String,
+    #[prost(bytes, tag = "2")]
+    details: Vec<u8>,
 }
 
 impl JsonPath {
@@ -32,6 +36,16 @@ impl JsonPath {
     /// The protobuf type of the details of the index that it wraps.
     pub(crate) fn target_url(&self) -> &str {
         self.target.as_ref().map_or("", |target| &target.url)
+    }
+
+    pub(crate) fn target_details(&self) -> &[u8] {
+        self.target.as_ref().map_or(&[], |target| &target.details)
+    }
+
+    /// The type of the values that the index holds. Older releases did not record it.
+    pub(crate) fn recorded_type(&self) -> Option<DataType> {
+        let types = [DataType::Boolean, DataType::Int64, DataType::Float64, DataType::Utf8];
+        types.into_iter().zip(1..).find(|(_, number)| *number == self.value_type).map(|(found, _)| found)
     }
 
     /// The value at the path in each document, which must have the type that the index holds, or be missing or null.

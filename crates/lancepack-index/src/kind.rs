@@ -90,6 +90,14 @@ fn type_name(type_url: &str) -> &str {
     type_url.rsplit('.').next().unwrap_or_default().trim_end_matches("IndexDetails")
 }
 
+/// The type of a segment's details in lower case, such as `btree`. Without details, any one of its files tells it.
+pub(crate) fn details_name(segment: &IndexSegment, names: &[String]) -> Option<String> {
+    let json = JsonPath::of(segment);
+    let has_a_file = |known: &&KnownType| known.files.iter().any(|file| names.iter().any(|name| name.ends_with(file)));
+    let by_files = KNOWN_TYPES.iter().find(has_a_file).map(|known| known.details);
+    json.as_ref().map(JsonPath::target_url).or(segment.type_url()).map(type_name).or(by_files).map(str::to_lowercase)
+}
+
 impl IndexKind {
     /// Looks at a segment's details, and at its files where those do not say enough.
     pub async fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {

@@ -2,6 +2,7 @@
 
 mod analyser;
 mod bitmap;
+mod blank;
 mod btree;
 mod build;
 mod error;
@@ -20,6 +21,7 @@ mod upkeep;
 mod vector;
 mod zones;
 
+pub use blank::BlankSegment;
 pub use error::{Error, Result};
 pub use files::file_names;
 pub use kind::IndexKind;

@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use lancepack_fragment::object_store::memory::InMemory;
 use lancepack_store::{Store, Workers};
 use lancepack_table::{Fragment, IndexFiles, IndexSegment, Snapshot};
+use roaring::RoaringTreemap;
 
 use crate::build::{Family, SegmentBuild};
 use crate::rows::IndexedColumn;
@@ -31,6 +33,15 @@ impl<'a> SegmentReader<'a> {
     pub async fn count_entries(&self) -> Result<u64> {
         let names = file_names(self.snapshot, self.segment).await?;
         self.family.entries(&self.snapshot.directory_of(self.segment)?, &names).await
+    }
+
+    /// The address or the stable id in each entry. Zone maps and bloom filters have none.
+    pub async fn indexed_ids(&self, workers: &Workers) -> Result<RoaringTreemap> {
+        // A rebuild visits every entry, and one that keeps none of them writes next to nothing.
+        let ids = Arc::<Mutex<RoaringTreemap>>::default();
+        let nowhere = Store::new(Arc::new(InMemory::new()), "memory://", self.snapshot.table().store().options());
+        self.rebuild(Translation::noting_in(ids.clone()), Vec::new(), &nowhere, workers).await?;
+        Ok(std::mem::take(&mut *ids.lock().expect("inserting cannot panic")))
     }
 
     /// Looks at the index of this segment, and fails with [`Error::CannotExtend`] if rows cannot be added to it.

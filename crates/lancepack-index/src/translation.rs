@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hint::select_unpredictable;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::buffer::BooleanBuffer;
@@ -25,6 +25,8 @@ enum Ids {
     },
     /// Stable row ids do not change. These are the live ones.
     Stable(RoaringTreemap),
+    /// Every row counts as dead, and the ids that are asked about are collected here.
+    Noted(Arc<Mutex<RoaringTreemap>>),
 }
 
 #[derive(Debug)]
@@ -61,11 +63,19 @@ impl Translation {
         Self(Ids::Stable(live))
     }
 
+    pub(crate) fn noting_in(ids: Arc<Mutex<RoaringTreemap>>) -> Self {
+        Self(Ids::Noted(ids))
+    }
+
     /// The new id of an entry, unless its row is dead.
     #[inline]
     pub fn get(&self, id: u64) -> Option<u64> {
         match &self.0 {
             Ids::Stable(live) => live.contains(id).then_some(id),
+            Ids::Noted(ids) => {
+                ids.lock().expect("inserting cannot panic").insert(id);
+                None
+            }
             Ids::Addresses { earlier, map, covered } => {
                 let mut address = RowAddress(id);
                 if let Some((map, fragments)) = earlier {
@@ -123,6 +133,7 @@ impl Translation {
             Ids::Stable(live) => {
                 live.bitmaps().find(|(key, _)| *key == upper).map(|(_, ids)| ids.clone()).unwrap_or_default()
             }
+            Ids::Noted(_) => RoaringBitmap::new(),
             Ids::Addresses { earlier, map, covered } => {
                 let moved_earlier = earlier.as_ref().and_then(|(map, _)| map.rows_of(FragmentId(upper)));
                 let unmoved = covered.get(&upper).map(|fragment| fragment.physical_rows);

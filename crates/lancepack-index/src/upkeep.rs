@@ -14,6 +14,8 @@ pub enum ModelChange {
     Rebalance,
     /// Both are trained afresh.
     Retrain,
+    /// They stay, but for centroids that no row is nearest to. Such a one may be the very vector of a deleted row.
+    DropUnused,
 }
 
 /// What a build does besides carrying a segment's entries over. The default is nothing.

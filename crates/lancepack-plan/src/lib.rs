@@ -20,7 +20,7 @@ pub use lancepack_sort as sort;
 pub use lancepack_table as table;
 pub use options::{PlanOptions, Storage};
 pub use plan::{HeldBack, Plan};
-pub use planner::{plan, plan_in_tiers};
+pub use planner::{plan, plan_in_tiers, plan_purge};
 pub use retention::Retention;
 pub use runs::{Clustering, RunPlace};
 pub use segment_task::{ModelWork, SegmentResult, SegmentTask};

@@ -33,7 +33,8 @@ impl RunPlace {
         format!("{}-{order}-{run}-{}{ENDING}", random_path.trim_end_matches(ENDING), rank.saturating_add(rows_later))
     }
 
-    fn in_path(path: &str) -> Option<Self> {
+    /// The place that the name of a data file gives, if it gives one.
+    pub fn in_path(path: &str) -> Option<Self> {
         let [_, order, run, rank] = Vec::from_iter(path.strip_suffix(ENDING)?.split('-'))[..] else { return None };
         Some(Self { order: order.to_owned(), run: run.parse().ok()?, rank: rank.parse().ok()? })
     }

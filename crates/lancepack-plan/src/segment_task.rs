@@ -25,6 +25,8 @@ pub enum ModelWork {
     Rebalance,
     /// Both are trained afresh.
     Retrain,
+    /// Centroids that no row is nearest to go. No entry is carried over either, whatever the index.
+    Purge,
 }
 
 /// One segment to write: to take in new rows, to merge others, to follow a rewrite, or all three. It holds no credentials.
@@ -98,9 +100,16 @@ impl SegmentTask {
         }
     }
 
+    /// A task for one segment in place of all of an index's `segments`, which is built from the rows that they cover.
+    pub fn purging(snapshot: &Snapshot, segments: &[&IndexSegment]) -> Self {
+        let covered = segments.iter().fold(RoaringBitmap::new(), |all, segment| all | segment.coverage());
+        let task = Self::new(snapshot, segments[0], segments, &covered);
+        Self { model: ModelWork::Purge, rows: task.new_rows, new_rows: 0, ..task }
+    }
+
     /// Whether the template's entries are carried over.
     pub fn keeps_entries(&self) -> bool {
-        self.replaces.contains(&self.template)
+        self.replaces.contains(&self.template) && self.model != ModelWork::Purge
     }
 
     /// The fragments of `snapshot`, which it was planned on, that the new segment covers before any rewrite.

@@ -31,6 +31,8 @@ pub enum Reason {
     Unsorted,
     /// Sorted runs of similar sizes merge.
     SortedRuns,
+    /// Files may hold bytes of rows or values that are gone.
+    Purge,
 }
 
 impl fmt::Display for Reason {
@@ -43,6 +45,7 @@ impl fmt::Display for Reason {
             Self::Forced => "forced",
             Self::Unsorted => "unsorted rows",
             Self::SortedRuns => "sorted runs to merge",
+            Self::Purge => "purge",
         })
     }
 }

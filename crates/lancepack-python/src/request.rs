@@ -9,7 +9,7 @@ use lancepack::{
     CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report,
     RowAddress, RowId,
 };
-use lancepack::{Table, Task, TaskResult, VerifyOptions, Version, parse, text};
+use lancepack::{PurgeOptions, RepairOptions, Table, Task, TaskResult, VerifyOptions, Version, parse, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -19,7 +19,7 @@ pub(crate) struct CallError(pub ErrorKind, pub String);
 impl<E: Into<lancepack::Error>> From<E> for CallError {
     fn from(error: E) -> Self {
         let error = error.into();
-        Self(error.kind(), error.to_string())
+        Self(error.kind(), text::error(&error))
     }
 }
 
@@ -98,6 +98,7 @@ impl Request {
         options.older_than =
             age.map(|age| parse::duration(&age)).transpose().map_err(|problem| usage("older_than", problem))?;
         options.retain_versions = self.get::<Option<std::num::NonZeroU64>>("retain_versions")?.map(u64::from);
+        options.delete_unverified = self.get("delete_unverified")?;
         options.dry_run = self.get("dry_run")?;
         Ok(options)
     }
@@ -171,6 +172,20 @@ impl Request {
                 })
             }
             "cleanup" => reply(&engine.cleanup(&open().await?, &self.cleanup_options()?).await?, text::cleanup),
+            "repair" => {
+                let mut options = RepairOptions::default();
+                options.accept_data_loss = self.get("accept_data_loss")?;
+                options.quick = self.get("quick")?;
+                options.dry_run = self.get("dry_run")?;
+                reply(&engine.repair(&open().await?, &options).await?, text::repair)
+            }
+            "purge" => {
+                let mut options = PurgeOptions::default();
+                options.delete_unverified = self.get("delete_unverified")?;
+                options.force_rewrite = self.get("force_rewrite")?;
+                options.dry_run = self.get("dry_run")?;
+                reply(&engine.purge(&open().await?, &options).await?, text::purge)
+            }
             "verify" => {
                 let mut options = VerifyOptions::default();
                 options.deep = self.get("deep")?;

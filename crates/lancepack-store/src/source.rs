@@ -79,6 +79,17 @@ impl Source {
         }
     }
 
+    /// A file whose `bytes` are at hand already.
+    pub fn in_memory(store: &Store, path: &str, bytes: Bytes) -> Result<Self> {
+        let size_bytes = bytes.len() as u64;
+        Ok(Self(Arc::new(Opened {
+            store: store.clone(),
+            path: store.resolve(path)?,
+            size_bytes,
+            access: Access::Memory(bytes),
+        })))
+    }
+
     /// The file's absolute path or URI.
     pub fn name(&self) -> String {
         self.0.store.describe(&self.0.path)

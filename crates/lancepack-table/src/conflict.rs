@@ -81,6 +81,8 @@ conflicts! {
     RepeatedlyOvertaken => "other writers overtook the work {} times",
     /// A version that a cleanup was about to remove has been tagged.
     ExpiredVersionTagged => "an expired version was tagged during the cleanup",
+    /// Another writer changed a fragment or an index that was being repaired.
+    ChangedDuringRepair => "it changed what was being repaired",
 }
 
 impl Conflict {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use lancepack_core::catch_panics;
 use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{DeletionVector, FragmentId, RowMoves, Store};
+use lancepack_fragment::{DeletionVector, Error as FileError, FragmentId, RowMoves, Store};
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
@@ -25,6 +25,22 @@ pub(crate) struct ReuseIndex {
     pub segment: IndexSegment,
     /// Oldest first.
     pub entries: Vec<Entry>,
+    /// The name of its file and the problem with that, if the entries cannot be read. The table's rows still can.
+    pub damage: Option<(String, String)>,
+}
+
+async fn read_chain(
+    directory: &Store,
+    span: &proto::FileSpan,
+) -> Result<Result<WithUnknownFields<proto::ReuseChain>, String>> {
+    let bytes = match directory.read(&span.path).await {
+        Err(FileError::Missing { .. }) => return Ok(Err("it is missing".into())),
+        bytes => bytes?,
+    };
+    let bytes = bytes.get(span.offset as usize..).and_then(|rest| rest.get(..span.size_bytes as usize));
+    Ok(bytes
+        .ok_or("it is truncated".into())
+        .and_then(|bytes| Message::decode(bytes).map_err(|error| error.to_string())))
 }
 
 fn ids(digests: &[proto::Digest]) -> RoaringBitmap {
@@ -45,11 +61,13 @@ impl ReuseIndex {
             None => details.inline.unwrap_or_default(),
             Some(span) => {
                 let directory = directory_of(&segment)?;
-                let bytes = directory.read(&span.path).await?;
-                let file = directory.name_of(&span.path);
-                let bytes = bytes.get(span.offset as usize..).and_then(|rest| rest.get(..span.size_bytes as usize));
-                let bytes = bytes.ok_or_else(|| Error::damaged(&file, "it is truncated"))?;
-                WithUnknownFields::<proto::ReuseChain>::decode(bytes).map_err(|error| Error::damaged(file, error))?
+                match read_chain(&directory, &span).await? {
+                    Ok(chain) => chain,
+                    Err(problem) => {
+                        let damage = Some((directory.name_of(&span.path), problem));
+                        return Ok(Some(Self { segment, entries: Vec::new(), damage }));
+                    }
+                }
             }
         };
         if segment.index_version() != 0 || chain.has_unknown_fields() {
@@ -67,7 +85,7 @@ impl ReuseIndex {
                 *coverage -= &old;
             }
         }
-        Ok(Some(Self { segment, entries }))
+        Ok(Some(Self { segment, entries, damage: None }))
     }
 
     /// The positions of the entries that a segment's files may still predate, oldest first.

@@ -164,7 +164,18 @@ impl Table {
         Ok(())
     }
 
-    /// The same for the version that is the latest now. It costs no request where there is no such file.
+    /// The version that the file of [`refresh_hint`](Self::refresh_hint) names, if there is one and it can be read.
+    pub async fn hinted_version(&self) -> Result<Option<Version>> {
+        match self.store.read(&format!("_versions/{HINT}")).await {
+            Err(FileError::Missing { .. }) => Ok(None),
+            bytes => Ok(serde_json::from_slice::<serde_json::Value>(&bytes?)
+                .ok()
+                .and_then(|hint| hint["version"].as_u64())
+                .map(Version)),
+        }
+    }
+
+    /// Refreshes the hint with the version that is the latest now. It costs no request where there is no such file.
     pub async fn refresh_hint_to_latest(&self) -> Result<()> {
         if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
     }

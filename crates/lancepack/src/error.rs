@@ -54,6 +54,18 @@ pub enum Error {
     NoSuchIndex { name: String, known: Vec<String> },
     #[snafu(display("the tasks could not be run: {cause}"))]
     ExecutorFailed { cause: String },
+    #[snafu(display(
+        "nothing was changed, since the table cannot be repaired without loss.\nFound: {}.\n{}\n\
+         If a backup, another copy or the bucket's older versions have those files, put them back. \
+         Otherwise repair with --accept-data-loss",
+        problems.join(";\n"),
+        losses.join("\n")
+    ))]
+    DataLoss { problems: Vec<String>, losses: Vec<String> },
+    #[snafu(display("no version of {table} can be read or rebuilt, since {reason}; restore _versions from a backup"))]
+    NoWholeVersion { table: String, reason: String },
+    #[snafu(display("purging this table is not supported: {reason}"))]
+    CannotPurge { reason: String },
 }
 
 impl Error {
@@ -65,10 +77,11 @@ impl Error {
             Self::Plan { source } => source.kind(),
             Self::Index { source } => source.kind(),
             Self::BadTask { .. } | Self::LatestDamaged { .. } => ErrorKind::Damaged,
+            Self::DataLoss { .. } | Self::NoWholeVersion { .. } => ErrorKind::Damaged,
             Self::NoSuchIndex { .. } => ErrorKind::Usage,
             Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
-            Self::PartOfAnother { .. } => ErrorKind::Unsupported,
+            Self::PartOfAnother { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
             Self::PartialMigration { .. } | Self::NoSibling { .. } | Self::NoTables { .. } => ErrorKind::Usage,
         }

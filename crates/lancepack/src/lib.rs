@@ -14,6 +14,8 @@ mod maintain;
 mod optimize;
 pub mod parse;
 mod plan;
+mod purge;
+mod repair;
 mod report;
 mod run;
 pub mod text;
@@ -36,5 +38,7 @@ pub use lancepack_plan::{
 pub use lancepack_table::{self as table, Conflict, Keys, Snapshot, Table, Version};
 pub use maintain::{Failure, Maintenance, TableOutcome};
 pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};
+pub use purge::{PurgeOptions, PurgeReport};
+pub use repair::{RepairOptions, RepairReport};
 pub use report::{IndexAction, IndexReport, Report, Stats};
 pub use verify::{Damage, Finding, TablePart, VerifyOptions, VerifyReport};

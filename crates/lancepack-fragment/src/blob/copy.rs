@@ -22,6 +22,8 @@ pub(crate) struct Sidecars {
     data_file: Sink,
     workers: Workers,
     state: Mutex<State>,
+    /// Whether blobs that are in other files of the table's are copied too, and not only referred to.
+    pub copies_managed: bool,
 }
 
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Sidecars {
         let directory = directory.clone();
         let data_path = data_path.to_owned();
         let workers = workers.clone();
-        Self { directory, data_path, data_file, workers, state: Mutex::default() }
+        Self { directory, data_path, data_file, workers, state: Mutex::default(), copies_managed: false }
     }
 
     /// Copies the blobs that `array` describes, and returns their new descriptors and their bytes.
@@ -116,7 +118,8 @@ impl Sidecars {
         for row in 0..blobs.len() {
             let Some(blob) = &mut blobs[row] else { continue };
             let locator = locators.entry(origins[row]).or_insert_with(|| new_locator(origins[row]));
-            if v2 && blob.is_reference() {
+            if v2 && blob.is_reference() && !(self.copies_managed && [MANAGED, MANAGED_WITH_BASE].contains(&blob.kind))
+            {
                 // The new data file is under the table's root, so a base that was implied must now be named.
                 if let (MANAGED, Some(base_id)) = (blob.kind, locator.base_id()) {
                     blob.kind = MANAGED_WITH_BASE;
@@ -129,7 +132,9 @@ impl Sidecars {
             match blob.kind {
                 _ if !v2 => inline.push(row, &source, range),
                 INLINE if blob.size <= LARGEST_INLINE_BYTES => inline.push(row, &source, range),
-                INLINE if blob.size <= LARGEST_PACKED_BYTES => packed.push(row, &source, range),
+                INLINE | MANAGED | MANAGED_WITH_BASE if blob.size <= LARGEST_PACKED_BYTES => {
+                    packed.push(row, &source, range)
+                }
                 PACKED => packed.push(row, &source, range),
                 _ => *blob = self.copy_to_own_sidecar(source, range).await?,
             }

@@ -73,6 +73,21 @@ fn used(array: &dyn Array) -> Vec<usize> {
     (0..values.len()).filter(|&position| is_used[position] && values.is_valid(position)).collect()
 }
 
+/// The same rows, with only those values in each dictionary that one of them has.
+pub(crate) fn without_unused_values(field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
+    let trim = |(leaf, array): (&Field, ArrayRef)| {
+        let Some(dictionary) = array.as_any_dictionary_opt() else { return Ok(array) };
+        let used = used(&array);
+        let mut new_keys = vec![None; dictionary.values().len()];
+        used.iter().zip(0..).for_each(|(&position, key)| new_keys[position] = Some(key));
+        let keys = cast(&take(&UInt32Array::from(new_keys), dictionary.keys(), None)?, dictionary.keys().data_type())?;
+        let used = UInt32Array::from_iter_values(used.into_iter().map(|position| position as u32));
+        with_values(&leaf.retyped(array.data_type().clone()), &keys, &take(dictionary.values(), &used, None)?)
+    };
+    let leaves = nested::leaves(field, array).into_iter().map(trim).collect::<Result<Vec<_>>>()?;
+    nested::with_leaves(field, array, &mut leaves.into_iter())
+}
+
 /// Values as bytes that are equal exactly when the values are.
 fn comparable(values: &ArrayRef, positions: &[usize]) -> Result<Rows> {
     let positions = UInt32Array::from_iter_values(positions.iter().map(|&position| position as u32));

@@ -12,6 +12,7 @@ use super::inputs::{self, InputRun, Output, can_be_read_alone};
 use super::items::wrong_length;
 use super::window::Window;
 use crate::blob::Sidecars;
+use crate::file::dictionary::{is_dictionary, without_unused_values};
 use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::InputPage;
@@ -195,6 +196,10 @@ impl WindowRewrite {
                 .map_err(|problem| reader.damaged(problem))?;
             if !is_stored {
                 array = column.stored_rows(array)?;
+            }
+            if self.output.options.scrubs && !branch.is_offsets && branch.stored.descendants().any(is_dictionary) {
+                array = catch_panics(|| without_unused_values(&branch.stored, &array))
+                    .map_err(|problem| reader.damaged(problem))?;
             }
             if branch.stored.has_blobs() && !branch.is_offsets {
                 let (copied, bytes) = self.sidecars.copy(reader, &branch.stored, &array).await?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::Source;
 
@@ -104,7 +105,8 @@ impl Pages {
         branch: &Branch,
         options: &RewriteOptions,
     ) -> Result<Option<Self>> {
-        if options.reencode_only {
+        let is_vector = matches!(&field.data_type, DataType::FixedSizeList(item, _) if item.data_type().is_floating());
+        if options.reencode_only || (options.scrubs && !is_vector) {
             return Ok(None);
         }
         if options.version == FileVersion::V2_0 && !field.is_leaf() {

@@ -50,7 +50,9 @@ pub async fn rewrite(
     }
     FileWriter::check(schema, options.version)?;
     let sink = Sink::create(directory, path, slices.iter().map(Slice::share_bytes).sum(), workers)?;
-    let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), workers));
+    let mut sidecars = Sidecars::new(directory, path, sink.clone(), workers);
+    sidecars.copies_managed = options.scrubs;
+    let sidecars = Arc::new(sidecars);
     let mut writer =
         FileWriter::with_sink(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
     let mut legacy_batch_bytes = 0;

@@ -14,12 +14,15 @@ pub struct RewriteOptions {
     pub version: FileVersion,
     /// Sends everything through the reference codec. The fast paths are tested against this.
     pub reencode_only: bool,
+    /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, and no reference to a file
+    /// of blobs that may hold theirs too. It is slower, since only vectors are then copied undecoded.
+    pub scrubs: bool,
 }
 
 impl RewriteOptions {
     /// Writes `version`, by the fastest path for each column.
     pub fn new(version: FileVersion) -> Self {
-        Self { version, reencode_only: false }
+        Self { version, reencode_only: false, scrubs: false }
     }
 }
 

@@ -59,6 +59,18 @@ impl Schema {
         Self { fields, metadata: self.metadata.clone() }
     }
 
+    /// The same fields, with other metadata.
+    pub fn with_metadata(&self, metadata: BTreeMap<String, Vec<u8>>) -> Self {
+        Self { fields: self.fields.clone(), metadata }
+    }
+
+    /// The part of the schema that a data file with these fields has values for.
+    pub fn stored_in(&self, field_ids: &[i32]) -> Self {
+        self.with_fields(
+            self.fields.iter().filter_map(|field| field.pruned(&|leaf| field_ids.contains(&leaf.id()))).collect(),
+        )
+    }
+
     /// The schema of the batches that a [`FileReader`](crate::FileReader) returns.
     pub fn to_arrow(&self) -> arrow_types::Schema {
         arrow_types::Schema::new_with_metadata(arrow_fields(&self.fields), as_text(&self.metadata))

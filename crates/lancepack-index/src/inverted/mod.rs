@@ -34,13 +34,13 @@ use crate::build::{Family, SegmentBuild, live_rows};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
 use crate::{Assessment, Result};
 
-const METADATA: &str = "metadata.lance";
+pub(crate) const METADATA: &str = "metadata.lance";
 pub(crate) const FILES: [&str; 4] = [METADATA, "_docs.lance", "_invert.lance", "_tokens.lance"];
 /// The memory for each document: its new number and length, and its row id while the file is written.
 const BYTES_PER_DOCUMENT: u64 = 12;
 
 /// The fragments whose documents a search must ignore.
-const DELETED_FRAGMENTS: &str = "deleted_fragments";
+pub(crate) const DELETED_FRAGMENTS: &str = "deleted_fragments";
 /// Each partition costs a search something. One more is not worth it beside fewer rows than this, which join the new ones.
 const FEW_ROWS: u64 = 32_768;
 

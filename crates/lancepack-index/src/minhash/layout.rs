@@ -11,7 +11,7 @@ use crate::files::{numbers, required_metadata};
 pub(crate) const SIGNATURES: &str = "signatures.lance";
 pub(crate) const BANDS: &str = "bands.lance";
 
-pub(super) fn id_column(signatures: &FileReader) -> &'static str {
+pub(crate) fn id_column(signatures: &FileReader) -> &'static str {
     if signatures.schema().field("_rowaddr").is_some() { "_rowaddr" } else { "_rowid" }
 }
 

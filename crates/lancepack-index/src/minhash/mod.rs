@@ -14,9 +14,10 @@ use lancepack_fragment::{Store, Survivors, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
-pub(crate) use self::layout::{BANDS, SIGNATURES};
-use self::layout::{BandWriter, id_column};
+use self::layout::BandWriter;
+pub(crate) use self::layout::{BANDS, SIGNATURES, id_column};
 use self::signature::Signer;
+pub(crate) use self::signature::hash_count;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{filtered, numbers, rows_in};
 use crate::{Assessment, Error, Result};

@@ -4,7 +4,7 @@ use lancepack_table::IndexSegment;
 use prost::Message;
 use twox_hash::XxHash64;
 
-use crate::analyser::{AnalyserSettings, Analysers};
+use crate::analyser::{AnalyserDetails, Analysers};
 
 const SEED: u64 = 42;
 /// What stands between the terms of a shingle.
@@ -24,66 +24,9 @@ struct Details {
     analyser: Option<AnalyserDetails>,
 }
 
-#[derive(Message)]
-struct AnalyserDetails {
-    #[prost(string, tag = "1")]
-    base_tokenizer: String,
-    /// A JSON string, with its quotes.
-    #[prost(string, tag = "2")]
-    language: String,
-    #[prost(uint32, optional, tag = "4")]
-    max_token_length: Option<u32>,
-    #[prost(bool, tag = "5")]
-    lower_case: bool,
-    #[prost(bool, tag = "6")]
-    stem: bool,
-    #[prost(bool, tag = "7")]
-    remove_stop_words: bool,
-    #[prost(bool, tag = "8")]
-    ascii_folding: bool,
-    #[prost(uint32, tag = "9")]
-    min_ngram_length: u32,
-    #[prost(uint32, tag = "10")]
-    max_ngram_length: u32,
-    #[prost(bool, tag = "11")]
-    prefix_only: bool,
-    #[prost(message, optional, tag = "13")]
-    code: Option<CodeDetails>,
-}
-
-#[derive(Message)]
-struct CodeDetails {
-    #[prost(bool, tag = "1")]
-    split_identifiers: bool,
-    #[prost(bool, optional, tag = "2")]
-    split_on_numerics: Option<bool>,
-    #[prost(bool, optional, tag = "3")]
-    preserve_original: Option<bool>,
-    #[prost(bool, tag = "4")]
-    index_operators: bool,
-}
-
-impl AnalyserDetails {
-    fn settings(self) -> Result<AnalyserSettings, String> {
-        let code = self.code.unwrap_or_default();
-        Ok(AnalyserSettings {
-            base_tokenizer: self.base_tokenizer,
-            language: serde_json::from_str(&self.language).map_err(|_| format!("its language is {}", self.language))?,
-            max_token_length: self.max_token_length.map(|length| length as usize),
-            lower_case: self.lower_case,
-            stem: self.stem,
-            remove_stop_words: self.remove_stop_words,
-            ascii_folding: self.ascii_folding,
-            min_ngram_length: self.min_ngram_length as usize,
-            max_ngram_length: self.max_ngram_length as usize,
-            prefix_only: self.prefix_only,
-            split_identifiers: code.split_identifiers,
-            split_on_numerics: code.split_on_numerics.unwrap_or(true),
-            preserve_original: code.preserve_original.unwrap_or(true),
-            index_operators: code.index_operators,
-            ..Default::default()
-        })
-    }
+/// How many hashes the signatures of a segment have.
+pub(crate) fn hash_count(segment: &IndexSegment) -> Result<usize, String> {
+    Signer::of(segment, 0).map(|signer| signer.hashes())
 }
 
 /// One of the hash functions: it permutes the hashes of shingles, and shortens the smallest to 16 bits.

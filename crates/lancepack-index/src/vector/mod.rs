@@ -27,7 +27,8 @@ use serde_json::Value;
 pub(crate) use self::legacy::describe as describe_legacy;
 pub(crate) use self::old::AUXILIARY;
 pub(crate) use self::partitions::INDEX;
-use self::settings::{INDEX_KEY, Settings};
+use self::settings::{Compression, INDEX_KEY, Settings};
+use crate::blank::open_unless_damaged;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{metadata_value, rows_in};
 use crate::{Assessment, Result};
@@ -49,6 +50,18 @@ pub(crate) fn describe(index: &FileReader) -> (String, Option<&'static dyn Famil
 /// The type that a segment's details name.
 pub(crate) fn declared_name(segment: &IndexSegment) -> String {
     Settings::declared(segment).name()
+}
+
+/// The type and the bytes of details for a segment that has none, if enough of its files is left to tell them.
+pub(crate) async fn details_from_files(segment: &IndexSegment, directory: &Store) -> Result<Option<(String, Vec<u8>)>> {
+    let Some(index) = open_unless_damaged(directory, INDEX).await? else { return Ok(None) };
+    let auxiliary = open_unless_damaged(directory, AUXILIARY).await?;
+    let settings = Settings::stored(segment, &index, auxiliary.as_ref().unwrap_or(&index)).ok();
+    // Only the file of codes says how many bits a quantizer has.
+    let is_known = |settings: &Settings| {
+        !matches!(settings.compression, Compression::Product { bits: 0, .. } | Compression::Rabit { bits: 0, .. })
+    };
+    Ok(settings.filter(is_known).map(|settings| ("/lance.index.pb.VectorIndexDetails".into(), settings.to_details())))
 }
 
 impl Family for Ivf {

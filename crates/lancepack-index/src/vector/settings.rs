@@ -71,6 +71,8 @@ struct Details {
     scalar: Option<Numbers>,
     #[prost(message, optional, tag = "6")]
     rabit: Option<Numbers>,
+    #[prost(message, optional, tag = "8")]
+    flat: Option<Numbers>,
 }
 
 /// The details of a graph and those of each quantizer are all up to three numbers.
@@ -122,6 +124,26 @@ impl Settings {
             graph: details.graph.map(graph),
             recorded_target: Some(details.target_rows).filter(|&rows| rows > 0),
         }
+    }
+
+    /// The details that [declare](Self::declared) these settings.
+    pub(super) fn to_details(self) -> Vec<u8> {
+        let numbers = |first: usize, second: usize, third: usize| {
+            Some(Numbers { first: first as u32, second: second as u32, third: third as u32 })
+        };
+        let mut details = Details {
+            distance: self.distance as i32,
+            target_rows: self.recorded_target.unwrap_or(0),
+            graph: self.graph.and_then(|graph| numbers(graph.neighbours, graph.search_width, graph.levels)),
+            ..Default::default()
+        };
+        match self.compression {
+            Compression::Flat => details.flat = numbers(0, 0, 0),
+            Compression::Product { subvectors, bits } => details.product = numbers(bits, subvectors, 0),
+            Compression::Scalar => details.scalar = numbers(8, 0, 0),
+            Compression::Rabit { bits, has_matrix } => details.rabit = numbers(bits, has_matrix.into(), 0),
+        }
+        details.encode_to_vec()
     }
 
     /// The settings that a segment's two files show.

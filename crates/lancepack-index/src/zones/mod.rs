@@ -22,7 +22,6 @@ use crate::build::{Family, SegmentBuild, split_range};
 use crate::files::{batch_of, filtered, metadata_value, numbers};
 use crate::rows::IndexedColumn;
 
-const DEFAULT_ZONE_ROWS: u32 = 8192;
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
 const SUMMARY_BYTES: u64 = 2048;
 
@@ -44,6 +43,8 @@ impl Family for Zones {
 }
 
 impl Zones {
+    pub(crate) const DEFAULT_ROWS: u32 = 8192;
+
     pub(crate) const fn file(self) -> &'static str {
         match self {
             Self::MinMax => "zonemap.lance",
@@ -68,7 +69,7 @@ impl Zones {
         }
         let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
         let zone_rows =
-            metadata_value::<u64>(&file, key)?.map_or(DEFAULT_ZONE_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
+            metadata_value::<u64>(&file, key)?.map_or(Self::DEFAULT_ROWS, |rows| rows.clamp(1, u32::MAX.into()) as u32);
         let filter_bytes = if self == Self::Bloom { bloom::filter_bytes(&file, zone_rows).await? } else { 0 };
         // A step holds its summaries until they are written, so a fragment with many zones takes several steps.
         let zones_per_step = (build.step_bytes() / (SUMMARY_BYTES + filter_bytes as u64)).max(1);

@@ -11,10 +11,10 @@ use lancepack_fragment::FileVersion;
 use lancepack_sort::Order;
 use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
 
-use self::assess::Planner;
+use self::assess::{Assessment, Planner};
 use self::merging::Policy;
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
-use crate::{Error, Plan, PlanOptions, Result, Survey, Task};
+use crate::{Error, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Survey, Task};
 
 /// A compaction commits after about this much work, so that an interruption loses no more.
 const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
@@ -29,6 +29,23 @@ pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Resu
 /// The same for a table that is fed all the time: a small fragment is rewritten only once it has peers of its own size.
 pub fn plan_in_tiers(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
     plan_by(Policy::Tiers, snapshot, survey, options)
+}
+
+/// Rewrites each fragment that `has_traces` by itself, so that no row moves to another.
+pub fn plan_purge(snapshot: &Snapshot, survey: &Survey, has_traces: impl Fn(&Fragment) -> bool) -> Result<Plan> {
+    // The table's config is for its compactions. None of its limits, and no deferred remap, may apply here.
+    let options = PlanOptions::default();
+    let planner = Planner { snapshot, survey, options, migration: None, target_rows: u64::MAX, max_bytes: u64::MAX };
+    let (assessments, held_back) = planner.assess_all()?;
+    let task = |member: &Assessment| {
+        let rows = Vec::from_iter(Some(member.fragment.live_rows()).filter(|&rows| rows > 0));
+        let stamped = member.fragment.files().find_map(|file| RunPlace::in_path(&file.path));
+        let order = stamped.and_then(|place| Order::from_code(&place.order, snapshot.schema()));
+        let place = order.and_then(|order| RunPlace::of(member.fragment, &order));
+        Task { place, reasons: vec![Reason::Purge], ..planner.task(std::slice::from_ref(member), rows) }
+    };
+    let tasks = assessments.iter().filter(|member| has_traces(member.fragment)).map(task).collect();
+    Ok(planner.plan_of(tasks, held_back))
 }
 
 fn plan_by(policy: Policy, snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
@@ -66,7 +83,11 @@ impl Planner<'_> {
             // Only the table's default version changes. A commit learns of a migration from a result, so there is one.
             tasks.push(self.task(&[], Vec::new()));
         }
-        Ok(Plan {
+        Ok(self.plan_of(tasks, held_back))
+    }
+
+    fn plan_of(&self, tasks: Vec<Task>, held_back: Vec<HeldBack>) -> Plan {
+        Plan {
             table: self.snapshot.table().store().uri(),
             version: self.snapshot.version(),
             migration: self.migration.map(Migration::target),
@@ -74,7 +95,7 @@ impl Planner<'_> {
             batch_bytes: self.batch_bytes(),
             tasks,
             held_back,
-        })
+        }
     }
 
     /// New fragments get the highest ids, and so overtake any later fragment that is not rewritten.

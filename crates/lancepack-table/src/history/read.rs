@@ -1,10 +1,12 @@
 //! Reads the summaries of versions from their manifests and transactions.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lancepack_fragment::Error as FileError;
 use lancepack_fragment::wire::{footer_position, framed};
+use prost::Message;
 use roaring::RoaringBitmap;
 
 use super::{Change, VersionSummary};
@@ -51,7 +53,10 @@ impl Table {
     pub(crate) async fn summarise(&self, version: Version, manifest: &[u8]) -> Result<Arc<VersionSummary>> {
         let file = self.manifest_name(version);
         let outline: proto::ManifestOutline = section(manifest, footer_position(manifest), &file)?;
-        let (change, added_fragments) = self.read_change(&outline, manifest, &file).await?;
+        let (change, added_fragments) = match self.read_transaction(&outline, manifest, &file).await? {
+            Some((bytes, file)) => Change::decode(&bytes).map_err(|error| Error::damaged(file, error))?,
+            None => (Change::Unknown, 0),
+        };
         let mut fragment_ids: RoaringBitmap = outline.fragments.iter().map(|fragment| fragment.id as u32).collect();
         fragment_ids.optimize();
         let summary = Arc::new(VersionSummary {
@@ -67,25 +72,40 @@ impl Table {
         Ok(summary)
     }
 
-    /// Decodes a version's transaction, which is inside its manifest, in a file of its own, or lost.
-    async fn read_change(
+    /// A version's transaction, which is inside its manifest, in a file of its own, or lost, and the name of what has it.
+    async fn read_transaction<'a>(
         &self,
         outline: &proto::ManifestOutline,
-        manifest: &[u8],
+        manifest: &'a [u8],
         file: &str,
-    ) -> Result<(Change, u64)> {
+    ) -> Result<Option<(Cow<'a, [u8]>, String)>> {
         if let Some(position) = outline.transaction_position.or(outline.old_transaction_position) {
             let bytes = framed(manifest, position).ok_or_else(|| Error::damaged(file, "it is truncated"))?;
-            return Change::decode(bytes).map_err(|error| Error::damaged(file, error));
+            return Ok(Some((bytes.into(), file.to_owned())));
         }
         if outline.transaction_file.is_empty() {
-            return Ok((Change::Unknown, 0));
+            return Ok(None);
         }
         let path = format!("_transactions/{}", outline.transaction_file);
         match self.store().read(&path).await {
-            Err(FileError::Missing { .. }) => Ok((Change::Unknown, 0)),
-            bytes => Change::decode(&bytes?).map_err(|error| Error::damaged(self.store().name_of(&path), error)),
+            Err(FileError::Missing { .. }) => Ok(None),
+            bytes => Ok(Some((Vec::from(bytes?).into(), self.store().name_of(&path)))),
         }
+    }
+
+    /// The transaction of a version, unless one of the two is gone.
+    pub(crate) async fn transaction_of(&self, version: Version) -> Result<Option<proto::Transaction>> {
+        let Some(manifest) = self.stored_manifest(version).await? else { return Ok(None) };
+        let file = self.manifest_name(version);
+        let outline = section(&manifest.bytes, footer_position(&manifest.bytes), &file)?;
+        let stored = self.read_transaction(&outline, &manifest.bytes, &file).await?;
+        stored.map(|(bytes, file)| Message::decode(&*bytes).map_err(|error| Error::damaged(file, error))).transpose()
+    }
+
+    /// Whether a version's transaction may hold a value of a row, as the condition of a delete does.
+    pub async fn transaction_may_hold_values(&self, version: Version) -> Result<bool> {
+        let operation = self.transaction_of(version).await?.and_then(|transaction| transaction.operation);
+        Ok(matches!(operation, Some(proto::Operation::Delete(_))))
     }
 
     /// Fails if a version's transaction cannot be parsed.

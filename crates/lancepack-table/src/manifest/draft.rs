@@ -12,7 +12,7 @@ use crate::{Error, Result, Version};
 
 /// A manifest repeats its transaction, unless that is larger than this.
 const LARGEST_INLINE_TRANSACTION_BYTES: usize = 20 << 20;
-const FOOTER_MINOR_VERSION: u16 = 2;
+pub(crate) const FOOTER_MINOR_VERSION: u16 = 2;
 
 /// The next version, before it is published.
 #[derive(Clone)]
@@ -30,14 +30,31 @@ pub(crate) fn transaction_file_name(transaction: &proto::Transaction) -> String 
 }
 
 impl DraftManifest {
+    /// A table without columns or rows, whose readers and writers need `flags`.
+    pub(crate) fn blank(file_version: FileVersion, flags: u64) -> Self {
+        Self {
+            record: proto::Manifest { reader_flags: flags, writer_flags: flags, ..Default::default() }.into(),
+            schema: Schema::default(),
+            file_version,
+            fragments: Vec::new(),
+            segments: Vec::new(),
+        }
+    }
+
     /// The manifest file of `version`, which `transaction` commits at the time `now`.
-    pub(crate) fn finish(
+    pub(crate) fn finish(self, version: Version, now: SystemTime, transaction: &proto::Transaction) -> Result<Vec<u8>> {
+        self.finish_with(version, now, transaction_file_name(transaction), &transaction.encode_to_vec())
+    }
+
+    /// The same for a transaction that is encoded already, and stored as `transaction_file`.
+    pub(crate) fn finish_with(
         mut self,
         version: Version,
         now: SystemTime,
-        transaction: &proto::Transaction,
+        transaction_file: String,
+        transaction: &[u8],
     ) -> Result<Vec<u8>> {
-        self.fill_derived_fields(version, now, transaction_file_name(transaction))?;
+        self.fill_derived_fields(version, now, transaction_file)?;
         self.encode(transaction)
     }
 
@@ -71,7 +88,7 @@ impl DraftManifest {
         Ok(())
     }
 
-    fn encode(&self, transaction: &proto::Transaction) -> Result<Vec<u8>> {
+    fn encode(&self, transaction: &[u8]) -> Result<Vec<u8>> {
         let (mut bytes, schema) = match self.file_version {
             FileVersion::Legacy => self.schema.store_legacy_dictionaries()?,
             _ => (Vec::new(), self.schema.clone()),
@@ -93,10 +110,10 @@ impl DraftManifest {
                 &proto::Indices { segments: self.segments.iter().map(IndexSegment::encode).collect() },
             );
         }
-        let is_inline = transaction.encoded_len() <= LARGEST_INLINE_TRANSACTION_BYTES;
+        let is_inline = transaction.len() <= LARGEST_INLINE_TRANSACTION_BYTES;
         record.transaction_position = is_inline.then_some(bytes.len() as u64);
         if is_inline {
-            put_framed(&mut bytes, transaction);
+            bytes.extend((transaction.len() as u32).to_le_bytes().iter().chain(transaction));
         }
         // The fragments are appended as they are, since putting them into the record would copy each.
         let mut body = record.encode_to_vec();

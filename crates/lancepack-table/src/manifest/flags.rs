@@ -5,6 +5,7 @@ use crate::{Error, Result};
 pub(crate) const DELETION_FILES: u64 = 1;
 pub(crate) const STABLE_ROW_IDS: u64 = 1 << 1;
 pub(crate) const OBSOLETE_V2_MARKER: u64 = 1 << 2;
+pub(crate) const CONFIG: u64 = 1 << 3;
 pub(crate) const NO_TRANSACTION_FILE: u64 = 1 << 5;
 pub(crate) const MIXED_VERSIONS: u64 = 1 << 8;
 pub(crate) const TAGGED_REUSE: u64 = 1 << 10;

@@ -1,5 +1,6 @@
 //! What a manifest says about a fragment.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use lancepack_fragment::wire::WithUnknownFields;
@@ -95,6 +96,11 @@ impl Fragment {
         self.physical_rows().saturating_sub(self.deleted_rows())
     }
 
+    /// Whether both have the same record of deleted rows.
+    pub fn has_same_deletions(&self, other: &Self) -> bool {
+        self.0.deletions == other.0.deletions
+    }
+
     /// The data files.
     pub fn files(&self) -> impl Iterator<Item = DataFile> + '_ {
         self.0.files.iter().zip(self.versions()).map(|(file, version)| DataFile {
@@ -122,6 +128,18 @@ impl Fragment {
     /// The id of each field that a data file has, dropped ones included.
     pub fn field_ids(&self) -> impl Iterator<Item = i32> + '_ {
         self.0.files.iter().flat_map(|file| file.field_ids.iter().copied())
+    }
+
+    /// Whether two of its files claim one field, as they could after release 0.10.5 had dropped a column and added another.
+    pub fn has_a_field_twice(&self) -> bool {
+        let mut seen = HashSet::new();
+        self.0.files.len() > 1 && !self.field_ids().filter(|&id| id >= 0).all(|id| seen.insert(id))
+    }
+
+    /// For each of `fields`, the file that has it.
+    pub(crate) fn files_of_fields(&self, fields: &[i32]) -> Vec<Option<(String, Option<u32>)>> {
+        let file_of = |id| self.0.files.iter().find(|file| file.field_ids.contains(id));
+        fields.iter().map(|id| file_of(id).map(|file| (file.path.clone(), file.base_id))).collect()
     }
 
     pub(crate) fn shares_a_file_with(&self, other: &Self) -> bool {

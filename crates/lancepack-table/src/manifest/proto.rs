@@ -18,6 +18,8 @@ macro_rules! messages {
     )*};
 }
 
+pub(crate) use messages;
+
 /// The field number of the fragments in a manifest. They are read and written apart from the rest of it.
 pub(crate) const FRAGMENTS_TAG: u32 = 2;
 
@@ -40,6 +42,7 @@ messages! {
         16 => config: BTreeMap<String, String> = [btree_map = "string, string"],
         17 => sibling_version: u64 = [uint64],
         18 => bases: Vec<WithUnknownFields<Base>> = [message, repeated],
+        19 => table_metadata: BTreeMap<String, String> = [btree_map = "string, string"],
         20 => branch: Option<String> = [string, optional],
         21 => old_transaction_position: Option<u64> = [uint64, optional],
         23 => transaction_position: Option<u64> = [uint64, optional],
@@ -204,6 +207,7 @@ messages! {
     }
     struct Update {
         1 => removed_ids: Vec<u64> = [uint64, repeated],
+        2 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => new_fragments: Vec<FragmentOutline> = [message, repeated],
     }
     struct RowIds {

@@ -1,8 +1,8 @@
 //! What a manifest says about an index.
 
 use lancepack_core::catch_panics;
-use lancepack_fragment::FragmentId;
 use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_fragment::{Field, FragmentId, Schema};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -57,8 +57,7 @@ impl IndexSegment {
         let table_version = built_on.0;
         let record = proto::Segment { name, details, table_version, index_version: Some(0), ..Default::default() };
         let mut segment = Self { record: record.into(), uuid: files.uuid, coverage: RoaringBitmap::new() };
-        // An empty field would mean that the coverage is unknown. `encode` fills in the real bitmap.
-        segment.record.coverage = vec![0];
+        segment.set_coverage(RoaringBitmap::new());
         segment.set_files(files);
         segment
     }
@@ -70,6 +69,12 @@ impl IndexSegment {
             self.coverage.serialize_into(&mut record.coverage).expect("writing to memory cannot fail");
         }
         record
+    }
+
+    pub(crate) fn set_coverage(&mut self, coverage: RoaringBitmap) {
+        // An empty field would mean that the coverage is unknown. `encode` fills in the real bitmap.
+        self.record.coverage = vec![0];
+        self.coverage = coverage;
     }
 
     pub(crate) fn set_files(&mut self, new: &IndexFiles) {
@@ -95,6 +100,12 @@ impl IndexSegment {
     /// The ids of the indexed fields.
     pub fn field_ids(&self) -> &[i32] {
         &self.record.field_ids
+    }
+
+    /// The ids of the indexed fields that `schema` has, and of all fields below them.
+    pub fn fields_read_in(&self, schema: &Schema) -> Vec<i32> {
+        let indexed = schema.all_fields().filter(|field| self.field_ids().contains(&field.id()));
+        indexed.flat_map(Field::descendants).map(Field::id).collect()
     }
 
     /// The ids of the fragments that it covers, after any deferred remap. Some may be gone from the table.

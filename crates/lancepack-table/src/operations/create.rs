@@ -35,13 +35,7 @@ impl Table {
         let described =
             proto::Operation::Overwrite(proto::Overwrite { fields: stored.fields, schema_metadata: stored.metadata });
         let flags = if options.stable_row_ids { flags::STABLE_ROW_IDS } else { 0 };
-        let draft = DraftManifest {
-            record: proto::Manifest { reader_flags: flags, writer_flags: flags, ..Default::default() }.into(),
-            schema: schema.clone(),
-            file_version: options.file_version,
-            fragments: Vec::new(),
-            segments: Vec::new(),
-        };
+        let draft = DraftManifest { schema: schema.clone(), ..DraftManifest::blank(options.file_version, flags) };
         Transaction::new(&table, Vec::new()).commit_first(draft, described, &mut Created(schema)).await
     }
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use crate::history::Change;
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Transaction};
-use crate::{Conflict, Error, Fragment, FragmentId, IndexFiles, IndexSegment, Result, Snapshot, Store};
+use crate::{Conflict, Error, FragmentId, IndexFiles, IndexSegment, Result, Snapshot, Store};
 
 /// A segment whose files have been written.
 #[derive(Debug, Clone)]
@@ -52,13 +52,12 @@ impl NewSegment {
         }
         let conflict =
             |reason| Err(Error::conflict_over(onto.version(), reason, format_args!("{:?}", self.template.name())));
-        let indexed = onto.schema().all_fields().filter(|field| self.template.field_ids().contains(&field.id()));
-        let fields: Vec<i32> = indexed.flat_map(|field| field.descendants()).map(|field| field.id()).collect();
+        let fields = self.template.fields_read_in(onto.schema());
         if !self.template.field_ids().iter().all(|id| fields.contains(id)) {
             return conflict(Conflict::IndexedColumnGone);
         }
         let files = |snapshot: &Snapshot, id: u32| {
-            snapshot.fragment(FragmentId(id)).map(|fragment| files_of_fields(fragment, &fields))
+            snapshot.fragment(FragmentId(id)).map(|fragment| fragment.files_of_fields(&fields))
         };
         let is_unchanged = |id: &u32| files(onto, *id).is_some_and(|now| Some(now) == files(read, *id));
         let coverage: RoaringBitmap = self.coverage.iter().filter(is_unchanged).collect();
@@ -73,12 +72,6 @@ impl NewSegment {
         }
         Ok(coverage)
     }
-}
-
-/// For each of `fields` that a fragment stores, the file that has it.
-fn files_of_fields(fragment: &Fragment, fields: &[i32]) -> Vec<Option<(String, Option<u32>)>> {
-    let file_of = |id| fragment.0.files.iter().find(|file| file.field_ids.contains(id));
-    fields.iter().map(|id| file_of(id).map(|file| (file.path.clone(), file.base_id))).collect()
 }
 
 impl Snapshot {

@@ -12,13 +12,9 @@ impl Snapshot {
         let preconditions = vec![Precondition::VersionRemains(self.version())];
         Transaction::new(self.table(), preconditions).commit(self, &mut Restore(self)).await
     }
-}
 
-struct Restore<'a>(&'a Snapshot);
-
-impl Operation for Restore<'_> {
-    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
-        let mut draft = self.0.draft();
+    pub(crate) fn draft_to_restore_on(&self, base: &Snapshot) -> DraftManifest {
+        let mut draft = self.draft();
         // The counters must not go back, or ids that later versions used would be handed out again.
         let latest = &base.0.record;
         draft.record.max_fragment_id = draft.record.max_fragment_id.max(base.max_fragment_id());
@@ -26,7 +22,18 @@ impl Operation for Restore<'_> {
         draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
         draft.record.reader_flags |= latest.reader_flags & flags::STICKY;
         draft.record.writer_flags |= latest.writer_flags & flags::STICKY;
-        Ok((draft, proto::Operation::Restore(proto::Restore { version: self.0.version().0 })))
+        draft
+    }
+}
+
+struct Restore<'a>(&'a Snapshot);
+
+impl Operation for Restore<'_> {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        Ok((
+            self.0.draft_to_restore_on(base),
+            proto::Operation::Restore(proto::Restore { version: self.0.version().0 }),
+        ))
     }
 }
 

@@ -97,11 +97,15 @@ pub(crate) struct RowIds(pub(super) Vec<Segment>);
 
 impl RowIds {
     pub(crate) fn decode(bytes: &[u8], rows: u32) -> Option<Self> {
+        Self::decode_up_to(bytes, rows).filter(|ids| ids.0.iter().map(Segment::len).sum::<u64>() == u64::from(rows))
+    }
+
+    /// In a transaction, only the first rows of a new fragment may have ids.
+    pub(crate) fn decode_up_to(bytes: &[u8], rows: u32) -> Option<Self> {
         let mut left = u64::from(rows);
         let decode =
             |numbers| Segment::decode(numbers).filter(|s| left.checked_sub(s.len()).map(|rest| left = rest).is_some());
-        let segments = proto::RowIds::decode(bytes).ok()?.segments.iter().map(decode).collect::<Option<_>>()?;
-        (left == 0).then_some(Self(segments))
+        proto::RowIds::decode(bytes).ok()?.segments.iter().map(decode).collect::<Option<_>>().map(Self)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = u64> + '_ {

@@ -51,11 +51,11 @@ impl Snapshot {
         moves.carry_values(updated, |output, versions| new[output].edit().updated_at = Some(encode_versions(versions)))
     }
 
-    fn created_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+    pub(crate) fn created_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64> + use<>> {
         self.row_versions(fragment, fragment.0.created_at.as_ref())
     }
 
-    fn updated_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64>> {
+    pub(crate) fn updated_at(&self, fragment: &Fragment) -> Result<impl Iterator<Item = u64> + use<>> {
         self.row_versions(fragment, fragment.0.updated_at.as_ref().or(fragment.0.created_at.as_ref()))
     }
 

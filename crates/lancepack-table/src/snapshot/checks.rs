@@ -4,11 +4,10 @@ use std::collections::{HashMap, HashSet};
 
 use roaring::RoaringBitmap;
 
-use crate::manifest::flags;
-use crate::{Error, FileVersion, Fragment, Result, Snapshot};
+use crate::manifest::{flags, proto};
+use crate::{Error, FileVersion, Fragment, IndexSegment, Result, Snapshot};
 
-const COMMIT_ONCE: &str = "Commit once with a current pylance (an empty delete will do), which repairs it";
-const REWRITE_IT: &str = "Copy its rows into a new table with the release that wrote it";
+const REPAIR_IT: &str = "`lancepack repair` mends it";
 
 impl Snapshot {
     /// Fails if the version has a writer's feature flag that we do not know, since it may then need files that we
@@ -17,35 +16,62 @@ impl Snapshot {
         flags::check(self.0.record.writer_flags, flags::READABLE, &self.manifest_name())
     }
 
+    /// Whether the manifest's numbers of rows may be missing or wrong, as they are from the oldest releases.
+    pub fn has_unreliable_counts(&self) -> bool {
+        let is_uncounted = |fragment: &Fragment| {
+            fragment.physical_rows() == 0 || fragment.0.deletions.as_ref().is_some_and(|deletions| deletions.count == 0)
+        };
+        self.0.record.writer.is_none() || self.fragments().iter().any(is_uncounted)
+    }
+
     /// Fails if the row counts in the manifest cannot be trusted.
     pub fn check_readable(&self) -> Result<()> {
-        let uncounted =
-            |fragment: &Fragment| fragment.0.deletions.as_ref().is_some_and(|deletions| deletions.count == 0);
-        if self.0.record.writer.is_none() || self.fragments().iter().any(uncounted) {
-            return Err(self.defect("it was written before Lance counted rows reliably".into(), COMMIT_ONCE));
+        if self.has_unreliable_counts() {
+            return Err(self.defect("it was written before Lance counted rows reliably".into()));
         }
         if !self.0.fragments.has_unique_ids() {
-            return Err(self.defect("two of its fragments have one id".into(), REWRITE_IT));
+            return Err(self.defect("two of its fragments have one id".into()));
         }
         Ok(())
     }
 
+    /// Fails if the version has a feature that a commit of ours would not keep up.
+    pub fn check_features_are_writable(&self) -> Result<()> {
+        flags::check(self.0.record.reader_flags | self.0.record.writer_flags, flags::WRITABLE, &self.manifest_name())
+    }
+
     /// Fails if a commit on top of this version could harm the table. Every commit checks this.
     pub fn check_writable(&self) -> Result<()> {
-        let record = &self.0.record;
-        flags::check(record.reader_flags | record.writer_flags, flags::WRITABLE, &self.manifest_name())?;
+        self.check_features_are_writable()?;
         self.check_readable()?;
-        let is_legacy = self.file_version() == FileVersion::Legacy;
+        self.check_reuse_index()?;
         for fragment in self.fragments() {
-            if fragment.versions().any(|version| (version == FileVersion::Legacy) != is_legacy) {
-                return Err(self.defect("it mixes legacy and v2 data files".into(), REWRITE_IT));
+            if self.has_stray_files(fragment) {
+                return Err(self.defect("it mixes legacy and v2 data files".into()));
             }
-            let mut seen = HashSet::new();
-            if fragment.0.files.len() > 1 && !fragment.field_ids().filter(|&id| id >= 0).all(|id| seen.insert(id)) {
-                return Err(self.defect(format!("two files of fragment {} claim one field", fragment.id()), REWRITE_IT));
+            if fragment.has_a_field_twice() {
+                return Err(self.defect(format!("two files of fragment {} claim one field", fragment.id())));
             }
         }
-        self.check_coverage()
+        match self.segments_of_unreliable_coverage().first() {
+            Some(segment) => {
+                Err(self.defect(format!("it does not say reliably which fragments index {:?} covers", segment.name())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a fragment has legacy files in a table of later ones. Release 0.16 could write that, and none can read it.
+    pub fn has_stray_files(&self, fragment: &Fragment) -> bool {
+        fragment
+            .versions()
+            .any(|version| (version == FileVersion::Legacy) != (self.file_version() == FileVersion::Legacy))
+    }
+
+    /// Fails if the file of the fragment reuse index is damaged. Then no index can be used.
+    pub fn check_reuse_index(&self) -> Result<()> {
+        let damage = self.0.reuse.as_ref().and_then(|reuse| reuse.damage.as_ref());
+        damage.map_or(Ok(()), |(file, problem)| Err(Error::damaged(file, problem)))
     }
 
     /// Fails if an index must not stop covering rows that it covers now.
@@ -62,28 +88,30 @@ impl Snapshot {
         }
     }
 
-    /// Fails if an old release recorded wrongly which fragments an index covers.
+    /// The segments of each index for which an old release recorded wrongly which fragments they cover.
     ///
     /// Lance repairs that only while the manifest names that release as its writer, so our commit would make it final.
-    fn check_coverage(&self) -> Result<()> {
-        let writer = self.0.record.writer.as_ref().filter(|writer| writer.library == "lance");
-        let release =
-            writer.map(|writer| writer.version.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>());
-        let unreliable = release.is_some_and(|release| release[..] < [0, 8, 15][..]);
+    pub fn segments_of_unreliable_coverage(&self) -> Vec<&IndexSegment> {
+        let is_old = |writer: &proto::Writer| {
+            let release: Vec<u32> = writer.version.split('.').map(|part| part.parse().unwrap_or(0)).collect();
+            writer.library == "lance" && release[..] < [0, 8, 15][..]
+        };
+        let are_all_unreliable = self.0.record.writer.as_ref().is_none_or(is_old);
+        let segments = || self.segments().iter().filter(|segment| !segment.is_system());
         let live = self.fragment_ids();
         let mut covered: HashMap<&str, RoaringBitmap> = HashMap::new();
-        for segment in self.segments().iter().filter(|segment| !segment.is_system()) {
+        let mut unreliable = HashSet::new();
+        for segment in segments() {
             let others = covered.entry(segment.name()).or_default();
-            if unreliable || !segment.has_coverage() || !others.is_disjoint(segment.coverage()) {
-                let defect = format!("it does not say reliably which fragments index {:?} covers", segment.name());
-                return Err(self.defect(defect, COMMIT_ONCE));
+            if are_all_unreliable || !segment.has_coverage() || !others.is_disjoint(segment.coverage()) {
+                unreliable.insert(segment.name());
             }
             *others |= segment.coverage() & &live;
         }
-        Ok(())
+        segments().filter(|segment| unreliable.contains(segment.name())).collect()
     }
 
-    fn defect(&self, defect: String, remedy: &'static str) -> Error {
-        Error::OldWriterDefect { uri: self.table().store().uri(), defect, remedy }
+    fn defect(&self, defect: String) -> Error {
+        Error::OldWriterDefect { uri: self.table().store().uri(), defect, remedy: REPAIR_IT }
     }
 }

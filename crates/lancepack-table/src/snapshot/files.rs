@@ -65,20 +65,26 @@ impl Snapshot {
 
     /// Reads which rows of a fragment are deleted, and checks their number against the manifest.
     pub async fn deletions(&self, fragment: &Fragment) -> Result<DeletionVector> {
-        let Some(record) = &fragment.0.deletions else { return Ok(DeletionVector::default()) };
+        let (deleted, file) = self.uncounted_deletions(fragment).await?;
+        match deleted.count() == u64::from(fragment.deleted_rows()) {
+            true => Ok(deleted),
+            false => Err(Error::damaged(
+                file,
+                format_args!("it deletes {} rows, not {}", deleted.count(), fragment.deleted_rows()),
+            )),
+        }
+    }
+
+    /// The deleted rows of a fragment, however many the manifest says, and the name of the file that has them.
+    pub(crate) async fn uncounted_deletions(&self, fragment: &Fragment) -> Result<(DeletionVector, String)> {
+        let Some(record) = &fragment.0.deletions else { return Ok(Default::default()) };
         let (bytes, file) = match self.deletion_file(fragment)? {
             Some((store, path)) => (store.read(&path).await?, store.name_of(&path)),
             None => (record.inline.clone().unwrap_or_default(), self.manifest_name()),
         };
         let is_roaring = record.inline.is_some() || record.format == ROARING;
         let format = if is_roaring { DeletionFormat::Roaring } else { DeletionFormat::Arrow };
-        let deleted = DeletionVector::decode(&bytes, format, fragment.physical_rows(), &file)?;
-        match deleted.count() == record.count {
-            true => Ok(deleted),
-            false => {
-                Err(Error::damaged(file, format_args!("it deletes {} rows, not {}", deleted.count(), record.count)))
-            }
-        }
+        Ok((DeletionVector::decode(&bytes, format, fragment.physical_rows(), &file)?, file))
     }
 
     /// The offsets of a fragment's rows that are not deleted.

@@ -64,6 +64,11 @@ impl Snapshot {
         SystemTime::UNIX_EPOCH.checked_add(since_epoch)
     }
 
+    /// The name of its transaction's file under `_transactions`. It is empty if there is none.
+    pub fn transaction_file(&self) -> &str {
+        &self.0.record.transaction_file
+    }
+
     /// The columns.
     pub fn schema(&self) -> &Schema {
         &self.0.schema
@@ -158,6 +163,7 @@ impl Snapshot {
 
     /// The deferred rewrites that a segment's files may not know yet, oldest first.
     pub fn deferred_rewrites(&self, segment: &IndexSegment) -> Result<Vec<Vec<RowMoves>>> {
+        self.check_reuse_index()?;
         let all = self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries);
         let entries = ReuseIndex::needed_by(all, segment).into_iter().map(|position| &all[position]);
         let decoded = entries.map(|entry| entry.groups.iter().map(|group| decode_moves(group)).collect());

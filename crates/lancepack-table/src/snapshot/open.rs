@@ -84,8 +84,11 @@ impl Snapshot {
         }
         let file_version = default_version(&record, fragments.all(), &file)?;
         let has_dictionaries = || schema.to_record().fields.iter().any(|field| field.dictionary.is_some());
-        if file_version == FileVersion::Legacy && has_dictionaries() {
-            let manifest = Source::open(store, &table.manifest_path(version), None, u64::MAX).await?;
+        let is_legacy = |version| version == FileVersion::Legacy;
+        if (is_legacy(file_version) || fragments.all().iter().flat_map(Fragment::versions).any(is_legacy))
+            && has_dictionaries()
+        {
+            let manifest = Source::in_memory(store, &table.manifest_path(version), bytes.clone())?;
             schema = schema.load_legacy_dictionaries(&manifest).await?;
         }
         let mut bases = BTreeMap::from([(None, store.clone())]);

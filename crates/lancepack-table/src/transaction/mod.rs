@@ -138,12 +138,12 @@ impl Transaction {
     }
 
     /// Checks the preconditions against `base`, and builds the version after it.
-    async fn prepare(
+    async fn prepare<O: Operation>(
         &mut self,
         base: &Snapshot,
-        operation: &mut impl Operation,
+        operation: &mut O,
     ) -> Result<(DraftManifest, proto::Operation)> {
-        base.check_writable()?;
+        if O::MENDS { base.check_features_are_writable() } else { base.check_writable() }?;
         for precondition in &mut self.preconditions {
             precondition.check(base).await?;
         }

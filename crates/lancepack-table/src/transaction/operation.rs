@@ -5,6 +5,9 @@ use crate::{Result, Snapshot, Store};
 
 /// A change that can be applied to whichever version is the latest.
 pub(crate) trait Operation: Evidence {
+    /// Whether it may be applied to a version that has defects or damage, since it removes them.
+    const MENDS: bool = false;
+
     /// Builds the version after `base`, and describes the change for other writers. New files go through `files`.
     fn apply(
         &mut self,

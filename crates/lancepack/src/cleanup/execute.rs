@@ -12,7 +12,7 @@ const DELETES_AT_ONCE: usize = 1000;
 impl Engine {
     /// Removes manifests before files, so that an interruption leaves no version that has lost a file.
     pub(super) async fn execute_cleanup(&self, table: &Table, plan: CleanupPlan) -> Result<CleanupReport> {
-        let CleanupPlan { expired, garbage, mut seen, mut report } = plan;
+        let CleanupPlan { expired, garbage, mut seen, mut report, .. } = plan;
         let store = table.store();
         self.start_stage("removing versions", 0)?;
         // Lance's hint at the latest version may be stale, and must not name one that is about to go.

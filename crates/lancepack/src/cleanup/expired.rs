@@ -104,8 +104,9 @@ impl Criteria {
             let Some(snapshot) = snapshot.filter(|_| !self.referenced.contains(&version)) else { continue };
             expired.unchanged.narrow_to(&snapshot);
             match expired.files.add(&snapshot).await {
-                // Lance removes files before manifests, so an expired version may have lost some already.
-                Err(Error::File { source: FileError::Missing { .. } }) => {}
+                // Lance removes files before manifests, so an expired version may have lost some already. And a
+                // repair leaves a damaged file to the versions before it.
+                Err(Error::File { source: FileError::Missing { .. } | FileError::Damaged { .. } }) => {}
                 outcome => outcome?,
             }
         }

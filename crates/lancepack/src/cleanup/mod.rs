@@ -9,11 +9,12 @@ mod survey;
 
 use std::time::SystemTime;
 
-use lancepack_fragment::ErrorKind;
+use lancepack_fragment::{Entry, ErrorKind};
 use lancepack_table::{Error as TableError, Table};
 
 use self::plan::plan_cleanup;
 pub use self::report::{CleanupOptions, CleanupReport};
+pub(crate) use self::survey::check_stands_alone;
 use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::{Engine, Result};
 
@@ -25,6 +26,8 @@ pub(crate) struct Cleaned {
     pub report: CleanupReport,
     /// When the oldest version was committed that stays only because it is recent.
     pub next_to_expire: Option<SystemTime>,
+    /// The files that no version names, and that stay because they are recent.
+    pub in_flight: Vec<Entry>,
 }
 
 impl Engine {
@@ -57,9 +60,10 @@ impl Engine {
             if latest.is_stored().await? {
                 let survey = survey?;
                 let next_to_expire = survey.next_to_expire;
-                let plan = plan_cleanup(survey, needed_by_others, options.dry_run);
+                let mut plan = plan_cleanup(survey, needed_by_others, options.dry_run);
+                let in_flight = std::mem::take(&mut plan.in_flight);
                 let report = if options.dry_run { plan.report } else { self.execute_cleanup(table, plan).await? };
-                return Ok(Cleaned { report, next_to_expire });
+                return Ok(Cleaned { report, next_to_expire, in_flight });
             }
         }
         Err(TableError::Contended { attempts: ROUNDS }.into())

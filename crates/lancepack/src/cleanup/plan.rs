@@ -17,6 +17,7 @@ pub(super) struct CleanupSurvey {
     /// The table's path or URI.
     pub table: String,
     pub now: SystemTime,
+    pub deletes_unverified: bool,
     pub listing: Listing,
     pub version_count: usize,
     /// The versions to remove, each with the path of its manifest.
@@ -36,6 +37,8 @@ pub(super) struct CleanupSurvey {
 pub(super) struct CleanupPlan {
     pub expired: Vec<Version>,
     pub garbage: Vec<Entry>,
+    /// The files that no version names, and that stay because they are recent.
+    pub in_flight: Vec<Entry>,
     /// The versions that the plan has taken into account.
     pub seen: BTreeSet<Version>,
     pub report: CleanupReport,
@@ -46,7 +49,8 @@ pub(super) fn plan_cleanup(survey: CleanupSurvey, needed_by_others: &FileSet, dr
         |file: &Entry| !survey.needed.may_contain(&file.path) && !needed_by_others.may_contain(&file.path);
     // A file that a version has named belongs to no write in flight, however recent it is.
     let is_garbage = |file: &Entry| {
-        survey.named_by_expired.contains(&survey.table, &file.path)
+        survey.deletes_unverified
+            || survey.named_by_expired.contains(&survey.table, &file.path)
             || survey.now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_WRITE)
     };
     let (garbage, in_flight): (Vec<_>, Vec<_>) =
@@ -64,7 +68,7 @@ pub(super) fn plan_cleanup(survey: CleanupSurvey, needed_by_others: &FileSet, dr
         bytes_freed: garbage.iter().chain(manifests).map(|file| file.size_bytes).sum(),
         bytes_in_flight: in_flight.iter().map(|file| file.size_bytes).sum(),
     };
-    CleanupPlan { expired: survey.expired.into_keys().collect(), garbage, seen: survey.seen, report }
+    CleanupPlan { expired: survey.expired.into_keys().collect(), garbage, in_flight, seen: survey.seen, report }
 }
 
 #[cfg(test)]
@@ -96,6 +100,7 @@ mod tests {
         let survey = CleanupSurvey {
             table: store.uri(),
             now: SystemTime::now() + age,
+            deletes_unverified: false,
             listing: list_table(&store).await.unwrap(),
             version_count: 2,
             expired: BTreeMap::from([(Version(1), "_versions/1.manifest".to_owned())]),

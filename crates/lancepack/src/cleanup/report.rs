@@ -15,6 +15,10 @@ pub struct CleanupOptions {
     pub retain_versions: Option<u64>,
     /// Only reports what would be removed.
     pub dry_run: bool,
+    /// Also removes the files that no version names and that are less than seven days old.
+    ///
+    /// A write in flight has such files, and commits a damaged version if they go. So stop all writers first.
+    pub delete_unverified: bool,
 }
 
 /// What a cleanup removed, or would remove.

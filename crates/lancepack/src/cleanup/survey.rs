@@ -51,6 +51,7 @@ impl Engine {
         Ok(CleanupSurvey {
             table: table.store().uri(),
             now,
+            deletes_unverified: options.delete_unverified,
             listing,
             version_count: versions.len(),
             expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
@@ -65,7 +66,7 @@ impl Engine {
 }
 
 /// Refuses a branch or a sibling dataset, whose own versions do not say which of its files are needed.
-fn check_stands_alone(latest: &Snapshot) -> Result<()> {
+pub(crate) fn check_stands_alone(latest: &Snapshot) -> Result<()> {
     let table = latest.table().store().uri();
     let is_sibling = table.ends_with(&format!("/{}", Sibling::DIRECTORY));
     match is_sibling.then_some("the sibling").or(latest.branch().map(|_| "a branch")) {

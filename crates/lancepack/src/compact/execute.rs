@@ -12,7 +12,7 @@ use crate::run::FinishedTask;
 use crate::{Engine, IndexingReport, Report, Result};
 
 /// What one compaction remembers from plan to plan.
-pub(super) struct Compaction<'a> {
+pub(crate) struct Compaction<'a> {
     pub engine: &'a Engine,
     pub kinds: &'a IndexKinds,
     /// The segments that its commits may merge.
@@ -23,12 +23,12 @@ pub(super) struct Compaction<'a> {
 }
 
 impl<'a> Compaction<'a> {
-    pub(super) fn new(engine: &'a Engine, kinds: &'a IndexKinds, report: Report) -> Self {
+    pub(crate) fn new(engine: &'a Engine, kinds: &'a IndexKinds, report: Report) -> Self {
         Self { engine, kinds, merges: Vec::new(), report, own_paths: HashSet::new() }
     }
 
     /// Runs and commits the tasks of a plan that has some, and returns the latest version.
-    pub(super) async fn execute(
+    pub(crate) async fn execute(
         &mut self,
         planned: &Snapshot,
         plan: Plan,
@@ -87,7 +87,7 @@ impl<'a> Compaction<'a> {
     }
 
     /// The fragments of `snapshot` that this compaction wrote.
-    pub(super) fn own_fragments(&self, snapshot: &Snapshot) -> HashSet<FragmentId> {
+    pub(crate) fn own_fragments(&self, snapshot: &Snapshot) -> HashSet<FragmentId> {
         snapshot.fragments().iter().filter(|fragment| self.is_own(fragment)).map(Fragment::id).collect()
     }
 

@@ -8,7 +8,7 @@ use lancepack_fragment::FileVersion;
 use lancepack_plan::{PlanOptions, SegmentTask, Storage};
 use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
 
-use self::execute::Compaction;
+pub(crate) use self::execute::Compaction;
 use crate::commit::{PlannedMerge, can_build_in_rewrite};
 use crate::index::Indexer;
 use crate::index_kinds::IndexKinds;
@@ -31,7 +31,7 @@ impl Engine {
     }
 
     async fn compact_for(&self, table: &Table, options: &PlanOptions, goal: Goal) -> Result<Report> {
-        Ok(self.compact_from(table.latest().await?, options, goal, &IndexKinds::default(), None).await?.0)
+        Ok(self.compact_from(self.latest_corrected(table).await?, options, goal, &IndexKinds::default(), None).await?.0)
     }
 
     /// Compacts, and returns the report with the latest version. The segments that `indexer` plans decide what may merge.

@@ -47,6 +47,10 @@ impl FileSet {
         with_owner(path).any(|path| self.unique_parts.contains(unique_part(&path)))
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(String::as_str)
+    }
+
     pub(crate) fn extend(&mut self, names: impl IntoIterator<Item = String>) {
         for name in names.into_iter().filter(|name| !self.names.contains(name)).collect::<Vec<_>>() {
             self.unique_parts.insert(unique_part(&name).to_owned());

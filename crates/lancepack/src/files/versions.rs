@@ -23,6 +23,17 @@ pub(crate) async fn branch_tables(root: &Store) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
+/// The versions that were committed after the newest manifest, as the file shows in which Lance notes the latest version.
+pub(crate) async fn missing_newest_versions(table: &Table) -> Result<Vec<Version>> {
+    /// A hint that is further ahead is taken to be that of another table, or garbage.
+    const MOST: u64 = 64;
+    // A writer updates the hint after its commit, so the hint has to be read first.
+    let Some(hinted) = table.hinted_version().await? else { return Ok(Vec::new()) };
+    let newest = table.versions().await?.into_iter().rfind(|version| !version.is_detached()).unwrap_or(hinted);
+    let count = Some(hinted.0.saturating_sub(newest.0)).filter(|&count| count <= MOST).unwrap_or(0);
+    Ok((1..=count).map(|later| Version(newest.0 + later)).collect())
+}
+
 /// Reads a version that a listing named, unless another cleanup has removed it since.
 pub(crate) async fn read_unless_removed(table: &Table, version: Version) -> Result<Option<Snapshot>> {
     unless_removed(table, version, table.at(version).await.map_err(Into::into)).await

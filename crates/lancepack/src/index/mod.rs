@@ -8,7 +8,7 @@ use lancepack_plan::IndexOptions;
 use lancepack_table::Table;
 
 pub(crate) use self::execute::Indexer;
-pub(crate) use self::plan::check_options;
+pub(crate) use self::plan::{check_options, indices_of};
 pub use self::report::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
 use crate::index_kinds::IndexKinds;
 use crate::{Engine, Result};
@@ -18,7 +18,7 @@ impl Engine {
     ///
     /// An index that we cannot extend stays as it is, and is named in the report.
     pub async fn index(&self, table: &Table, options: &IndexOptions) -> Result<IndexingReport> {
-        let latest = table.latest().await?;
+        let latest = self.latest_corrected(table).await?;
         check_options(&latest, options)?;
         let kinds = IndexKinds::default();
         let mut indexer = Indexer::new(self, &latest, options, &kinds);

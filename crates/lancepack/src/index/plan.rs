@@ -13,7 +13,7 @@ use crate::index_kinds::IndexKinds;
 use crate::{Engine, Error, Result};
 
 /// The segments of each index, by its name.
-fn indices_of(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&IndexSegment>> {
+pub(crate) fn indices_of(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&IndexSegment>> {
     let mut indices = BTreeMap::<_, Vec<_>>::new();
     for segment in snapshot.segments().iter().filter(|segment| !segment.is_system()) {
         indices.entry(segment.name()).or_default().push(segment);

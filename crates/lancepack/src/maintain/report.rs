@@ -62,6 +62,6 @@ impl fmt::Display for Failure {
                 "nothing was cleaned up, since a table that cannot be read may be a clone"
             }
         };
-        write!(f, "{what}: {}", self.error())
+        write!(f, "{what}: {}", crate::text::error(self.error()))
     }
 }

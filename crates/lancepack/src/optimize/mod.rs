@@ -22,7 +22,7 @@ impl Engine {
     /// Fragments and segments merge in tiers of size, so the cost follows the rows that are new since the last run.
     pub async fn optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizeReport> {
         let kinds = IndexKinds::default();
-        let first = table.latest().await?;
+        let first = self.latest_corrected(table).await?;
         let mut report = match &options.index {
             Some(index_options) => self.compact_and_index(first, options, index_options, &kinds).await?,
             None => {

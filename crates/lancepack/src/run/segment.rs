@@ -142,6 +142,7 @@ fn additions_of(task: &SegmentTask, snapshot: &Snapshot) -> Option<Additions> {
     additions.model = match task.model {
         ModelWork::Retrain => ModelChange::Retrain,
         ModelWork::Rebalance => ModelChange::Rebalance,
+        ModelWork::Purge => ModelChange::DropUnused,
         _ => ModelChange::Keep,
     };
     Some(additions)

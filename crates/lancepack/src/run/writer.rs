@@ -5,10 +5,11 @@ use std::sync::Arc;
 use lancepack_fragment::{DataFileRef, DeletionVector, Field, FileVersion, FragmentFiles, FragmentId, PathBytes};
 use lancepack_fragment::{Permutation, RewriteOptions, RowMoves, Schema, Share, Slice, Store, Workers};
 use lancepack_fragment::{check_reordering, check_rewrite, dictionary_file_rows, rewrite};
-use lancepack_plan::{Output, Task};
+use lancepack_plan::{Output, Reason, Task};
 use lancepack_sort::{Order, sort};
 use lancepack_table::{DataFile, Fragment, Sibling, Snapshot};
 
+use crate::purge::marked_clean;
 use crate::{Error, Result};
 
 pub(super) struct TaskWriter {
@@ -88,7 +89,8 @@ impl TaskWriter {
     ) -> Result<NewFiles> {
         let schema =
             task.migration.map_or_else(|| self.snapshot.schema().clone(), |version| self.snapshot.schema_for(version));
-        let options = RewriteOptions::new(version);
+        let mut options = RewriteOptions::new(version);
+        options.scrubs = task.reasons.contains(&Reason::Purge);
         if task.sorts {
             return self.write_sorted(task, inputs_of_outputs, &schema, &options, directory).await;
         }
@@ -151,6 +153,7 @@ impl TaskWriter {
     /// A name for the file that follows `rows_before` of the task's new rows.
     fn new_data_path(&self, task: &Task, rows_before: u64) -> String {
         let path = self.snapshot.new_data_path();
+        let path = if task.reasons.contains(&Reason::Purge) { marked_clean(&path) } else { path };
         task.place.as_ref().map(|place| place.data_path(&path, rows_before)).unwrap_or(path)
     }
 

@@ -93,6 +93,10 @@ pub fn verification(report: &VerifyReport) -> String {
     };
     let mut lines = report.problems.clone();
     lines.push(format!("{verb} {fragments} and {segments} of version {}: {verdict}.", report.version));
+    if !report.problems.is_empty() {
+        let table = shlex::try_quote(&report.table).unwrap_or(report.table.as_str().into());
+        lines.push(format!("Next: lancepack repair {table} --dry-run"));
+    }
     lines.join("\n")
 }
 

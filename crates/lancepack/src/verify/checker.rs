@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use lancepack_fragment::{Error as FileError, Field, FileReader, FragmentFiles, FragmentReader, Store, Workers};
 use lancepack_index::{IndexKind, SegmentReader, file_names};
-use lancepack_table::{Fragment, IndexSegment, Snapshot};
+use lancepack_table::{DataFile, Fragment, IndexSegment, Snapshot};
 use roaring::RoaringTreemap;
 
 use super::{Damage, Findings, TablePart};
@@ -27,15 +27,35 @@ impl Checker {
         let mut findings = Findings::default();
         findings.note(TablePart::Deletions(fragment.id()), self.snapshot.deletions(&fragment).await)?;
         let part = TablePart::DataFile(fragment.id());
-        let Some(files) = findings.note(part, self.snapshot.files_of(&fragment))? else { return Ok(findings) };
-        // Each file is checked by itself, so that damage to one does not hide damage to another.
-        for file in &files.files {
-            let mut alone = files.clone();
-            alone.files = vec![file.clone()];
+        for alone in findings.note(part, self.each_file_alone(&fragment))?.unwrap_or_default() {
             findings.note(part, self.check_data_file(&fragment, alone).await)?;
         }
         self.workers.advance(fragment.size_bytes().unwrap_or(0));
         Ok(findings)
+    }
+
+    /// The data files of a fragment that are missing or damaged, or whose blobs are.
+    pub(crate) async fn damaged_files(&self, fragment: &Fragment) -> Result<Vec<DataFile>> {
+        let mut damaged = Vec::new();
+        for (file, alone) in fragment.files().zip(self.each_file_alone(fragment)?) {
+            let outcome = self.check_data_file(fragment, alone).await;
+            if Findings::default().note(TablePart::DataFile(fragment.id()), outcome)?.is_none() {
+                damaged.push(file);
+            }
+        }
+        Ok(damaged)
+    }
+
+    /// Each file is checked by itself, so that damage to one does not hide damage to another.
+    fn each_file_alone(&self, fragment: &Fragment) -> Result<Vec<FragmentFiles>> {
+        let mut all = self.snapshot.files_of(fragment)?;
+        let files = std::mem::take(&mut all.files);
+        let alone = |file| {
+            let mut alone = all.clone();
+            alone.files.push(file);
+            alone
+        };
+        Ok(files.into_iter().map(alone).collect())
     }
 
     async fn check_data_file(&self, fragment: &Fragment, file: FragmentFiles) -> Result<()> {
@@ -61,7 +81,7 @@ impl Checker {
     }
 
     /// Fails if two live rows have the same stable row id.
-    pub(super) async fn check_row_ids(&self) -> Result<()> {
+    pub(crate) async fn check_row_ids(&self) -> Result<()> {
         let snapshot = &self.snapshot;
         if !snapshot.has_stable_row_ids() {
             return Ok(());
@@ -78,7 +98,7 @@ impl Checker {
         Ok(())
     }
 
-    pub(super) async fn check_segment(&self, segment: &IndexSegment) -> Result<Findings> {
+    pub(crate) async fn check_segment(&self, segment: &IndexSegment) -> Result<Findings> {
         let snapshot = &self.snapshot;
         let part = TablePart::IndexSegment(segment.uuid());
         let mut findings = self.check_index_files(segment).await?;

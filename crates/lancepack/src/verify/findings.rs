@@ -55,7 +55,7 @@ pub enum Damage {
 }
 
 impl Damage {
-    fn of(error: &Error) -> Option<Self> {
+    pub(crate) fn of(error: &Error) -> Option<Self> {
         Some(match error.file_error()? {
             FileError::Missing { file } => Self::Missing { file: file.clone() },
             FileError::Damaged { file, problem } => Self::Corrupt { file: file.clone(), problem: problem.clone() },

@@ -4,13 +4,13 @@ mod checker;
 mod findings;
 mod report;
 
-use lancepack_table::{Fragment, Snapshot, Table};
+use lancepack_table::{Error as TableError, Fragment, Table};
 
 pub(crate) use self::checker::Checker;
 pub(crate) use self::findings::Findings;
 pub use self::findings::{Damage, Finding, TablePart};
 pub use self::report::{VerifyOptions, VerifyReport};
-use crate::files::read_unless_removed;
+use crate::files::{missing_newest_versions, read_unless_removed};
 use crate::{Engine, Result};
 
 impl Engine {
@@ -18,30 +18,28 @@ impl Engine {
     pub async fn verify(&self, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
         let latest = table.latest().await?;
         latest.check_readable()?;
-        let checker_of = |snapshot: &Snapshot| Checker {
-            snapshot: snapshot.clone(),
-            deep: options.deep,
-            workers: self.workers.clone(),
-        };
-        let checker = checker_of(&latest);
+        let checker = Checker { snapshot: latest.clone(), deep: options.deep, workers: self.workers.clone() };
         let mut findings = Findings::default();
 
         self.start_stage("checking manifests", 0)?;
+        for version in missing_newest_versions(table).await? {
+            findings.add(TablePart::Manifest(version), Damage::Missing { file: table.manifest_name(version) });
+        }
         for version in table.versions().await? {
             self.workers.check()?;
             findings.note(TablePart::Manifest(version), read_unless_removed(table, version).await)?;
         }
-        findings.note(TablePart::Transaction(latest.version()), table.check_transaction(latest.version()).await)?;
-        let sibling = findings.note(TablePart::Sibling, latest.sibling().await)?.flatten();
-
-        let mut fragments = latest.fragments().len();
-        findings.extend(self.check_fragments(checker.clone()).await?);
-        if let Some(sibling) = sibling {
-            fragments += sibling.snapshot().fragments().len();
-            for finding in self.check_fragments(checker_of(sibling.snapshot())).await? {
-                findings.add(TablePart::Sibling, finding.damage);
-            }
+        if let Err(TableError::OldWriterDefect { defect: problem, .. }) = latest.check_writable() {
+            let file = table.manifest_name(latest.version());
+            findings.add(TablePart::Manifest(latest.version()), Damage::Corrupt { file, problem });
         }
+        findings.note(TablePart::Transaction(latest.version()), table.check_transaction(latest.version()).await)?;
+        findings.note(TablePart::ReuseIndex, latest.check_reuse_index())?;
+
+        findings.extend(self.check_fragments(checker.clone()).await?.into_iter().flatten());
+        let (sibling_fragments, of_sibling) = self.check_sibling(&checker).await?;
+        let fragments = latest.fragments().len() + sibling_fragments;
+        findings.extend(of_sibling);
         findings.note(TablePart::RowIds, checker.check_row_ids().await)?;
 
         self.start_stage("checking indices", 0)?;
@@ -60,12 +58,24 @@ impl Engine {
         })
     }
 
-    async fn check_fragments(&self, checker: Checker) -> Result<Vec<Finding>> {
+    /// Checks the sibling dataset, if the table is a balanced one. Also returns how many fragments it has.
+    pub(crate) async fn check_sibling(&self, checker: &Checker) -> Result<(usize, Findings)> {
+        let mut findings = Findings::default();
+        let Some(sibling) = findings.note(TablePart::Sibling, checker.snapshot.sibling().await)?.flatten() else {
+            return Ok((0, findings));
+        };
+        let of_fragments =
+            self.check_fragments(Checker { snapshot: sibling.snapshot().clone(), ..checker.clone() }).await?;
+        of_fragments.into_iter().flatten().for_each(|finding| findings.add(TablePart::Sibling, finding.damage));
+        Ok((sibling.snapshot().fragments().len(), findings))
+    }
+
+    /// The findings for each fragment, in order.
+    pub(crate) async fn check_fragments(&self, checker: Checker) -> Result<Vec<Findings>> {
         let snapshot = checker.snapshot.clone();
         let bytes = snapshot.fragments().iter().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add);
         self.start_stage("checking fragments", bytes)?;
         let check = move |fragment| checker.clone().check_fragment(fragment);
-        let findings = self.for_each(snapshot.table().store(), snapshot.fragments().to_vec(), check).await?;
-        Ok(findings.into_iter().flatten().collect())
+        self.for_each(snapshot.table().store(), snapshot.fragments().to_vec(), check).await
     }
 }

@@ -12,17 +12,17 @@ use super::model::{self, Row};
 use super::store::Connection;
 use super::{Role, STEPS, Simulation, each_seed};
 
-async fn paths(store: &InMemory) -> Vec<Path> {
+pub(super) async fn paths(store: &InMemory) -> Vec<Path> {
     store.list(None).map_ok(|meta| meta.location).try_collect().await.unwrap()
 }
 
 impl Simulation {
     /// The table as it is, without delays or faults.
-    async fn live_table(&self) -> Table {
+    pub(super) async fn live_table(&self) -> Table {
         Table::open_store(self.store(self.world.live.clone())).await.unwrap()
     }
 
-    async fn live_ids(&self) -> Vec<i64> {
+    pub(super) async fn live_ids(&self) -> Vec<i64> {
         let rows = model::scan(&self.live_table().await.latest().await.unwrap()).await.expect("the table is whole");
         let mut ids: Vec<_> = rows.into_iter().map(|Row { id, .. }| id).collect();
         ids.sort_unstable();

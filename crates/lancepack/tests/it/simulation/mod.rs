@@ -5,6 +5,7 @@
 mod disasters;
 mod index;
 mod model;
+mod repair;
 mod store;
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -217,6 +218,15 @@ impl Simulation {
 
 /// Returns what happened, and how many rewrites were committed.
 async fn simulate(seed: u64) -> (Vec<Event>, u64) {
+    let simulation = race(seed).await;
+    let events = simulation.world.events.lock().unwrap().clone();
+    model::check(&Table::open_store(simulation.store(simulation.world.archive.clone())).await.unwrap(), &events).await;
+    simulation.lose_a_file().await;
+    (events, simulation.rewrites.load(Relaxed))
+}
+
+/// Lets all roles work on a new table at once, until each has finished.
+async fn race(seed: u64) -> Arc<Simulation> {
     let simulation = Simulation::with_a_table(seed, [0.0, 0.001, 0.005][seed as usize % 3]).await;
     let world = &simulation.world;
     simulation.clone().live(Role::Writer, STEPS).await;
@@ -240,10 +250,7 @@ async fn simulate(seed: u64) -> (Vec<Event>, u64) {
     for actor in actors {
         actor.await.unwrap();
     }
-    let events = world.events.lock().unwrap().clone();
-    model::check(&Table::open_store(simulation.store(world.archive.clone())).await.unwrap(), &events).await;
-    simulation.lose_a_file().await;
-    (events, simulation.rewrites.load(Relaxed))
+    simulation
 }
 
 fn run<T>(seed: u64, scenario: impl AsyncFn(u64) -> T) -> T {

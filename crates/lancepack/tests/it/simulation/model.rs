@@ -46,7 +46,7 @@ pub(super) async fn scan(snapshot: &Snapshot) -> lancepack::Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn referenced_files(snapshot: &Snapshot) -> Vec<String> {
+pub(super) fn referenced_files(snapshot: &Snapshot) -> Vec<String> {
     let root = snapshot.table().store().name_of("");
     let data =
         snapshot.fragments().iter().flat_map(|fragment| fragment.files()).map(|file| format!("data/{}", file.path));

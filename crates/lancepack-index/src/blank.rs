@@ -1,0 +1,290 @@
+//! A segment with the settings of a damaged one and no entries, to which rows can then be added as to any other.
+//!
+//! The manifest has only some of an index's settings. The others are in its files, so they are taken from whichever of
+//! those still open, and are Lance's defaults otherwise.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{BinaryArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
+use lancepack_fragment::{ErrorKind, FileReader, FileVersion, FileWriter, Schema, Store, Workers};
+use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
+use prost::Message;
+use roaring::RoaringBitmap;
+use serde_json::json;
+
+use crate::analyser::AnalyserDetails;
+use crate::json::JsonPath;
+use crate::kind::details_name;
+use crate::rows::{IndexedColumn, item_type};
+use crate::zones::Zones;
+use crate::{Error, Result, bitmap, btree, file_names, inverted, minhash, vector};
+
+/// An empty set of row addresses is a count of zero fragments.
+const NO_ROWS: [u8; 4] = [0; 4];
+
+/// The files of an empty segment, worked out and not written yet.
+#[derive(Debug, Clone, Default)]
+pub struct BlankSegment {
+    files: Vec<BlankFile>,
+    index_version: Option<i32>,
+    details: Option<(String, Vec<u8>)>,
+}
+
+#[derive(Debug, Clone)]
+struct BlankFile {
+    name: &'static str,
+    rows: RecordBatch,
+    metadata: BTreeMap<&'static str, String>,
+    buffer: Option<Vec<u8>>,
+}
+
+#[derive(Message)]
+struct ZoneMapDetails {
+    #[prost(uint64, optional, tag = "1")]
+    rows_per_zone: Option<u64>,
+}
+
+impl BlankFile {
+    fn new(name: &'static str, fields: Vec<Field>) -> Self {
+        let rows = RecordBatch::new_empty(Arc::new(ArrowSchema::new(fields)));
+        Self { name, rows, metadata: BTreeMap::new(), buffer: None }
+    }
+
+    fn with(mut self, key: &'static str, value: impl ToString) -> Self {
+        self.metadata.insert(key, value.to_string());
+        self
+    }
+
+    /// The same, unless `old` has a value for the key.
+    fn like(self, old: Option<&FileReader>, key: &'static str, default: impl ToString) -> Self {
+        match old.and_then(|old| old.schema().metadata(key)) {
+            Some(value) => self.with(key, value),
+            None => self.with(key, default),
+        }
+    }
+
+    /// Adds a global buffer, whose number the metadata has under `key`.
+    fn with_buffer(self, key: &'static str, bytes: &[u8]) -> Self {
+        Self { buffer: Some(bytes.to_vec()), ..self.with(key, 1) }
+    }
+}
+
+fn optional(name: &str, data_type: &DataType) -> Field {
+    Field::new(name, data_type.clone(), true)
+}
+
+fn required(data_type: DataType, names: &[&str]) -> Vec<Field> {
+    names.iter().map(|name| Field::new(*name, data_type.clone(), false)).collect()
+}
+
+/// What is left of a damaged segment.
+struct Remains<'a> {
+    segment: &'a IndexSegment,
+    directory: Store,
+    /// The details of the index, or of the one that a JSON index wraps.
+    details: &'a [u8],
+    /// The type of the indexed values.
+    values: DataType,
+}
+
+impl BlankSegment {
+    /// Fails with [`Error::CannotExtend`] if the index is of a kind that we cannot build, or if its settings are lost.
+    pub async fn like(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
+        let unknown =
+            |what: &str| Error::cannot_extend(segment, format_args!("nothing that is left of it says {what}"));
+        let json = JsonPath::of(segment);
+        let values = match (&json, IndexedColumn::of(snapshot, segment)?.data_type()) {
+            (Some(json), _) => json.recorded_type().ok_or_else(|| unknown("which type its values have"))?,
+            (None, DataType::Dictionary(_, plain)) => *plain,
+            (None, other) => other,
+        };
+        let details = json.as_ref().map_or(segment.details(), JsonPath::target_details);
+        let remains = Remains { segment, directory: snapshot.directory_of(segment)?, details, values };
+        let names = file_names(snapshot, segment).await?;
+        let kind = details_name(segment, &names).ok_or_else(|| unknown("of which type it is"))?;
+        let is_list = item_type(&remains.values).is_some();
+        let mut blank = Self::default();
+        blank.files = match &*kind {
+            _ if segment.is_covering() => return Err(Error::cannot_extend(segment, "it also stores other columns")),
+            "btree" => remains.btree().await?,
+            "bitmap" | "labellist" => {
+                vec![remains.bitmap(kind == "labellist" || (is_list && segment.type_url().is_none()))]
+            }
+            "ngram" => vec![ngram()],
+            "zonemap" => vec![remains.zone_map().await?],
+            "bloomfilter" => vec![remains.bloom_filter().await?],
+            "minhashlsh" => remains.minhash().await?,
+            "inverted" => {
+                // The first layout had no partitions, and no current release writes it.
+                blank.index_version = (segment.index_version() == 0 && json.is_none()).then_some(1);
+                vec![remains.inverted().await?.ok_or_else(|| unknown("how it cut text into words"))?]
+            }
+            "vector" => {
+                // A vector index that is yet to be trained has no files, and all of its settings in its details.
+                if segment.details().is_empty() {
+                    let details = vector::details_from_files(segment, &remains.directory).await?;
+                    blank.details = Some(details.ok_or_else(|| unknown("its distance and its compression"))?);
+                }
+                Vec::new()
+            }
+            _ => return Err(Error::cannot_extend(segment, format_args!("lancepack does not build its type, {kind}"))),
+        };
+        Ok(blank)
+    }
+
+    /// The type and the bytes of the details that the segment needs, if its own do not say enough.
+    pub fn details(&self) -> Option<(String, Vec<u8>)> {
+        self.details.clone()
+    }
+
+    /// Writes the files under `table`, the directory of the table of `snapshot`.
+    pub async fn write(&self, snapshot: &Snapshot, table: &Store, workers: &Workers) -> Result<IndexFiles> {
+        let uuid = snapshot.table().randomness().uuid();
+        let directory = table.child(&format!("_indices/{uuid}"))?;
+        let version = snapshot.file_version().max(FileVersion::V2_0);
+        let mut written = IndexFiles::new(uuid, Vec::new());
+        written.index_version = self.index_version;
+        for file in &self.files {
+            let schema = Schema::from_arrow(&file.rows.schema())?;
+            let mut writer = FileWriter::create(&directory, file.name, schema, version, workers)?;
+            file.metadata.iter().for_each(|(key, value)| writer.set_metadata(key, value));
+            writer.write(&file.rows).await?;
+            if let Some(bytes) = &file.buffer {
+                writer.add_buffer(bytes.clone()).await?;
+            }
+            written.files.push((file.name.to_owned(), writer.finish().await?.size_bytes));
+        }
+        Ok(written)
+    }
+}
+
+/// The file, unless it is missing or does not open.
+pub(crate) async fn open_unless_damaged(directory: &Store, name: &str) -> Result<Option<FileReader>> {
+    match FileReader::open(directory, name).await {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        file => Ok(Some(file?)),
+    }
+}
+
+fn ngram() -> BlankFile {
+    let uncompressed = [("lance-encoding:compression".to_owned(), "none".to_owned())];
+    let lists = Field::new("posting_list", DataType::Binary, false).with_metadata(uncompressed.into());
+    BlankFile::new(bitmap::NGRAM.file, vec![optional("tokens", &DataType::UInt32), lists])
+}
+
+fn zone_places() -> Vec<Field> {
+    required(DataType::UInt64, &["fragment_id", "zone_start", "zone_length"])
+}
+
+impl Remains<'_> {
+    async fn open(&self, name: &str) -> Result<Option<FileReader>> {
+        open_unless_damaged(&self.directory, name).await
+    }
+
+    fn extremes(&self) -> Vec<Field> {
+        vec![optional("min", &self.values), optional("max", &self.values)]
+    }
+
+    async fn btree(&self) -> Result<Vec<BlankFile>> {
+        let entries = [vec![optional("values", &self.values)], required(DataType::UInt64, &["ids"])].concat();
+        let pages = [self.extremes(), required(DataType::UInt32, &["null_count", "page_idx"])].concat();
+        let lookup = BlankFile::new(btree::LOOKUP, pages).with("range_partitioned", false);
+        let old = self.open(btree::LOOKUP).await?;
+        Ok(vec![
+            BlankFile::new(btree::DATA, entries),
+            lookup.like(old.as_ref(), "batch_size", btree::DEFAULT_PAGE_ROWS),
+        ])
+    }
+
+    fn bitmap(&self, is_by_item: bool) -> BlankFile {
+        let keys = item_type(&self.values).filter(|_| is_by_item).unwrap_or(&self.values);
+        let fields = vec![optional("keys", keys), optional("bitmaps", &DataType::Binary)];
+        let file = BlankFile::new(bitmap::BITMAP.file, fields).with("lance:index_stats", json!({ "num_bitmaps": 0 }));
+        if is_by_item { file.with_buffer("lance:label_list_nulls", &NO_ROWS) } else { file }
+    }
+
+    async fn zone_map(&self) -> Result<BlankFile> {
+        let counts = ["null_count", "nan_count", "negative_nan_count"];
+        let counts = required(DataType::UInt32, &counts[..if self.segment.index_version() == 0 { 2 } else { 3 }]);
+        let zone_rows = ZoneMapDetails::decode(self.details).ok().and_then(|details| details.rows_per_zone);
+        let old = self.open(Zones::MinMax.file()).await?;
+        Ok(BlankFile::new(Zones::MinMax.file(), [self.extremes(), counts, zone_places()].concat())
+            .like(old.as_ref(), "rows_per_zone", zone_rows.unwrap_or(Zones::DEFAULT_ROWS.into()))
+            .with_buffer("null_bitmap", &NO_ROWS))
+    }
+
+    async fn bloom_filter(&self) -> Result<BlankFile> {
+        let fields = [
+            zone_places(),
+            required(DataType::Boolean, &["has_null"]),
+            required(DataType::Binary, &["bloom_filter_data"]),
+        ];
+        let old = self.open(Zones::Bloom.file()).await?;
+        Ok(BlankFile::new(Zones::Bloom.file(), fields.concat())
+            .like(old.as_ref(), "bloomfilter_item", Zones::DEFAULT_ROWS)
+            .like(old.as_ref(), "bloomfilter_probability", 0.00057)
+            .with_buffer("null_bitmap", &NO_ROWS))
+    }
+
+    async fn minhash(&self) -> Result<Vec<BlankFile>> {
+        let hashes =
+            minhash::hash_count(self.segment).map_err(|problem| Error::cannot_extend(self.segment, problem))?;
+        let signature = DataType::new_fixed_size_list(DataType::UInt16, hashes as i32, true);
+        let id = if self.segment.index_version() == 0 { "_rowid" } else { "_rowaddr" };
+        let old = self.open(minhash::SIGNATURES).await?;
+        let id = old.as_ref().map_or(id, minhash::id_column);
+        let mut details = String::new();
+        self.details.iter().for_each(|byte| write!(details, "{byte:02x}").expect("writing to memory cannot fail"));
+        let file = |name, fields: [Vec<Field>; 2]| {
+            BlankFile::new(name, fields.concat()).with("minhash_lsh_details", &details).like(
+                old.as_ref(),
+                "minhash_lsh_index_version",
+                self.segment.index_version(),
+            )
+        };
+        let bands =
+            file(minhash::BANDS, [required(DataType::UInt64, &["band_key"]), required(DataType::UInt32, &["doc_id"])])
+                .with("minhash_lsh_page_rows", 4096)
+                .with("minhash_lsh_num_docs", 0)
+                .with_buffer("minhash_lsh_page_table_buffer", &[]);
+        Ok(vec![
+            bands,
+            file(minhash::SIGNATURES, [required(DataType::UInt64, &[id]), required(signature, &["signature"])]),
+        ])
+    }
+
+    async fn inverted(&self) -> Result<Option<BlankFile>> {
+        let details = AnalyserDetails::decode(self.details).unwrap_or_default();
+        let block_len = details.block_len.unwrap_or(128);
+        let format = details.posting_format.unwrap_or(self.segment.index_version().max(1) as u32);
+        let old = self.open(inverted::METADATA).await?;
+        let params = match (old.as_ref().and_then(|old| old.schema().metadata("params")), details.settings()) {
+            (Some(params), _) => serde_json::from_str(params).ok(),
+            (None, settings) => settings.ok().map(|settings| {
+                let mut params = json!(settings);
+                params["lance_tokenizer"] = if self.values == DataType::LargeBinary { "json" } else { "text" }.into();
+                params["block_size"] = block_len.into();
+                params
+            }),
+        };
+        let Some(params) = params else { return Ok(None) };
+        let mut file = BlankFile::new(inverted::METADATA, required(DataType::Binary, &[inverted::DELETED_FRAGMENTS]))
+            .with("partitions", "[]")
+            .with("params", &params)
+            .with("token_set_format", "fst")
+            .like(old.as_ref(), "format_version", format)
+            .like(old.as_ref(), "posting_block_size", block_len)
+            .like(old.as_ref(), "posting_tail_codec", if format == 1 { "fixed32_v1" } else { "varint_delta_v1" });
+        if params["with_position"] == true && format > 1 {
+            file = file.with("positions_codec", "packed_delta_v1").with("positions_layout", "shared_stream_v2");
+        }
+        let mut none = Vec::new();
+        RoaringBitmap::new().serialize_into(&mut none).expect("writing to memory cannot fail");
+        let column = Arc::new(BinaryArray::from_iter_values([none]));
+        file.rows = RecordBatch::try_new(file.rows.schema(), vec![column]).expect("it has that one column");
+        Ok(Some(file))
+    }
+}

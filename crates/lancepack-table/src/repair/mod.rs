@@ -1,0 +1,12 @@
+//! What a repair needs of a table: to change a manifest as no writer would, and to work out what was lost from its history.
+
+mod lost_manifest;
+mod mend;
+mod origin;
+mod replay;
+mod replay_rows;
+mod transactions;
+
+pub use lost_manifest::{LostManifest, RebuiltManifest};
+pub use mend::Mend;
+pub use origin::Origin;

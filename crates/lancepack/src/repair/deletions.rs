@@ -1,0 +1,101 @@
+//! Plans what takes the place of each deletion file that is missing or damaged.
+
+use std::collections::HashMap;
+
+use lancepack_fragment::{DeletionVector, ErrorKind};
+use lancepack_table::{Fragment, Snapshot};
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::content::ContentRepair;
+use super::records::DamagedFragment;
+use crate::files::unless_removed;
+use crate::{Result, TablePart};
+
+impl ContentRepair {
+    /// Rows are only ever added to a fragment's deletions, and the manifest says how many there were. So if as many are
+    /// known to be deleted from elsewhere, those are the very rows.
+    pub(super) async fn plan_deletions(&mut self, damaged: &[DamagedFragment]) -> Result<()> {
+        let has_lost_them = |each: &&DamagedFragment| {
+            !self.mend.removes(each.position)
+                && each.findings.iter().any(|found| matches!(found.part, TablePart::Deletions(_)))
+        };
+        let lost: Vec<_> = damaged.iter().filter(has_lost_them).collect();
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let snapshot = self.mend.preview();
+        let mut earlier = self.earlier_deletions(&lost).await?;
+        let mut live_ids = self.live_row_ids_outside(&snapshot, damaged).await?;
+        for DamagedFragment { position, fragment, .. } in lost.into_iter().rev() {
+            let mut deleted = earlier.remove(position).unwrap_or_default();
+            // An updated row keeps its stable id, and is deleted where it was.
+            if snapshot.has_stable_row_ids() {
+                let rows = (0..).zip(snapshot.row_ids(fragment)?).filter(|(offset, _)| !deleted.contains(*offset));
+                deleted |=
+                    rows.filter(|(_, id)| !live_ids.insert(id.0)).map(|(offset, _)| offset).collect::<RoaringBitmap>();
+            }
+            let (id, known, recorded) = (fragment.id(), deleted.len(), u64::from(fragment.deleted_rows()));
+            self.notes.actions.push(format!(
+                "Write a deletion file for fragment {id}, with the {known} rows that are known to be deleted."
+            ));
+            if known != recorded || recorded == 0 {
+                let rows = if recorded > known { (recorded - known).to_string() } else { "The".to_owned() };
+                let among = u64::from(fragment.physical_rows()) - known;
+                self.notes.losses.push(format!(
+                    "{rows} deleted rows of fragment {id} come back. Only its deletion file said which of its {among} rows they are."
+                ));
+                self.reindex(*position, |_| true);
+            }
+            self.mend.set_deletions(*position, DeletionVector::from(deleted));
+        }
+        Ok(())
+    }
+
+    /// For each fragment's position, its deleted rows in the version before the first that had the lost file.
+    async fn earlier_deletions(&self, lost: &[&DamagedFragment]) -> Result<HashMap<usize, RoaringBitmap>> {
+        let table = self.latest.table();
+        let mut waiting = lost.to_vec();
+        let mut found = HashMap::new();
+        let mut previous: Option<Snapshot> = None;
+        let mut reader = table.read_versions(self.history.clone());
+        while let Some((version, outcome)) = reader.next().await.filter(|_| !waiting.is_empty()) {
+            self.engine.workers.check()?;
+            let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? else { continue };
+            let has_the_file = |each: &mut &DamagedFragment| {
+                snapshot.fragment(each.fragment.id()).is_some_and(|then| then.has_same_deletions(&each.fragment))
+            };
+            for DamagedFragment { position, fragment, .. } in waiting.extract_if(.., has_the_file) {
+                // Across a gap in the history, a restore may have brought rows back.
+                let Some(before) = previous.as_ref().filter(|before| before.version().0 + 1 == version.0) else {
+                    continue;
+                };
+                let Some(then) = before.fragments().iter().find(|then| share_a_file(then, fragment)) else { continue };
+                match before.deletions(then).await {
+                    Err(error) if error.kind() == ErrorKind::Damaged => {}
+                    deleted => drop(found.insert(*position, deleted?.offsets().clone())),
+                }
+            }
+            previous = Some(snapshot);
+        }
+        Ok(found)
+    }
+
+    /// The stable ids of the rows whose fragments have a whole deletion file.
+    async fn live_row_ids_outside(&self, snapshot: &Snapshot, damaged: &[DamagedFragment]) -> Result<RoaringTreemap> {
+        let mut live = RoaringTreemap::new();
+        for (position, fragment) in snapshot.fragments().iter().enumerate().filter(|_| snapshot.has_stable_row_ids()) {
+            let offsets = match snapshot.live_offsets(fragment).await {
+                Err(_) if damaged.iter().any(|each| each.position == position) => continue,
+                offsets => offsets?,
+            };
+            let ids = snapshot.row_ids(fragment)?;
+            live.extend(offsets.iter().map(|offset| ids[offset as usize].0));
+        }
+        Ok(live)
+    }
+}
+
+/// A fragment can get a new id, but its data files are its own.
+fn share_a_file(one: &Fragment, other: &Fragment) -> bool {
+    one.files().any(|file| other.files().any(|its| its.path == file.path))
+}

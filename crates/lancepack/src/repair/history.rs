@@ -1,0 +1,164 @@
+//! Plans what becomes of each version whose manifest cannot be read, and carries that out.
+
+use std::collections::{BTreeMap, HashSet};
+
+use lancepack_fragment::ErrorKind;
+use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Table, Version};
+
+use super::notes::Notes;
+use crate::files::{missing_newest_versions, unless_removed};
+use crate::verify::Findings;
+use crate::{Damage, Engine, Error, Finding, Result, TablePart};
+
+pub(super) struct HistoryRepair {
+    table: Table,
+    /// The versions whose manifests are whole, oldest first and without the detached ones.
+    pub whole: Vec<Version>,
+    /// The latest version as it will be.
+    pub latest: Snapshot,
+    lost: Vec<(LostManifest, Option<RebuiltManifest>)>,
+    pub notes: Notes,
+}
+
+/// What reading every manifest showed.
+#[derive(Default)]
+struct Versions {
+    whole: Vec<Version>,
+    lost: BTreeMap<Version, Finding>,
+    /// The transaction files that the whole ones name.
+    transactions: HashSet<String>,
+}
+
+impl Engine {
+    pub(super) async fn plan_history_repair(&self, table: &Table) -> Result<HistoryRepair> {
+        self.start_stage("checking manifests", 0)?;
+        let mut notes = Notes::default();
+        let Versions { whole, lost: findings, mut transactions } = self.read_every_manifest(table, &mut notes).await?;
+        notes.found(findings.values());
+        let files = if findings.is_empty() { Vec::new() } else { table.store().list("_versions").await? };
+        let pins = if findings.is_empty() { Vec::new() } else { table.pins().await? };
+        let pin_of = |version| pins.iter().find(|pin| pin.version == version).map(|pin| pin.name.as_str());
+        let mut lost: Vec<(LostManifest, Option<RebuiltManifest>)> = Vec::new();
+        let mut reasons = Vec::new();
+        for &version in findings.keys() {
+            let modified =
+                files.iter().find(|file| file.path == table.manifest_path(version)).map(|file| file.modified);
+            let followers = (version.0..).skip(1).take_while(|&later| findings.contains_key(&Version(later))).count();
+            let manifest = LostManifest::read(table, version, modified, followers).await?;
+            let is_needed = whole.last().is_none_or(|&newest| newest < version) || pin_of(version).is_some();
+            if version.is_detached() || !is_needed {
+                reasons.push("it is outside the table's history".to_owned());
+                lost.push((manifest, None));
+                continue;
+            }
+            let before = Version(version.0.saturating_sub(1));
+            let rebuilt_before =
+                lost.last().filter(|(last, _)| last.version == before).and_then(|(_, rebuilt)| rebuilt.as_ref());
+            let previous = match rebuilt_before {
+                Some(rebuilt) => Some(rebuilt.snapshot.clone()),
+                None if whole.contains(&before) => Some(table.at(before).await?),
+                None => None,
+            };
+            let after_undone_rewrite = rebuilt_before.is_some_and(|rebuilt| rebuilt.undoes_rewrite);
+            let outcome = manifest.rebuild(table, previous.as_ref(), after_undone_rewrite, &transactions).await?;
+            transactions.extend(outcome.iter().map(|rebuilt| rebuilt.snapshot.transaction_file().to_owned()));
+            reasons.push(outcome.as_ref().err().cloned().unwrap_or_default());
+            lost.push((manifest, outcome.ok()));
+        }
+
+        let newest_rebuilt = lost.iter().filter_map(|(_, rebuilt)| Some(&rebuilt.as_ref()?.snapshot)).next_back();
+        let latest = match (newest_rebuilt, whole.last()) {
+            (Some(rebuilt), newest) if newest.is_none_or(|&newest| newest < rebuilt.version()) => rebuilt.clone(),
+            (_, Some(&newest)) => table.at(newest).await?,
+            _ => {
+                return Err(Error::NoWholeVersion {
+                    table: table.store().uri(),
+                    reason: reasons.pop().unwrap_or_default(),
+                });
+            }
+        };
+        for ((LostManifest { version, .. }, rebuilt), reason) in lost.iter().zip(reasons) {
+            notes.actions.push(match rebuilt {
+                Some(rebuilt) if rebuilt.undoes_rewrite => {
+                    format!(
+                        "Rebuild the manifest of version {version}, with the same rows but without the lost compaction."
+                    )
+                }
+                Some(_) => format!("Rebuild the manifest of version {version}."),
+                None => format!("Take version {version} out of the history."),
+            });
+            notes.losses.extend(match pin_of(*version) {
+                _ if rebuilt.is_some() => None,
+                Some(pin) => Some(format!("Version {version}, which the {pin} keeps, is lost, since {reason}.")),
+                None if version.is_detached() => Some(format!("The detached version {version} is lost.")),
+                None if *version > latest.version() => Some(format!(
+                    "Whatever version {version} added, changed or deleted is undone, since {reason}. The table goes back to \
+                     the {} rows of version {}.",
+                    latest.live_rows(),
+                    latest.version()
+                )),
+                None => None,
+            });
+        }
+        Ok(HistoryRepair { table: table.clone(), whole, latest, lost, notes })
+    }
+
+    async fn read_every_manifest(&self, table: &Table, notes: &mut Notes) -> Result<Versions> {
+        let mut versions = Versions::default();
+        for version in missing_newest_versions(table).await? {
+            let damage = Damage::Missing { file: table.manifest_name(version) };
+            versions.lost.insert(version, Finding { part: TablePart::Manifest(version), damage });
+        }
+        let listed = table.versions().await?;
+        let newest = listed.iter().copied().rfind(|version| !version.is_detached());
+        let mut reader = table.read_versions(listed);
+        while let Some((version, outcome)) = reader.next().await {
+            self.workers.check()?;
+            versions.lost.remove(&version);
+            let error = match unless_removed(table, version, outcome.map_err(Into::into)).await {
+                Ok(snapshot) => {
+                    versions
+                        .whole
+                        .extend(snapshot.iter().map(Snapshot::version).filter(|version| !version.is_detached()));
+                    versions.transactions.extend(snapshot.map(|snapshot| snapshot.transaction_file().to_owned()));
+                    continue;
+                }
+                Err(error) if error.kind() == ErrorKind::Damaged => error,
+                Err(error) => return Err(error),
+            };
+            let is_manifest = matches!(Damage::of(&error), Some(Damage::Corrupt { file, .. }) if file == table.manifest_name(version));
+            // A manifest that is whole must never be given up for the sake of another file that it names.
+            if !is_manifest && Some(version) == newest {
+                return Err(error);
+            }
+            let mut findings = Findings::default();
+            findings.note(TablePart::Manifest(version), Err::<(), _>(error))?;
+            for finding in findings {
+                match is_manifest {
+                    true => drop(versions.lost.insert(version, finding)),
+                    false => notes.cannot_mend([&finding]),
+                }
+            }
+        }
+        Ok(versions)
+    }
+}
+
+impl HistoryRepair {
+    pub(super) fn has_work(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
+    /// The rebuilt manifests go in first and the oldest first, so that a later repair can go on from any point.
+    pub(super) async fn execute(&self) -> Result<()> {
+        self.table.check_store().await?;
+        for (manifest, rebuilt) in self.lost.iter().filter(|(_, rebuilt)| rebuilt.is_some()) {
+            manifest.replace(&self.table, rebuilt.as_ref()).await?;
+        }
+        self.table.refresh_hint(self.latest.version()).await?;
+        for (manifest, _) in self.lost.iter().filter(|(_, rebuilt)| rebuilt.is_none()) {
+            manifest.replace(&self.table, None).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Plans the repair of indices: works out coverage that cannot be trusted, and replaces damaged segments.
+
+use std::collections::{BTreeMap, HashMap};
+
+use lancepack_fragment::{ErrorKind, RowAddress};
+use lancepack_index::{BlankSegment, IndexKind, SegmentReader};
+use lancepack_table::{IndexSegment, Snapshot};
+use roaring::RoaringBitmap;
+use uuid::Uuid;
+
+use super::content::ContentRepair;
+use crate::error::refusal_reason;
+use crate::verify::Findings;
+use crate::{Result, TablePart};
+
+impl ContentRepair {
+    pub(super) async fn plan_indices(&mut self) -> Result<()> {
+        self.engine.start_stage("checking indices", 0)?;
+        let mut findings = self.correct_coverage().await?;
+        let mut of_reuse = Findings::default();
+        of_reuse.note(TablePart::ReuseIndex, self.latest.check_reuse_index())?;
+        let checker = self.checker();
+        let mut indices = BTreeMap::<&str, (Vec<&IndexSegment>, usize)>::new();
+        for segment in checker.snapshot.segments() {
+            let own = findings.entry(segment.uuid()).or_default();
+            let (reuse, others) = checker
+                .check_segment(segment)
+                .await?
+                .into_iter()
+                .partition::<Vec<_>, _>(|found| found.part == TablePart::ReuseIndex);
+            of_reuse.extend(reuse);
+            own.extend(others);
+        }
+        // Without it, no segment's addresses can be trusted.
+        let has_lost_reuse_index = !of_reuse.is_empty();
+        if has_lost_reuse_index {
+            self.notes.found(&Vec::from_iter(of_reuse));
+            self.notes.actions.push("Remove the record of deferred remaps.".to_owned());
+            self.mend.drop_reuse_index();
+            self.has_damage = true;
+        }
+        for segment in checker.snapshot.segments() {
+            let own = Vec::from_iter(findings.remove(&segment.uuid()).unwrap_or_default());
+            if segment.is_system() {
+                self.notes.cannot_mend(&own);
+                continue;
+            }
+            self.notes.found(&own);
+            let (damaged, all) = indices.entry(segment.name()).or_default();
+            damaged.extend(Some(segment).filter(|_| has_lost_reuse_index || !own.is_empty()));
+            *all += 1;
+        }
+        for (damaged, all) in indices.into_values().filter(|(damaged, _)| !damaged.is_empty()) {
+            self.replace_segments(&checker.snapshot, &damaged, damaged.len() < all).await?;
+        }
+        Ok(())
+    }
+
+    /// New rows take their settings from a segment of their index. If none is whole, a blank one stands in.
+    async fn replace_segments(
+        &mut self,
+        snapshot: &Snapshot,
+        damaged: &[&IndexSegment],
+        has_whole_one: bool,
+    ) -> Result<()> {
+        let name = damaged[0].name();
+        self.has_damage = true;
+        self.to_index.insert(name.to_owned());
+        let mut kept = None;
+        let action = match has_whole_one {
+            true => format!("Index the rows of the damaged segments of {name:?} again."),
+            false => match BlankSegment::like(snapshot, damaged[0]).await {
+                Ok(blank) => {
+                    kept = Some(damaged[0].uuid());
+                    self.blanks.push((damaged[0].uuid(), blank));
+                    format!("Build the index {name:?} again, with its own settings.")
+                }
+                Err(error) => {
+                    let reason = refusal_reason(error)?;
+                    format!(
+                        "Drop the index {name:?}, since {reason}. No row is lost by that; create it again with pylance."
+                    )
+                }
+            },
+        };
+        self.notes.actions.push(action);
+        damaged
+            .iter()
+            .map(|segment| segment.uuid())
+            .filter(|&uuid| Some(uuid) != kept)
+            .for_each(|uuid| self.mend.remove_segment(uuid));
+        Ok(())
+    }
+
+    /// Reads from its entries what each segment of unreliable coverage covers. Returns the damage that this met.
+    async fn correct_coverage(&mut self) -> Result<HashMap<Uuid, Findings>> {
+        let snapshot = self.mend.preview();
+        let mut findings = HashMap::<Uuid, Findings>::new();
+        let mut covered = BTreeMap::<&str, RoaringBitmap>::new();
+        for segment in snapshot.segments_of_unreliable_coverage() {
+            let own = findings.entry(segment.uuid()).or_default();
+            let coverage =
+                own.note(TablePart::IndexSegment(segment.uuid()), self.true_coverage(&snapshot, segment).await)?;
+            let by_others = covered.entry(segment.name()).or_default();
+            let coverage = coverage.unwrap_or_default() - &*by_others;
+            *by_others |= &coverage;
+            self.mend.set_coverage(segment.uuid(), coverage);
+        }
+        for name in covered.keys() {
+            self.notes.problems.push(format!("the table does not say reliably which fragments index {name:?} covers"));
+            self.notes.actions.push(format!("Record the fragments that the index {name:?} has every row of."));
+        }
+        Ok(findings)
+    }
+
+    /// The fragments whose live rows all have an entry. To leave one out is safe, since Lance then scans it.
+    async fn true_coverage(&self, snapshot: &Snapshot, segment: &IndexSegment) -> Result<RoaringBitmap> {
+        let mut coverage = RoaringBitmap::new();
+        let kind = IndexKind::of(snapshot, segment).await?;
+        if !kind.is_remappable() {
+            return Ok(coverage);
+        }
+        let indexed = SegmentReader::new(snapshot, segment, &kind)?.indexed_ids(&self.engine.workers).await?;
+        for fragment in snapshot.fragments() {
+            let live = match snapshot.live_offsets(fragment).await {
+                Err(error) if error.kind() == ErrorKind::Damaged => continue,
+                live => live?,
+            };
+            let ids = if kind.stores_addresses() { Vec::new() } else { snapshot.row_ids(fragment)? };
+            let id_of =
+                |offset: u32| ids.get(offset as usize).map_or(RowAddress::new(fragment.id(), offset).0, |id| id.0);
+            coverage.extend(live.iter().all(|offset| indexed.contains(id_of(offset))).then_some(fragment.id().0));
+        }
+        Ok(coverage)
+    }
+}

@@ -1,0 +1,69 @@
+//! Describes repairs and purges, and adds the next step to an error.
+
+use lancepack_fragment::Error as FileError;
+
+use super::format::{plural, printable, size};
+use crate::{Error, PurgeReport, RepairReport};
+
+/// The message of an error. One that is about a table's damage also names the command that mends it.
+pub fn error(error: &Error) -> String {
+    match (error, error.file_error()) {
+        (Error::LatestDamaged { .. }, _) | (_, Some(FileError::Missing { .. } | FileError::Damaged { .. })) => {
+            format!("{error}; `lancepack repair --dry-run` says what can be done")
+        }
+        _ => error.to_string(),
+    }
+}
+
+fn section(title: &str, lines: &[String]) -> Option<String> {
+    let items = lines.iter().map(|line| format!("\n  {}", printable(line)));
+    (!lines.is_empty()).then(|| format!("{title}{}", String::from_iter(items)))
+}
+
+/// What a repair found and did.
+pub fn repair(report: &RepairReport) -> String {
+    let verdict = match (report.dry_run, report.losses.is_empty()) {
+        _ if report.problems.is_empty() => "The table is whole, and nothing was changed.",
+        (true, true) => "Nothing was changed. No row is lost by this plan.",
+        (true, false) => {
+            "Nothing was changed. This plan needs --accept-data-loss; a backup of the files would avoid that."
+        }
+        _ if report.remaining.is_empty() => "The table is repaired.",
+        _ => "The table is still damaged. Restore those files from a backup.",
+    };
+    let sections = [
+        section("Found", &report.problems),
+        section(if report.dry_run { "Plan" } else { "Plan, carried out" }, &report.actions),
+        section("Losses", &report.losses),
+        section("Set aside", &report.set_aside),
+        section("Cannot be mended", &report.remaining),
+        Some(verdict.to_owned()),
+    ];
+    Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
+}
+
+/// What a purge did, and what is out of its reach.
+pub fn purge(report: &PurgeReport) -> String {
+    let fragments = plural(report.fragments_rewritten, "fragment");
+    let rows = plural(report.deleted_rows, "deleted row");
+    let indices = format!(
+        "{} {}",
+        report.indices_rebuilt.len(),
+        if report.indices_rebuilt.len() == 1 { "index" } else { "indices" }
+    );
+    let work = match report.dry_run {
+        true => {
+            format!("Would rewrite {fragments} with {rows}, build {indices} again, and remove every older version.")
+        }
+        false => {
+            let (versions, bytes) =
+                (plural(report.cleanup.versions_removed, "version"), size(report.cleanup.bytes_freed));
+            format!("Rewrote {fragments} with {rows}, built {indices} again, and removed {versions}, freeing {bytes}.")
+        }
+    };
+    let limits = "This ends time travel: no older version can be read or restored.\n\
+        Out of reach: backups, a bucket's older versions of objects, clones in other directories, and what a vector index's \
+        centroids were trained on.";
+    let sections = [Some(work), Some(limits.to_owned()), section("Deleted rows may still be here", &report.kept_by)];
+    Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
+}
