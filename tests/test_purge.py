@@ -1,12 +1,13 @@
 """After a purge no file has a byte of a deleted row, or the report names what keeps it."""
 
 import lance
+import lancepack
 import numpy as np
 import pyarrow as pa
 import pytest
 from lance.file import LanceFileReader
+from test_indices import STABLE
 
-import lancepack
 from support import (
     FAILURE,
     UNSUPPORTED,
@@ -21,7 +22,6 @@ from support import (
     vintage,
     write,
 )
-from test_indices import STABLE
 
 # It is short enough to become one symbol of a text's symbol table.
 SECRET = "zzqxjqzz"
@@ -84,14 +84,18 @@ def test_no_dictionary_or_symbol_table_keeps_a_value(shape, version, compacted, 
 
 
 def test_a_legacy_table(tmp_path):
-    write(people().drop_columns("lot"), path := tmp_path / "legacy", data_storage_version="legacy").delete("id % 40 = 0")
+    write(people().drop_columns("lot"), path := tmp_path / "legacy", data_storage_version="legacy").delete(
+        "id % 40 = 0"
+    )
     purged(path)
 
 
 CHANGES = {
     "update": lambda ds: ds.update({"text": "'x'"}, where=f"text = '{SECRET}'"),
     "update_columns": lambda ds: (
-        ds.merge_insert("id").when_matched_update_all().execute(pa.table({"id": range(0, 2000, 40), "text": ["x"] * 50}))
+        ds.merge_insert("id")
+        .when_matched_update_all()
+        .execute(pa.table({"id": range(0, 2000, 40), "text": ["x"] * 50}))
     ),
     "drop_columns": lambda ds: ds.drop_columns(["text"]),
     "overwrite": lambda ds: lance.write_dataset(documents(), ds.uri, mode="overwrite"),

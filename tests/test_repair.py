@@ -7,11 +7,12 @@ import time
 from datetime import timedelta
 
 import lance
+import lancepack
 import pyarrow as pa
 import pytest
 from lance.query import PhraseQuery
+from test_indices import INDICES, STABLE, large, nearest
 
-import lancepack
 from support import (
     FAILURE,
     as_json,
@@ -28,7 +29,6 @@ from support import (
     vintage,
     write,
 )
-from test_indices import INDICES, STABLE, large, nearest
 
 
 def manifest(path, version=None):
@@ -80,8 +80,12 @@ COMMITS = {
     "append": lambda ds: ds.insert(documents(50, 5000)),
     "delete": lambda ds: ds.delete("id < 450 OR id % 7 = 0"),
     "update": lambda ds: ds.update({"lot": "3"}, where="id % 9 = 0"),
-    "upsert": lambda ds: ds.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(documents(90, 1950)),
-    "update_columns": lambda ds: ds.merge_insert("id").when_matched_update_all().execute(documents(90, 390).select(["id", "lot"])),
+    "upsert": lambda ds: (
+        ds.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(documents(90, 1950))
+    ),
+    "update_columns": lambda ds: (
+        ds.merge_insert("id").when_matched_update_all().execute(documents(90, 390).select(["id", "lot"]))
+    ),
     "add_columns": lambda ds: ds.add_columns({"twice": "2 * id"}),
     "drop_columns": lambda ds: ds.drop_columns(["lot"]),
     "rename": lambda ds: ds.alter_columns({"path": "text", "name": "prose"}),
@@ -120,6 +124,13 @@ def test_so_is_one_that_is_cut_off_or_gone(damage, path):
     with unchanged(path):
         damage(manifest(path))
         repaired(path)
+
+
+def test_a_first_manifest_is_rebuilt_without_stable_row_ids_and_the_plan_says_so(path):
+    write(documents(), path, enable_stable_row_ids=True)
+    cut(manifest(path), 0)
+    assert "without stable row ids" in repaired(path)["actions"][0]
+    assert content(path).equals(documents())
 
 
 def test_several_lost_manifests_are_rebuilt_in_turn(path):
@@ -165,7 +176,9 @@ COMPACTIONS = {
     "ours": lambda path: command("compact", path, "--target-rows-per-fragment", 700),
     "sorted": lambda path: command("compact", path, "--target-rows-per-fragment", 700, "--sort-by", "text DESC"),
     "clustered": lambda path: command("compact", path, "--target-rows-per-fragment", 700, "--cluster-by", "lot,text"),
-    "migrated": lambda path: command("migrate", path, "--data-storage-version", "2.2", "--target-rows-per-fragment", 700),
+    "migrated": lambda path: command(
+        "migrate", path, "--data-storage-version", "2.2", "--target-rows-per-fragment", 700
+    ),
 }
 
 
@@ -277,7 +290,10 @@ def test_a_full_text_index_keeps_its_analyser(options, lost, path):
     (ds := write(documents(), path)).create_scalar_index("text", "INVERTED", with_position=True, **options)
     words = documents()["text"][4].as_py().split()
     queries = [words[0], f"{words[1]}s", PhraseQuery(" ".join(words[:2]), "text")]
-    expected = [ids(ds, full_text_query=query) for query in queries], ds.stats.index_stats("text_idx")["indices"][0]["params"]
+    expected = (
+        [ids(ds, full_text_query=query) for query in queries],
+        ds.stats.index_stats("text_idx")["indices"][0]["params"],
+    )
     for file in index_files(path, lost):
         file.unlink()
     repaired(path)
@@ -299,7 +315,9 @@ def test_a_lost_minhash_index_is_built_again(path):
     assert unindexed_rows(path) == 0
 
 
-@pytest.mark.parametrize("kind, options", [("IVF_PQ", {"num_sub_vectors": 4}), ("IVF_HNSW_SQ", {"m": 9}), ("IVF_RQ", {})])
+@pytest.mark.parametrize(
+    "kind, options", [("IVF_PQ", {"num_sub_vectors": 4}), ("IVF_HNSW_SQ", {"m": 9}), ("IVF_RQ", {})]
+)
 def test_a_lost_vector_index_keeps_its_type_and_distance(kind, options, path):
     (ds := write(documents(), path)).create_index("vector", kind, metric="cosine", num_partitions=2, **options)
     expected = ds.describe_indices()[0].details, nearest(ds, k=3, use_index=False, metric="cosine")

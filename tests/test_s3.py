@@ -72,8 +72,8 @@ def test_every_command(options, tmp_path):
         assert as_json("cleanup", uri, "--older-than", "0s", *flags)["bytes_freed"] > 70e6
         assert "status=idle" in command("maintain", uri.removesuffix("docs.lance"), *flags)
         command("verify", uri, "--deep", *flags)
-    assert as_json("take", uri, "--offsets", 1, "--columns", "id", *flags) == [{"id": 2}]
     ds = lance.dataset(uri, storage_options=options)
+    assert as_json("take", uri, "--offsets", 1, "--columns", "id", *flags) == ds.take([1], ["id"]).to_pylist()
     assert fragments(uri, storage_options=options) == 1
     assert ids(ds, filter="lot = 3") == ids(ds, filter="lot = 3", use_scalar_index=False)
 
@@ -86,7 +86,10 @@ def test_repair_and_purge(moto):
     ds.delete("id = 2")
     bucket, root = uri.removeprefix("s3://").split("/", 1)
     with unchanged(uri, storage_options=options):
-        for lost in (f"data/{ds.get_fragments()[0].data_files()[0].path}", f"_versions/{2**64 - 1 - ds.version}.manifest"):
+        for lost in (
+            f"data/{ds.get_fragments()[0].data_files()[0].path}",
+            f"_versions/{2**64 - 1 - ds.version}.manifest",
+        ):
             s3.client(options).put_object(Bucket=bucket, Key=f"{root}/{lost}", Body=b"")
         assert len(as_json("repair", uri, *flags)["set_aside"]) == 2
         assert as_json("purge", uri, *flags)["deleted_rows"] == 1

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import lance
+import lancepack
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -18,7 +19,6 @@ from test_memory import peak_mib
 from test_safety import LANDS_AFTER, assert_index_agrees
 from workloads import prose, vectors
 
-import lancepack
 from support import (
     FAILURE,
     UNSUPPORTED,
@@ -148,7 +148,9 @@ def test_a_zone_map_is_rebuilt_so_that_a_filter_reads_little(path):
 
 def test_a_remap_is_not_deferred_over_a_sort_and_the_report_says_so(path):
     fragmented(path).create_scalar_index("lot", "BTREE")
-    assert "cannot defer the remap of sorted rows" in command("compact", path, "--sort-by", "text", "--defer-index-remap")
+    assert "cannot defer the remap of sorted rows" in command(
+        "compact", path, "--sort-by", "text", "--defer-index-remap"
+    )
     assert [index.name for index in lance.dataset(path).describe_indices()] == ["lot_idx"]
     assert_index_agrees(path)
 

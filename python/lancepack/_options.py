@@ -138,7 +138,12 @@ def call(
     given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
     uri, settings = locate(table, given.pop("storage_options", None), reads_its_version=operation == "take")
     progress = given.pop("progress", True)
-    as_text: dict[str, Callable[[Any], str]] = {"data_storage_version": str, "spill_dir": os.fspath, "sort_by": _keys, "cluster_by": _keys}
+    as_text: dict[str, Callable[[Any], str]] = {
+        "data_storage_version": str,
+        "spill_dir": os.fspath,
+        "sort_by": _keys,
+        "cluster_by": _keys,
+    }
     given.update({key: convert(given[key]) for key, convert in as_text.items() if key in given})
     request = {
         "operation": operation,

@@ -23,7 +23,7 @@ ROW_COUNTS = {
 }
 DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "drop column", "rename column", "cast"]
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
-OUR_STEPS = ["migrate", "cleanup", "maintain", "plan"]
+OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair"]
 INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor"]
 OUR_INDEX_STEPS = ["index", "optimize"]
 
@@ -187,6 +187,8 @@ class Drawing:
                 arguments = {"options": self.index_options()}
             case "optimize":
                 arguments = {"options": self.options() + self.index_options()}
+            case "repair":
+                arguments = {"seed": self.number()}
             case "migrate":
                 arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
             case "restore":

@@ -14,11 +14,13 @@ from .steps import OURS, THEIRS, WRITES, Side
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
 REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
 REFUSALS_BY_VERSION += ["Packed struct encoder currently only implemented", "Encoding task failed"]
-REFUSALS_BY_VERSION += ["does not encode struct validity"]
+REFUSALS_BY_VERSION += ["does not encode struct validity", "is not enabled by the selected file format"]
 # All files of a legacy table share one dictionary. In later versions pylance's update can fail to join theirs.
 REFUSALS_BY_VERSION += ["Dictionary key bigger than the key type"]
+# pylance cannot add a column to a legacy fragment that starts with many deleted rows, which depends on their order.
+REFUSAL_BY_ORDER = "missing too many rows in merge"
 # The steps of ours that may change which rows are indexed.
-INDEXING = ("index", "optimize", "maintain")
+INDEXING = ("index", "optimize", "maintain", "repair")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ class Replay:
                 raise OracleFailed(repr(error))
             if error := attempt(WRITES[step.name], ours, **step.arguments)[1]:
                 is_migrated = ours.open().data_storage_version != theirs.open().data_storage_version
-                if is_migrated and any(refusal in str(error) for refusal in REFUSALS_BY_VERSION):
+                is_by_version = is_migrated and any(refusal in str(error) for refusal in REFUSALS_BY_VERSION)
+                if is_by_version or REFUSAL_BY_ORDER in str(error):
                     raise OracleFailed(repr(error))
                 raise error
         elif self.expected is None:
@@ -77,7 +80,7 @@ class Replay:
             self.maintain(step)
         self.note_versions(ours, number)
         self.compare()
-        if step.name in ("cleanup", "pylance cleanup", "maintain"):
+        if step.name in ("cleanup", "pylance cleanup", "maintain", "purge"):
             for number, (path, _) in enumerate(ours.tags):
                 check_rows(rows(lance.dataset(path, f"t{number}"), ours.step_of_version), self.tagged[number])
 
@@ -142,7 +145,9 @@ def _in_pylance(step):
     rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
     compaction = Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
     indexing = Step("optimize indices", {"merge": 5})
-    return [compaction] * (step.name not in ("index", "cleanup", "plan")) + [indexing] * (step.name in INDEXING)
+    return [compaction] * (step.name not in ("index", "cleanup", "plan", "repair")) + [indexing] * (
+        step.name in INDEXING
+    )
 
 
 def judge(history):

@@ -9,7 +9,7 @@ import sys
 import lance
 import pyarrow as pa
 
-from support import BINARY, CONFLICT, UNSUPPORTED, USAGE
+from support import BINARY, CONFLICT, FAILURE, UNSUPPORTED, USAGE
 
 from .columns import INDEXED
 from .compare import INDICES, Disagreement, unindexed_rows
@@ -335,3 +335,36 @@ def maintain(side, options):
     refusals = [(1, BAD_CONFIG[1])] + [(1, "rows cannot be ordered by")] * (len(side.paths) > 1)
     side.lancepack("maintain", side.directory, "--older-than", "0s", *options, may_refuse=refusals)
     side.stale_version = None
+
+
+@step(OURS)
+def purge(side):
+    """A tag, or the table that this one was cloned from, may keep rows. The work is done even so."""
+    side.lancepack("purge", side.path, may_refuse=[(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table")])
+    side.stale_version = None
+
+
+@step(OURS)
+def repair(side, seed):
+    """Cuts off one file, and repairs the table if that loses nothing."""
+    dataset = side.open()
+    data = [f"data/{file.path}" for fragment in dataset.get_fragments() for file in fragment.data_files()]
+    indices = [f"_indices/{segment.uuid}/*" for index in dataset.describe_indices() for segment in index.segments]
+    patterns = [data, indices, [f"_versions/{2**64 - 1 - dataset.version}.manifest"]][seed % 3]
+    files = [file for pattern in patterns for file in sorted(side.path.glob(pattern))]
+    # A first manifest is rebuilt without stable row ids.
+    if not files or (dataset.version == 1 and dataset.has_stable_row_ids):
+        return
+    file = files[seed // 3 % len(files)]
+    whole, written = file.read_bytes(), file.stat().st_mtime
+    os.truncate(file, len(whole) // 2 * (seed % 2))
+    # It does not wait to see whether a file that is so old still grows.
+    os.utime(file, (written, written - 2))
+    is_done = side.lancepack(
+        "repair", side.path, may_refuse=[(FAILURE, "--accept-data-loss"), (FAILURE, "no version of")]
+    )
+    if is_done:
+        side.lancepack("verify", side.path, "--deep")
+    # A version that is restored later may need the file.
+    if not is_done or file.suffix != ".manifest":
+        file.write_bytes(whole)

@@ -14,8 +14,9 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch::Receiver;
 
-use crate::args::{Cli, Command, Rewrite};
+use crate::args::{Cli, Command};
 use crate::error::{Error, FAILURE};
+use crate::options::Rewrite;
 use crate::progress::Bar;
 use crate::rows;
 

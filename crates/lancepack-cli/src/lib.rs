@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod error;
+mod options;
 mod parse;
 mod progress;
 mod rows;

@@ -9,13 +9,14 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
-use lancepack_fragment::{ErrorKind, FileReader, FileVersion, FileWriter, Schema, Store, Workers};
+use lancepack_fragment::{FileReader, FileVersion, FileWriter, Schema, Store, Workers};
 use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
 use prost::Message;
 use roaring::RoaringBitmap;
 use serde_json::json;
 
 use crate::analyser::AnalyserDetails;
+use crate::files::open_unless_damaged;
 use crate::json::JsonPath;
 use crate::kind::details_name;
 use crate::rows::{IndexedColumn, item_type};
@@ -158,14 +159,6 @@ impl BlankSegment {
             written.files.push((file.name.to_owned(), writer.finish().await?.size_bytes));
         }
         Ok(written)
-    }
-}
-
-/// The file, unless it is missing or does not open.
-pub(crate) async fn open_unless_damaged(directory: &Store, name: &str) -> Result<Option<FileReader>> {
-    match FileReader::open(directory, name).await {
-        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
-        file => Ok(Some(file?)),
     }
 }
 

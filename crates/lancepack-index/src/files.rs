@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::ArrowPrimitiveType;
-use lancepack_fragment::{Error as FileError, FileReader, Store};
+use lancepack_fragment::{Error as FileError, ErrorKind, FileReader, Store};
 use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::Result;
@@ -90,4 +90,12 @@ pub(crate) async fn rows_in(directory: &Store, names: &[String], ending: &str) -
 pub(crate) fn batch_from(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {
     let columns = columns.into_iter().map(|(name, array)| (name, array, false));
     RecordBatch::try_from_iter_with_nullable(columns).expect("the columns have one length")
+}
+
+/// The file, unless it is missing or does not open.
+pub(crate) async fn open_unless_damaged(directory: &Store, name: &str) -> Result<Option<FileReader>> {
+    match FileReader::open(directory, name).await {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        file => Ok(Some(file?)),
+    }
 }

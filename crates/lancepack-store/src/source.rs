@@ -9,7 +9,7 @@ use std::sync::{Arc, RwLock};
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectStoreExt};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStoreExt};
 
 use crate::{Error, Result, Store, disk};
 
@@ -161,8 +161,16 @@ impl Source {
                     return Ok(bytes);
                 }
                 let Opened { store, path, .. } = &*self.0;
-                let bytes = store.objects().get_range(path, range).await.map_err(|e| store.failure(path, e))?;
-                if bytes.len() == length { Ok(bytes) } else { Err(self.damaged("it is truncated")) }
+                let error = match store.objects().get_range(path, range).await {
+                    Ok(bytes) if bytes.len() == length => return Ok(bytes),
+                    Ok(_) => return Err(self.damaged("it is truncated")),
+                    Err(error) => store.failure(path, error),
+                };
+                // A store refuses a range that starts after the end of the file, in words of its own.
+                let is_short = |found: ObjectMeta| found.size < self.size_bytes();
+                let is_cut =
+                    matches!(error, Error::Storage { .. }) && store.objects().head(path).await.is_ok_and(is_short);
+                Err(if is_cut { self.damaged("it is truncated") } else { error })
             }
         }
     }

@@ -28,9 +28,8 @@ pub(crate) use self::legacy::describe as describe_legacy;
 pub(crate) use self::old::AUXILIARY;
 pub(crate) use self::partitions::INDEX;
 use self::settings::{Compression, INDEX_KEY, Settings};
-use crate::blank::open_unless_damaged;
 use crate::build::{Family, SegmentBuild};
-use crate::files::{metadata_value, rows_in};
+use crate::files::{metadata_value, open_unless_damaged, rows_in};
 use crate::{Assessment, Result};
 
 pub(crate) struct Ivf;

@@ -44,6 +44,8 @@ pub struct RebuiltManifest {
     pub snapshot: Snapshot,
     /// Whether it, or a lost version before it, was a compaction that is left undone.
     pub undoes_rewrite: bool,
+    /// Whether it is a table's first, made from a transaction. That does not say whether row ids were to be stable.
+    pub may_lack_row_ids: bool,
     bytes: Bytes,
 }
 
@@ -103,7 +105,10 @@ impl LostManifest {
         // The bytes depend on the files alone, so two repairs that race write the same.
         let time = previous.and_then(Snapshot::committed_at).map_or(file.modified, |before| before.max(file.modified));
         match draft.finish_with(self.version, time, name_of(&file).to_owned(), &stored) {
-            Ok(bytes) => self.decode(table, bytes.into(), is_rewrite || after_undone_rewrite).await,
+            Ok(bytes) => {
+                let rebuilt = self.decode(table, bytes.into(), is_rewrite || after_undone_rewrite).await?;
+                Ok(rebuilt.map(|rebuilt| RebuiltManifest { may_lack_row_ids: previous.is_none(), ..rebuilt }))
+            }
             Err(error) => Ok(Err(error.to_string())),
         }
     }
@@ -137,7 +142,7 @@ impl LostManifest {
     ) -> Result<Result<RebuiltManifest, String>> {
         let stored = StoredManifest { bytes: bytes.clone(), etag: None };
         let snapshot = unless_lost(Snapshot::decode(&table.without_history(), self.version, &stored, None).await)?;
-        Ok(snapshot.map(|snapshot| RebuiltManifest { snapshot, undoes_rewrite, bytes }))
+        Ok(snapshot.map(|snapshot| RebuiltManifest { snapshot, undoes_rewrite, may_lack_row_ids: false, bytes }))
     }
 
     /// The whole file, if only its footer was cut. It is up to three messages, each after its length, and then that footer.

@@ -60,7 +60,13 @@ impl Engine {
                 None => None,
             };
             let after_undone_rewrite = rebuilt_before.is_some_and(|rebuilt| rebuilt.undoes_rewrite);
-            let outcome = manifest.rebuild(table, previous.as_ref(), after_undone_rewrite, &transactions).await?;
+            let mut outcome = manifest.rebuild(table, previous.as_ref(), after_undone_rewrite, &transactions).await?;
+            if let (Ok(rebuilt), Some(&newest)) = (&outcome, whole.last())
+                && rebuilt.may_lack_row_ids
+                && table.at(newest).await?.has_stable_row_ids()
+            {
+                outcome = Err("only its manifest had its stable row ids".to_owned());
+            }
             transactions.extend(outcome.iter().map(|rebuilt| rebuilt.snapshot.transaction_file().to_owned()));
             reasons.push(outcome.as_ref().err().cloned().unwrap_or_default());
             lost.push((manifest, outcome.ok()));
@@ -84,6 +90,9 @@ impl Engine {
                         "Rebuild the manifest of version {version}, with the same rows but without the lost compaction."
                     )
                 }
+                Some(rebuilt) if rebuilt.may_lack_row_ids => format!(
+                    "Rebuild the manifest of version {version}, without stable row ids: only it said whether the table had those."
+                ),
                 Some(_) => format!("Rebuild the manifest of version {version}."),
                 None => format!("Take version {version} out of the history."),
             });

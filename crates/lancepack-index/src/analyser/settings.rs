@@ -1,0 +1,124 @@
+//! An analyser's settings, as an index's files and as a manifest have them.
+
+use lance_tokenizer::Language;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+/// An analyser's settings, under the names that an index stores them by. Older indices lack the later ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct AnalyserSettings {
+    /// Whether documents are `text` or `json`.
+    pub lance_tokenizer: Option<String>,
+    pub base_tokenizer: String,
+    pub language: Language,
+    pub with_position: bool,
+    pub max_token_length: Option<usize>,
+    pub lower_case: bool,
+    pub stem: bool,
+    pub remove_stop_words: bool,
+    pub custom_stop_words: Option<Vec<String>>,
+    pub ascii_folding: bool,
+    pub min_ngram_length: usize,
+    pub max_ngram_length: usize,
+    pub prefix_only: bool,
+    pub split_identifiers: bool,
+    pub split_on_numerics: bool,
+    pub preserve_original: bool,
+    pub index_operators: bool,
+}
+
+impl Default for AnalyserSettings {
+    fn default() -> Self {
+        Self {
+            lance_tokenizer: None,
+            base_tokenizer: "simple".to_owned(),
+            language: Language::English,
+            with_position: false,
+            max_token_length: Some(40),
+            lower_case: true,
+            stem: true,
+            remove_stop_words: true,
+            custom_stop_words: None,
+            ascii_folding: true,
+            min_ngram_length: 3,
+            max_ngram_length: 3,
+            prefix_only: false,
+            split_identifiers: false,
+            split_on_numerics: true,
+            preserve_original: true,
+            index_operators: false,
+        }
+    }
+}
+
+/// The settings as a manifest has them, in the details of a full-text or a MinHash index.
+#[derive(Message)]
+pub(crate) struct AnalyserDetails {
+    #[prost(string, tag = "1")]
+    base_tokenizer: String,
+    /// A JSON string, with its quotes.
+    #[prost(string, tag = "2")]
+    language: String,
+    #[prost(bool, tag = "3")]
+    with_position: bool,
+    #[prost(uint32, optional, tag = "4")]
+    max_token_length: Option<u32>,
+    #[prost(bool, tag = "5")]
+    lower_case: bool,
+    #[prost(bool, tag = "6")]
+    stem: bool,
+    #[prost(bool, tag = "7")]
+    remove_stop_words: bool,
+    #[prost(bool, tag = "8")]
+    ascii_folding: bool,
+    #[prost(uint32, tag = "9")]
+    min_ngram_length: u32,
+    #[prost(uint32, tag = "10")]
+    max_ngram_length: u32,
+    #[prost(bool, tag = "11")]
+    prefix_only: bool,
+    #[prost(message, optional, tag = "13")]
+    code: Option<CodeDetails>,
+    #[prost(uint32, optional, tag = "12")]
+    pub block_len: Option<u32>,
+    #[prost(uint32, optional, tag = "15")]
+    pub posting_format: Option<u32>,
+}
+
+#[derive(Message)]
+struct CodeDetails {
+    #[prost(bool, tag = "1")]
+    split_identifiers: bool,
+    #[prost(bool, optional, tag = "2")]
+    split_on_numerics: Option<bool>,
+    #[prost(bool, optional, tag = "3")]
+    preserve_original: Option<bool>,
+    #[prost(bool, tag = "4")]
+    index_operators: bool,
+}
+
+impl AnalyserDetails {
+    pub(crate) fn settings(self) -> Result<AnalyserSettings, String> {
+        let is_code = self.base_tokenizer == "code";
+        let code = self.code.unwrap_or_default();
+        Ok(AnalyserSettings {
+            base_tokenizer: self.base_tokenizer,
+            language: serde_json::from_str(&self.language).map_err(|_| format!("its language is {}", self.language))?,
+            with_position: self.with_position,
+            max_token_length: self.max_token_length.map(|length| length as usize),
+            lower_case: self.lower_case,
+            stem: self.stem,
+            remove_stop_words: self.remove_stop_words,
+            ascii_folding: self.ascii_folding,
+            min_ngram_length: self.min_ngram_length as usize,
+            max_ngram_length: self.max_ngram_length as usize,
+            prefix_only: self.prefix_only,
+            split_identifiers: code.split_identifiers,
+            split_on_numerics: code.split_on_numerics.unwrap_or(is_code),
+            preserve_original: code.preserve_original.unwrap_or(is_code),
+            index_operators: code.index_operators,
+            ..Default::default()
+        })
+    }
+}
