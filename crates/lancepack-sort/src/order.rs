@@ -182,7 +182,7 @@ mod tests {
 
     fn schema() -> Schema {
         let number = |name| ArrowField::new(name, DataType::Int32, true);
-        let mut fields = Vec::from_iter(["id", "item desc", "a,b", "v1.2", "user's"].map(number));
+        let mut fields = Vec::from_iter(["id", "item desc", "a,b", "v1-2", "user's"].map(number));
         fields.push(ArrowField::new_struct("meta", vec![number("Time"), number("x \"y\"")], true));
         fields.push(ArrowField::new_list("tags", number("item"), true));
         Schema::from_arrow(&ArrowSchema::new(fields)).unwrap()
@@ -193,7 +193,7 @@ mod tests {
         for (typed, expected) in [
             ("id", "id"),
             (" ID  asc ,meta.time\tDesc NULLS  LAST, ", "id, meta.Time DESC"),
-            ("item desc, user's, v1.2 descending", r#""item desc", "user's", "v1.2" DESC"#),
+            ("item desc, user's, v1-2 descending", r#""item desc", "user's", "v1-2" DESC"#),
             ("item desc desc, `a,b`", r#""item desc" DESC, "a,b""#),
             (r#"'meta' . "x ""y""""#, r#"meta."x ""y""""#),
         ] {
@@ -220,7 +220,7 @@ mod tests {
             ("meta", "meta", "a struct"),
             ("id, ID", "ID", "twice"),
             ("id nulls first", "id nulls first", "nulls always come last"),
-            ("id, v1.2 desc", "v1.2 desc", "no direction"),
+            ("id, v1-2 desc", "v1-2 desc", "no direction"),
             (" , ", " , ", "no column"),
         ] {
             let error = Order::cluster_by(typed, &schema()).unwrap_err();

@@ -163,6 +163,8 @@ impl Fragment {
     }
 
     /// Writes a deletion file for this fragment, which must have its final id.
+    ///
+    /// If that fails the fragment is unchanged, since a commit that is tried again would take the file for written.
     pub(crate) async fn store_deletions(
         &mut self,
         store: &Store,
@@ -174,10 +176,28 @@ impl Fragment {
         let id = high ^ low;
         let count = deleted.count();
         let record = proto::Deletions { format: ROARING, read_version, id, count, ..Default::default() };
-        self.edit().deletions = (count > 0).then(|| record.into());
-        if let Some(path) = self.deletion_path() {
+        let mut changed = self.clone();
+        changed.edit().deletions = (count > 0).then(|| record.into());
+        if let Some(path) = changed.deletion_path() {
             store.put(&path, deleted.encode()).await?;
         }
+        *self = changed;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fragment_names_no_deletion_file_that_could_not_be_written() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("_deletions"), "not a directory").unwrap();
+        let store = Store::open(directory.path().to_str().unwrap(), &Default::default()).unwrap();
+        let mut fragment = Fragment::of_new_files(&[], 10);
+        let deleted = roaring::RoaringBitmap::from([3]).into();
+        fragment.store_deletions(&store, Version(1), &deleted).await.unwrap_err();
+        assert_eq!((fragment.deleted_rows(), fragment.deletion_path()), (0, None));
     }
 }
