@@ -130,6 +130,13 @@ impl Group {
         Ok(Self::from_parts(read, vec![source], vec![output]))
     }
 
+    /// Whether it only gives a new id to a fragment whose every row has been deleted since.
+    ///
+    /// No later version names that fragment's files, so a cleanup may have removed them, and it must not come back.
+    pub(crate) fn renumbers_emptied_fragment(&self) -> bool {
+        matches!((&self.sources[..], &self.outputs[..]), ([old], [new]) if old.emptied && old.fragment.shares_a_file_with(new))
+    }
+
     /// The new fragments, each of which needs an id.
     pub fn new_fragments(&self) -> &[Fragment] {
         &self.outputs

@@ -28,7 +28,7 @@ impl RewriteOperation {
     }
 
     fn outputs(&self) -> impl Iterator<Item = &Fragment> {
-        self.groups.iter().flat_map(Group::new_fragments)
+        self.groups.iter().filter(|group| !group.renumbers_emptied_fragment()).flat_map(Group::new_fragments)
     }
 
     /// Rebases every group, and returns the ids of the fragments that they replace.
@@ -60,7 +60,11 @@ impl RewriteOperation {
     /// Other writers look only at the ids in a transaction. So it leaves out the new fragments' deletions, and a retry
     /// need not write its file again when those have grown.
     fn describe_groups(&self) -> Vec<proto::RewriteGroup> {
-        let mut groups: Vec<_> = self.groups.iter().map(Group::describe).collect();
+        let describe = |group: &Group| match group.renumbers_emptied_fragment() {
+            true => proto::RewriteGroup { new: Vec::new(), ..group.describe() },
+            false => group.describe(),
+        };
+        let mut groups: Vec<_> = self.groups.iter().map(describe).collect();
         groups.iter_mut().flat_map(|group| &mut group.new).for_each(|new| new.deletions = None);
         groups
     }
@@ -68,7 +72,7 @@ impl RewriteOperation {
     async fn add_outputs(&mut self, base: &Snapshot, draft: &mut DraftManifest, files: &Store) -> Result<()> {
         let live = base.live_field_ids();
         let is_used = |file: &WithUnknownFields<proto::DataFile>| file.field_ids.iter().any(|id| live.contains(id));
-        for group in &mut self.groups {
+        for group in self.groups.iter_mut().filter(|group| !group.renumbers_emptied_fragment()) {
             group.store_deletions(files).await?;
             for mut output in group.new_fragments().iter().cloned() {
                 // Lance rejects a fragment with a file whose every column has been dropped.

@@ -113,6 +113,14 @@ async fn ids_that_another_rewrite_has_overtaken_cannot_keep_order() {
 }
 
 #[tokio::test]
+async fn a_fragment_that_was_emptied_meanwhile_does_not_come_back_under_its_new_id() {
+    let read = table(&[5, 5], STABLE, false).await;
+    let ours = transaction(&read, Group::renumber(&read, FragmentId(1)).unwrap()).await;
+    delete(&read, |id| id >= 5).await;
+    assert_eq!(ours.commit().await.unwrap().fragments(), &read.fragments()[..1]);
+}
+
+#[tokio::test]
 async fn no_commit_mixes_legacy_and_v2_files() {
     let read = table(&[5, 5], FileVersion::Legacy, false).await;
     let half = merged(&read, &read.fragments()[..1], STABLE).await;

@@ -79,11 +79,13 @@ impl IndexPolicy<'_> {
         }
         // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has lost
         // its coverage. And an indexer that began earlier may commit over a deferred rewrite, and its segment would then
-        // stand beside one that we had replaced. The reuse index has no way to record a sort.
+        // stand beside one that we had replaced. The reuse index has no way to record a sort, and a
+        // migration that keeps an order may yet add one to this commit for rows that are appended meanwhile.
         let drops_rows = rewrite.groups().iter().any(|group| group.dropped_rows() > 0);
         let can_defer = builds.is_empty()
             && !base.has_stable_row_ids()
             && !rewrite.groups().iter().any(Group::is_reordered)
+            && self.options.order_keys().is_none()
             && touched.iter().all(|(_, kind)| kind.can_defer(drops_rows));
         for (segment, kind) in touched {
             let (change, action) = match kind.is_remappable() {
