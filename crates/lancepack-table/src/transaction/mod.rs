@@ -219,7 +219,17 @@ impl Transaction {
             };
             // The write may have landed all the same. Even "it exists" can be the answer to a retry of our own request.
             match self.store().read_with_etag(&path).await {
-                Ok((found, etag)) => return Ok((found == bytes).then_some(StoredManifest { bytes, etag })),
+                Ok((found, etag)) if found == bytes => return Ok(Some(StoredManifest { bytes, etag })),
+                Ok(_) if cause.is_empty() && matches!(failure, FileError::AlreadyExists { .. }) => return Ok(None),
+                // Ours may have been there first, until a cleanup freed its number for a slow writer. That cleanup would
+                // have taken the version before it too.
+                Ok(_) => {
+                    let before = self.table.manifest_path(Version(version.0 - 1));
+                    if version == Version(1) || self.store().exists(&before).await.unwrap_or(false) {
+                        return Ok(None);
+                    }
+                    return Err(Error::CommitUnknown { version, cause: failure.to_string() });
+                }
                 // Unlike a request, a system call that failed cannot take effect later.
                 Err(FileError::Missing { .. })
                     if self.store().is_local() && !matches!(failure, FileError::AlreadyExists { .. }) =>
