@@ -53,6 +53,8 @@ class Server:
     honours_conditions: bool = True
     log: list[tuple[str, str, str, int]] = field(default_factory=list)
     """The method, path, query and bytes in both directions of each request."""
+    headers: list[dict[str, str]] = field(default_factory=list)
+    """The headers of each, under names such as `USER_AGENT`."""
 
 
 @contextmanager
@@ -67,6 +69,7 @@ def moto() -> Iterator[Server]:
             body = list(backend(request, respond))
         size = int(request.get("CONTENT_LENGTH") or 0) + sum(map(len, body))
         state.log.append((request["REQUEST_METHOD"], request["PATH_INFO"], request["QUERY_STRING"], size))
+        state.headers.append({key[5:]: value for key, value in request.items() if key.startswith("HTTP_")})
         return body
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)

@@ -7,7 +7,7 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("stores", "support")
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ import pytest
 from support import (
     BINARY,
     FAILURE,
-    UNSUPPORTED,
     as_json,
     command,
     content,
@@ -50,7 +49,6 @@ def test_cleanup_keeps_what_it_must(path):
     assert report["bytes_freed"] == sum(before.values()) - sum(files(path).values())
     ds = lance.dataset(path)
     assert [len(ds.checkout_version(v).to_table()) for v in ("first", ("team/side", None), 4, 5)] == [2000, 15, 30, 40]
-    command("cleanup", path / "tree/team/side", code=UNSUPPORTED)
 
 
 def test_cleanup_stops_at_a_manifest_that_it_cannot_read(path):

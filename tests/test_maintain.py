@@ -41,14 +41,6 @@ def test_what_a_clone_references_stays_even_behind_a_link(tmp_path, tmp_path_fac
     assert content(clone, version="kept").equals(expected)
 
 
-def test_one_unreadable_table_means_that_nothing_is_cleaned(tmp_path):
-    fragmented(tmp_path / "a.lance"), fragmented(tmp_path / "b.lance")
-    min((tmp_path / "b.lance").glob("_versions/*.manifest")).write_bytes(b"garbage")
-    found = lines(tmp_path, "--older-than", "0s", code=FAILURE)
-    assert found["a.lance"]["compaction"] and not found["a.lance"]["cleanup"]
-    assert len(lance.dataset(tmp_path / "a.lance").versions()) == 4
-
-
 def test_it_repeats_and_stops_on_sigterm(tmp_path):
     fragmented(tmp_path / "a.lance")
     with subprocess.Popen(

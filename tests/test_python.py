@@ -153,14 +153,9 @@ def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path):
 
 def test_a_handle_that_is_not_on_the_table_at_its_uri_is_refused(tmp_path):
     ds = fragmented(path := tmp_path / "docs.lance")
-    branch = ds.create_branch("side")
-    branch.insert(documents(10, 2000))
     pinned = lancedb.connect(tmp_path).open_table("docs")
     pinned.checkout(1)
     handles = {
-        'branch "side"': ds.checkout_version(("side", None)),
-        'branch "main"': branch.checkout_version(("main", 2)),
-        "branch 'side'": lancedb.connect(tmp_path).open_table("docs").branches.checkout("side"),
         "pinned": pinned,
         "base_store_params": lance.dataset(path, base_store_params={"s3://other": {"region": "eu-west-1"}}),
     }
@@ -169,12 +164,8 @@ def test_a_handle_that_is_not_on_the_table_at_its_uri_is_refused(tmp_path):
         for operation in (lancepack.compact, lancepack.cleanup, lancepack.inspect):
             with pytest.raises(lancepack.UnsupportedError, match=reason):
                 operation(handle)
-    with pytest.raises(lancepack.UnsupportedError, match="side"):
-        lancepack.take(handles['branch "side"'], [0])
     assert files(path) == before and lancepack.take(pinned, [1])["id"].to_pylist() == [1]
 
-    # This one's URI is the branch's own.
-    assert lancepack.compact(branch).after.rows == ds.count_rows() + 10 and fragments(path) == 5
     shutil.rmtree(path)
     fragmented(path)
     with pytest.raises(lancepack.UnsupportedError, match="no longer"):

@@ -3,7 +3,6 @@
 import os
 import uuid
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import lance
 import pytest
 import s3
 from latency import request_kind
+from stores import check_every_command, check_racing_compactions
 
 from support import (
     FAILURE,
@@ -20,8 +20,6 @@ from support import (
     command,
     documents,
     fragmented,
-    fragments,
-    ids,
     maintaining,
     unchanged,
     write,
@@ -56,26 +54,7 @@ def requests_seen(server):
 
 
 def test_every_command(options, tmp_path):
-    uri, flags = new_uri(), s3.flags(options)
-    ds = write(documents(30_000, dim=256), uri, 3, storage_options=options, data_storage_version="2.1")
-    ds.create_scalar_index("lot", "BTREE")
-    ds.delete("id % 6 = 1")
-    with unchanged(uri, storage_options=options):
-        assert as_json("inspect", uri, *flags)["next_command"] == "compact"
-        (task,) = as_json("plan", uri, "--out", tmp_path, *flags)["task_files"]
-        command("run", task, "--out", result := tmp_path / "result", *flags)
-        assert s3.SECRET not in Path(task).read_text() + result.read_text()
-        command("commit", uri, result, *flags)
-        command("migrate", f"{uri}/", "--data-storage-version", "2.2", "--verify", *flags)
-        command("compact", uri, "--force-rewrite", "--memory-limit", "128MiB", *flags)
-        assert as_json("compact", uri, "--cluster-by", "lot,text", "--verify", *flags)["sorted_rows"] == 25_000
-        assert as_json("cleanup", uri, "--older-than", "0s", *flags)["bytes_freed"] > 70e6
-        assert "status=idle" in command("maintain", uri.removesuffix("docs.lance"), *flags)
-        command("verify", uri, "--deep", *flags)
-    ds = lance.dataset(uri, storage_options=options)
-    assert as_json("take", uri, "--offsets", 1, "--columns", "id", *flags) == ds.take([1], ["id"]).to_pylist()
-    assert fragments(uri, storage_options=options) == 1
-    assert ids(ds, filter="lot = 3") == ids(ds, filter="lot = 3", use_scalar_index=False)
+    check_every_command(new_uri(), options, s3.SECRET, tmp_path)
 
 
 def test_repair_and_purge(moto):
@@ -98,11 +77,8 @@ def test_repair_and_purge(moto):
 
 
 def test_racing_compactions_with_the_usual_environment(options):
-    fragmented(uri := new_uri(), storage_options=options)
-    environment = os.environ | {f"AWS_{key.removeprefix('aws_').upper()}": value for key, value in options.items()}
-    with unchanged(uri, storage_options=options), ThreadPoolExecutor() as pool:
-        reports = list(pool.map(lambda _: as_json("compact", uri, env=environment), range(3)))
-    assert sum(len(report["commits"]) for report in reports) == 1
+    variables = {f"AWS_{key.removeprefix('aws_').upper()}": value for key, value in options.items()}
+    check_racing_compactions(new_uri(), options, variables)
 
 
 def test_large_files_go_by_ranges_and_parts(moto):

@@ -1,5 +1,7 @@
 """Compacts, indexes, migrates, repairs and cleans Lance tables in place, while pylance and LanceDB go on using them."""
 
+from ._cleanup import cleanup
+from ._database import TableOutcome, TableState, maintain
 from ._errors import (
     ConflictError,
     DamagedError,
@@ -20,11 +22,12 @@ from ._index_reports import (
     SkippedIndex,
 )
 from ._native import __version__
-from ._operations import cleanup, commit, compact, inspect, migrate, plan, run, take, verify
+from ._operations import commit, compact, inspect, migrate, plan, run, take, verify
 from ._options import Options, PlanOptions, Progress
 from ._reports import (
     CleanupReport,
     Clustering,
+    DiskPart,
     Health,
     HeldBack,
     IndexHealth,
@@ -34,12 +37,20 @@ from ._reports import (
     SizeBucket,
     Stats,
     VerifyReport,
+    WouldFree,
 )
 from ._rescue import PurgeReport, RepairReport, purge, repair
-from ._tasks import Plan, Task, TaskResult
-from ._upkeep import index, optimize
+from ._tasks import Fold, Plan, Task, TaskResult
+from ._upkeep import IndexOptions, index, optimize
 
 __all__ = [
+    "DiskPart",
+    "Fold",
+    "IndexOptions",
+    "TableOutcome",
+    "TableState",
+    "WouldFree",
+    "maintain",
     "CleanupReport",
     "Clustering",
     "ConflictError",

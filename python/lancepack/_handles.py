@@ -54,6 +54,4 @@ def describe(handle: object) -> tuple[str, Mapping[str, str]]:
         )
     if ask(handle, "_base_store_params"):
         raise UnsupportedError("base_store_params are not supported: every base path gets the table's storage options")
-    if (branch := ask(handle, "current_branch")) not in (None, "main"):
-        raise UnsupportedError(f"this handle is not supported: it is on branch {branch!r}, and lancepack acts on main")
     return uri, ask(handle, "latest_storage_options") or {}

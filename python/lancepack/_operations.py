@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ._errors import UsageError
 from ._handles import TableLike, ask
-from ._options import Options, PlanOptions, call, duration
-from ._reports import CleanupReport, Health, Report, VerifyReport, build
+from ._options import Options, PlanOptions, call
+from ._reports import Health, Report, VerifyReport, build
 from ._tasks import Plan, Task, TaskResult, with_tasks
 
 if TYPE_CHECKING:
@@ -51,25 +50,6 @@ def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **optio
     return build(Report, *call("commit", table, options, results=files)[:2])
 
 
-def cleanup(
-    table: TableLike,
-    older_than: timedelta | str | None = None,
-    retain_versions: int | None = None,
-    *,
-    delete_unverified: bool = False,
-    dry_run: bool = False,
-    **options: Unpack[Options],
-) -> CleanupReport:
-    """Removes the versions that are past both limits, or older than seven days if there is none, and their files.
-
-    Shallow clones elsewhere cannot be seen: tag the version that one was made from. `delete_unverified` also
-    removes recent files that no version names, which damages any write in flight.
-    """
-    limits = {"older_than": duration(older_than), "retain_versions": retain_versions}
-    choices = {"delete_unverified": delete_unverified, "dry_run": dry_run}
-    return build(CleanupReport, *call("cleanup", table, options, False, executor=None, **limits, **choices)[:2])
-
-
 def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) -> VerifyReport:
     """Checks the latest version's files against each other, and with `deep` decodes them. Damage is in the report."""
     return build(VerifyReport, *call("verify", table, options, deep=deep)[:2])
@@ -96,6 +76,5 @@ def take(
     if sum(value is not None for value in keys.values()) != 1:
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
     names = [columns] if isinstance(columns, str) else columns
-    return pa.table(
-        call("take", table, options, False, executor=None, columns=names, version=ask(table, "version"), **keys)[2]
-    )
+    version = ask(table, "version") if options.get("branch") is None else None
+    return pa.table(call("take", table, options, False, executor=None, columns=names, version=version, **keys)[2])

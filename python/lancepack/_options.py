@@ -13,7 +13,7 @@ from typing import Any, TypedDict
 
 from . import _native
 from ._errors import BY_KIND, LancepackError, UnsupportedError
-from ._handles import TableLike, describe
+from ._handles import TableLike, ask, describe
 
 Executor = tuple[Callable[[list[str]], list[str]], int]
 """A function that has task files run elsewhere and returns their result files, and how many it runs at once."""
@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
 
     storage_options: Mapping[str, str] | None
     """Settings of the object store, over those of a dataset or table object."""
+    branch: str | None
+    """Acts on this branch alone. The default is the one that a dataset or table object is on, or else main."""
     memory_limit: int | str | None
     """Bounds what lancepack adds to the process, in bytes or as `"1GiB"`."""
     num_threads: int | None
@@ -49,11 +51,17 @@ class PlanOptions(Options, total=False):
 
     target_rows_per_fragment: int | None
     max_bytes_per_file: int | str | None
+    min_bytes_per_file: int | str | None
+    max_data_files_per_fragment: int | None
+    scope: str | None
+    """`"all"`, `"rewrite_fragments"` or `"repack_columns"`."""
     materialize_deletions: bool | None
     materialize_deletions_threshold: float | None
     max_source_fragments: int | None
     max_source_rows: int | None
     max_source_bytes: int | str | None
+    source_budget_mode: str | None
+    """`"hard"`, or `"soft"` to let the first task pass the three limits."""
     excluded_fragment_ids: Iterable[int] | None
     defer_index_remap: bool | None
     data_storage_version: str | None
@@ -77,26 +85,32 @@ _PYLANCE_TUNING = {
     "data_cache_bytes",
     "io_buffer_size",
     "index_remap_mode",
+    # A table with overlays is refused as a whole.
+    "max_overlays_per_fragment",
 }
 
 
 def locate(
-    table: TableLike, storage_options: Mapping[str, str] | None = None, *, reads_its_version: bool = False
+    table: TableLike,
+    storage_options: Mapping[str, str] | None = None,
+    branch: str | None = None,
+    *,
+    reads_its_version: bool = False,
 ) -> tuple[str, dict[str, str]]:
-    """The table's URI, and the settings of its store.
+    """The URI of the table or of its branch, and the settings of its store.
 
     Operations act on the latest version at that URI, so a handle that means anything else is refused. One that
     `reads_its_version` also takes a handle that is pinned to a version.
     """
-    if isinstance(table, str | os.PathLike):
-        return os.fspath(table), dict(storage_options or {})
-    uri, own = describe(table)
+    uri, own = (os.fspath(table), {}) if isinstance(table, str | os.PathLike) else describe(table)
     settings = {**own, **(storage_options or {})}
+    store = {"storage_options": settings, "progress": False}
     is_pinned = getattr(table, "_checkout_version", None) is not None
-    # A pylance dataset keeps its URI when it checks out a branch. Only its manifest says where it is.
+    # A handle keeps its URI when it checks out a branch. Only its manifest says where a pylance dataset is.
     if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
-        manifest = base64.b64encode(bytes(serialized())).decode()
-        is_pinned = call("check_handle", uri, {"storage_options": settings, "progress": False}, manifest=manifest)[0]
+        uri, is_pinned = call("locate", uri, store, manifest=base64.b64encode(bytes(serialized())).decode())[0]
+    if (name := ask(table, "current_branch") if branch is None else branch) is not None:
+        uri, _ = call("locate", uri, store, branch=name)[0]
     if is_pinned and not reads_its_version:
         raise UnsupportedError(
             "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
@@ -136,7 +150,8 @@ def call(
     if unknown := sorted(options.keys() - known):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
-    uri, settings = locate(table, given.pop("storage_options", None), reads_its_version=operation == "take")
+    place = given.pop("storage_options", None), given.pop("branch", None)
+    uri, settings = locate(table, *place, reads_its_version=operation == "take")
     progress = given.pop("progress", True)
     as_text: dict[str, Callable[[Any], str]] = {
         "data_storage_version": str,

@@ -100,6 +100,10 @@ class Report(Readable):
     order_changed: bool
     order_keys: str | None
     sorted_rows: int
+    fragments_folded: int
+    files_folded: int
+    postponed_fragments: int
+    bytes_written: int
     sibling: Report | None
 
 
@@ -165,6 +169,25 @@ class Clustering:
     depth: int
 
 
+@dataclass(frozen=True)
+class DiskPart:
+    """The bytes under a table that have one use, such as `live_rows`, `index`, `tag` or `orphans`."""
+
+    kind: str
+    name: str | None
+    bytes: int
+    shared_bytes: int
+    """What a tag or a branch keeps together with others. That is in the part `shared_by_references`."""
+
+
+@dataclass(frozen=True)
+class WouldFree:
+    """What `optimize` would free at once, and about how much more once today's versions have expired."""
+
+    now_bytes: int
+    later_bytes: int
+
+
 @dataclass(frozen=True, repr=False)
 class Health(Readable, Stats):
     """The state of a table's latest version."""
@@ -177,6 +200,8 @@ class Health(Readable, Stats):
     deleted_bytes: int
     dropped_column_bytes: int
     reclaimable_bytes: int
+    disk: list[DiskPart]
+    optimize_would_free: WouldFree
     file_versions: dict[str, int]
     indices: list[IndexHealth]
     clustering: Clustering | None

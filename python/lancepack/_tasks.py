@@ -57,6 +57,15 @@ class TaskResult(Readable):
         return cls("", text)
 
 
+@dataclass(frozen=True)
+class Fold:
+    """Data files of one fragment whose columns move into one file."""
+
+    fragment: int
+    files: list[str]
+    source_bytes: int
+
+
 @dataclass(frozen=True, repr=False)
 class Plan(Readable):
     """The work that one version of a table needs. Iterating it gives the tasks."""
@@ -70,6 +79,9 @@ class Plan(Readable):
     changes_order: bool
     batch_bytes: int
     """How many source bytes are worth a commit of their own."""
+    folds: list[Fold]
+    """They are no tasks: `compact` and `optimize` fold these files themselves."""
+    postponed_fragments: int
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self.tasks)

@@ -30,19 +30,29 @@ def _call_and_follow(operation: str, table: TableLike, options: Mapping[str, Any
     return value, text
 
 
-def index_with(
-    executor: Executor | None,
-    table: TableLike,
-    names: Names = None,
-    *,
-    retrain: bool = False,
-    max_rows_per_segment: int | None = None,
-    dry_run: bool = False,
-    **options: Any,
-) -> Any:
-    work = {"retrain": retrain, "max_rows_per_segment": max_rows_per_segment, "dry_run": dry_run}
-    names = [names] if isinstance(names, str) else names
-    reply = _call_and_follow("index", table, options, executor=executor, names=names, **work)
+class IndexOptions(Options, total=False):
+    """What `index` takes, under the names of pylance's `optimize_indices`."""
+
+    index_names: Names
+    retrain: bool | None
+    """Trains vector indices afresh."""
+    num_indices_to_merge: int | None
+    """Merges the new rows with this many of the newest segments, and not in tiers."""
+    max_rows_per_segment: int | None
+    max_rows_to_consolidate: int | None
+    """Only merges the newest segments of each vector index, up to this many rows."""
+    max_rows_per_task: int | None
+    """Has no effect, since `memory_limit` bounds a build whatever its rows."""
+
+
+def index_with(executor: Executor | None, table: TableLike, names: Names = None, **options: Any) -> Any:
+    work = {key: options.pop(key, None) for key in IndexOptions.__annotations__.keys() - Options.__annotations__.keys()}
+    dry_run = options.pop("dry_run", False)
+    if names is not None and work["index_names"] is not None:
+        raise TypeError("names and index_names are the same argument")
+    names = work["index_names"] if names is None else names
+    work |= {"index_names": None, "names": [names] if isinstance(names, str) else names, "dry_run": dry_run}
+    reply = _call_and_follow("index", table, options, executor=executor, **work)
     return build(IndexPlan, *reply) if dry_run else build(IndexingReport, *reply)
 
 
@@ -61,6 +71,7 @@ def optimize_with(
 ) -> Any:
     work = {"retrain": retrain, "max_rows_per_segment": max_rows_per_segment, "dry_run": dry_run}
     limits = {"older_than": duration(cleanup_older_than), "retain_versions": retain_versions}
+    work["delete_unverified"] = delete_unverified
     options = {**(compaction_options or {}), **options}
     value, text = _call_and_follow("optimize", table, options, executor=executor, **work, **limits)
     if dry_run:
@@ -70,28 +81,17 @@ def optimize_with(
 
 @overload
 def index(
-    table: TableLike,
-    names: Names = None,
-    *,
-    retrain: bool = False,
-    max_rows_per_segment: int | None = None,
-    dry_run: Literal[False] = False,
-    **options: Unpack[Options],
+    table: TableLike, names: Names = None, *, dry_run: Literal[False] = False, **options: Unpack[IndexOptions]
 ) -> IndexingReport: ...
 @overload
 def index(
-    table: TableLike,
-    names: Names = None,
-    *,
-    retrain: bool = False,
-    max_rows_per_segment: int | None = None,
-    dry_run: Literal[True],
-    **options: Unpack[Options],
+    table: TableLike, names: Names = None, *, dry_run: Literal[True], **options: Unpack[IndexOptions]
 ) -> IndexPlan: ...
 def index(table: TableLike, names: Names = None, **options: Any) -> Any:
     """Adds new rows to the indices in `names`, or to all, and merges their segments. `dry_run` returns the plan.
 
-    `retrain` trains vector indices afresh. An index that cannot be extended is named in the report's `skipped`.
+    It takes the arguments of pylance's `optimize_indices`. An index that cannot be extended is named in the report's
+    `skipped`.
     """
     return index_with(None, table, names, **options)
 
@@ -123,9 +123,9 @@ def optimize(
     **options: Unpack[PlanOptions],
 ) -> OptimizePlan: ...
 def optimize(table: TableLike, **options: Any) -> Any:
-    """Compacts, indexes new rows, and removes versions older than seven days. `dry_run` returns the plan.
+    """Compacts, indexes new rows, and removes expired versions as `cleanup` does. `dry_run` returns the plan.
 
-    It takes the arguments of LanceDB's `Table.optimize`. `delete_unverified` has no effect: a file that no version
-    names is kept for seven days, since another writer may yet commit it.
+    It takes the arguments of LanceDB's `Table.optimize`. `delete_unverified` also removes recent files that no version
+    names, which damages any write in flight.
     """
     return optimize_with(None, table, **options)

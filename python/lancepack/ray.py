@@ -130,7 +130,7 @@ def compact(
     store fails, runs again up to `max_retries` times. `memory_limit` and `num_threads` are the driver's.
     """
     started = time.monotonic()
-    uri, options["storage_options"] = locate(table, options.get("storage_options"))
+    uri, options["storage_options"] = locate(table, options.get("storage_options"), options.pop("branch", None))
     common: Any = {key: value for key, value in options.items() if key in Options.__annotations__}
     (batch_bytes,) = call("sizes", uri, {}, sizes=[batch_bytes])[0]
     workers = _workers(uri, options, task_cpus, task_memory, max_retries, ray_remote_args)
@@ -146,7 +146,11 @@ def compact(
         ]
         reports += landed
         if plan.migration or not any(report["replanned"] for report in landed):
+            if plan.folds and not plan.migration:
+                folding = {**options, "scope": "repack_columns", "data_storage_version": None}
+                reports.append(call("compact", uri, folding, plans=True)[0])
             reports[-1]["held_back"] = [asdict(held) for held in plan.held_back]
+            reports[-1]["postponed_fragments"] = plan.postponed_fragments
             return build(Report, *call("merge", uri, {}, reports=reports, seconds=time.monotonic() - started)[:2])
         # What was committed must not be forced again.
         options["force_rewrite"] = False

@@ -83,6 +83,8 @@ class Drawing:
         # Runs merge only if they have one order, so a history keeps to one or two.
         flags = random.choices(["--sort-by", "--cluster-by"], [3, 1], k=random.choice([0, 0, 0, 1, 1, 2]))
         self.orders = [[flag, Keys(self.number(), flag == "--sort-by")] for flag in flags]
+        # A rewrite leaves one file, so a history that is to fold some needs columns added, and fragments left alone.
+        self.names += ["add column", "fold"] * self.chance(0.2)
         self.fields = 0
 
     def chance(self, probability):
@@ -143,7 +145,7 @@ class Drawing:
 
     def between(self):
         """What other writers do while a slow one is at work."""
-        quick = [name for name in self.names if name not in ("plan", "stale indexer", "old compactor", "clone")]
+        quick = [name for name in self.names if name not in ("plan", "stale indexer", "old compactor", "clone", "fold")]
         return [step for name in self.random.choices(quick, k=self.random.randint(0, 2)) for step in self.steps(name)]
 
     def steps(self, name):
@@ -183,6 +185,13 @@ class Drawing:
                 arguments = {"prefix": random.choice(["", "file:", "file://"])}
             case "compact" | "maintain":
                 arguments = {"options": self.options()}
+            case "fold":
+                options = ["--scope", "repack_columns", "--max-data-files-per-fragment", random.choice([1, 2, 2, 3])]
+                return [
+                    *self.steps("add column"),
+                    *self.between(),
+                    Step("compact", {"options": [*options, "--verify"]}),
+                ]
             case "index":
                 arguments = {"options": self.index_options()}
             case "optimize":

@@ -2,13 +2,12 @@
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand};
 use lancepack::EngineOptions;
 
-use crate::options::{IndexArgs, KeyArgs, Optimize, PlanArgs, Retention, Rewrite};
+use crate::options::{Cleanup, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
 
 const EXAMPLES: &str = "\
@@ -36,6 +35,9 @@ pub(crate) struct Global {
     /// Print only JSON on standard output
     #[arg(long, global = true)]
     pub json: bool,
+    /// Act on this branch alone [default: main]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub branch: Option<String>,
     /// Bound the memory of the process [default: half of the machine's or container's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
     memory_limit: Option<u64>,
@@ -83,9 +85,9 @@ pub(crate) enum Command {
     /// Compact, index the new rows and clean up, at a cost that follows the new rows
     ///
     /// Small fragments and index segments merge once they have peers of their own size. Versions older than seven days
-    /// are removed. Shallow clones elsewhere cannot be seen: tag the version that one was made from.
+    /// are removed, unless the table's lance.auto_cleanup.* config says otherwise. Shallow clones elsewhere cannot be seen: tag the version that one was made from.
     #[command(
-        after_help = "Examples:\n  lancepack optimize docs.lance\n  lancepack optimize docs.lance --older-than 1d --dry-run"
+        after_help = "Examples:\n  lancepack optimize docs.lance\n  lancepack optimize docs.lance --older-than 1d --dry-run\n  lancepack optimize ./lancedb --exclude 'tmp_*'"
     )]
     Optimize(Optimize),
     /// Add the new rows to existing indices, and merge their segments
@@ -101,11 +103,16 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Show a table's health, and the command worth running next
-    #[command(after_help = "Example:\n  lancepack inspect docs.lance")]
+    /// Show a table's health, where its disk went, and the command worth running next
+    #[command(
+        after_help = "Examples:\n  lancepack inspect docs.lance\n  lancepack inspect ./lancedb --exclude 'tmp_*'"
+    )]
     Inspect {
-        /// The table's path or URI
-        table: String,
+        #[command(flatten)]
+        tables: Tables,
+        /// Has no effect, since this command writes nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Merge small fragments, drop deleted rows, sort if asked, and remap every index
     #[command(
@@ -160,10 +167,13 @@ pub(crate) enum Command {
         out: Option<PathBuf>,
     },
     /// Check manifests, files, deletions, blobs and indices, and name every damaged file
-    #[command(after_help = "Example:\n  lancepack verify docs.lance --deep")]
+    #[command(after_help = "Examples:\n  lancepack verify docs.lance --deep\n  lancepack verify ./lancedb")]
     Verify {
-        /// The table's path or URI
-        table: String,
+        #[command(flatten)]
+        tables: Tables,
+        /// Has no effect, since this command writes nothing
+        #[arg(long)]
+        dry_run: bool,
         /// Also decode every page
         #[arg(long)]
         deep: bool,
@@ -175,18 +185,7 @@ pub(crate) enum Command {
     #[command(
         after_help = "Shallow clones elsewhere cannot be seen.\n\nExample:\n  lancepack cleanup docs.lance --older-than 7d --dry-run"
     )]
-    Cleanup {
-        /// The table's path or URI
-        table: String,
-        #[command(flatten)]
-        retention: Retention,
-        /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
-        #[arg(long)]
-        delete_unverified: bool,
-        /// Only report what would go
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Cleanup(Cleanup),
     /// Mend a damaged table, or one that an old, faulty release wrote
     ///
     /// It changes nothing if rows would be lost, unless that is accepted. Damaged files are kept under _damaged.
@@ -224,24 +223,12 @@ pub(crate) enum Command {
     },
     /// Keep a table, or every table under a directory or prefix, healthy
     ///
-    /// It runs `optimize` on each table, but cleans up only if --older-than or --retain-versions is given. It prints
-    /// one line for each table in each pass.
-    #[command(after_help = "Example:\n  lancepack maintain ./lancedb --every 10m --older-than 7d")]
-    Maintain {
-        /// A table, a LanceDB directory or a bucket prefix
-        #[arg(value_name = "TABLE|DATABASE")]
-        location: String,
-        /// Repeat after this long, until stopped [default: one pass]
-        #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
-        every: Option<Duration>,
-        /// Leave new rows unindexed
-        #[arg(long)]
-        no_index: bool,
-        #[command(flatten)]
-        retention: Retention,
-        #[command(flatten)]
-        plan: PlanArgs,
-    },
+    /// It runs `optimize` on each table, but cleans one up only if a retention is given or its lance.auto_cleanup.* config
+    /// is turned on. It prints one line for each table in each pass, the worst first.
+    #[command(
+        after_help = "Examples:\n  lancepack maintain ./lancedb --dry-run\n  lancepack maintain ./lancedb --every 10m --older-than 7d --metrics-file lancepack.prom"
+    )]
+    Maintain(Maintain),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(lancepack completions bash)")]
     Completions {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use lancepack::ErrorKind;
 use snafu::Snafu;
 
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
 pub(crate) const FAILURE: u8 = 1;
 pub(crate) const USAGE: u8 = 2;
 const UNSUPPORTED: u8 = 3;
@@ -16,6 +18,8 @@ pub(crate) const INTERRUPTED: u8 = 130;
 pub(crate) enum Error {
     #[snafu(display("{}", lancepack::text::error(source)), context(false))]
     Operation { source: lancepack::Error },
+    #[snafu(display("{message}"))]
+    NoTable { message: String },
     #[snafu(display("cannot access {}: {source}", path.display()))]
     Io { path: PathBuf, source: std::io::Error },
     #[snafu(display("{} already has task files, which could be mistaken for these; name another directory", path.display()))]
@@ -26,18 +30,18 @@ pub(crate) enum Error {
     Bug,
 }
 
+pub(crate) fn kind_name(kind: ErrorKind) -> String {
+    format!("{kind:?}").to_lowercase()
+}
+
 impl Error {
-    fn kind(&self) -> ErrorKind {
+    pub(crate) fn kind(&self) -> ErrorKind {
         match self {
             Self::Operation { source } => source.kind(),
-            Self::TasksExist { .. } => ErrorKind::Usage,
+            Self::NoTable { .. } | Self::TasksExist { .. } => ErrorKind::Usage,
             Self::Io { .. } | Self::Rows { .. } => ErrorKind::Storage,
             Self::Bug => ErrorKind::Internal,
         }
-    }
-
-    pub(crate) fn kind_name(&self) -> String {
-        format!("{:?}", self.kind()).to_lowercase()
     }
 
     pub(crate) fn exit_code(&self) -> u8 {

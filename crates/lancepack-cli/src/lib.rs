@@ -2,8 +2,12 @@
 
 mod args;
 mod commands;
+mod database;
 mod error;
+mod files;
+mod metrics;
 mod options;
+mod output;
 mod parse;
 mod progress;
 mod rows;
@@ -37,7 +41,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Err(error) => error,
     };
     if json {
-        commands::print(serde_json::json!({ "error": error.to_string(), "kind": error.kind_name() }));
+        output::print(serde_json::json!({ "error": error.to_string(), "kind": error::kind_name(error.kind()) }));
     }
     let _ = writeln!(std::io::stderr(), "error: {error}");
     error.exit_code()
@@ -59,9 +63,11 @@ fn run(cli: Cli) -> Result<u8, Error> {
             tokio::select! {
                 outcome = &mut work => {
                     bar.clear();
+                    engine.take_warnings().into_iter().for_each(output::warn);
                     return outcome.unwrap_or(Err(Error::Bug));
                 }
                 () = tokio::time::sleep(progress::TICK) => {
+                    engine.take_warnings().into_iter().for_each(output::warn);
                     bar.show(engine.progress());
                     continue;
                 }

@@ -1,19 +1,42 @@
 //! The groups of options that commands share, and the library's options that they stand for.
 
+use std::num::NonZeroU64;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use lancepack::{
-    CleanupOptions, FileVersion, FragmentId, IndexOptions, Keys, OptimizeOptions, PlanOptions, RowAddress, RowId,
-    Storage,
-};
+use lancepack::{BudgetMode, CleanupOptions, FileVersion, FragmentId, IndexOptions, KeepOne, Keys, OptimizeOptions};
+use lancepack::{PlanOptions, RowAddress, RowId, Scope, Selection, Storage, Version};
 
 use crate::parse::{self, List};
 
 #[derive(Args)]
+pub(crate) struct Tables {
+    /// A table, a LanceDB directory or a bucket prefix
+    #[arg(value_name = "TABLE|DATABASE")]
+    pub location: String,
+    /// Act only on the tables whose name or namespace matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Leave out the tables whose name or namespace matches; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl Tables {
+    pub(crate) fn selection(&self, branch: Option<&str>) -> Selection {
+        let mut selection = Selection::default();
+        selection.include = self.include.clone();
+        selection.exclude = self.exclude.clone();
+        selection.branch = branch.map(str::to_owned);
+        selection
+    }
+}
+
+#[derive(Args)]
 pub(crate) struct Optimize {
-    /// The table's path or URI
-    pub table: String,
+    #[command(flatten)]
+    pub tables: Tables,
     /// Show the plan, and write nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -21,6 +44,8 @@ pub(crate) struct Optimize {
     index: IndexArgs,
     #[command(flatten)]
     retention: Retention,
+    #[command(flatten)]
+    removal: Removal,
     #[command(flatten)]
     plan: PlanArgs,
 }
@@ -30,7 +55,58 @@ impl Optimize {
         let mut options = OptimizeOptions::default();
         options.plan = self.plan.options();
         options.index = Some(self.index.options());
-        options.cleanup = Some(self.retention.options().unwrap_or_default());
+        options.cleanup = Some(self.removal.options(&self.retention));
+        options
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Maintain {
+    #[command(flatten)]
+    pub tables: Tables,
+    /// Repeat after this long, until stopped [default: one pass]
+    #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
+    pub every: Option<Duration>,
+    /// Leave new rows unindexed
+    #[arg(long)]
+    pub no_index: bool,
+    /// Show what would be done, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Keep Prometheus metrics of each table in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    pub metrics_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub retention: Retention,
+    #[command(flatten)]
+    pub plan: PlanArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct Cleanup {
+    /// The table's path or URI
+    pub table: String,
+    #[command(flatten)]
+    retention: Retention,
+    /// Remove only these versions
+    #[arg(long, value_name = "3,1", value_parser = parse::list::<u64>)]
+    versions: Option<List<u64>>,
+    /// Fail if a tag names an expired version, instead of keeping that version
+    #[arg(long)]
+    error_if_tagged_old_versions: bool,
+    #[command(flatten)]
+    removal: Removal,
+    /// Only report what would go
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Cleanup {
+    pub(crate) fn options(&self) -> CleanupOptions {
+        let mut options = self.removal.options(&self.retention);
+        options.versions = self.versions.as_ref().map(|List(numbers)| numbers.iter().copied().map(Version).collect());
+        options.error_if_tagged_old_versions = self.error_if_tagged_old_versions;
+        options.dry_run = self.dry_run;
         options
     }
 }
@@ -46,6 +122,12 @@ pub(crate) struct IndexArgs {
     /// Put at most this many rows into an index segment, unless one fragment has more
     #[arg(long, value_name = "N", value_parser = parse::positive)]
     max_rows_per_segment: Option<u64>,
+    /// Merge the new rows with this many of the newest segments, and not in tiers
+    #[arg(long, value_name = "N", value_parser = parse::count)]
+    num_indices_to_merge: Option<u64>,
+    /// Only merge the newest segments of each vector index, up to this many rows
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_rows_to_consolidate: Option<u64>,
 }
 
 impl IndexArgs {
@@ -54,6 +136,8 @@ impl IndexArgs {
         options.names = self.names.clone();
         options.retrain = self.retrain;
         options.max_rows_per_segment = self.max_rows_per_segment;
+        options.num_indices_to_merge = self.num_indices_to_merge;
+        options.max_rows_to_consolidate = self.max_rows_to_consolidate;
         options
     }
 }
@@ -78,6 +162,15 @@ pub(crate) struct PlanArgs {
     /// The size at which a fragment is full [default: 90GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_bytes_per_file: Option<u64>,
+    /// The size from which a fragment no longer merges for being small [default: the size at which it is full]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    min_bytes_per_file: Option<u64>,
+    /// Fold the smallest data files of a fragment that has more than this many; no row moves
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_data_files_per_fragment: Option<u64>,
+    /// The work to plan: all, rewrite_fragments or repack_columns [default: all]
+    #[arg(long)]
+    scope: Option<Scope>,
     /// Rewrite a fragment above this share of deleted rows or dropped columns [default: 0.1]
     #[arg(long, value_name = "SHARE", value_parser = parse::share)]
     materialize_deletions_threshold: Option<f64>,
@@ -90,6 +183,9 @@ pub(crate) struct PlanArgs {
     /// Read at most this much data
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     max_source_bytes: Option<u64>,
+    /// With soft, the first task may pass those three limits [default: hard]
+    #[arg(long, value_name = "MODE")]
+    source_budget_mode: Option<BudgetMode>,
     /// Leave these fragments as they are
     #[arg(long, value_name = "3,1", value_parser = parse::list::<u32>)]
     excluded_fragment_ids: Vec<List<u32>>,
@@ -136,6 +232,10 @@ impl PlanArgs {
         options.max_source_fragments = self.max_source_fragments;
         options.max_source_rows = self.max_source_rows;
         options.max_source_bytes = self.max_source_bytes;
+        options.source_budget_mode = self.source_budget_mode;
+        options.min_bytes_per_file = self.min_bytes_per_file;
+        options.max_data_files_per_fragment = self.max_data_files_per_fragment;
+        options.scope = self.scope;
         options.excluded_fragment_ids =
             self.excluded_fragment_ids.iter().flat_map(|ids| &ids.0).copied().map(FragmentId).collect();
         options.force_rewrite = self.force_rewrite;
@@ -178,20 +278,47 @@ impl KeyArgs {
 
 #[derive(Args)]
 pub(crate) struct Retention {
-    /// Remove only versions older than this [default for cleanup and optimize: 7d, unless --retain-versions is given]
+    /// Remove only versions older than this [default, with no other limit: the table's lance.auto_cleanup.* config, or 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     older_than: Option<Duration>,
     /// Keep this many of the latest versions
     #[arg(long, value_name = "N", value_parser = parse::positive)]
     retain_versions: Option<u64>,
+    /// Keep one version for each INTERVAL among those older than AGE, which is 2d or more; may be repeated
+    #[arg(long, value_name = "INTERVAL[:AGE]", value_parser = parse::keep_one)]
+    keep_one: Vec<KeepOne>,
 }
 
 impl Retention {
-    /// `None` if neither limit was given.
+    /// `None` if no limit was given.
     pub(crate) fn options(&self) -> Option<CleanupOptions> {
         let mut options = CleanupOptions::default();
         options.older_than = self.older_than;
         options.retain_versions = self.retain_versions;
-        (self.older_than.is_some() || self.retain_versions.is_some()).then_some(options)
+        options.keep_one = self.keep_one.clone();
+        (self.older_than.is_some() || self.retain_versions.is_some() || !self.keep_one.is_empty()).then_some(options)
+    }
+}
+
+#[derive(Args)]
+struct Removal {
+    /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
+    #[arg(long)]
+    delete_unverified: bool,
+    /// Remove at most this many files in a second
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    delete_rate_limit: Option<u64>,
+    /// Remove at most this many files at once
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    delete_concurrency: Option<u64>,
+}
+
+impl Removal {
+    fn options(&self, retention: &Retention) -> CleanupOptions {
+        let mut options = retention.options().unwrap_or_default();
+        options.delete_unverified = self.delete_unverified;
+        options.delete_rate_limit = self.delete_rate_limit.and_then(NonZeroU64::new);
+        options.delete_concurrency = self.delete_concurrency.and_then(NonZeroU64::new);
+        options
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the values of flags as people type them.
 
+use lancepack::KeepOne;
+use lancepack::parse::ParseError;
 pub(crate) use lancepack::parse::{duration, size};
 
 pub(crate) fn count(text: &str) -> Result<u64, String> {
@@ -17,6 +19,11 @@ pub(crate) fn share(text: &str) -> Result<f64, String> {
         .parse::<f64>()
         .map(|number| number / whole)
         .map_err(|_| format!("{text:?} is no share, such as 0.1 or 10%"))
+}
+
+pub(crate) fn keep_one(text: &str) -> Result<KeepOne, ParseError> {
+    let (interval, age) = text.split_once(':').map_or((text, None), |(interval, age)| (interval, Some(age)));
+    Ok(KeepOne::new(duration(interval)?, age.map(duration).transpose()?))
 }
 
 /// Numbers with commas or spaces between them.

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+mod auto_cleanup;
+mod choices;
 mod choose;
 mod error;
 mod options;
@@ -14,14 +16,16 @@ mod task;
 mod task_file;
 mod tiers;
 
+pub use auto_cleanup::AutoCleanup;
+pub use choices::{BudgetMode, Scope, Storage};
 pub use error::{Error, Result};
 pub use lancepack_fragment as fragment;
 pub use lancepack_sort as sort;
 pub use lancepack_table as table;
-pub use options::{PlanOptions, Storage};
-pub use plan::{HeldBack, Plan};
+pub use options::PlanOptions;
+pub use plan::{Fold, HeldBack, Plan};
 pub use planner::{plan, plan_in_tiers, plan_purge};
-pub use retention::Retention;
+pub use retention::{KeepOne, Retention};
 pub use runs::{Clustering, RunPlace};
 pub use segment_task::{ModelWork, SegmentResult, SegmentTask};
 pub use segments::{IndexOptions, IndexSurvey, plan_segments};

@@ -1,7 +1,6 @@
 //! What to compact, and how.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use bytesize::ByteSize;
 use lancepack_fragment::{FileVersion, FragmentId, Schema};
@@ -9,44 +8,13 @@ use lancepack_sort::Order;
 use lancepack_table::Snapshot;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{BudgetMode, Error, Result, Scope, Storage};
 
 pub(crate) const DEFAULT_TARGET_ROWS: u64 = 1 << 20;
 /// Object stores limit a file to about 100 GiB.
 pub(crate) const DEFAULT_MAX_BYTES: u64 = 90 << 30;
 pub(crate) const DEFAULT_MAX_SORT_BYTES: u64 = 100 << 30;
 const DEFAULT_THRESHOLD: f64 = 0.1;
-
-/// Which part of a balanced table to compact.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Storage {
-    /// The table itself.
-    #[default]
-    Default,
-    /// The sibling dataset that holds its blobs.
-    Sibling,
-    /// Both.
-    All,
-}
-
-impl FromStr for Storage {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_lowercase().as_str() {
-            "default" => Ok(Self::Default),
-            "sibling" => Ok(Self::Sibling),
-            "all" => Ok(Self::All),
-            _ => Err(Error::BadOption {
-                option: "storage".into(),
-                value: name.into(),
-                expected: "default, sibling or all",
-            }),
-        }
-    }
-}
 
 /// The options of a plan. One that is `None` comes from the table's `lance.compaction.*` config, or has its default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,6 +61,18 @@ pub struct PlanOptions {
     /// `lancepack.max_sort_bytes`, or 100 GiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_sort_bytes: Option<u64>,
+    /// The size from which a fragment no longer merges for being small. The default is `max_bytes_per_file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_bytes_per_file: Option<u64>,
+    /// Whether the first task may read more than the `max_source_*` limits allow. The default is no.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_budget_mode: Option<BudgetMode>,
+    /// Folds the smallest data files of a fragment that has more than this many. The default is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_data_files_per_fragment: Option<u64>,
+    /// Plans only rewrites, or only folds. The default is both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Scope>,
 }
 
 impl PlanOptions {
@@ -157,11 +137,14 @@ impl PlanOptions {
         fill(&mut options.materialize_deletions, "materialize_deletions", config, FLAG)?;
         fill(&mut options.materialize_deletions_threshold, "materialize_deletions_threshold", config, SHARE)?;
         fill(&mut options.defer_index_remap, "defer_index_remap", config, FLAG)?;
+        fill(&mut options.source_budget_mode, "source_budget_mode", config, MODE)?;
         // A limit in the config paces routine compaction. It is not meant to forbid migrations.
         let limits = if self.data_storage_version.is_some() { &BTreeMap::new() } else { config };
         for (value, name, config, parser) in [
             (&mut options.target_rows_per_fragment, "target_rows_per_fragment", config, COUNT),
             (&mut options.max_bytes_per_file, "max_bytes_per_file", config, SIZE),
+            (&mut options.min_bytes_per_file, "min_bytes_per_file", config, SIZE),
+            (&mut options.max_data_files_per_fragment, "max_data_files_per_fragment", config, COUNT),
             (&mut options.max_sort_bytes, "max_sort_bytes", config, SIZE),
             (&mut options.max_source_fragments, "max_source_fragments", limits, COUNT),
             (&mut options.max_source_rows, "max_source_rows", limits, COUNT),
@@ -172,12 +155,29 @@ impl PlanOptions {
                 return Err(Error::BadOption { option: name.into(), value: "0".into(), expected: "above zero" });
             }
         }
-        if !(0.0..=f64::MAX).contains(&options.threshold()) {
-            let option = "materialize_deletions_threshold".into();
-            let value = options.threshold().to_string();
-            return Err(Error::BadOption { option, value, expected: "a share, such as 0.1" });
-        }
+        options.check_together()?;
         Ok(options)
+    }
+
+    fn check_together(&self) -> Result<()> {
+        let bad = |option: &str, value, expected| Err(Error::BadOption { option: option.into(), value, expected });
+        if !(0.0..=f64::MAX).contains(&self.threshold()) {
+            return bad("materialize_deletions_threshold", self.threshold().to_string(), "a share, such as 0.1");
+        }
+        if let Some(least) = self.min_bytes_per_file
+            && least > self.max_bytes_per_file.unwrap_or(DEFAULT_MAX_BYTES)
+        {
+            return bad("min_bytes_per_file", least.to_string(), "at most max_bytes_per_file");
+        }
+        match self.scope {
+            Some(Scope::RepackColumns) if self.max_data_files_per_fragment.is_none() => {
+                bad("scope", "repack_columns".into(), "given together with max_data_files_per_fragment")
+            }
+            Some(Scope::RepackColumns) if self.data_storage_version.is_some() => {
+                Err(Error::ConflictingOptions { first: "scope=repack_columns", second: "data_storage_version" })
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -192,6 +192,7 @@ const COUNT: Parser<u64> =
     Parser { parse: |text| text.replace(['_', ','], "").parse().ok(), expected: "a whole number" };
 const SIZE: Parser<u64> = Parser { parse: |text| text.parse().ok().map(|ByteSize(bytes)| bytes), expected: "a size" };
 const FLAG: Parser<bool> = Parser { parse: |text| text.parse().ok(), expected: "true or false" };
+const MODE: Parser<BudgetMode> = Parser { parse: |text| text.parse().ok(), expected: "hard or soft" };
 const SHARE: Parser<f64> = Parser { parse: |text| text.parse().ok(), expected: "a number" };
 
 /// Sets an option from the config, unless it has a value already.

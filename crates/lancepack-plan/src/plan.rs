@@ -1,6 +1,6 @@
 //! The result of planning.
 
-use lancepack_fragment::FileVersion;
+use lancepack_fragment::{FileVersion, FragmentId};
 use lancepack_table::Version;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,29 @@ pub struct Plan {
     pub changes_order: bool,
     /// How many source bytes are worth a commit of their own. Each commit writes the indices again.
     pub batch_bytes: u64,
+    /// The data files to fold. They are no tasks: a compaction folds them itself, once its tasks are committed.
+    pub folds: Vec<Fold>,
+    /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
+    pub postponed_fragments: u64,
+}
+
+impl Plan {
+    /// Whether there is nothing to do.
+    pub fn is_empty(&self) -> bool {
+        self.tasks.is_empty() && self.folds.is_empty()
+    }
+}
+
+/// Data files of one fragment whose columns move into one file. The rows stay where they are, so no index changes.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Fold {
+    /// The fragment.
+    pub fragment: FragmentId,
+    /// The paths of the files.
+    pub files: Vec<String>,
+    /// Their size, as far as the manifest records it.
+    pub source_bytes: u64,
 }
 
 /// An index that cannot be remapped, and so keeps fragments from being compacted.

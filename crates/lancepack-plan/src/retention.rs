@@ -1,44 +1,116 @@
 //! Which versions have expired.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use lancepack_table::Version;
 
-const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+use crate::{Error, Result};
 
-/// The limits past which a version expires. The latest version never does.
+const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Lance looks for the latest version by counting up from a hint that may be stale, and stops at a gap. So gaps are made
+/// only this far behind.
+const LEAST_THINNED_AGE: Duration = Duration::from_secs(2 * 24 * 3600);
+
+/// A rule that thins old history out instead of removing it: of the versions in each interval, the newest stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeepOne {
+    /// The length of the intervals, which are counted from 1970 in UTC.
+    pub per_interval: Duration,
+    /// It applies to the versions that are more than this much older than the latest. That must be two days or more.
+    pub older_than: Duration,
+}
+
+impl KeepOne {
+    /// Without an age, it applies after two days.
+    pub fn new(per_interval: Duration, older_than: Option<Duration>) -> Self {
+        Self { per_interval, older_than: older_than.unwrap_or(LEAST_THINNED_AGE) }
+    }
+}
+
+/// The limits past which a version expires. It must be past all that are given. The latest version never is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Retention {
-    least_age: Duration,
-    retained_versions: usize,
+    /// It must be this old, unless a rule of `keep_one` removes it sooner. With no limit at all, that is seven days.
+    pub older_than: Option<Duration>,
+    /// It must not be among this many latest versions.
+    pub retain_versions: Option<u64>,
+    /// It must be one of these.
+    pub versions: Option<BTreeSet<Version>>,
+    /// Of these rules, a version follows the one with the highest age that it has reached.
+    pub keep_one: Vec<KeepOne>,
 }
 
 impl Retention {
-    /// With both limits a version must be past both. With neither, it must be seven days old.
-    pub fn new(older_than: Option<Duration>, retain_versions: Option<u64>) -> Self {
-        Self {
-            least_age: older_than.unwrap_or(if retain_versions.is_some() { Duration::ZERO } else { DEFAULT_AGE }),
-            retained_versions: usize::try_from(retain_versions.unwrap_or(1).max(1)).unwrap_or(usize::MAX),
+    /// Fails if a rule is impossible.
+    pub fn check(&self) -> Result<()> {
+        let bad = |value, expected| {
+            let value = humantime::format_duration(value).to_string();
+            Err(Error::BadOption { option: "keep_one".into(), value, expected })
+        };
+        match self.keep_one.iter().find(|rule| rule.per_interval.is_zero() || rule.older_than < LEAST_THINNED_AGE) {
+            Some(rule) if rule.per_interval.is_zero() => bad(rule.per_interval, "an interval above zero"),
+            Some(rule) => bad(rule.older_than, "for versions that are at least two days old"),
+            None => Ok(()),
         }
     }
 
-    /// The oldest of the ascending `versions`, which expire if they are [old enough](Self::is_old_enough).
+    /// Whether no limit is given.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Those of the ascending `versions` that expire if their age allows.
     ///
     /// A version after `latest` was committed while we looked, or is detached, and is neither counted nor returned.
-    pub fn candidates(self, versions: &[Version], latest: Version) -> &[Version] {
+    pub fn candidates(&self, versions: &[Version], latest: Version) -> Vec<Version> {
+        let retained = usize::try_from(self.retain_versions.unwrap_or(1).max(1)).unwrap_or(usize::MAX);
         let up_to_latest = versions.partition_point(|version| *version <= latest);
-        &versions[..up_to_latest.saturating_sub(self.retained_versions)]
+        let oldest = versions[..up_to_latest.saturating_sub(retained)].iter().copied();
+        oldest.filter(|version| self.versions.as_ref().is_none_or(|named| named.contains(version))).collect()
+    }
+
+    /// The age at which every candidate expires, if there is one.
+    fn least_age(&self) -> Option<Duration> {
+        match self.older_than {
+            None if self.is_empty() => Some(DEFAULT_AGE),
+            None if self.keep_one.is_empty() => Some(Duration::ZERO),
+            given => given,
+        }
     }
 
     /// Whether the age of a version matters, so that its manifest has to be read.
-    pub fn has_age_limit(self) -> bool {
-        !self.least_age.is_zero()
+    pub fn has_age_limit(&self) -> bool {
+        self.least_age() != Some(Duration::ZERO)
     }
 
     /// Whether a version is past the limit on age. One with no time, or with a time in the future, is not.
-    pub fn is_old_enough(self, committed_at: Option<SystemTime>, now: SystemTime) -> bool {
+    pub fn is_old_enough(&self, committed_at: Option<SystemTime>, now: SystemTime) -> bool {
         let age = committed_at.and_then(|time| now.duration_since(time).ok());
-        !self.has_age_limit() || age.is_some_and(|age| age >= self.least_age)
+        !self.has_age_limit() || age.zip(self.least_age()).is_some_and(|(age, least)| age >= least)
+    }
+
+    /// The candidates that are old enough or that a rule thins out. Each comes with its time, and they ascend.
+    pub fn thin(&self, candidates: &[(Version, SystemTime)], latest_at: SystemTime, now: SystemTime) -> Vec<Version> {
+        let mut expired = Vec::new();
+        let mut newest = BTreeMap::new();
+        for &(version, time) in candidates {
+            let age = latest_at.min(now).duration_since(time).unwrap_or_default();
+            let rule = self.keep_one.iter().filter(|rule| age > rule.older_than).max_by_key(|rule| rule.older_than);
+            if self.is_old_enough(Some(time), now) {
+                expired.push(version);
+            } else if let Some((rule, since_epoch)) = rule.zip(time.duration_since(SystemTime::UNIX_EPOCH).ok()) {
+                let interval = (rule.older_than, since_epoch.as_nanos() / rule.per_interval.as_nanos().max(1));
+                if let Some(other) = newest.insert(interval, (time, version)) {
+                    newest.insert(interval, other.max((time, version)));
+                    expired.push(other.min((time, version)).1);
+                }
+            }
+        }
+        expired.sort_unstable();
+        expired
     }
 }
 
@@ -49,16 +121,41 @@ mod tests {
 
     use super::*;
 
+    fn hours(count: u64) -> Duration {
+        Duration::from_secs(count * 3600)
+    }
+
+    fn latest(retain_versions: Option<u64>) -> Retention {
+        Retention { retain_versions, ..Default::default() }
+    }
+
     #[test]
     fn the_default_age_applies_only_where_there_is_no_limit_at_all() {
         let committed_at = Some(SystemTime::UNIX_EPOCH);
         let after_days = |days: u32| SystemTime::UNIX_EPOCH + DEFAULT_AGE / 7 * days;
-        assert!(!Retention::new(None, None).is_old_enough(committed_at, after_days(6)));
-        assert!(Retention::new(None, None).is_old_enough(committed_at, after_days(7)));
-        assert!(Retention::new(None, Some(3)).is_old_enough(committed_at, after_days(0)));
+        assert!(!latest(None).is_old_enough(committed_at, after_days(6)));
+        assert!(latest(None).is_old_enough(committed_at, after_days(7)));
+        assert!(latest(Some(3)).is_old_enough(committed_at, after_days(0)));
         for unknown_age in [None, Some(after_days(100))] {
-            assert!(!Retention::new(None, None).is_old_enough(unknown_age, after_days(50)));
+            assert!(!latest(None).is_old_enough(unknown_age, after_days(50)));
         }
+    }
+
+    #[test]
+    fn each_rule_keeps_the_newest_version_of_each_of_its_intervals() {
+        let at = |hour| SystemTime::UNIX_EPOCH + hours(hour);
+        let history = Vec::from_iter((0..240).step_by(6).map(|hour| (Version(hour), at(hour))));
+        let keep_one = vec![KeepOne::new(hours(12), None), KeepOne::new(hours(48), Some(hours(96)))];
+        let kept = |older_than| {
+            let retention = Retention { older_than, keep_one: keep_one.clone(), ..Default::default() };
+            let expired = retention.thin(&history, at(240), at(250));
+            Vec::from_iter(
+                history.iter().map(|(version, _)| version.0).filter(|hour| !expired.contains(&Version(*hour))),
+            )
+        };
+        let recent = Vec::from_iter((192..240).step_by(6));
+        assert_eq!(kept(None), [&[42, 90, 138, 150, 162, 174, 186], &recent[..]].concat());
+        assert_eq!(kept(Some(hours(100))), [&[162, 174, 186], &recent[..]].concat());
     }
 
     proptest! {
@@ -67,12 +164,12 @@ mod tests {
         #[test]
         fn the_latest_versions_are_never_candidates(
             numbers in prop::collection::btree_set(1..60u64, 1..20),
-            latest: prop::sample::Index,
+            newest: prop::sample::Index,
             retain_versions in prop::option::of(0..25u64),
         ) {
             let versions: Vec<_> = numbers.into_iter().map(Version).collect();
-            let position = latest.index(versions.len());
-            let candidates = Retention::new(None, retain_versions).candidates(&versions, versions[position]);
+            let position = newest.index(versions.len());
+            let candidates = latest(retain_versions).candidates(&versions, versions[position]);
             let retained = (retain_versions.unwrap_or(1).max(1) as usize).min(position + 1);
             prop_assert_eq!(candidates, &versions[..position + 1 - retained]);
         }

@@ -8,7 +8,7 @@ use lancepack_fragment::roaring::RoaringBitmap;
 use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::tiers::{Tiered, merge_in_tiers};
-use crate::{ModelWork, SegmentTask};
+use crate::{Error, ModelWork, Result, SegmentTask};
 
 /// A segment merges once it has at most this many times the rows of all smaller ones.
 const TIER_RATIO: f64 = 8.0;
@@ -32,6 +32,33 @@ pub struct IndexOptions {
     /// Packs new rows into segments of at most this many, which can be built side by side, and merges none beyond it.
     /// A fragment is never split.
     pub max_rows_per_segment: Option<u64>,
+    /// Merges the new rows with this many of the newest segments, instead of merging in tiers. With 0 they get their own.
+    pub num_indices_to_merge: Option<u64>,
+    /// Only merges the newest segments of each vector index, as many as have at most this many rows together, deleted
+    /// ones included. New rows stay unindexed.
+    pub max_rows_to_consolidate: Option<u64>,
+}
+
+impl IndexOptions {
+    /// Fails if the options are impossible.
+    pub fn check(&self) -> Result<()> {
+        let limits = [
+            ("max_rows_per_segment", self.max_rows_per_segment),
+            ("max_rows_to_consolidate", self.max_rows_to_consolidate),
+        ];
+        if let Some((option, _)) = limits.iter().find(|(_, limit)| *limit == Some(0)) {
+            return Err(Error::BadOption { option: (*option).into(), value: "0".into(), expected: "above zero" });
+        }
+        let others = [
+            ("retrain", self.retrain),
+            ("num_indices_to_merge", self.num_indices_to_merge.is_some()),
+            ("max_rows_per_segment", self.max_rows_per_segment.is_some()),
+        ];
+        match others.into_iter().find(|(_, is_given)| *is_given && self.max_rows_to_consolidate.is_some()) {
+            Some((second, _)) => Err(Error::ConflictingOptions { first: "max_rows_to_consolidate", second }),
+            None => Ok(()),
+        }
+    }
 }
 
 /// What the files of an index say, and its manifest does not. The default suits any scalar index.
@@ -93,6 +120,26 @@ fn merge_up_to(max_rows: u64, parts: Vec<Part>, ratio: f64) -> Vec<Part> {
     merge_in_tiers(parts, ratio, |parts| parts.iter().map(|part| part.rows).sum::<u64>() <= max_rows)
 }
 
+/// Merges the new rows and the segments from position `first` on, as far as `max_rows` allows.
+fn merge_newest(max_rows: u64, parts: Vec<Part>, first: usize) -> Vec<Part> {
+    let is_new = |part: &Part| part.segments.iter().all(|&position| position >= first);
+    let (newest, older): (Vec<_>, Vec<_>) = parts.into_iter().partition(is_new);
+    let newest = newest.into_iter().map(|part| Part { is_small: true, ..part }).collect();
+    merge_up_to(max_rows, newest, 0.0).into_iter().chain(older).collect()
+}
+
+/// The task that merges the newest segments within `max_rows`, if that is two or more.
+fn consolidate(snapshot: &Snapshot, segments: &[&IndexSegment], max_rows: u64) -> Option<SegmentTask> {
+    let mut total = 0;
+    let fits = |segment: &&&IndexSegment| {
+        let covered = snapshot.fragments().iter().filter(|fragment| segment.covers(fragment.id()));
+        total += covered.map(|fragment| u64::from(fragment.physical_rows())).sum::<u64>();
+        total <= max_rows
+    };
+    let newest = Vec::from_iter(segments.iter().rev().take_while(fits).copied());
+    (newest.len() > 1).then(|| SegmentTask::new(snapshot, newest[0], &newest, &RoaringBitmap::new()))
+}
+
 /// The tasks that bring one index up to date. It reads nothing, and the same arguments give the same tasks.
 ///
 /// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
@@ -103,6 +150,9 @@ pub fn plan_segments(
     options: &IndexOptions,
 ) -> Vec<SegmentTask> {
     let segments: Vec<&IndexSegment> = snapshot.segments().iter().filter(|segment| segment.name() == name).collect();
+    if let Some(max_rows) = options.max_rows_to_consolidate {
+        return Vec::from_iter(consolidate(snapshot, &segments, max_rows));
+    }
     let rows: Vec<u64> = segments.iter().map(|segment| snapshot.live_rows_under(segment)).collect();
     let max_rows = [survey.max_rows, options.max_rows_per_segment].into_iter().flatten().min().unwrap_or(u64::MAX);
     let mut parts: Vec<Part> = Vec::new();
@@ -128,8 +178,16 @@ pub fn plan_segments(
             ..Default::default()
         });
     }
-    let mut parts = merge_up_to(max_rows, parts, if survey.is_graph { GRAPH_TIER_RATIO } else { TIER_RATIO });
-    let model = if options.retrain { ModelWork::Retrain } else { survey.model };
+    let mut parts = match options.num_indices_to_merge {
+        Some(count) => merge_newest(max_rows, parts, segments.len().saturating_sub(count as usize)),
+        None => merge_up_to(max_rows, parts, if survey.is_graph { GRAPH_TIER_RATIO } else { TIER_RATIO }),
+    };
+    let model = match survey.model {
+        _ if options.retrain => ModelWork::Retrain,
+        // Rebalancing would merge every segment.
+        ModelWork::Rebalance if options.num_indices_to_merge.is_some() => ModelWork::Keep,
+        model => model,
+    };
     if segments.is_empty() || !(options.retrain || parts.iter().any(Part::is_work)) {
         return Vec::new();
     }

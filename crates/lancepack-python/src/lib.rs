@@ -73,6 +73,7 @@ fn call(
             |_| CallError(ErrorKind::Internal, "lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where".into());
         sender.send(Message::Done(work.await.map_err(bug).flatten())).ok()
     });
+    let warner = engine.clone();
     let reply = py.detach(move || {
         let mut interruption = None;
         let outcome = loop {
@@ -105,7 +106,11 @@ fn call(
         bar.finish_and_clear();
         drop(runtime);
         interruption.map_or_else(|| Ok(outcome?), Err)
-    })?;
+    });
+    for warning in warner.take_warnings() {
+        py.import("warnings")?.call_method1("warn", (warning,))?;
+    }
+    let reply = reply?;
     Ok((reply.value.to_string(), reply.text, reply.rows.map(Rows)))
 }
 

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lancepack::{
-    CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, Keys, OptimizeOptions, PlanOptions, Report,
-    RowAddress, RowId,
+    CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, KeepOne, Keys, OptimizeOptions, PlanOptions,
+    Report, RowAddress, RowId,
 };
-use lancepack::{PurgeOptions, RepairOptions, Table, Task, TaskResult, VerifyOptions, Version, parse, text};
+use lancepack::{
+    PurgeOptions, RepairOptions, Selection, Table, TableOutcome, Task, TaskResult, VerifyOptions, Version, parse, text,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -75,7 +77,9 @@ impl Request {
     fn plan_options(&self) -> Result<PlanOptions, CallError> {
         let mut given: Map<String, Value> = self.get("plan")?;
         for (name, value) in &mut given {
-            if ["max_bytes_per_file", "max_source_bytes", "max_sort_bytes"].contains(&name.as_str()) {
+            if ["max_bytes_per_file", "min_bytes_per_file", "max_source_bytes", "max_sort_bytes"]
+                .contains(&name.as_str())
+            {
                 *value = json!(size(name, value)?);
             }
             // Each option is parsed by itself first, so that an error can name it.
@@ -94,9 +98,16 @@ impl Request {
 
     fn cleanup_options(&self) -> Result<CleanupOptions, CallError> {
         let mut options = CleanupOptions::default();
-        let age = self.get::<Option<String>>("older_than")?;
+        let duration = |name, text: String| parse::duration(&text).map_err(|problem| usage(name, problem));
         options.older_than =
-            age.map(|age| parse::duration(&age)).transpose().map_err(|problem| usage("older_than", problem))?;
+            self.get::<Option<String>>("older_than")?.map(|age| duration("older_than", age)).transpose()?;
+        for (interval, age) in self.get::<Vec<(String, String)>>("keep_one")? {
+            options.keep_one.push(KeepOne::new(duration("keep_one", interval)?, Some(duration("keep_one", age)?)));
+        }
+        options.versions = self.get("versions")?;
+        options.error_if_tagged_old_versions = self.get("error_if_tagged_old_versions")?;
+        options.delete_rate_limit = self.get("delete_rate_limit")?;
+        options.delete_concurrency = self.get("delete_concurrency")?;
         options.retain_versions = self.get::<Option<std::num::NonZeroU64>>("retain_versions")?.map(u64::from);
         options.delete_unverified = self.get("delete_unverified")?;
         options.dry_run = self.get("dry_run")?;
@@ -108,6 +119,8 @@ impl Request {
         options.names = self.get("names")?;
         options.retrain = self.get("retrain")?;
         options.max_rows_per_segment = self.get("max_rows_per_segment")?;
+        options.num_indices_to_merge = self.get("num_indices_to_merge")?;
+        options.max_rows_to_consolidate = self.get("max_rows_to_consolidate")?;
         Ok(options)
     }
 
@@ -119,12 +132,46 @@ impl Request {
         Ok(options)
     }
 
+    /// One pass, as the outcome and the text of each table.
+    async fn maintain(&self, engine: &Engine, uri: &str) -> Result<Reply, CallError> {
+        let mut selection = Selection::default();
+        selection.include = self.get("include")?;
+        selection.exclude = self.get("exclude")?;
+        selection.branch = self.get("branch")?;
+        let retention = Some(self.cleanup_options()?)
+            .filter(|limits| limits.older_than.is_some() || limits.retain_versions.is_some());
+        let indexing = (!self.get::<bool>("no_index")?).then(IndexOptions::default);
+        let maintenance = engine.maintenance(uri, self.plan_options()?, retention)?;
+        let mut outcomes =
+            maintenance.indexing(indexing).selecting(selection).dry_run(self.get("dry_run")?).pass().await?;
+        TableOutcome::sort_worst_first(&mut outcomes);
+        let describe = |outcome: &TableOutcome| {
+            let mut value = json!(outcome);
+            if let Some(plan) = &outcome.plan {
+                value["plan"]["compaction"]["tasks"] = plan.compaction.tasks.iter().map(Task::to_json).collect();
+            }
+            (value, text::outcome(outcome))
+        };
+        Ok(reply(&Vec::from_iter(outcomes.iter().map(describe)), |_| String::new()))
+    }
+
+    /// The URI of the branch that is asked for or that a handle is on, and whether the handle is at a detached version.
+    async fn locate(&self, table: Table) -> Result<(String, bool), CallError> {
+        if let Some(name) = self.get::<Option<String>>("branch")? {
+            return Ok((table.branch(&name).await?.store().uri(), false));
+        }
+        let manifest = BASE64_STANDARD.decode(self.get::<String>("manifest")?);
+        let manifest = manifest.map_err(|problem| usage("the dataset's manifest", problem))?;
+        let (branch, version) = table.branch_of_open_manifest(&manifest).await?;
+        Ok((branch.store().uri(), version.is_detached()))
+    }
+
     pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
         let operation = self.get::<String>("operation")?;
         let uri = self.get::<String>("table")?;
         let started = Instant::now();
         let report = |report: Report| reply(&report, |report| text::report(report, started.elapsed()));
-        let open = || async { engine.open(&uri).await.map(Table::for_immediate_use) };
+        let open = || open(&engine, &uri);
         Ok(match operation.as_str() {
             "compact" => report(engine.compact(&open().await?, &self.plan_options()?).await?),
             "index" if self.get("dry_run")? => {
@@ -172,6 +219,7 @@ impl Request {
                 })
             }
             "cleanup" => reply(&engine.cleanup(&open().await?, &self.cleanup_options()?).await?, text::cleanup),
+            "maintain" => self.maintain(&engine, &uri).await?,
             "repair" => {
                 let mut options = RepairOptions::default();
                 options.accept_data_loss = self.get("accept_data_loss")?;
@@ -207,11 +255,7 @@ impl Request {
                     rows: Some(snapshot.take(&self.keys()?, columns.as_deref()).await?),
                 }
             }
-            "check_handle" => {
-                let manifest = BASE64_STANDARD.decode(self.get::<String>("manifest")?);
-                let manifest = manifest.map_err(|problem| usage("the dataset's manifest", problem))?;
-                reply(&open().await?.check_open_manifest(&manifest).await?.is_detached(), |_| String::new())
-            }
+            "locate" => reply(&self.locate(open().await?).await?, |_| String::new()),
             "latest_version" => reply(&open().await?.latest_version().await?, |_| String::new()),
             "sizes" => {
                 let sizes = self
@@ -230,5 +274,14 @@ impl Request {
             }
             other => return Err(usage(other, "there is no such operation")),
         })
+    }
+}
+
+async fn open(engine: &Engine, uri: &str) -> Result<Table, CallError> {
+    match engine.open(uri).await {
+        Err(error) if error.location_without_table().is_some() => {
+            Err(CallError(error.kind(), text::error_with_suggestions(&error, &engine.tables_near(uri).await)))
+        }
+        opened => Ok(opened?.for_immediate_use()),
     }
 }

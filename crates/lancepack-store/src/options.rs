@@ -1,12 +1,15 @@
-//! The options of a store, and the redaction of the credentials among them.
+//! The options of a store, the warnings about them, and the redaction of the credentials among them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::environment::System;
 use crate::traffic::Meter;
 use crate::{Clock, Environment, Randomness, Traffic};
+
+/// Lance's own option that asks for local files to be synced.
+pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
 
 /// How to reach a store.
 #[derive(Clone)]
@@ -18,12 +21,31 @@ pub struct StoreOptions {
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
     pub ambient: Arc<dyn Environment>,
+    /// The options of the one base path that this store is. They override the others, under whichever of its names.
+    pub(crate) base_options: BTreeMap<String, String>,
     pub(crate) meter: Meter,
+    pub(crate) learnt: Arc<Mutex<Learnt>>,
+}
+
+/// What the stores that were opened with the same options, or with clones of them, have found out.
+#[derive(Default)]
+pub(crate) struct Learnt {
+    /// Each warning, and whether it has been taken.
+    warnings: BTreeMap<String, bool>,
+    /// The credentials that were fetched from a provider.
+    secrets: BTreeSet<String>,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
-        Self { storage_options: BTreeMap::new(), fsync: true, ambient: Arc::new(System), meter: Meter::default() }
+        Self {
+            storage_options: BTreeMap::new(),
+            fsync: true,
+            ambient: Arc::new(System),
+            base_options: BTreeMap::new(),
+            meter: Meter::default(),
+            learnt: Arc::default(),
+        }
     }
 }
 
@@ -50,18 +72,69 @@ impl StoreOptions {
         self.meter.update(std::mem::take)
     }
 
+    /// The warnings about storage options that were ignored, since the last call. Each comes only once.
+    pub fn take_warnings(&self) -> Vec<String> {
+        let mut learnt = self.learnt();
+        let warnings = learnt.warnings.iter_mut();
+        warnings.filter_map(|(text, is_taken)| (!std::mem::replace(is_taken, true)).then(|| text.clone())).collect()
+    }
+
+    pub(crate) fn warn(&self, warning: String) {
+        self.learnt().warnings.entry(warning).or_default();
+    }
+
+    pub(crate) fn note_secrets(&self, secrets: impl Iterator<Item = String>) {
+        self.learnt().secrets.extend(secrets);
+    }
+
+    fn learnt(&self) -> MutexGuard<'_, Learnt> {
+        self.learnt.lock().expect("nothing panics under the lock")
+    }
+
+    /// The value of a storage option, whose key may be in any case.
+    pub(crate) fn value_of(&self, key: &str) -> Option<&str> {
+        self.base_options
+            .iter()
+            .chain(&self.storage_options)
+            .find(|(given, _)| given.eq_ignore_ascii_case(key))
+            .map(|(_, value)| value.trim())
+    }
+
+    pub(crate) fn syncs(&self) -> bool {
+        self.fsync || self.value_of(LOCAL_FSYNC).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// The options of the base path `id`, if some are given for it alone.
+    pub(crate) fn of_base(&self, id: u32) -> Option<Self> {
+        let own = self.storage_options.iter().filter_map(|(key, value)| {
+            split_base_option(key).filter(|(base, _)| *base == id).map(|(_, key)| (key.to_owned(), value.clone()))
+        });
+        let base_options: BTreeMap<_, _> = own.collect();
+        (!base_options.is_empty()).then(|| Self { base_options, ..self.clone() })
+    }
+
     /// Takes every credential out of `message`, since a server may echo those of a request in its reply.
     pub(crate) fn redact(&self, message: String) -> String {
-        secrets(self).iter().fold(message, |text, secret| text.replace(secret, "[redacted]"))
+        let fetched = self.learnt().secrets.clone();
+        secrets(self).iter().chain(&fetched).fold(message, |text, secret| text.replace(secret, "[redacted]"))
     }
+}
+
+/// The id and the key of an option such as `base_1.account_key`, which is for one base path of a table.
+pub(crate) fn split_base_option(key: &str) -> Option<(u32, &str)> {
+    let (id, key) = key.strip_prefix("base_")?.split_once('.')?;
+    Some((id.parse().ok()?, key))
+}
+
+pub(crate) fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()))
 }
 
 /// The credentials in the options and in the process's environment variables.
 fn secrets(options: &StoreOptions) -> Vec<String> {
-    let environment =
-        std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()));
-    let cloud = environment.filter(|(key, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|name| key.starts_with(name)));
-    let is_secret = |key: &str| ["key", "secret", "token", "sas"].iter().any(|word| key.to_lowercase().contains(word));
+    const WORDS: [&str; 6] = ["key", "secret", "token", "sas", "headers.", "proxy_url"];
+    let cloud = environment().filter(|(key, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|name| key.starts_with(name)));
+    let is_secret = |key: &str| WORDS.iter().any(|word| key.to_lowercase().contains(word));
     let settings = cloud.chain(options.storage_options.clone());
     settings.filter(|(key, value)| is_secret(key) && value.len() > 3).map(|(_, value)| value).collect()
 }

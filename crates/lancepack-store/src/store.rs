@@ -1,5 +1,6 @@
 //! A directory on a local disk or in an object store.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -25,11 +26,16 @@ pub struct Store {
     new_files: Option<Arc<Mutex<Vec<Path>>>>,
 }
 
+type BucketKey = (String, Option<u32>);
+
 struct Backend {
     objects: Arc<dyn ObjectStore>,
     /// `scheme://bucket`, or nothing for the local disk.
     origin: String,
     options: StoreOptions,
+    /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every version
+    /// of a table opens its base paths again, and must not fetch credentials again for that.
+    others: Mutex<HashMap<BucketKey, Arc<Backend>>>,
 }
 
 impl fmt::Debug for Store {
@@ -42,6 +48,7 @@ impl Store {
     /// Opens a local path, or a `file`, `s3`, `gs` or `az` URI. Nothing need exist there yet.
     pub fn open(uri: &str, options: &StoreOptions) -> Result<Self> {
         let (origin, root) = location::parse(uri)?;
+        let options = &StoreOptions { fsync: options.syncs(), ..options.clone() };
         let objects: Arc<dyn ObjectStore> = match origin.is_empty() {
             true => Arc::new(LocalFileSystem::new().with_fsync(options.fsync)),
             false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
@@ -57,16 +64,30 @@ impl Store {
 
     /// Opens another location with this one's options, sharing connections where it is the same bucket.
     pub fn open_other(&self, uri: &str) -> Result<Self> {
-        match location::parse(uri)? {
-            (origin, root) if origin == self.backend.origin => {
-                Ok(Self { backend: self.backend.clone(), root, new_files: None })
-            }
-            _ => Self::open(uri, &self.backend.options),
+        self.open_with(uri, None)
+    }
+
+    /// The same for the base path `id` of a table. Options such as `base_1.account_key` override the others there.
+    pub fn open_base(&self, id: u32, uri: &str) -> Result<Self> {
+        self.open_with(uri, self.options().of_base(id).map(|options| (id, options)))
+    }
+
+    fn open_with(&self, uri: &str, base: Option<(u32, StoreOptions)>) -> Result<Self> {
+        let (origin, root) = location::parse(uri)?;
+        let (id, options) = base.unzip();
+        if id.is_none() && origin == self.backend.origin {
+            return Ok(Self { backend: self.backend.clone(), root, new_files: None });
         }
+        let mut others = self.backend.others.lock().expect("nothing panics under the lock");
+        let key = (origin, id);
+        if !others.contains_key(&key) {
+            others.insert(key.clone(), Self::open(uri, options.as_ref().unwrap_or(self.options()))?.backend);
+        }
+        Ok(Self { backend: others[&key].clone(), root, new_files: None })
     }
 
     fn from_parts(objects: Arc<dyn ObjectStore>, origin: String, root: Path, options: &StoreOptions) -> Self {
-        let backend = Backend { objects, origin, options: options.clone() };
+        let backend = Backend { objects, origin, options: options.clone(), others: Mutex::default() };
         Self { backend: Arc::new(backend), root, new_files: None }
     }
 
@@ -81,7 +102,7 @@ impl Store {
 
     /// Whether both are on the local disk, or in one bucket.
     pub(crate) fn has_same_origin(&self, other: &Self) -> bool {
-        self.backend.origin == other.backend.origin
+        self.backend.origin == other.backend.origin && self.options().base_options == other.options().base_options
     }
 
     /// The absolute path or URI of this directory. It holds no credentials.
@@ -112,6 +133,11 @@ impl Store {
     /// A directory inside this one.
     pub fn child(&self, path: &str) -> Result<Self> {
         Ok(Self { root: self.resolve(path)?, ..self.clone() })
+    }
+
+    /// The directory that this one is in, and its name there. The root of a disk or a bucket has neither.
+    pub fn parent(&self) -> Option<(Self, String)> {
+        Some((Self { root: self.root.parent()?, ..self.clone() }, self.root.filename()?.to_owned()))
     }
 
     pub(crate) fn resolve(&self, path: &str) -> Result<Path> {

@@ -23,6 +23,8 @@ pub enum Error {
     TableExists { uri: String },
     #[snafu(display("{uri} has no version {version}"))]
     NoSuchVersion { uri: String, version: Version },
+    #[snafu(display("{uri} has no branch {name:?}; its branches are {known:?}"))]
+    NoSuchBranch { uri: String, name: String, known: Vec<String> },
     #[snafu(display("{file} needs a feature that is not supported: {feature}"))]
     UnsupportedFeature { file: String, feature: String },
     #[snafu(display("{uri} is not supported as it is: {defect}. {remedy}"))]
@@ -88,7 +90,9 @@ impl Error {
             SiblingUnknown { .. } | NoConditionalPuts { .. } | IdsExhausted | MixedFormats => ErrorKind::Unsupported,
             NotATable { .. } | TableExists { .. } | NoSuchVersion { .. } | PartialMigration { .. } => ErrorKind::Usage,
             IdInUse { .. } | IdTwice { .. } | IdNotReserved { .. } | IdSpent { .. } => ErrorKind::Usage,
-            NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } | PartlyDeferred => ErrorKind::Usage,
+            NoSuchBranch { .. } | NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } | PartlyDeferred => {
+                ErrorKind::Usage
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod base_paths;
 mod conflict;
 mod error;
 #[cfg(any(test, fuzzing))]
@@ -29,9 +30,9 @@ pub use lancepack_fragment::{
 };
 pub use manifest::{DataFile, Fragment, IndexFiles, IndexSegment};
 pub use migration::Migration;
-pub use operations::{CreateOptions, NewSegment, Reservation};
+pub use operations::{CreateOptions, FoldedFiles, NewSegment, Reservation};
 pub use read::{Keys, Scan};
-pub use references::Pin;
+pub use references::{Pin, PinKind};
 pub use repair::{LostManifest, Mend, Origin, RebuiltManifest};
 pub use rewrite::{Group, IndexChange, MovedRows, Rewrite};
 pub use sibling::{Sibling, SiblingLink};

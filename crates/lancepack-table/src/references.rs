@@ -1,8 +1,13 @@
 //! Tags and branches, which keep the versions that they refer to from being cleaned up.
+//!
+//! A branch is a table of its own in `tree/NAME` under the main one. The references to every branch are with the main one.
 
 use serde::Deserialize;
 
-use crate::{Error, Result, Table, Version};
+use crate::{Error, Result, Store, Table, Version};
+
+const MAIN: &str = "main";
+const BRANCH_DIRECTORY: &str = "tree";
 
 /// The file of a tag, or of a branch, which calls the version that it starts from its parent.
 #[derive(Deserialize)]
@@ -14,41 +19,124 @@ struct Reference {
     version: Version,
 }
 
-/// A tag or a branch, and the version of the main branch that it keeps.
+/// What refers to a version.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum PinKind {
+    /// A tag names it.
+    Tag,
+    /// A branch starts from it.
+    Branch,
+}
+
+/// A tag or a branch, and the version that it keeps.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Pin {
-    /// Such as `tag "v1"` or `branch "dev"`.
+    /// Which of the two it is.
+    pub kind: PinKind,
+    /// Its name.
     pub name: String,
     /// The version that the tag names, or that the branch starts from.
     pub version: Version,
 }
 
+impl std::fmt::Display for Pin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {:?}", if self.kind == PinKind::Tag { "tag" } else { "branch" }, self.name)
+    }
+}
+
 impl Table {
-    /// The versions of the main branch that a tag names, or that another branch starts from.
+    /// The directory of the main branch, and this branch's name unless it is that one.
+    ///
+    /// It goes by the location alone, so it works where the latest manifest is damaged.
+    pub async fn main_directory(&self) -> Result<(Store, Option<String>)> {
+        let mut found = (self.store().clone(), None);
+        let mut directory = self.store().clone();
+        let mut below: Vec<String> = Vec::new();
+        while let Some((parent, name)) = directory.parent() {
+            // A branch's name may have slashes and the word `tree` in it, so the outermost table counts.
+            if name == BRANCH_DIRECTORY && !below.is_empty() && self.may_be_under(&parent).await? {
+                found = (parent.clone(), Some(below.join("/")));
+            }
+            below.insert(0, name);
+            directory = parent;
+        }
+        Ok(found)
+    }
+
+    /// Whether `directory` is a table. Whoever may use a table need not be allowed to list what is above it, so a failure
+    /// counts only if this one says that it is a branch.
+    async fn may_be_under(&self, directory: &Store) -> Result<bool> {
+        match directory.names("_versions").await {
+            Ok(names) => Ok(!names.is_empty()),
+            Err(error) if self.at(self.list_newest().await?.1).await?.branch().is_some() => Err(error.into()),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// Opens another branch of the same table, which may be `main`.
+    pub async fn branch(&self, name: &str) -> Result<Self> {
+        let name = name.trim().trim_matches('/');
+        let (main, own_name) = self.main_directory().await?;
+        if name == own_name.as_deref().unwrap_or(MAIN) {
+            return Ok(self.clone());
+        }
+        if name == MAIN {
+            return Self::open_store(main).await;
+        }
+        let files = main.names("_refs/branches").await?;
+        let mut known: Vec<_> = files.iter().filter_map(|file| reference_name(file)).collect();
+        if known.iter().any(|known| known == name) {
+            return Self::open_store(main.child(&format!("{BRANCH_DIRECTORY}/{name}"))?).await;
+        }
+        known.sort_unstable();
+        known.insert(0, MAIN.to_owned());
+        Err(Error::NoSuchBranch { uri: main.uri(), name: name.to_owned(), known })
+    }
+
+    /// The table's other branches, the main one included, whether or not a reference still names them.
+    pub async fn other_branches(&self) -> Result<Vec<Self>> {
+        let (main, own_name) = self.main_directory().await?;
+        let files = main.list(BRANCH_DIRECTORY).await?;
+        let manifests = files.iter().filter(|entry| entry.path.ends_with(".manifest"));
+        let paths: std::collections::BTreeSet<_> =
+            manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0)).collect();
+        let mut stores = paths.into_iter().map(|path| main.child(path)).collect::<Result<Vec<_>, _>>()?;
+        stores.extend(own_name.map(|_| main));
+        let mut tables = Vec::new();
+        for store in stores.into_iter().filter(|store| store.uri() != self.store().uri()) {
+            tables.push(Self::open_store(store).await?);
+        }
+        Ok(tables)
+    }
+
+    /// The versions of this branch that a tag names, or that another branch starts from.
     pub async fn referenced_versions(&self) -> Result<Vec<Version>> {
         Ok(self.pins().await?.into_iter().map(|pin| pin.version).collect())
     }
 
     /// The same, with their names.
     pub async fn pins(&self) -> Result<Vec<Pin>> {
-        let store = self.store();
+        let (main, own_name) = self.main_directory().await?;
         let mut pins = Vec::new();
-        for entry in store.list("_refs").await? {
-            let name_after =
-                |(kind, directory)| Some((kind, entry.path.strip_prefix(directory)?.strip_suffix(".json")?));
-            let Some((kind, name)) =
-                [("tag", "_refs/tags/"), ("branch", "_refs/branches/")].into_iter().find_map(name_after)
-            else {
-                continue;
-            };
-            let reference: Reference = serde_json::from_slice(&store.read(&entry.path).await?)
-                .map_err(|error| Error::damaged(store.name_of(&entry.path), error))?;
-            if reference.branch.is_none_or(|name| name == "main") {
-                // Lance writes the slashes in a branch's name in this way.
-                pins.push(Pin { name: format!("{kind} {:?}", name.replace("%2F", "/")), version: reference.version });
+        for entry in main.list("_refs").await? {
+            let name_after = |(kind, directory)| Some((kind, reference_name(entry.path.strip_prefix(directory)?)?));
+            let kinds = [(PinKind::Tag, "_refs/tags/"), (PinKind::Branch, "_refs/branches/")];
+            let Some((kind, name)) = kinds.into_iter().find_map(name_after) else { continue };
+            let reference: Reference = serde_json::from_slice(&main.read(&entry.path).await?)
+                .map_err(|error| Error::damaged(main.name_of(&entry.path), error))?;
+            if reference.branch.filter(|branch| branch != MAIN) == own_name {
+                pins.push(Pin { kind, name, version: reference.version });
             }
         }
+        pins.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
         Ok(pins)
     }
+}
+
+/// The name of a tag or a branch, given that of its file. Lance escapes slashes and letters outside ASCII there.
+fn reference_name(file: &str) -> Option<String> {
+    Some(percent_encoding::percent_decode_str(file.strip_suffix(".json")?).decode_utf8_lossy().into_owned())
 }

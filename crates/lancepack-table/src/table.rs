@@ -152,7 +152,7 @@ impl Table {
     }
 
     /// The fingerprint of what the store now holds as `version`, if it holds anything.
-    pub(crate) async fn stored_fingerprint(&self, version: Version) -> Result<Option<u64>> {
+    pub async fn stored_fingerprint(&self, version: Version) -> Result<Option<u64>> {
         Ok(self.stored_manifest(version).await?.map(|manifest| fingerprint(&manifest.bytes)))
     }
 

@@ -105,6 +105,11 @@ impl Engine {
         self.store_options.take_traffic()
     }
 
+    /// The warnings about storage options that were ignored, since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.store_options.take_warnings()
+    }
+
     /// Names the current stage, and adds `more_bytes` to the total work. It fails once the engine has been cancelled.
     pub(crate) fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
         tracing::debug!(stage, more_bytes);

@@ -48,8 +48,17 @@ pub enum Error {
          its rows: {cause}"
     ))]
     LatestDamaged { version: Version, cause: String },
-    #[snafu(display("there is no Lance table at {uri} or inside it"))]
+    #[snafu(display("{uri} is not a Lance table, and there is no Lance table inside it"))]
     NoTables { uri: String },
+    #[snafu(display(
+        "no table at {uri} is left after the patterns to include and exclude, and the choice of a branch"
+    ))]
+    NothingSelected { uri: String },
+    #[snafu(display(
+        "nothing was cleaned up, since the expired versions {versions:?} are tagged; delete those tags, or leave \
+         error_if_tagged_old_versions off to keep just those versions"
+    ))]
+    TaggedVersionsExpired { versions: Vec<u64> },
     #[snafu(display("there is no index {name:?}; the table has {known:?}"))]
     NoSuchIndex { name: String, known: Vec<String> },
     #[snafu(display("the tasks could not be run: {cause}"))]
@@ -78,12 +87,22 @@ impl Error {
             Self::Index { source } => source.kind(),
             Self::BadTask { .. } | Self::LatestDamaged { .. } => ErrorKind::Damaged,
             Self::DataLoss { .. } | Self::NoWholeVersion { .. } => ErrorKind::Damaged,
-            Self::NoSuchIndex { .. } => ErrorKind::Usage,
+            Self::NoSuchIndex { .. } | Self::NothingSelected { .. } | Self::TaggedVersionsExpired { .. } => {
+                ErrorKind::Usage
+            }
             Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
             Self::PartialMigration { .. } | Self::NoSibling { .. } | Self::NoTables { .. } => ErrorKind::Usage,
+        }
+    }
+
+    /// The location that has no table, if that is the failure. The tables near it may be what was meant.
+    pub fn location_without_table(&self) -> Option<&str> {
+        match self {
+            Self::NoTables { uri } | Self::Table { source: TableError::NotATable { uri } } => Some(uri),
+            _ => None,
         }
     }
 

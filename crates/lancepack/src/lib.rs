@@ -3,6 +3,7 @@
 mod cleanup;
 mod commit;
 mod compact;
+mod database;
 mod engine;
 mod error;
 mod executor;
@@ -22,21 +23,22 @@ pub mod text;
 mod verify;
 
 pub use cleanup::{CleanupOptions, CleanupReport};
+pub use database::{FoundTable, Selection};
 pub use engine::{Engine, EngineOptions, Progress, silence_panics};
 pub use error::{Error, Result};
 pub use executor::{Executor, ExecutorReply};
 pub use index::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
-pub use inspect::{Health, IndexHealth, SizeBucket};
+pub use inspect::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 pub use lancepack_fragment::{
     Ambient, Environment, ErrorKind, FileVersion, FragmentId, PathBytes, RowAddress, RowId, Store, StoreOptions, arrow,
     object_store,
 };
 pub use lancepack_plan::{
-    Clustering, HeldBack, IndexOptions, ModelWork, Plan, PlanOptions, Reason, RunPlace, SegmentResult, SegmentTask,
-    Storage, Task, TaskResult,
+    BudgetMode, Clustering, Fold, HeldBack, IndexOptions, KeepOne, ModelWork, Plan, PlanOptions, Reason, RunPlace,
+    Scope, SegmentResult, SegmentTask, Storage, Task, TaskResult,
 };
 pub use lancepack_table::{self as table, Conflict, Keys, Snapshot, Table, Version};
-pub use maintain::{Failure, Maintenance, TableOutcome};
+pub use maintain::{Failure, Maintenance, TableOutcome, TableState};
 pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};
 pub use purge::{PurgeOptions, PurgeReport};
 pub use repair::{RepairOptions, RepairReport};

@@ -109,6 +109,18 @@ pub struct Report {
     /// How many rows were sorted or clustered.
     #[serde(default)]
     pub sorted_rows: u64,
+    /// How many fragments had some of their data files folded into one.
+    #[serde(default)]
+    pub fragments_folded: u64,
+    /// How many files those were.
+    #[serde(default)]
+    pub files_folded: u64,
+    /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
+    #[serde(default)]
+    pub postponed_fragments: u64,
+    /// The size of the new data files, without their blobs' own files, and of the indices that were only remapped.
+    #[serde(default)]
+    pub bytes_written: u64,
     /// The compaction of a balanced table's sibling, if that was asked for.
     pub sibling: Option<Box<Report>>,
 }
@@ -132,6 +144,10 @@ impl Report {
             order_changed: false,
             order_keys: None,
             sorted_rows: 0,
+            fragments_folded: 0,
+            files_folded: 0,
+            postponed_fragments: 0,
+            bytes_written: 0,
             sibling: None,
         }
     }
@@ -149,6 +165,10 @@ impl Report {
         self.order_changed |= later.order_changed;
         self.order_keys = later.order_keys.or(self.order_keys);
         self.sorted_rows += later.sorted_rows;
+        self.fragments_folded += later.fragments_folded;
+        self.files_folded += later.files_folded;
+        self.postponed_fragments = later.postponed_fragments;
+        self.bytes_written += later.bytes_written;
         self.add_indices(later.indices);
         Self { after: later.after, held_back: later.held_back, sibling: later.sibling.or(self.sibling), ..self }
     }
@@ -166,6 +186,8 @@ impl Report {
         self.fragments_removed += result.task.fragments.len() as u64;
         self.fragments_added += result.outputs.len() as u64;
         self.paths += result.paths;
+        let sizes = result.outputs.iter().flat_map(|output| &output.files).filter_map(|file| file.size_bytes);
+        self.bytes_written = sizes.fold(self.bytes_written, u64::saturating_add);
         self.order_keys = result.task.options.order_keys().map(str::to_owned).or(self.order_keys.take());
         self.sorted_rows += result.task.sorted_rows();
     }

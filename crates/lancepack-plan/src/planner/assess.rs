@@ -102,7 +102,8 @@ impl Planner<'_> {
             live_bytes: self.survey.live_bytes(fragment),
             must_rewrite: !reasons.is_empty(),
         };
-        let is_full = u64::from(fragment.physical_rows()) >= self.target_rows || size.size_bytes >= self.max_bytes;
+        let full_bytes = self.options.min_bytes_per_file.unwrap_or(self.max_bytes);
+        let is_full = u64::from(fragment.physical_rows()) >= self.target_rows || size.size_bytes >= full_bytes;
         Assessment { fragment, size_bytes: size.size_bytes, candidate, reasons, covered_by: None, is_full }
     }
 

@@ -20,11 +20,15 @@ fn candidates(members: &[Assessment]) -> Vec<Candidate> {
 }
 
 impl Planner<'_> {
-    pub(super) fn choose_merges(&self, policy: Policy, assessments: &[Assessment]) -> Result<Vec<Task>> {
-        let mut budget = SourceBudget::of(&self.options);
+    pub(super) fn choose_merges(
+        &self,
+        policy: Policy,
+        assessments: &[Assessment],
+        budget: &mut SourceBudget,
+    ) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         for members in self.neighbourhoods(policy, assessments) {
-            let groups = self.affordable_groups(&members, policy == Policy::Tiers, &mut budget)?;
+            let groups = self.affordable_groups(&members, policy == Policy::Tiers, budget)?;
             tasks.extend(groups.into_iter().map(|group| self.task_that_merges(&members[group])));
         }
         Ok(tasks)

@@ -2,6 +2,7 @@
 
 mod assess;
 mod budget;
+mod folding;
 mod merging;
 mod sorting;
 
@@ -12,9 +13,10 @@ use lancepack_sort::Order;
 use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
 
 use self::assess::{Assessment, Planner};
+use self::budget::SourceBudget;
 use self::merging::Policy;
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
-use crate::{Error, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Survey, Task};
+use crate::{Error, Fold, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Scope, Survey, Task};
 
 /// A compaction commits after about this much work, so that an interruption loses no more.
 const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
@@ -75,15 +77,42 @@ fn plan_by(policy: Policy, snapshot: &Snapshot, survey: &Survey, options: &PlanO
 impl Planner<'_> {
     fn plan(&self, policy: Policy, order: Option<Order>) -> Result<Plan> {
         let (assessments, held_back) = self.assess_all()?;
-        let mut tasks = match &order {
-            Some(order) => self.choose_sorts(order, &assessments)?,
-            None => self.choose_merges(policy, &assessments)?,
+        let budget = SourceBudget::of(&self.options);
+        let (mut tasks, folds) = self.choose(policy, order.as_ref(), &assessments, budget)?;
+        let count = |tasks: &[Task], folds: &[Fold]| {
+            (tasks.iter().map(|task| task.fragments.len()).sum::<usize>() + folds.len()) as u64
         };
+        let mut postponed_fragments = 0;
+        if budget.is_limited() {
+            let (all_tasks, all_folds) = self.choose(policy, order.as_ref(), &assessments, SourceBudget::default())?;
+            postponed_fragments = count(&all_tasks, &all_folds).saturating_sub(count(&tasks, &folds));
+        }
         if tasks.is_empty() && self.migration.is_some() {
             // Only the table's default version changes. A commit learns of a migration from a result, so there is one.
             tasks.push(self.task(&[], Vec::new()));
         }
-        Ok(self.plan_of(tasks, held_back))
+        Ok(Plan { folds, postponed_fragments, ..self.plan_of(tasks, held_back) })
+    }
+
+    /// Rewrites come first, and folds get what they leave of the budget.
+    fn choose(
+        &self,
+        policy: Policy,
+        order: Option<&Order>,
+        assessments: &[Assessment],
+        mut budget: SourceBudget,
+    ) -> Result<(Vec<Task>, Vec<Fold>)> {
+        let scope = self.options.scope.unwrap_or_default();
+        let tasks = match order {
+            _ if scope == Scope::RepackColumns => Vec::new(),
+            Some(order) => self.choose_sorts(order, assessments, &mut budget)?,
+            None => self.choose_merges(policy, assessments, &mut budget)?,
+        };
+        if scope == Scope::RewriteFragments {
+            return Ok((tasks, Vec::new()));
+        }
+        let rewritten = tasks.iter().flat_map(|task| task.fragments.iter().copied()).collect();
+        Ok((tasks, self.choose_folds(assessments, &rewritten, &mut budget)))
     }
 
     fn plan_of(&self, tasks: Vec<Task>, held_back: Vec<HeldBack>) -> Plan {
@@ -95,6 +124,8 @@ impl Planner<'_> {
             batch_bytes: self.batch_bytes(),
             tasks,
             held_back,
+            folds: Vec::new(),
+            postponed_fragments: 0,
         }
     }
 

@@ -59,11 +59,15 @@ impl Tiered for Part<'_> {
 }
 
 impl Planner<'_> {
-    pub(super) fn choose_sorts(&self, order: &Order, assessments: &[Assessment]) -> Result<Vec<Task>> {
+    pub(super) fn choose_sorts(
+        &self,
+        order: &Order,
+        assessments: &[Assessment],
+        budget: &mut SourceBudget,
+    ) -> Result<Vec<Task>> {
         let place_of =
             |member: &Assessment| RunPlace::of(member.fragment, order).filter(|_| !self.options.force_rewrite);
         let placed: Vec<_> = assessments.iter().map(|member| (member, place_of(member))).collect();
-        let mut budget = SourceBudget::of(&self.options);
         let mut tasks = Vec::new();
         for parts in self.parts_that_may_merge(&placed) {
             // A merged run leaves room to grow, so that a second plan does not merge what a first had to keep apart.
@@ -71,11 +75,11 @@ impl Planner<'_> {
                 self.fits_in_one_sort(parts.iter(), 2) && budget.covers(parts.iter().flat_map(Part::members))
             };
             for part in merge_in_tiers(self.pack_unsorted(parts), TIER_RATIO, fits) {
-                tasks.extend(self.sort_task(order, part, &mut budget)?);
+                tasks.extend(self.sort_task(order, part, budget)?);
             }
         }
         let taken: HashSet<_> = tasks.iter().flat_map(|task| task.fragments.clone()).collect();
-        tasks.extend(self.compact_within_runs(&placed, &taken, &mut budget)?);
+        tasks.extend(self.compact_within_runs(&placed, &taken, budget)?);
         Ok(tasks)
     }
 

@@ -43,19 +43,23 @@ impl From<WrittenFile> for DataFile {
     }
 }
 
+impl DataFile {
+    /// The record of a file that we wrote.
+    fn record(&self) -> WithUnknownFields<proto::DataFile> {
+        let (major, minor) = self.version.numbers();
+        let columns = if self.version == FileVersion::Legacy { 0 } else { self.field_ids.len() as i32 };
+        let path = self.path.clone();
+        let field_ids = self.field_ids.clone();
+        let columns = (0..columns).collect();
+        let size_bytes = self.size_bytes.unwrap_or(0);
+        proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: None }.into()
+    }
+}
+
 impl Fragment {
     /// A fragment without an id, of files that we wrote.
     pub(crate) fn of_new_files(files: &[DataFile], rows: u32) -> Self {
-        let record = |file: &DataFile| {
-            let (major, minor) = file.version.numbers();
-            let columns = if file.version == FileVersion::Legacy { 0 } else { file.field_ids.len() as i32 };
-            let path = file.path.clone();
-            let field_ids = file.field_ids.clone();
-            let columns = (0..columns).collect();
-            let size_bytes = file.size_bytes.unwrap_or(0);
-            proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: None }.into()
-        };
-        let files = files.iter().map(record).collect();
+        let files = files.iter().map(DataFile::record).collect();
         Self(Arc::new(proto::Fragment { files, physical_rows: rows.into(), ..Default::default() }.into()))
     }
 
@@ -153,6 +157,14 @@ impl Fragment {
 
     pub(crate) fn edit(&mut self) -> &mut proto::Fragment {
         Arc::<WithUnknownFields<_>>::make_mut(&mut self.0)
+    }
+
+    /// Takes the data files at `paths` out, and puts `new` where the first of them was.
+    pub(crate) fn replace_files(&mut self, paths: &[String], new: Option<&DataFile>) {
+        let files = &mut self.edit().files;
+        let first = files.iter().position(|file| paths.contains(&file.path)).unwrap_or(files.len());
+        files.retain(|file| !paths.contains(&file.path));
+        files.splice(first..first, new.map(DataFile::record));
     }
 
     /// The path of the deletion file from the root of its base, if there is such a file.

@@ -61,6 +61,10 @@ messages! {
         7 => timestamp: Option<Timestamp> = [message, optional],
         20 => branch: Option<String> = [string, optional],
     }
+    struct ManifestBases {
+        3 => version: u64 = [uint64],
+        18 => bases: Vec<Base> = [message, repeated],
+    }
     struct FragmentOutline {
         1 => id: u64 = [uint64],
     }
@@ -210,6 +214,14 @@ messages! {
         2 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => new_fragments: Vec<FragmentOutline> = [message, repeated],
     }
+    struct DataReplacement {
+        1 => replacements: Vec<Replacement> = [message, repeated],
+        2 => changes_values: Option<bool> = [bool, optional],
+    }
+    struct Replacement {
+        1 => fragment_id: u64 = [uint64],
+        2 => file: Option<WithUnknownFields<DataFile>> = [message, optional],
+    }
     struct RowIds {
         1 => segments: Vec<Numbers> = [message, repeated],
     }
@@ -291,7 +303,7 @@ pub(crate) enum Operation {
     #[prost(message, tag = "110")]
     UpdateConfig(Opaque),
     #[prost(message, tag = "111")]
-    DataReplacement(Opaque),
+    DataReplacement(DataReplacement),
     #[prost(message, tag = "112")]
     UpdateMemWal(Opaque),
     #[prost(message, tag = "113")]

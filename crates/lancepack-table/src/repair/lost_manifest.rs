@@ -82,7 +82,7 @@ impl LostManifest {
                 file.path
             )));
         };
-        let is_rewrite = matches!(operation, Operation::Rewrite(_));
+        let is_rewrite = operation.keeps_values();
         let names_no_fragment =
             matches!(operation, Operation::Append(_) | Operation::Reserve(_) | Operation::UpdateConfig(_));
         if after_undone_rewrite && !is_rewrite && !names_no_fragment {

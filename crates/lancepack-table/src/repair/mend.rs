@@ -69,12 +69,7 @@ impl Mend {
 
     /// Takes the data files at `paths` out of a fragment, and puts `new` where the first of them was.
     pub fn replace_files(&mut self, position: usize, paths: &[String], new: Option<DataFile>) {
-        let Some(fragment) = &mut self.fragments[position] else { return };
-        let new = Fragment::of_new_files(new.as_slice(), 0).record();
-        let files = &mut fragment.edit().files;
-        let first = files.iter().position(|file| paths.contains(&file.path)).unwrap_or(files.len());
-        files.retain(|file| !paths.contains(&file.path));
-        files.splice(first..first, new.files.iter().cloned());
+        self.fragments[position].iter_mut().for_each(|fragment| fragment.replace_files(paths, new.as_ref()));
     }
 
     /// Says which rows of a fragment are deleted.

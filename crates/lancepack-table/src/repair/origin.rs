@@ -6,7 +6,7 @@ use lancepack_fragment::wire::WithUnknownFields;
 use prost::Message;
 
 use crate::manifest::proto;
-use crate::{ErrorKind, Fragment, Result, Snapshot, Table, Version};
+use crate::{ErrorKind, Fragment, FragmentId, Result, Snapshot, Table, Version};
 
 /// One group of a compaction, as its transaction lists it.
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ impl Table {
             if origins.len() == paths.len() {
                 break;
             }
-            for (old, new) in self.groups_of(pair[1]).await? {
+            for (old, new) in [self.groups_of(pair[1]).await?, self.folds_of(pair[0], pair[1]).await?].concat() {
                 // A fragment that only got a new id keeps its files.
                 let is_written = |path: &&String| {
                     new.iter().any(|new| has_file(new, path)) && !old.iter().any(|old| has_file(old, path))
@@ -49,13 +49,36 @@ impl Table {
         Ok(origins)
     }
 
-    /// The old and the new fragments of each group that a version rewrote.
-    async fn groups_of(&self, version: Version) -> Result<Vec<(Vec<Fragment>, Vec<Fragment>)>> {
-        let transaction = match self.transaction_of(version).await {
-            Err(error) if error.kind() == ErrorKind::Damaged => None,
-            outcome => outcome?,
+    /// The fragments whose files `version` folded, as they are in `before` and in it. A fold keeps deleted rows too.
+    async fn folds_of(&self, before: Version, version: Version) -> Result<Vec<(Vec<Fragment>, Vec<Fragment>)>> {
+        let Some(proto::Operation::DataReplacement(fold)) = self.operation_of(version).await? else {
+            return Ok(Vec::new());
         };
-        let Some(proto::Operation::Rewrite(rewrite)) = transaction.and_then(|transaction| transaction.operation) else {
+        // A version in between may have written a column again.
+        if fold.changes_values != Some(false) || before.next() != version {
+            return Ok(Vec::new());
+        }
+        let snapshots = [self.at(before).await?, self.at(version).await?];
+        let both = |replacement: &proto::Replacement| {
+            let [old, new] = snapshots.each_ref().map(|each| each.fragment(FragmentId(replacement.fragment_id as u32)));
+            let mut old = old?.clone();
+            old.edit().deletions = None;
+            Some((vec![old], vec![new?.clone()]))
+        };
+        Ok(fold.replacements.iter().filter_map(both).collect())
+    }
+
+    /// What a version did, unless its transaction is lost or damaged.
+    async fn operation_of(&self, version: Version) -> Result<Option<proto::Operation>> {
+        match self.transaction_of(version).await {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            outcome => Ok(outcome?.and_then(|transaction| transaction.operation)),
+        }
+    }
+
+    /// The old and the new fragments of each group that a version rewrote.
+    pub(crate) async fn groups_of(&self, version: Version) -> Result<Vec<(Vec<Fragment>, Vec<Fragment>)>> {
+        let Some(proto::Operation::Rewrite(rewrite)) = self.operation_of(version).await? else {
             return Ok(Vec::new());
         };
         let fragment = |record| Fragment::from_record(record, "").ok();

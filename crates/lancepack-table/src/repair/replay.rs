@@ -41,7 +41,11 @@ pub(super) fn replay(
         Operation::CreateIndex(index) => replay.create_index(index)?,
         Operation::UpdateConfig(change) => replay.update_config(change)?,
         Operation::Reserve(reserve) => drop(replay.take_ids(reserve.count)?),
-        Operation::Rewrite(_) => {}
+        Operation::Rewrite(_)
+        | Operation::DataReplacement(proto::DataReplacement { changes_values: Some(false), .. }) => {}
+        Operation::DataReplacement(_) => {
+            return Err("its transaction replaces a column, and cannot be applied again".into());
+        }
         Operation::Restore(_) => {
             let (restored, previous) = restored.zip(previous).ok_or("the version that it restored is gone")?;
             return restored.check_writable().map(|()| restored.draft_to_restore_on(previous)).map_err(misfit);

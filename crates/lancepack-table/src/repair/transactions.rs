@@ -59,7 +59,7 @@ pub(super) struct Transaction {
     pub read_version: u64,
     #[prost(string, tag = "2")]
     pub uuid: String,
-    #[prost(oneof = "Operation", tags = "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110")]
+    #[prost(oneof = "Operation", tags = "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111")]
     pub operation: Option<Operation>,
 }
 
@@ -87,6 +87,18 @@ pub(super) enum Operation {
     Project(Project),
     #[prost(message, tag = "110")]
     UpdateConfig(WithUnknownFields<UpdateConfig>),
+    #[prost(message, tag = "111")]
+    DataReplacement(proto::DataReplacement),
+}
+
+impl Operation {
+    /// Whether it only moved rows or columns to other files, as a compaction or a fold does.
+    pub(super) fn keeps_values(&self) -> bool {
+        matches!(
+            self,
+            Self::Rewrite(_) | Self::DataReplacement(proto::DataReplacement { changes_values: Some(false), .. })
+        )
+    }
 }
 
 impl MapChange {

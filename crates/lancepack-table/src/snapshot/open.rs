@@ -42,28 +42,20 @@ impl Table {
         Snapshot::decode(&self.without_history(), version, &self.required_manifest(version).await?, similar).await
     }
 
-    /// Checks that a client which has `manifest` open, as Lance serialises it, is on this table's main history.
+    /// The branch that a client is on which has `manifest` open, as Lance serialises it, and the manifest's version.
     ///
-    /// It fails if the client is on a branch, or on a table that has since been replaced. Otherwise it returns the
-    /// manifest's version.
-    pub async fn check_open_manifest(&self, manifest: &[u8]) -> Result<Version> {
+    /// It fails if the client is on a table that has since been replaced.
+    pub async fn branch_of_open_manifest(&self, manifest: &[u8]) -> Result<(Self, Version)> {
         let uri = self.store().uri();
         let theirs = proto::ManifestIdentity::decode(manifest).map_err(|error| Error::damaged(&uri, error))?;
         let version = Version(theirs.version);
-        let (ours, is_same_version) = match self.at(version).await {
-            Err(Error::NoSuchVersion { .. }) => (self.latest().await?, false),
-            found => (found?, true),
+        let table = self.branch(theirs.branch.as_deref().unwrap_or("main")).await?;
+        let is_same_table = match table.at(version).await {
+            Err(Error::NoSuchVersion { .. }) => version < table.latest_version().await?,
+            ours => ours?.0.record.timestamp == theirs.timestamp,
         };
-        let is_same_table = match is_same_version {
-            true => ours.0.record.timestamp == theirs.timestamp,
-            false => version < ours.version(),
-        };
-        let open = match theirs.branch {
-            branch if branch.as_deref() != ours.branch() => format!("branch {:?}", branch.as_deref().unwrap_or("main")),
-            _ if !is_same_table => "a table that is not, or is no longer, at that location".to_owned(),
-            _ => return Ok(version),
-        };
-        Err(Error::OtherHistory { uri, open })
+        let open = "a table that is not, or is no longer, at that location".to_owned();
+        if is_same_table { Ok((table, version)) } else { Err(Error::OtherHistory { uri, open }) }
     }
 }
 
@@ -93,7 +85,7 @@ impl Snapshot {
         }
         let mut bases = BTreeMap::from([(None, store.clone())]);
         for base in &record.bases {
-            bases.insert(Some(base.id), store.open_other(&base.path)?);
+            bases.insert(Some(base.id), store.open_base(base.id, &base.path)?);
         }
         let mut state = State {
             table: table.clone(),

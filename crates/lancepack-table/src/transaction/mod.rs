@@ -221,11 +221,10 @@ impl Transaction {
             match self.store().read_with_etag(&path).await {
                 Ok((found, etag)) if found == bytes => return Ok(Some(StoredManifest { bytes, etag })),
                 Ok(_) if cause.is_empty() && matches!(failure, FileError::AlreadyExists { .. }) => return Ok(None),
-                // Ours may have been there first, until a cleanup freed its number for a slow writer. That cleanup would
-                // have taken the version before it too.
+                // Ours may have been there first, until a cleanup freed its number for a slow writer. But no cleanup
+                // removes the latest version.
                 Ok(_) => {
-                    let before = self.table.manifest_path(Version(version.0 - 1));
-                    if version == Version(1) || self.store().exists(&before).await.unwrap_or(false) {
+                    if self.table.list_newest().await.is_ok_and(|(_, latest)| latest == version) {
                         return Ok(None);
                     }
                     return Err(Error::CommitUnknown { version, cause: failure.to_string() });

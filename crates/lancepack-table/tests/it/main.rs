@@ -1,6 +1,7 @@
 //! Tests of the public API, on tables in memory.
 
 mod conflicts;
+mod folds;
 mod reservations;
 mod take;
 

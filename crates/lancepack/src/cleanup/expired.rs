@@ -32,7 +32,8 @@ pub(super) struct Expired {
 
 struct Criteria {
     latest: Snapshot,
-    retention: Retention,
+    /// What the versions are judged by, unless they have been chosen already.
+    retention: Option<Retention>,
     now: SystemTime,
     referenced: Vec<Version>,
     workers: Workers,
@@ -44,10 +45,16 @@ impl Engine {
         latest: &Snapshot,
         versions: &[Version],
         referenced: Vec<Version>,
-        retention: Retention,
+        retention: &Retention,
         now: SystemTime,
     ) -> Result<Expired> {
-        let candidates = retention.candidates(versions, latest.version());
+        let mut candidates = retention.candidates(versions, latest.version());
+        let thins = !retention.keep_one.is_empty();
+        if thins {
+            let times = self.read_times(latest, candidates).await?;
+            candidates = retention.thin(&times, latest.committed_at().unwrap_or(SystemTime::UNIX_EPOCH), now);
+        }
+        let retention = (!thins).then(|| retention.clone());
         let threads = (STRETCHES_BYTES / snapshot_memory_bytes(latest).max(1)).clamp(1, self.threads() as u64) as usize;
         let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
         let criteria =
@@ -69,6 +76,18 @@ impl Engine {
             }
         }
         Ok(expired)
+    }
+
+    /// When each version was committed. One that does not say is left out, and so stays.
+    async fn read_times(&self, latest: &Snapshot, versions: Vec<Version>) -> Result<Vec<(Version, SystemTime)>> {
+        let mut times = Vec::new();
+        let mut reader = latest.table().read_versions(versions);
+        while let Some((version, outcome)) = reader.next().await {
+            self.workers.check()?;
+            let snapshot = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await?;
+            times.extend(snapshot.and_then(|snapshot| snapshot.committed_at()).map(|time| (version, time)));
+        }
+        Ok(times)
     }
 }
 
@@ -92,9 +111,8 @@ impl Criteria {
         while let Some((version, outcome)) = reader.next().await {
             self.workers.check()?;
             let snapshot = unless_removed(table, version, outcome.map_err(Into::into)).await?;
-            if snapshot
-                .as_ref()
-                .is_some_and(|snapshot| !self.retention.is_old_enough(snapshot.committed_at(), self.now))
+            if let Some((retention, recent)) = self.retention.as_ref().zip(snapshot.as_ref())
+                && !retention.is_old_enough(recent.committed_at(), self.now)
             {
                 expired.has_ended = true;
                 expired.next_to_expire = snapshot.and_then(|snapshot| snapshot.committed_at());

@@ -4,13 +4,16 @@ mod execute;
 mod expired;
 mod latest;
 mod plan;
+mod removal;
 mod report;
 mod survey;
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use lancepack_fragment::{Entry, ErrorKind};
-use lancepack_table::{Error as TableError, Table};
+use lancepack_plan::AutoCleanup;
+use lancepack_table::{Error as TableError, PinKind, Table};
 
 use self::plan::plan_cleanup;
 pub use self::report::{CleanupOptions, CleanupReport};
@@ -24,6 +27,8 @@ const ROUNDS: u32 = 8;
 #[derive(Debug)]
 pub(crate) struct Cleaned {
     pub report: CleanupReport,
+    /// The options, as the table's config completed them.
+    pub settings: AutoCleanup,
     /// When the oldest version was committed that stays only because it is recent.
     pub next_to_expire: Option<SystemTime>,
     /// The files that no version names, and that stay because they are recent.
@@ -43,6 +48,33 @@ impl Engine {
         options: &CleanupOptions,
         needed_by_others: &FileSet,
     ) -> Result<Cleaned> {
+        let mut cleaned = self.cleanup_one_branch(table, options, needed_by_others).await?;
+        let mut parents = Vec::from_iter(cleaned.settings.cleans_branches.then(|| table.clone()));
+        let mut seen = HashSet::new();
+        while let Some(parent) = parents.pop() {
+            for pin in parent.pins().await? {
+                if pin.kind != PinKind::Branch || !seen.insert(pin.name.clone()) {
+                    continue;
+                }
+                let branch = parent.branch(&pin.name).await?;
+                if AutoCleanup::is_enabled(branch.latest().await?.config()) {
+                    let report = self.cleanup_one_branch(&branch, options, needed_by_others).await?.report;
+                    cleaned.report.versions_removed += report.versions_removed;
+                    cleaned.report.files_removed += report.files_removed;
+                    cleaned.report.bytes_freed += report.bytes_freed;
+                }
+                parents.push(branch);
+            }
+        }
+        Ok(cleaned)
+    }
+
+    async fn cleanup_one_branch(
+        &self,
+        table: &Table,
+        options: &CleanupOptions,
+        needed_by_others: &FileSet,
+    ) -> Result<Cleaned> {
         for _ in 0..ROUNDS {
             self.start_stage("reading versions", 0)?;
             // Files are listed before versions are read, so a file that is written from here on cannot be removed.
@@ -51,7 +83,9 @@ impl Engine {
             let latest = versions.iter().rfind(|version| !version.is_detached());
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
-            let survey = match self.survey_for_cleanup(&latest, listing, &versions, options).await {
+            let settings = options.settings(&latest)?;
+            let survey = match self.survey_for_cleanup(&latest, listing, &versions, options, &settings.retention).await
+            {
                 Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
                 survey => survey,
             };
@@ -62,8 +96,9 @@ impl Engine {
                 let next_to_expire = survey.next_to_expire;
                 let mut plan = plan_cleanup(survey, needed_by_others, options.dry_run);
                 let in_flight = std::mem::take(&mut plan.in_flight);
-                let report = if options.dry_run { plan.report } else { self.execute_cleanup(table, plan).await? };
-                return Ok(Cleaned { report, next_to_expire, in_flight });
+                let report =
+                    if options.dry_run { plan.report } else { self.execute_cleanup(table, plan, &settings).await? };
+                return Ok(Cleaned { report, settings, next_to_expire, in_flight });
             }
         }
         Err(TableError::Contended { attempts: ROUNDS }.into())

@@ -1,11 +1,17 @@
 //! The options of a cleanup, and its report.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
-use lancepack_table::Version;
+use lancepack_plan::{AutoCleanup, KeepOne, Retention};
+use lancepack_table::{Snapshot, Version};
 use serde::Serialize;
 
-/// Which versions to remove. With both limits, a version must be past both; with neither, older than seven days.
+use crate::Result;
+
+/// Which versions to remove. A version must be past every limit that is given.
+///
+/// With no limit, those of the table's config `lance.auto_cleanup.*` apply if it is turned on, and otherwise seven days.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CleanupOptions {
@@ -19,6 +25,41 @@ pub struct CleanupOptions {
     ///
     /// A write in flight has such files, and commits a damaged version if they go. So stop all writers first.
     pub delete_unverified: bool,
+    /// Keeps every version but these.
+    pub versions: Option<Vec<Version>>,
+    /// Thins out the versions that `older_than` keeps, or all if there is no such limit.
+    pub keep_one: Vec<KeepOne>,
+    /// Fails if a tag names an expired version, instead of keeping that version.
+    pub error_if_tagged_old_versions: bool,
+    /// The most files to remove in a second.
+    pub delete_rate_limit: Option<NonZeroU64>,
+    /// The most files to remove at once.
+    pub delete_concurrency: Option<NonZeroU64>,
+}
+
+impl CleanupOptions {
+    /// These options, with what they leave open taken from the config of `latest`.
+    pub(crate) fn settings(&self, latest: &Snapshot) -> Result<AutoCleanup> {
+        let mut given = Retention::default();
+        given.older_than = self.older_than;
+        given.retain_versions = self.retain_versions;
+        given.versions = self.versions.clone().map(FromIterator::from_iter);
+        given.keep_one = self.keep_one.clone();
+        let mut settings = match AutoCleanup::of(latest.config()) {
+            configured if given.is_empty() => configured?,
+            // Limits that are given must work also where the config is wrong.
+            configured => {
+                let mut settings = configured.unwrap_or_default();
+                settings.retention = given;
+                settings.cleans_branches = false;
+                settings
+            }
+        };
+        settings.retention.check()?;
+        settings.delete_rate_limit = self.delete_rate_limit.or(settings.delete_rate_limit);
+        settings.delete_concurrency = self.delete_concurrency.or(settings.delete_concurrency);
+        Ok(settings)
+    }
 }
 
 /// What a cleanup removed, or would remove.

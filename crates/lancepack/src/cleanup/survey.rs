@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use lancepack_fragment::ErrorKind;
 use lancepack_plan::Retention;
-use lancepack_table::{Conflict, Sibling, Snapshot, Version};
+use lancepack_table::{Conflict, PinKind, Sibling, Snapshot, Version};
 
 use super::CleanupOptions;
 use super::expired::Expired;
 use super::plan::CleanupSurvey;
-use crate::files::{FileSet, Listing, branch_tables, read_unless_removed};
+use crate::files::{FileSet, Listing, read_unless_removed};
 use crate::{Engine, Error, Result};
 
 impl Engine {
@@ -19,14 +19,20 @@ impl Engine {
         listing: Listing,
         versions: &[Version],
         options: &CleanupOptions,
+        retention: &Retention,
     ) -> Result<CleanupSurvey> {
         let table = latest.table();
         let now = table.clock().now();
-        check_stands_alone(latest)?;
-        let retention = Retention::new(options.older_than, options.retain_versions);
-        let mut kept_for_references = table.referenced_versions().await?;
+        check_stands_alone(latest).await?;
+        let pins = table.pins().await?;
+        let mut kept_for_references = Vec::from_iter(pins.iter().map(|pin| pin.version));
         let Expired { versions: mut expired, files: named_by_expired, unchanged, next_to_expire, .. } =
             self.read_expired(latest, versions, kept_for_references.clone(), retention, now).await?;
+        let tagged = pins.iter().filter(|pin| pin.kind == PinKind::Tag && expired.contains(&pin.version));
+        let tagged = BTreeSet::from_iter(tagged.map(|pin| pin.version.0));
+        if options.error_if_tagged_old_versions && !tagged.is_empty() {
+            return Err(Error::TaggedVersionsExpired { versions: Vec::from_iter(tagged) });
+        }
         kept_for_references.retain(|version| expired.remove(version));
         kept_for_references.sort_unstable();
         let kept_for_sibling = match listing.has_sibling {
@@ -42,9 +48,7 @@ impl Engine {
         needed.add(latest).await?;
         seen.insert(latest.version());
         self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
-        for branch in branch_tables(table.store()).await? {
-            self.add_needed_files(&mut needed, &branch, &mut BTreeSet::new(), |_| true).await?;
-        }
+        self.add_files_of_other_branches(&mut needed, table).await?;
         if table.referenced_versions().await?.iter().any(|version| expired.contains(version)) {
             return Err(Error::conflict(latest.version(), Conflict::ExpiredVersionTagged));
         }
@@ -65,11 +69,12 @@ impl Engine {
     }
 }
 
-/// Refuses a branch or a sibling dataset, whose own versions do not say which of its files are needed.
-pub(crate) fn check_stands_alone(latest: &Snapshot) -> Result<()> {
+/// Refuses a sibling dataset, and a branch that is not where its table has it. Nothing says which of their files are needed.
+pub(crate) async fn check_stands_alone(latest: &Snapshot) -> Result<()> {
     let table = latest.table().store().uri();
     let is_sibling = table.ends_with(&format!("/{}", Sibling::DIRECTORY));
-    match is_sibling.then_some("the sibling").or(latest.branch().map(|_| "a branch")) {
+    let is_misplaced = latest.table().main_directory().await?.1.as_deref() != latest.branch();
+    match is_sibling.then_some("the sibling").or(is_misplaced.then_some("a branch, or in the place of one,")) {
         Some(part) => Err(Error::PartOfAnother { table, part }),
         None => Ok(()),
     }
@@ -85,8 +90,8 @@ async fn retain_sibling_links(
 ) -> Result<Vec<Version>> {
     let mut retained = Vec::new();
     // The walk from any version that stays leads through one of these, so only theirs need to be made.
-    let oldest_kept = versions.iter().find(|version| !expired.contains(version) && !referenced.contains(version));
-    let starts: Vec<_> = oldest_kept.into_iter().chain(referenced).copied().chain([latest.version()]).collect();
+    let after_gaps = versions.windows(2).filter(|pair| expired.contains(&pair[0]) && !expired.contains(&pair[1]));
+    let starts: Vec<_> = after_gaps.map(|pair| &pair[1]).chain(referenced).copied().chain([latest.version()]).collect();
     for start in starts {
         let Some(snapshot) = read_unless_removed(latest.table(), start).await? else { continue };
         if !snapshot.is_balanced().await? {

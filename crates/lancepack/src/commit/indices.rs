@@ -23,6 +23,8 @@ pub(crate) struct IndexPolicy<'a> {
 pub(super) struct IndexWork {
     pub reports: Vec<IndexReport>,
     pub updates: Vec<IndexUpdate>,
+    /// The size of the segments that were only remapped.
+    pub remapped_bytes: u64,
     /// The new files, which go if the commit fails.
     pub files: Vec<UndoLog>,
 }
@@ -167,6 +169,9 @@ impl IndexPolicy<'_> {
                 }
                 _ => return Err(Error::BadTask { version: task.version, problem: "its result has no files" }),
             };
+            if let IndexChange::Replace(written) = &change {
+                work.remapped_bytes += written.files.iter().map(|(_, size)| size).sum::<u64>();
+            }
             rewrite.change_index(segment.uuid(), change);
             work.note(segment, &kind, action);
         }

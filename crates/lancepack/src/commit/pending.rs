@@ -129,6 +129,7 @@ impl PendingCommit<'_> {
         self.report.commits.push(committed.version());
         self.report.order_changed |= order_changed;
         self.report.add_indices(indices.reports);
+        self.report.bytes_written += indices.remapped_bytes;
         if let Some(indexing) = &mut self.indexing {
             indexing.add_commit(committed.version(), indices.updates);
         }

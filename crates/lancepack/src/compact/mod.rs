@@ -2,6 +2,7 @@
 
 mod batches;
 mod execute;
+mod fold;
 mod sibling;
 
 use lancepack_fragment::FileVersion;
@@ -60,16 +61,21 @@ impl Engine {
             if let Some(indexer) = &indexer {
                 (survey.planned_segments, compaction.merges) = segments_to_count_on(&latest, indexer, kinds).await?;
             }
-            let plan = self.plan_on(&latest, &mut survey, options, goal, kinds).await?;
+            let mut plan = self.plan_on(&latest, &mut survey, options, goal, kinds).await?;
             compaction.report.held_back = plan.held_back.clone();
-            if plan.tasks.is_empty() {
+            compaction.report.postponed_fragments = plan.postponed_fragments;
+            if plan.is_empty() {
                 break;
             }
             // A store that we cannot commit to is better refused before the work than after it.
             table.check_store().await?;
             let is_migration = plan.migration.is_some();
             let replanned_before = compaction.report.replanned;
-            latest = compaction.execute(&latest, plan, indexer.as_mut().map(|indexer| &mut indexer.report)).await?;
+            let folds = std::mem::take(&mut plan.folds);
+            if !plan.tasks.is_empty() {
+                latest = compaction.execute(&latest, plan, indexer.as_mut().map(|indexer| &mut indexer.report)).await?;
+            }
+            latest = compaction.fold(latest, folds, options.verify).await?;
             // A migration's commit rewrites whatever was overtaken by itself.
             if is_migration || compaction.report.replanned == replanned_before {
                 break;

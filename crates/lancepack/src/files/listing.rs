@@ -39,6 +39,12 @@ fn is_leftover(path: &str) -> bool {
     (name.starts_with(".tmp") || is_upload || is_staged_manifest) && !is_in_sibling
 }
 
+/// Whether a cleanup may remove the file once no version needs it. Manifests are judged apart.
+pub(crate) fn is_known(path: &str) -> bool {
+    let is_ours = |(directory, _)| DIRECTORIES.contains(&directory) || directory == "_versions";
+    path.split_once('/').is_some_and(is_ours) && (owner(path).is_some() || is_leftover(path))
+}
+
 /// What a listing of a table found.
 pub(crate) struct Listing {
     /// The files of the kinds that manifests name, and the temporary files that crashed writers have left.
@@ -52,8 +58,7 @@ pub(crate) async fn list_table(store: &Store) -> Result<Listing> {
     let listings = futures::future::try_join_all(DIRECTORIES.map(|directory| store.list(directory))).await?;
     let sibling_versions = format!("{}/_versions/", Sibling::DIRECTORY);
     let has_sibling = listings.iter().flatten().any(|entry| entry.path.starts_with(&sibling_versions));
-    let is_known = |entry: &Entry| owner(&entry.path).is_some() || is_leftover(&entry.path);
-    let mut files: Vec<_> = listings.into_iter().flatten().filter(is_known).collect();
+    let mut files: Vec<_> = listings.into_iter().flatten().filter(|entry| is_known(&entry.path)).collect();
     // Versions are listed last, so that none is missed which names one of those files.
     let (leftovers, manifests): (Vec<_>, _) =
         store.list("_versions").await?.into_iter().partition(|entry| is_leftover(&entry.path));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::{ErrorKind, Store};
+use lancepack_fragment::ErrorKind;
 use lancepack_table::{Snapshot, Table, Version};
 
 use super::FileSet;
@@ -10,18 +10,6 @@ use crate::{Engine, Error, Result};
 
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
-
-/// The branches of the table at `root`, whether or not a reference still names them.
-pub(crate) async fn branch_tables(root: &Store) -> Result<Vec<Table>> {
-    let manifests = root.list("tree").await?.into_iter().filter(|entry| entry.path.ends_with(".manifest"));
-    let paths: BTreeSet<_> =
-        manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0.to_owned())).collect();
-    let mut tables = Vec::new();
-    for path in paths {
-        tables.push(Table::open_store(root.child(&path)?).await?);
-    }
-    Ok(tables)
-}
 
 /// The versions that were committed after the newest manifest, as the file shows in which Lance notes the latest version.
 pub(crate) async fn missing_newest_versions(table: &Table) -> Result<Vec<Version>> {
@@ -52,7 +40,31 @@ pub(crate) async fn unless_removed<T>(table: &Table, version: Version, outcome: 
     }
 }
 
+/// A branch counts even without base paths, since older releases allow the name `a/data`, which puts its files among those of `a`.
+fn has_base_paths(snapshot: &Snapshot) -> bool {
+    snapshot.base_paths().next().is_some() || snapshot.branch().is_some()
+}
+
 impl Engine {
+    /// Adds the files of the versions that may need some outside their own directory, in every branch of `table`.
+    pub(crate) async fn add_files_of_clone(&self, files: &mut FileSet, table: &Table) -> Result<()> {
+        self.add_files_with_base_paths(files, table).await?;
+        self.add_files_of_other_branches(files, table).await
+    }
+
+    /// The same in its other branches alone.
+    pub(crate) async fn add_files_of_other_branches(&self, files: &mut FileSet, table: &Table) -> Result<()> {
+        for branch in table.other_branches().await? {
+            self.add_files_with_base_paths(files, &branch).await?;
+        }
+        Ok(())
+    }
+
+    /// The same in this branch alone.
+    pub(crate) async fn add_files_with_base_paths(&self, files: &mut FileSet, table: &Table) -> Result<()> {
+        self.add_needed_files(files, table, &mut BTreeSet::new(), has_base_paths).await
+    }
+
     /// Adds the files of each version of `table` that is `wanted` and not yet `seen`, and adds the versions to `seen`.
     pub(crate) async fn add_needed_files(
         &self,

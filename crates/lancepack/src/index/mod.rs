@@ -8,7 +8,7 @@ use lancepack_plan::IndexOptions;
 use lancepack_table::Table;
 
 pub(crate) use self::execute::Indexer;
-pub(crate) use self::plan::{check_options, indices_of};
+pub(crate) use self::plan::{check_options, indices_of, unindexed_rows};
 pub use self::report::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
 use crate::index_kinds::IndexKinds;
 use crate::{Engine, Result};

@@ -21,12 +21,14 @@ pub(crate) fn indices_of(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&IndexSegmen
     indices
 }
 
+/// How many live rows the `segments` of one index lack.
+pub(crate) fn unindexed_rows(snapshot: &Snapshot, segments: &[&IndexSegment]) -> u64 {
+    snapshot.live_rows().saturating_sub(segments.iter().map(|segment| snapshot.live_rows_under(segment)).sum())
+}
+
 /// Fails if the options name an index that the table does not have, or are impossible.
 pub(crate) fn check_options(snapshot: &Snapshot, options: &IndexOptions) -> Result<()> {
-    if options.max_rows_per_segment == Some(0) {
-        let option = "max_rows_per_segment".to_owned();
-        return Err(lancepack_plan::Error::BadOption { option, value: "0".into(), expected: "above zero" }.into());
-    }
+    options.check()?;
     let indices = indices_of(snapshot);
     match options.names.iter().find(|name| !indices.contains_key(name.as_str())) {
         Some(name) => {
@@ -77,8 +79,7 @@ async fn plan_index(
 ) -> Result<Result<Vec<SegmentTask>, SkippedIndex>> {
     let name = segments[0].name();
     let kind = kinds.of(snapshot, segments[0]).await?;
-    let unindexed_rows =
-        snapshot.live_rows() - segments.iter().map(|segment| snapshot.live_rows_under(segment)).sum::<u64>();
+    let unindexed_rows = unindexed_rows(snapshot, segments);
     let assessment = match assess(snapshot, segments, kinds, workers).await {
         Err(Error::Index { source }) => {
             return Ok(Err(SkippedIndex::unsupported(name, kind.name(), unindexed_rows, refusal_reason(source)?)));
@@ -95,6 +96,9 @@ async fn plan_index(
         _ => ModelWork::Keep,
     };
     let has_model = assessment.least_rows > 0;
+    if options.max_rows_to_consolidate.is_some() && !has_model {
+        return Ok(Ok(Vec::new()));
+    }
     let mut options = options.clone();
     options.retrain &= has_model;
     let mut tasks = plan_segments(snapshot, name, &survey, &options);

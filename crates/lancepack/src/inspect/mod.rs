@@ -1,18 +1,20 @@
 //! Describes a table's health.
 
+mod disk;
+mod references;
 mod report;
 
 use std::collections::BTreeMap;
 
 use lancepack_fragment::{ErrorKind, FileVersion};
-use lancepack_plan::{Clustering, IndexOptions, PlanOptions, Survey};
+use lancepack_plan::{Clustering, PlanOptions, Survey};
 use lancepack_table::{Fragment, Snapshot, Table};
 
-pub use self::report::{Health, IndexHealth, SizeBucket};
-use crate::files::{FileSet, list_table};
+use self::disk::Ledger;
+pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 use crate::index_kinds::IndexKinds;
 use crate::plan::Goal;
-use crate::{Engine, Result, Stats};
+use crate::{Engine, OptimizeOptions, OptimizePlan, Result, Stats};
 
 /// The histogram's first bucket ends here, and each of the others at eight times the one before.
 const FIRST_BUCKET_BYTES: u64 = 64 << 10;
@@ -29,7 +31,7 @@ impl Engine {
             Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
                 (0, Some(error.to_string()))
             }
-            plan => (plan?.tasks.len() as u64, None),
+            plan => plan.map(|plan| ((plan.tasks.len() + plan.folds.len()) as u64, None))?,
         };
         let mut file_versions = BTreeMap::new();
         for version in latest.fragments().iter().flat_map(Fragment::versions) {
@@ -40,9 +42,16 @@ impl Engine {
         let dropped_column_bytes = total(&|fragment| survey.size_of(fragment).unused_bytes);
         let live_bytes = total(&|fragment| survey.live_bytes(fragment));
         let stats = Stats::of(&latest, &survey);
+        let ledger = self.account_for_disk(&latest, &survey).await?;
+        let upkeep = self.plan_upkeep(table).await;
         let mut health = Health {
             table: table.store().uri(),
-            reclaimable_bytes: reclaimable_bytes(&latest).await?,
+            reclaimable_bytes: ledger.reclaimable_bytes,
+            optimize_would_free: upkeep
+                .as_ref()
+                .map(|plan| would_free(plan, &latest, &survey, &ledger))
+                .unwrap_or_default(),
+            disk: ledger.into_parts(),
             versions: table.versions().await?.len() as u64,
             stable_row_ids: latest.has_stable_row_ids(),
             balanced: survey.balanced,
@@ -58,13 +67,18 @@ impl Engine {
             next_command: None,
             stats,
         };
-        let can_index = health.refusal.is_none() && {
-            // A damaged index is for `verify` to report.
-            let plan = self.plan_indices_on(&latest, &IndexOptions::default(), |_| true, &kinds).await;
-            plan.is_ok_and(|plan| !plan.tasks.is_empty())
-        };
+        let can_index = upkeep.is_some_and(|plan| !plan.indexing.tasks.is_empty());
         health.next_command = next_command(&health, can_index).map(str::to_owned);
         Ok(health)
+    }
+
+    /// What `optimize` would do. What keeps it from that is in the refusal, or for `verify` to report.
+    async fn plan_upkeep(&self, table: &Table) -> Option<OptimizePlan> {
+        let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
+        match self.plan_optimize(table, &OptimizeOptions::default()).await {
+            Ok(plan) => Some(plan),
+            Err(_) => self.plan_optimize(table, &without_cleanup).await.ok(),
+        }
     }
 }
 
@@ -82,15 +96,17 @@ fn next_command(health: &Health, can_index: bool) -> Option<&'static str> {
     }
 }
 
-/// The size of the files that the latest version does not need. With an unknown feature, we cannot name any.
-async fn reclaimable_bytes(latest: &Snapshot) -> Result<u64> {
-    if latest.check_understood().is_err() {
-        return Ok(0);
-    }
-    let mut needed = FileSet::default();
-    needed.add(latest).await?;
-    let files = list_table(latest.table().store()).await?.files;
-    Ok(files.iter().filter(|file| !needed.may_contain(&file.path)).map(|file| file.size_bytes).sum())
+fn would_free(plan: &OptimizePlan, latest: &Snapshot, survey: &Survey, ledger: &Ledger) -> WouldFree {
+    let now_bytes = plan.cleanup.as_ref().map_or(0, |cleanup| cleanup.bytes_freed);
+    let tasks = &plan.compaction.tasks;
+    // The files of a fragment that a tag keeps stay beside the new ones, so compacting it takes more room and not less.
+    let replaced = tasks.iter().flat_map(|task| &task.fragments).filter_map(|&id| latest.fragment(id));
+    let released =
+        replaced.filter(|each| each.files().all(|file| ledger.unpinned.contains(&format!("data/{}", file.path))));
+    let freed =
+        released.map(|fragment| survey.size_of(fragment).size_bytes).fold(ledger.expiring_bytes(), u64::saturating_add);
+    let written = tasks.iter().map(|task| task.live_bytes).fold(0, u64::saturating_add);
+    WouldFree { now_bytes, later_bytes: freed.saturating_sub(written).saturating_sub(now_bytes) }
 }
 
 fn histogram(snapshot: &Snapshot, survey: &Survey) -> Vec<SizeBucket> {

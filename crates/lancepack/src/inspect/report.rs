@@ -30,6 +30,10 @@ pub struct Health {
     pub dropped_column_bytes: u64,
     /// The bytes of files that the latest version does not need: the most that a cleanup could free.
     pub reclaimable_bytes: u64,
+    /// What every byte under the table is for.
+    pub disk: Vec<DiskPart>,
+    /// What `optimize` with its defaults would free.
+    pub optimize_would_free: WouldFree,
     /// How many data files have each version.
     pub file_versions: BTreeMap<FileVersion, u64>,
     /// The indices.
@@ -42,6 +46,68 @@ pub struct Health {
     pub refusal: Option<String>,
     /// The command that is worth running next, such as `compact`, without the table's name.
     pub next_command: Option<String>,
+}
+
+impl Health {
+    /// The most rows that any index lacks.
+    pub fn unindexed_rows(&self) -> u64 {
+        self.indices.iter().map(|index| index.unindexed_rows).max().unwrap_or(0)
+    }
+}
+
+/// What some of a table's bytes are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DiskUse {
+    /// The rows that a scan of the latest version returns.
+    LiveRows,
+    /// The deleted rows in its data files, by their share of the rows, and its deletion files.
+    DeletedRows,
+    /// The dropped columns in its data files.
+    DroppedColumns,
+    /// One of its indices.
+    Index,
+    /// Its manifest and its transaction, and the records of tags and branches.
+    Metadata,
+    /// The dataset that holds a balanced table's blobs.
+    Sibling,
+    /// Old files that one tag alone keeps.
+    Tag,
+    /// A branch's own files, and the old ones that it alone keeps.
+    Branch,
+    /// Old files that several tags or branches keep.
+    SharedByReferences,
+    /// What only other older versions need, with their manifests.
+    OldVersions,
+    /// Files that no version names: those of writes that failed, or are in flight.
+    Orphans,
+    /// Files that a cleanup leaves alone, such as a user's own.
+    Other,
+}
+
+/// The bytes under a table that have one use.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct DiskPart {
+    /// The use.
+    pub kind: DiskUse,
+    /// The name of the index, the tag or the branch, or the directory of other files.
+    pub name: Option<String>,
+    /// The bytes. Those of all parts add up to the size of the table's directory.
+    pub bytes: u64,
+    /// What a tag or a branch keeps together with others. That is in the `bytes` of the shared part.
+    pub shared_bytes: u64,
+}
+
+/// The disk that upkeep would give back.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct WouldFree {
+    /// What its cleanup would remove at once.
+    pub now_bytes: u64,
+    /// About how much less the table would take besides, once today's versions have expired.
+    pub later_bytes: u64,
 }
 
 /// The fragments of one range of sizes.

@@ -1,39 +1,48 @@
 //! Keeps one table, or every table of a database, healthy.
 
-mod discover;
 mod report;
 mod settled;
+mod shared;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use lancepack_fragment::{ErrorKind, Store};
-use lancepack_plan::PlanOptions;
-use lancepack_table::{Snapshot, Table};
+use lancepack_plan::{AutoCleanup, IndexOptions, PlanOptions};
+use lancepack_table::Table;
 
-use self::discover::find_tables;
-pub use self::report::{Failure, TableOutcome};
+pub use self::report::{Failure, TableOutcome, TableState};
 use self::settled::Settled;
-use crate::cleanup::Cleaned;
-use crate::files::{FileSet, branch_tables};
-use crate::{CleanupOptions, Engine, OptimizeOptions, OptimizeReport, Result};
+use self::shared::SharedFiles;
+use crate::database::{Member, find_tables};
+use crate::{CleanupOptions, Engine, Error, OptimizeOptions, OptimizeReport, Result, Selection};
 
 /// The upkeep of the tables at one location, pass after pass.
 #[derive(Debug)]
 pub struct Maintenance {
     engine: Engine,
     root: Store,
+    selection: Selection,
     /// What is done to each table before any is cleaned up.
     options: OptimizeOptions,
     retention: Option<CleanupOptions>,
-    /// For each table, the fingerprint of the last version that was found to need no compaction or indexing.
-    idle: HashMap<String, u64>,
-    /// The tables that the last pass left with nothing to do, a cleanup included.
+    dry_run: bool,
+    /// The tables in which the last pass found nothing to compact or index, by the location of their main branch.
     settled: HashMap<String, Settled>,
 }
 
+/// A table that a pass has looked at, and that waits for its cleanup.
+struct Visit<'a> {
+    member: &'a Member,
+    table: Table,
+    /// The position of its outcome.
+    position: usize,
+}
+
 impl Engine {
-    /// Prepares to maintain the table at `uri`, or every table under it. Without a retention nothing is cleaned up.
+    /// Prepares to maintain the table at `uri`, or every table under it.
+    ///
+    /// Without a retention, only the tables are cleaned up whose config turns `lance.auto_cleanup` on.
     pub fn maintenance(
         &self,
         uri: &str,
@@ -45,17 +54,36 @@ impl Engine {
 
     /// The same for a store of your own.
     pub fn maintenance_of(&self, root: Store, options: PlanOptions, retention: Option<CleanupOptions>) -> Maintenance {
-        let options = OptimizeOptions { plan: options, cleanup: None, ..Default::default() };
-        Maintenance { engine: self.clone(), root, options, retention, idle: HashMap::new(), settled: HashMap::new() }
+        Maintenance {
+            engine: self.clone(),
+            root,
+            selection: Selection::default(),
+            options: OptimizeOptions { plan: options, cleanup: None, ..Default::default() },
+            retention,
+            dry_run: false,
+            settled: HashMap::new(),
+        }
     }
 }
 
 impl Maintenance {
-    /// Leaves new rows unindexed. Indices are still remapped when fragments are compacted.
+    /// Says how to index. With `None`, new rows stay unindexed, and indices are still remapped when fragments are compacted.
     #[must_use]
-    pub fn without_indexing(mut self) -> Self {
-        self.options.index = None;
+    pub fn indexing(mut self, options: Option<IndexOptions>) -> Self {
+        self.options.index = options;
         self
+    }
+
+    /// Acts on some of the tables only. What the others need of their files still stays.
+    #[must_use]
+    pub fn selecting(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
+    /// Says whether a pass only plans, and writes nothing.
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
     }
 
     /// Compacts and indexes where that pays, and then cleans up. One table's failure is in its outcome, and stops no other.
@@ -63,113 +91,104 @@ impl Maintenance {
     /// If the engine is cancelled, the pass ends with the outcomes that it has.
     pub async fn pass(&mut self) -> Result<Vec<TableOutcome>> {
         let mut resting = HashMap::new();
-        for (uri, settled) in std::mem::take(&mut self.settled) {
+        for (uri, settled) in &self.settled {
             // Whatever went wrong will do so again when the table is looked at in full, and is reported there.
             if self.engine.workers.check().is_ok() && settled.still_holds().await.unwrap_or(false) {
-                resting.insert(uri, settled);
+                resting.insert(uri.clone(), settled.outcome());
             }
         }
-        let stores = find_tables(&self.root, |store| resting.contains_key(&store.uri())).await?;
-        let mut outcomes: Vec<TableOutcome> = Vec::new();
-        let mut visited = Vec::new();
-        for (position, store) in stores.iter().enumerate() {
-            let mut outcome = TableOutcome { table: store.uri(), ..Default::default() };
-            if let Some(settled) = resting.remove(&outcome.table) {
-                outcome.cleanup = settled.cleanup_report();
-                self.settled.insert(store.uri(), settled);
-            } else {
-                match self.optimize(store, &mut outcome).await {
-                    Ok(settled) => visited.push((position, settled)),
-                    Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
-                    Err(error) => {
-                        outcome.add_failure(Failure::Compaction(Arc::new(error)));
-                        visited.push((position, None));
+        let members = find_tables(&self.root, |store| resting.contains_key(&store.uri())).await?;
+        let mut known = std::mem::take(&mut self.settled);
+        let mut outcomes = Vec::new();
+        let mut visits = Vec::new();
+        for member in &members {
+            let known = known.remove(&member.store.uri());
+            if let Some(outcome) = resting.remove(&member.store.uri()) {
+                self.settled.extend(known.map(|settled| (member.store.uri(), settled)));
+                outcomes.push(outcome);
+                continue;
+            }
+            if !self.selection.includes(&member.name)? {
+                continue;
+            }
+            let Some(found) = member.open(&self.selection).await else { continue };
+            let mut outcome = TableOutcome { table: found.uri, ..Default::default() };
+            match found.table {
+                Ok(table) => {
+                    match self.optimize(&table, known, &mut outcome).await {
+                        Ok(settled) => self.settled.extend(settled.map(|settled| (member.store.uri(), settled))),
+                        Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
+                        Err(error) => outcome.add_failure(Failure::Compaction(Arc::new(error))),
                     }
+                    visits.extend(outcome.is_cleaned.then_some(Visit { member, table, position: outcomes.len() }));
                 }
+                Err(error) => outcome.add_failure(Failure::Compaction(error)),
             }
             outcomes.push(outcome);
         }
-        match self.retention.clone() {
-            Some(retention) => self.clean(&stores, visited, &retention, &mut outcomes).await,
-            None => {
-                let settled =
-                    visited.into_iter().filter_map(|(position, settled)| Some((stores[position].uri(), settled?)));
-                self.settled.extend(settled);
-            }
-        }
-        Ok(outcomes)
+        self.clean(&members, visits, &mut outcomes).await;
+        if outcomes.is_empty() { Err(Error::NothingSelected { uri: self.root.uri() }) } else { Ok(outcomes) }
     }
 
-    /// Cleans up the tables at the `visited` positions among `stores`. Each comes with its version, if that needed no work.
-    async fn clean(
-        &mut self,
-        stores: &[Store],
-        visited: Vec<(usize, Option<Settled>)>,
-        retention: &CleanupOptions,
-        outcomes: &mut [TableOutcome],
-    ) {
-        if visited.is_empty() {
+    /// Returns the latest version if it needed no work. `known` is one that needed none before.
+    async fn optimize(
+        &self,
+        table: &Table,
+        known: Option<Settled>,
+        outcome: &mut TableOutcome,
+    ) -> Result<Option<Settled>> {
+        outcome.is_cleaned = self.retention.is_some();
+        self.engine.workers.check()?;
+        let table = table.clone().for_immediate_use();
+        let latest = table.latest().await?;
+        outcome.is_cleaned |= AutoCleanup::is_enabled(latest.config());
+        outcome.state = Some(TableState::of(&latest));
+        let settled = Settled::at(&latest, outcome.is_cleaned);
+        drop(latest);
+        if self.dry_run {
+            outcome.plan = Some(self.engine.plan_optimize(&table, &self.options).await?);
+            return Ok(None);
+        }
+        if known.is_some_and(|known| known.is_at_same_version(&settled)) {
+            return Ok(Some(settled));
+        }
+        let OptimizeReport { compaction, indexing, .. } = self.engine.optimize(&table, &self.options).await?;
+        let is_idle = compaction.commits.is_empty() && indexing.commits.is_empty();
+        let has_remarks = !compaction.held_back.is_empty() || compaction.postponed_fragments > 0;
+        outcome.compaction = Some(compaction).filter(|report| !report.commits.is_empty() || has_remarks);
+        outcome.indexing = Some(indexing).filter(|report| !report.commits.is_empty() || !report.skipped.is_empty());
+        if !is_idle {
+            outcome.state = Some(TableState::of(&table.latest().await?));
+        }
+        Ok(is_idle.then_some(settled))
+    }
+
+    async fn clean(&mut self, members: &[Member], visits: Vec<Visit<'_>>, outcomes: &mut [TableOutcome]) {
+        if visits.is_empty() {
             return;
         }
-        let shared = self.shared_files(stores).await.map_err(Arc::new);
-        for (position, settled) in visited {
-            let store = &stores[position];
-            let cleaned = match &shared {
-                Ok(shared) => {
-                    self.cleanup(store, retention, shared).await.map_err(|error| Failure::Cleanup(error.into()))
+        let mut options = self.retention.clone().unwrap_or_default();
+        options.dry_run |= self.dry_run;
+        let shared = SharedFiles::among(&self.engine, members).await;
+        for Visit { member, table, position } in visits {
+            let cleaned = match shared.doubt_about(member) {
+                Some(error) => Err(Failure::PossibleCloneUnreadable(error)),
+                None => {
+                    let cleaned = self.engine.cleanup_keeping(&table, &options, &shared.needed).await;
+                    cleaned.map_err(|error| Failure::Cleanup(error.into()))
                 }
-                Err(error) => Err(Failure::PossibleCloneUnreadable(error.clone())),
             };
             match cleaned {
                 Ok(cleaned) => {
                     outcomes[position].cleanup = Some(cleaned.report.clone());
-                    if let Some(settled) = settled.filter(|_| !retention.dry_run)
-                        && let Ok(settled) = settled.after_cleanup(retention, cleaned).await
-                    {
-                        self.settled.insert(store.uri(), settled);
+                    if let Some(settled) = self.settled.get_mut(&member.store.uri()).filter(|_| !options.dry_run) {
+                        // If this fails, the table is only looked at again sooner.
+                        let _ = settled.note_cleanup(cleaned).await;
                     }
                 }
                 Err(failure) if failure.error().kind() == ErrorKind::Cancelled => break,
                 Err(failure) => outcomes[position].add_failure(failure),
             }
         }
-    }
-
-    async fn cleanup(&self, store: &Store, retention: &CleanupOptions, shared: &FileSet) -> Result<Cleaned> {
-        self.engine.cleanup_keeping(&Table::open_store(store.clone()).await?, retention, shared).await
-    }
-
-    /// Returns the latest version if it needed no work.
-    async fn optimize(&mut self, store: &Store, outcome: &mut TableOutcome) -> Result<Option<Settled>> {
-        self.engine.workers.check()?;
-        let table = Table::open_store(store.clone()).await?.for_immediate_use();
-        let (fingerprint, settled) = table.latest().await.map(|latest| (latest.fingerprint(), Settled::at(&latest)))?;
-        if self.idle.get(&store.uri()) == Some(&fingerprint) {
-            return Ok(Some(settled));
-        }
-        let OptimizeReport { compaction, indexing, .. } = self.engine.optimize(&table, &self.options).await?;
-        let is_idle = compaction.commits.is_empty() && indexing.commits.is_empty();
-        if is_idle {
-            self.idle.insert(store.uri(), fingerprint);
-        }
-        outcome.compaction =
-            Some(compaction).filter(|report| !report.commits.is_empty() || !report.held_back.is_empty());
-        outcome.indexing = Some(indexing).filter(|report| !report.commits.is_empty() || !report.skipped.is_empty());
-        Ok(is_idle.then_some(settled))
-    }
-
-    /// The files that any of the tables needs outside its own directory, as a shallow clone does.
-    async fn shared_files(&self, stores: &[Store]) -> Result<FileSet> {
-        let mut shared = FileSet::default();
-        let has_bases = |snapshot: &Snapshot| snapshot.base_paths().next().is_some();
-        for store in stores {
-            let mut needed = FileSet::default();
-            let own = store.name_of("");
-            for table in branch_tables(store).await?.into_iter().chain([Table::open_store(store.clone()).await?]) {
-                self.engine.add_needed_files(&mut needed, &table, &mut BTreeSet::new(), has_bases).await?;
-            }
-            shared.absorb(needed, |name| !name.starts_with(&own));
-        }
-        Ok(shared)
     }
 }

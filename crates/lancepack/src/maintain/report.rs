@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use lancepack_table::{Snapshot, Version};
 use serde::Serialize;
 
-use crate::{CleanupReport, Error, IndexingReport, Report};
+use crate::index::{indices_of, unindexed_rows};
+use crate::{CleanupReport, Error, IndexingReport, OptimizePlan, Report};
 
 /// What one pass did to one table.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -13,6 +15,10 @@ use crate::{CleanupReport, Error, IndexingReport, Report};
 pub struct TableOutcome {
     /// The table's path or URI.
     pub table: String,
+    /// The table after the pass, unless it could not be read.
+    pub state: Option<TableState>,
+    /// In a dry run, what would be compacted and indexed.
+    pub plan: Option<OptimizePlan>,
     /// The compaction, unless there was nothing to compact.
     pub compaction: Option<Report>,
     /// The indexing, unless every index was up to date.
@@ -24,9 +30,53 @@ pub struct TableOutcome {
     /// The same failures, as values to match on.
     #[serde(skip)]
     pub failures: Vec<Failure>,
+    /// Whether the options or the table's config ask for a cleanup.
+    #[serde(skip)]
+    pub(super) is_cleaned: bool,
+}
+
+/// The figures of a table that show whether its upkeep keeps up.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TableState {
+    /// The latest version.
+    pub version: Version,
+    /// Its fragments.
+    pub fragments: u64,
+    /// The most rows that any of its indices lacks.
+    pub unindexed_rows: u64,
+}
+
+impl TableState {
+    pub(super) fn of(latest: &Snapshot) -> Self {
+        let unindexed_rows = indices_of(latest).values().map(|segments| unindexed_rows(latest, segments)).max();
+        Self {
+            version: latest.version(),
+            fragments: latest.fragments().len() as u64,
+            unindexed_rows: unindexed_rows.unwrap_or(0),
+        }
+    }
 }
 
 impl TableOutcome {
+    /// The size of the data files and the index files that were committed.
+    pub fn bytes_written(&self) -> u64 {
+        let indices = self.indexing.iter().flat_map(|report| &report.indices).map(|index| index.bytes_written);
+        indices.chain(self.compaction.as_ref().map(|report| report.bytes_written)).sum()
+    }
+
+    /// Puts the worst first: the tables that failed, and then those that needed the most work.
+    pub fn sort_worst_first(outcomes: &mut [Self]) {
+        outcomes.sort_by_cached_key(|outcome| {
+            let tasks = outcome.plan.iter().flat_map(|plan| &plan.compaction.tasks);
+            let planned_fragments: u64 = tasks.map(|task| task.fragments.len() as u64).sum();
+            let fragments = outcome.compaction.as_ref().map_or(planned_fragments, |report| report.fragments_removed);
+            let unindexed_rows = outcome.state.map_or(0, |state| state.unindexed_rows);
+            let freed = outcome.cleanup.as_ref().map_or(0, |report| report.bytes_freed);
+            std::cmp::Reverse((!outcome.errors.is_empty(), fragments, unindexed_rows, outcome.bytes_written(), freed))
+        });
+    }
+
     pub(super) fn add_failure(&mut self, failure: Failure) {
         self.errors.push(failure.to_string());
         self.failures.push(failure);

@@ -4,11 +4,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use lancepack_plan::Retention;
 use lancepack_table::{Snapshot, Table, Version};
 
+use super::report::{TableOutcome, TableState};
 use crate::cleanup::Cleaned;
-use crate::{CleanupOptions, CleanupReport, Result};
+use crate::{CleanupReport, Result};
 
 /// Some garbage arises without a commit, such as the files of a writer that crashed, so no table rests for longer.
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
@@ -17,38 +17,43 @@ const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 #[derive(Debug)]
 pub(super) struct Settled {
     table: Table,
-    version: Version,
+    state: TableState,
     fingerprint: u64,
     since: SystemTime,
-    cleaned: Option<(Retention, Cleaned)>,
+    needs_cleanup: bool,
+    cleaned: Option<Cleaned>,
     /// The files of the tags and branches, if any of them keeps an expired version.
     references: Option<Vec<(String, SystemTime)>>,
 }
 
 impl Settled {
-    pub(super) fn at(latest: &Snapshot) -> Self {
-        let table = latest.table().clone();
-        let since = table.clock().now();
+    pub(super) fn at(latest: &Snapshot, needs_cleanup: bool) -> Self {
         Self {
-            table,
-            version: latest.version(),
+            table: latest.table().clone(),
+            state: TableState::of(latest),
             fingerprint: latest.fingerprint(),
-            since,
+            since: latest.table().clock().now(),
+            needs_cleanup,
             cleaned: None,
             references: None,
         }
     }
 
-    pub(super) async fn after_cleanup(mut self, options: &CleanupOptions, cleaned: Cleaned) -> Result<Self> {
+    pub(super) fn is_at_same_version(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+
+    pub(super) async fn note_cleanup(&mut self, cleaned: Cleaned) -> Result<()> {
         if !cleaned.report.kept_for_references.is_empty() {
             self.references = Some(self.list_references().await?);
         }
-        self.cleaned = Some((Retention::new(options.older_than, options.retain_versions), cleaned));
-        Ok(self)
+        self.cleaned = Some(cleaned);
+        self.needs_cleanup = false;
+        Ok(())
     }
 
     async fn list_references(&self) -> Result<Vec<(String, SystemTime)>> {
-        let entries = self.table.store().list("_refs").await?;
+        let entries = self.table.main_directory().await?.0.list("_refs").await?;
         let mut files: Vec<_> = entries.into_iter().map(|entry| (entry.path, entry.modified)).collect();
         files.sort_unstable();
         Ok(files)
@@ -56,24 +61,35 @@ impl Settled {
 
     pub(super) async fn still_holds(&self) -> Result<bool> {
         let now = self.table.clock().now();
-        let is_due = |(retention, cleaned): &(Retention, Cleaned)| {
-            retention.has_age_limit() && retention.is_old_enough(cleaned.next_to_expire, now)
+        let is_due = |Cleaned { settings, next_to_expire, .. }: &Cleaned| {
+            settings.retention.has_age_limit() && settings.retention.is_old_enough(*next_to_expire, now)
         };
-        if self.cleaned.as_ref().is_some_and(is_due)
+        if self.needs_cleanup
+            || self.cleaned.as_ref().is_some_and(is_due)
             || !now.duration_since(self.since).is_ok_and(|rest| rest < LONGEST_REST)
         {
             return Ok(false);
         }
         // A listing would take a request for every thousand versions.
-        let next = self.table.manifest_path(Version(self.version.0 + 1));
-        Ok(!self.table.store().exists(&next).await?
-            && self.table.at(self.version).await?.fingerprint() == self.fingerprint
+        let version = self.state.version;
+        Ok(!self.table.store().exists(&self.table.manifest_path(Version(version.0 + 1))).await?
+            && self.table.stored_fingerprint(version).await? == Some(self.fingerprint)
             && (self.references.is_none() || self.references == Some(self.list_references().await?)))
     }
 
-    /// What another cleanup would report.
-    pub(super) fn cleanup_report(&self) -> Option<CleanupReport> {
-        let (_, Cleaned { report, .. }) = self.cleaned.as_ref()?;
-        Some(CleanupReport { versions_removed: 0, files_removed: 0, bytes_freed: 0, ..report.clone() })
+    /// What another pass would report.
+    pub(super) fn outcome(&self) -> TableOutcome {
+        let again = |cleaned: &Cleaned| CleanupReport {
+            versions_removed: 0,
+            files_removed: 0,
+            bytes_freed: 0,
+            ..cleaned.report.clone()
+        };
+        TableOutcome {
+            table: self.table.store().uri(),
+            state: Some(self.state),
+            cleanup: self.cleaned.as_ref().map(again),
+            ..Default::default()
+        }
     }
 }

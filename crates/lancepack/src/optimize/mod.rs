@@ -23,6 +23,8 @@ impl Engine {
     pub async fn optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizeReport> {
         let kinds = IndexKinds::default();
         let first = self.latest_corrected(table).await?;
+        // Wrong options are better refused before the work than after it.
+        let retention = retention_of(options, &first)?;
         let mut report = match &options.index {
             Some(index_options) => self.compact_and_index(first, options, index_options, &kinds).await?,
             None => {
@@ -31,7 +33,7 @@ impl Engine {
                 OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup: None }
             }
         };
-        report.cleanup = self.cleanup_if_due(table, options.cleanup.clone()).await?;
+        report.cleanup = self.cleanup_if_due(table, options.cleanup.clone().zip(retention)).await?;
         Ok(report)
     }
 
@@ -46,7 +48,8 @@ impl Engine {
         survey.planned_segments = indexing.tasks.clone();
         let compaction = self.plan_on(&latest, &mut survey, &options.plan, Goal::Tiers, &kinds).await?;
         let dry_run = options.cleanup.clone().map(|options| CleanupOptions { dry_run: true, ..options });
-        Ok(OptimizePlan { compaction, indexing, cleanup: self.cleanup_if_due(table, dry_run).await? })
+        let cleanup = self.cleanup_if_due(table, dry_run.zip(retention_of(options, &latest)?)).await?;
+        Ok(OptimizePlan { compaction, indexing, cleanup })
     }
 
     async fn compact_and_index(
@@ -70,10 +73,14 @@ impl Engine {
     }
 
     /// A cleanup lists the whole table and reads every version, so it waits until the oldest is past the limit on age.
-    async fn cleanup_if_due(&self, table: &Table, options: Option<CleanupOptions>) -> Result<Option<CleanupReport>> {
-        let Some(options) = options else { return Ok(None) };
-        let retention = Retention::new(options.older_than, options.retain_versions);
-        if let Some(&oldest) = table.versions().await?.first().filter(|_| retention.has_age_limit()) {
+    async fn cleanup_if_due(
+        &self,
+        table: &Table,
+        cleanup: Option<(CleanupOptions, Retention)>,
+    ) -> Result<Option<CleanupReport>> {
+        let Some((options, retention)) = cleanup else { return Ok(None) };
+        let may_wait = retention.has_age_limit() && retention.keep_one.is_empty() && !options.delete_unverified;
+        if may_wait && let Some(&oldest) = table.versions().await?.first() {
             match table.at(oldest).await {
                 // A version without a time says nothing about the later ones.
                 Ok(oldest)
@@ -88,6 +95,10 @@ impl Engine {
         }
         self.cleanup(table, &options).await.map(Some)
     }
+}
+
+fn retention_of(options: &OptimizeOptions, latest: &Snapshot) -> Result<Option<Retention>> {
+    options.cleanup.as_ref().map(|cleanup| Ok(cleanup.settings(latest)?.retention)).transpose()
 }
 
 /// The part of a plan that cannot wait: indices whose segments must merge, and cannot do so in a compaction's commit.

@@ -57,7 +57,12 @@ impl Engine {
     ) -> Result<Plan> {
         self.start_stage("planning", 0)?;
         snapshot.check_writable()?;
-        let plan_with = if goal == Goal::Tiers { lancepack_plan::plan_in_tiers } else { lancepack_plan::plan };
+        let plan_by = if goal == Goal::Tiers { lancepack_plan::plan_in_tiers } else { lancepack_plan::plan };
+        let plan_with = |snapshot: &Snapshot, survey: &Survey, options: &PlanOptions| {
+            let mut plan = plan_by(snapshot, survey, options)?;
+            plan.folds.retain(|_| goal != Goal::Migration);
+            Ok::<_, crate::Error>(plan)
+        };
         let mut plan = plan_with(snapshot, survey, options)?;
         // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
         if plan.tasks.is_empty() {

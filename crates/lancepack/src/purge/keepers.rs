@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lancepack_fragment::{ErrorKind, Store};
 use lancepack_table::{Snapshot, Table};
 
-use crate::files::{FileSet, branch_tables, list_table, read_unless_removed};
+use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::{Engine, Result};
 
 /// A shallow clone, and the files that it needs.
@@ -17,19 +17,16 @@ pub(super) struct TableClone {
 impl Engine {
     /// The tables in the same directory that have base paths. A table does not record its clones, so no others can be found.
     pub(super) async fn clones_beside(&self, table: &Table) -> Result<Vec<TableClone>> {
-        let own = table.store().uri();
-        let parent =
-            own.trim_end_matches('/').rsplit_once('/').and_then(|(parent, _)| table.store().open_other(parent).ok());
-        let Some(parent) = parent else { return Ok(Vec::new()) };
+        let (main, _) = table.main_directory().await?;
+        let own = main.uri();
+        let Some((parent, _)) = main.parent() else { return Ok(Vec::new()) };
         let mut clones = Vec::new();
         // Whoever may write to a table need not be allowed to read what is beside it.
         for name in parent.names("").await.unwrap_or_default() {
             self.workers.check()?;
             let Some(other) = open_with_bases(&parent, &name, &own).await else { continue };
             let mut needed = FileSet::default();
-            for history in branch_tables(other.store()).await?.into_iter().chain([other.clone()]) {
-                self.add_needed_files(&mut needed, &history, &mut BTreeSet::new(), |_| true).await?;
-            }
+            self.add_files_of_clone(&mut needed, &other).await?;
             clones.push(TableClone { uri: other.store().uri(), needed });
         }
         Ok(clones)
@@ -47,8 +44,7 @@ impl Engine {
             files.iter().filter(|file| !is_clean(&file.path) && !file.path.starts_with("_transactions/")).collect();
         let keeps_any = |needed: &FileSet| doubtful.iter().any(|file| needed.may_contain(&file.path));
         let mut keepers = Vec::new();
-        let mut pins: Vec<_> =
-            table.pins().await?.into_iter().map(|pin| (format!("The {}", pin.name), pin.version)).collect();
+        let mut pins: Vec<_> = table.pins().await?.into_iter().map(|pin| (format!("The {pin}"), pin.version)).collect();
         let detached = table.versions().await?.into_iter().filter(|version| version.is_detached());
         pins.extend(detached.map(|version| ("A detached commit".to_owned(), version)));
         for (name, version) in pins {
@@ -59,7 +55,9 @@ impl Engine {
                 keepers.push(format!("{name} keeps version {version}. Delete it, and purge again."));
             }
         }
-        for branch in branch_tables(table.store()).await? {
+        // A branch that is purged answers for its own files. `other_locations` names those of its parents.
+        let is_main = table.main_directory().await?.1.is_none();
+        for branch in table.other_branches().await?.iter().filter(|_| is_main) {
             keepers.push(format!(
                 "The branch at {} has a history of its own. Delete it, and purge again.",
                 branch.store().uri()
@@ -84,8 +82,7 @@ impl Engine {
         is_clean: impl Fn(&str) -> bool,
     ) -> Result<Vec<String>> {
         let mut named = FileSet::default();
-        let has_bases = |snapshot: &Snapshot| snapshot.base_paths().next().is_some();
-        match self.add_needed_files(&mut named, latest.table(), &mut BTreeSet::new(), has_bases).await {
+        match self.add_files_with_base_paths(&mut named, latest.table()).await {
             // The cleanup will say what is wrong with it.
             Err(error) if error.kind() == ErrorKind::Damaged => {}
             outcome => outcome?,

@@ -97,7 +97,7 @@ impl Engine {
 
 async fn check_purgeable(snapshot: &Snapshot, kinds: &IndexKinds) -> Result<()> {
     snapshot.check_writable()?;
-    check_stands_alone(snapshot)?;
+    check_stands_alone(snapshot).await?;
     let migrate = "run `lancepack migrate --data-storage-version stable` first";
     if snapshot.is_balanced().await? {
         return Err(Error::CannotPurge { reason: format!("its blobs are in a sibling dataset; {migrate}") });

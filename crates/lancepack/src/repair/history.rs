@@ -37,7 +37,7 @@ impl Engine {
         notes.found(findings.values());
         let files = if findings.is_empty() { Vec::new() } else { table.store().list("_versions").await? };
         let pins = if findings.is_empty() { Vec::new() } else { table.pins().await? };
-        let pin_of = |version| pins.iter().find(|pin| pin.version == version).map(|pin| pin.name.as_str());
+        let pin_of = |version| pins.iter().find(|pin| pin.version == version);
         let mut lost: Vec<(LostManifest, Option<RebuiltManifest>)> = Vec::new();
         let mut reasons = Vec::new();
         for &version in findings.keys() {

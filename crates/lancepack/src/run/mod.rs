@@ -13,10 +13,10 @@ use lancepack_plan::{SegmentTask, Task, TaskResult};
 use lancepack_table::{Snapshot, Table};
 
 pub(crate) use self::finished::{FinishedTask, roll_back_on_failure};
-use self::planned::explain_missing_files;
-pub(crate) use self::planned::planned_snapshot;
+pub(crate) use self::planned::{explain_missing_files, planned_snapshot};
 use self::task::{Written, run_task};
 use self::writer::TaskWriter;
+pub(crate) use self::writer::locate;
 use crate::engine::snapshot_memory_bytes;
 use crate::executor::run_elsewhere;
 use crate::{Engine, Error, Result};

@@ -184,7 +184,7 @@ impl TaskWriter {
 }
 
 /// A file that is not committed yet, as a fragment with the base paths of one of its sources.
-fn locate(directory: &Store, file: &DataFile, rows: u32, source: &Slice) -> FragmentFiles {
+pub(crate) fn locate(directory: &Store, file: &DataFile, rows: u32, source: &Slice) -> FragmentFiles {
     let mut located = DataFileRef::new(directory.clone(), &file.path, file.field_ids.clone());
     located.size_bytes = file.size_bytes;
     let mut fragment = FragmentFiles::new(vec![located], rows);

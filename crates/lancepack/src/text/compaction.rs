@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::format::{count, plural, printable, size, table};
+use super::format::{command, count, plural, printable, size, table};
 use crate::{HeldBack, IndexAction, IndexReport, PathBytes, Plan, Report, Stats, Task, TaskResult};
 
 const LISTED_TASKS: usize = 20;
@@ -16,19 +16,43 @@ pub fn report(report: &Report, elapsed: Duration) -> String {
         let old = plural(report.fragments_removed, "fragment");
         let new = count(report.fragments_added);
         lines.push(before_and_after(report));
-        lines.push(format!("Rewrote {old} as {new} in {:.2} s. {}", elapsed.as_secs_f64(), paths(report.paths)));
+        let work = match report.fragments_removed == 0 && report.files_folded > 0 {
+            true => "Moved no row, and finished".to_owned(),
+            false => format!("Rewrote {old} as {new}"),
+        };
+        lines.push(format!("{work} in {:.2} s. {}", elapsed.as_secs_f64(), paths(report.paths)));
     }
     lines.extend(remarks(report));
+    if !report.commits.is_empty() {
+        lines.push(next_cleanup(&report.table));
+    }
     if let Some(sibling) = &report.sibling {
         lines.push(format!("\nThe sibling dataset:\n{}", self::report(sibling, elapsed)));
     }
     lines.join("\n")
 }
 
+pub(super) fn next_cleanup(table: &str) -> String {
+    format!("Next, to free the old files once their versions have expired: {}", command("cleanup", table))
+}
+
+fn postponed(fragments: u64) -> Option<String> {
+    let more = plural(fragments, "more fragment");
+    (fragments > 0).then(|| format!("A limit on the sources leaves {more} for the next run."))
+}
+
 /// What became of indices, and whatever else a user should know about a compaction.
 pub(super) fn remarks(report: &Report) -> Vec<String> {
     let mut lines = Vec::from_iter(report.indices.iter().map(|found| index(found, report.sorted_rows > 0)));
+    if report.files_folded > 0 {
+        lines.push(format!(
+            "Folded {} into {}.",
+            plural(report.files_folded, "column file"),
+            count(report.fragments_folded)
+        ));
+    }
     lines.extend(report.held_back.iter().map(held_back));
+    lines.extend(postponed(report.postponed_fragments));
     if report.already_committed > 0 {
         lines.push(format!("{} had been committed before.", plural(report.already_committed, "result")));
     }
@@ -59,7 +83,16 @@ pub fn plan(plan: &Plan) -> String {
     if let Some(version) = plan.migration {
         lines.push(format!("This migrates the table to {version}, so its results are committed together."));
     }
+    if !plan.folds.is_empty() {
+        let files = plural(plan.folds.iter().map(|fold| fold.files.len() as u64).sum(), "column file");
+        let bytes = size(plan.folds.iter().map(|fold| fold.source_bytes).fold(0, u64::saturating_add));
+        lines.push(format!(
+            "`compact` and `optimize` also fold {files} ({bytes}) into {}.",
+            count(plan.folds.len() as u64)
+        ));
+    }
     lines.extend(plan.held_back.iter().map(held_back));
+    lines.extend(postponed(plan.postponed_fragments));
     if let Some(keys) = plan.tasks.first().and_then(|task| task.options.order_keys()) {
         lines.push(format!("The new fragments will be ordered by {}.", printable(keys.trim())));
     } else if plan.changes_order {
@@ -81,6 +114,7 @@ pub(super) fn before_and_after(report: &Report) -> String {
     let rows = [
         ["", "before", "after"].map(String::from),
         row("fragments", |stats| count(stats.fragments)),
+        row("data files", |stats| count(stats.data_files)),
         row("rows", |stats| count(stats.rows)),
         row("deleted rows", |stats| count(stats.deleted_rows)),
         row("data", |stats| size(stats.data_bytes)),

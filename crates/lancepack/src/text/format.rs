@@ -32,3 +32,12 @@ pub(super) fn plural(number: u64, noun: &str) -> String {
 pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()
 }
+
+/// A command line that runs `arguments` on a table, quoted for a shell.
+pub fn command(arguments: &str, table: &str) -> String {
+    format!("lancepack {arguments} {}", quoted(table))
+}
+
+pub(super) fn quoted(word: &str) -> std::borrow::Cow<'_, str> {
+    shlex::try_quote(word).unwrap_or(word.into())
+}

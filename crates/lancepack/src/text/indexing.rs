@@ -16,6 +16,9 @@ pub fn indexing(report: &IndexingReport, elapsed: Duration) -> String {
         None if report.skipped.is_empty() => format!("Nothing to do: the indices of {} are up to date.", report.table),
         None => "Nothing was committed.".to_owned(),
     });
+    if report.indices.iter().any(|index| index.segments_replaced > 0) {
+        lines.push(compaction::next_cleanup(&report.table));
+    }
     lines.join("\n")
 }
 
@@ -40,6 +43,9 @@ pub fn optimization(report: &OptimizeReport, elapsed: Duration) -> String {
     lines.extend(index_lines(&report.indexing));
     lines.extend(cleanup.map(upkeep::cleanup));
     let version = report.compaction.after.version;
+    if compacted && cleanup.is_none() {
+        lines.push("No version is old enough to be removed, so a later run frees the old files.".to_owned());
+    }
     lines.push(match compacted || !report.indexing.commits.is_empty() || cleanup.is_some() {
         true => format!("Optimized {} in {:.2} s. It is at version {version}.", report.table, elapsed.as_secs_f64()),
         false => format!("Nothing to do: {} stays at version {version}.", report.table),

@@ -2,7 +2,7 @@
 
 use lancepack_fragment::Error as FileError;
 
-use super::format::{plural, printable, size};
+use super::format::{command, plural, printable, size};
 use crate::{Error, PurgeReport, RepairReport};
 
 /// The message of an error. One that is about a table's damage also names the command that mends it.
@@ -13,6 +13,12 @@ pub fn error(error: &Error) -> String {
         }
         _ => error.to_string(),
     }
+}
+
+/// The same, with the tables that the user may have meant.
+pub fn error_with_suggestions(failure: &Error, tables_nearby: &[String]) -> String {
+    let suggestions = section(". Did you mean one of these?", tables_nearby);
+    error(failure) + &suggestions.unwrap_or_default()
 }
 
 fn section(title: &str, lines: &[String]) -> Option<String> {
@@ -31,6 +37,12 @@ pub fn repair(report: &RepairReport) -> String {
         _ if report.remaining.is_empty() => "The table is repaired.",
         _ => "The table is still damaged. Restore those files from a backup.",
     };
+    let next = match report.dry_run {
+        _ if report.problems.is_empty() || !report.remaining.is_empty() => None,
+        true if report.losses.is_empty() => Some("repair"),
+        true => None,
+        false => Some("verify --deep"),
+    };
     let sections = [
         section("Found", &report.problems),
         section(if report.dry_run { "Plan" } else { "Plan, carried out" }, &report.actions),
@@ -38,6 +50,7 @@ pub fn repair(report: &RepairReport) -> String {
         section("Set aside", &report.set_aside),
         section("Cannot be mended", &report.remaining),
         Some(verdict.to_owned()),
+        next.map(|next| format!("Next: {}", command(next, &report.table))),
     ];
     Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
 }

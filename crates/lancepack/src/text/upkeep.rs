@@ -1,13 +1,13 @@
-//! Describes inspections, verifications, cleanups and passes of maintenance.
+//! Describes inspections, verifications and cleanups.
 
-use super::format::{count, plural, printable, size, table};
-use crate::{CleanupReport, Clustering, Health, IndexHealth, SizeBucket, TableOutcome, VerifyReport};
+use super::format::{command, count, plural, printable, size, table};
+use crate::{CleanupReport, Clustering, DiskPart, DiskUse, Health, IndexHealth, SizeBucket, VerifyReport};
 
 const BAR_WIDTH: u64 = 30;
 
 /// A table's health. `typed` is how the user named the table, which the suggested command repeats.
 pub fn health(health: &Health, typed: &str) -> String {
-    let mut sections = vec![format!("{}\n{}", health.table, figures(health))];
+    let mut sections = vec![format!("{}\n{}", health.table, figures(health)), disk(health)];
     if !health.fragment_sizes.is_empty() {
         sections.push(format!("Fragment sizes\n{}", histogram(&health.fragment_sizes)));
     }
@@ -20,7 +20,7 @@ pub fn health(health: &Health, typed: &str) -> String {
     }
     sections.push(match (&health.refusal, &health.next_command) {
         (Some(refusal), _) => format!("lancepack cannot change this table: {refusal}"),
-        (_, Some(command)) => format!("Next: lancepack {command} {}", shlex::try_quote(typed).unwrap_or(typed.into())),
+        (_, Some(next)) => format!("Next: {}", command(next, typed)),
         _ => "Nothing to do.".to_owned(),
     });
     sections.join("\n\n")
@@ -34,12 +34,43 @@ fn figures(health: &Health) -> String {
         ("version", format!("{} ({} kept)", stats.version, count(health.versions))),
         ("rows", format!("{}{}", count(stats.rows), if health.stable_row_ids { ", with stable ids" } else { "" })),
         ("data", format!("{} in {}", size(stats.data_bytes), plural(stats.fragments, "fragment"))),
-        ("deleted", format!("{}, about {}", plural(stats.deleted_rows, "row"), size(health.deleted_bytes))),
-        ("dropped columns", size(health.dropped_column_bytes)),
-        ("reclaimable", format!("{} that the latest version does not need", size(health.reclaimable_bytes))),
+        ("deleted", plural(stats.deleted_rows, "row")),
         ("file version", format!("{} ({files})", stats.file_version)),
     ];
     table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+}
+
+fn disk(health: &Health) -> String {
+    let total: u64 = health.disk.iter().map(|part| part.bytes).sum();
+    let row = |part: &DiskPart| {
+        let name = printable(part.name.as_deref().unwrap_or_default());
+        let label = match part.kind {
+            DiskUse::LiveRows => "live rows".to_owned(),
+            DiskUse::DeletedRows => "deleted rows".to_owned(),
+            DiskUse::DroppedColumns => "dropped columns".to_owned(),
+            DiskUse::Index => format!("index {name}"),
+            DiskUse::Metadata => "metadata".to_owned(),
+            DiskUse::Sibling => "sibling dataset".to_owned(),
+            DiskUse::Tag => format!("tag {name}"),
+            DiskUse::Branch => format!("branch {name}"),
+            DiskUse::SharedByReferences => "shared by tags or branches".to_owned(),
+            DiskUse::OldVersions => "old versions".to_owned(),
+            DiskUse::Orphans => "orphans".to_owned(),
+            DiskUse::Other if name.is_empty() => "other files".to_owned(),
+            DiskUse::Other => format!("other files in {name}"),
+        };
+        let shared = (part.shared_bytes > 0).then(|| format!("and {} with others", size(part.shared_bytes)));
+        let percent = 100.0 * part.bytes as f64 / total.max(1) as f64;
+        [label, size(part.bytes), format!("{percent:.0}%"), shared.unwrap_or_default()]
+    };
+    let parts = health.disk.iter().filter(|part| part.bytes > 0 || part.name.is_some());
+    let now = size(health.optimize_would_free.now_bytes);
+    let later = size(health.optimize_would_free.later_bytes);
+    format!(
+        "Disk: {}\n{}\n`optimize` would free {now} now, and about {later} more once today's versions have expired.",
+        size(total),
+        table(parts.map(row), 1..3)
+    )
 }
 
 fn clustering(clustering: &Clustering) -> String {
@@ -94,8 +125,7 @@ pub fn verification(report: &VerifyReport) -> String {
     let mut lines = report.problems.clone();
     lines.push(format!("{verb} {fragments} and {segments} of version {}: {verdict}.", report.version));
     if !report.problems.is_empty() {
-        let table = shlex::try_quote(&report.table).unwrap_or(report.table.as_str().into());
-        lines.push(format!("Next: lancepack repair {table} --dry-run"));
+        lines.push(format!("Next: {} --dry-run", command("repair", &report.table)));
     }
     lines.join("\n")
 }
@@ -118,38 +148,10 @@ pub fn cleanup(report: &CleanupReport) -> String {
         let bytes = size(report.bytes_in_flight);
         lines.push(format!("Kept {bytes} that no version names: a write in flight may, so it waits seven days."));
     }
+    if report.dry_run && report.files_removed > 0 {
+        lines.push("Next: the same command without --dry-run.".to_owned());
+    } else if report.versions_kept > 1 || report.bytes_in_flight > 0 {
+        lines.push(format!("Next, to see what keeps the rest: {}", command("inspect", &report.table)));
+    }
     lines.join("\n")
-}
-
-/// One table's part in a pass of `maintain`, as `key=value` pairs.
-pub fn outcome(outcome: &TableOutcome) -> String {
-    let compaction = outcome.compaction.as_ref().filter(|report| !report.commits.is_empty());
-    let cleanup = outcome.cleanup.as_ref().filter(|report| report.files_removed > 0);
-    let indexing = outcome.indexing.as_ref().filter(|report| !report.commits.is_empty());
-    let status = match (outcome.errors.is_empty(), compaction.is_some() || indexing.is_some() || cleanup.is_some()) {
-        (false, _) => "failed",
-        (true, true) => "changed",
-        (true, false) => "idle",
-    };
-    let mut pairs = vec![format!("table={:?} status={status}", outcome.table)];
-    if let Some(report) = compaction {
-        pairs.push(format!("fragments_before={} fragments_after={}", report.before.fragments, report.after.fragments));
-    }
-    if let Some(report) = indexing {
-        let rows = report.indices.iter().map(|index| index.rows_added).max().unwrap_or(0);
-        pairs.push(format!("indices_updated={} rows_indexed={rows}", report.indices.len()));
-    }
-    if let Some(report) = cleanup {
-        pairs.push(format!("versions_removed={} bytes_freed={}", report.versions_removed, report.bytes_freed));
-    }
-    for held_back in outcome.compaction.iter().flat_map(|report| &report.held_back) {
-        pairs.push(format!("held_back_by={:?}", held_back.index));
-    }
-    for skipped in outcome.indexing.iter().flat_map(|report| &report.skipped) {
-        pairs.push(format!("not_indexed={:?}", skipped.name));
-    }
-    if !outcome.errors.is_empty() {
-        pairs.push(format!("error={:?}", outcome.errors.join("; ")));
-    }
-    pairs.join(" ")
 }

@@ -96,3 +96,27 @@ fn a_table_that_is_created_again_keeps_its_own_rows() {
     println!("{seeds} seeds passed, and in {noticed} the slow process failed");
     assert!(seeds < 20 || noticed >= seeds / 5, "too few processes were caught midway to show anything");
 }
+
+#[tokio::test]
+async fn a_commit_whose_reply_is_lost_keeps_its_files_when_a_slow_writer_takes_its_freed_number() {
+    let simulation = Simulation::with_a_table(1, 0.0).await;
+    let connection = Connection::new(&simulation.world);
+    let open = async |objects| Table::open_store(simulation.store(objects)).await.unwrap();
+    let (ours, theirs) = (open(Arc::new(connection.clone())).await, open(simulation.world.live.clone()).await);
+    let delay = Arc::new(tokio::sync::Mutex::new(()));
+    let held = delay.lock().await;
+    *connection.lost_reply.lock().unwrap() = Some(delay.clone());
+    let append = async { ours.latest().await?.append(&[super::batch(&[1])]).await };
+    let meanwhile = async {
+        while theirs.latest_version().await.unwrap() == Version(1) {
+            tokio::task::yield_now().await;
+        }
+        theirs.latest().await.unwrap().append(&[super::batch(&[2])]).await.unwrap();
+        // The first version stays, as it would for a tag.
+        theirs.store().put(&theirs.manifest_path(Version(2)), "the slow writer's manifest").await.unwrap();
+        drop(held);
+    };
+    let (outcome, ()) = tokio::join!(append, meanwhile);
+    assert!(outcome.unwrap_err().may_have_committed());
+    assert_eq!(model::scan(&theirs.latest().await.unwrap()).await.unwrap().len(), 2);
+}

@@ -86,6 +86,8 @@ pub(super) struct Connection {
     /// The manifests of history that this process wrote.
     pub committed: Arc<Mutex<Vec<String>>>,
     crashed: Arc<AtomicBool>,
+    /// If this is set, the reply to the next commit is lost, and the error comes only once the lock is free.
+    pub lost_reply: Arc<Mutex<Option<Arc<tokio::sync::Mutex<()>>>>>,
 }
 
 fn injected() -> Error {
@@ -94,7 +96,8 @@ fn injected() -> Error {
 
 impl Connection {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        Self { world: world.clone(), intent: Arc::default(), committed: Arc::default(), crashed: Arc::default() }
+        let (intent, committed, crashed, lost_reply) = Default::default();
+        Self { world: world.clone(), intent, committed, crashed, lost_reply }
     }
 
     /// One leg of a request: there or back.
@@ -143,6 +146,11 @@ impl ObjectStore for Connection {
             return Err(injected());
         }
         let outcome = world.put(&path, payload, options, self).await;
+        let lost_reply = self.lost_reply.lock().unwrap().take_if(|_| is_commit);
+        if let Some(delay) = lost_reply {
+            drop(delay.lock().await);
+            return Err(injected());
+        }
         self.travel(danger).await.and(outcome)
     }
 

@@ -1,0 +1,43 @@
+//! The files that commands read and write beside tables: tasks, results, rows and metrics.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use lancepack::{Plan, Task};
+
+use crate::error::{Error, Result};
+
+const TASK_ENDING: &str = ".task.json";
+
+pub(crate) fn io(path: &Path) -> impl Fn(std::io::Error) -> Error + '_ {
+    |source| Error::Io { path: path.to_owned(), source }
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(io(path))
+}
+
+/// Creates a temporary file beside `path`. It is renamed once it is complete, so no reader sees half of it.
+pub(crate) fn stage(path: &Path) -> Result<tempfile::NamedTempFile> {
+    use std::os::unix::fs::PermissionsExt;
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    std::fs::create_dir_all(directory).map_err(io(directory))?;
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(directory).map_err(io(path))
+}
+
+pub(crate) fn persist(mut staged: tempfile::NamedTempFile, bytes: &[u8], path: &Path) -> Result<()> {
+    staged.write_all(bytes).and_then(|()| Ok(staged.persist(path)?)).map(drop).map_err(io(path))
+}
+
+pub(crate) fn write_tasks(plan: &Plan, directory: &Path) -> Result<Vec<PathBuf>> {
+    std::fs::create_dir_all(directory).map_err(io(directory))?;
+    let mut entries = std::fs::read_dir(directory).map_err(io(directory))?.flatten();
+    if entries.any(|entry| entry.file_name().to_string_lossy().ends_with(TASK_ENDING)) {
+        return Err(Error::TasksExist { path: directory.to_owned() });
+    }
+    let write = |(number, task): (usize, &Task)| {
+        let path = directory.join(format!("{number:05}{TASK_ENDING}"));
+        persist(stage(&path)?, task.to_json().as_bytes(), &path).map(|()| path)
+    };
+    plan.tasks.iter().enumerate().map(write).collect()
+}

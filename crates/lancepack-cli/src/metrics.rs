@@ -1,0 +1,104 @@
+//! The file of Prometheus metrics that `maintain` keeps.
+//!
+//! Each run starts from the figures in the file, so that counters and the time of the last success outlive a process
+//! that a timer starts anew for every pass.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use lancepack::TableOutcome;
+
+use crate::error::Result;
+use crate::files::{io, persist, stage};
+
+const LAST_PASS: &str = "lancepack_last_pass_timestamp_seconds";
+const LAST_SUCCESS: &str = "lancepack_last_success_timestamp_seconds";
+const FAILURES: &str = "lancepack_failures_total";
+const FRAGMENTS: &str = "lancepack_fragments";
+const UNINDEXED_ROWS: &str = "lancepack_unindexed_rows";
+const WRITTEN: &str = "lancepack_written_bytes_total";
+const FREED: &str = "lancepack_freed_bytes_total";
+
+const HELP: [(&str, &str); 7] = [
+    (LAST_PASS, "When the last pass ended that could list the tables."),
+    (LAST_SUCCESS, "When the last pass ended in which nothing failed for the table, or 0."),
+    (FAILURES, "The passes in which something failed for the table."),
+    (FRAGMENTS, "The fragments of the table."),
+    (UNINDEXED_ROWS, "The most rows that any index of the table lacks."),
+    (WRITTEN, "The size of the data files and index files that were committed."),
+    (FREED, "The size of the files that were removed."),
+];
+
+pub(crate) struct MetricsFile {
+    path: PathBuf,
+    /// Each value by its metric and its labels, as the file spells them.
+    samples: BTreeMap<(String, String), u64>,
+}
+
+impl MetricsFile {
+    /// Fails if the file cannot be written, which is better known before the first pass than after it.
+    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+        stage(&path)?;
+        let text = match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            outcome => outcome.map_err(io(&path))?,
+        };
+        let sample = |line: &str| {
+            let (series, value) = line.rsplit_once(' ')?;
+            let (metric, labels) = series.split_at(series.find('{').unwrap_or(series.len()));
+            Some(((metric.to_owned(), labels.to_owned()), value.parse().ok()?))
+        };
+        Ok(Self { path, samples: String::from_utf8_lossy(&text).lines().filter_map(sample).collect() })
+    }
+
+    /// Adds a pass, and replaces the file in one step. A pass without `outcomes` could not list the tables.
+    pub(crate) fn record(&mut self, outcomes: Option<&[TableOutcome]>, now: SystemTime) -> Result<()> {
+        match outcomes {
+            Some(outcomes) => {
+                self.add_pass(outcomes, now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs())
+            }
+            None => {
+                let failures = self.samples.iter_mut().filter(|((metric, _), _)| metric == FAILURES);
+                failures.for_each(|(_, count)| *count = count.saturating_add(1));
+                self.samples.entry((LAST_PASS.to_owned(), String::new())).or_default();
+            }
+        }
+        persist(stage(&self.path)?, self.text().as_bytes(), &self.path)
+    }
+
+    /// The tables that are not among `outcomes` have been dropped, and their series end.
+    fn add_pass(&mut self, outcomes: &[TableOutcome], now_seconds: u64) {
+        let old = std::mem::take(&mut self.samples);
+        self.samples.insert((LAST_PASS.to_owned(), String::new()), now_seconds);
+        for outcome in outcomes {
+            let escaped = outcome.table.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let key = |metric: &str| (metric.to_owned(), format!("{{table=\"{escaped}\"}}"));
+            let before = |metric| old.get(&key(metric)).copied();
+            let sum = |metric, more: u64| Some(before(metric).unwrap_or(0).saturating_add(more));
+            let has_failed = !outcome.errors.is_empty();
+            let values = [
+                (LAST_SUCCESS, Some(if has_failed { before(LAST_SUCCESS).unwrap_or(0) } else { now_seconds })),
+                (FAILURES, sum(FAILURES, has_failed.into())),
+                (FRAGMENTS, outcome.state.map(|state| state.fragments)),
+                (UNINDEXED_ROWS, outcome.state.map(|state| state.unindexed_rows)),
+                (WRITTEN, sum(WRITTEN, outcome.bytes_written())),
+                (FREED, sum(FREED, outcome.cleanup.as_ref().map_or(0, |report| report.bytes_freed))),
+            ];
+            self.samples.extend(values.into_iter().filter_map(|(metric, value)| Some((key(metric), value?))));
+        }
+    }
+
+    fn text(&self) -> String {
+        let mut text = String::new();
+        for (name, help) in HELP {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+            for ((_, labels), value) in self.samples.iter().filter(|((metric, _), _)| metric == name) {
+                let _ = writeln!(text, "{name}{labels} {value}");
+            }
+        }
+        text
+    }
+}

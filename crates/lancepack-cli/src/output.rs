@@ -1,0 +1,53 @@
+//! Prints reports, as text or as JSON.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use lancepack::{Engine, text};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::progress::Bar;
+
+/// Prints a line. A closed pipe is no failure, since the work is done by then.
+pub(crate) fn print(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub(crate) fn warn(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "warning: {text}");
+}
+
+pub(crate) struct Output {
+    pub json: bool,
+    pub bar: Bar,
+    pub started: Instant,
+    pub engine: Engine,
+}
+
+impl Output {
+    /// Returns the exit code of success.
+    pub(crate) fn show<T: Serialize>(&self, value: &T, render: impl FnOnce(&T) -> String) -> u8 {
+        self.bar.clear();
+        print(if self.json { self.with_traffic(json!(value)).to_string() } else { render(value) });
+        0
+    }
+
+    /// Adds the requests that were made since the last object was printed, if there were any.
+    fn with_traffic(&self, mut value: serde_json::Value) -> serde_json::Value {
+        let traffic = self.engine.take_traffic();
+        if let Some(object) = value.as_object_mut().filter(|_| traffic.requests > 0) {
+            object.insert("traffic".into(), json!(traffic));
+        }
+        value
+    }
+
+    pub(crate) fn timed<T: Serialize>(&self, report: &T, render: fn(&T, Duration) -> String) -> u8 {
+        self.show(report, |report| render(report, self.started.elapsed()))
+    }
+
+    pub(crate) fn report(&self, report: &lancepack::Report) -> u8 {
+        self.timed(report, text::report)
+    }
+}

@@ -1,0 +1,57 @@
+//! Chooses which of a fragment's data files to fold into one, where adding columns has left it with too many.
+
+use std::collections::HashSet;
+
+use lancepack_fragment::{Field, FileVersion, FragmentId};
+use lancepack_table::DataFile;
+
+use super::assess::{Assessment, Planner};
+use super::budget::SourceBudget;
+use crate::Fold;
+
+impl Planner<'_> {
+    /// The folds of the fragments that are not `rewritten` anyway.
+    pub(super) fn choose_folds(
+        &self,
+        assessments: &[Assessment],
+        rewritten: &HashSet<FragmentId>,
+        budget: &mut SourceBudget,
+    ) -> Vec<Fold> {
+        let Some(most_files) = self.options.max_data_files_per_fragment else { return Vec::new() };
+        let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
+        let leaves = self.snapshot.schema().all_fields().filter(|field| field.descendants().count() == 1);
+        let live_fields = leaves.map(Field::id).collect();
+        let mut folds = Vec::new();
+        for member in assessments.iter().filter(|member| member.fragment.versions().count() as u64 > most_files) {
+            let fragment = member.fragment.id();
+            let files = files_to_fold(member.fragment.files().collect(), most_files as usize, &live_fields);
+            let source_bytes = files.iter().filter_map(|file| file.size_bytes).fold(0, u64::saturating_add);
+            if !files.is_empty()
+                && !rewritten.contains(&fragment)
+                && !excluded.contains(&fragment)
+                && budget.spend(member, source_bytes)
+            {
+                folds.push(Fold { fragment, files: files.into_iter().map(|file| file.path).collect(), source_bytes });
+            }
+        }
+        folds
+    }
+}
+
+/// The smallest files, so that the least is written, and as many as it takes to leave `most_files`.
+fn files_to_fold(mut files: Vec<DataFile>, most_files: usize, live_fields: &HashSet<i32>) -> Vec<DataFile> {
+    let is_live = |file: &DataFile| file.field_ids.iter().any(|id| live_fields.contains(id));
+    let live_count = files.iter().filter(|file| is_live(file)).count();
+    if live_count == 0 {
+        return Vec::new();
+    }
+    // Lance reads the legacy files of a fragment batch by batch side by side, and a new file has other batches.
+    if files.iter().any(|file| file.version == FileVersion::Legacy) {
+        return files;
+    }
+    // The sizes are unknown only in old tables, whose first file is the one that the fragment began with.
+    files.reverse();
+    files.sort_by_key(|file| (is_live(file), file.size_bytes.unwrap_or(u64::MAX)));
+    files.truncate(files.len() - (most_files - 1).min(live_count - 1));
+    files
+}

@@ -1,0 +1,118 @@
+//! Fills in what the options leave open for S3: the credentials, the region and the endpoint.
+
+use std::sync::Arc;
+
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::meta::region::ProvideRegion;
+use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_config::{BehaviorVersion, Region};
+use aws_credential_types::provider::SharedCredentialsProvider;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, resolve_bucket_region};
+use object_store::{ClientConfigKey, ClientOptions, Error, ObjectStore, Result};
+
+use super::aws_credentials::CachedCredentials;
+use super::deferred::DeferredStore;
+use super::settings::PROVIDER_SCHEME;
+use crate::StoreOptions;
+
+/// S3 takes this region where none is named, and so do most stores that imitate it.
+const DEFAULT_REGION: &str = "us-east-1";
+
+/// Where credentials come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Provider {
+    /// The options name keys or another source, and object_store gets them from there.
+    Configured,
+    /// The AWS SDK's standard chain: profiles with SSO and roles, web identity, the container and the instance.
+    Chain,
+    Container,
+    WebIdentity,
+}
+
+pub(super) fn build(
+    mut builder: AmazonS3Builder,
+    origin: &str,
+    options: &StoreOptions,
+) -> Result<Box<dyn ObjectStore>> {
+    if origin.ends_with("--x-s3") {
+        builder = builder.with_s3_express(true);
+    }
+    let provider = provider_of(&builder, options)?;
+    // This reports a bad value now, also where the store that is used is built later.
+    let store = builder.clone().build()?;
+    if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() {
+        return Ok(Box::new(store));
+    }
+    let bucket = origin.rsplit('/').next().unwrap_or_default().to_owned();
+    let options = options.clone();
+    Ok(Box::new(DeferredStore::new(move || complete(builder.clone(), bucket.clone(), provider, options.clone()))))
+}
+
+fn provider_of(builder: &AmazonS3Builder, options: &StoreOptions) -> Result<Provider> {
+    let has = |key| builder.get_config_value(&key).is_some();
+    let has_keys = has(Key::AccessKeyId) || has(Key::SecretAccessKey);
+    // The chain does not look at storage options.
+    let sources = [
+        Key::WebIdentityTokenFile,
+        Key::ContainerCredentialsRelativeUri,
+        Key::ContainerCredentialsFullUri,
+        Key::ImdsV1Fallback,
+    ];
+    let names_a_source = |name: &String| name.to_lowercase().parse().is_ok_and(|key: Key| sources.contains(&key));
+    let is_configured = has_keys || has(Key::MetadataEndpoint) || options.storage_options.keys().any(names_a_source);
+    let problem = match options.value_of(PROVIDER_SCHEME).unwrap_or_default() {
+        "" if is_configured => return Ok(Provider::Configured),
+        "" => return Ok(Provider::Chain),
+        "token" if has_keys => return Ok(Provider::Configured),
+        "ecs" => return Ok(Provider::Container),
+        "irsa" => return Ok(Provider::WebIdentity),
+        "token" => "aws_provider_scheme=token needs aws_access_key_id and aws_secret_access_key",
+        _ => "aws_provider_scheme must be token, ecs or irsa",
+    };
+    Err(Error::Generic { store: "S3", source: problem.into() })
+}
+
+/// Reads the AWS profile, and asks S3 for the bucket's region if nothing else names it.
+async fn complete(
+    mut builder: AmazonS3Builder,
+    bucket: String,
+    provider: Provider,
+    options: StoreOptions,
+) -> Result<Arc<dyn ObjectStore>> {
+    let named_region = builder.get_config_value(&Key::Region).map(Region::new);
+    let own_region = named_region.clone().or(ProfileFileRegionProvider::new().region().await);
+    let own_region = own_region.unwrap_or(Region::from_static(DEFAULT_REGION));
+    // Without a region, the SDK would ask the instance's metadata service for one, and wait for it on any other machine.
+    let shared = aws_config::defaults(BehaviorVersion::latest()).region(own_region.clone()).load().await;
+    let named_endpoint = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
+    let endpoint = named_endpoint.or(shared.endpoint_url().map(str::to_owned));
+    let region = match (named_region, &endpoint) {
+        // A profile's region need not be the bucket's. If S3 cannot say, the first request tells what is wrong.
+        (None, None) => resolve_bucket_region(&bucket, &proxy_of(&builder)).await.unwrap_or(own_region.to_string()),
+        _ => own_region.to_string(),
+    };
+    builder = endpoint.into_iter().fold(builder.with_region(region), AmazonS3Builder::with_endpoint);
+    let config = ProviderConfig::default().with_region(Some(own_region));
+    let source = match provider {
+        Provider::Configured => None,
+        Provider::Chain => shared.credentials_provider(),
+        Provider::Container => {
+            Some(SharedCredentialsProvider::new(EcsCredentialsProvider::builder().configure(&config).build()))
+        }
+        Provider::WebIdentity => Some(SharedCredentialsProvider::new(
+            WebIdentityTokenCredentialsProvider::builder().configure(&config).build(),
+        )),
+    };
+    if let Some(source) = source {
+        builder = builder.with_credentials(Arc::new(CachedCredentials::new(source, options)));
+    }
+    Ok(Arc::new(builder.build()?))
+}
+
+fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
+    let keys = [ClientConfigKey::ProxyUrl, ClientConfigKey::ProxyCaCertificate, ClientConfigKey::ProxyExcludes];
+    let settings = keys.into_iter().filter_map(|key| Some((key, builder.get_config_value(&Key::Client(key))?)));
+    settings.fold(ClientOptions::new(), |client, (key, value)| client.with_config(key, value))
+}

@@ -1,0 +1,84 @@
+//! Puts one data file in the place of several that hold columns of the same fragment. No row moves and no value changes.
+
+use std::collections::HashMap;
+
+use crate::manifest::{DraftManifest, proto};
+use crate::transaction::{Evidence, Operation, Transaction};
+use crate::{Conflict, DataFile, Error, Fragment, Result, Snapshot, Store};
+
+/// Some of a fragment's data files, and the one file that has all their columns.
+#[derive(Debug, Clone)]
+pub struct FoldedFiles {
+    /// The fragment as it was read, with only those files.
+    old: Fragment,
+    new: DataFile,
+}
+
+impl FoldedFiles {
+    /// `new` has the values of the files of `fragment` at `paths`, for every row and at the same offsets.
+    pub fn new(fragment: &Fragment, paths: &[String], new: DataFile) -> Self {
+        let mut old = fragment.clone();
+        old.edit().files.retain(|file| paths.contains(&file.path));
+        Self { old, new }
+    }
+
+    /// Whether `snapshot` has the new file.
+    pub fn is_in(&self, snapshot: &Snapshot) -> bool {
+        snapshot.fragment(self.old.id()).is_some_and(|fragment| fragment.files().any(|file| file.path == self.new.path))
+    }
+
+    /// The fragment of `base` with the new file, unless the old ones have changed. Their names are random, and writing a
+    /// column again strikes it from the record of its old file, so equal records mean equal values.
+    fn applied_to(&self, base: &Snapshot) -> Option<Fragment> {
+        let mut fragment = base.fragment(self.old.id())?.clone();
+        let holds = self.old.0.files.iter().all(|file| fragment.0.files.contains(file));
+        let paths: Vec<_> = self.old.files().map(|file| file.path).collect();
+        fragment.replace_files(&paths, Some(&self.new));
+        holds.then_some(fragment)
+    }
+}
+
+impl Snapshot {
+    /// Commits those of `folds` whose old files are unchanged in the latest version. It is a conflict if there are none.
+    pub async fn fold(&self, folds: &[FoldedFiles]) -> Result<Snapshot> {
+        Transaction::new(self.table(), Vec::new()).commit(self, &mut Fold(folds)).await
+    }
+}
+
+struct Fold<'a>(&'a [FoldedFiles]);
+
+impl Operation for Fold<'_> {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        let mut described = proto::DataReplacement { replacements: Vec::new(), changes_values: Some(false) };
+        let mut folded = HashMap::new();
+        for fold in self.0 {
+            let Some(fragment) = fold.applied_to(base) else { continue };
+            let file = fragment.0.files.iter().find(|file| file.path == fold.new.path).cloned();
+            described.replacements.push(proto::Replacement { fragment_id: fragment.0.id, file });
+            folded.insert(fragment.id(), fragment);
+        }
+        if folded.is_empty() {
+            let first = self.0.first().map_or(0, |fold| fold.old.id().0);
+            return Err(Error::conflict_over(base.version(), Conflict::FragmentColumnsChanged, first));
+        }
+        let mut draft = base.draft();
+        for fragment in &mut draft.fragments {
+            if let Some(new) = folded.remove(&fragment.id()) {
+                *fragment = new;
+            }
+        }
+        Ok((draft, proto::Operation::DataReplacement(described)))
+    }
+}
+
+impl Evidence for Fold<'_> {
+    async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
+        if self.0.iter().any(|fold| fold.is_in(later)) {
+            return Ok(true);
+        }
+        // A compaction lists the fragments that it has replaced, with their files.
+        let groups = later.table().groups_of(later.version()).await?;
+        let mut replaced = groups.iter().flat_map(|(old, _)| old).flat_map(Fragment::files);
+        Ok(replaced.any(|file| self.0.iter().any(|fold| fold.new.path == file.path)))
+    }
+}

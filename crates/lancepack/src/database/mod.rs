@@ -1,0 +1,61 @@
+//! A directory or a prefix with many tables.
+
+mod discover;
+mod nearby;
+mod selection;
+
+use std::sync::Arc;
+
+use lancepack_fragment::Store;
+use lancepack_table::{Error as TableError, Table};
+
+pub(crate) use self::discover::{Member, find_tables};
+pub use self::selection::Selection;
+use crate::{Engine, Error, Result};
+
+/// A table of a database.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FoundTable {
+    /// Its path from the database.
+    pub name: String,
+    /// Its absolute path or URI, or that of the chosen branch.
+    pub uri: String,
+    /// The table, or why it cannot be opened.
+    pub table: Result<Table, Arc<Error>>,
+}
+
+impl Engine {
+    /// Opens the chosen tables at or under `uri`, in the order of their names. One that cannot be opened stops no other.
+    pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
+        let root = Store::open(uri, &self.store_options)?;
+        let mut found = Vec::new();
+        for member in find_tables(&root, |_| false).await? {
+            self.workers.check()?;
+            if selection.includes(&member.name)? {
+                found.extend(member.open(selection).await);
+            }
+        }
+        if found.is_empty() { Err(Error::NothingSelected { uri: root.uri() }) } else { Ok(found) }
+    }
+}
+
+impl Member {
+    /// Opens the table on the chosen branch, unless it has no such branch.
+    pub(crate) async fn open(&self, selection: &Selection) -> Option<FoundTable> {
+        let opened = async {
+            let main = Table::open_store(self.store.clone()).await?;
+            match &selection.branch {
+                Some(name) => main.branch(name).await,
+                None => Ok(main),
+            }
+        };
+        let table = match (&self.failure, opened.await) {
+            (Some(error), _) => Err(error.clone()),
+            (_, Err(TableError::NoSuchBranch { .. })) => return None,
+            (_, opened) => opened.map_err(|error| Arc::new(error.into())),
+        };
+        let uri = table.as_ref().map_or(&self.store, Table::store).uri();
+        Some(FoundTable { name: self.name.clone(), uri, table })
+    }
+}

@@ -1,0 +1,148 @@
+//! Accounts for every byte under a table. Each file counts once, for the first that needs it of: the latest version, the
+//! tags and branches, and the older versions.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use lancepack_fragment::Entry;
+use lancepack_plan::Survey;
+use lancepack_table::{Sibling, Snapshot};
+
+use super::references::Holder;
+use super::report::{DiskPart, DiskUse};
+use crate::files::{FileSet, is_known, owner};
+use crate::{Engine, Result};
+
+/// What the files under a table are for.
+#[derive(Default)]
+pub(super) struct Ledger {
+    parts: BTreeMap<(DiskUse, Option<String>), DiskPart>,
+    /// The size of Lance's files, manifests aside, that the latest version does not need.
+    pub reclaimable_bytes: u64,
+    /// The data files of the latest version that a compaction would make garbage: its own, which no tag or branch keeps.
+    pub unpinned: HashSet<String>,
+}
+
+impl Ledger {
+    fn part(&mut self, kind: DiskUse, name: Option<&str>) -> &mut DiskPart {
+        let name = name.map(str::to_owned);
+        self.parts.entry((kind, name.clone())).or_insert(DiskPart { kind, name, bytes: 0, shared_bytes: 0 })
+    }
+
+    fn add(&mut self, kind: DiskUse, name: Option<&str>, bytes: u64) {
+        self.part(kind, name).bytes += bytes;
+    }
+
+    /// The bytes that go once all older versions have expired.
+    pub(super) fn expiring_bytes(&self) -> u64 {
+        let expires = |part: &&DiskPart| [DiskUse::OldVersions, DiskUse::Orphans].contains(&part.kind);
+        self.parts.values().filter(expires).map(|part| part.bytes).sum()
+    }
+
+    pub(super) fn into_parts(self) -> Vec<DiskPart> {
+        self.parts.into_values().collect()
+    }
+
+    /// Takes the files of the latest version, and returns the others.
+    fn add_latest(&mut self, latest: &Snapshot, survey: &Survey, needed: &FileSet, files: Vec<Entry>) -> Vec<Entry> {
+        let indices = latest.segments().iter().filter(|segment| !segment.is_system());
+        let index_of: HashMap<_, _> = indices.map(|each| (format!("_indices/{}", each.uuid()), each.name())).collect();
+        let data = latest
+            .fragments()
+            .iter()
+            .flat_map(|each| each.files().map(move |file| (format!("data/{}", file.path), each)));
+        let fragment_of: HashMap<_, _> = data.collect();
+        let manifest = latest.table().manifest_path(latest.version());
+        let mut others = Vec::new();
+        for file in files {
+            let path = &*file.path;
+            let bytes = file.size_bytes;
+            let owner = owner(path).filter(|_| needed.may_contain(path));
+            match owner.as_deref() {
+                Some(owner) if let Some(name) = index_of.get(owner) => self.add(DiskUse::Index, Some(name), bytes),
+                Some(owner) if let Some(fragment) = fragment_of.get(owner) => {
+                    let size = survey.size_of(fragment);
+                    let share =
+                        |part: u64| (u128::from(bytes) * u128::from(part) / u128::from(size.size_bytes.max(1))) as u64;
+                    let dropped = share(size.unused_bytes).min(bytes);
+                    let deleted = u128::from(bytes - dropped) * u128::from(fragment.deleted_rows());
+                    let deleted = ((deleted / u128::from(fragment.physical_rows().max(1))) as u64).min(bytes - dropped);
+                    self.add(DiskUse::DroppedColumns, None, dropped);
+                    self.add(DiskUse::DeletedRows, None, deleted);
+                    self.add(DiskUse::LiveRows, None, bytes - dropped - deleted);
+                    self.unpinned.insert(owner.to_owned());
+                }
+                Some(_) if path.starts_with("_deletions/") => self.add(DiskUse::DeletedRows, None, bytes),
+                Some(_) if path.ends_with(".blob") => self.add(DiskUse::LiveRows, None, bytes),
+                Some(_) => self.add(DiskUse::Metadata, None, bytes),
+                None if path == manifest
+                    || path == "_versions/latest_version_hint.json"
+                    || path.starts_with("_refs/") =>
+                {
+                    self.add(DiskUse::Metadata, None, bytes);
+                }
+                None => others.push(file),
+            }
+        }
+        self.reclaimable_bytes = others.iter().filter(|file| is_known(&file.path)).map(|file| file.size_bytes).sum();
+        others
+    }
+
+    /// Takes the files that tags and branches keep, and returns the others.
+    fn add_holders(&mut self, holders: &[Holder], files: Vec<Entry>) -> Vec<Entry> {
+        let mut holder_counts = vec![0usize; files.len()];
+        holders.iter().flat_map(|holder| &holder.files).for_each(|&position| holder_counts[position] += 1);
+        for holder in holders {
+            let part = self.part(holder.kind, Some(&holder.name));
+            for &position in &holder.files {
+                *if holder_counts[position] == 1 { &mut part.bytes } else { &mut part.shared_bytes } +=
+                    files[position].size_bytes;
+            }
+        }
+        let mut others = Vec::new();
+        for (file, count) in files.into_iter().zip(holder_counts) {
+            match count {
+                0 => others.push(file),
+                1 => {}
+                _ => self.add(DiskUse::SharedByReferences, None, file.size_bytes),
+            }
+        }
+        others
+    }
+
+    fn add_rest(&mut self, named: &FileSet, files: Vec<Entry>) {
+        for Entry { path, size_bytes, .. } in files {
+            let directory = path.split_once('/').map(|(directory, _)| directory);
+            let is_manifest = directory == Some("_versions") && path.ends_with(".manifest");
+            match is_known(&path) {
+                _ if is_manifest => self.add(DiskUse::OldVersions, None, size_bytes),
+                true if named.may_contain(&path) => self.add(DiskUse::OldVersions, None, size_bytes),
+                true => self.add(DiskUse::Orphans, None, size_bytes),
+                false if directory == Some(Sibling::DIRECTORY) => self.add(DiskUse::Sibling, None, size_bytes),
+                false => self.add(DiskUse::Other, directory, size_bytes),
+            }
+        }
+    }
+}
+
+impl Engine {
+    pub(super) async fn account_for_disk(&self, latest: &Snapshot, survey: &Survey) -> Result<Ledger> {
+        self.start_stage("listing files", 0)?;
+        let table = latest.table();
+        let files = table.store().list("").await?;
+        let mut ledger = Ledger::default();
+        // With an unknown feature, we cannot tell what any file is for.
+        if latest.check_understood().is_err() {
+            ledger.add(DiskUse::Other, None, files.iter().map(|file| file.size_bytes).sum());
+            return Ok(ledger);
+        }
+        let mut needed = FileSet::default();
+        needed.add(latest).await?;
+        ledger.add(DiskUse::LiveRows, None, 0);
+        let files = ledger.add_latest(latest, survey, &needed, files);
+        let holders = self.find_holders(table, &files, &mut ledger.unpinned).await?;
+        let files = ledger.add_holders(&holders, files);
+        self.add_readable_versions(&mut needed, table, table.versions().await?).await?;
+        ledger.add_rest(&needed, files);
+        Ok(ledger)
+    }
+}

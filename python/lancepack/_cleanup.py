@@ -1,0 +1,82 @@
+"""The operation that takes the place of pylance's `cleanup_old_versions`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ._errors import UsageError
+from ._handles import TableLike
+from ._options import Options, call, duration
+from ._reports import CleanupReport, build
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class KeepOne(Protocol):
+    """pylance's rule that keeps one version for each interval, among those of some age."""
+
+    @property
+    def per_interval(self) -> timedelta: ...
+    @property
+    def older_than(self) -> timedelta: ...
+
+
+class CleanupPolicy(Protocol):
+    """pylance's list of such rules, which may end with a `RemoveAll`."""
+
+    @property
+    def rules(self) -> Sequence[Any]: ...
+
+
+def _limits_of(policy: CleanupPolicy) -> tuple[timedelta | None, list[KeepOne]]:
+    ages = [rule.older_than for rule in policy.rules]
+    thinning = [rule for rule in policy.rules if hasattr(rule, "per_interval")]
+    if not ages or ages != sorted(set(ages)) or not all(rule in thinning for rule in policy.rules[:-1]):
+        raise UsageError("a policy needs rules of rising ages, of which only the last may be a RemoveAll")
+    return (ages[-1] if len(thinning) < len(ages) else None), thinning
+
+
+def cleanup(
+    table: TableLike,
+    older_than: timedelta | str | None = None,
+    retain_versions: int | None = None,
+    *,
+    versions: Iterable[int] | None = None,
+    keep_one: KeepOne | None = None,
+    policy: CleanupPolicy | None = None,
+    error_if_tagged_old_versions: bool = False,
+    delete_unverified: bool = False,
+    delete_rate_limit: int | None = None,
+    delete_concurrency: int | None = None,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> CleanupReport:
+    """Removes the versions that are past every limit given, and their files. The arguments are those of pylance.
+
+    With no limit, the table's `lance.auto_cleanup.*` config applies if it is turned on, and otherwise seven days.
+    Shallow clones elsewhere cannot be seen: tag the version that one was made from. `delete_unverified` also
+    removes recent files that no version names, which damages any write in flight.
+    """
+    rules = [] if keep_one is None else [keep_one]
+    if policy is not None:
+        if older_than is not None or rules:
+            raise UsageError("policy cannot be combined with older_than or keep_one")
+        older_than, rules = _limits_of(policy)
+    value, text, _ = call(
+        "cleanup",
+        table,
+        options,
+        older_than=duration(older_than),
+        retain_versions=retain_versions,
+        versions=versions,
+        keep_one=[(duration(rule.per_interval), duration(rule.older_than)) for rule in rules],
+        error_if_tagged_old_versions=error_if_tagged_old_versions,
+        delete_unverified=delete_unverified,
+        delete_rate_limit=delete_rate_limit,
+        delete_concurrency=delete_concurrency,
+        dry_run=dry_run,
+    )
+    return build(CleanupReport, value, text)

@@ -1,0 +1,68 @@
+"""The file of metrics, as Prometheus's own parser reads it."""
+
+import re
+import shutil
+import time
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import FAILURE, ROOT, USAGE, as_json, command, documents, files, fragmented, maintaining
+
+
+def read(file):
+    samples = [sample for family in text_string_to_metric_families(file.read_text()) for sample in family.samples]
+    return {(sample.name.removeprefix("lancepack_"), sample.labels.get("table")): sample.value for sample in samples}
+
+
+def test_the_figures_of_a_table_with_an_awkward_name(tmp_path):
+    fragmented(plain := tmp_path / "plain").create_scalar_index("lot", "BTREE")
+    path, file = plain.rename(tmp_path / 'say "é" \\n {a="b"} 1.lance'), tmp_path / "out" / "lancepack.prom"
+    before, started = files(path), int(time.time())
+    outcome = as_json("maintain", tmp_path, "--older-than", "0s", "--metrics-file", file)
+    found = {name: value for (name, table), value in read(file).items() if table == str(path)}
+    assert started <= found.pop("last_success_timestamp_seconds") <= time.time()
+    written = sum(size for new, size in files(path).items() if new not in before and new.suffix == ".lance")
+    assert found == {
+        "failures_total": 0,
+        "fragments": 1,
+        "unindexed_rows": 0,
+        "written_bytes_total": written,
+        "freed_bytes_total": outcome["cleanup"]["bytes_freed"],
+    }
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_counters_and_the_last_success_outlive_the_process(tmp_path):
+    a, b, file = tmp_path / "db" / "a.lance", tmp_path / "db" / "b.lance", tmp_path / "lancepack.prom"
+    fragmented(a), fragmented(b)
+    run = ["maintain", tmp_path / "db", "--metrics-file", file]
+    command(*run)
+    first = read(file)
+    min(a.glob("_versions/*.manifest")).write_bytes(b"garbage")
+    shutil.rmtree(b)
+    command(*run, code=FAILURE), command(*run, code=FAILURE)
+    later = read(file)
+    assert later["failures_total", str(a)] == 2 and not any(table == str(b) for _, table in later)
+    for name in ("last_success_timestamp_seconds", "written_bytes_total"):
+        assert later[name, str(a)] == first[name, str(a)] > 0
+    shutil.rmtree(a)
+    command(*run, code=USAGE)
+    assert read(file)["failures_total", str(a)] == 3
+
+
+def test_a_reader_never_sees_half_a_file_and_a_resting_table_keeps_its_figures(path, tmp_path):
+    (ds := fragmented(path)).create_scalar_index("lot", "BTREE")
+    ds.insert(documents(30, 2000))
+    with maintaining(path, "--no-index", "--metrics-file", file := tmp_path / "lancepack.prom") as next_line:
+        for _ in range(20):
+            next_line()
+            assert len(found := read(file)) == 7 and found["unindexed_rows", str(path)] == 30
+    named = set(re.findall(r"\blancepack_(\w+)", (ROOT / "docs/database.md").read_text()))
+    assert named == {name for name, _ in found}
+
+
+def test_a_file_that_cannot_be_written_is_refused_before_any_work(path):
+    fragmented(path)
+    before = files(path)
+    assert "cannot access" in command("maintain", path, "--metrics-file", min(before) / "x.prom", code=FAILURE)
+    assert files(path) == before
