@@ -5,9 +5,10 @@ use std::process::Command;
 
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
-const LIBRARIES: [&str; 10] = [
+const LIBRARIES: [&str; 11] = [
     "lancepack-core",
     "lancepack-store",
+    "lancepack-rows",
     "lancepack-fragment",
     "lancepack-table",
     "lancepack-sort",

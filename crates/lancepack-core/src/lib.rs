@@ -4,6 +4,7 @@ mod error;
 mod panics;
 mod version;
 mod version_names;
+pub mod wire;
 
 pub use error::{Error, ErrorKind, Result};
 pub use panics::{catch_panics, catch_panics_async, panic_message};

@@ -183,7 +183,9 @@ impl Schema {
             let Some(values) = &leaf.dictionary else { return leaf.clone() };
             match put_values(&mut bytes, 0, values) {
                 Ok(position) => leaf.edited(|record| {
-                    record.dictionary = Some(DictionaryPlace { position, count: values.len() as u64 })
+                    let place = record.dictionary.insert(DictionaryPlace::default());
+                    place.position = position;
+                    place.count = values.len() as u64;
                 }),
                 Err(reason) => {
                     let column = leaf.name().to_owned();

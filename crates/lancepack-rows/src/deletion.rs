@@ -6,11 +6,11 @@ use std::ops::Range;
 use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Int32Type, UInt32Type};
 use arrow::ipc;
+use lancepack_core::catch_panics;
+use lancepack_core::wire::little_endian;
 use roaring::RoaringBitmap;
 
-use crate::wire::little_endian;
 use crate::{Error, Result};
-use lancepack_core::catch_panics;
 
 /// How a deletion vector is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
