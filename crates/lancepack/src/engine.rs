@@ -11,6 +11,9 @@ use crate::{Executor, Result};
 /// The default memory limit is never below this, which is enough for one thread on a remote store.
 const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
 
+/// How often an operation starts over because other writers have changed what it was planned on.
+pub(crate) const ROUNDS: u32 = 8;
+
 /// The codec recurses once or more for each level of a nested column.
 const STACK_BYTES: usize = 8 << 20;
 

@@ -18,11 +18,9 @@ use lancepack_table::{Error as TableError, PinKind, Table};
 use self::plan::plan_cleanup;
 pub use self::report::{CleanupOptions, CleanupReport};
 pub(crate) use self::survey::check_stands_alone;
+use crate::engine::ROUNDS;
 use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::{Engine, Result};
-
-/// How often a cleanup starts over because the version that it took for the latest is gone.
-const ROUNDS: u32 = 8;
 
 #[derive(Debug)]
 pub(crate) struct Cleaned {

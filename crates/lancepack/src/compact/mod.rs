@@ -11,13 +11,11 @@ use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
 
 pub(crate) use self::execute::Compaction;
 use crate::commit::{PlannedMerge, can_build_in_rewrite};
+use crate::engine::ROUNDS;
 use crate::index::Indexer;
 use crate::index_kinds::IndexKinds;
 use crate::plan::{Goal, migrating_to};
 use crate::{Engine, Error, Report, Result};
-
-/// How often the work that other writers overtook is planned again.
-const ROUNDS: u32 = 8;
 
 impl Engine {
     /// Compacts a table while others go on writing to it. A large compaction is committed in several batches.

@@ -8,4 +8,4 @@ mod versions;
 pub(crate) use blobs::check_blobs;
 pub(crate) use listing::{Listing, is_known, list_table, owner};
 pub(crate) use set::FileSet;
-pub(crate) use versions::{missing_newest_versions, read_unless_removed, unless_removed};
+pub(crate) use versions::{listed_and_missing_versions, read_unless_removed, unless_removed};

@@ -11,15 +11,20 @@ use crate::{Engine, Error, Result};
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
 
-/// The versions that were committed after the newest manifest, as the file shows in which Lance notes the latest version.
-pub(crate) async fn missing_newest_versions(table: &Table) -> Result<Vec<Version>> {
+/// The versions that have a manifest, and those that were committed after the newest of them and have none. Only the file in
+/// which Lance notes the latest version shows those.
+pub(crate) async fn listed_and_missing_versions(table: &Table) -> Result<(Vec<Version>, Vec<Version>)> {
     /// A hint that is further ahead is taken to be that of another table, or garbage.
     const MOST: u64 = 64;
     // A writer updates the hint after its commit, so the hint has to be read first.
-    let Some(hinted) = table.hinted_version().await? else { return Ok(Vec::new()) };
-    let newest = table.versions().await?.into_iter().rfind(|version| !version.is_detached()).unwrap_or(hinted);
-    let count = Some(hinted.0.saturating_sub(newest.0)).filter(|&count| count <= MOST).unwrap_or(0);
-    Ok((1..=count).map(|later| Version(newest.0 + later)).collect())
+    let hinted = table.hinted_version().await?;
+    let listed = table.versions().await?;
+    let newest = listed.iter().copied().rfind(|version| !version.is_detached());
+    let after = |(hinted, newest): (Version, Version)| {
+        (hinted.0.saturating_sub(newest.0) <= MOST).then_some(newest.0..hinted.0)
+    };
+    let missing = hinted.zip(newest).and_then(after).into_iter().flatten().map(|before| Version(before + 1)).collect();
+    Ok((listed, missing))
 }
 
 /// Reads a version that a listing named, unless another cleanup has removed it since.

@@ -7,12 +7,10 @@ use lancepack_plan::{IndexOptions, SegmentResult, SegmentTask};
 use lancepack_table::{Conflict, NewSegment, Snapshot};
 
 use super::{IndexPlan, IndexUpdate, IndexingReport, SkippedIndex};
+use crate::engine::ROUNDS;
 use crate::index_kinds::IndexKinds;
 use crate::run::roll_back_on_failure;
 use crate::{Engine, Error, Result};
-
-/// How often the work that other writers overtook is planned again.
-const ROUNDS: u32 = 8;
 
 /// What one run remembers from plan to plan.
 pub(crate) struct Indexer<'a> {

@@ -92,7 +92,8 @@ fn next_command(health: &Health, can_index: bool) -> Option<&'static str> {
     } else if health.compaction_tasks > 0 {
         Some("compact")
     } else {
-        (health.reclaimable_bytes > health.stats.data_bytes / 10).then_some("cleanup")
+        let WouldFree { now_bytes, later_bytes } = health.optimize_would_free;
+        (now_bytes + later_bytes > health.stats.data_bytes / 10).then_some("cleanup")
     }
 }
 

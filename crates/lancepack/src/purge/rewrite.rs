@@ -9,12 +9,10 @@ use roaring::RoaringBitmap;
 use super::traces::Traces;
 use super::{PurgeOptions, PurgeReport};
 use crate::compact::Compaction;
+use crate::engine::ROUNDS;
 use crate::index::Indexer;
 use crate::index_kinds::IndexKinds;
 use crate::{Engine, Error, IndexPlan, Report, Result};
-
-/// How often the work that other writers overtook is planned again.
-const ROUNDS: u32 = 8;
 
 impl Engine {
     /// Rewrites fragments and indices, and returns the latest version.

@@ -6,7 +6,7 @@ use lancepack_fragment::ErrorKind;
 use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Table, Version};
 
 use super::notes::Notes;
-use crate::files::{missing_newest_versions, unless_removed};
+use crate::files::{listed_and_missing_versions, unless_removed};
 use crate::verify::Findings;
 use crate::{Damage, Engine, Error, Finding, Result, TablePart};
 
@@ -114,11 +114,11 @@ impl Engine {
 
     async fn read_every_manifest(&self, table: &Table, notes: &mut Notes) -> Result<Versions> {
         let mut versions = Versions::default();
-        for version in missing_newest_versions(table).await? {
+        let (listed, missing) = listed_and_missing_versions(table).await?;
+        for version in missing {
             let damage = Damage::Missing { file: table.manifest_name(version) };
             versions.lost.insert(version, Finding { part: TablePart::Manifest(version), damage });
         }
-        let listed = table.versions().await?;
         let newest = listed.iter().copied().rfind(|version| !version.is_detached());
         let mut reader = table.read_versions(listed);
         while let Some((version, outcome)) = reader.next().await {

@@ -21,10 +21,8 @@ pub(crate) use self::evidence::EVIDENCE_DIRECTORY;
 use self::evidence::{are_being_written, damaged_entries, evidence_path, set_aside};
 use self::notes::Notes;
 pub use self::report::{RepairOptions, RepairReport};
+use crate::engine::ROUNDS;
 use crate::{Engine, Error, Result};
-
-/// How often a repair is planned again because the table changed under it.
-const ROUNDS: u32 = 8;
 
 impl Engine {
     /// Finds a table's damage and mends it. A whole table is left untouched.

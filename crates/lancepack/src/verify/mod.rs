@@ -10,7 +10,7 @@ pub(crate) use self::checker::Checker;
 pub(crate) use self::findings::Findings;
 pub use self::findings::{Damage, Finding, TablePart};
 pub use self::report::{VerifyOptions, VerifyReport};
-use crate::files::{missing_newest_versions, read_unless_removed};
+use crate::files::{listed_and_missing_versions, read_unless_removed};
 use crate::{Engine, Result};
 
 impl Engine {
@@ -22,10 +22,11 @@ impl Engine {
         let mut findings = Findings::default();
 
         self.start_stage("checking manifests", 0)?;
-        for version in missing_newest_versions(table).await? {
+        let (listed, missing) = listed_and_missing_versions(table).await?;
+        for version in missing {
             findings.add(TablePart::Manifest(version), Damage::Missing { file: table.manifest_name(version) });
         }
-        for version in table.versions().await? {
+        for version in listed {
             self.workers.check()?;
             findings.note(TablePart::Manifest(version), read_unless_removed(table, version).await)?;
         }
