@@ -171,7 +171,12 @@ def test_every_documented_option_is_honoured_or_warned_of(moto):
         "aws_sse_kms_key_id": "key-1",
         "aws_sse_bucket_key_enabled": "true",
     }
-    ignored = {"block_size": "65536", "download_retry_count": "3", "use_opendal": "false", "lance_aimd_max_rate": "9000"}
+    ignored = {
+        "block_size": "65536",
+        "download_retry_count": "3",
+        "use_opendal": "false",
+        "lance_aimd_max_rate": "9000",
+    }
     ignored |= {"new_table_data_storage_version": "stable", "account_name": "for-azure", "hf_token": "for-the-hub"}
     options = moto.options | honoured | ignored
     assert lance.dataset(uri := new_table(moto), storage_options=options).count_rows()
