@@ -139,6 +139,17 @@ def test_a_provider_scheme_comes_before_keys(source, scheme, moto, services, tmp
     )
 
 
+@pytest.mark.parametrize(
+    "keys", [{}, {"AWS_ACCESS_KEY_ID": "A", "AWS_SECRET_ACCESS_KEY": "B", "AWS_REGION": "eu-west-3"}]
+)
+def test_a_named_profile_gives_the_endpoint(keys, moto, services, tmp_path):
+    env = environment("profile", tmp_path, services, moto.options["aws_endpoint"]) | keys
+    (tmp_path / ".aws/config").write_text(f"[profile profile]\nendpoint_url = {env.pop('AWS_ENDPOINT')}\n")
+    # If the endpoint were missed, the requests would go to this mock and not to AWS.
+    env |= {"AWS_PROXY_URL": services.url, "AWS_PROXY_EXCLUDES": "127.0.0.1"}
+    assert as_json("compact", new_table(moto), env=env)["commits"] and not services.requests
+
+
 def test_a_missing_profile_is_named(moto, services, tmp_path):
     env = environment("absent", tmp_path, services, moto.options["aws_endpoint"])
     assert "no AWS credentials" in command("inspect", new_table(moto), env=env, code=FAILURE)

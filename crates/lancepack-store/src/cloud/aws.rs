@@ -42,7 +42,8 @@ pub(super) fn build(
     let provider = provider_of(&builder, options)?;
     // This reports a bad value now, also where the store that is used is built later.
     let store = builder.clone().build()?;
-    if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() {
+    let knows_endpoint = endpoint_of(&builder).is_some() || !names_a_profile();
+    if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() && knows_endpoint {
         return Ok(Box::new(store));
     }
     let bucket = origin.rsplit('/').next().unwrap_or_default().to_owned();
@@ -86,8 +87,7 @@ async fn complete(
     let own_region = own_region.unwrap_or(Region::from_static(DEFAULT_REGION));
     // Without a region, the SDK would ask the instance's metadata service for one, and wait for it on any other machine.
     let shared = aws_config::defaults(BehaviorVersion::latest()).region(own_region.clone()).load().await;
-    let named_endpoint = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
-    let endpoint = named_endpoint.or(shared.endpoint_url().map(str::to_owned));
+    let endpoint = endpoint_of(&builder).or(shared.endpoint_url().filter(|_| names_a_profile()).map(str::to_owned));
     let region = match (named_region, &endpoint) {
         // A profile's region need not be the bucket's. If S3 cannot say, the first request tells what is wrong.
         (None, None) => resolve_bucket_region(&bucket, &proxy_of(&builder)).await.unwrap_or(own_region.to_string()),
@@ -109,6 +109,15 @@ async fn complete(
         builder = builder.with_credentials(Arc::new(CachedCredentials::new(source, options)));
     }
     Ok(Arc::new(builder.build()?))
+}
+
+fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
+    builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint))
+}
+
+/// pylance takes a profile's endpoint only if the profile is named. A URI must lead us to the store that it leads pylance to.
+fn names_a_profile() -> bool {
+    crate::options::environment().any(|(name, value)| name == "AWS_PROFILE" && !value.is_empty())
 }
 
 fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
