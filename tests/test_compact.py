@@ -180,7 +180,7 @@ def test_inspect_names_the_next_command(path):
     assert (health["fragments"], health["deleted_rows"], health["next_command"]) == (5, 334, "compact")
     assert [(index["kind"], index["unindexed_rows"]) for index in health["indices"]] == [("BTREE", 0)]
     command("compact", path)
-    assert f"Next: lancepack cleanup '{path}'" in command("inspect", path)
+    assert f"expired or with --older-than: lancepack cleanup '{path}'" in command("inspect", path)
 
 
 def test_take_prints_a_table_that_text_cannot_steer(path):

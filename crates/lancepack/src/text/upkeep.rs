@@ -20,6 +20,9 @@ pub fn health(health: &Health, typed: &str) -> String {
     }
     sections.push(match (&health.refusal, &health.next_command) {
         (Some(refusal), _) => format!("lancepack cannot change this table: {refusal}"),
+        (_, Some(next)) if next == "cleanup" && health.optimize_would_free.now_bytes == 0 => {
+            format!("Next, once today's versions have expired or with --older-than: {}", command(next, typed))
+        }
         (_, Some(next)) => format!("Next: {}", command(next, typed)),
         _ => "Nothing to do.".to_owned(),
     });
