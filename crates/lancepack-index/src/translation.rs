@@ -115,17 +115,24 @@ impl Translation {
         &self,
         set: impl Iterator<Item = (u32, Option<RoaringBitmap>)>,
     ) -> BTreeMap<u32, RoaringBitmap> {
-        const IDS_AT_ONCE: usize = 1 << 12;
-        let mut ids = set.flat_map(|(upper, lower)| {
-            let lower = lower.unwrap_or_else(|| self.all_of(upper));
-            lower.into_iter().map(move |lower| RowAddress::new(FragmentId(upper), lower).0)
-        });
-        let next_ids = || {
-            let mut some = Vec::from_iter(ids.by_ref().take(IDS_AT_ONCE));
-            self.get_all(&mut some);
-            (!some.is_empty()).then(|| without_deleted(some))
+        const IDS_AT_ONCE: usize = 1 << 18;
+        let mut translated = BTreeMap::new();
+        let mut add = |mut ids: Vec<u64>| {
+            self.get_all(&mut ids);
+            unite(&mut translated, bitmaps_by_fragment(without_deleted(ids).into_iter().map(RowAddress)));
         };
-        bitmaps_by_fragment(std::iter::from_fn(next_ids).flatten().map(RowAddress))
+        let mut ids = Vec::new();
+        for (upper, lower) in set {
+            // A bitmap lists its members faster to `for_each` than to a loop.
+            lower.unwrap_or_else(|| self.all_of(upper)).iter().for_each(|lower| {
+                ids.push(RowAddress::new(FragmentId(upper), lower).0);
+                if ids.len() == IDS_AT_ONCE {
+                    add(std::mem::take(&mut ids));
+                }
+            });
+        }
+        add(ids);
+        translated
     }
 
     fn all_of(&self, upper: u32) -> RoaringBitmap {
@@ -141,6 +148,11 @@ impl Translation {
             }
         }
     }
+}
+
+/// Adds the rows of `more` to `set`.
+pub(crate) fn unite(set: &mut BTreeMap<u32, RoaringBitmap>, more: impl IntoIterator<Item = (u32, RoaringBitmap)>) {
+    more.into_iter().for_each(|(upper, lower)| *set.entry(upper).or_default() |= lower);
 }
 
 /// Makes addresses [`RowMap::DELETED`] unless `live_rows_of` knows their fragment, and they are among the survivors that it
@@ -184,5 +196,13 @@ mod tests {
         assert_eq!(is_live, BooleanArray::from(vec![true, false, true]));
         let set = translation.apply_to_set([(0, Some([2, 3].into())), (1, None), (2, None)].into_iter());
         assert_eq!(set, BTreeMap::from([(0, [3].into()), (1, [0].into())]));
+    }
+
+    #[test]
+    fn a_set_that_is_translated_in_parts_comes_out_whole() {
+        let live = RoaringBitmap::from_iter((0..600_000).filter(|id| id % 7 != 0));
+        let translation = Translation::of_row_ids(RoaringTreemap::from_bitmaps([(0, live.clone())]));
+        let set = translation.apply_to_set([(0, Some((0..600_000).collect()))].into_iter());
+        assert_eq!(set, BTreeMap::from([(0, live)]));
     }
 }

@@ -20,6 +20,7 @@ use crate::build::SegmentBuild;
 use crate::files::{batch_of, column};
 use crate::keys::Keys;
 use crate::rows::{Rows, Scan, as_lists, item_type, items_of};
+use crate::translation::unite;
 
 /// A trigram is a number in this base, whose digits 1 to 36 are the ASCII digits and letters.
 const TRIGRAM_BASE: usize = 37;
@@ -61,7 +62,7 @@ impl RowSets {
         while let Some((entries, null_lists)) = steps.try_next().await? {
             entries.iter().try_for_each(|(key, set)| sorter.push(key, set))?;
 
-            super::unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter().map(RowAddress)));
+            unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter().map(RowAddress)));
         }
         Ok((self.write_sorted(build, file, writer, &keys, sorter.finish()?).await?, nulls))
     }
@@ -114,7 +115,7 @@ impl RowSets {
                 let mut set = BTreeMap::new();
                 while let Some((_, part)) = sorted.peek().filter(|(next, _)| *next == key) {
                     let part = (self.decode)(part).expect("we encoded it");
-                    super::unite(&mut set, part.into_iter().filter_map(|(upper, lower)| Some((upper, lower?))));
+                    unite(&mut set, part.into_iter().filter_map(|(upper, lower)| Some((upper, lower?))));
                     sorted.advance()?;
                 }
                 entry_count += set.values().map(RoaringBitmap::len).sum::<u64>();

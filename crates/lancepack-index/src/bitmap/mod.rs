@@ -17,6 +17,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use crate::Result;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{column, filtered, metadata_value};
+use crate::translation::unite;
 
 /// A set of 64-bit ids, as a bitmap of their lower 32 bits for each value of the upper 32. `None` stands for every
 /// row of a fragment.
@@ -93,11 +94,6 @@ fn encode_treemap(set: BTreeMap<u32, RoaringBitmap>) -> Vec<u8> {
     let mut bytes = Vec::new();
     RoaringTreemap::from_bitmaps(set).serialize_into(&mut bytes).expect("writing to memory cannot fail");
     bytes
-}
-
-/// Adds the rows of `more` to `set`.
-pub(crate) fn unite(set: &mut BTreeMap<u32, RoaringBitmap>, more: impl IntoIterator<Item = (u32, RoaringBitmap)>) {
-    more.into_iter().for_each(|(upper, lower)| *set.entry(upper).or_default() |= lower);
 }
 
 /// Translates the set of rows in the global buffer that `key` names, if the file has one, and joins it with `added`.

@@ -17,10 +17,11 @@ use lancepack_table::Fragment;
 use roaring::RoaringBitmap;
 
 use crate::Result;
-use crate::bitmap::{translate_buffer, unite};
+use crate::bitmap::translate_buffer;
 use crate::build::{Family, SegmentBuild, split_range};
 use crate::files::{batch_of, filtered, metadata_value, numbers};
 use crate::rows::IndexedColumn;
+use crate::translation::unite;
 
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
 const SUMMARY_BYTES: u64 = 2048;

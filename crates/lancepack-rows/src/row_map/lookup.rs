@@ -42,6 +42,8 @@ struct OldFragment {
     /// The position of its first survivor among all the rows that the commit writes.
     first_position: u64,
     sorted: Option<Arc<SortedGroup>>,
+    /// The new address of its first survivor, if the others follow that one in the same fragment, as most do.
+    first_address: Option<RowAddress>,
 }
 
 /// A group whose rows were sorted.
@@ -73,6 +75,17 @@ impl OldFragment {
         }
         (position, is_dropped | (offset >= self.rows))
     }
+
+    /// Maps addresses of this fragment, whose survivors follow each other from `first` on.
+    #[inline]
+    fn map_all_after(&self, first: RowAddress, addresses: &mut [u64]) {
+        for address in addresses {
+            let offset = RowAddress(*address).offset();
+            let (position, is_dropped) = self.survivors.locate(offset);
+            let moved = first.0.wrapping_add(position.into());
+            *address = select_unpredictable(is_dropped | (offset >= self.rows), RowMap::DELETED, moved);
+        }
+    }
 }
 
 impl Commit {
@@ -93,6 +106,10 @@ impl Commit {
     fn map_all(&self, addresses: &mut [u64]) {
         for stretch in addresses.chunk_by_mut(|a, b| RowAddress(*a).fragment() == RowAddress(*b).fragment()) {
             let Some(old) = self.old.get(&RowAddress(stretch[0]).fragment().0) else { continue };
+            if let Some(first) = old.first_address {
+                old.map_all_after(first, stretch);
+                continue;
+            }
             let mut new = (0..0, FragmentId(0));
             for address in stretch {
                 let (position, is_dropped) = old.locate(RowAddress(*address).offset());
@@ -137,12 +154,20 @@ impl RowMap {
                 written += u64::from(rows);
             }
             for (id, rows, dropped) in &group.old {
-                let survivors = Survivors::without(dropped.offsets());
-                let old = OldFragment { rows: *rows, survivors, first_position: read, sorted: sorted.clone() };
-                if commit.old.insert(id.0, old).is_some() || dropped.offsets().max() >= Some(*rows) {
+                if commit.old.contains_key(&id.0) || dropped.offsets().max() >= Some(*rows) {
                     return Err(inconsistent(*id));
                 }
-                read += u64::from(*rows) - dropped.count();
+                let end = read + u64::from(*rows) - dropped.count();
+                let home = commit.new_fragment_at(read).filter(|(new, _)| end <= new.end && sorted.is_none());
+                let old = OldFragment {
+                    rows: *rows,
+                    survivors: Survivors::without(dropped.offsets()),
+                    first_position: read,
+                    sorted: sorted.clone(),
+                    first_address: home.map(|(new, id)| RowAddress::new(*id, (read - new.start) as u32)),
+                };
+                commit.old.insert(id.0, old);
+                read = end;
             }
             let sorted_rows = sorted.as_ref().map_or(0, |group| group.new_positions.len() as u64);
             if read != written || sorted.is_some_and(|group| group.first_position + sorted_rows != written) {
@@ -211,9 +236,11 @@ pub fn bitmaps_by_fragment(addresses: impl Iterator<Item = RowAddress>) -> BTree
     const ADDRESSES_AT_ONCE: usize = 1 << 19;
     let mut bitmaps = BTreeMap::<u32, RoaringBitmap>::new();
     let mut add = |addresses: &mut Vec<RowAddress>| {
-        // This sort takes one pass over a stretch that is in order already.
-        addresses.sort();
-        addresses.dedup();
+        // A stable sort takes one pass over each stretch that is in order already.
+        if !addresses.is_sorted_by(|a, b| a < b) {
+            addresses.sort();
+            addresses.dedup();
+        }
         for addresses in addresses.chunk_by(|a, b| a.fragment() == b.fragment()) {
             *bitmaps.entry(addresses[0].fragment().0).or_default() |=
                 RoaringBitmap::from_sorted_iter(addresses.iter().map(|address| address.offset())).expect("they ascend");

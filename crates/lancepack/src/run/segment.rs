@@ -81,12 +81,15 @@ impl Engine {
         builds.sort_by_key(|(_, build)| {
             Reverse(build.segment.files().map(|(_, size)| size).fold(0, u64::saturating_add))
         });
+        // Each segment is written in order, which leaves gaps that one more fills. Taking in new rows needs too much memory for that.
+        let only_remaps = builds.iter().all(|(_, build)| build.additions.fragments.is_empty());
+        let at_once = workers.threads() + usize::from(only_remaps && workers.threads() > 1);
         let shared = Arc::new((remapper, workers.clone()));
         let run = move |(position, build): (usize, Build)| {
             let shared = shared.clone();
             async move { Ok::<_, Error>((position, build.run(&shared.0, &shared.1).await?)) }
         };
-        let outcome = roll_back_on_failure(workers.map(workers.threads(), builds, run).await, logs.clone()).await;
+        let outcome = roll_back_on_failure(workers.map(at_once, builds, run).await, logs.clone()).await;
         let mut results = explain_missing_files(outcome, snapshot).await?;
         results.sort_by_key(|(position, _)| *position);
         Ok(results.into_iter().map(|(_, result)| result).zip(logs).collect())
