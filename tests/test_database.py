@@ -43,6 +43,21 @@ def test_one_line_for_each_table_with_the_worst_first(operation, database):
     assert fragments(database / "b.lance") == (5 if operation in ("inspect", "verify") else 1)
 
 
+@pytest.mark.parametrize("options", [[], ["--dry-run"], ["--older-than", "0s"]], ids=str)
+def test_tables_that_need_the_same_work_come_in_the_order_of_their_names(options, tmp_path):
+    for name in "abcdefgh":
+        fragmented(tmp_path / f"{name}.lance")
+    assert "".join(by_name("maintain", tmp_path, *options)) == "abcdefgh"
+
+
+@pytest.mark.parametrize("options", [[], ["--dry-run"], ["--no-index"]], ids=str)
+def test_among_tables_with_nothing_to_compact_the_most_unindexed_rows_come_first(options, tmp_path):
+    for name, new_rows in {"a": 100, "b": 300, "c": 200}.items():
+        (ds := write(documents(), tmp_path / f"{name}.lance", 1)).create_scalar_index("lot", "BTREE")
+        ds.insert(documents(new_rows, 2000))
+    assert "".join(by_name("maintain", tmp_path, "--target-rows-per-fragment", 100, *options)) == "bca"
+
+
 def test_verify_names_the_damage_and_the_next_step(database):
     min(files(database / "b.lance" / "data")).write_bytes(b"")
     first = command("verify", database, code=FAILURE).splitlines()[0]

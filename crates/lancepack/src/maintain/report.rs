@@ -65,15 +65,20 @@ impl TableOutcome {
         indices.chain(self.compaction.as_ref().map(|report| report.bytes_written)).sum()
     }
 
-    /// Puts the worst first: the tables that failed, and then those that needed the most work.
+    /// Puts the worst first: the tables that failed, and then those that needed the most work. Equals keep their order.
     pub fn sort_worst_first(outcomes: &mut [Self]) {
+        // Work is counted and not weighed in bytes. Strings are compressed with a dictionary from a random sample, so
+        // the same rows come out at a slightly different size each time.
         outcomes.sort_by_cached_key(|outcome| {
             let tasks = outcome.plan.iter().flat_map(|plan| &plan.compaction.tasks);
             let planned_fragments: u64 = tasks.map(|task| task.fragments.len() as u64).sum();
             let fragments = outcome.compaction.as_ref().map_or(planned_fragments, |report| report.fragments_removed);
-            let unindexed_rows = outcome.state.map_or(0, |state| state.unindexed_rows);
-            let freed = outcome.cleanup.as_ref().map_or(0, |report| report.bytes_freed);
-            std::cmp::Reverse((!outcome.errors.is_empty(), fragments, unindexed_rows, outcome.bytes_written(), freed))
+            let indices = outcome.indexing.iter().flat_map(|report| &report.indices);
+            let indexed_rows = indices.map(|index| index.rows_added).max().unwrap_or(0);
+            let rows = indexed_rows + outcome.state.map_or(0, |state| state.unindexed_rows);
+            let has_written = outcome.bytes_written() > 0;
+            let files_removed = outcome.cleanup.as_ref().map_or(0, |report| report.files_removed);
+            std::cmp::Reverse((!outcome.errors.is_empty(), fragments, rows, has_written, files_removed))
         });
     }
 
