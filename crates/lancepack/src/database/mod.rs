@@ -50,10 +50,12 @@ impl Member {
                 None => Ok(main),
             }
         };
-        let table = match (&self.failure, opened.await) {
-            (Some(error), _) => Err(error.clone()),
-            (_, Err(TableError::NoSuchBranch { .. })) => return None,
-            (_, opened) => opened.map_err(|error| Arc::new(error.into())),
+        let table = match &self.failure {
+            Some(error) => Err(error.clone()),
+            None => match opened.await {
+                Err(TableError::NoSuchBranch { .. }) => return None,
+                opened => opened.map_err(|error| Arc::new(error.into())),
+            },
         };
         let uri = table.as_ref().map_or(&self.store, Table::store).uri();
         Some(FoundTable { name: self.name.clone(), uri, table })
