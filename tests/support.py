@@ -4,6 +4,9 @@ import json
 import os
 import subprocess
 import tarfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -83,6 +86,35 @@ def unchanged(path, **options):
 
 def ids(ds, **query):
     return sorted(ds.to_table(columns=["id"], **query)["id"].to_pylist())
+
+
+@contextmanager
+def busy_writer(path):
+    """Keeps adding and deleting rows of a table of `documents()`, and checks in the end that none of that was lost.
+
+    It gives a function that waits for a whole turn of the writer, so that there is work however slow the machine is.
+    """
+    stop, turns = threading.Event(), []
+
+    def keep_writing():
+        while not stop.is_set():
+            lance.dataset(path).insert(documents(5, 2000 + 5 * len(turns)))
+            lance.dataset(path).delete(f"id = {len(turns)}")
+            turns.append(None)
+
+    def wait_for_new_rows():
+        seen = len(turns)
+        while len(turns) < seen + 2 and not writing.done():
+            time.sleep(0.01)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(keep_writing)
+        try:
+            yield wait_for_new_rows
+        finally:
+            stop.set()
+            writing.result()
+    assert ids(lance.dataset(path)) == list(range(len(turns), 2000 + 5 * len(turns)))
 
 
 def order(path):

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import threading
 import time
 
 import lance
@@ -16,6 +15,7 @@ from support import (
     BINARY,
     USAGE,
     as_json,
+    busy_writer,
     command,
     documents,
     files,
@@ -205,25 +205,10 @@ def test_it_lands_over_a_writer_that_commits_first(rival, operation, stable, pat
 
 def test_it_keeps_up_with_a_busy_writer(path):
     service(path)
-    stop, turns = threading.Event(), []
-
-    def writer():
-        while not stop.is_set():
-            lance.dataset(path).insert(documents(5, 2000 + 5 * len(turns)))
-            lance.dataset(path).delete(f"id = {len(turns)}")
-            turns.append(None)
-
-    (thread := threading.Thread(target=writer)).start()
-    try:
+    with busy_writer(path) as wait_for_new_rows:
         for _ in range(8):
-            seen = len(turns)
-            while len(turns) < seen + 2:
-                time.sleep(0.01)
-            assert as_json("optimize", path)["indexing"]["commits"] and thread.is_alive()
-    finally:
-        stop.set()
-        thread.join()
-    assert ids(lance.dataset(path)) == list(range(len(turns), 2000 + 5 * len(turns)))
+            wait_for_new_rows()
+            assert as_json("optimize", path)["indexing"]["commits"]
     assert_indices_agree(path)
 
 

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import threading
 import time
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from support import (
     UNSUPPORTED,
     USAGE,
     as_json,
+    busy_writer,
     command,
     documents,
     files,
@@ -91,23 +91,10 @@ def test_results_that_are_foreign_gone_or_rivals_are_refused(path):
 )
 def test_compactions_finish_beside_a_busy_writer(options, path):
     write(documents(), path, 20).create_scalar_index("lot", "BTREE")
-    stop, turns = threading.Event(), []
-
-    def writer():
-        while not stop.is_set():
-            lance.dataset(path).insert(documents(5, 2000 + 5 * len(turns)))
-            lance.dataset(path).delete(f"id = {len(turns)}")
-            turns.append(None)
-
-    (thread := threading.Thread(target=writer)).start()
-    try:
+    with busy_writer(path) as wait_for_new_rows:
         for _ in range(6):
-            assert as_json("compact", path, *options)["commits"] and thread.is_alive()
-            time.sleep(0.1)
-    finally:
-        stop.set()
-        thread.join()
-    assert ids(lance.dataset(path)) == list(range(len(turns), 2000 + 5 * len(turns)))
+            wait_for_new_rows()
+            assert as_json("compact", path, *options)["commits"]
     assert_index_agrees(path)
 
 
