@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use lancepack::{
-    CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, KeepOne, Keys, OptimizeOptions, PlanOptions,
-    Report, RowAddress, RowId,
+    BudgetMode, CleanupOptions, Engine, EngineOptions, ErrorKind, IndexOptions, KeepOne, Keys, OptimizeOptions,
+    PlanOptions, Report, RowAddress, RowId,
 };
 use lancepack::{
-    PurgeOptions, RepairOptions, Selection, Table, TableOutcome, Task, TaskResult, VerifyOptions, Version, parse, text,
+    PurgeOptions, RepairOptions, Scope, Selection, Storage, Table, TableOutcome, Task, TaskResult, VerifyOptions,
+    Version, parse, text,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -77,11 +78,15 @@ impl Request {
     fn plan_options(&self) -> Result<PlanOptions, CallError> {
         let mut given: Map<String, Value> = self.get("plan")?;
         for (name, value) in &mut given {
-            if ["max_bytes_per_file", "min_bytes_per_file", "max_source_bytes", "max_sort_bytes"]
-                .contains(&name.as_str())
-            {
-                *value = json!(size(name, value)?);
-            }
+            *value = match (name.as_str(), &*value) {
+                ("max_bytes_per_file" | "min_bytes_per_file" | "max_source_bytes" | "max_sort_bytes", _) => {
+                    json!(size(name, value)?)
+                }
+                ("scope", Value::String(text)) => json!(text.parse::<Scope>()?),
+                ("source_budget_mode", Value::String(text)) => json!(text.parse::<BudgetMode>()?),
+                ("storage", Value::String(text)) => json!(text.parse::<Storage>()?),
+                _ => value.take(),
+            };
             // Each option is parsed by itself first, so that an error can name it.
             serde_json::from_value::<PlanOptions>(json!({ name: value })).map_err(|problem| usage(name, problem))?;
         }
