@@ -81,6 +81,14 @@ def test_a_soft_budget_admits_the_first_task_and_no_other(path):
     assert (soft.fragments_removed, soft.postponed_fragments) == (2, 2)
 
 
+def test_a_choice_may_be_in_any_case_as_in_pylance(path):
+    fragmented(path)
+    choices = {"scope": "REWRITE_FRAGMENTS", "source_budget_mode": "Soft", "storage": "Default"}
+    assert lancepack.compact(path, max_source_rows=100, **choices).commits
+    with pytest.raises(lancepack.UsageError, match="hard or soft"):
+        lancepack.compact(path, source_budget_mode="firm")
+
+
 def segment_rows(path, name):
     rows = {fragment.fragment_id: fragment.count_rows() for fragment in lance.dataset(path).get_fragments()}
     (index,) = (index for index in lance.dataset(path).describe_indices() if index.name == name)
@@ -108,6 +116,12 @@ def test_num_indices_to_merge_counts_the_newest_segments(path):
     ]
     lancepack.index(path, num_indices_to_merge=9)
     assert segment_rows(path, "lot_idx") == segment_rows(path, "vector_idx") == [2650]
+
+
+def test_an_empty_list_of_names_chooses_no_index_as_in_pylance(path):
+    with_deltas(path)
+    lance.dataset(path).optimize.optimize_indices(index_names=[])
+    assert not lancepack.index(path, index_names=[], retrain=True).commits and unindexed_rows(path) == 2 * 50
 
 
 def test_consolidation_merges_only_the_newest_vector_segments_that_fit(path):

@@ -115,7 +115,7 @@ impl Cleanup {
 pub(crate) struct IndexArgs {
     /// Add rows only to this index; may be repeated [default: every index]
     #[arg(long = "name", value_name = "NAME")]
-    names: Vec<String>,
+    names: Option<Vec<String>>,
     /// Train the centroids and the quantizer of vector indices afresh
     #[arg(long)]
     retrain: bool,

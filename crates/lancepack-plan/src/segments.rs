@@ -25,8 +25,8 @@ const SMALL_TEXT_BYTES: u64 = SMALL_BYTES / 8;
 #[derive(Debug, Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct IndexOptions {
-    /// The names of the indices. With none, it is all of them.
-    pub names: Vec<String>,
+    /// The names of the indices. `None` stands for all of them, and an empty list for none.
+    pub names: Option<Vec<String>>,
     /// Trains vector indices afresh.
     pub retrain: bool,
     /// Packs new rows into segments of at most this many, which can be built side by side, and merges none beyond it.

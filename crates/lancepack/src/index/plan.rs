@@ -30,7 +30,7 @@ pub(crate) fn unindexed_rows(snapshot: &Snapshot, segments: &[&IndexSegment]) ->
 pub(crate) fn check_options(snapshot: &Snapshot, options: &IndexOptions) -> Result<()> {
     options.check()?;
     let indices = indices_of(snapshot);
-    match options.names.iter().find(|name| !indices.contains_key(name.as_str())) {
+    match options.names.iter().flatten().find(|name| !indices.contains_key(name.as_str())) {
         Some(name) => {
             Err(Error::NoSuchIndex { name: name.clone(), known: indices.keys().map(|&name| name.to_owned()).collect() })
         }
@@ -52,7 +52,7 @@ impl Engine {
         let table = snapshot.table().store().uri();
         let mut plan = IndexPlan { table, version: snapshot.version(), tasks: Vec::new(), skipped: Vec::new() };
         for (name, segments) in indices_of(snapshot) {
-            let is_named = options.names.is_empty() || options.names.iter().any(|named| named == name);
+            let is_named = options.names.as_ref().is_none_or(|names| names.iter().any(|named| named == name));
             // Index files are opened only when there may be work, so that an idle run reads nothing but a manifest.
             if is_named
                 && is_wanted(name)

@@ -131,11 +131,12 @@ impl ContentRepair {
     /// Adds the rows that indices have lost to them again. Until then, Lance answers for those rows by scanning them.
     pub(super) async fn fill_indices(&self, committed: &Snapshot, report: &mut RepairReport) -> Result<()> {
         let is_there = |name: &&String| committed.segments().iter().any(|segment| segment.name() == *name);
-        let mut options = IndexOptions::default();
-        options.names = self.to_index.iter().filter(is_there).cloned().collect();
-        if options.names.is_empty() {
+        let names = Vec::from_iter(self.to_index.iter().filter(is_there).cloned());
+        if names.is_empty() {
             return Ok(());
         }
+        let mut options = IndexOptions::default();
+        options.names = Some(names);
         let kinds = IndexKinds::default();
         let mut indexer = Indexer::new(&self.engine, committed, &options, &kinds);
         indexer.execute(committed, indexer.plan(committed).await?).await?;
