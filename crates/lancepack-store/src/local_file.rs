@@ -31,9 +31,17 @@ pub(crate) struct LocalFile {
     /// How much of the file has disk space.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     allocated: AtomicU64,
-    /// Whether the file system overwrites allocated blocks where they are, instead of copying on write.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    writes_in_place: OnceLock<bool>,
+    file_system: OnceLock<FileSystem>,
+}
+
+/// Those with a name overwrite allocated blocks where they are. Any other may copy on write.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+enum FileSystem {
+    Ext4,
+    Tmpfs,
+    Other,
 }
 
 impl LocalFile {
@@ -48,7 +56,7 @@ impl LocalFile {
             queue: Mutex::default(),
             most_queued_bytes,
             allocated: AtomicU64::new(0),
-            writes_in_place: OnceLock::new(),
+            file_system: OnceLock::new(),
         })
     }
 
@@ -111,6 +119,14 @@ impl LocalFile {
 /// reports what is wrong.
 #[cfg(target_os = "linux")]
 impl LocalFile {
+    fn file_system(&self) -> FileSystem {
+        *self.file_system.get_or_init(|| match rustix::fs::fstatfs(&self.file).map(|stats| stats.f_type as u64) {
+            Ok(0xef53) => FileSystem::Ext4,
+            Ok(0x0102_1994) => FileSystem::Tmpfs,
+            _ => FileSystem::Other,
+        })
+    }
+
     /// Makes sure that the segment has disk space. It allocates more than that, because each allocation waits for the
     /// thread that is writing. `finish` frees what was not used.
     fn allocate(&self, segment: &Segment) -> bool {
@@ -130,10 +146,7 @@ impl LocalFile {
     /// A store to a page that a full disk cannot back raises SIGBUS, and a copy-on-write file system may need space
     /// even for a region that was allocated. There only the kernel writes to the mapping, for which that is an error.
     async fn fill_through_mapping(&self, segment: &Segment) -> Result<bool> {
-        const EXT4: u64 = 0xef53;
-        const TMPFS: u64 = 0x0102_1994;
-        let ask = || rustix::fs::fstatfs(&self.file).is_ok_and(|fs| [EXT4, TMPFS].contains(&(fs.f_type as u64)));
-        if !self.writes_in_place.get_or_init(ask) {
+        if self.file_system() == FileSystem::Other {
             return Ok(self.read_into_mapping(segment));
         }
         match self.map(segment) {
@@ -166,9 +179,14 @@ impl LocalFile {
         Some(mapping)
     }
 
+    /// Some file systems copy by sharing blocks, or on their server. ext4 does neither: it moves 64 KiB at a time through
+    /// a pipe, which is slower than reading a whole segment and writing it at once.
     fn copy_in_kernel(&self, segment: &Segment) -> bool {
         /// Shorter runs are faster through a buffer.
         const SHORTEST_RUN_BYTES: u64 = 128 << 10;
+        if self.file_system() == FileSystem::Ext4 {
+            return false;
+        }
         let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
         let mut position = segment.position;
         runs.into_iter().all(|(file, mut run)| {
@@ -232,5 +250,25 @@ mod tests {
         output.file.set_len(1 << 20).unwrap();
         assert!(output.read_into_mapping(&segment));
         assert_eq!(store.read("output").await.unwrap(), vec![7; 1 << 20]);
+    }
+
+    /// The tests of `Sink` do not reach this path if they run on ext4.
+    #[tokio::test]
+    async fn the_kernel_copies_long_runs_to_their_places_except_on_ext4() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path().to_str().unwrap(), &Default::default()).unwrap();
+        let input: Vec<u8> = (0..1 << 20).map(|position| (position % 251) as u8).collect();
+        let expected = [&[0; 5], &input[9..200_009], &input[500_000..900_000]].concat();
+        store.put("input", input).await.unwrap();
+        let source = Source::open(&store, "input", None, 0).await.unwrap();
+        let parts = vec![Part::Copy(source, vec![9..200_009, 500_000..900_000])];
+        let segment = Segment { position: 5, length: 600_000, parts };
+        let mut output = LocalFile::create(directory.path().join("output"), 0).unwrap();
+
+        output.file_system = FileSystem::Ext4.into();
+        assert!(!output.copy_in_kernel(&segment));
+        output.file_system = FileSystem::Other.into();
+        assert!(output.copy_in_kernel(&segment));
+        assert!(store.read("output").await.unwrap() == expected);
     }
 }
