@@ -29,6 +29,40 @@ impl<T> Relay<T> {
 impl<T> Leg<T> {
     /// Waits for the value, unless an earlier job has failed, and returns it with a function that passes it on.
     pub(super) async fn start(self) -> Option<(T, impl FnOnce(T))> {
-        Some((self.0.await.ok()?, |value| drop(self.1.send(value))))
+        let pass_on = |value| {
+            drop(self.1.send(value));
+            // Tokio keeps the task that was woken last for this thread, which has long work ahead. An empty task takes
+            // that place, so that an idle thread can run the next job.
+            tokio::spawn(async {});
+        };
+        Some((self.0.await.ok()?, pass_on))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn the_next_job_runs_while_the_one_before_keeps_its_thread_busy() {
+        let mut relay = Relay::new(7);
+        let (first, second) = (relay.next_leg(), relay.next_leg());
+        let (report, reports) = std::sync::mpsc::channel();
+        let (say_waiting, is_waiting) = oneshot::channel();
+        tokio::spawn(async move {
+            let mut start = Box::pin(second.start());
+            assert!(futures::FutureExt::now_or_never(&mut start).is_none());
+            say_waiting.send(()).unwrap();
+            report.send(start.await.unwrap().0).unwrap();
+        });
+        is_waiting.await.unwrap();
+        let busy = tokio::spawn(async move {
+            let (value, pass_on) = first.start().await.unwrap();
+            pass_on(value + 1);
+            reports.recv_timeout(Duration::from_secs(60))
+        });
+        assert_eq!(busy.await.unwrap(), Ok(8));
     }
 }
