@@ -6,6 +6,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+from lance.file import LanceFileReader
 from workloads import prose, vectors
 
 from support import (
@@ -74,6 +75,19 @@ def test_pylance_reads_every_kernel(version, nulls, path):
     ds.insert(ds.head(3))
     ds.optimize.compact_files()
     assert fragments(path) == 1
+
+
+@pytest.mark.parametrize(("dimensions", "text_columns", "pages"), [(2048, 1, 1), (8, 1, 3), (2048, 4, 3)])
+def test_compressed_strings_are_merged_where_they_are_little_of_the_work(dimensions, text_columns, pages, path):
+    rng, rows = np.random.default_rng(1), 12_000
+    texts = {f"text{number}": prose(rng, rows, 20) for number in range(text_columns)}
+    write(pa.table({**texts, "id": np.arange(rows), "vector": vectors(rng, rows, dimensions)}), path, 3).delete(
+        "id % 9 = 0"
+    )
+    with unchanged(path):
+        command("compact", path, "--verify")
+    (file,) = lance.dataset(path).get_fragments()[0].data_files()
+    assert len(LanceFileReader(str(path / "data" / file.path)).metadata().columns[0].pages) == pages
 
 
 def evolved(path):

@@ -200,10 +200,15 @@ impl ColumnWriter {
 
     /// Takes `rows` of a page, and returns the first row that it leaves to the codec, if there is one. The field
     /// must have a [`shape`](Self::shape).
-    pub(crate) async fn push_repacked(&mut self, mut page: InputPage, rows: &[Range<u32>]) -> Result<Option<u32>> {
+    ///
+    /// With `symbols`, the page's own FSST table, its strings stay compressed and share no page with others.
+    pub(crate) async fn push_repacked(
+        &mut self,
+        mut page: InputPage,
+        rows: &[Range<u32>],
+        symbols: Option<Bytes>,
+    ) -> Result<Option<u32>> {
         let shape = self.shape.clone().expect("the caller checked");
-        // Strings that stay compressed with the page's own table share no page with others.
-        let symbols = page.symbols_to_keep(rows, &shape);
         let mut first = 0;
         loop {
             if symbols.is_some() {

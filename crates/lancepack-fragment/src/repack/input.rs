@@ -19,6 +19,8 @@ use crate::ranges::row_count;
 
 /// A page of compressed strings this large keeps its symbol table. Smaller ones are merged under a new one.
 const SMALLEST_KEPT_PAGE_BYTES: u128 = 128 << 10;
+/// The same in a column that is little of the work. Readers pay for each page, so more is merged where that hardly shows.
+const SMALLEST_KEPT_MINOR_PAGE_BYTES: u128 = 1 << 20;
 
 pub(crate) struct InputPage {
     pub(super) source: Source,
@@ -61,11 +63,12 @@ impl InputPage {
     }
 
     /// The page's FSST table, if `rows` are enough to become a page of their own, still compressed with it.
-    pub(crate) fn symbols_to_keep(&self, rows: &[Range<u32>], shape: &Shape) -> Option<Bytes> {
+    pub(crate) fn symbols_to_keep(&self, rows: &[Range<u32>], shape: &Shape, is_minor: bool) -> Option<Bytes> {
         let Body::MiniBlock(page) = &self.body else { return None };
         let symbols = page.symbols.clone().filter(|_| shape.hinted.is_none())?;
         let share_bytes = u128::from(self.size_bytes) * u128::from(row_count(rows)) / u128::from(self.rows.max(1));
-        (share_bytes >= SMALLEST_KEPT_PAGE_BYTES).then_some(symbols)
+        let smallest_bytes = if is_minor { SMALLEST_KEPT_MINOR_PAGE_BYTES } else { SMALLEST_KEPT_PAGE_BYTES };
+        (share_bytes >= smallest_bytes).then_some(symbols)
     }
 
     /// Must be called whenever the page that is being built may be another than before.

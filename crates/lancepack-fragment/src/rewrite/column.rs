@@ -22,6 +22,8 @@ use crate::{Field, Reserved, Result, Workers, nested};
 const PAGES_IN_MEMORY: u64 = 5;
 /// With a few stripes for each thread, none is left to finish a long one alone.
 const STRIPES_PER_THREAD: u64 = 4;
+/// Compressing strings anew takes over ten times as long as copying them, so it hardly shows up to this share of the bytes.
+const MINOR_SHARE: u64 = 50;
 
 /// What all columns share while they rewrite one window.
 pub(super) struct WindowRewrite {
@@ -66,9 +68,11 @@ impl WindowRewrite {
         let mut inputs =
             inputs::of_branch(&self.window, &self.output, field, &column.branch, column.shape.as_deref()).await?;
         inputs::avoid_short_splices(&mut inputs, &column);
+        let is_minor = self.is_minor(&inputs);
         let mut stripes = self.stripes(inputs, &column);
         if stripes.len() == 1 {
-            let (column, paths) = self.write(index, column, stripes.remove(0), self.max_buffered_bytes).await?;
+            let (column, paths) =
+                self.write(index, column, stripes.remove(0), is_minor, self.max_buffered_bytes).await?;
             return Ok((index, column, paths));
         }
         let last = stripes.len() - 1;
@@ -78,7 +82,7 @@ impl WindowRewrite {
         let write = move |(position, (column, inputs))| {
             let job = job.clone();
             let max_buffered_bytes = if position == last { job.max_buffered_bytes } else { 0 };
-            async move { job.write(index, column, inputs, max_buffered_bytes).await }
+            async move { job.write(index, column, inputs, is_minor, max_buffered_bytes).await }
         };
         let stripes = writers.into_iter().zip(stripes).enumerate().collect();
         let mut written = self.workers.map(self.workers.threads(), stripes, write).await?.into_iter();
@@ -88,6 +92,13 @@ impl WindowRewrite {
             paths += more;
         }
         Ok((index, column, paths))
+    }
+
+    /// Whether a column of strings is so little of the work that it may be compressed anew. The schema's columns of
+    /// strings divide one allowance, so that many small ones do not add up to a slow rewrite.
+    fn is_minor(&self, inputs: &[InputRun]) -> bool {
+        let bytes: u64 = inputs.iter().map(|input| input.bytes).sum();
+        bytes <= self.input_bytes / MINOR_SHARE / self.output.string_columns.max(1)
     }
 
     /// Cuts the inputs of a column that is much of the work into stripes, which threads write side by side. Each
@@ -117,6 +128,7 @@ impl WindowRewrite {
         index: usize,
         mut column: ColumnWriter,
         inputs: Vec<InputRun>,
+        is_minor: bool,
         max_buffered_bytes: u64,
     ) -> Result<(ColumnWriter, PathBytes)> {
         let _turn = self.turns.acquire().await.expect("it is never closed");
@@ -139,7 +151,10 @@ impl WindowRewrite {
                 }
                 (Some((source, page)), _, Some(shape)) if shape.accepts(page) => {
                     match InputPage::open(source, page, shape, self.workers.page_bytes()).await? {
-                        Some(page) => (&mut paths.repack, column.push_repacked(page, &input.rows).await?),
+                        Some(page) => {
+                            let symbols = page.symbols_to_keep(&input.rows, shape, is_minor);
+                            (&mut paths.repack, column.push_repacked(page, &input.rows, symbols).await?)
+                        }
                         None => (&mut paths.repack, Some(0)),
                     }
                 }

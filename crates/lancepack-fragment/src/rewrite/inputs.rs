@@ -63,6 +63,14 @@ pub(super) struct Output {
     pub schema: Schema,
     pub options: RewriteOptions,
     pub rows: u64,
+    pub string_columns: u64,
+}
+
+impl Output {
+    pub(super) fn new(schema: &Schema, options: &RewriteOptions, rows: u64) -> Self {
+        let string_columns = schema.all_fields().filter(|field| field.data_type.is_string()).count() as u64;
+        Self { schema: schema.clone(), options: options.clone(), rows, string_columns }
+    }
 }
 
 /// The inputs of a branch of `field`. `shape` is that of the branch's column.

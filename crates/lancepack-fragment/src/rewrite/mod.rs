@@ -62,7 +62,7 @@ pub async fn rewrite(
         legacy_batch_bytes = bytes;
     }
     let rows = slices.iter().map(Slice::row_count).sum();
-    let output = Arc::new(inputs::Output { schema: schema.clone(), options: options.clone(), rows });
+    let output = Arc::new(inputs::Output::new(schema, options, rows));
     let mut windows = Windows::new(slices, directory, workers);
     let mut paths = PathBytes::default();
     while !windows.is_empty() {
