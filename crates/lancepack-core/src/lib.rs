@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod error;
+pub mod message;
 mod panics;
 mod version;
 mod version_names;
