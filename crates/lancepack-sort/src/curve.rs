@@ -13,8 +13,10 @@ use crate::Order;
 
 /// The values of all keys in the sample together. The more keys there are, the fewer ranks each one needs.
 const SAMPLED_VALUES: u64 = 1 << 15;
-/// Values that begin with the same so many bytes have the same rank.
-const RANKED_BYTES: usize = 256;
+/// Values may differ only at their ends, so they are sampled whole. Long ones make a sample of fewer values, so that those
+/// of all keys stay within about this size.
+const SAMPLED_BYTES: usize = 10 << 20;
+const FEWEST_SAMPLED_VALUES: usize = 16;
 
 type Rank = u16;
 
@@ -27,8 +29,34 @@ struct Ranks {
     starts: Vec<u32>,
 }
 
-fn ranked_part(value: &[u8]) -> &[u8] {
-    &value[..value.len().min(RANKED_BYTES)]
+/// The sample of one key. It has the same values in the end whatever the order in which they were added.
+#[derive(Clone)]
+struct Sample {
+    /// Each value, after the hash of its row's position.
+    values: Vec<(u64, Box<[u8]>)>,
+    /// A row is sampled if its hash is a multiple of this.
+    one_in: u64,
+    size_bytes: usize,
+    most_bytes: usize,
+}
+
+impl Sample {
+    fn add(&mut self, hash: u64, value: &[u8]) {
+        if !hash.is_multiple_of(self.one_in) {
+            return;
+        }
+        self.values.push((hash, value.into()));
+        self.size_bytes += value.len();
+        while self.size_bytes > self.most_bytes && self.values.len() > FEWEST_SAMPLED_VALUES {
+            self.one_in *= 2;
+            self.values.retain(|(hash, _)| hash.is_multiple_of(self.one_in));
+            self.size_bytes = self.values.iter().map(|(_, value)| value.len()).sum();
+        }
+    }
+
+    fn into_ranks(self) -> Ranks {
+        Ranks::of_sample(self.values.into_iter().map(|(_, value)| value).collect())
+    }
 }
 
 impl Ranks {
@@ -42,7 +70,6 @@ impl Ranks {
 
     /// A frequent value gets the middle of the ranks that it spans.
     fn of(&self, value: &[u8]) -> Rank {
-        let value = ranked_part(value);
         let doubled = match self.values.binary_search_by(|sampled| (**sampled).cmp(value)) {
             Ok(position) => self.starts[position] + self.starts[position + 1],
             Err(position) => 2 * self.starts[position],
@@ -58,21 +85,22 @@ impl Curve {
     pub(crate) async fn sample(directory: &Store, order: &Order, slices: &[Slice], workers: &Workers) -> Result<Self> {
         let rows: u64 = slices.iter().map(Slice::row_count).sum();
         let one_in = (rows * order.keys.len() as u64).div_ceil(SAMPLED_VALUES).max(1);
-        let is_sampled = move |row: u64| XxHash64::oneshot(0, &row.to_le_bytes()).is_multiple_of(one_in);
-        let samples = Arc::new(Mutex::new(vec![Vec::new(); order.keys.len()]));
+        let empty = Sample { values: Vec::new(), one_in, size_bytes: 0, most_bytes: SAMPLED_BYTES / order.keys.len() };
+        let samples = Arc::new(Mutex::new(vec![empty; order.keys.len()]));
         let shared = (order.keys.clone(), samples.clone());
         let add = move |first_row: u64, columns: Vec<_>| {
             let (keys, samples) = &shared;
             for (position, (key, column)) in keys.iter().zip(&columns).enumerate() {
                 let values = key.encode(column)?;
-                let sampled = (first_row..).zip(&values).filter(|(row, _)| is_sampled(*row));
-                let sampled: Vec<Box<[u8]>> = sampled.map(|(_, value)| ranked_part(value.data()).into()).collect();
-                samples.lock().expect("extending cannot panic")[position].extend(sampled);
+                let hashes = (first_row..).map(|row| XxHash64::oneshot(0, &row.to_le_bytes()));
+                let sampled = Vec::from_iter(hashes.zip(&values).filter(|(hash, _)| hash.is_multiple_of(one_in)));
+                let sample = &mut samples.lock().expect("extending cannot panic")[position];
+                sampled.into_iter().for_each(|(hash, value)| sample.add(hash, value.data()));
             }
             Ok(())
         };
         scan(directory, &order.columns(), slices, workers, add).await?;
-        Ok(Self(samples.lock().expect("extending cannot panic").drain(..).map(Ranks::of_sample).collect()))
+        Ok(Self(samples.lock().expect("extending cannot panic").drain(..).map(Sample::into_ranks).collect()))
     }
 
     /// Appends the distance along the curve of a row of `keys`. `point` is room for the work.
@@ -134,6 +162,20 @@ mod tests {
             let step = |pair: &[Vec<Rank>]| pair[0].iter().zip(&pair[1]).map(|(a, b)| a.abs_diff(*b)).sum::<Rank>();
             assert!(cells.windows(2).all(|pair| step(pair) == 1));
         }
+    }
+
+    #[test]
+    fn a_sample_of_long_values_stays_small_and_tells_them_apart_in_any_order() {
+        let value = |row: u64| [&[7; 1000][..], &row.to_be_bytes()].concat();
+        let sampled = |rows: &mut dyn Iterator<Item = u64>| {
+            let mut sample = Sample { values: Vec::new(), one_in: 1, size_bytes: 0, most_bytes: 200_000 };
+            rows.for_each(|row| sample.add(XxHash64::oneshot(0, &row.to_le_bytes()), &value(row)));
+            sample.into_ranks()
+        };
+        let ranks = sampled(&mut (0..5000));
+        assert!((50..200).contains(&ranks.values.len()));
+        assert_eq!(ranks.values, sampled(&mut (0..5000).rev()).values);
+        assert!([500, 2500, 4500].map(|row| ranks.of(&value(row))).is_sorted_by(|a, b| b - a > Rank::MAX / 4));
     }
 
     #[test]

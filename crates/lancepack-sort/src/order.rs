@@ -101,7 +101,7 @@ impl Order {
     }
 
     /// The top-level field of each key.
-    pub(crate) fn columns(&self) -> Vec<Field> {
+    pub fn columns(&self) -> Vec<Field> {
         self.keys.iter().map(|key| key.path[0].clone()).collect()
     }
 }
