@@ -243,3 +243,13 @@ def test_a_lost_link_is_refused_with_the_reason(path):
     for version in range(1, ds.version):
         (path / "_versions" / f"{version}.manifest").unlink()
     assert "cleaned up" in command("migrate", path, "--data-storage-version", "2.2", code=UNSUPPORTED)
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.1"])
+def test_a_packed_struct_with_text_is_not_copied_into_a_version_that_cannot_read_it(version, path):
+    source = documents(20_000)
+    members = pa.StructArray.from_arrays([source[name].combine_chunks() for name in ("id", "text")], ["n", "text"])
+    schema = pa.schema([("id", pa.int64()), pa.field("pair", members.type, metadata={"packed": "true"})])
+    lance.write_dataset(pa.table([source["id"], members], schema=schema), path, data_storage_version="2.2")
+    with unchanged(path):
+        assert "cannot hold" in command("migrate", path, "--data-storage-version", version, code=UNSUPPORTED)

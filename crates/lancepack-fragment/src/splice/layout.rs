@@ -159,6 +159,8 @@ impl SpliceLayout {
                     && layout.value_compression == Some(plain_vectors(&leaf.data_type)?.0);
                 Self::vectors(leaf, layout.layers.len(), version).filter(|_| plain)
             }
+            // Lance refuses to open a file of version 2.1 that has such a page.
+            Layout::Structural(Structure::FullZipLayout(_)) if leaf.is_packed() && version < FileVersion::V2_2 => None,
             Layout::Structural(Structure::FullZipLayout(layout)) => Self::of_full_zip(layout, page, leaf),
             Layout::Structural(_) => None,
         }
