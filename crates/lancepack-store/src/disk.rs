@@ -18,11 +18,27 @@ pub(crate) fn failure(path: &Path, error: io::Error) -> Error {
 
 /// Listing through object_store would also `stat` each file, which loses the race to commit on a long history.
 pub(crate) fn names(directory: &Path) -> Result<Vec<String>> {
+    names_where(directory, |_| true)
+}
+
+/// The names of the directories inside `directory`, and of the links that lead to one or may do so.
+pub(crate) fn directories(directory: &Path) -> Result<Vec<String>> {
+    names_where(directory, |entry| match entry.file_type() {
+        Ok(kind) if !kind.is_symlink() => kind.is_dir(),
+        _ => fs::metadata(entry.path()).map_or_else(
+            |error| !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
+            |found| found.is_dir(),
+        ),
+    })
+}
+
+fn names_where(directory: &Path, is_wanted: impl Fn(&fs::DirEntry) -> bool) -> Result<Vec<String>> {
     let entries = match fs::read_dir(directory) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(Vec::new()),
         entries => entries.map_err(|error| failure(directory, error))?,
     };
-    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let wanted = entries.filter(|entry| entry.as_ref().map_or(true, &is_wanted));
+    let names = wanted.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     names.collect::<io::Result<_>>().map_err(|error| failure(directory, error))
 }
 
@@ -43,6 +59,12 @@ pub(crate) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+/// Reports the writes to `file` that were lost. NFS tells of those only when a descriptor is synced or closed, and dropping
+/// a file hides the answer.
+pub fn flush_on_close(file: &File) -> io::Result<()> {
+    Ok(nix::unistd::close(file.try_clone()?)?)
 }
 
 /// Makes a file's name durable, and those of the two directories above it, which may be new.

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 /// A file that a listing found.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Entry {
     /// Its path from the store's root.

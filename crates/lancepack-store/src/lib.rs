@@ -19,6 +19,7 @@ mod undo;
 mod upload;
 mod workers;
 
+pub use disk::flush_on_close;
 pub use entry::{ETag, Entry};
 pub use environment::{Clock, Environment, Randomness};
 pub use lancepack_core::{Error, ErrorKind, Result};

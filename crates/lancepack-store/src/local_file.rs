@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
 
-use crate::disk::{create_parents, failure, sync_parents};
+use crate::disk::{create_parents, failure, flush_on_close, sync_parents};
 use crate::part::Segment;
 use crate::{Part, Result};
 
@@ -110,6 +110,7 @@ impl LocalFile {
         self.write_queued()
             .and_then(|()| self.file.set_len(size))
             .and_then(|()| sync())
+            .and_then(|()| flush_on_close(&self.file))
             .map_err(|error| failure(&self.path, error))?;
         Ok(size)
     }

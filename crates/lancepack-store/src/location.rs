@@ -14,33 +14,74 @@ fn is_local_scheme(scheme: &str) -> bool {
 
 /// The origin, which is `scheme://bucket` or empty for the local disk, and the path within it.
 pub(crate) fn parse(uri: &str) -> Result<(String, Path)> {
-    let bad = |problem: &dyn fmt::Display| Error::BadLocation { uri: uri.to_owned(), problem: problem.to_string() };
-    let local = match uri.split_once("://") {
+    match split(uri)? {
+        Typed::Remote { origin, key } => Ok((origin, key)),
+        Typed::Local(path) => Ok((String::new(), resolved(path, uri)?)),
+    }
+}
+
+/// The directory that holds the last name of a local location. If that name is a link, the location itself is elsewhere.
+pub(crate) fn directory_as_typed(uri: &str) -> Result<Option<Path>> {
+    let Typed::Local(path) = split(uri)? else { return Ok(None) };
+    let is_name = path.file_name().is_some_and(|_| path.as_os_str() != "~");
+    is_name.then(|| resolved(path.with_file_name("."), uri)).transpose()
+}
+
+/// The URI that [`parse`] reads as this path in a bucket.
+pub(crate) fn remote_uri(origin: &str, path: &Path) -> String {
+    format!("{origin}/{}", path.as_ref().replace('%', "%25").replace('?', "%3F").replace('#', "%23"))
+}
+
+/// A location from a manifest, as Lance reads it. Lance passes over the host of a `file` URI.
+pub(crate) fn without_file_host(uri: &str) -> String {
+    match uri.split_once("://").filter(|(scheme, _)| is_local_scheme(scheme)) {
+        Some((_, rest)) => format!("file:///{}", rest.split_once('/').map_or("", |(_, path)| path)),
+        None => uri.to_owned(),
+    }
+}
+
+enum Typed {
+    Local(PathBuf),
+    Remote { origin: String, key: Path },
+}
+
+fn bad(uri: &str, problem: impl fmt::Display) -> Error {
+    Error::BadLocation { uri: uri.to_owned(), problem: problem.to_string() }
+}
+
+fn split(uri: &str) -> Result<Typed> {
+    let Some((scheme, rest)) = uri.split_once("://") else {
         // `file:/table`, with one slash, is a URI too.
-        None => match uri.split_once(":/").filter(|(scheme, _)| is_local_scheme(scheme)) {
-            Some((_, path)) => return parse(&format!("file:///{path}")),
-            None => PathBuf::from(uri),
-        },
-        Some((scheme, rest)) => {
-            let scheme = scheme.to_lowercase();
-            let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-            if bucket.contains(':') || key.contains('?') {
-                let problem = "give credentials and settings as storage options, not in the URI".to_owned();
-                let uri = format!("{scheme}://…");
-                return Err(match scheme.contains('+') {
-                    true => unsupported_scheme(&scheme, uri),
-                    false => Error::BadLocation { uri, problem },
-                });
-            }
-            let key = Path::from_url_path(key).map_err(|error| bad(&error))?;
-            if !is_local_scheme(&scheme) {
-                return Ok((format!("{scheme}://{bucket}"), key));
-            }
-            PathBuf::from(format!("/{key}"))
-        }
+        return match uri.split_once(":/").filter(|(scheme, _)| is_local_scheme(scheme)) {
+            Some((_, path)) => split(&format!("file:///{path}")),
+            None => Ok(Typed::Local(uri.into())),
+        };
     };
-    let absolute = normalise(local).map_err(|error| bad(&error))?;
-    Ok((String::new(), Path::from_absolute_path(absolute).map_err(|error| bad(&error))?))
+    let scheme = scheme.to_lowercase();
+    let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+    if host.contains(':') || rest.contains('?') {
+        let uri = format!("{scheme}://…");
+        return Err(match scheme.contains('+') {
+            true => unsupported_scheme(&scheme, uri),
+            false => bad(&uri, "give credentials and settings as storage options, not in the URI"),
+        });
+    }
+    if rest.contains('#') {
+        return Err(bad(uri, "Lance ignores what follows a # in a URI; write %23 for one that is part of a name"));
+    }
+    let key = Path::from_url_path(key).map_err(|error| bad(uri, error))?;
+    if !is_local_scheme(&scheme) {
+        return Ok(Typed::Remote { origin: format!("{scheme}://{host}"), key });
+    }
+    if !rest.contains('/') || !(host.is_empty() || host.eq_ignore_ascii_case("localhost")) {
+        let problem = "after two slashes comes a host, not a directory; give a plain path, or file:///ABSOLUTE/PATH";
+        return Err(bad(uri, problem));
+    }
+    Ok(Typed::Local(format!("/{key}").into()))
+}
+
+fn resolved(path: PathBuf, uri: &str) -> Result<Path> {
+    Path::from_absolute_path(normalise(path).map_err(|error| bad(uri, error))?).map_err(|error| bad(uri, error))
 }
 
 /// Gives each directory one spelling, so that locations can be compared as text.
@@ -59,6 +100,10 @@ fn normalise(path: PathBuf) -> std::io::Result<PathBuf> {
         }
     }
     Ok(resolved)
+}
+
+pub(crate) fn is_azure(uri: &str) -> bool {
+    ["az://", "abfs://", "abfss://"].iter().any(|scheme| uri.starts_with(scheme))
 }
 
 pub(crate) fn unsupported_scheme(scheme: &str, uri: String) -> Error {
@@ -84,7 +129,24 @@ mod tests {
 
     #[test]
     fn credentials_in_a_uri_are_refused_without_being_repeated() {
-        let error = parse("s3://key:hunter22@bucket/table").unwrap_err();
-        assert!(matches!(error, Error::BadLocation { .. }) && !error.to_string().contains("hunter22"));
+        for uri in ["s3://key:hunter22@bucket/table", "az://box?sig=hunter22", "az://box/table?sig=hunter22"] {
+            let error = parse(uri).unwrap_err();
+            assert!(matches!(error, Error::BadLocation { .. }) && !error.to_string().contains("hunter22"));
+        }
+    }
+
+    #[test]
+    fn a_uri_that_would_lose_a_part_is_refused() {
+        for uri in ["file://docs.lance", "file://backup/docs.lance", "file://./docs.lance", "file://", "s3://b/t#1"] {
+            assert!(matches!(parse(uri), Err(Error::BadLocation { .. })), "{uri}");
+        }
+        assert_eq!(parse("file://localhost/no such").unwrap(), parse(&without_file_host("file://x/no such")).unwrap());
+    }
+
+    #[test]
+    fn the_uri_of_a_location_leads_back_to_it() {
+        let (origin, path) = parse("s3://bucket/day=a%253Ab/why%3F/%231").unwrap();
+        assert_eq!(path.as_ref(), "day=a%3Ab/why?/#1");
+        assert_eq!(parse(&remote_uri(&origin, &path)).unwrap(), (origin, path));
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use lancepack_core::message::{REDACTED, without_url_credentials};
+
 use crate::environment::System;
 use crate::traffic::Meter;
 use crate::{Clock, Environment, Randomness, Traffic};
@@ -21,7 +23,7 @@ pub struct StoreOptions {
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
     pub ambient: Arc<dyn Environment>,
-    /// The options of the one base path that this store is. They override the others, under whichever of its names.
+    /// The options of the one base path that this store is. Each takes the place of the option of the same name.
     pub(crate) base_options: BTreeMap<String, String>,
     pub(crate) meter: Meter,
     pub(crate) learnt: Arc<Mutex<Learnt>>,
@@ -32,7 +34,7 @@ pub struct StoreOptions {
 pub(crate) struct Learnt {
     /// Each warning, and whether it has been taken.
     warnings: BTreeMap<String, bool>,
-    /// The credentials that were fetched from a provider.
+    /// The credentials that came from the environment or from a provider.
     secrets: BTreeSet<String>,
 }
 
@@ -115,8 +117,11 @@ impl StoreOptions {
 
     /// Takes every credential out of `message`, since a server may echo those of a request in its reply.
     pub(crate) fn redact(&self, message: String) -> String {
-        let fetched = self.learnt().secrets.clone();
-        secrets(self).iter().chain(&fetched).fold(message, |text, secret| text.replace(secret, "[redacted]"))
+        let mut secrets = Vec::from_iter(self.learnt().secrets.clone());
+        secrets.extend(self.storage_options.iter().flat_map(|(key, value)| secrets_in(key, value)));
+        // One secret may be a part of another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        without_url_credentials(&secrets.iter().fold(message, |text, secret| text.replace(secret, REDACTED)))
     }
 }
 
@@ -130,13 +135,15 @@ pub(crate) fn environment() -> impl Iterator<Item = (String, String)> {
     std::env::vars_os().filter_map(|(key, value)| key.into_string().ok().zip(value.into_string().ok()))
 }
 
-/// The credentials in the options and in the process's environment variables.
-fn secrets(options: &StoreOptions) -> Vec<String> {
+/// The credentials in one setting: all of its value, and the password and the signature of a URL.
+pub(crate) fn secrets_in(key: &str, value: &str) -> Vec<String> {
     const WORDS: [&str; 6] = ["key", "secret", "token", "sas", "headers.", "proxy_url"];
-    let cloud = environment().filter(|(key, _)| ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|name| key.starts_with(name)));
-    let is_secret = |key: &str| WORDS.iter().any(|word| key.to_lowercase().contains(word));
-    let settings = cloud.chain(options.storage_options.clone());
-    settings.filter(|(key, value)| is_secret(key) && value.len() > 3).map(|(_, value)| value).collect()
+    let is_secret = WORDS.iter().any(|word| key.to_lowercase().contains(word));
+    let location = value.split_once("://").map_or(value, |(_, location)| location);
+    let password = location.rsplit_once('@').and_then(|(user, _)| Some(user.split_once(':')?.1));
+    let signature = value.split(['?', '&']).find_map(|pair| pair.strip_prefix("sig="));
+    let secrets = [is_secret.then_some(value), password, signature].into_iter().flatten();
+    secrets.filter(|secret| secret.len() > 3).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -149,6 +156,11 @@ mod tests {
         options.storage_options.insert("aws_secret_access_key".into(), "hunter22".into());
         options.storage_options.insert("region".into(), "eu-west-1".into());
         assert_eq!(options.redact("hunter22 in eu-west-1".into()), "[redacted] in eu-west-1");
+        options.storage_options.insert("endpoint".into(), "http://me:with/slash@host".into());
+        assert_eq!(
+            options.redact("bad port in http://me:with/slash@host".into()),
+            "bad port in http://[redacted]@host"
+        );
         assert!(!format!("{options:?}").contains("hunter22"));
     }
 }

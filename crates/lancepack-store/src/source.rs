@@ -11,6 +11,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStoreExt};
 
+use crate::cloud::wait_for_copy;
+use crate::location::is_azure;
 use crate::{Error, Result, Store, disk};
 
 /// Beyond this many descriptors, files are opened again for each read. The usual limit is 1,024.
@@ -129,6 +131,13 @@ impl Source {
             return Ok(false);
         }
         to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error))?;
+        if is_azure(&to.uri())
+            && let Some(status) =
+                wait_for_copy(&**to.objects(), &new, to.options()).await.map_err(|error| to.failure(&new, error))?
+        {
+            let cause = format!("the copy to it did not finish, and its status is {status:?}");
+            return Err(Error::Storage { file: to.describe(&new), cause });
+        }
         Ok(true)
     }
 

@@ -1,6 +1,6 @@
 //! A directory on a local disk or in an object store.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -33,6 +33,8 @@ struct Backend {
     /// `scheme://bucket`, or nothing for the local disk.
     origin: String,
     options: StoreOptions,
+    /// The location that was opened, and the directory in which it was named, if that is on the local disk.
+    typed_in: Option<(Path, Path)>,
     /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every version
     /// of a table opens its base paths again, and must not fetch credentials again for that.
     others: Mutex<HashMap<BucketKey, Arc<Backend>>>,
@@ -53,13 +55,14 @@ impl Store {
             true => Arc::new(LocalFileSystem::new().with_fsync(options.fsync)),
             false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
         };
-        Ok(Self::from_parts(objects, origin, root, options))
+        let typed_in = location::directory_as_typed(uri)?.map(|directory| (root.clone(), directory));
+        Ok(Self::from_parts(objects, origin, root, typed_in, options))
     }
 
     /// The whole of an object store of your own. `origin`, such as `memory://test`, names it in messages.
     pub fn new(objects: Arc<dyn ObjectStore>, origin: &str, options: &StoreOptions) -> Self {
         let origin = if origin.contains("://") { origin.to_owned() } else { format!("custom://{origin}") };
-        Self::from_parts(objects, origin, Path::default(), options)
+        Self::from_parts(objects, origin, Path::default(), None, options)
     }
 
     /// Opens another location with this one's options, sharing connections where it is the same bucket.
@@ -69,7 +72,7 @@ impl Store {
 
     /// The same for the base path `id` of a table. Options such as `base_1.account_key` override the others there.
     pub fn open_base(&self, id: u32, uri: &str) -> Result<Self> {
-        self.open_with(uri, self.options().of_base(id).map(|options| (id, options)))
+        self.open_with(&location::without_file_host(uri), self.options().of_base(id).map(|options| (id, options)))
     }
 
     fn open_with(&self, uri: &str, base: Option<(u32, StoreOptions)>) -> Result<Self> {
@@ -86,8 +89,14 @@ impl Store {
         Ok(Self { backend: others[&key].clone(), root, new_files: None })
     }
 
-    fn from_parts(objects: Arc<dyn ObjectStore>, origin: String, root: Path, options: &StoreOptions) -> Self {
-        let backend = Backend { objects, origin, options: options.clone(), others: Mutex::default() };
+    fn from_parts(
+        objects: Arc<dyn ObjectStore>,
+        origin: String,
+        root: Path,
+        typed_in: Option<(Path, Path)>,
+        options: &StoreOptions,
+    ) -> Self {
+        let backend = Backend { objects, origin, options: options.clone(), typed_in, others: Mutex::default() };
         Self { backend: Arc::new(backend), root, new_files: None }
     }
 
@@ -105,15 +114,25 @@ impl Store {
         self.backend.origin == other.backend.origin && self.options().base_options == other.options().base_options
     }
 
-    /// The absolute path or URI of this directory. It holds no credentials.
+    /// The absolute path or URI that [opens](Self::open) this directory. It holds no credentials.
     pub fn uri(&self) -> String {
+        if self.is_local() { self.name() } else { location::remote_uri(&self.backend.origin, &self.root) }
+    }
+
+    /// The absolute name of this directory, for messages and comparisons. Unlike in its [URI](Self::uri), nothing is escaped.
+    pub fn name(&self) -> String {
         self.describe(&self.root)
     }
 
-    /// The absolute path or URI of a file, for messages.
+    /// The absolute [name](Self::name) of a file.
     pub fn name_of(&self, path: &str) -> String {
-        let uri = self.uri();
-        format!("{}/{path}", uri.strip_suffix('/').unwrap_or(&uri))
+        let name = self.name();
+        format!("{}/{path}", name.strip_suffix('/').unwrap_or(&name))
+    }
+
+    /// Whether `other` is this directory, or lies inside it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.backend.origin == other.backend.origin && other.root.prefix_matches(&self.root)
     }
 
     pub(crate) fn describe(&self, path: &Path) -> String {
@@ -138,6 +157,26 @@ impl Store {
     /// The directory that this one is in, and its name there. The root of a disk or a bucket has neither.
     pub fn parent(&self) -> Option<(Self, String)> {
         Some((Self { root: self.root.parent()?, ..self.clone() }, self.root.filename()?.to_owned()))
+    }
+
+    /// The directories that this one is in: its parent, and that of the link through which it was opened.
+    pub fn enclosing(&self) -> Vec<Self> {
+        let parent = self.root.parent();
+        let of_link = self
+            .backend
+            .typed_in
+            .iter()
+            .filter(|(opened, typed_in)| *opened == self.root && Some(typed_in) != parent.as_ref());
+        let roots = parent.iter().chain(of_link.map(|(_, typed_in)| typed_in));
+        roots.map(|root| Self { root: root.clone(), ..self.clone() }).collect()
+    }
+
+    /// Whether this is a local directory that this user has no permission to look into, or a link that leads to itself.
+    pub fn is_forbidden(&self) -> bool {
+        use rustix::fs::{Access, access};
+        use rustix::io::Errno;
+        let check = |directory| access(directory, Access::READ_OK | Access::EXEC_OK);
+        self.on_disk(&self.root).is_some_and(|directory| matches!(check(directory), Err(Errno::ACCESS | Errno::LOOP)))
     }
 
     pub(crate) fn resolve(&self, path: &str) -> Result<Path> {
@@ -205,6 +244,12 @@ impl Store {
     pub async fn size(&self, path: &str) -> Result<u64> {
         let path = self.resolve(path)?;
         Ok(self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?.size)
+    }
+
+    /// When a file was last written.
+    pub async fn modified(&self, path: &str) -> Result<std::time::SystemTime> {
+        let path = self.resolve(path)?;
+        Ok(self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?.last_modified.into())
     }
 
     /// Whether a file exists.
@@ -277,21 +322,51 @@ impl Store {
         Ok(paths.filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
+    /// The names of the directories directly inside this one, which need not exist.
+    pub async fn directories(&self) -> Result<Vec<String>> {
+        if let Some(directory) = self.on_disk(&self.root) {
+            return disk::directories(&directory);
+        }
+        let listing = self.backend.objects.list_with_delimiter(Some(&self.root));
+        let prefixes = listing.await.map_err(|error| self.failure(&self.root, error))?.common_prefixes;
+        Ok(prefixes.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
+    }
+
     /// Removes files. One that is already gone is no error.
     pub async fn delete(&self, paths: &[String]) -> Result<()> {
         self.delete_resolved(paths.iter().map(|path| self.resolve(path)).collect::<Result<_>>()?).await
     }
 
     pub(crate) async fn delete_resolved(&self, paths: Vec<Path>) -> Result<()> {
-        let errors: Vec<Error> = match self.is_local() {
-            true => paths.iter().filter_map(|path| self.delete_on_disk(path).err()).collect(),
-            false => {
-                let deletions = self.backend.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
-                let outcomes: Vec<_> = deletions.collect().await;
-                outcomes.into_iter().filter_map(Result::err).map(|error| self.failure(&self.root, error)).collect()
+        let is_failure = |error: &Error| !matches!(error, Error::Missing { .. });
+        if self.is_local() {
+            let errors = Vec::from_iter(paths.iter().filter_map(|path| self.delete_on_disk(path).err()));
+            return errors.into_iter().find(is_failure).map_or(Ok(()), Err);
+        }
+        let deletions = self.backend.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+        let mut deleted = HashSet::new();
+        for outcome in deletions.collect::<Vec<_>>().await {
+            match outcome.map_err(|error| self.failure(&self.root, error)) {
+                Ok(path) => _ = deleted.insert(path),
+                Err(error) if is_failure(&error) => return Err(error),
+                Err(_) => {}
             }
-        };
-        errors.into_iter().find(|error| !matches!(error, Error::Missing { .. })).map_or(Ok(()), Err)
+        }
+        // "Not found" may be about a file, or about the whole request: a store that cannot delete in bulk answers so.
+        let unconfirmed = stream::iter(paths.into_iter().filter(move |path| !deleted.contains(path)));
+        unconfirmed.map(Ok).try_for_each_concurrent(REMOTE_REQUESTS, |path| self.check_is_gone(path)).await
+    }
+
+    async fn check_is_gone(&self, path: Path) -> Result<()> {
+        match self.backend.objects.head(&path).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.failure(&path, error)),
+            Ok(_) => {
+                let cause = "the store answered \"not found\" to its deletion, and still has it; if the store cannot \
+                             delete in bulk, give the storage option aws_disable_bulk_delete=true";
+                Err(Error::Storage { file: self.describe(&path), cause: cause.to_owned() })
+            }
+        }
     }
 
     /// Removes a local file directly, since object_store refuses the names of its own unfinished uploads.
@@ -322,7 +397,11 @@ mod tests {
             store.put_if_absent("a/b/file", "first").await.unwrap();
             assert!(matches!(store.put_if_absent("a/b/file", "second").await, Err(Error::AlreadyExists { .. })));
             assert_eq!(store.child("a").unwrap().read("b/file").await.unwrap(), "first");
-            assert_eq!(store.name_of("a/b"), store.child("a/b").unwrap().uri());
+            assert_eq!(store.name_of("a/b"), store.child("a/b").unwrap().name());
+            assert_eq!(
+                (store.directories().await.unwrap(), store.child("a/b").unwrap().directories().await.unwrap()),
+                (vec!["a".into()], vec![])
+            );
             assert_eq!(store.names("a").await.unwrap(), ["b"]);
             assert_eq!(store.list("a").await.unwrap()[0].path, "a/b/file");
             assert!(store.list("absent").await.unwrap().is_empty());

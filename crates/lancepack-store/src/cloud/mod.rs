@@ -2,6 +2,7 @@
 
 mod aws;
 mod aws_credentials;
+mod azure_copy;
 mod deferred;
 mod settings;
 
@@ -10,27 +11,31 @@ use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 
+use self::azure_copy::WithCopyStatus;
+pub(crate) use self::azure_copy::wait_for_copy;
 use self::settings::Settings;
-use crate::location::unsupported_scheme;
+use crate::location::{is_azure, unsupported_scheme};
+use crate::options::environment;
 use crate::{Error, Result, StoreOptions};
 
 pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<Box<dyn ObjectStore>> {
     macro_rules! configure {
-        ($builder:ty, $variables:literal) => {{
-            let settings = Settings::read(origin, $variables, options)?;
-            let builder = <$builder>::from_env()
+        ($builder:ty, $connector:expr) => {{
+            let settings = Settings::read(origin, environment().collect(), options)?;
+            let builder = <$builder>::new()
                 .with_url(origin)
                 .with_client_options(settings.client)
                 .with_retry(settings.retry)
-                .with_http_connector(options.meter.clone());
+                .with_http_connector($connector);
             settings.config.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value))
         }};
     }
+    let meter = options.meter.clone();
     let built = match origin.split("://").next().unwrap_or_default() {
-        "s3" | "s3a" => aws::build(configure!(AmazonS3Builder, "AWS_"), origin, options),
-        "gs" => configure!(GoogleCloudStorageBuilder, "GOOGLE_").build().map(|store| Box::new(store) as _),
-        "az" | "abfs" | "abfss" => {
-            configure!(MicrosoftAzureBuilder, "AZURE_").build().map(|store| Box::new(store) as _)
+        "s3" | "s3a" => aws::build(configure!(AmazonS3Builder, meter), origin, options),
+        "gs" => configure!(GoogleCloudStorageBuilder, meter).build().map(|store| Box::new(store) as _),
+        _ if is_azure(origin) => {
+            configure!(MicrosoftAzureBuilder, WithCopyStatus(meter)).build().map(|store| Box::new(store) as _)
         }
         other => return Err(unsupported_scheme(other, origin.to_owned())),
     };

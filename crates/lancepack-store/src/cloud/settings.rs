@@ -1,12 +1,16 @@
 //! Sorts storage options into those for object_store, those that Lance adds, and those that mean nothing here.
+//!
+//! One setting has several names, and may come from an option or from the environment. Where those disagree we choose as
+//! Lance does, since the same URI and options must lead us to the store that they lead pylance to.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::time::Duration;
 
 use object_store::{ClientOptions, HeaderMap, RetryConfig};
 
-use crate::options::{LOCAL_FSYNC, split_base_option};
+use crate::location::is_azure;
+use crate::options::{LOCAL_FSYNC, secrets_in, split_base_option};
 use crate::{Error, Result, StoreOptions};
 
 /// Says where AWS credentials come from.
@@ -23,30 +27,42 @@ const TUNING: [&str; 7] = [
     "new_table_",
 ];
 
+/// The environment variables that override an option. Of those for one option, the last counts.
+const OVERRIDING_VARIABLES: [(&str, &str); 5] = [
+    ("AZURE_STORAGE_ALLOW_HTTP", "allow_http"),
+    ("AZURE_STORAGE_USE_HTTP", "allow_http"),
+    ("AWS_ALLOW_HTTP", "allow_http"),
+    ("OBJECT_STORE_CLIENT_MAX_RETRIES", "client_max_retries"),
+    ("OBJECT_STORE_CLIENT_RETRY_TIMEOUT", "client_retry_timeout"),
+];
+
 /// How to configure the store whose own keys are `K`.
 pub(super) struct Settings<K> {
-    /// Later ones override earlier ones.
+    /// Each key is there once.
     pub config: Vec<(K, String)>,
     pub client: ClientOptions,
     pub retry: RetryConfig,
 }
 
-impl<K: FromStr> Settings<K> {
-    /// `variables` is how the names of the store's environment variables start.
-    pub(super) fn read(origin: &str, variables: &str, options: &StoreOptions) -> Result<Self> {
+impl<K: FromStr + AsRef<str>> Settings<K> {
+    /// `variables` are those of the environment, in its order.
+    pub(super) fn read(origin: &str, mut variables: Vec<(String, String)>, options: &StoreOptions) -> Result<Self> {
         let bad = |problem| Error::BadLocation { uri: origin.to_owned(), problem };
-        // Headers can be given only by replacing all of the client's options, so those of the environment are set again.
-        let mut config: Vec<_> = crate::options::environment()
-            .filter(|(name, _)| name.starts_with(variables))
-            .filter_map(|(name, value)| Some((name.to_lowercase().parse().ok()?, value)))
-            .collect();
+        let mut given = options.storage_options.clone();
+        given.extend(options.base_options.clone());
+        for (variable, key) in OVERRIDING_VARIABLES {
+            let value = variables.iter().find(|(name, _)| name == variable);
+            given.extend(value.map(|(_, value)| (key.to_owned(), value.clone())));
+        }
+        // The candidates for the store's keys. The first for each key counts.
+        let mut candidates: Vec<(K, &String, &String)> = Vec::new();
         let mut retry = RetryConfig { max_retries: 8, retry_timeout: Duration::from_secs(120), ..Default::default() };
         let mut headers = HashMap::new();
-        for (key, value) in options.storage_options.iter().chain(&options.base_options) {
+        for (key, value) in &given {
             let number = || value.trim().parse::<u32>().map_err(|_| bad(format!("{key} must be a whole number")));
             let name = key.to_lowercase();
-            if let Ok(key) = current_name(&name).parse() {
-                config.push((key, value.clone()));
+            if let Ok(known) = current_name(&name).parse() {
+                candidates.push((known, key, value));
             } else if let Some(header) = name.strip_prefix("headers.") {
                 headers.insert(header.to_owned(), value.clone());
             } else if name == "client_max_retries" {
@@ -63,6 +79,21 @@ impl<K: FromStr> Settings<K> {
                 options.warn(format!("the storage option {key:?} is ignored, since it is unknown for {origin}"));
             }
         }
+        // A key's own name comes first, then that name in another case, then its other names in their order.
+        candidates.sort_by_key(|(key, name, _)| (!name.eq_ignore_ascii_case(key.as_ref()), *name != key.as_ref()));
+        // Any variable counts whose name is a key's, whatever it starts with. For Azure it is the last, and otherwise the first.
+        if is_azure(origin) {
+            variables.reverse();
+        }
+        for (name, value) in variables.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("request_timeout")) {
+            candidates.extend(current_name(&name.to_lowercase()).parse().ok().map(|key| (key, name, value)));
+        }
+        let mut config = BTreeMap::new();
+        for (key, _, value) in candidates {
+            options.note_secrets(secrets_in(key.as_ref(), value).into_iter());
+            config.entry(key.as_ref().to_owned()).or_insert((key, value.clone()));
+        }
+        let config = config.into_values().collect();
         let headers = HeaderMap::try_from(&headers).map_err(|error| bad(format!("a headers.* option: {error}")))?;
         let client = ClientOptions::new();
         Ok(Self {
@@ -84,6 +115,8 @@ fn current_name(name: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use object_store::aws::AmazonS3ConfigKey;
+    use object_store::azure::AzureConfigKey;
     use object_store::gcp::GoogleConfigKey;
 
     use super::*;
@@ -91,7 +124,28 @@ mod tests {
     fn read(pairs: &[(&str, &str)]) -> (Result<Settings<GoogleConfigKey>>, Vec<String>) {
         let storage_options = pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
         let options = StoreOptions { storage_options, ..Default::default() };
-        (Settings::read("gs://bucket", "NO_SUCH_VARIABLES_", &options), options.take_warnings())
+        (Settings::read("gs://bucket", Vec::new(), &options), options.take_warnings())
+    }
+
+    /// The setting that comes out of these options and variables, each of which has its own name as its value.
+    fn chosen<K: FromStr + AsRef<str>>(origin: &str, keys: &[&str], variables: &[&str]) -> String {
+        let named = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| (name.to_owned(), name.to_owned())));
+        let options = StoreOptions { storage_options: named(keys).into_iter().collect(), ..Default::default() };
+        let config = Settings::<K>::read(origin, named(variables), &options).unwrap().config;
+        let [(_, value)] = &config[..] else { panic!("{keys:?} and {variables:?} are not one setting") };
+        value.clone()
+    }
+
+    #[test]
+    fn of_several_names_for_one_setting_the_one_that_lance_takes_counts() {
+        let s3 = |keys, variables| chosen::<AmazonS3ConfigKey>("s3://bucket", keys, variables);
+        assert_eq!(s3(&["endpoint", "aws_endpoint", "AWS_ENDPOINT"], &[]), "aws_endpoint");
+        assert_eq!(s3(&["ENDPOINT", "Aws_Endpoint"], &[]), "Aws_Endpoint");
+        assert_eq!(s3(&["endpoint_url", "endpoint"], &["AWS_ENDPOINT"]), "endpoint");
+        assert_eq!(s3(&[], &["ENDPOINT_URL", "AWS_ENDPOINT"]), "ENDPOINT_URL");
+        assert_eq!(s3(&["allow_http"], &["AWS_ALLOW_HTTP"]), "AWS_ALLOW_HTTP");
+        let accounts = ["AZURE_STORAGE_ACCOUNT_NAME", "ACCOUNT_NAME"];
+        assert_eq!(chosen::<AzureConfigKey>("az://box", &[], &accounts), "ACCOUNT_NAME");
     }
 
     #[test]
