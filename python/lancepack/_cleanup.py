@@ -49,6 +49,7 @@ def cleanup(
     policy: CleanupPolicy | None = None,
     error_if_tagged_old_versions: bool = False,
     delete_unverified: bool = False,
+    assume_no_clones: bool = False,
     delete_rate_limit: int | None = None,
     delete_concurrency: int | None = None,
     dry_run: bool = False,
@@ -57,8 +58,9 @@ def cleanup(
     """Removes the versions that are past every limit given, and their files. The arguments are those of pylance.
 
     With no limit, the table's `lance.auto_cleanup.*` config applies if it is turned on, and otherwise seven days.
-    Shallow clones elsewhere cannot be seen: tag the version that one was made from. `delete_unverified` also
-    removes recent files that no version names, which damages any write in flight.
+    A version's age counts from when the next replaced it. What the shallow clones beside the table need stays, unless
+    `assume_no_clones` is given. `delete_unverified` also removes recent files that no version names, which damages any
+    write in flight.
     """
     rules = [] if keep_one is None else [keep_one]
     if policy is not None:
@@ -75,6 +77,7 @@ def cleanup(
         keep_one=[(duration(rule.per_interval), duration(rule.older_than)) for rule in rules],
         error_if_tagged_old_versions=error_if_tagged_old_versions,
         delete_unverified=delete_unverified,
+        assume_no_clones=assume_no_clones,
         delete_rate_limit=delete_rate_limit,
         delete_concurrency=delete_concurrency,
         dry_run=dry_run,

@@ -50,6 +50,7 @@ def maintain(
     older_than: timedelta | str | None = None,
     retain_versions: int | None = None,
     no_index: bool = False,
+    assume_no_clones: bool = False,
     dry_run: bool = False,
     **options: Unpack[PlanOptions],
 ) -> list[TableOutcome]:
@@ -70,6 +71,7 @@ def maintain(
         older_than=duration(older_than),
         retain_versions=retain_versions,
         no_index=no_index,
+        assume_no_clones=assume_no_clones,
         dry_run=dry_run,
     )
     for value, _ in outcomes:

@@ -28,14 +28,26 @@ class HasAsyncUri(Protocol):
 TableLike = str | os.PathLike[str] | HasUri | HasAsyncUri
 
 
-def ask(handle: object, name: str) -> Any:
+def ask(handle: object, name: str, *arguments: object) -> Any:
     """The value of a handle's property or method, which may be asynchronous, or None if it has neither."""
     member = getattr(handle, name, None)
     if not inspect.iscoroutinefunction(member):
-        return member() if callable(member) else member
+        return member(*arguments) if callable(member) else member
     # The caller's own event loop may be running on this thread, and cannot be entered again.
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, member()).result()
+        return thread.submit(asyncio.run, member(*arguments)).result()
+
+
+def is_pinned(handle: object) -> bool:
+    """Whether a LanceDB table is checked out at one version."""
+    if not inspect.iscoroutinefunction(getattr(handle, "checkout", None)):
+        return getattr(handle, "_checkout_version", None) is not None
+    # An `AsyncTable` tells only by refusing a change. This one's condition does not parse, so it changes nothing.
+    try:
+        ask(handle, "delete", "(")
+    except ValueError as refusal:
+        return "checked out" in str(refusal)
+    return False
 
 
 def describe(handle: object) -> tuple[str, Mapping[str, str]]:

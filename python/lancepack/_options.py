@@ -13,7 +13,7 @@ from typing import Any, TypedDict
 
 from . import _native
 from ._errors import BY_KIND, LancepackError, UnsupportedError
-from ._handles import TableLike, ask, describe
+from ._handles import TableLike, ask, describe, is_pinned
 
 Executor = tuple[Callable[[list[str]], list[str]], int]
 """A function that has task files run elsewhere and returns their result files, and how many it runs at once."""
@@ -105,13 +105,13 @@ def locate(
     uri, own = (os.fspath(table), {}) if isinstance(table, str | os.PathLike) else describe(table)
     settings = {**own, **(storage_options or {})}
     store = {"storage_options": settings, "progress": False}
-    is_pinned = getattr(table, "_checkout_version", None) is not None
+    pinned = not reads_its_version and is_pinned(table)
     # A handle keeps its URI when it checks out a branch. Only its manifest says where a pylance dataset is.
     if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
-        uri, is_pinned = call("locate", uri, store, manifest=base64.b64encode(bytes(serialized())).decode())[0]
+        uri, pinned = call("locate", uri, store, manifest=base64.b64encode(bytes(serialized())).decode())[0]
     if (name := ask(table, "current_branch") if branch is None else branch) is not None:
         uri, _ = call("locate", uri, store, branch=name)[0]
-    if is_pinned and not reads_its_version:
+    if pinned and not reads_its_version:
         raise UnsupportedError(
             "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
             "Call its checkout_latest(), or pass its URI"

@@ -117,6 +117,8 @@ class CleanupReport(Readable):
     versions_kept: int
     kept_for_references: list[int]
     kept_for_sibling: list[int]
+    kept_for_writes: list[int]
+    kept_for_clones: list[str]
     files_removed: int
     bytes_freed: int
     bytes_in_flight: int

@@ -68,6 +68,7 @@ def purge(
     table: TableLike,
     *,
     delete_unverified: bool = False,
+    assume_no_clones: bool = False,
     force_rewrite: bool = False,
     dry_run: bool = False,
     **options: Unpack[Options],
@@ -78,6 +79,7 @@ def purge(
     no version names, which damages any write in flight.
     """
     choices = {"delete_unverified": delete_unverified, "force_rewrite": force_rewrite, "dry_run": dry_run}
+    choices["assume_no_clones"] = assume_no_clones
     report = build(PurgeReport, *call("purge", table, options, False, executor=None, **choices)[:2])
     if not dry_run:
         # The version that a handle had open is gone.

@@ -66,12 +66,13 @@ def optimize_with(
     max_rows_per_segment: int | None = None,
     compaction_options: Mapping[str, Any] | None = None,
     delete_unverified: bool = False,
+    assume_no_clones: bool = False,
     dry_run: bool = False,
     **options: Any,
 ) -> Any:
     work = {"retrain": retrain, "max_rows_per_segment": max_rows_per_segment, "dry_run": dry_run}
     limits = {"older_than": duration(cleanup_older_than), "retain_versions": retain_versions}
-    work["delete_unverified"] = delete_unverified
+    work |= {"delete_unverified": delete_unverified, "assume_no_clones": assume_no_clones}
     options = {**(compaction_options or {}), **options}
     value, text = _call_and_follow("optimize", table, options, executor=executor, **work, **limits)
     if dry_run:
@@ -106,6 +107,7 @@ def optimize(
     max_rows_per_segment: int | None = None,
     compaction_options: Mapping[str, Any] | None = None,
     delete_unverified: bool = False,
+    assume_no_clones: bool = False,
     dry_run: Literal[False] = False,
     **options: Unpack[PlanOptions],
 ) -> OptimizeReport: ...
@@ -119,6 +121,7 @@ def optimize(
     max_rows_per_segment: int | None = None,
     compaction_options: Mapping[str, Any] | None = None,
     delete_unverified: bool = False,
+    assume_no_clones: bool = False,
     dry_run: Literal[True],
     **options: Unpack[PlanOptions],
 ) -> OptimizePlan: ...

@@ -7,7 +7,7 @@ use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand};
 use lancepack::EngineOptions;
 
-use crate::options::{Cleanup, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
+use crate::options::{Cleanup, Clones, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
 
 const EXAMPLES: &str = "\
@@ -84,8 +84,8 @@ impl Global {
 pub(crate) enum Command {
     /// Compact, index the new rows and clean up, at a cost that follows the new rows
     ///
-    /// Small fragments and index segments merge once they have peers of their own size. Versions older than seven days
-    /// are removed, unless the table's lance.auto_cleanup.* config says otherwise. Shallow clones elsewhere cannot be seen: tag the version that one was made from.
+    /// Small fragments and index segments merge once they have peers of their own size. Versions that were replaced
+    /// more than seven days ago are removed, unless the table's lance.auto_cleanup.* config says otherwise.
     #[command(
         after_help = "Examples:\n  lancepack optimize docs.lance\n  lancepack optimize docs.lance --older-than 1d --dry-run\n  lancepack optimize ./lancedb --exclude 'tmp_*'"
     )]
@@ -180,11 +180,9 @@ pub(crate) enum Command {
     },
     /// Remove expired versions, and the files that only they need
     ///
-    /// Tags, branches, writes in flight and everything under another base path stay. Shallow clones elsewhere
-    /// cannot be seen: tag the version that one was made from, or it may lose its files.
-    #[command(
-        after_help = "Shallow clones elsewhere cannot be seen.\n\nExample:\n  lancepack cleanup docs.lance --older-than 7d --dry-run"
-    )]
+    /// Tags, branches, writes in flight, the shallow clones beside the table and other base paths keep their files.
+    /// A clone that lies elsewhere leaves no sign here: tag the version that it was made from.
+    #[command(after_help = "Example:\n  lancepack cleanup docs.lance --older-than 7d --dry-run")]
     Cleanup(Cleanup),
     /// Mend a damaged table, or one that an old, faulty release wrote
     ///
@@ -205,8 +203,8 @@ pub(crate) enum Command {
     },
     /// Erase deleted and overwritten rows for good; this removes every older version
     ///
-    /// It exits with 1 if a tag, a branch, a clone or a stray file may still have such rows. It cannot reach backups, a
-    /// bucket's older versions of objects, clones in other directories, or what centroids were trained on.
+    /// It exits with 1 if a tag, a branch, a clone or a stray file may still have such rows. It cannot reach backups,
+    /// clones that lie elsewhere, or a bucket's older versions, soft-deleted objects and unfinished uploads.
     #[command(after_help = "Examples:\n  lancepack purge docs.lance --dry-run\n  lancepack purge docs.lance")]
     Purge {
         /// The table's path or URI
@@ -214,6 +212,8 @@ pub(crate) enum Command {
         /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
         #[arg(long)]
         delete_unverified: bool,
+        #[command(flatten)]
+        clones: Clones,
         /// Rewrite every fragment, and not only those that may have traces of deleted rows
         #[arg(long)]
         force_rewrite: bool,

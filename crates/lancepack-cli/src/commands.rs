@@ -14,7 +14,7 @@ use crate::error::{Error, FAILURE, Result};
 use crate::files::{persist, read, stage, write_tasks};
 use crate::metrics::MetricsFile;
 use crate::options::Rewrite;
-use crate::output::{Output, print};
+use crate::output::{Output, print_rows};
 use crate::progress::Bar;
 use crate::{database, rows};
 
@@ -128,8 +128,9 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output, stopp
             output.show(&report, text::repair);
             if report.remaining.is_empty() { 0 } else { FAILURE }
         }
-        Command::Purge { table, delete_unverified, force_rewrite, dry_run } => {
+        Command::Purge { table, delete_unverified, clones, force_rewrite, dry_run } => {
             let mut options = PurgeOptions::default();
+            options.assume_no_clones = clones.assume_no_clones;
             (options.delete_unverified, options.force_rewrite, options.dry_run) =
                 (delete_unverified, force_rewrite, dry_run);
             let report = engine.purge(&open(table).await?, &options).await?;
@@ -145,6 +146,7 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output, stopp
                 engine.maintenance(&args.tables.location, args.plan.options(), args.retention.options())?;
             let maintenance = maintenance.selecting(args.tables.selection(branch)).dry_run(args.dry_run);
             let maintenance = maintenance.indexing((!args.no_index).then(Default::default));
+            let maintenance = maintenance.assume_no_clones(args.clones.assume_no_clones);
             let metrics = args.metrics_file.map(MetricsFile::open).transpose()?;
             database::maintain(output, maintenance, args.every, metrics, stopped).await?
         }
@@ -184,7 +186,7 @@ async fn rewrite(table: Table, args: Rewrite, only_migration: bool, output: &Out
     Ok(match (migration, args.dry_run) {
         (Some(version), true) => output.show(&engine.plan_migration(&table, version, &options).await?, text::plan),
         (Some(version), false) => output.report(&engine.migrate(&table, version, &options).await?),
-        (None, true) => output.show(&engine.plan(&table, &options).await?, text::plan),
+        (None, true) => output.show(&engine.plan_compaction(&table, &options).await?, text::plan),
         (None, false) => output.report(&engine.compact(&table, &options).await?),
     })
 }
@@ -192,7 +194,7 @@ async fn rewrite(table: Table, args: Rewrite, only_migration: bool, output: &Out
 fn show_rows(rows: &RecordBatch, out: Option<&Path>, output: &Output) -> Result<u8> {
     let Some(out) = out else {
         output.bar.clear();
-        print(if output.json { rows::as_json(rows)?.to_string() } else { rows::as_text(rows)? });
+        print_rows(&if output.json { rows::as_json(rows)?.to_string() } else { rows::as_text(rows)? });
         return Ok(0);
     };
     let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &rows.schema())?;

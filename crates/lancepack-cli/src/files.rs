@@ -26,7 +26,8 @@ pub(crate) fn stage(path: &Path) -> Result<tempfile::NamedTempFile> {
 }
 
 pub(crate) fn persist(mut staged: tempfile::NamedTempFile, bytes: &[u8], path: &Path) -> Result<()> {
-    staged.write_all(bytes).and_then(|()| Ok(staged.persist(path)?)).map(drop).map_err(io(path))
+    let written = staged.write_all(bytes).and_then(|()| lancepack_store::flush_on_close(staged.as_file()));
+    written.and_then(|()| Ok(staged.persist(path)?)).map(drop).map_err(io(path))
 }
 
 pub(crate) fn write_tasks(plan: &Plan, directory: &Path) -> Result<Vec<PathBuf>> {

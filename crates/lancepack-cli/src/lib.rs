@@ -13,7 +13,6 @@ mod progress;
 mod rows;
 
 use std::ffi::OsString;
-use std::io::Write;
 
 use clap::Parser;
 use lancepack::Engine;
@@ -28,9 +27,14 @@ use crate::error::{Error, USAGE};
 pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
-        Err(error) => {
-            let _ = error.print();
-            return if error.use_stderr() { USAGE } else { 0 };
+        // Such a message repeats the argument, which may be a misplaced URL with a password.
+        Err(error) if error.use_stderr() => {
+            output::print_error(error.render().to_string().trim_end());
+            return USAGE;
+        }
+        Err(help) => {
+            let _ = help.print();
+            return 0;
         }
     };
     lancepack::silence_panics();
@@ -43,7 +47,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
     if json {
         output::print(serde_json::json!({ "error": error.to_string(), "kind": error::kind_name(error.kind()) }));
     }
-    let _ = writeln!(std::io::stderr(), "error: {error}");
+    output::print_error(format_args!("error: {error}"));
     error.exit_code()
 }
 

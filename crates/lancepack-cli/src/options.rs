@@ -18,7 +18,7 @@ pub(crate) struct Tables {
     /// Act only on the tables whose name or namespace matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
-    /// Leave out the tables whose name or namespace matches; may be repeated
+    /// Leave out the tables whose name, namespace or path matches, in any case; may be repeated or hold commas
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 }
@@ -78,6 +78,8 @@ pub(crate) struct Maintain {
     pub metrics_file: Option<PathBuf>,
     #[command(flatten)]
     pub retention: Retention,
+    #[command(flatten)]
+    pub clones: Clones,
     #[command(flatten)]
     pub plan: PlanArgs,
 }
@@ -278,7 +280,7 @@ impl KeyArgs {
 
 #[derive(Args)]
 pub(crate) struct Retention {
-    /// Remove only versions older than this [default, with no other limit: the table's lance.auto_cleanup.* config, or 7d]
+    /// Remove only versions that were replaced longer ago than this [default, with no other limit: the table's lance.auto_cleanup.* config, or 7d]
     #[arg(long, value_name = "DURATION", value_parser = parse::duration)]
     older_than: Option<Duration>,
     /// Keep this many of the latest versions
@@ -301,7 +303,16 @@ impl Retention {
 }
 
 #[derive(Args)]
+pub(crate) struct Clones {
+    /// Do not look for shallow clones beside the table, as where that may not be listed; a clone then loses its files
+    #[arg(long)]
+    pub assume_no_clones: bool,
+}
+
+#[derive(Args)]
 struct Removal {
+    #[command(flatten)]
+    clones: Clones,
     /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
     #[arg(long)]
     delete_unverified: bool,
@@ -317,6 +328,7 @@ impl Removal {
     fn options(&self, retention: &Retention) -> CleanupOptions {
         let mut options = retention.options().unwrap_or_default();
         options.delete_unverified = self.delete_unverified;
+        options.assume_no_clones = self.clones.assume_no_clones;
         options.delete_rate_limit = self.delete_rate_limit.and_then(NonZeroU64::new);
         options.delete_concurrency = self.delete_concurrency.and_then(NonZeroU64::new);
         options

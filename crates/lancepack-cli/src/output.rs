@@ -1,4 +1,4 @@
-//! Prints reports, as text or as JSON.
+//! Prints reports, as text or as JSON. Every message leaves through here, and is made safe to show on the way.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -11,12 +11,21 @@ use serde_json::json;
 use crate::progress::Bar;
 
 /// Prints a line. A closed pipe is no failure, since the work is done by then.
-pub(crate) fn print(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+pub(crate) fn print(message: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{}", text::sanitized(&message.to_string()));
 }
 
-pub(crate) fn warn(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "warning: {text}");
+/// Prints a table's own rows. A URL among those is the user's data, and stays whole.
+pub(crate) fn print_rows(rows: &str) {
+    let _ = writeln!(std::io::stdout(), "{}", text::escaped(rows));
+}
+
+pub(crate) fn print_error(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{}", text::sanitized(&message.to_string()));
+}
+
+pub(crate) fn warn(message: impl Display) {
+    print_error(format_args!("warning: {message}"));
 }
 
 pub(crate) struct Output {

@@ -55,6 +55,12 @@ impl FragmentFiles {
         Self { files, physical_rows, bases: Arc::default() }
     }
 
+    /// Each file as a fragment by itself, so that damage to one does not hide the others.
+    pub fn each_alone(mut self) -> Vec<Self> {
+        let files = std::mem::take(&mut self.files);
+        files.into_iter().map(|file| Self { files: vec![file], ..self.clone() }).collect()
+    }
+
     /// Whether any file has a part of `field`.
     pub fn has(&self, field: &Field) -> bool {
         field.descendants().any(|field| self.files.iter().any(|file| file.field_ids.contains(&field.id())))

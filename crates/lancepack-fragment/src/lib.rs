@@ -7,6 +7,7 @@ mod file;
 mod fragment;
 mod nested;
 mod ranges;
+mod remnants;
 mod reorder;
 mod repack;
 mod rewrite;

@@ -1,7 +1,7 @@
 //! A segment with the settings of a damaged one and no entries, to which rows can then be added as to any other.
 //!
 //! The manifest has only some of an index's settings. The others are in its files, so they are taken from whichever of
-//! those still open, and are Lance's defaults otherwise.
+//! those still open. Otherwise they are Lance's defaults, and the blank segment says which.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
-use lancepack_fragment::{FileReader, FileVersion, FileWriter, Schema, Store, Workers};
+use lancepack_fragment::{Error as FileError, FileReader, FileVersion, FileWriter, Schema, Store, Workers};
 use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
 use prost::Message;
 use roaring::RoaringBitmap;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::analyser::AnalyserDetails;
 use crate::files::open_unless_damaged;
@@ -32,6 +32,20 @@ pub struct BlankSegment {
     files: Vec<BlankFile>,
     index_version: Option<i32>,
     details: Option<(String, Vec<u8>)>,
+    stop_words: StopWords,
+}
+
+/// What is known of the words that a full-text index leaves out. Only its files say, and they decide what a search finds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopWords {
+    /// They are those of its language, or it has none.
+    #[default]
+    Standard,
+    /// It has a list of its own.
+    Custom,
+    /// The file that said is lost. The blank segment has those of its language.
+    Unknown,
 }
 
 #[derive(Debug, Clone)]
@@ -97,15 +111,15 @@ impl BlankSegment {
         let unknown =
             |what: &str| Error::cannot_extend(segment, format_args!("nothing that is left of it says {what}"));
         let json = JsonPath::of(segment);
+        let names = file_names(snapshot, segment).await?;
+        let kind = details_name(segment, &names).ok_or_else(|| unknown("of which type it is"))?;
         let values = match (&json, IndexedColumn::of(snapshot, segment)?.data_type()) {
             (Some(json), _) => json.recorded_type().ok_or_else(|| unknown("which type its values have"))?,
-            (None, DataType::Dictionary(_, plain)) => *plain,
+            (None, DataType::Dictionary(_, plain)) if kind != "zonemap" => *plain,
             (None, other) => other,
         };
         let details = json.as_ref().map_or(segment.details(), JsonPath::target_details);
         let remains = Remains { segment, directory: snapshot.directory_of(segment)?, details, values };
-        let names = file_names(snapshot, segment).await?;
-        let kind = details_name(segment, &names).ok_or_else(|| unknown("of which type it is"))?;
         let is_list = item_type(&remains.values).is_some();
         let mut blank = Self::default();
         blank.files = match &*kind {
@@ -121,7 +135,10 @@ impl BlankSegment {
             "inverted" => {
                 // The first layout had no partitions, and no current release writes it.
                 blank.index_version = (segment.index_version() == 0 && json.is_none()).then_some(1);
-                vec![remains.inverted().await?.ok_or_else(|| unknown("how it cut text into words"))?]
+                let file;
+                (file, blank.stop_words) =
+                    remains.inverted().await?.ok_or_else(|| unknown("how it cut text into words"))?;
+                vec![file]
             }
             "vector" => {
                 // A vector index that is yet to be trained has no files, and all of its settings in its details.
@@ -134,6 +151,11 @@ impl BlankSegment {
             _ => return Err(Error::cannot_extend(segment, format_args!("lancepack does not build its type, {kind}"))),
         };
         Ok(blank)
+    }
+
+    /// What is known of the segment's stop words.
+    pub fn stop_words(&self) -> StopWords {
+        self.stop_words
     }
 
     /// The type and the bytes of the details that the segment needs, if its own do not say enough.
@@ -249,13 +271,34 @@ impl Remains<'_> {
         ])
     }
 
-    async fn inverted(&self) -> Result<Option<BlankFile>> {
+    /// The analyser's settings, if they are whole in a file that no longer opens.
+    async fn params_in_remnant(&self) -> Result<Option<Value>> {
+        /// The key in the file's metadata, between its length and the tag of its value.
+        const KEY: &[u8] = b"\x06params\x12";
+        let bytes = match self.directory.read(inverted::METADATA).await {
+            Err(FileError::Missing { .. }) => return Ok(None),
+            bytes => bytes?,
+        };
+        let parse = |start: usize| {
+            let mut rest = &bytes[start + KEY.len()..];
+            let length = usize::try_from(prost::encoding::decode_varint(&mut rest).ok()?).ok()?;
+            serde_json::from_slice(rest.get(..length)?).ok().filter(Value::is_object)
+        };
+        Ok(bytes.windows(KEY.len()).position(|window| window == KEY).and_then(parse))
+    }
+
+    async fn inverted(&self) -> Result<Option<(BlankFile, StopWords)>> {
         let details = AnalyserDetails::decode(self.details).unwrap_or_default();
         let block_len = details.block_len.unwrap_or(128);
         let format = details.posting_format.unwrap_or(self.segment.index_version().max(1) as u32);
         let old = self.open(inverted::METADATA).await?;
-        let params = match (old.as_ref().and_then(|old| old.schema().metadata("params")), details.settings()) {
-            (Some(params), _) => serde_json::from_str(params).ok(),
+        let stored = match old.as_ref().and_then(|old| old.schema().metadata("params")) {
+            Some(params) => serde_json::from_str(params).ok(),
+            None => self.params_in_remnant().await?,
+        };
+        let is_stored = stored.is_some();
+        let params = match (stored, details.settings()) {
+            (Some(params), _) => Some(params),
             (None, settings) => settings.ok().map(|settings| {
                 let mut params = json!(settings);
                 params["lance_tokenizer"] = if self.values == DataType::LargeBinary { "json" } else { "text" }.into();
@@ -264,6 +307,12 @@ impl Remains<'_> {
             }),
         };
         let Some(params) = params else { return Ok(None) };
+        let stop_words = match (is_stored, params["custom_stop_words"].is_null()) {
+            _ if params["remove_stop_words"] == false => StopWords::Standard,
+            (false, _) => StopWords::Unknown,
+            (true, true) => StopWords::Standard,
+            (true, false) => StopWords::Custom,
+        };
         let mut file = BlankFile::new(inverted::METADATA, required(DataType::Binary, &[inverted::DELETED_FRAGMENTS]))
             .with("partitions", "[]")
             .with("params", &params)
@@ -278,6 +327,6 @@ impl Remains<'_> {
         RoaringBitmap::new().serialize_into(&mut none).expect("writing to memory cannot fail");
         let column = Arc::new(BinaryArray::from_iter_values([none]));
         file.rows = RecordBatch::try_new(file.rows.schema(), vec![column]).expect("it has that one column");
-        Ok(Some(file))
+        Ok(Some((file, stop_words)))
     }
 }

@@ -22,6 +22,11 @@ pub(crate) trait Family: Sync {
     /// Writes the segment's files anew, with each entry translated, those of dead rows left out, and any new rows added.
     fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>>;
 
+    /// Passes the id of each entry through the build's translation, which keeps none. A rebuild then writes next to nothing.
+    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        self.rebuild(build)
+    }
+
     /// How many rows have an entry, dead ones included.
     fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>>;
 
@@ -116,7 +121,7 @@ impl SegmentBuild {
         let rows = live_rows(&self.unindexed(false));
         if entries < rows {
             let problem = format!("index {:?} would cover {rows} rows with {entries} entries", self.segment.name());
-            return Err(FileError::damaged(self.from.uri(), problem).into());
+            return Err(FileError::damaged(self.from.name(), problem).into());
         }
         Ok(())
     }
@@ -213,7 +218,7 @@ impl SegmentBuild {
         let start = move |item| {
             let stopped = build.workers.check();
             let task = tokio::spawn(step(build.clone(), item));
-            let name = build.from.uri();
+            let name = build.from.name();
             async move {
                 stopped?;
                 // Arrow's kernels panic on arrays that contradict each other.

@@ -145,6 +145,11 @@ impl IndexKind {
         Ok(kind)
     }
 
+    /// The kind of a segment whose files are damaged, and which therefore cannot be remapped.
+    pub fn damaged() -> Self {
+        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, is_zoned: false, is_graph: false }
+    }
+
     /// The type, as pylance spells it: `BTREE`, `IVF_PQ` and so on.
     pub fn name(&self) -> &str {
         &self.name
@@ -168,6 +173,16 @@ impl IndexKind {
     /// Whether it is a full-text index, whose bytes take far longer to write than those of other kinds.
     pub fn is_text(&self) -> bool {
         self.name() == "INVERTED"
+    }
+
+    /// Whether Lance believes each segment's entries for any row that the index covers, and not only for the segment's own.
+    pub fn mixes_its_segments(&self) -> bool {
+        self.is_remappable() && self.stores_addresses && ["INVERTED", "MINHASH_LSH"].contains(&self.name())
+    }
+
+    /// Whether it has centroids and a quantizer, which were trained on vectors.
+    pub fn is_trained(&self) -> bool {
+        self.name().starts_with("IVF")
     }
 
     /// Whether we know its files well enough to carry the segment over a rewrite.

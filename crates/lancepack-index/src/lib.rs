@@ -21,7 +21,7 @@ mod upkeep;
 mod vector;
 mod zones;
 
-pub use blank::BlankSegment;
+pub use blank::{BlankSegment, StopWords};
 pub use error::{Error, Result};
 pub use files::file_names;
 pub use kind::IndexKind;
@@ -30,3 +30,4 @@ pub use lancepack_table as table;
 pub use segment::SegmentReader;
 pub use translation::Translation;
 pub use upkeep::{Additions, Assessment, ModelChange};
+pub use zones::has_misleading_zones;

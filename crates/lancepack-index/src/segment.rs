@@ -35,12 +35,13 @@ impl<'a> SegmentReader<'a> {
         self.family.entries(&self.snapshot.directory_of(self.segment)?, &names).await
     }
 
-    /// The address or the stable id in each entry. Zone maps and bloom filters have none.
+    /// The address or the stable id in each entry. For a zone, that is the address of its first row.
     pub async fn indexed_ids(&self, workers: &Workers) -> Result<RoaringTreemap> {
-        // A rebuild visits every entry, and one that keeps none of them writes next to nothing.
         let ids = Arc::<Mutex<RoaringTreemap>>::default();
         let nowhere = Store::new(Arc::new(InMemory::new()), "memory://", self.snapshot.table().store().options());
-        self.rebuild(Translation::noting_in(ids.clone()), Vec::new(), &nowhere, workers).await?;
+        let build =
+            self.start_build(Translation::noting_in(ids.clone()), Vec::new(), Additions::default(), nowhere, workers)?;
+        self.family.visit_ids(&build).await?;
         Ok(std::mem::take(&mut *ids.lock().expect("inserting cannot panic")))
     }
 
@@ -75,8 +76,30 @@ impl<'a> SegmentReader<'a> {
         table: &Store,
         workers: &Workers,
     ) -> Result<IndexFiles> {
-        let uuid = self.snapshot.table().randomness().uuid();
-        let build = Arc::new(SegmentBuild {
+        let mut uuid = self.snapshot.table().randomness().uuid();
+        // A segment that only follows a rewrite keeps its place in the manifest, and gains no row that another has entries for.
+        if additions.rules_out_stale_entries || self.segment.rules_out_stale_entries() {
+            uuid = IndexFiles::stamped_uuid(uuid);
+        }
+        let build =
+            self.start_build(translation, covered, additions, table.child(&format!("_indices/{uuid}"))?, workers)?;
+        self.family.rebuild(&build).await?;
+        let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
+        files.sort();
+        let mut files = IndexFiles::new(uuid, files);
+        files.index_version = build.index_version.get().copied();
+        Ok(files)
+    }
+
+    fn start_build(
+        &self,
+        translation: Translation,
+        covered: Vec<Fragment>,
+        additions: Additions,
+        to: Store,
+        workers: &Workers,
+    ) -> Result<Arc<SegmentBuild>> {
+        Ok(Arc::new(SegmentBuild {
             snapshot: self.snapshot.clone(),
             segment: self.segment.clone(),
             stores_addresses: self.stores_addresses,
@@ -84,17 +107,11 @@ impl<'a> SegmentReader<'a> {
             json_type: OnceLock::new(),
             index_version: OnceLock::new(),
             from: self.snapshot.directory_of(self.segment)?,
-            to: table.child(&format!("_indices/{uuid}"))?,
+            to,
             translation,
             covered,
             workers: workers.clone(),
             written: Mutex::default(),
-        });
-        self.family.rebuild(&build).await?;
-        let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
-        files.sort();
-        let mut files = IndexFiles::new(uuid, files);
-        files.index_version = build.index_version.get().copied();
-        Ok(files)
+        }))
     }
 }

@@ -90,6 +90,10 @@ impl Translation {
 
     /// Does what [`get`](Self::get) does to many ids, and makes those of dead rows [`RowMap::DELETED`].
     fn get_all(&self, ids: &mut [u64]) {
+        if let Ids::Noted(noted) = &self.0 {
+            noted.lock().expect("inserting cannot panic").extend(ids.iter().copied());
+            return ids.fill(RowMap::DELETED);
+        }
         let Ids::Addresses { earlier, map, covered } = &self.0 else {
             return ids.iter_mut().for_each(|id| *id = self.get(*id).unwrap_or(RowMap::DELETED));
         };
@@ -140,7 +144,8 @@ impl Translation {
             Ids::Stable(live) => {
                 live.bitmaps().find(|(key, _)| *key == upper).map(|(_, ids)| ids.clone()).unwrap_or_default()
             }
-            Ids::Noted(_) => RoaringBitmap::new(),
+            // Only the table knows how many rows the fragment has, so its first row stands for them.
+            Ids::Noted(_) => RoaringBitmap::from([0]),
             Ids::Addresses { earlier, map, covered } => {
                 let moved_earlier = earlier.as_ref().and_then(|(map, _)| map.rows_of(FragmentId(upper)));
                 let unmoved = covered.get(&upper).map(|fragment| fragment.physical_rows);

@@ -14,8 +14,6 @@ pub enum ModelChange {
     Rebalance,
     /// Both are trained afresh.
     Retrain,
-    /// They stay, but for centroids that no row is nearest to. Such a one may be the very vector of a deleted row.
-    DropUnused,
 }
 
 /// What a build does besides carrying a segment's entries over. The default is nothing.
@@ -30,11 +28,20 @@ pub struct Additions {
     pub moves: RowMap,
     /// Segments that differ in their model cannot be merged by Lance, so only a build of a whole index should change it.
     pub model: ModelChange,
+    /// Whether the caller has made sure that no other segment of the index has stale entries beside the new one.
+    /// The new segment then [says so](lancepack_table::IndexSegment::rules_out_stale_entries).
+    pub rules_out_stale_entries: bool,
 }
 
 impl Default for Additions {
     fn default() -> Self {
-        Self { fragments: Vec::new(), keeps_entries: true, moves: RowMap::default(), model: ModelChange::Keep }
+        Self {
+            fragments: Vec::new(),
+            keeps_entries: true,
+            moves: RowMap::default(),
+            model: ModelChange::Keep,
+            rules_out_stale_entries: false,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which versions have expired.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use lancepack_table::Version;
@@ -33,7 +34,7 @@ impl KeepOne {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Retention {
-    /// It must be this old, unless a rule of `keep_one` removes it sooner. With no limit at all, that is seven days.
+    /// It must have been replaced by the next version this long ago, unless a rule of `keep_one` removes it sooner. With no limit at all, that is seven days.
     pub older_than: Option<Duration>,
     /// It must not be among this many latest versions.
     pub retain_versions: Option<u64>,
@@ -87,19 +88,27 @@ impl Retention {
     }
 
     /// Whether a version is past the limit on age. One with no time, or with a time in the future, is not.
-    pub fn is_old_enough(&self, committed_at: Option<SystemTime>, now: SystemTime) -> bool {
-        let age = committed_at.and_then(|time| now.duration_since(time).ok());
+    ///
+    /// Readers open a version for as long as it is the latest, so its age counts from when the next one replaced it.
+    pub fn is_old_enough(&self, replaced_at: Option<SystemTime>, now: SystemTime) -> bool {
+        let age = replaced_at.and_then(|time| now.duration_since(time).ok());
         !self.has_age_limit() || age.zip(self.least_age()).is_some_and(|(age, least)| age >= least)
     }
 
-    /// The candidates that are old enough or that a rule thins out. Each comes with its time, and they ascend.
-    pub fn thin(&self, candidates: &[(Version, SystemTime)], latest_at: SystemTime, now: SystemTime) -> Vec<Version> {
+    /// The candidates that are old enough or that a rule thins out. They ascend, and each comes with the time from its
+    /// commit to its replacement.
+    pub fn thin(
+        &self,
+        candidates: &[(Version, Range<SystemTime>)],
+        latest_at: SystemTime,
+        now: SystemTime,
+    ) -> Vec<Version> {
         let mut expired = Vec::new();
         let mut newest = BTreeMap::new();
-        for &(version, time) in candidates {
+        for &(version, Range { start: time, end: replaced_at }) in candidates {
             let age = latest_at.min(now).duration_since(time).unwrap_or_default();
             let rule = self.keep_one.iter().filter(|rule| age > rule.older_than).max_by_key(|rule| rule.older_than);
-            if self.is_old_enough(Some(time), now) {
+            if self.is_old_enough(Some(replaced_at), now) {
                 expired.push(version);
             } else if let Some((rule, since_epoch)) = rule.zip(time.duration_since(SystemTime::UNIX_EPOCH).ok()) {
                 let interval = (rule.older_than, since_epoch.as_nanos() / rule.per_interval.as_nanos().max(1));
@@ -144,7 +153,7 @@ mod tests {
     #[test]
     fn each_rule_keeps_the_newest_version_of_each_of_its_intervals() {
         let at = |hour| SystemTime::UNIX_EPOCH + hours(hour);
-        let history = Vec::from_iter((0..240).step_by(6).map(|hour| (Version(hour), at(hour))));
+        let history = Vec::from_iter((0..240).step_by(6).map(|hour| (Version(hour), at(hour)..at(hour + 6))));
         let keep_one = vec![KeepOne::new(hours(12), None), KeepOne::new(hours(48), Some(hours(96)))];
         let kept = |older_than| {
             let retention = Retention { older_than, keep_one: keep_one.clone(), ..Default::default() };
@@ -155,7 +164,7 @@ mod tests {
         };
         let recent = Vec::from_iter((192..240).step_by(6));
         assert_eq!(kept(None), [&[42, 90, 138, 150, 162, 174, 186], &recent[..]].concat());
-        assert_eq!(kept(Some(hours(100))), [&[162, 174, 186], &recent[..]].concat());
+        assert_eq!(kept(Some(hours(100))), [&[150, 162, 174, 186], &recent[..]].concat());
     }
 
     proptest! {

@@ -25,7 +25,7 @@ pub enum ModelWork {
     Rebalance,
     /// Both are trained afresh.
     Retrain,
-    /// Centroids that no row is nearest to go. No entry is carried over either, whatever the index.
+    /// Both are trained afresh, since they may hold deleted vectors. No entry is carried over either, whatever the index.
     Purge,
 }
 
@@ -172,6 +172,13 @@ pub enum SegmentResult {
     TooFewVectors {
         /// How many training needs.
         needed: u64,
+    },
+    /// A file of the index is damaged.
+    Damaged {
+        /// The file's absolute name.
+        file: String,
+        /// What is wrong with it.
+        problem: String,
     },
 }
 

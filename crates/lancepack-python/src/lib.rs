@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, RecordBatchIterator};
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use indicatif::{ProgressBar, ProgressStyle};
-use lancepack::{Engine, ErrorKind};
+use lancepack::{Engine, ErrorKind, text};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -26,7 +26,7 @@ pyo3::create_exception!(_native, Failure, PyException, "A failed operation: its 
 
 impl From<CallError> for PyErr {
     fn from(CallError(kind, message): CallError) -> Self {
-        Failure::new_err((format!("{kind:?}"), message))
+        Failure::new_err((format!("{kind:?}"), text::sanitized(&message)))
     }
 }
 
@@ -108,10 +108,10 @@ fn call(
         interruption.map_or_else(|| Ok(outcome?), Err)
     });
     for warning in warner.take_warnings() {
-        py.import("warnings")?.call_method1("warn", (warning,))?;
+        py.import("warnings")?.call_method1("warn", (text::sanitized(&warning),))?;
     }
     let reply = reply?;
-    Ok((reply.value.to_string(), reply.text, reply.rows.map(Rows)))
+    Ok((reply.value.to_string(), text::sanitized(&reply.text), reply.rows.map(Rows)))
 }
 
 #[pyfunction]

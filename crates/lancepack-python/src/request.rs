@@ -115,6 +115,7 @@ impl Request {
         options.delete_concurrency = self.get("delete_concurrency")?;
         options.retain_versions = self.get::<Option<std::num::NonZeroU64>>("retain_versions")?.map(u64::from);
         options.delete_unverified = self.get("delete_unverified")?;
+        options.assume_no_clones = self.get("assume_no_clones")?;
         options.dry_run = self.get("dry_run")?;
         Ok(options)
     }
@@ -146,7 +147,8 @@ impl Request {
         let retention = Some(self.cleanup_options()?)
             .filter(|limits| limits.older_than.is_some() || limits.retain_versions.is_some());
         let indexing = (!self.get::<bool>("no_index")?).then(IndexOptions::default);
-        let maintenance = engine.maintenance(uri, self.plan_options()?, retention)?;
+        let maintenance =
+            engine.maintenance(uri, self.plan_options()?, retention)?.assume_no_clones(self.get("assume_no_clones")?);
         let mut outcomes =
             maintenance.indexing(indexing).selecting(selection).dry_run(self.get("dry_run")?).pass().await?;
         TableOutcome::sort_worst_first(&mut outcomes);
@@ -155,20 +157,24 @@ impl Request {
             if let Some(plan) = &outcome.plan {
                 value["plan"]["compaction"]["tasks"] = plan.compaction.tasks.iter().map(Task::to_json).collect();
             }
-            (value, text::outcome(outcome))
+            (value, text::sanitized(&text::outcome(outcome)))
         };
         Ok(reply(&Vec::from_iter(outcomes.iter().map(describe)), |_| String::new()))
     }
 
     /// The URI of the branch that is asked for or that a handle is on, and whether the handle is at a detached version.
     async fn locate(&self, table: Table) -> Result<(String, bool), CallError> {
+        // The URI stays as it was given if it can, since a link in it says in which directory to look for clones.
+        let given = self.get::<String>("table")?;
+        let uri_of =
+            |branch: Table| Some(branch.store().uri()).filter(|uri| *uri != table.store().uri()).unwrap_or(given);
         if let Some(name) = self.get::<Option<String>>("branch")? {
-            return Ok((table.branch(&name).await?.store().uri(), false));
+            return Ok((uri_of(table.branch(&name).await?), false));
         }
         let manifest = BASE64_STANDARD.decode(self.get::<String>("manifest")?);
         let manifest = manifest.map_err(|problem| usage("the dataset's manifest", problem))?;
         let (branch, version) = table.branch_of_open_manifest(&manifest).await?;
-        Ok((branch.store().uri(), version.is_detached()))
+        Ok((uri_of(branch), version.is_detached()))
     }
 
     pub(crate) async fn execute(self, engine: Engine) -> Result<Reply, CallError> {
@@ -235,6 +241,7 @@ impl Request {
             "purge" => {
                 let mut options = PurgeOptions::default();
                 options.delete_unverified = self.get("delete_unverified")?;
+                options.assume_no_clones = self.get("assume_no_clones")?;
                 options.force_rewrite = self.get("force_rewrite")?;
                 options.dry_run = self.get("dry_run")?;
                 reply(&engine.purge(&open().await?, &options).await?, text::purge)

@@ -1,31 +1,36 @@
-//! Tells whether a table that cannot be read in full may depend on the files of another.
+//! Tells cheaply whether a table may depend on the files of another, even if it cannot be read in full.
 
 use lancepack_fragment::wire::footer_position;
 use prost::Message;
 
 use crate::manifest::{proto, section};
-use crate::{Result, Store, Table};
+use crate::{Result, Table, Version};
 
 impl Table {
-    /// The base paths of every version whose manifest can be parsed that far, whatever features it needs.
+    /// The base paths, as they were typed, of the newest version whose manifest can be parsed that far.
     ///
-    /// A version passes its base paths on to the next, so one that cannot be parsed adds next to nothing. If none can be, this
-    /// is `None`, unless the table's first transaction shows that it was not cloned.
-    pub async fn known_base_paths(&self) -> Result<Option<Vec<Store>>> {
-        let mut paths: Option<std::collections::BTreeSet<String>> = None;
-        for version in self.versions().await? {
-            let Some(stored) = self.stored_manifest(version).await? else { continue };
-            if let Ok(manifest) = section::<proto::ManifestBases>(&stored.bytes, footer_position(&stored.bytes), "")
-                && manifest.version == version.0
-            {
-                paths.get_or_insert_default().extend(manifest.bases.into_iter().map(|base| base.path));
+    /// A version passes its base paths on to the next, so one manifest tells. If none can be parsed, this is `None`,
+    /// unless the table's first transaction shows that it was not cloned.
+    pub async fn known_base_paths(&self) -> Result<Option<Vec<String>>> {
+        if let Some(paths) = self.base_paths_at(self.latest_version().await?).await? {
+            return Ok(Some(paths));
+        }
+        for version in self.versions().await?.into_iter().rev() {
+            if let Some(paths) = self.base_paths_at(version).await? {
+                return Ok(Some(paths));
             }
         }
-        if paths.is_none() && self.was_written_afresh().await? {
-            return Ok(Some(Vec::new()));
-        }
-        let open = |path: String| Ok(self.store().open_other(&path)?);
-        paths.map(|paths| paths.into_iter().map(open).collect()).transpose()
+        Ok(self.was_written_afresh().await?.then(Vec::new))
+    }
+
+    async fn base_paths_at(&self, version: Version) -> Result<Option<Vec<String>>> {
+        let Some(stored) = self.stored_manifest(version).await? else { return Ok(None) };
+        Ok(match section::<proto::ManifestBases>(&stored.bytes, footer_position(&stored.bytes), "") {
+            Ok(manifest) if manifest.version == version.0 => {
+                Some(manifest.bases.into_iter().map(|base| base.path).collect())
+            }
+            _ => None,
+        })
     }
 
     async fn was_written_afresh(&self) -> Result<bool> {

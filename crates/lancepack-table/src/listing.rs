@@ -6,7 +6,7 @@ use lancepack_store::{ETag, Entry, Store};
 
 use crate::{Result, Version};
 
-/// A file that names the latest version, which saves readers a listing.
+/// The name of the file under `_versions` in which Lance notes the latest version.
 pub(crate) const HINT: &str = "latest_version_hint.json";
 const PADDED_DIGITS: usize = 20;
 /// S3 and Google Cloud Storage list this many files in one request.
@@ -98,6 +98,12 @@ fn parse_manifest_name(name: &str) -> Option<(Version, bool)> {
     let number: u64 = stem.strip_prefix('d').unwrap_or(stem).parse().ok()?;
     let inverted = !stem.starts_with('d') && stem.len() == PADDED_DIGITS;
     Some((Version(if inverted { u64::MAX - number } else { number }), inverted))
+}
+
+/// The version that a transaction read and its id, from the name of its file.
+pub(crate) fn parse_transaction_name(name: &str) -> Option<(Version, &str)> {
+    let (read, id) = name.strip_suffix(".txn")?.split_once('-')?;
+    Some((Version(read.parse().ok()?), id))
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //!
 //! A branch is a table of its own in `tree/NAME` under the main one. The references to every branch are with the main one.
 
+use lancepack_store::{Entry, Error as FileError};
 use serde::Deserialize;
 
 use crate::{Error, Result, Store, Table, Version};
@@ -99,11 +100,7 @@ impl Table {
     /// The table's other branches, the main one included, whether or not a reference still names them.
     pub async fn other_branches(&self) -> Result<Vec<Self>> {
         let (main, own_name) = self.main_directory().await?;
-        let files = main.list(BRANCH_DIRECTORY).await?;
-        let manifests = files.iter().filter(|entry| entry.path.ends_with(".manifest"));
-        let paths: std::collections::BTreeSet<_> =
-            manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0)).collect();
-        let mut stores = paths.into_iter().map(|path| main.child(path)).collect::<Result<Vec<_>, _>>()?;
+        let mut stores = Self::branch_directories(&main).await?;
         stores.extend(own_name.map(|_| main));
         let mut tables = Vec::new();
         for store in stores.into_iter().filter(|store| store.uri() != self.store().uri()) {
@@ -112,21 +109,42 @@ impl Table {
         Ok(tables)
     }
 
-    /// The versions of this branch that a tag names, or that another branch starts from.
-    pub async fn referenced_versions(&self) -> Result<Vec<Version>> {
-        Ok(self.pins().await?.into_iter().map(|pin| pin.version).collect())
+    /// The directory of each branch of the table whose main branch is in `main`.
+    pub async fn branch_directories(main: &Store) -> Result<Vec<Store>> {
+        let files = main.list(BRANCH_DIRECTORY).await?;
+        let manifests = files.iter().filter(|entry| entry.path.ends_with(".manifest"));
+        let paths: std::collections::BTreeSet<_> =
+            manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0)).collect();
+        Ok(paths.into_iter().map(|path| main.child(path)).collect::<Result<_, _>>()?)
     }
 
-    /// The same, with their names.
+    /// The tags that name a version of this branch, and the branches that start from one.
     pub async fn pins(&self) -> Result<Vec<Pin>> {
+        self.pins_in(&self.reference_files().await?).await
+    }
+
+    /// The files of the tags and branches of every branch. While these stay the same, so do the pins.
+    pub async fn reference_files(&self) -> Result<Vec<Entry>> {
+        let mut files = self.main_directory().await?.0.list("_refs").await?;
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        Ok(files)
+    }
+
+    /// The pins that some of the [reference files](Self::reference_files) hold. It fails if one is damaged.
+    pub async fn pins_in(&self, files: &[Entry]) -> Result<Vec<Pin>> {
         let (main, own_name) = self.main_directory().await?;
         let mut pins = Vec::new();
-        for entry in main.list("_refs").await? {
+        for entry in files {
             let name_after = |(kind, directory)| Some((kind, reference_name(entry.path.strip_prefix(directory)?)?));
             let kinds = [(PinKind::Tag, "_refs/tags/"), (PinKind::Branch, "_refs/branches/")];
             let Some((kind, name)) = kinds.into_iter().find_map(name_after) else { continue };
-            let reference: Reference = serde_json::from_slice(&main.read(&entry.path).await?)
-                .map_err(|error| Error::damaged(main.name_of(&entry.path), error))?;
+            let bytes = match main.read(&entry.path).await {
+                // It has been deleted since the listing.
+                Err(FileError::Missing { .. }) => continue,
+                bytes => bytes?,
+            };
+            let reference: Reference =
+                serde_json::from_slice(&bytes).map_err(|error| Error::damaged(main.name_of(&entry.path), error))?;
             if reference.branch.filter(|branch| branch != MAIN) == own_name {
                 pins.push(Pin { kind, name, version: reference.version });
             }

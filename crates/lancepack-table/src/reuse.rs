@@ -94,7 +94,11 @@ impl ReuseIndex {
     /// on, which can be older than an index that needs it. Readers apply every entry, and one that a segment's files
     /// know already changes nothing, since they have none of its old addresses.
     pub(crate) fn needed_by(entries: &[Entry], segment: &IndexSegment) -> Vec<usize> {
-        let mut ancestry = segment.coverage().clone();
+        Self::ancestry(entries, segment.coverage().clone()).0
+    }
+
+    /// The positions of the entries that lead to some fragments, and the ids of all fragments on the way.
+    pub(crate) fn ancestry(entries: &[Entry], mut ancestry: RoaringBitmap) -> (Vec<usize>, RoaringBitmap) {
         let mut needed = Vec::new();
         for (position, entry) in entries.iter().enumerate().rev() {
             let leading_here = entry.groups.iter().filter(|group| !ids(&group.new).is_disjoint(&ancestry));
@@ -104,7 +108,7 @@ impl ReuseIndex {
                 ancestry |= ancestors;
             }
         }
-        needed
+        (needed, ancestry)
     }
 
     /// The old fragments of every deferred rewrite that a segment needs.

@@ -8,7 +8,7 @@ use lancepack_store::{Clock, ETag, Entry, Error as FileError, Randomness, Store,
 use tokio::sync::OnceCell;
 
 use crate::history::HistoryCache;
-use crate::listing::{HINT, VersionListing};
+use crate::listing::VersionListing;
 use crate::manifest::fingerprint;
 use crate::{Error, Result, Version};
 
@@ -24,7 +24,7 @@ pub struct Table {
     store: Store,
     /// Whether manifests are named so that the newest sorts first.
     inverted_names: bool,
-    has_hint: Arc<AtomicBool>,
+    pub(crate) has_hint: Arc<AtomicBool>,
     /// The version that was the latest when the table was opened.
     opened_at: Option<Version>,
     /// What the next question for the latest version is answered with, instead of a listing.
@@ -156,31 +156,13 @@ impl Table {
         Ok(self.stored_manifest(version).await?.map(|manifest| fingerprint(&manifest.bytes)))
     }
 
-    /// Makes the file that tells Lance the latest version name `version`, if the table has such a file.
-    pub async fn refresh_hint(&self, version: Version) -> Result<()> {
-        if self.has_hint.load(Relaxed) {
-            self.store.put(&format!("_versions/{HINT}"), format!("{{\"version\":{version}}}")).await?;
-        }
-        Ok(())
+    /// Fails if a commit would do harm whatever it holds. Every commit checks this first.
+    pub async fn check_can_commit(&self) -> Result<()> {
+        self.check_newest_is_there().await?;
+        self.check_store().await
     }
 
-    /// The version that the file of [`refresh_hint`](Self::refresh_hint) names, if there is one and it can be read.
-    pub async fn hinted_version(&self) -> Result<Option<Version>> {
-        match self.store.read(&format!("_versions/{HINT}")).await {
-            Err(FileError::Missing { .. }) => Ok(None),
-            bytes => Ok(serde_json::from_slice::<serde_json::Value>(&bytes?)
-                .ok()
-                .and_then(|hint| hint["version"].as_u64())
-                .map(Version)),
-        }
-    }
-
-    /// Refreshes the hint with the version that is the latest now. It costs no request where there is no such file.
-    pub async fn refresh_hint_to_latest(&self) -> Result<()> {
-        if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
-    }
-
-    /// Fails if the store would let one commit overwrite another. Every commit checks this first.
+    /// Fails if the store would let one commit overwrite another.
     pub async fn check_store(&self) -> Result<()> {
         let probe = || async {
             if self.store.is_local() {

@@ -1,6 +1,7 @@
 //! What can go wrong with an operation.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use lancepack_fragment::{Error as FileError, ErrorKind, FragmentId};
 use lancepack_table::{Conflict, Error as TableError, Version};
@@ -44,10 +45,38 @@ pub enum Error {
     ))]
     PartOfAnother { table: String, part: &'static str },
     #[snafu(display(
+        "cleaning {table} is not supported: it is a database's catalogue, and an open connection to that database would \
+         lose its next change"
+    ))]
+    Catalogue { table: String },
+    #[snafu(display(
         "nothing was cleaned up, since version {version} is damaged and older ones may have the only whole copy of \
          its rows: {cause}"
     ))]
     LatestDamaged { version: Version, cause: String },
+    #[snafu(display(
+        "no file was removed, since {location} cannot be read and may be, or may hold, a shallow clone that needs them: \
+         {cause}. If no table is a clone of this one, give --assume-no-clones"
+    ))]
+    PossibleClone { location: String, cause: Arc<Error> },
+    #[snafu(display(
+        "nothing was cleaned up, since the tag {tag:?} names version {version}, whose manifest is missing, and may need any \
+         old file. Put {manifest} back, or delete the tag"
+    ))]
+    TaggedVersionMissing { tag: String, version: Version, manifest: String },
+    #[snafu(display(
+        "the indices {names:?} are damaged, so they and their fragments were left as they are, and only the others took \
+         the new rows: {cause}"
+    ))]
+    IndicesDamaged { names: Vec<String>, cause: String },
+    #[snafu(display("{file} was written more than six days ago, so a cleanup may be removing it; run its task again"))]
+    ResultExpired { file: String },
+    #[snafu(display(
+        "nothing was done, since no table at {uri} is excluded by \"{pattern}\"; its tables are {}. To exclude a table that \
+         may come later, end the pattern with *",
+        tables.join(", ")
+    ))]
+    NothingExcluded { uri: String, pattern: String, tables: Vec<String> },
     #[snafu(display("{uri} is not a Lance table, and there is no Lance table inside it"))]
     NoTables { uri: String },
     #[snafu(display(
@@ -90,9 +119,12 @@ impl Error {
             Self::NoSuchIndex { .. } | Self::NothingSelected { .. } | Self::TaggedVersionsExpired { .. } => {
                 ErrorKind::Usage
             }
-            Self::ExecutorFailed { .. } => ErrorKind::Storage,
+            Self::TaggedVersionMissing { .. } | Self::IndicesDamaged { .. } => ErrorKind::Damaged,
+            Self::ResultExpired { .. } | Self::NothingExcluded { .. } => ErrorKind::Usage,
+            Self::PossibleClone { cause, .. } if cause.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
+            Self::PossibleClone { .. } | Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
-            Self::PartOfAnother { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
+            Self::PartOfAnother { .. } | Self::Catalogue { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
             Self::PartialMigration { .. } | Self::NoSibling { .. } | Self::NoTables { .. } => ErrorKind::Usage,
         }

@@ -34,3 +34,4 @@ mod zipped;
 pub(crate) use self::input::InputPage;
 pub(crate) use self::packer::{Packed, Packer, Stop};
 pub(crate) use self::shape::Shape;
+pub(crate) use self::symbols::symbols_of;

@@ -46,6 +46,12 @@ struct Lane {
     written: usize,
 }
 
+/// The bytes of each symbol of a table, as a little-endian word, and how many of those count.
+pub(crate) fn symbols_of(table: &[u8]) -> impl Iterator<Item = (u64, u8)> {
+    let (words, lengths) = table[WORD_BYTES..].split_at(WORD_BYTES * usize::from(table[0]));
+    words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).zip(lengths.iter().copied())
+}
+
 /// FSST's own hash of the first three bytes. A table is built so that no two of its long symbols have the same.
 #[inline]
 fn slot_of(word: u64) -> usize {
@@ -60,10 +66,8 @@ fn padded_word(bytes: &[u8]) -> u64 {
 
 impl Symbols {
     pub(super) fn parse(table: &[u8]) -> Self {
-        let (words, lengths) = table[WORD_BYTES..].split_at(WORD_BYTES * usize::from(table[0]));
-        let mut symbols: Vec<_> = (words.as_chunks().0.iter().zip(lengths).zip(0..ESCAPE))
-            .map(|((word, &length), code)| (u64::from_le_bytes(*word), Code { code, length }))
-            .collect();
+        let mut symbols: Vec<_> =
+            symbols_of(table).zip(0..ESCAPE).map(|((word, length), code)| (word, Code { code, length })).collect();
         // A longer symbol takes the place of a shorter one.
         symbols.sort_by_key(|(_, code)| code.length);
         let escape = Code { code: ESCAPE, length: 1 };

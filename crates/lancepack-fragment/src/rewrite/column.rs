@@ -15,6 +15,7 @@ use crate::blob::Sidecars;
 use crate::file::dictionary::{is_dictionary, without_unused_values};
 use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
+use crate::remnants::blanked;
 use crate::repack::InputPage;
 use crate::{Field, Reserved, Result, Workers, nested};
 
@@ -209,6 +210,10 @@ impl WindowRewrite {
             let count = array.len();
             let mut array: ArrayRef = catch_panics(|| nested::merge(wanted, &[(read, array)], count))
                 .map_err(|problem| reader.damaged(problem))?;
+            if self.output.options.scrubs {
+                array =
+                    catch_panics(|| blanked(&array, None)).map_err(|problem| reader.damaged(problem))?.unwrap_or(array);
+            }
             if !is_stored {
                 array = column.stored_rows(array)?;
             }

@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_store::Source;
 
@@ -113,8 +112,7 @@ impl Pages {
         branch: &Branch,
         options: &RewriteOptions,
     ) -> Result<Option<Self>> {
-        let is_vector = matches!(&field.data_type, DataType::FixedSizeList(item, _) if item.data_type().is_floating());
-        if options.reencode_only || (options.scrubs && !is_vector) {
+        if options.reencode_only || options.scrubs {
             return Ok(None);
         }
         if options.version == FileVersion::V2_0 && !field.is_leaf() {

@@ -15,7 +15,7 @@ pub struct RewriteOptions {
     /// Sends everything through the reference codec. The fast paths are tested against this.
     pub reencode_only: bool,
     /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, and no reference to a file
-    /// of blobs that may hold theirs too. It is slower, since only vectors are then copied undecoded.
+    /// of blobs that may hold theirs too. Nor does any value stay beneath a null. It is slower, since it decodes every page.
     pub scrubs: bool,
 }
 

@@ -38,6 +38,8 @@ pub(super) struct Documents {
 pub(super) struct Inverter {
     analysers: Analysers,
     is_json: bool,
+    /// Whether an identifier shares a position with its first part. Lance counts the two once in a document's length.
+    counts_positions: bool,
     pub has_positions: bool,
     pub is_by_element: bool,
 }
@@ -73,6 +75,7 @@ impl Inverter {
         Ok(Self {
             analysers: Analysers::new(&settings, memory_bytes)?,
             is_json,
+            counts_positions: !is_json && settings.base_tokenizer == "code" && settings.split_identifiers,
             has_positions: settings.with_position,
             is_by_element,
         })
@@ -93,10 +96,12 @@ impl Inverter {
                 }
                 // An element is a document even without a token, and a row is not.
                 if element.is_some() || !found.is_empty() {
+                    let length =
+                        if self.counts_positions { found.chunk_by(|a, b| a.1 == b.1).count() } else { found.len() };
                     self.add_postings(documents.ids.len() as u32, &mut found, &mut postings);
                     documents.ids.push(id);
                     documents.elements.extend(element);
-                    documents.lengths.push(found.len() as u32);
+                    documents.lengths.push(length as u32);
                 }
                 Ok(())
             })?;

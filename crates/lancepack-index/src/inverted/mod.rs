@@ -23,7 +23,7 @@ use arrow::datatypes::UInt32Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use lancepack_core::catch_panics;
-use lancepack_fragment::{FileReader, FragmentId, Store, Workers};
+use lancepack_fragment::{FileReader, Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
@@ -98,12 +98,15 @@ async fn choose(build: &SegmentBuild, metadata: &FileReader, format: &FileReader
 
 /// Whether a fragment is both listed as deleted and covered. Its old documents cannot be told from its new ones.
 async fn hides_covered_fragment(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
+    Ok(!hidden_fragments(metadata).await?.is_disjoint(build.segment.coverage()))
+}
+
+/// The fragments that a segment lists as deleted. Lance ignores their documents in every segment of the index.
+async fn hidden_fragments(metadata: &FileReader) -> Result<RoaringBitmap> {
     let batch = metadata.read(0..metadata.rows()).await?;
     let sets = batch.column_by_name(DELETED_FRAGMENTS).and_then(|sets| sets.as_binary_opt::<i32>());
-    let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(false) };
-    let deleted =
-        catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?;
-    Ok(deleted.iter().any(|id| build.segment.covers(FragmentId(id))))
+    let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(RoaringBitmap::new()) };
+    Ok(catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?)
 }
 
 async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
@@ -121,23 +124,22 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
             remaining.push(partition);
         }
     }
-    let mut rows = metadata.read(0..metadata.rows()).await?;
+    let hidden = hidden_fragments(&metadata).await?;
+    // No dead document is left, and a fragment that stayed listed would be hidden once it is indexed again.
+    let still_hidden = if build.adds_rows() { RoaringBitmap::new() } else { &hidden & build.segment.coverage() };
     if build.adds_rows() {
         let first = remaining.iter().max().map_or(0, |last| last + 1);
         let reopened = if old == OldPartitions::Reopen { &partitions[..] } else { &[] };
         let fragments = build.unindexed(old != OldPartitions::Discard);
         remaining.extend(partition::write_partitions(build, &metadata, &format, reopened, fragments, first).await?);
-        // No dead document is left, and a fragment that was listed as deleted may have been indexed again.
-        if rows.column_by_name(DELETED_FRAGMENTS).is_some() {
-            let mut none = Vec::new();
-            RoaringBitmap::new().serialize_into(&mut none).expect("writing to memory cannot fail");
-            rows = batch_of(
-                &metadata,
-                &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([none])) as ArrayRef)],
-            )?;
-        }
-    } else if remaining == partitions {
+    } else if remaining == partitions && still_hidden == hidden {
         return build.copy(METADATA).await;
+    }
+    let mut rows = metadata.read(0..metadata.rows()).await?;
+    if still_hidden != hidden {
+        let mut set = Vec::new();
+        still_hidden.serialize_into(&mut set).expect("writing to memory cannot fail");
+        rows = batch_of(&metadata, &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([set])) as ArrayRef)])?;
     }
     let mut writer = build.create(METADATA, &metadata)?;
     writer.write(&rows).await?;

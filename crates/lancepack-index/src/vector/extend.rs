@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use lancepack_fragment::{FileVersion, Workers};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
-use lancepack_vector::Centroids;
 
 use super::balance::PartitionLimits;
 use super::model::{Model, is_outdated};
@@ -49,15 +48,6 @@ pub(super) async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
         if sizes.iter().sum::<u64>() >= 2 * settings.least_vectors() && limits.call_for_rebalancing(&sizes) {
             drop(new);
             return encode_all(build, rebalance(build, &model).await?, version).await;
-        }
-    }
-    if build.additions.model == ModelChange::DropUnused && carried.is_none() {
-        let used = model.centroids.values().chunks(model.dimension()).zip(&new.sizes).filter(|(_, rows)| **rows > 0);
-        let used: Vec<f32> = used.flat_map(|(centroid, _)| centroid).copied().collect();
-        if (1..model.centroids.values().len()).contains(&used.len()) {
-            drop(new);
-            let centroids = Centroids::new(used, model.dimension(), settings.distance.metric());
-            return encode_all(build, model.with_centroids(&centroids), version).await;
         }
     }
     write_segment(build, &model, carried, new, version).await

@@ -68,6 +68,10 @@ impl Family for Ivf {
         extend::rebuild(build).boxed()
     }
 
+    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        async { old::OldSegment::open(&build.from).await?.live_sizes(build).await.map(drop) }.boxed()
+    }
+
     fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
         rows_in(directory, names, AUXILIARY).boxed()
     }
@@ -85,6 +89,10 @@ impl Family for Ivf {
 impl Family for Untrained {
     fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
         extend::build_afresh(build, Settings::declared(&build.segment)).boxed()
+    }
+
+    fn visit_ids<'a>(&self, _: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        async { Ok(()) }.boxed()
     }
 
     fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Float64Array, NullArray, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, NullArray, UInt32Array, make_comparator, new_null_array};
 use arrow::compute::{SortOptions, cast, concat, take};
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
@@ -26,6 +26,16 @@ fn ends_of(values: &ArrayRef, rows: impl Iterator<Item = usize>) -> Result<Optio
     };
     let ends = rows.map(|row| (row, row)).reduce(widen);
     ends.map(|(low, high)| take(values, &UInt32Array::from(vec![low as u32, high as u32]), None)).transpose()
+}
+
+/// Null ends for `zones` zones, if the zone map is on a dictionary column. Lance cannot compare the ends of one with a
+/// `LIKE` pattern and would skip the zone, so it leaves them out itself.
+pub(super) fn withheld_ends(template: &FileReader, zones: usize) -> Vec<(&'static str, ArrayRef)> {
+    let nulls = |name| {
+        let field = template.schema().field(name)?.to_arrow();
+        matches!(field.data_type(), DataType::Dictionary(..)).then(|| (name, new_null_array(field.data_type(), zones)))
+    };
+    ["min", "max"].into_iter().filter_map(nulls).collect()
 }
 
 impl Extremes {
@@ -58,6 +68,8 @@ impl Extremes {
         let max_is_nan = self.nans > 0 && template.schema().field(NEGATIVE_NANS).is_none();
         let max = if max_is_nan { Arc::new(Float64Array::from(vec![f64::NAN])) } else { end(1) };
         let counts = [("null_count", self.nulls), ("nan_count", self.nans), (NEGATIVE_NANS, self.negative_nans)];
-        [("min", end(0)), ("max", max)].into_iter().chain(counts.map(|(name, value)| (name, count(value)))).collect()
+        let withheld = withheld_ends(template, 1);
+        let ends = if withheld.is_empty() { vec![("min", end(0)), ("max", max)] } else { withheld };
+        ends.into_iter().chain(counts.map(|(name, value)| (name, count(value)))).collect()
     }
 }

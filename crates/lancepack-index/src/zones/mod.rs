@@ -9,19 +9,19 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{DataType, UInt64Type};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{FileReader, FragmentId, FragmentReader, Store};
-use lancepack_table::Fragment;
+use lancepack_fragment::{Field, FileReader, FragmentId, FragmentReader, RowAddress, Store};
+use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
-use crate::Result;
 use crate::bitmap::translate_buffer;
 use crate::build::{Family, SegmentBuild, split_range};
 use crate::files::{batch_of, filtered, metadata_value, numbers};
 use crate::rows::IndexedColumn;
 use crate::translation::unite;
+use crate::{Result, file_names};
 
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
 const SUMMARY_BYTES: u64 = 2048;
@@ -37,10 +37,39 @@ impl Family for Zones {
         self.rebuild_file(build).boxed()
     }
 
+    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
+        self.visit_first_rows(build).boxed()
+    }
+
     /// A zone map has no entry for each row. Only segments that store stable row ids are counted, and zones never do.
     fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
         async { Ok(0) }.boxed()
     }
+}
+
+/// Whether a segment is a zone map on a dictionary column that has its ends, and so makes Lance miss rows for `LIKE`.
+///
+/// Release 0.1.0 wrote those, and writing the segment anew mends it. Nothing is read for a column of any other type.
+pub async fn has_misleading_zones(snapshot: &Snapshot, segment: &IndexSegment) -> Result<bool> {
+    const ZONES_AT_ONCE: u32 = 4096;
+    let is_indexed_dictionary = |field: &Field| {
+        segment.field_ids().contains(&field.id()) && matches!(field.to_arrow().data_type(), DataType::Dictionary(..))
+    };
+    let name = Zones::MinMax.file();
+    if !snapshot.schema().all_fields().any(is_indexed_dictionary)
+        || !file_names(snapshot, segment).await?.iter().any(|each| each == name)
+    {
+        return Ok(false);
+    }
+    let file = FileReader::open(&snapshot.directory_of(segment)?, name).await?;
+    for start in (0..file.rows()).step_by(ZONES_AT_ONCE as usize) {
+        let zones = file.read(start..file.rows().min(start.saturating_add(ZONES_AT_ONCE))).await?;
+        let has_ends = |name| zones.column_by_name(name).is_some_and(|ends| ends.logical_null_count() < ends.len());
+        if min_max::withheld_ends(&file, 0).into_iter().any(|(name, _)| has_ends(name)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl Zones {
@@ -51,6 +80,21 @@ impl Zones {
             Self::MinMax => "zonemap.lance",
             Self::Bloom => "bloomfilter.lance",
         }
+    }
+
+    async fn visit_first_rows(self, build: &SegmentBuild) -> Result<()> {
+        let file = build.open(self.file()).await?;
+        for rows in build.steps(&file).await?.0 {
+            let batch = file.read(rows).await?;
+            let (ids, starts) = (
+                numbers::<UInt64Type>(&file, &batch, "fragment_id")?,
+                numbers::<UInt64Type>(&file, &batch, "zone_start")?,
+            );
+            for (&id, &start) in ids.iter().zip(starts) {
+                build.translation.get(RowAddress::new(FragmentId(id as u32), start as u32).0);
+            }
+        }
+        Ok(())
     }
 
     async fn rebuild_file(self, build: &Arc<SegmentBuild>) -> Result<()> {
@@ -66,7 +110,8 @@ impl Zones {
             let ids = numbers::<UInt64Type>(&file, &batch, "fragment_id")?;
             ids.iter().filter(|id| carried.contains(id)).for_each(|id| _ = unzoned.remove(id));
             let is_live: BooleanArray = ids.iter().map(|id| Some(carried.contains(id))).collect();
-            writer.write(&filtered(&file, &batch, &is_live, &[])?).await?;
+            let unbounded = min_max::withheld_ends(&file, is_live.true_count());
+            writer.write(&filtered(&file, &batch, &is_live, &unbounded)?).await?;
         }
         let key = if self == Self::Bloom { "bloomfilter_item" } else { "rows_per_zone" };
         let zone_rows =

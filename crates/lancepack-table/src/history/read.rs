@@ -10,7 +10,7 @@ use prost::Message;
 use roaring::RoaringBitmap;
 
 use super::{Change, VersionSummary};
-use crate::manifest::{fingerprint, proto, section};
+use crate::manifest::{fingerprint, proto, section, stored_name};
 use crate::{Conflict, Error, Result, Table, Version};
 
 const VERSIONS_AT_ONCE: usize = 8;
@@ -81,12 +81,16 @@ impl Table {
     ) -> Result<Option<(Cow<'a, [u8]>, String)>> {
         if let Some(position) = outline.transaction_position.or(outline.old_transaction_position) {
             let bytes = framed(manifest, position).ok_or_else(|| Error::damaged(file, "it is truncated"))?;
+            // Every transaction has an id, and zeros would parse as one without.
+            if bytes.is_empty() {
+                return Err(Error::damaged(file, "its transaction is zeroed"));
+            }
             return Ok(Some((bytes.into(), file.to_owned())));
         }
         if outline.transaction_file.is_empty() {
             return Ok(None);
         }
-        let path = format!("_transactions/{}", outline.transaction_file);
+        let path = format!("_transactions/{}", stored_name(&outline.transaction_file));
         match self.store().read(&path).await {
             Err(FileError::Missing { .. }) => Ok(None),
             bytes => Ok(Some((Vec::from(bytes?).into(), self.store().name_of(&path)))),

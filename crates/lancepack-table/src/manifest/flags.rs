@@ -7,18 +7,19 @@ pub(crate) const STABLE_ROW_IDS: u64 = 1 << 1;
 pub(crate) const OBSOLETE_V2_MARKER: u64 = 1 << 2;
 pub(crate) const CONFIG: u64 = 1 << 3;
 pub(crate) const NO_TRANSACTION_FILE: u64 = 1 << 5;
+pub(crate) const COVERING_INDICES: u64 = 1 << 7;
 pub(crate) const MIXED_VERSIONS: u64 = 1 << 8;
 pub(crate) const TAGGED_REUSE: u64 = 1 << 10;
 pub(crate) const MANAGED_BLOBS: u64 = 1 << 14;
 /// Some index stores addresses although row ids are stable, so a writer that moves rows must remap it. We do.
-const ADDRESS_INDICES: u64 = 1 << 18;
+pub(crate) const ADDRESS_INDICES: u64 = 1 << 18;
 pub(crate) const INLINE_DELETIONS: u64 = 1 << 19;
 
 /// Once set, these stay set, even through a restore.
 pub(crate) const STICKY: u64 = MIXED_VERSIONS | MANAGED_BLOBS;
-/// Bits 0 to 5, covering indices (7), the field id mark (15), and those named here.
+/// Bits 0 to 5, the field id mark (15), and those named here.
 pub(crate) const WRITABLE: u64 =
-    0b11_1111 | 1 << 7 | 1 << 15 | MIXED_VERSIONS | MANAGED_BLOBS | ADDRESS_INDICES | INLINE_DELETIONS;
+    0b11_1111 | COVERING_INDICES | 1 << 15 | MIXED_VERSIONS | MANAGED_BLOBS | ADDRESS_INDICES | INLINE_DELETIONS;
 /// A tagged reuse index changes neither the rows nor which of the files that we know are in use.
 pub(crate) const READABLE: u64 = WRITABLE | TAGGED_REUSE;
 

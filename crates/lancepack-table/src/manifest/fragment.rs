@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use lancepack_fragment::wire::WithUnknownFields;
 use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store, WrittenFile};
+use lancepack_store::object_store::path::PathPart;
 use serde::{Deserialize, Serialize};
 
 use super::proto;
@@ -21,7 +22,7 @@ pub struct Fragment(pub(crate) Arc<WithUnknownFields<proto::Fragment>>);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DataFile {
-    /// Its path from the directory of data files.
+    /// Its name in the manifest. The file is found under its [stored name](Self::stored_name).
     pub path: String,
     /// Its version.
     pub version: FileVersion,
@@ -43,7 +44,17 @@ impl From<WrittenFile> for DataFile {
     }
 }
 
+/// The name of the file that a manifest calls `name`. Lance percent-encodes slashes, some punctuation and all but ASCII.
+pub(crate) fn stored_name(name: &str) -> String {
+    PathPart::from(name).as_ref().to_owned()
+}
+
 impl DataFile {
+    /// Its name in the directory of data files, where `zürich.lance` is `z%C3%BCrich.lance`.
+    pub fn stored_name(&self) -> String {
+        stored_name(&self.path)
+    }
+
     /// The record of a file that we wrote.
     fn record(&self) -> WithUnknownFields<proto::DataFile> {
         let (major, minor) = self.version.numbers();

@@ -9,8 +9,8 @@ pub(crate) mod proto;
 mod segment;
 
 pub(crate) use draft::{DraftManifest, FOOTER_MINOR_VERSION, transaction_file_name};
-pub(crate) use fragment::ROARING;
 pub use fragment::{DataFile, Fragment};
+pub(crate) use fragment::{ROARING, stored_name};
 pub(crate) use fragment_list::FragmentList;
 pub(crate) use parse::{ParsedManifest, fingerprint, section};
 pub use segment::{IndexFiles, IndexSegment};

@@ -67,6 +67,13 @@ impl ParsedManifest {
             None => Default::default(),
             position => section(bytes, position, file)?,
         };
+        // Zeros parse as an empty list of indices. One that is truly empty ends where the next section starts.
+        if let Some(position) = record.indices_position.filter(|_| indices.segments.is_empty()) {
+            let starts = [record.transaction_position, record.old_transaction_position, footer_position(bytes)];
+            if !starts.contains(&Some(position + size_of::<u32>() as u64)) {
+                return Err(Error::damaged(file, "its list of indices is zeroed"));
+            }
+        }
         let segments = indices.segments.into_iter().map(|record| IndexSegment::decode(record, file));
         Ok(Self { record, schema, fragments, segments: segments.collect::<Result<_>>()? })
     }

@@ -35,6 +35,12 @@ impl IndexFiles {
     pub fn new(uuid: Uuid, files: Vec<(String, u64)>) -> Self {
         Self { uuid, files, index_version: None }
     }
+
+    /// The UUID for a segment that [rules out stale entries](IndexSegment::rules_out_stale_entries). Lance's are of
+    /// version 4, and this one is of version 8.
+    pub fn stamped_uuid(random: Uuid) -> Uuid {
+        uuid::Builder::from_custom_bytes(random.into_bytes()).into_uuid()
+    }
 }
 
 impl IndexSegment {
@@ -90,6 +96,13 @@ impl IndexSegment {
     /// The name of its directory.
     pub fn uuid(&self) -> Uuid {
         self.uuid
+    }
+
+    /// Whether its writer made sure that no segment of its index has entries for rows that another one covers.
+    ///
+    /// That holds for the segments up to this one in the manifest, to which later ones are appended.
+    pub fn rules_out_stale_entries(&self) -> bool {
+        self.uuid.get_version() == Some(uuid::Version::Custom)
     }
 
     /// The name of its index.

@@ -1,13 +1,11 @@
 //! Rebuilds a manifest that is empty, cut off or missing.
 //!
-//! A writer stores its transaction in a file of its own before it commits. The manifest named that file, so we have to find
-//! it among those that no other manifest names, and writers that failed leave such files too.
+//! A writer stores its transaction in a file of its own before it commits. That is applied again to the version before.
 
-use std::collections::HashSet;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use lancepack_fragment::wire::{framed, short_footer};
+use lancepack_fragment::wire::{footer_position, framed, put_framed, short_footer};
 use lancepack_store::{Entry, Error as FileError};
 use prost::Message;
 
@@ -15,12 +13,7 @@ use super::replay::replay;
 use super::transactions::{Operation, Transaction};
 use crate::manifest::{FOOTER_MINOR_VERSION, proto};
 use crate::table::StoredManifest;
-use crate::{Conflict, Error, ErrorKind, Result, Snapshot, Table, Version};
-
-/// A writer that loses races keeps trying with one transaction file, but not for this long.
-const LONGEST_COMMIT: Duration = Duration::from_secs(600);
-/// Files that were written in order may seem to be out of order by this much.
-const CLOCK_SLACK: Duration = Duration::from_secs(2);
+use crate::{Conflict, Error, ErrorKind, FileVersion, Result, Snapshot, Table, Version};
 
 /// A version whose manifest cannot be read.
 #[derive(Debug, Clone)]
@@ -36,6 +29,25 @@ pub struct LostManifest {
     pub followers: usize,
 }
 
+/// What else the table has, from which a lost manifest is worked out.
+#[derive(Debug, Clone, Copy)]
+pub struct Surroundings<'a> {
+    /// The version just before.
+    pub previous: Option<&'a Snapshot>,
+    /// Whether that version was rebuilt too, and [undoes a rewrite](RebuiltManifest::undoes_rewrite).
+    pub after_undone_rewrite: bool,
+    /// The files under `_versions`.
+    pub manifests: &'a [Entry],
+    /// The transaction, data, deletion and index files that no other version names.
+    pub unnamed: &'a [Entry],
+}
+
+impl Surroundings<'_> {
+    pub(super) fn modified(&self, path: &str) -> Option<SystemTime> {
+        self.manifests.iter().find(|file| file.path == path).map(|file| file.modified)
+    }
+}
+
 /// A manifest that has been worked out, and not stored yet.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -46,6 +58,10 @@ pub struct RebuiltManifest {
     pub undoes_rewrite: bool,
     /// Whether it is a table's first, made from a transaction. That does not say whether row ids were to be stable.
     pub may_lack_row_ids: bool,
+    /// Whether it is an overwrite, made from a transaction. Lance leaves the schema's metadata out of that.
+    pub may_lack_metadata: bool,
+    /// Whether it has the version's rows without its indices.
+    pub lacks_indices: bool,
     bytes: Bytes,
 }
 
@@ -57,29 +73,41 @@ impl LostManifest {
     }
 
     /// Works the manifest out, or says why that cannot be done. It writes nothing.
-    ///
-    /// `previous` is the version just before, and `after_undone_rewrite` as its own rebuild said. `named` are the transaction
-    /// files that other versions name.
-    pub async fn rebuild(
+    pub async fn rebuild(&self, table: &Table, around: &Surroundings<'_>) -> Result<Result<RebuiltManifest, String>> {
+        if let Some(bytes) = self.with_its_footer()
+            && let Ok(rebuilt) = self.decode(table, bytes, false).await?
+        {
+            return Ok(Ok(rebuilt));
+        }
+        let replayed = self.replay_transaction(table, around).await?;
+        if replayed.is_err()
+            && let Some(bytes) = self.without_its_indices()
+            && let Ok(rebuilt) = self.decode(table, bytes, false).await?
+            // A legacy manifest starts with the values of its dictionaries, so those are damaged too.
+            && (rebuilt.snapshot.file_version() != FileVersion::Legacy
+                || rebuilt.snapshot.schema().to_record().fields.iter().all(|field| field.dictionary.is_none()))
+        {
+            return Ok(Ok(RebuiltManifest { lacks_indices: true, ..rebuilt }));
+        }
+        Ok(replayed)
+    }
+
+    async fn replay_transaction(
         &self,
         table: &Table,
-        previous: Option<&Snapshot>,
-        after_undone_rewrite: bool,
-        named: &HashSet<String>,
+        around: &Surroundings<'_>,
     ) -> Result<Result<RebuiltManifest, String>> {
-        if let Some(bytes) = self.with_its_footer() {
-            return self.decode(table, bytes, false).await;
-        }
-        let file = match self.transaction_file(table.store().list("_transactions").await?, previous, named) {
+        let Surroundings { previous, after_undone_rewrite, .. } = *around;
+        let file = match self.identify_transaction(table, around).await? {
             Ok(file) => file,
             Err(reason) => return Ok(Err(reason)),
         };
-        let mut stored = table.store().read(&file.path).await?;
-        let Some(operation) = Transaction::decode(stored.clone()).ok().and_then(|transaction| transaction.operation)
+        let mut stored = file.bytes;
+        let Ok(Transaction { read_version, uuid, operation: Some(operation) }) = Transaction::decode(stored.clone())
         else {
             return Ok(Err(format!(
-                "its transaction {} is damaged too, or of a kind that cannot be applied again",
-                file.path
+                "its transaction _transactions/{} is damaged too, or of a kind that cannot be applied again",
+                file.name
             )));
         };
         let is_rewrite = operation.keeps_values();
@@ -92,22 +120,26 @@ impl LostManifest {
             Operation::Restore(restore) => unless_lost(table.at(Version(restore.version)).await)?.ok(),
             _ => None,
         };
-        let draft = match replay(previous, self.version, operation, restored.as_ref()) {
+        let may_lack_metadata = matches!(&operation, Operation::Overwrite(new) if new.schema_metadata.is_empty());
+        let has_new_blob_files =
+            around.unnamed.iter().any(|file| file.path.ends_with(".blob") && !file.path.starts_with("data/"));
+        let draft = match replay(previous, self.version, operation, restored.as_ref(), has_new_blob_files) {
             Ok(draft) => draft,
             Err(reason) => return Ok(Err(reason)),
         };
         if is_rewrite {
-            let operation = Some(proto::Operation::Reserve(proto::Reserve { count: 0 }));
-            stored = proto::Transaction { operation, ..proto::Transaction::decode(stored).unwrap_or_default() }
-                .encode_to_vec()
-                .into();
+            stored = changing_nothing(read_version, uuid).encode_to_vec().into();
         }
         // The bytes depend on the files alone, so two repairs that race write the same.
-        let time = previous.and_then(Snapshot::committed_at).map_or(file.modified, |before| before.max(file.modified));
-        match draft.finish_with(self.version, time, name_of(&file).to_owned(), &stored) {
+        let time = previous.and_then(Snapshot::committed_at).map_or(file.written, |before| before.max(file.written));
+        match draft.finish_with(self.version, time, file.name, &stored) {
             Ok(bytes) => {
                 let rebuilt = self.decode(table, bytes.into(), is_rewrite || after_undone_rewrite).await?;
-                Ok(rebuilt.map(|rebuilt| RebuiltManifest { may_lack_row_ids: previous.is_none(), ..rebuilt }))
+                Ok(rebuilt.map(|rebuilt| RebuiltManifest {
+                    may_lack_row_ids: previous.is_none(),
+                    may_lack_metadata,
+                    ..rebuilt
+                }))
             }
             Err(error) => Ok(Err(error.to_string())),
         }
@@ -142,7 +174,14 @@ impl LostManifest {
     ) -> Result<Result<RebuiltManifest, String>> {
         let stored = StoredManifest { bytes: bytes.clone(), etag: None };
         let snapshot = unless_lost(Snapshot::decode(&table.without_history(), self.version, &stored, None).await)?;
-        Ok(snapshot.map(|snapshot| RebuiltManifest { snapshot, undoes_rewrite, may_lack_row_ids: false, bytes }))
+        Ok(snapshot.map(|snapshot| RebuiltManifest {
+            snapshot,
+            undoes_rewrite,
+            may_lack_row_ids: false,
+            may_lack_metadata: false,
+            lacks_indices: false,
+            bytes,
+        }))
     }
 
     /// The whole file, if only its footer was cut. It is up to three messages, each after its length, and then that footer.
@@ -163,48 +202,23 @@ impl LostManifest {
         None
     }
 
-    fn transaction_file(
-        &self,
-        mut files: Vec<Entry>,
-        previous: Option<&Snapshot>,
-        named: &HashSet<String>,
-    ) -> Result<Entry, String> {
-        let parts = |file: &Entry| {
-            let (read_version, uuid) = name_of(file).strip_suffix(".txn")?.split_once('-')?;
-            Some((read_version.parse::<u64>().ok()?, uuid.to_owned()))
-        };
-        files.retain(|file| {
-            !named.contains(name_of(file)) && parts(file).is_some_and(|(read, _)| read < self.version.0)
-        });
-        // A manifest repeats its transaction near its start.
-        let is_in_remnant =
-            |uuid: String| self.remnant.windows(uuid.len().max(1)).any(|bytes| bytes == uuid.as_bytes());
-        if let Some(file) = files.iter().find(|file| parts(file).is_some_and(|(_, uuid)| is_in_remnant(uuid))) {
-            return Ok(file.clone());
-        }
-        let earliest = previous.and_then(Snapshot::committed_at);
-        files.retain(|file| earliest.is_none_or(|earliest| file.modified + LONGEST_COMMIT >= earliest));
-        if files.len() > 1 {
-            files.retain(|file| self.modified.is_none_or(|latest| file.modified <= latest + CLOCK_SLACK));
-        }
-        files.sort_by_key(|file| file.modified);
-        match &files[..] {
-            [] => Err("its transaction file is gone too".into()),
-            [only] => Ok(only.clone()),
-            // Each of them is that of one of the lost versions, and they were written in turn.
-            [first, second, ..] if files.len() == 1 + self.followers && first.modified < second.modified => {
-                Ok(first.clone())
-            }
-            _ => Err(format!(
-                "any of the transactions {:?} may be its own; if you know which, move the others out of _transactions",
-                Vec::from_iter(files.iter().map(name_of))
-            )),
-        }
+    /// A file with the same fragments and no indices, if only the sections before the manifest itself are damaged.
+    fn without_its_indices(&self) -> Option<Bytes> {
+        let message = framed(&self.remnant, footer_position(&self.remnant)?)?;
+        let mut bytes = Vec::new();
+        put_framed(&mut bytes, &proto::Indices::default());
+        let transaction_position = Some(bytes.len() as u64);
+        put_framed(&mut bytes, &changing_nothing(self.version.0.saturating_sub(1), uuid::Uuid::nil().to_string()));
+        // Of two values for one field of a message, the later counts.
+        let positions = proto::Manifest { indices_position: Some(0), transaction_position, ..Default::default() };
+        let message = [message, &positions.encode_to_vec()].concat();
+        let footer = short_footer(bytes.len() as u64, FOOTER_MINOR_VERSION);
+        Some([&bytes[..], &(message.len() as u32).to_le_bytes(), &message, &footer].concat().into())
     }
 }
 
-fn name_of(file: &Entry) -> &str {
-    file.path.trim_start_matches("_transactions/")
+fn changing_nothing(read_version: u64, uuid: String) -> proto::Transaction {
+    proto::Transaction { read_version, uuid, operation: Some(proto::Operation::Reserve(proto::Reserve { count: 0 })) }
 }
 
 /// Damage and absence become a reason, and any other failure stays one.

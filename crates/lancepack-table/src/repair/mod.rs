@@ -1,5 +1,6 @@
 //! What a repair needs of a table: to change a manifest as no writer would, and to work out what was lost from its history.
 
+mod identify;
 mod lost_manifest;
 mod mend;
 mod origin;
@@ -7,6 +8,6 @@ mod replay;
 mod replay_rows;
 mod transactions;
 
-pub use lost_manifest::{LostManifest, RebuiltManifest};
+pub use lost_manifest::{LostManifest, RebuiltManifest, Surroundings};
 pub use mend::Mend;
 pub use origin::Origin;

@@ -6,6 +6,7 @@ use lancepack_fragment::wire::WithUnknownFields;
 use prost::Message;
 
 use crate::manifest::proto;
+use crate::transaction::IdCheck;
 use crate::{ErrorKind, Fragment, FragmentId, Result, Snapshot, Table, Version};
 
 /// One group of a compaction, as its transaction lists it.
@@ -18,6 +19,25 @@ pub struct Origin {
     pub old: Vec<Fragment>,
     /// The fragments that it wrote.
     pub new: Vec<Fragment>,
+    /// The release of lancepack that committed it, unless another program did.
+    pub lancepack_release: Option<String>,
+    /// Whether only columns moved between files, and each row kept its place.
+    is_fold: bool,
+}
+
+impl Origin {
+    /// Whether it is known to be a compaction, which keeps rows in order unless the names of its files say that it sorted.
+    ///
+    /// Any program can commit a rewrite, with the rows in any order. Only a compaction reserves its fragment ids first.
+    pub async fn is_compaction(&self) -> Result<bool> {
+        if self.lancepack_release.is_some() || self.is_fold {
+            return Ok(true);
+        }
+        match async { IdCheck::new(self.new.iter().map(Fragment::id))?.check(&self.before).await }.await {
+            Err(error) if error.kind() == ErrorKind::Storage => Err(error),
+            outcome => Ok(outcome.is_ok()),
+        }
+    }
 }
 
 fn has_file(fragment: &Fragment, path: &str) -> bool {
@@ -33,15 +53,21 @@ impl Table {
             if origins.len() == paths.len() {
                 break;
             }
-            for (old, new) in [self.groups_of(pair[1]).await?, self.folds_of(pair[0], pair[1]).await?].concat() {
+            let folds = self.folds_of(pair[0], pair[1]).await?;
+            let is_fold = !folds.is_empty();
+            for (old, new) in [self.groups_of(pair[1]).await?, folds].concat() {
                 // A fragment that only got a new id keeps its files.
                 let is_written = |path: &&String| {
                     new.iter().any(|new| has_file(new, path)) && !old.iter().any(|old| has_file(old, path))
                 };
                 for path in paths.iter().filter(is_written) {
+                    let writer = self.at(pair[1]).await?.0.record.writer.clone();
+                    let lancepack_release =
+                        writer.filter(|writer| writer.library == "lancepack").map(|writer| writer.version);
+                    let before = self.at(pair[0]).await?;
                     origins.insert(
                         path.clone(),
-                        Origin { before: self.at(pair[0]).await?, old: old.clone(), new: new.clone() },
+                        Origin { before, old: old.clone(), new: new.clone(), lancepack_release, is_fold },
                     );
                 }
             }

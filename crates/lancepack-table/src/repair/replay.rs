@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use lancepack_fragment::Field;
 use lancepack_fragment::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
 use roaring::RoaringBitmap;
 
@@ -15,11 +16,14 @@ use crate::{FileVersion, Fragment, IndexSegment, Schema, Snapshot, Version};
 /// The manifest of `version`, which `operation` made from `previous`. `restored` is the version that a restore names.
 ///
 /// A rewrite changes no row, and its transaction lacks what it did to indices and to deletions. So it is left undone.
+///
+/// `has_new_blob_files` says whether the table has files of managed blobs that no other version names.
 pub(super) fn replay(
     previous: Option<&Snapshot>,
     version: Version,
     operation: Operation,
     restored: Option<&Snapshot>,
+    has_new_blob_files: bool,
 ) -> Replayed<DraftManifest> {
     let draft = match (previous, &operation) {
         (Some(previous), _) => previous.check_writable().map(|()| previous.draft()).map_err(misfit)?,
@@ -52,7 +56,17 @@ pub(super) fn replay(
         }
     }
     replay.drop_what_is_stale();
+    replay.derive_flags(has_new_blob_files);
     Ok(replay.draft)
+}
+
+/// Whether a segment stores addresses where earlier versions of its type store stable row ids. Older writers would not remap it.
+fn needs_remap_flag(segment: &IndexSegment) -> bool {
+    let first_versions = [("btree", 1), ("bitmap", 1), ("ngram", 1), ("minhashlsh", 1), ("json", 1), ("labellist", 2)];
+    let type_url = segment.type_url().unwrap_or_default().to_lowercase();
+    first_versions
+        .iter()
+        .any(|(name, first)| type_url.ends_with(&format!(".{name}indexdetails")) && segment.index_version() >= *first)
 }
 
 impl Replay<'_> {
@@ -79,7 +93,8 @@ impl Replay<'_> {
         self.draft.segments.clear();
         self.add_fragments(fragments)?;
         let newest = self.draft.fragments.iter().flat_map(Fragment::versions).max();
-        self.draft.file_version = newest.unwrap_or(self.draft.file_version);
+        self.draft.file_version = newest
+            .ok_or("it overwrote the table with no rows, and only its manifest said which file version that got")?;
         self.draft.record.config.extend(config);
         self.set_schema(fields, schema_metadata)
     }
@@ -96,7 +111,10 @@ impl Replay<'_> {
                 self.mark_updated(old.0.id, &RoaringBitmap::from_iter(0..old.physical_rows()))?;
             }
         }
-        self.set_schema(merge.fields, merge.schema_metadata)
+        // Lance keeps the schema's metadata when it adds columns, and leaves that out of the transaction.
+        let mut metadata = self.draft.schema.to_record().metadata;
+        metadata.extend(merge.schema_metadata);
+        self.set_schema(merge.fields, metadata)
     }
 
     fn create_index(&mut self, index: proto::CreateIndex) -> Replayed {
@@ -128,11 +146,31 @@ impl Replay<'_> {
         Ok(())
     }
 
+    /// Sets the feature flags that follow from the config, the schema and the indices, as Lance does.
+    ///
+    /// A transaction lacks the schema's metadata, which turns managed blobs on. Without their flag, Lance's cleanup
+    /// removes their files.
+    fn derive_flags(&mut self, has_new_blob_files: bool) {
+        let has_stable_row_ids = self.has_stable_row_ids();
+        let DraftManifest { record, schema, segments, .. } = &mut self.draft;
+        let record = &mut **record;
+        let has_managed_blobs = schema.metadata("lance.blob.managed") == Some("true")
+            || (has_new_blob_files && schema.all_fields().any(Field::is_blob));
+        flags::set(&mut record.writer_flags, flags::CONFIG, !record.config.is_empty());
+        for word in [&mut record.reader_flags, &mut record.writer_flags] {
+            flags::set(word, flags::COVERING_INDICES, segments.iter().any(IndexSegment::is_covering));
+            *word |= if has_managed_blobs { flags::MANAGED_BLOBS } else { 0 };
+        }
+        flags::set(
+            &mut record.writer_flags,
+            flags::ADDRESS_INDICES,
+            has_stable_row_ids && segments.iter().any(needs_remap_flag),
+        );
+    }
+
     /// Removes the files and the indices of dropped columns, and the coverage of columns that were written again.
     fn drop_what_is_stale(&mut self) {
-        let DraftManifest { record, schema, fragments, segments, .. } = &mut self.draft;
-        let has_config = !record.config.is_empty();
-        flags::set(&mut record.writer_flags, flags::CONFIG, has_config);
+        let DraftManifest { schema, fragments, segments, .. } = &mut self.draft;
         let is_live = |id: &i32| schema.all_fields().any(|field| field.id() == *id);
         for fragment in fragments.iter_mut() {
             fragment.edit().files.retain(|file| file.field_ids.iter().any(is_live));

@@ -29,7 +29,7 @@ pub(super) struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn has_stable_row_ids(&self) -> bool {
+    pub(super) fn has_stable_row_ids(&self) -> bool {
         self.draft.record.reader_flags & flags::STABLE_ROW_IDS != 0
     }
 
@@ -40,7 +40,11 @@ impl Replay<'_> {
         Ok(end - count)
     }
 
-    fn checked(record: Record) -> Replayed<Fragment> {
+    fn checked(&self, record: Record) -> Replayed<Fragment> {
+        // Either would have set a feature flag that the version before does not have.
+        if record.has_unknown_fields() || (record.row_ids.is_some() && !self.has_stable_row_ids()) {
+            return Err("its transaction turns on a feature of Lance's, and cannot be applied again".into());
+        }
         let fragment = Fragment::from_record(record, "the transaction").map_err(misfit)?;
         if fragment.physical_rows() == 0 { Err(misfit("it does not count a fragment's rows")) } else { Ok(fragment) }
     }
@@ -48,7 +52,7 @@ impl Replay<'_> {
     /// Adds new fragments. One whose id is 0 has none yet. Rows that an update has moved come first, and have their ids.
     pub(super) fn add_fragments(&mut self, records: Vec<Record>) -> Replayed {
         for record in records {
-            let mut fragment = Self::checked(record)?;
+            let mut fragment = self.checked(record)?;
             if fragment.id().0 == 0 {
                 fragment.edit().id = self.take_ids(1)?.into();
             }
@@ -112,8 +116,8 @@ impl Replay<'_> {
         let position_of =
             |id: &u64| positions.get(id).copied().ok_or_else(|| misfit(format_args!("it has no fragment {id}")));
         for record in updated {
-            let old: &mut Fragment = &mut self.draft.fragments[position_of(&record.id)?];
-            let new = Self::checked(record)?;
+            let new = self.checked(record)?;
+            let old: &mut Fragment = &mut self.draft.fragments[position_of(&new.0.id)?];
             if new.physical_rows() != old.physical_rows() || new.deleted_rows() < old.deleted_rows() {
                 return Err(misfit(format_args!("it would bring deleted rows of fragment {} back", old.id())));
             }

@@ -5,15 +5,18 @@ use lancepack_fragment::{DataFileRef, DeletionFormat, DeletionVector, FragmentFi
 use roaring::RoaringBitmap;
 
 use super::{Snapshot, State};
-use crate::manifest::{ROARING, proto};
+use crate::manifest::{ROARING, proto, stored_name};
 use crate::{Error, Fragment, IndexSegment, Result};
 
 impl Snapshot {
     /// Where a fragment's columns are.
     pub fn files_of(&self, fragment: &Fragment) -> Result<FragmentFiles> {
         let locate = |file: &WithUnknownFields<proto::DataFile>| {
-            let mut located =
-                DataFileRef::new(self.0.directory(file.base_id, "data")?, &file.path, file.field_ids.clone());
+            let mut located = DataFileRef::new(
+                self.0.directory(file.base_id, "data")?,
+                stored_name(&file.path),
+                file.field_ids.clone(),
+            );
             located.size_bytes = Some(file.size_bytes).filter(|&size| size > 0);
             located.columns = file.columns.clone();
             located.base_id = file.base_id;
@@ -47,13 +50,14 @@ impl Snapshot {
     /// The [bookkeeping files](Self::bookkeeping_files), with the deletion files of only these fragments.
     pub fn bookkeeping_files_of(&self, fragments: &[&Fragment]) -> Result<Vec<String>> {
         let transaction = Some(&self.0.record.transaction_file).filter(|name| !name.is_empty());
-        let transaction = transaction.map(|name| self.table().store().name_of(&format!("_transactions/{name}")));
+        let transaction =
+            transaction.map(|name| self.table().store().name_of(&format!("_transactions/{}", stored_name(name))));
         let mut names = Vec::from_iter(transaction);
         for fragment in fragments {
             names.extend(self.deletion_file(fragment)?.map(|(store, path)| store.name_of(&path)));
         }
         if let Some(reuse) = &self.0.reuse {
-            names.push(self.directory_of(&reuse.segment)?.uri());
+            names.push(self.directory_of(&reuse.segment)?.name());
         }
         Ok(names)
     }

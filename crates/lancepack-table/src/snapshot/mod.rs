@@ -139,7 +139,7 @@ impl Snapshot {
     }
 
     /// The highest fragment id that was ever used or reserved.
-    pub(crate) fn max_fragment_id(&self) -> Option<u32> {
+    pub fn max_fragment_id(&self) -> Option<u32> {
         self.fragments().iter().map(|fragment| fragment.id().0).max().max(self.0.record.max_fragment_id)
     }
 
@@ -169,6 +169,13 @@ impl Snapshot {
         let decoded = entries.map(|entry| entry.groups.iter().map(|group| decode_moves(group)).collect());
         let broken = || Error::damaged(self.manifest_name(), "its fragment reuse index is broken");
         decoded.collect::<Option<_>>().ok_or_else(broken)
+    }
+
+    /// These fragment ids, and those of the fragments whose rows came to them by rewrites that were deferred.
+    ///
+    /// Readers translate an index entry for any of those fragments into one for these.
+    pub fn with_deferred_sources(&self, fragments: RoaringBitmap) -> RoaringBitmap {
+        ReuseIndex::ancestry(self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries), fragments).1
     }
 
     /// A copy of the manifest, from which an operation makes the next one.

@@ -84,7 +84,7 @@ async fn was_table_dropped(base: &Snapshot, ours: &Snapshot) -> Result<bool> {
 /// Whether the version has a data file under the table's own directory, and the first such file exists.
 async fn has_own_data_file(snapshot: &Snapshot) -> Result<bool> {
     match snapshot.fragments().iter().flat_map(Fragment::files).find(|file| file.base_id.is_none()) {
-        Some(file) => Ok(snapshot.table().store().exists(&format!("data/{}", file.path)).await?),
+        Some(file) => Ok(snapshot.table().store().exists(&format!("data/{}", file.stored_name())).await?),
         None => Ok(false),
     }
 }

@@ -5,6 +5,7 @@
 
 mod confirm;
 mod id_check;
+mod in_flight;
 mod operation;
 mod precondition;
 
@@ -16,6 +17,8 @@ use prost::Message;
 
 use self::confirm::confirm;
 pub(crate) use self::id_check::IdCheck;
+pub use self::in_flight::WriteInFlight;
+use self::in_flight::own_transaction_id;
 pub(crate) use self::operation::{Evidence, Operation};
 pub(crate) use self::precondition::Precondition;
 use crate::manifest::{DraftManifest, proto, transaction_file_name};
@@ -114,7 +117,7 @@ impl Transaction {
     }
 
     async fn race(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
-        self.table.check_store().await?;
+        self.table.check_can_commit().await?;
         // Why an attempt on a version that may be stale has failed does not matter: the next one finds the true cause.
         if known.take_recent_listing()
             && let Ok(draft) = self.prepare(known, operation).await
@@ -161,6 +164,11 @@ impl Transaction {
         if self.write_record(base.version(), described).await? && !base.is_stored().await? {
             return Ok(None);
         }
+        // A cleanup spares the version that is being restored only from when it can see the transaction file.
+        for precondition in self.preconditions.iter_mut().filter(|each| matches!(each, Precondition::VersionRemains(_)))
+        {
+            precondition.check(base).await?;
+        }
         let version = base.version().next();
         let Some(manifest) = self.publish(draft, version).await? else { return Ok(None) };
         self.confirmed(Some(base), version, &manifest, evidence).await.map(Some)
@@ -199,7 +207,7 @@ impl Transaction {
         if self.record.is_some() {
             return Ok(false);
         }
-        let uuid = self.table.randomness().uuid().to_string();
+        let uuid = own_transaction_id(self.table.randomness().uuid());
         let record = proto::Transaction { read_version: read.0, uuid, operation };
         self.store().put(&path(&record), record.encode_to_vec()).await?;
         self.record = Some(record);

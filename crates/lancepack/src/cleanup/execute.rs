@@ -1,42 +1,136 @@
 //! Removes what a cleanup has planned to.
+//!
+//! Lance has no lock, so a version may be tagged, restored or cloned while it is being removed. Manifests therefore go
+//! first, and each is held in memory until another look has shown that nobody claimed it meanwhile. Once a manifest is gone
+//! nobody can start to use its version, and only then do files go.
 
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use lancepack_fragment::{Entry, Error as FileError};
 use lancepack_plan::AutoCleanup;
-use lancepack_table::Table;
+use lancepack_table::{Snapshot, Table, Version};
 
-use super::CleanupReport;
+use super::claims::Claims;
 use super::plan::CleanupPlan;
 use super::removal::DELETES_AT_ONCE;
+use crate::database::CloneSearch;
 use crate::files::FileSet;
 use crate::{Engine, Result};
 
+/// The most that the manifests in memory may take, whatever the memory limit.
+const LARGEST_BATCH_BYTES: u64 = 64 << 20;
+
 impl Engine {
-    /// Removes manifests before files, so that an interruption leaves no version that has lost a file.
+    /// Carries a plan out, and takes out of it what has come to be needed. Returns false if the table must be read again.
     pub(super) async fn execute_cleanup(
         &self,
-        table: &Table,
-        plan: CleanupPlan,
+        latest: &Snapshot,
+        plan: &mut CleanupPlan,
         settings: &AutoCleanup,
-    ) -> Result<CleanupReport> {
-        let CleanupPlan { expired, garbage, mut seen, mut report, .. } = plan;
+        clones: Option<&mut CloneSearch>,
+    ) -> Result<bool> {
+        let table = latest.table();
         self.start_stage("removing versions", 0)?;
         // Lance's hint at the latest version may be stale, and must not name one that is about to go.
-        if !expired.is_empty() {
+        if !plan.expired.is_empty() {
             table.refresh_hint_to_latest().await?;
         }
+        let mut kept = HashSet::new();
         // They go oldest first, so that an interruption leaves the newer part of the history.
-        for versions in expired.chunks(DELETES_AT_ONCE) {
-            self.remove(table, &Vec::from_iter(versions.iter().map(|&version| table.manifest_path(version))), settings)
-                .await?;
+        for batch in batches(&plan.expired, LARGEST_BATCH_BYTES.min(self.workers.pool_bytes() / 2)) {
+            let manifests = self.read_manifests(table, batch).await?;
+            // A table that has been created again has other manifests under the same names.
+            if !latest.is_stored().await? {
+                return Ok(false);
+            }
+            kept.extend(self.remove_unclaimed(table, manifests, &mut plan.claims, settings).await?);
         }
-        // A restore that was committed since the plan needs old files again.
+        if plan.garbage.is_empty() {
+            plan.keep_versions(&kept);
+            return Ok(true);
+        }
+        if plan.expired.is_empty() {
+            plan.claims.refresh().await?;
+        }
+        let opened = plan.claims.opened_versions();
+        let is_too_late = plan.expired.iter().any(|(version, _)| opened.contains(version) && !kept.contains(version));
+        plan.keep_versions(&kept);
+        // The versions that stay after all need their files, and so may a restore, a branch or a clone that is new.
         let mut needed = FileSet::default();
-        self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
-        let (restored, garbage): (Vec<_>, Vec<_>) =
-            garbage.into_iter().partition(|file| needed.may_contain(&file.path));
-        report.files_removed -= restored.len() as u64;
-        report.bytes_freed -= restored.iter().map(|file| file.size_bytes).sum::<u64>();
+        self.add_needed_files(&mut needed, table, &mut plan.seen, |_| true).await?;
+        self.add_files_of_other_branches(&mut needed, table).await?;
+        let is_restoring_lost =
+            plan.claims.writes.iter().any(|write| write.restores.is_some_and(|version| !plan.seen.contains(&version)));
+        plan.garbage.retain(|file| !is_too_late && !is_restoring_lost && !needed.may_contain(&file.path));
+        self.spare_clones(table, plan, clones).await?;
         self.start_stage("removing files", 0)?;
-        self.remove(table, &Vec::from_iter(garbage.into_iter().map(|file| file.path)), settings).await?;
-        Ok(report)
+        self.remove(table, &Vec::from_iter(plan.garbage.iter().map(|file| file.path.clone())), settings).await?;
+        Ok(true)
     }
+
+    /// The content of each manifest that another cleanup has not removed already.
+    async fn read_manifests(&self, table: &Table, batch: &[(Version, Entry)]) -> Result<Vec<(Version, Bytes)>> {
+        let store = table.store().clone();
+        let read = move |(version, file): (Version, Entry)| {
+            let store = store.clone();
+            async move {
+                match store.read(&file.path).await {
+                    Err(FileError::Missing { .. }) => Ok(None),
+                    bytes => Ok(Some((version, bytes?))),
+                }
+            }
+        };
+        Ok(self.for_each(table.store(), batch.to_vec(), read).await?.into_iter().flatten().collect())
+    }
+
+    /// Removes manifests, and puts back those that are claimed meanwhile. Returns the versions that stay.
+    async fn remove_unclaimed(
+        &self,
+        table: &Table,
+        manifests: Vec<(Version, Bytes)>,
+        claims: &mut Claims,
+        settings: &AutoCleanup,
+    ) -> Result<HashSet<Version>> {
+        let versions = Vec::from_iter(manifests.iter().map(|(version, _)| *version));
+        claims.refresh().await?;
+        let mut kept = claims.among(versions.iter().copied());
+        let paths = Vec::from_iter(
+            versions.iter().filter(|version| !kept.contains(version)).map(|&version| table.manifest_path(version)),
+        );
+        let mut removed = Ok(());
+        for paths in paths.chunks(DELETES_AT_ONCE) {
+            if removed.is_ok() {
+                removed = self.remove(table, paths, settings).await;
+            }
+        }
+        // A removal that failed or was interrupted may have taken some manifests all the same.
+        claims.refresh().await?;
+        let claimed = claims.among(versions.into_iter());
+        for (version, bytes) in manifests {
+            if claimed.contains(&version) && kept.insert(version) {
+                match table.store().put_if_absent(&table.manifest_path(version), bytes).await {
+                    Err(FileError::AlreadyExists { .. }) => {}
+                    outcome => outcome?,
+                }
+            }
+        }
+        removed.map(|()| kept)
+    }
+}
+
+/// Cuts manifests into runs of at most `most_bytes`, or of one.
+fn batches(mut manifests: &[(Version, Entry)], most_bytes: u64) -> Vec<&[(Version, Entry)]> {
+    let mut batches = Vec::new();
+    while !manifests.is_empty() {
+        let mut bytes = 0u64;
+        let fits = |(_, file): &&(Version, Entry)| {
+            bytes = bytes.saturating_add(file.size_bytes);
+            bytes <= most_bytes
+        };
+        let batch;
+        (batch, manifests) = manifests.split_at(manifests.iter().take_while(fits).count().max(1));
+        batches.push(batch);
+    }
+    batches
 }

@@ -1,6 +1,7 @@
 //! Reads the versions that may have expired, each once, on several threads.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -8,6 +9,7 @@ use lancepack_fragment::{Error as FileError, Workers};
 use lancepack_plan::Retention;
 use lancepack_table::{Snapshot, Version};
 
+use super::copies::Copies;
 use super::latest::UnchangedParts;
 use crate::engine::snapshot_memory_bytes;
 use crate::files::{FileSet, unless_removed};
@@ -24,14 +26,17 @@ pub(super) struct Expired {
     pub versions: BTreeSet<Version>,
     pub files: FileSet,
     pub unchanged: UnchangedParts,
+    pub copies: Copies,
     /// Whether a version was found that is too recent.
     has_ended: bool,
-    /// When that version was committed, if it says.
+    /// When that version was replaced, if that is known.
     pub next_to_expire: Option<SystemTime>,
 }
 
 struct Criteria {
     latest: Snapshot,
+    /// Every version of the table, ascending.
+    versions: Vec<Version>,
     /// What the versions are judged by, unless they have been chosen already.
     retention: Option<Retention>,
     now: SystemTime,
@@ -51,14 +56,20 @@ impl Engine {
         let mut candidates = retention.candidates(versions, latest.version());
         let thins = !retention.keep_one.is_empty();
         if thins {
-            let times = self.read_times(latest, candidates).await?;
+            let times = self.read_times(latest, with_successors(&candidates, versions), &candidates).await?;
             candidates = retention.thin(&times, latest.committed_at().unwrap_or(SystemTime::UNIX_EPOCH), now);
         }
         let retention = (!thins).then(|| retention.clone());
         let threads = (STRETCHES_BYTES / snapshot_memory_bytes(latest).max(1)).clamp(1, self.threads() as u64) as usize;
         let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
-        let criteria =
-            Arc::new(Criteria { latest: latest.clone(), retention, now, referenced, workers: self.workers.clone() });
+        let criteria = Arc::new(Criteria {
+            latest: latest.clone(),
+            versions: versions.to_vec(),
+            retention,
+            now,
+            referenced,
+            workers: self.workers.clone(),
+        });
         let read = move |stretch| {
             let criteria = criteria.clone();
             // A failure counts only if no earlier stretch has ended the expired versions.
@@ -70,6 +81,7 @@ impl Engine {
             expired.versions.extend(stretch.versions);
             expired.files.absorb(stretch.files, |_| true);
             expired.unchanged.intersect(&stretch.unchanged);
+            expired.copies.absorb(stretch.copies);
             if stretch.has_ended {
                 expired.next_to_expire = stretch.next_to_expire;
                 break;
@@ -78,17 +90,40 @@ impl Engine {
         Ok(expired)
     }
 
-    /// When each version was committed. One that does not say is left out, and so stays.
-    async fn read_times(&self, latest: &Snapshot, versions: Vec<Version>) -> Result<Vec<(Version, SystemTime)>> {
+    /// When each of the `candidates` among `versions` was committed and replaced. One that does not say is left out, and so stays.
+    async fn read_times(
+        &self,
+        latest: &Snapshot,
+        versions: Vec<Version>,
+        candidates: &[Version],
+    ) -> Result<Vec<(Version, Range<SystemTime>)>> {
         let mut times = Vec::new();
+        let mut previous: Option<Snapshot> = None;
         let mut reader = latest.table().read_versions(versions);
         while let Some((version, outcome)) = reader.next().await {
             self.workers.check()?;
-            let snapshot = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await?;
-            times.extend(snapshot.and_then(|snapshot| snapshot.committed_at()).map(|time| (version, time)));
+            let Some(next) = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await? else {
+                continue;
+            };
+            let candidate =
+                previous.replace(next.clone()).filter(|each| candidates.binary_search(&each.version()).is_ok());
+            times.extend(
+                candidate.and_then(|each| Some((each.version(), each.committed_at()?..replaced_at(&each, &next)?))),
+            );
         }
         Ok(times)
     }
+}
+
+/// The ascending `candidates`, and the version after each among `all`, which says when that candidate was replaced.
+fn with_successors(candidates: &[Version], all: &[Version]) -> Vec<Version> {
+    let successor = |version: &Version| all.get(all.partition_point(|other| other <= version));
+    Vec::from_iter(candidates.iter().chain(candidates.iter().filter_map(successor)).copied().collect::<BTreeSet<_>>())
+}
+
+/// When a version had been replaced at the latest, given the next one that still exists. Its writer's clock may be behind.
+fn replaced_at(version: &Snapshot, next: &Snapshot) -> Option<SystemTime> {
+    Some(version.committed_at()?.max(next.committed_at()?))
 }
 
 impl Expired {
@@ -97,6 +132,7 @@ impl Expired {
             versions: BTreeSet::new(),
             files: FileSet::default(),
             unchanged: UnchangedParts::all_of(latest),
+            copies: Copies::default(),
             has_ended: false,
             next_to_expire: None,
         }
@@ -104,30 +140,51 @@ impl Expired {
 }
 
 impl Criteria {
-    async fn read(&self, versions: Vec<Version>) -> Result<Expired> {
+    async fn read(&self, candidates: Vec<Version>) -> Result<Expired> {
         let table = self.latest.table();
         let mut expired = Expired::none(&self.latest);
-        let mut reader = table.read_versions(versions);
+        // The candidate that waits for the next version to be read.
+        let mut waiting: Option<Snapshot> = None;
+        let mut reader = table.read_versions(with_successors(&candidates, &self.versions));
         while let Some((version, outcome)) = reader.next().await {
             self.workers.check()?;
-            let snapshot = unless_removed(table, version, outcome.map_err(Into::into)).await?;
-            if let Some((retention, recent)) = self.retention.as_ref().zip(snapshot.as_ref())
-                && !retention.is_old_enough(recent.committed_at(), self.now)
-            {
-                expired.has_ended = true;
-                expired.next_to_expire = snapshot.and_then(|snapshot| snapshot.committed_at());
-                break;
+            let is_candidate = candidates.binary_search(&version).is_ok();
+            let Some(next) = unless_removed(table, version, outcome.map_err(Into::into)).await? else {
+                expired.versions.extend(is_candidate.then_some(version));
+                continue;
+            };
+            if let Some(candidate) = waiting.take() {
+                self.judge(&candidate, &next, &mut expired).await?;
             }
-            expired.versions.insert(version);
-            let Some(snapshot) = snapshot.filter(|_| !self.referenced.contains(&version)) else { continue };
-            expired.unchanged.narrow_to(&snapshot);
-            match expired.files.add(&snapshot).await {
-                // Lance removes files before manifests, so an expired version may have lost some already. And a
-                // repair leaves a damaged file to the versions before it.
-                Err(Error::File { source: FileError::Missing { .. } | FileError::Damaged { .. } }) => {}
-                outcome => outcome?,
+            if expired.has_ended {
+                return Ok(expired);
             }
+            waiting = is_candidate.then_some(next);
+        }
+        // Another cleanup has removed its successor.
+        if let Some(candidate) = waiting {
+            self.judge(&candidate, &self.latest, &mut expired).await?;
         }
         Ok(expired)
+    }
+
+    async fn judge(&self, candidate: &Snapshot, next: &Snapshot, expired: &mut Expired) -> Result<()> {
+        let replaced_at = replaced_at(candidate, next);
+        if self.retention.as_ref().is_some_and(|retention| !retention.is_old_enough(replaced_at, self.now)) {
+            (expired.has_ended, expired.next_to_expire) = (true, replaced_at);
+            return Ok(());
+        }
+        expired.versions.insert(candidate.version());
+        if self.referenced.contains(&candidate.version()) {
+            return Ok(());
+        }
+        expired.unchanged.narrow_to(candidate);
+        expired.copies.add_between(candidate, next);
+        match expired.files.add(candidate).await {
+            // Lance removes files before manifests, so an expired version may have lost some already. And a
+            // repair leaves a damaged file to the versions before it.
+            Err(Error::File { source: FileError::Missing { .. } | FileError::Damaged { .. } }) => Ok(()),
+            outcome => outcome,
+        }
     }
 }

@@ -6,8 +6,8 @@ use lancepack_fragment::FragmentId;
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use uuid::Uuid;
 
-use crate::verify::{Checker, Findings};
-use crate::{Engine, Error, Result, TablePart};
+use crate::verify::Checker;
+use crate::{Engine, Error, Result};
 
 /// The parts of the latest version that every expired version has too.
 ///
@@ -47,47 +47,11 @@ impl Engine {
         self.start_stage("checking the latest version", 0)?;
         let latest = &unchanged.latest;
         let checker = Checker { snapshot: latest.clone(), deep: false, workers: self.workers.clone() };
-        let shared_checker = checker.clone();
-        // The oldest writers recorded row counts that files need not agree with.
-        let has_row_counts = latest.check_readable().is_ok();
-        let check = move |(fragment, is_unchanged)| {
-            check_fragment(shared_checker.clone(), fragment, is_unchanged, has_row_counts)
-        };
-        let fragments = latest.fragments().iter().map(|each| (each.clone(), unchanged.fragments.contains(&each.id())));
-        let mut findings = Findings::default();
-        for found in self.for_each(latest.table().store(), fragments.collect(), check).await? {
-            findings.extend(found);
-        }
-        for segment in latest.segments() {
-            if !unchanged.segments.contains(&segment.uuid()) {
-                findings.extend(checker.check_index_files(segment).await?);
-            }
-        }
-        match findings.into_iter().next() {
+        let fragments = latest.fragments().iter().map(|each| (each.clone(), !unchanged.fragments.contains(&each.id())));
+        let segments = latest.segments().iter().filter(|segment| !unchanged.segments.contains(&segment.uuid()));
+        match self.check_parts(&checker, fragments.collect(), segments.collect()).await?.into_iter().next() {
             Some(finding) => Err(Error::LatestDamaged { version: latest.version(), cause: finding.to_string() }),
             None => Ok(()),
         }
     }
-}
-
-async fn check_fragment(
-    checker: Checker,
-    fragment: Fragment,
-    is_unchanged: bool,
-    has_row_counts: bool,
-) -> Result<Findings> {
-    let snapshot = &checker.snapshot;
-    let mut findings = Findings::default();
-    match (has_row_counts, is_unchanged) {
-        (true, false) => return checker.check_fragment(fragment).await,
-        // The data files are unchanged, but the deletions may be new.
-        (true, true) => drop(findings.note(TablePart::Deletions(fragment.id()), snapshot.deletions(&fragment).await)?),
-        (false, false) => {
-            for file in snapshot.files_of(&fragment)?.files {
-                findings.note(TablePart::DataFile(fragment.id()), file.directory.size(&file.path).await)?;
-            }
-        }
-        (false, true) => {}
-    }
-    Ok(findings)
 }

@@ -1,31 +1,38 @@
 //! Decides which files a cleanup removes. It reads nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use lancepack_fragment::Entry;
+use lancepack_fragment::{Entry, Store};
 use lancepack_table::Version;
 
 use super::CleanupReport;
-use crate::files::{FileSet, Listing};
+use super::claims::Claims;
+use super::copies::Copies;
+use crate::database::TableClone;
+use crate::files::{FileSet, Listing, owner};
 
 /// A file that no version names may belong to a write in flight for this long. Lance waits as long.
 const LONGEST_WRITE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// All that a cleanup has read.
 pub(super) struct CleanupSurvey {
-    /// The table's path or URI.
-    pub table: String,
+    pub table: Store,
     pub now: SystemTime,
     pub deletes_unverified: bool,
     pub listing: Listing,
     pub version_count: usize,
     /// The versions to remove, each with the path of its manifest.
     pub expired: BTreeMap<Version, String>,
-    /// When the oldest version was committed that stays only because it is recent.
+    /// When the oldest version was replaced that stays only because it is recent.
     pub next_to_expire: Option<SystemTime>,
     pub kept_for_references: Vec<Version>,
     pub kept_for_sibling: Vec<Version>,
+    pub kept_for_writes: Vec<Version>,
+    /// Whether a write in flight needs files, and nothing says which.
+    pub needs_every_file: bool,
+    pub claims: Claims,
+    pub copies: Copies,
     pub named_by_expired: FileSet,
     /// What the versions that stay need, those of branches included.
     pub needed: FileSet,
@@ -35,47 +42,102 @@ pub(super) struct CleanupSurvey {
 
 /// What a cleanup will remove. A dry run prints its report.
 pub(super) struct CleanupPlan {
-    pub expired: Vec<Version>,
+    /// The versions to remove, oldest first, each with its manifest.
+    pub expired: Vec<(Version, Entry)>,
     pub garbage: Vec<Entry>,
     /// The files that no version names, and that stay because they are recent.
     pub in_flight: Vec<Entry>,
     /// The versions that the plan has taken into account.
     pub seen: BTreeSet<Version>,
-    pub report: CleanupReport,
+    pub claims: Claims,
+    /// The files that must decode before the expired versions may go.
+    pub copies: Copies,
+    pub nested_tables: Vec<Store>,
+    pub next_to_expire: Option<SystemTime>,
+    version_count: usize,
+    /// The report, without its figures.
+    report: CleanupReport,
 }
 
-pub(super) fn plan_cleanup(survey: CleanupSurvey, needed_by_others: &FileSet, dry_run: bool) -> CleanupPlan {
-    let is_unneeded =
-        |file: &Entry| !survey.needed.may_contain(&file.path) && !needed_by_others.may_contain(&file.path);
+pub(super) fn plan_cleanup(survey: CleanupSurvey, dry_run: bool) -> CleanupPlan {
+    let root = survey.table.name();
     // A file that a version has named belongs to no write in flight, however recent it is.
     let is_garbage = |file: &Entry| {
-        survey.deletes_unverified
-            || survey.named_by_expired.contains(&survey.table, &file.path)
-            || survey.now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_WRITE)
+        let is_abandoned = survey.now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_WRITE);
+        !survey.needs_every_file
+            && (survey.deletes_unverified || is_abandoned || survey.named_by_expired.contains(&root, &file.path))
     };
-    let (garbage, in_flight): (Vec<_>, Vec<_>) =
-        survey.listing.files.into_iter().filter(is_unneeded).partition(is_garbage);
-    let expired_paths: HashSet<_> = survey.expired.values().collect();
-    let manifests = survey.listing.manifests.iter().filter(|manifest| expired_paths.contains(&manifest.path));
-    let report = CleanupReport {
-        table: survey.table,
-        dry_run,
-        versions_removed: survey.expired.len() as u64,
-        versions_kept: (survey.version_count - survey.expired.len()) as u64,
-        kept_for_references: survey.kept_for_references,
-        kept_for_sibling: survey.kept_for_sibling,
-        files_removed: (garbage.len() + survey.expired.len()) as u64,
-        bytes_freed: garbage.iter().chain(manifests).map(|file| file.size_bytes).sum(),
-        bytes_in_flight: in_flight.iter().map(|file| file.size_bytes).sum(),
-    };
-    CleanupPlan { expired: survey.expired.into_keys().collect(), garbage, in_flight, seen: survey.seen, report }
+    let unneeded = survey.listing.files.into_iter().filter(|file| !survey.needed.may_contain(&file.path));
+    let (garbage, in_flight) = unneeded.partition(is_garbage);
+    let mut manifests: HashMap<_, _> =
+        survey.listing.manifests.into_iter().map(|file| (file.path.clone(), file)).collect();
+    CleanupPlan {
+        expired: survey
+            .expired
+            .into_iter()
+            .filter_map(|(version, path)| Some((version, manifests.remove(&path)?)))
+            .collect(),
+        garbage,
+        in_flight,
+        seen: survey.seen,
+        claims: survey.claims,
+        copies: survey.copies,
+        nested_tables: survey.listing.nested_tables,
+        next_to_expire: survey.next_to_expire,
+        version_count: survey.version_count,
+        report: CleanupReport {
+            table: survey.table.uri(),
+            dry_run,
+            kept_for_references: survey.kept_for_references,
+            kept_for_sibling: survey.kept_for_sibling,
+            kept_for_writes: survey.kept_for_writes,
+            ..Default::default()
+        },
+    }
+}
+
+impl CleanupPlan {
+    /// Whether it removes a file of a kind that a clone reads. A clone has manifests and transactions of its own.
+    pub(super) fn may_concern_clones(&self) -> bool {
+        self.garbage.iter().any(|file| owner(&file.path).is_some() && !file.path.starts_with("_transactions/"))
+    }
+
+    pub(super) fn keep_files_of(&mut self, clone: &TableClone) {
+        let count = self.garbage.len();
+        self.garbage.retain(|file| !clone.needed.may_contain(&file.path));
+        self.in_flight.retain(|file| !clone.needed.may_contain(&file.path));
+        self.report.kept_for_clones.extend((self.garbage.len() < count).then(|| clone.uri.clone()));
+    }
+
+    /// Takes versions out of the plan that were claimed after it was made. Their files are yet to be looked up.
+    pub(super) fn keep_versions(&mut self, kept: &HashSet<Version>) {
+        for (version, _) in self.expired.extract_if(.., |(version, _)| kept.contains(version)) {
+            self.seen.remove(&version);
+            match self.claims.pins.iter().any(|pin| pin.version == version) {
+                true => self.report.kept_for_references.push(version),
+                false => self.report.kept_for_writes.push(version),
+            }
+        }
+    }
+
+    pub(super) fn report(&self) -> CleanupReport {
+        let removed = || self.garbage.iter().chain(self.expired.iter().map(|(_, manifest)| manifest));
+        CleanupReport {
+            versions_removed: self.expired.len() as u64,
+            versions_kept: (self.version_count - self.expired.len()) as u64,
+            files_removed: removed().count() as u64,
+            bytes_freed: removed().map(|file| file.size_bytes).sum(),
+            bytes_in_flight: self.in_flight.iter().map(|file| file.size_bytes).sum(),
+            ..self.report.clone()
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use lancepack_fragment::Store;
+    use lancepack_table::Table;
     use object_store::memory::InMemory;
 
     use super::*;
@@ -94,14 +156,21 @@ mod tests {
         let store = Store::new(Arc::new(InMemory::new()), "memory://table", &Default::default());
         let index_file = format!("{INDEX}/page_data.lance");
         let data = ["kept.lance", "kept/1.blob", "old.lance", "old/1.blob", "cloned.lance", "new.lance", "notes.txt"];
+        store.put("data/inner.lance/data/its.lance", "x").await.unwrap();
+        store.put("_versions/1.manifest", "x").await.unwrap();
         for path in data.map(|name| format!("data/{name}")).into_iter().chain([index_file]) {
             store.put(&path, "x").await.unwrap();
         }
+        let listing = list_table(&store).await.unwrap();
         let survey = CleanupSurvey {
-            table: store.uri(),
+            table: store.clone(),
+            claims: Claims::read(&Table::open_store(store).await.unwrap(), &listing, true).await.unwrap(),
+            copies: Copies::default(),
+            needs_every_file: false,
+            kept_for_writes: Vec::new(),
             now: SystemTime::now() + age,
             deletes_unverified: false,
-            listing: list_table(&store).await.unwrap(),
+            listing,
             version_count: 2,
             expired: BTreeMap::from([(Version(1), "_versions/1.manifest".to_owned())]),
             next_to_expire: None,
@@ -111,8 +180,12 @@ mod tests {
             needed: set("memory://table", &["data/kept.lance"]),
             seen: BTreeSet::new(),
         };
-        let plan = plan_cleanup(survey, &set("../spelt/another/way", &["data/cloned.lance"]), true);
-        assert_eq!(plan.report.files_removed as usize, plan.garbage.len() + 1);
+        let mut plan = plan_cleanup(survey, true);
+        plan.keep_files_of(&TableClone {
+            uri: "clone".into(),
+            needed: set("../spelt/another/way", &["data/cloned.lance"]).into(),
+        });
+        assert_eq!(plan.report().files_removed as usize, plan.garbage.len() + 1);
         let mut paths: Vec<_> = plan.garbage.into_iter().map(|file| file.path.replace(INDEX, "index")).collect();
         paths.sort();
         paths

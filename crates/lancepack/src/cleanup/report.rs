@@ -15,7 +15,7 @@ use crate::Result;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CleanupOptions {
-    /// Keeps the versions that were committed within this time.
+    /// Keeps the versions that were the latest at some moment within this time.
     pub older_than: Option<Duration>,
     /// Keeps this many of the latest versions.
     pub retain_versions: Option<u64>,
@@ -25,6 +25,8 @@ pub struct CleanupOptions {
     ///
     /// A write in flight has such files, and commits a damaged version if they go. So stop all writers first.
     pub delete_unverified: bool,
+    /// Does not look for shallow clones, as where the table's neighbours may not be listed. A clone then loses its files.
+    pub assume_no_clones: bool,
     /// Keeps every version but these.
     pub versions: Option<Vec<Version>>,
     /// Thins out the versions that `older_than` keeps, or all if there is no such limit.
@@ -78,6 +80,10 @@ pub struct CleanupReport {
     pub kept_for_references: Vec<Version>,
     /// The expired versions that stay because a migration needs them to find a balanced table's blobs.
     pub kept_for_sibling: Vec<Version>,
+    /// The expired versions that stay because a write in flight relies on them.
+    pub kept_for_writes: Vec<Version>,
+    /// The paths or URIs of the shallow clones that need files which would otherwise have gone.
+    pub kept_for_clones: Vec<String>,
     /// How many files were removed, manifests included.
     pub files_removed: u64,
     /// Their size.

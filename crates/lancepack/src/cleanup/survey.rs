@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use lancepack_fragment::ErrorKind;
 use lancepack_plan::Retention;
-use lancepack_table::{Conflict, PinKind, Sibling, Snapshot, Version};
+use lancepack_table::{PinKind, Sibling, Snapshot, Table, Version};
 
 use super::CleanupOptions;
+use super::claims::Claims;
 use super::expired::Expired;
 use super::plan::CleanupSurvey;
 use crate::files::{FileSet, Listing, read_unless_removed};
@@ -24,9 +25,18 @@ impl Engine {
         let table = latest.table();
         let now = table.clock().now();
         check_stands_alone(latest).await?;
-        let pins = table.pins().await?;
+        table.check_newest_is_there().await?;
+        let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;
+        let pins = &claims.pins;
+        for pin in pins.iter().filter(|pin| pin.kind == PinKind::Tag && versions.binary_search(&pin.version).is_err()) {
+            // A version that was committed and tagged after the listing is not in it.
+            if !table.store().exists(&table.manifest_path(pin.version)).await? {
+                let manifest = table.manifest_name(pin.version);
+                return Err(Error::TaggedVersionMissing { tag: pin.name.clone(), version: pin.version, manifest });
+            }
+        }
         let mut kept_for_references = Vec::from_iter(pins.iter().map(|pin| pin.version));
-        let Expired { versions: mut expired, files: named_by_expired, unchanged, next_to_expire, .. } =
+        let Expired { versions: mut expired, files: named_by_expired, unchanged, mut copies, next_to_expire, .. } =
             self.read_expired(latest, versions, kept_for_references.clone(), retention, now).await?;
         let tagged = pins.iter().filter(|pin| pin.kind == PinKind::Tag && expired.contains(&pin.version));
         let tagged = BTreeSet::from_iter(tagged.map(|pin| pin.version.0));
@@ -49,11 +59,24 @@ impl Engine {
         seen.insert(latest.version());
         self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
         self.add_files_of_other_branches(&mut needed, table).await?;
-        if table.referenced_versions().await?.iter().any(|version| expired.contains(version)) {
-            return Err(Error::conflict(latest.version(), Conflict::ExpiredVersionTagged));
+        let is_named = |path: &str| needed.may_contain(path) || named_by_expired.may_contain(path);
+        claims.add_listed_writes(&listing, is_named, now).await?;
+        // A restore may have read its version's manifest just before an earlier cleanup removed that.
+        let needs_every_file =
+            claims.writes.iter().any(|write| write.restores.is_some_and(|version| !seen.contains(&version)));
+        let is_held = |version: &Version| needs_every_file || claims.writes.iter().any(|write| write.needs(*version));
+        let kept_for_writes = Vec::from_iter(expired.extract_if(.., is_held));
+        if !kept_for_writes.is_empty() {
+            seen.retain(|version| kept_for_writes.binary_search(version).is_err());
+            self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
         }
+        copies.keep_needed(&needed);
         Ok(CleanupSurvey {
-            table: table.store().uri(),
+            table: table.store().clone(),
+            claims,
+            copies: if expired.is_empty() { Default::default() } else { copies },
+            needs_every_file,
+            kept_for_writes,
             now,
             deletes_unverified: options.delete_unverified,
             listing,
@@ -69,9 +92,21 @@ impl Engine {
     }
 }
 
-/// Refuses a sibling dataset, and a branch that is not where its table has it. Nothing says which of their files are needed.
+/// Whether this is the table in which a LanceDB database records its namespaces and their tables.
+///
+/// A connection looks for changes to it by asking for the version after its own, however old that is. If a cleanup has
+/// removed that version, the connection takes itself to be up to date, and commits its next change outside the history.
+pub(crate) fn is_catalogue(table: &Table) -> bool {
+    table.store().parent().is_some_and(|(_, name)| name == "__manifest")
+}
+
+/// Refuses a catalogue, a sibling dataset, and a branch that is not where its table has it. Nothing says which of their
+/// versions and files are needed.
 pub(crate) async fn check_stands_alone(latest: &Snapshot) -> Result<()> {
     let table = latest.table().store().uri();
+    if is_catalogue(latest.table()) {
+        return Err(Error::Catalogue { table });
+    }
     let is_sibling = table.ends_with(&format!("/{}", Sibling::DIRECTORY));
     let is_misplaced = latest.table().main_directory().await?.1.as_deref() != latest.branch();
     match is_sibling.then_some("the sibling").or(is_misplaced.then_some("a branch, or in the place of one,")) {

@@ -7,6 +7,7 @@ mod migration;
 mod pending;
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use lancepack_plan::TaskResult;
 use lancepack_table::{Fragment, Snapshot, Table};
@@ -53,6 +54,7 @@ impl Engine {
                     planned_snapshot(table, &task.table, task.version, &task.fingerprint, Some(&latest)).await?,
                 );
             }
+            check_is_recent(&planned[&task.version], result).await?;
             if !task.fragments.is_empty() {
                 tasks.push(FinishedTask::new(&planned[&task.version], result.clone(), None, None)?);
             }
@@ -80,6 +82,25 @@ impl Engine {
         }
         report
     }
+}
+
+/// Fails if a result's files are so old that a cleanup, which spares them for seven days, may be about to remove them.
+async fn check_is_recent(planned: &Snapshot, result: &TaskResult) -> Result<()> {
+    const LONGEST_WAIT: Duration = Duration::from_secs(6 * 24 * 3600);
+    let (store, now) = (planned.table().store(), planned.table().clock().now());
+    let is_old = |time| now.duration_since(time).is_ok_and(|age| age > LONGEST_WAIT);
+    // No file is older than the version that it was made from.
+    if planned.committed_at().is_some_and(|time| !is_old(time)) {
+        return Ok(());
+    }
+    for path in Vec::from_iter(
+        result.outputs.iter().flat_map(|output| &output.files).map(|file| format!("data/{}", file.stored_name())),
+    ) {
+        if is_old(store.modified(&path).await?) {
+            return Err(Error::ResultExpired { file: store.name_of(&path) });
+        }
+    }
+    Ok(())
 }
 
 /// Splits results into those that are in `latest` and those that are not. One that is given twice counts once.

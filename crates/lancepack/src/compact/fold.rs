@@ -110,7 +110,7 @@ async fn write_file(
     // The version that held the values can hold them again, and goes together with the fragment's other files.
     let version = old.iter().map(|file| file.version).max().expect("a fold has files");
     let mut source = snapshot.files_of(&fragment)?;
-    source.files.retain(|file| fold.files.contains(&file.path));
+    source.files.retain(|file| old.iter().any(|old| old.stored_name() == file.path));
     // Deleted rows are written too, since every other row has to keep its offset.
     let rows = fragment.physical_rows();
     let slices = [Slice::new(source, Vec::from([0..rows; 1]))];

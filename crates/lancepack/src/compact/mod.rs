@@ -66,7 +66,7 @@ impl Engine {
                 break;
             }
             // A store that we cannot commit to is better refused before the work than after it.
-            table.check_store().await?;
+            table.check_can_commit().await?;
             let is_migration = plan.migration.is_some();
             let replanned_before = compaction.report.replanned;
             let folds = std::mem::take(&mut plan.folds);

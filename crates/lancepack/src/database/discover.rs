@@ -4,65 +4,52 @@ use std::sync::Arc;
 
 use lancepack_fragment::Store;
 
-use crate::{Error, Result};
-
-/// How many directories deep tables are looked for, which allows for namespaces.
-const DEEPEST_TABLE: usize = 3;
+use super::walk::{Place, Visit, Walk, is_foreign_directory};
+use crate::{Engine, Error, Result};
 
 /// A table, or a directory that cannot be listed and so may be one.
 #[derive(Debug)]
 pub(crate) struct Member {
     /// Its path from the database, or its own name if it is all that was asked for.
     pub name: String,
+    /// The other paths from the database that links give it.
+    pub aliases: Vec<String>,
     pub store: Store,
     pub failure: Option<Arc<Error>>,
 }
 
-enum Directory {
-    Table,
-    Other(Vec<String>),
-}
-
-async fn look_into(directory: &Store) -> Result<Directory> {
-    let names = directory.names("").await?;
-    if !names.iter().any(|name| name == "_versions") {
-        return Ok(Directory::Other(names));
+async fn look_into(directory: Store, is_known: bool) -> Result<Visit<()>> {
+    if is_known {
+        return Ok(Visit { found: Some(()), directories: Vec::new() });
     }
-    Ok(if has_manifests(directory).await? { Directory::Table } else { Directory::Other(Vec::new()) })
+    let mut directories = directory.directories().await?;
+    let has_versions = directories.iter().any(|name| name == "_versions");
+    // Hidden directories are where file systems keep their snapshots and their trash.
+    directories.retain(|name| !name.starts_with('.') && (!has_versions || is_foreign_directory(name)));
+    Ok(Visit { found: (has_versions && has_manifests(&directory).await?).then_some(()), directories })
 }
 
 pub(super) async fn has_manifests(directory: &Store) -> Result<bool> {
     Ok(directory.names("_versions").await?.iter().any(|name| name.ends_with(".manifest")))
 }
 
-/// The tables at or under `root`, in the order of their names. It fails if there is none.
-///
-/// A directory that `is_known` to be a table is not listed.
-pub(crate) async fn find_tables(root: &Store, is_known: impl Fn(&Store) -> bool) -> Result<Vec<Member>> {
-    let mut tables = Vec::new();
-    let mut directories = vec![(root.clone(), Vec::new())];
-    while let Some((store, path)) = directories.pop() {
-        let failure = match if is_known(&store) { Ok(Directory::Table) } else { look_into(&store).await } {
-            Ok(Directory::Table) => None,
-            Ok(Directory::Other(names)) => {
-                // Every ext4 volume has a `lost+found` that only root may list.
-                let is_searched =
-                    |name: &String| path.len() < DEEPEST_TABLE && !name.starts_with('.') && name != "lost+found";
-                // No table can be at a name that is no valid path, such as one with a control character.
-                let child = |name: String| Some((store.child(&name).ok()?, [&path[..], &[name]].concat()));
-                directories.extend(names.into_iter().filter(is_searched).filter_map(child));
-                continue;
-            }
-            Err(error) if path.is_empty() => return Err(error),
-            Err(error) => Some(Arc::new(error)),
-        };
-        let name = if path.is_empty() { store.parent().map_or(store.uri(), |(_, name)| name) } else { path.join("/") };
-        // Opening a path resolves its links, so a table that two links lead to is maintained only once.
-        let store = if store.is_local() { store.open_other(&store.uri())? } else { store };
-        tables.push(Member { name, store, failure });
+impl Engine {
+    /// The tables at any depth under `root`, or at it, in the order of their names. It fails if there is none.
+    ///
+    /// A directory that `is_known` to be a table with no other inside is not listed.
+    pub(crate) async fn find_tables(&self, root: &Store, is_known: impl Fn(&Store) -> bool) -> Result<Vec<Member>> {
+        let visit = |place: Place| look_into(place.store.clone(), is_known(&place.store));
+        let Walk { finds, aliases } = self.walk(root, usize::MAX, visit).await?;
+        let mut tables = Vec::new();
+        for (Place { store, path }, outcome) in finds {
+            let (name, failure) = match path.is_empty() {
+                true => outcome.map(|()| (store.parent().map_or(store.uri(), |(_, name)| name), None))?,
+                false => (path.join("/"), outcome.err().map(Arc::new)),
+            };
+            let aliases = aliases.iter().filter(|alias| alias.store.name() == store.name());
+            tables.push(Member { name, aliases: aliases.map(|alias| alias.path.join("/")).collect(), store, failure });
+        }
+        tables.sort_by(|a, b| a.name.cmp(&b.name));
+        if tables.is_empty() { Err(Error::NoTables { uri: root.uri() }) } else { Ok(tables) }
     }
-    tables.sort_by_cached_key(|table| (table.store.uri(), table.name.clone()));
-    tables.dedup_by_key(|table| table.store.uri());
-    tables.sort_by(|a, b| a.name.cmp(&b.name));
-    if tables.is_empty() { Err(Error::NoTables { uri: root.uri() }) } else { Ok(tables) }
 }

@@ -1,15 +1,18 @@
 //! A directory or a prefix with many tables.
 
+mod clones;
 mod discover;
 mod nearby;
 mod selection;
+mod walk;
 
 use std::sync::Arc;
 
 use lancepack_fragment::Store;
 use lancepack_table::{Error as TableError, Table};
 
-pub(crate) use self::discover::{Member, find_tables};
+pub(crate) use self::clones::{CloneSearch, TableClone};
+pub(crate) use self::discover::Member;
 pub use self::selection::Selection;
 use crate::{Engine, Error, Result};
 
@@ -30,9 +33,10 @@ impl Engine {
     pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
         let root = Store::open(uri, &self.store_options)?;
         let mut found = Vec::new();
-        for member in find_tables(&root, |_| false).await? {
+        let patterns = selection.patterns(&root)?;
+        for member in self.find_tables(&root, |_| false).await? {
             self.workers.check()?;
-            if selection.includes(&member.name)? {
+            if patterns.choose(&member) {
                 found.extend(member.open(selection).await);
             }
         }

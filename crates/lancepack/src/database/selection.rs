@@ -1,42 +1,130 @@
 //! Which tables of a database to act on.
 
-use glob::Pattern;
+use glob::{MatchOptions, Pattern};
+use lancepack_fragment::Store;
 
-use crate::Result;
+use super::Member;
+use crate::{Error, Result};
 
 /// Which tables of a database to act on. The default is all of them, each on its main branch.
 ///
 /// A pattern such as `logs_*` is tried on a table's path from the database, on its name with and without its namespaces,
-/// and on each of those namespaces.
+/// and on each of those namespaces. It may also be the table's path or URI, or a list with commas.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Selection {
     /// A table must match one of these patterns, if there are any.
     pub include: Vec<String>,
-    /// It must match none of these.
+    /// It must match none of these, in any letter case.
     pub exclude: Vec<String>,
     /// Acts on this branch of each table, and passes over the tables that do not have it.
     pub branch: Option<String>,
 }
 
+/// The patterns of a [`Selection`], as they apply to one database.
+pub(crate) struct Patterns {
+    include: Vec<TypedPattern>,
+    exclude: Vec<TypedPattern>,
+}
+
+/// One pattern as it was typed, and what it may mean.
+struct TypedPattern {
+    text: String,
+    whole: Meanings,
+    /// The items, if it may be a list.
+    items: Vec<Meanings>,
+}
+
+struct Meanings {
+    globs: Vec<Pattern>,
+    /// The absolute name that it has as a path, with its links resolved.
+    location: Option<String>,
+    has_wildcard: bool,
+}
+
 impl Selection {
-    /// Whether the patterns choose the table at `path` from its database. It fails if one is no pattern.
-    pub(crate) fn includes(&self, path: &str) -> Result<bool> {
-        let names = names_of(path);
-        let is_included = matches_any("include", &self.include, &names)? || self.include.is_empty();
-        Ok(!matches_any("exclude", &self.exclude, &names)? && is_included)
+    /// It fails if one is no pattern.
+    pub(crate) fn patterns(&self, database: &Store) -> Result<Patterns> {
+        let read = |option, texts: &[String]| {
+            texts.iter().map(|text| TypedPattern::read(option, text, database)).collect::<Result<_>>()
+        };
+        Ok(Patterns { include: read("include", &self.include)?, exclude: read("exclude", &self.exclude)? })
     }
 }
 
-fn matches_any(option: &str, patterns: &[String], names: &[String]) -> Result<bool> {
-    let mut has_match = false;
-    for text in patterns {
-        let expected = "a pattern, such as logs_*";
-        let pattern = Pattern::new(text.trim().trim_start_matches("./").trim_end_matches('/'))
-            .map_err(|_| lancepack_plan::Error::BadOption { option: option.into(), value: text.clone(), expected })?;
-        has_match |= names.iter().any(|name| pattern.matches(name));
+impl Patterns {
+    pub(crate) fn choose(&self, member: &Member) -> bool {
+        let matches = |patterns: &[TypedPattern], is_exact| {
+            patterns
+                .iter()
+                .flat_map(|each| each.items.iter().chain([&each.whole]))
+                .any(|each| each.fit(member, is_exact))
+        };
+        (self.include.is_empty() || matches(&self.include, true)) && !matches(&self.exclude, false)
     }
-    Ok(has_match)
+
+    /// Fails if a name to exclude is no table's. It is then a mistake, and the table that was meant would lose its history.
+    pub(crate) fn check_exclusions(&self, database: &Store, members: &[Member]) -> Result<()> {
+        const TABLES_SHOWN: usize = 20;
+        let fits_any = |meanings: &Meanings| members.iter().any(|member| meanings.fit(member, false));
+        let is_understood = |pattern: &&TypedPattern| {
+            fits_any(&pattern.whole) || pattern.items.iter().all(|item| item.has_wildcard || fits_any(item))
+        };
+        let Some(pattern) = self.exclude.iter().find(|pattern| !is_understood(pattern)) else { return Ok(()) };
+        let mut tables = Vec::from_iter(members.iter().take(TABLES_SHOWN).map(|member| member.name.clone()));
+        tables.extend((members.len() > TABLES_SHOWN).then(|| "and more".to_owned()));
+        Err(Error::NothingExcluded { uri: database.uri(), pattern: pattern.text.clone(), tables })
+    }
+}
+
+impl TypedPattern {
+    fn read(option: &str, text: &str, database: &Store) -> Result<Self> {
+        let expected = "a pattern, such as logs_*";
+        let bad = || lancepack_plan::Error::BadOption { option: option.into(), value: text.to_owned(), expected };
+        let whole = Meanings::of(text, database).ok_or_else(bad)?;
+        let items = text.split(|c: char| c.is_whitespace() || ",;|".contains(c)).filter(|item| !item.is_empty());
+        Ok(Self {
+            text: text.to_owned(),
+            whole,
+            items: items.filter_map(|item| Meanings::of(item, database)).collect(),
+        })
+    }
+}
+
+impl Meanings {
+    fn of(text: &str, database: &Store) -> Option<Self> {
+        // A service's unit file and a Windows shell pass quotes on.
+        let text = text.trim().trim_matches(['"', '\'']);
+        let name = text.trim_start_matches("./").trim_end_matches('/');
+        let root = database.name_of("");
+        let location = match text.contains("://") || database.is_local() {
+            true => database.open_other(text).ok().map(|location| location.name()),
+            false => None,
+        };
+        // A path may start anywhere above the database, as `lancedb/logs` does.
+        let starts = root.match_indices('/').map(|(slash, _)| &root[slash + 1..]).chain([&*root]);
+        let inside = starts.filter_map(|start| name.strip_prefix(start));
+        let texts = inside.chain(location.as_ref().and_then(|location| location.strip_prefix(&root)));
+        let mut globs = vec![Pattern::new(name).ok()?];
+        // A table's own name may have brackets.
+        globs.extend(
+            texts.flat_map(|text| [text.to_owned(), Pattern::escape(text)]).filter_map(|text| Pattern::new(&text).ok()),
+        );
+        Some(Self { globs, location, has_wildcard: text.contains(['*', '?']) })
+    }
+
+    fn fit(&self, member: &Member, is_case_sensitive: bool) -> bool {
+        let fits = |glob: &Pattern, name: &str| match is_case_sensitive {
+            true => glob.matches(name),
+            // The library folds the case of ASCII alone.
+            false => {
+                glob.matches_with(name, MatchOptions::default()) || glob.as_str().to_lowercase() == name.to_lowercase()
+            }
+        };
+        let mut names = member.aliases.iter().chain([&member.name]).flat_map(|path| names_of(path));
+        self.location.as_ref() == Some(&member.store.name())
+            || names.any(|name| self.globs.iter().any(|glob| fits(glob, &name)))
+    }
 }
 
 /// All that a user may call a table. LanceDB keeps the table `b` of the namespace `a` in a directory such as `2447ef89_a$b`.
@@ -46,7 +134,8 @@ fn names_of(path: &str) -> Vec<String> {
     let unhashed = own.split_once('_').filter(|(start, _)| is_hash(start)).map_or(own, |(_, rest)| rest);
     let name = own.strip_suffix(".lance").unwrap_or(unhashed);
     let parts = Vec::from_iter(directories.split('/').chain(name.split('$')).filter(|part| !part.is_empty()));
-    let namespaces = (1..=parts.len()).flat_map(|length| ["/", "$"].map(|separator| parts[..length].join(separator)));
+    let namespaces =
+        (1..=parts.len()).flat_map(|length| ["/", "$", "."].map(|separator| parts[..length].join(separator)));
     namespaces.chain([path, own].iter().chain(&parts).map(|&name| name.to_owned())).collect()
 }
 
@@ -54,10 +143,41 @@ fn names_of(path: &str) -> Vec<String> {
 mod tests {
     use super::*;
 
+    fn database() -> Store {
+        Store::open("/no such/db", &Default::default()).unwrap()
+    }
+
+    fn member(path: &str) -> Member {
+        Member { name: path.to_owned(), aliases: Vec::new(), store: database().child(path).unwrap(), failure: None }
+    }
+
+    #[test]
+    fn an_exclusion_is_honoured_as_people_type_it_or_refused() {
+        let members = ["audit.lance", "billing.lance", "Zürich [1].lance"].map(member);
+        let chosen = |pattern: &str| {
+            let patterns =
+                Selection { exclude: vec![pattern.to_owned()], ..Default::default() }.patterns(&database())?;
+            patterns
+                .check_exclusions(&database(), &members)
+                .map(|()| members.each_ref().map(|each| patterns.choose(each)))
+        };
+        let paths = ["/no such/db/audit.lance/", "file:///no%20such/db/audit", "db/audit.lance", "/no such/db/au*"];
+        for pattern in paths.into_iter().chain(["AUDIT", "Aud*", "'audit'", "audit,tmp_*", "tmp_* audit"]) {
+            assert_eq!(chosen(pattern).unwrap(), [false, true, true], "{pattern}");
+        }
+        assert_eq!(chosen("audit, billing").unwrap(), [false, false, true]);
+        assert_eq!(chosen("ZÜRICH [1]").unwrap(), [true, true, false]);
+        assert_eq!(chosen("tmp_*").unwrap(), [true; 3]);
+        for pattern in ["audti", "audit,biling", "/elsewhere/audit.lance", "{audit,billing}"] {
+            assert!(matches!(chosen(pattern), Err(Error::NothingExcluded { .. })), "{pattern}");
+        }
+    }
+
     #[test]
     fn a_table_goes_by_every_name_that_its_users_know() {
         let includes = |pattern: &str, path| {
-            Selection { include: vec![pattern.to_owned()], ..Default::default() }.includes(path).unwrap()
+            let selection = Selection { include: vec![pattern.to_owned()], ..Default::default() };
+            selection.patterns(&database()).unwrap().choose(&member(path))
         };
         for pattern in ["logs", "logs.lance", "team/logs", "./team/logs.lance/", "team", "team/*", "lo*"] {
             assert!(includes(pattern, "team/logs.lance") && !includes(pattern, "other/blogs.lance"), "{pattern}");

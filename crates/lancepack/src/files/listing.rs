@@ -1,5 +1,7 @@
 //! Lists the files under a table that are Lance's. Any other file is the user's, and a cleanup never removes it.
 
+use std::collections::BTreeSet;
+
 use lancepack_fragment::{Entry, Store};
 use lancepack_table::Sibling;
 use uuid::Uuid;
@@ -19,9 +21,17 @@ pub(crate) fn owner(path: &str) -> Option<String> {
             .split_once('/')
             .filter(|(uuid, _)| Uuid::try_parse(uuid).is_ok())
             .map(|(uuid, _)| format!("_indices/{uuid}")),
-        ("data", "blob") => rest.rsplit_once('/').map(|(stem, _)| format!("data/{stem}.lance")),
-        ("data", "lance") => Some(path.to_owned()),
-        ("_deletions", "arrow" | "bin") | ("_transactions", "txn") | (Sibling::DIRECTORY, "blob") if is_direct => {
+        ("data", "blob") => {
+            let is_number =
+                |name: &str| name.bytes().take_while(|&byte| byte != b'.').all(|byte| byte.is_ascii_hexdigit());
+            rest.split_once('/').filter(|(_, name)| is_number(name)).map(|(stem, _)| format!("data/{stem}.lance"))
+        }
+        ("data", "lance")
+        | ("_deletions", "arrow" | "bin")
+        | ("_transactions", "txn")
+        | (Sibling::DIRECTORY, "blob")
+            if is_direct =>
+        {
             Some(path.to_owned())
         }
         _ => None,
@@ -36,7 +46,8 @@ fn is_leftover(path: &str) -> bool {
     let is_staged_manifest = name.split_once(".manifest-").is_some_and(|(_, id)| Uuid::try_parse(id).is_ok());
     // A balanced table's sibling is a dataset of its own, which we leave alone.
     let is_in_sibling = path.strip_prefix(Sibling::DIRECTORY).is_some_and(|rest| rest.matches('/').count() > 1);
-    (name.starts_with(".tmp") || is_upload || is_staged_manifest) && !is_in_sibling
+    // No file of Lance's lies deeper than a sidecar or an index file does.
+    (name.starts_with(".tmp") || is_upload || is_staged_manifest) && !is_in_sibling && path.matches('/').count() <= 2
 }
 
 /// Whether a cleanup may remove the file once no version needs it. Manifests are judged apart.
@@ -52,18 +63,25 @@ pub(crate) struct Listing {
     pub manifests: Vec<Entry>,
     /// Whether there is a dataset where a balanced table keeps its sibling.
     pub has_sibling: bool,
+    /// The other tables that lie among these files. None of theirs is listed.
+    pub nested_tables: Vec<Store>,
 }
 
 pub(crate) async fn list_table(store: &Store) -> Result<Listing> {
     let listings = futures::future::try_join_all(DIRECTORIES.map(|directory| store.list(directory))).await?;
     let sibling_versions = format!("{}/_versions/", Sibling::DIRECTORY);
     let has_sibling = listings.iter().flatten().any(|entry| entry.path.starts_with(&sibling_versions));
-    let mut files: Vec<_> = listings.into_iter().flatten().filter(|entry| is_known(&entry.path)).collect();
+    let roots = listings.iter().flatten().filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0));
+    let nested: BTreeSet<_> = roots.filter(|root| *root != Sibling::DIRECTORY).map(str::to_owned).collect();
+    let is_nested = |path: &str| path.match_indices('/').skip(1).any(|(slash, _)| nested.contains(&path[..slash]));
+    let mut files: Vec<_> =
+        listings.into_iter().flatten().filter(|entry| is_known(&entry.path) && !is_nested(&entry.path)).collect();
+    let nested_tables = nested.iter().map(|root| store.child(root)).collect::<Result<_, _>>()?;
     // Versions are listed last, so that none is missed which names one of those files.
     let (leftovers, manifests): (Vec<_>, _) =
         store.list("_versions").await?.into_iter().partition(|entry| is_leftover(&entry.path));
     files.extend(leftovers);
-    Ok(Listing { files, manifests, has_sibling })
+    Ok(Listing { files, manifests, has_sibling, nested_tables })
 }
 
 #[cfg(test)]

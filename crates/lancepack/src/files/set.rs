@@ -1,8 +1,8 @@
 //! The set of files that some versions need.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use lancepack_fragment::{Field, FragmentReader};
-use lancepack_table::{Fragment, Snapshot};
+use lancepack_table::{Fragment, Sibling, Snapshot};
 
 use super::blobs::{blob_columns, blob_files};
 use super::listing::owner;
@@ -17,6 +17,8 @@ pub(crate) struct FileSet {
     unique_parts: HashSet<String>,
     /// The data files whose blob descriptors have been read.
     scanned: HashSet<String>,
+    /// For each table that has been asked, whether it has files of managed blobs.
+    has_blob_files: HashMap<String, bool>,
     /// The version that was added last. The files of the fragments that the next shares with it are here already.
     last_added: Option<Snapshot>,
 }
@@ -63,7 +65,7 @@ impl FileSet {
     }
 
     /// Adds what the manifest names.
-    fn add_files(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub(crate) fn add_files(&mut self, snapshot: &Snapshot) -> Result<()> {
         snapshot.check_understood()?;
         let fragments = match &self.last_added {
             Some(last) => snapshot.fragments_unlike(last),
@@ -71,10 +73,13 @@ impl FileSet {
         };
         self.extend(snapshot.bookkeeping_files_of(&fragments)?);
         for segment in snapshot.segments() {
-            self.extend([snapshot.directory_of(segment)?.uri()]);
+            self.extend([snapshot.directory_of(segment)?.name()]);
         }
         for fragment in fragments {
             self.extend(data_names(snapshot, fragment)?);
+            // Another program may have stored a file under its unescaped name. Lance cannot read it, but it is the only copy.
+            let escaped = fragment.files().filter(|file| file.stored_name() != file.path);
+            self.unique_parts.extend(escaped.map(|file| unique_part(&file.path).to_owned()));
         }
         self.last_added = Some(snapshot.clone());
         Ok(())
@@ -83,8 +88,8 @@ impl FileSet {
     /// Adds all that a version needs. That includes the files of managed blobs, which only their descriptors name.
     pub(crate) async fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
         self.add_files(snapshot)?;
-        let blobs: Vec<_> = blob_columns(snapshot).filter(|_| snapshot.has_managed_blobs()).collect();
-        if blobs.is_empty() {
+        let blobs: Vec<_> = blob_columns(snapshot).collect();
+        if blobs.is_empty() || !self.may_have_managed_blobs(snapshot).await? {
             return Ok(());
         }
         let ids: Vec<_> = blobs.iter().flat_map(|field| field.descendants()).map(Field::id).collect();
@@ -98,9 +103,19 @@ impl FileSet {
         }
         Ok(())
     }
+
+    /// A manifest that was rebuilt may lack the flag that says so, and then only the files show it.
+    async fn may_have_managed_blobs(&mut self, snapshot: &Snapshot) -> Result<bool> {
+        let store = snapshot.table().store();
+        if !snapshot.has_managed_blobs() && !self.has_blob_files.contains_key(&store.name()) {
+            let names = store.names(Sibling::DIRECTORY).await?;
+            self.has_blob_files.insert(store.name(), names.iter().any(|name| name.ends_with(".blob")));
+        }
+        Ok(snapshot.has_managed_blobs() || self.has_blob_files[&store.name()])
+    }
 }
 
 fn data_names(snapshot: &Snapshot, fragment: &Fragment) -> Result<Vec<String>> {
     // Going through `child` refuses a path that could be spelt in two ways.
-    snapshot.files_of(fragment)?.files.iter().map(|file| Ok(file.directory.child(&file.path)?.uri())).collect()
+    snapshot.files_of(fragment)?.files.iter().map(|file| Ok(file.directory.child(&file.path)?.name())).collect()
 }

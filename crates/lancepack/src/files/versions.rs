@@ -14,17 +14,8 @@ const LISTING_ATTEMPTS: u32 = 16;
 /// The versions that have a manifest, and those that were committed after the newest of them and have none. Only the file in
 /// which Lance notes the latest version shows those.
 pub(crate) async fn listed_and_missing_versions(table: &Table) -> Result<(Vec<Version>, Vec<Version>)> {
-    /// A hint that is further ahead is taken to be that of another table, or garbage.
-    const MOST: u64 = 64;
-    // A writer updates the hint after its commit, so the hint has to be read first.
-    let hinted = table.hinted_version().await?;
-    let listed = table.versions().await?;
-    let newest = listed.iter().copied().rfind(|version| !version.is_detached());
-    let after = |(hinted, newest): (Version, Version)| {
-        (hinted.0.saturating_sub(newest.0) <= MOST).then_some(newest.0..hinted.0)
-    };
-    let missing = hinted.zip(newest).and_then(after).into_iter().flatten().map(|before| Version(before + 1)).collect();
-    Ok((listed, missing))
+    let missing = table.lost_newest_versions().await?;
+    Ok((table.versions().await?, missing))
 }
 
 /// Reads a version that a listing named, unless another cleanup has removed it since.

@@ -6,7 +6,7 @@ use lancepack_fragment::{ErrorKind, UndoLog};
 use lancepack_plan::{IndexOptions, SegmentResult, SegmentTask};
 use lancepack_table::{Conflict, NewSegment, Snapshot};
 
-use super::{IndexPlan, IndexUpdate, IndexingReport, SkippedIndex};
+use super::{IndexPlan, IndexUpdate, IndexingReport, SkippedIndex, indices_of, is_named};
 use crate::engine::ROUNDS;
 use crate::index_kinds::IndexKinds;
 use crate::run::roll_back_on_failure;
@@ -44,16 +44,39 @@ impl<'a> Indexer<'a> {
         self.engine.plan_indices_on(snapshot, self.options, |name| !self.finished.contains(name), self.kinds).await
     }
 
+    /// Does all that the indices of `snapshot` still need, and returns the latest version that it has seen.
+    pub(crate) async fn update(&mut self, snapshot: &Snapshot) -> Result<Snapshot> {
+        let names = indices_of(snapshot)
+            .into_keys()
+            .filter(|name| is_named(self.options, name) && !self.finished.contains(*name));
+        let names = names.map(str::to_owned).collect();
+        self.carry_out(snapshot, self.plan(snapshot).await?, names).await
+    }
+
     /// Carries a plan out that was made on `planned`, and returns the latest version that it has seen.
-    pub(crate) async fn execute(&mut self, planned: &Snapshot, mut plan: IndexPlan) -> Result<Snapshot> {
+    pub(crate) async fn execute(&mut self, planned: &Snapshot, plan: IndexPlan) -> Result<Snapshot> {
+        let names = plan.tasks.iter().map(|task| task.index.clone()).collect();
+        self.carry_out(planned, plan, names).await
+    }
+
+    /// `names` are the indices to rid of stale entries besides, among them every index that the plan has a task for.
+    async fn carry_out(
+        &mut self,
+        planned: &Snapshot,
+        mut plan: IndexPlan,
+        mut names: HashSet<String>,
+    ) -> Result<Snapshot> {
         let mut latest = planned.clone();
         for _ in 0..ROUNDS {
             plan.skipped.into_iter().for_each(|skipped| self.report.add_skipped(skipped));
+            self.engine
+                .add_tasks_for_stale_entries(&latest, &mut plan.tasks, |name| names.contains(name), self.kinds)
+                .await?;
             if plan.tasks.is_empty() {
                 return Ok(latest);
             }
             // A store that we cannot commit to is better refused before the work than after it.
-            latest.table().check_store().await?;
+            latest.table().check_can_commit().await?;
             let (committed, overtaken) = match self.build_and_commit(&latest, &plan.tasks).await {
                 Err(error)
                     if error.kind() == ErrorKind::Conflict
@@ -70,6 +93,7 @@ impl<'a> Indexer<'a> {
             latest = committed.refreshed().await?;
             plan =
                 self.engine.plan_indices_on(&latest, self.options, |name| overtaken.contains(name), self.kinds).await?;
+            names = overtaken;
         }
         Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS))
     }
@@ -84,10 +108,14 @@ impl<'a> Indexer<'a> {
         let results = self.engine.build_segments(planned, tasks, Vec::new(), self.kinds).await?;
         let logs: Vec<_> = results.iter().map(|(_, files)| files.clone()).collect();
         let outcome = async {
-            let mut built = Vec::new();
+            let (mut built, mut stay_unchanged) = (Vec::new(), HashSet::new());
             for (task, (result, files)) in tasks.iter().zip(results) {
-                built.extend(self.accept(planned, task, result, files).await?);
+                match self.accept(planned, task, result, files).await? {
+                    Some(one) => built.push(one),
+                    None => stay_unchanged.extend((!task.replaces.is_empty()).then(|| task.index.clone())),
+                }
             }
+            let built = without_indices(built, &stay_unchanged).await;
             self.commit_what_holds(planned, built).await
         };
         let outcome = outcome.await;
@@ -155,13 +183,14 @@ impl<'a> Indexer<'a> {
                 Err(error) => return Err(error.into()),
             };
             latest = latest.refreshed().await?;
-            let mut holding = Vec::new();
+            let (mut holding, mut stay_unchanged) = (Vec::new(), HashSet::new());
             for one in built {
                 match one.segment.check(planned, &latest).await {
                     Ok(()) => holding.push(one),
                     Err(error) if error.kind() == ErrorKind::Conflict => {
                         tracing::info!(%error, "dropping a segment");
                         one.files.roll_back().await;
+                        stay_unchanged.extend((!one.segment.replaces.is_empty()).then(|| one.update.name.clone()));
                         overtaken.insert(one.update.name);
                     }
                     Err(error) => return Err(error.into()),
@@ -170,8 +199,18 @@ impl<'a> Indexer<'a> {
             if holding.len() == segments.len() {
                 return Err(conflict.into());
             }
-            built = holding;
+            built = without_indices(holding, &stay_unchanged).await;
         }
         Ok((latest, overtaken))
     }
+}
+
+/// Drops the segments of the indices `names`, in which an old segment stays that was to be replaced. It may have stale
+/// entries for the rows of the new ones.
+async fn without_indices(built: Vec<Built>, names: &HashSet<String>) -> Vec<Built> {
+    let (dropped, kept): (Vec<_>, _) = built.into_iter().partition(|one| names.contains(&one.update.name));
+    for one in dropped {
+        one.files.roll_back().await;
+    }
+    kept
 }

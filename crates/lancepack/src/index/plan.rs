@@ -26,6 +26,11 @@ pub(crate) fn unindexed_rows(snapshot: &Snapshot, segments: &[&IndexSegment]) ->
     snapshot.live_rows().saturating_sub(segments.iter().map(|segment| snapshot.live_rows_under(segment)).sum())
 }
 
+/// Whether the options ask for the index `name`.
+pub(crate) fn is_named(options: &IndexOptions, name: &str) -> bool {
+    options.names.as_ref().is_none_or(|names| names.iter().any(|named| named == name))
+}
+
 /// Fails if the options name an index that the table does not have, or are impossible.
 pub(crate) fn check_options(snapshot: &Snapshot, options: &IndexOptions) -> Result<()> {
     options.check()?;
@@ -52,9 +57,8 @@ impl Engine {
         let table = snapshot.table().store().uri();
         let mut plan = IndexPlan { table, version: snapshot.version(), tasks: Vec::new(), skipped: Vec::new() };
         for (name, segments) in indices_of(snapshot) {
-            let is_named = options.names.as_ref().is_none_or(|names| names.iter().any(|named| named == name));
             // Index files are opened only when there may be work, so that an idle run reads nothing but a manifest.
-            if is_named
+            if is_named(options, name)
                 && is_wanted(name)
                 && !plan_segments(snapshot, name, &IndexSurvey::default(), options).is_empty()
             {

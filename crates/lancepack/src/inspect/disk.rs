@@ -49,7 +49,7 @@ impl Ledger {
         let data = latest
             .fragments()
             .iter()
-            .flat_map(|each| each.files().map(move |file| (format!("data/{}", file.path), each)));
+            .flat_map(|each| each.files().map(move |file| (format!("data/{}", file.stored_name()), each)));
         let fragment_of: HashMap<_, _> = data.collect();
         let manifest = latest.table().manifest_path(latest.version());
         let mut others = Vec::new();

@@ -14,7 +14,7 @@ use self::disk::Ledger;
 pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 use crate::index_kinds::IndexKinds;
 use crate::plan::Goal;
-use crate::{Engine, OptimizeOptions, OptimizePlan, Result, Stats};
+use crate::{CleanupOptions, Engine, OptimizeOptions, OptimizePlan, Result, Stats};
 
 /// The histogram's first bucket ends here, and each of the others at eight times the one before.
 const FIRST_BUCKET_BYTES: u64 = 64 << 10;
@@ -75,7 +75,9 @@ impl Engine {
     /// What `optimize` would do. What keeps it from that is in the refusal, or for `verify` to report.
     async fn plan_upkeep(&self, table: &Table) -> Option<OptimizePlan> {
         let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
-        match self.plan_optimize(table, &OptimizeOptions::default()).await {
+        // To look for clones would make the inspection of a database read every table once for each other.
+        let cleanup = Some(CleanupOptions { assume_no_clones: true, ..Default::default() });
+        match self.plan_optimize(table, &OptimizeOptions { cleanup, ..Default::default() }).await {
             Ok(plan) => Some(plan),
             Err(_) => self.plan_optimize(table, &without_cleanup).await.ok(),
         }
@@ -102,8 +104,8 @@ fn would_free(plan: &OptimizePlan, latest: &Snapshot, survey: &Survey, ledger: &
     let tasks = &plan.compaction.tasks;
     // The files of a fragment that a tag keeps stay beside the new ones, so compacting it takes more room and not less.
     let replaced = tasks.iter().flat_map(|task| &task.fragments).filter_map(|&id| latest.fragment(id));
-    let released =
-        replaced.filter(|each| each.files().all(|file| ledger.unpinned.contains(&format!("data/{}", file.path))));
+    let released = replaced
+        .filter(|each| each.files().all(|file| ledger.unpinned.contains(&format!("data/{}", file.stored_name()))));
     let freed =
         released.map(|fragment| survey.size_of(fragment).size_bytes).fold(ledger.expiring_bytes(), u64::saturating_add);
     let written = tasks.iter().map(|task| task.live_bytes).fold(0, u64::saturating_add);

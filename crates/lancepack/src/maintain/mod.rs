@@ -2,9 +2,8 @@
 
 mod report;
 mod settled;
-mod shared;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use lancepack_fragment::{ErrorKind, Store};
@@ -13,8 +12,8 @@ use lancepack_table::Table;
 
 pub use self::report::{Failure, TableOutcome, TableState};
 use self::settled::Settled;
-use self::shared::SharedFiles;
-use crate::database::{Member, find_tables};
+use crate::cleanup::is_catalogue;
+use crate::database::{CloneSearch, Member};
 use crate::{CleanupOptions, Engine, Error, OptimizeOptions, OptimizeReport, Result, Selection};
 
 /// The upkeep of the tables at one location, pass after pass.
@@ -27,6 +26,11 @@ pub struct Maintenance {
     options: OptimizeOptions,
     retention: Option<CleanupOptions>,
     dry_run: bool,
+    assumes_no_clones: bool,
+    /// Whether a pass has found a table for each name to exclude. Those tables may be dropped later.
+    has_checked_exclusions: bool,
+    /// The tables that others lie inside, which every pass therefore lists.
+    outer_tables: HashSet<String>,
     /// The tables in which the last pass found nothing to compact or index, by the location of their main branch.
     settled: HashMap<String, Settled>,
 }
@@ -61,6 +65,9 @@ impl Engine {
             options: OptimizeOptions { plan: options, cleanup: None, ..Default::default() },
             retention,
             dry_run: false,
+            assumes_no_clones: false,
+            has_checked_exclusions: false,
+            outer_tables: HashSet::new(),
             settled: HashMap::new(),
         }
     }
@@ -80,6 +87,12 @@ impl Maintenance {
         Self { selection, ..self }
     }
 
+    /// Says whether cleanups [assume that there are no clones](CleanupOptions::assume_no_clones), whatever their retention.
+    #[must_use]
+    pub fn assume_no_clones(self, assumes_no_clones: bool) -> Self {
+        Self { assumes_no_clones, ..self }
+    }
+
     /// Says whether a pass only plans, and writes nothing.
     #[must_use]
     pub fn dry_run(self, dry_run: bool) -> Self {
@@ -97,7 +110,15 @@ impl Maintenance {
                 resting.insert(uri.clone(), settled.outcome());
             }
         }
-        let members = find_tables(&self.root, |store| resting.contains_key(&store.uri())).await?;
+        let is_known = |store: &Store| resting.contains_key(&store.uri()) && !self.outer_tables.contains(&store.uri());
+        let members = self.engine.find_tables(&self.root, is_known).await?;
+        let above = |member: &Member| std::iter::successors(member.store.parent(), |(each, _)| each.parent());
+        self.outer_tables = members.iter().flat_map(above).map(|(each, _)| each.uri()).collect();
+        let patterns = self.selection.patterns(&self.root)?;
+        if !self.has_checked_exclusions {
+            patterns.check_exclusions(&self.root, &members)?;
+            self.has_checked_exclusions = true;
+        }
         let mut known = std::mem::take(&mut self.settled);
         let mut outcomes = Vec::new();
         let mut visits = Vec::new();
@@ -108,7 +129,7 @@ impl Maintenance {
                 outcomes.push(outcome);
                 continue;
             }
-            if !self.selection.includes(&member.name)? {
+            if !patterns.choose(member) {
                 continue;
             }
             let Some(found) = member.open(&self.selection).await else { continue };
@@ -137,11 +158,11 @@ impl Maintenance {
         known: Option<Settled>,
         outcome: &mut TableOutcome,
     ) -> Result<Option<Settled>> {
-        outcome.is_cleaned = self.retention.is_some();
+        outcome.is_cleaned = self.retention.is_some() && !is_catalogue(table);
         self.engine.workers.check()?;
         let table = table.clone().for_immediate_use();
         let latest = table.latest().await?;
-        outcome.is_cleaned |= AutoCleanup::is_enabled(latest.config());
+        outcome.is_cleaned |= AutoCleanup::is_enabled(latest.config()) && !is_catalogue(&table);
         outcome.state = Some(TableState::of(&latest));
         let settled = Settled::at(&latest, outcome.is_cleaned);
         drop(latest);
@@ -169,16 +190,10 @@ impl Maintenance {
         }
         let mut options = self.retention.clone().unwrap_or_default();
         options.dry_run |= self.dry_run;
-        let shared = SharedFiles::among(&self.engine, members).await;
+        options.assume_no_clones |= self.assumes_no_clones;
+        let mut clones = CloneSearch::within(&self.root, members.iter().map(|member| &member.store));
         for Visit { member, table, position } in visits {
-            let cleaned = match shared.doubt_about(member) {
-                Some(error) => Err(Failure::PossibleCloneUnreadable(error)),
-                None => {
-                    let cleaned = self.engine.cleanup_keeping(&table, &options, &shared.needed).await;
-                    cleaned.map_err(|error| Failure::Cleanup(error.into()))
-                }
-            };
-            match cleaned {
+            match self.engine.cleanup_beside(&table, &options, &mut clones).await {
                 Ok(cleaned) => {
                     outcomes[position].cleanup = Some(cleaned.report.clone());
                     if let Some(settled) = self.settled.get_mut(&member.store.uri()).filter(|_| !options.dry_run) {
@@ -186,8 +201,8 @@ impl Maintenance {
                         let _ = settled.note_cleanup(cleaned).await;
                     }
                 }
-                Err(failure) if failure.error().kind() == ErrorKind::Cancelled => break,
-                Err(failure) => outcomes[position].add_failure(failure),
+                Err(error) if error.kind() == ErrorKind::Cancelled => break,
+                Err(error) => outcomes[position].add_failure(Failure::Cleanup(error.into())),
             }
         }
     }

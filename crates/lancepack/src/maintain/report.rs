@@ -96,14 +96,12 @@ pub enum Failure {
     Compaction(Arc<Error>),
     /// Its cleanup failed.
     Cleanup(Arc<Error>),
-    /// It was not cleaned up, since a table that could not be read may be a shallow clone that needs its files.
-    PossibleCloneUnreadable(Arc<Error>),
 }
 
 impl Failure {
     /// The cause.
     pub fn error(&self) -> &Error {
-        let (Self::Compaction(error) | Self::Cleanup(error) | Self::PossibleCloneUnreadable(error)) = self;
+        let (Self::Compaction(error) | Self::Cleanup(error)) = self;
         error
     }
 }
@@ -113,9 +111,6 @@ impl fmt::Display for Failure {
         let what = match self {
             Self::Compaction(_) => "compaction failed",
             Self::Cleanup(_) => "cleanup failed",
-            Self::PossibleCloneUnreadable(_) => {
-                "nothing was cleaned up, since a table that cannot be read may be a clone"
-            }
         };
         write!(f, "{what}: {}", crate::text::error(self.error()))
     }

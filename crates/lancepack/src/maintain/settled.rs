@@ -4,6 +4,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use lancepack_fragment::Entry;
 use lancepack_table::{Snapshot, Table, Version};
 
 use super::report::{TableOutcome, TableState};
@@ -23,7 +24,7 @@ pub(super) struct Settled {
     needs_cleanup: bool,
     cleaned: Option<Cleaned>,
     /// The files of the tags and branches, if any of them keeps an expired version.
-    references: Option<Vec<(String, SystemTime)>>,
+    references: Option<Vec<Entry>>,
 }
 
 impl Settled {
@@ -45,18 +46,12 @@ impl Settled {
 
     pub(super) async fn note_cleanup(&mut self, cleaned: Cleaned) -> Result<()> {
         if !cleaned.report.kept_for_references.is_empty() {
-            self.references = Some(self.list_references().await?);
+            self.references = Some(self.table.reference_files().await?);
         }
+        // A write in flight ends without a commit if its writer has died.
+        self.needs_cleanup = !cleaned.report.kept_for_writes.is_empty();
         self.cleaned = Some(cleaned);
-        self.needs_cleanup = false;
         Ok(())
-    }
-
-    async fn list_references(&self) -> Result<Vec<(String, SystemTime)>> {
-        let entries = self.table.main_directory().await?.0.list("_refs").await?;
-        let mut files: Vec<_> = entries.into_iter().map(|entry| (entry.path, entry.modified)).collect();
-        files.sort_unstable();
-        Ok(files)
     }
 
     pub(super) async fn still_holds(&self) -> Result<bool> {
@@ -74,7 +69,7 @@ impl Settled {
         let version = self.state.version;
         Ok(!self.table.store().exists(&self.table.manifest_path(Version(version.0 + 1))).await?
             && self.table.stored_fingerprint(version).await? == Some(self.fingerprint)
-            && (self.references.is_none() || self.references == Some(self.list_references().await?)))
+            && (self.references.is_none() || self.references == Some(self.table.reference_files().await?)))
     }
 
     /// What another pass would report.

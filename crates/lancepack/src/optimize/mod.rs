@@ -6,12 +6,13 @@
 
 mod report;
 
-use lancepack_plan::{IndexOptions, Retention, SegmentTask};
+use lancepack_plan::{Retention, SegmentTask};
 use lancepack_table::{Error as TableError, Snapshot, Table};
 
 pub use self::report::{OptimizeOptions, OptimizePlan, OptimizeReport};
+use crate::cleanup::is_catalogue;
 use crate::commit::can_build_in_rewrite;
-use crate::index::{Indexer, check_options};
+use crate::index::{Indexer, check_options, is_named};
 use crate::index_kinds::IndexKinds;
 use crate::plan::Goal;
 use crate::{CleanupOptions, CleanupReport, Engine, IndexPlan, IndexingReport, Result};
@@ -25,14 +26,8 @@ impl Engine {
         let first = self.latest_corrected(table).await?;
         // Wrong options are better refused before the work than after it.
         let retention = retention_of(options, &first)?;
-        let mut report = match &options.index {
-            Some(index_options) => self.compact_and_index(first, options, index_options, &kinds).await?,
-            None => {
-                let (compaction, _) = self.compact_from(first, &options.plan, Goal::Tiers, &kinds, None).await?;
-                let indexing = IndexingReport { table: compaction.table.clone(), ..Default::default() };
-                OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup: None }
-            }
-        };
+        let work = |latest| self.compact_and_index(latest, options, &kinds);
+        let mut report = kinds.passing_over_damage(first, work).await?;
         report.cleanup = self.cleanup_if_due(table, options.cleanup.clone().zip(retention)).await?;
         Ok(report)
     }
@@ -43,10 +38,12 @@ impl Engine {
         let latest = table.latest().await?;
         let index_options = options.index.clone().unwrap_or_default();
         check_options(&latest, &index_options)?;
-        let indexing = self.plan_indices_on(&latest, &index_options, |_| options.index.is_some(), &kinds).await?;
+        let mut indexing = self.plan_indices_on(&latest, &index_options, |_| options.index.is_some(), &kinds).await?;
         let mut survey = self.survey(&latest).await?;
         survey.planned_segments = indexing.tasks.clone();
         let compaction = self.plan_on(&latest, &mut survey, &options.plan, Goal::Tiers, &kinds).await?;
+        let is_wanted = |name: &str| options.index.as_ref().is_some_and(|options| is_named(options, name));
+        self.add_tasks_for_stale_entries(&latest, &mut indexing.tasks, is_wanted, &kinds).await?;
         let dry_run = options.cleanup.clone().map(|options| CleanupOptions { dry_run: true, ..options });
         let cleanup = self.cleanup_if_due(table, dry_run.zip(retention_of(options, &latest)?)).await?;
         Ok(OptimizePlan { compaction, indexing, cleanup })
@@ -56,9 +53,13 @@ impl Engine {
         &self,
         first: Snapshot,
         options: &OptimizeOptions,
-        index_options: &IndexOptions,
         kinds: &IndexKinds,
     ) -> Result<OptimizeReport> {
+        let Some(index_options) = &options.index else {
+            let (compaction, _) = self.compact_from(first, &options.plan, Goal::Tiers, kinds, None).await?;
+            let indexing = IndexingReport { table: compaction.table.clone(), ..Default::default() };
+            return Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup: None });
+        };
         check_options(&first, index_options)?;
         options.plan.check(&first)?;
         let mut indexer = Indexer::new(self, &first, index_options, kinds);
@@ -66,7 +67,7 @@ impl Engine {
         let latest = indexer.execute(&first, early).await?;
         let (mut compaction, latest) =
             self.compact_from(latest, &options.plan, Goal::Tiers, kinds, Some(&mut indexer)).await?;
-        let latest = indexer.execute(&latest, indexer.plan(&latest).await?).await?;
+        let latest = indexer.update(&latest).await?;
         compaction.before.version = first.version();
         compaction.after.version = latest.version();
         Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing: indexer.report, cleanup: None })
@@ -78,7 +79,7 @@ impl Engine {
         table: &Table,
         cleanup: Option<(CleanupOptions, Retention)>,
     ) -> Result<Option<CleanupReport>> {
-        let Some((options, retention)) = cleanup else { return Ok(None) };
+        let Some((options, retention)) = cleanup.filter(|_| !is_catalogue(table)) else { return Ok(None) };
         let may_wait = retention.has_age_limit() && retention.keep_one.is_empty() && !options.delete_unverified;
         if may_wait && let Some(&oldest) = table.versions().await?.first() {
             match table.at(oldest).await {

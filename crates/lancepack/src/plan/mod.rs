@@ -23,26 +23,33 @@ pub(crate) enum Goal {
 }
 
 impl Engine {
-    /// Plans a compaction, or a migration if the options name a file version. It writes nothing.
+    /// Plans a compaction, or a migration if the options name a file version, as tasks to [run](Self::run) anywhere.
+    /// It writes nothing.
     ///
-    /// This is the plan that [`compact`](Self::compact) carries out.
+    /// The order of sorted rows then travels in the results, which takes memory at the commit. So a sort may get smaller
+    /// tasks than it does in one process.
     pub async fn plan(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
-        self.plan_latest(table, options, Goal::Compaction).await
+        self.plan_latest(table, options, Goal::Compaction, true).await
+    }
+
+    /// The plan that [`compact`](Self::compact) carries out. It writes nothing.
+    pub async fn plan_compaction(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
+        self.plan_latest(table, options, Goal::Compaction, self.executor.is_some()).await
     }
 
     /// The plan that [`migrate`](Self::migrate) carries out. It has no tasks if the table is at `version` already.
     pub async fn plan_migration(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Plan> {
-        self.plan_latest(table, &migrating_to(version, options), Goal::Migration).await
+        self.plan_latest(table, &migrating_to(version, options), Goal::Migration, self.executor.is_some()).await
     }
 
-    async fn plan_latest(&self, table: &Table, options: &PlanOptions, goal: Goal) -> Result<Plan> {
+    async fn plan_latest(&self, table: &Table, options: &PlanOptions, goal: Goal, are_sent: bool) -> Result<Plan> {
         if options.storage != Storage::Default {
             let instead = "use `compact`, which rewrites the sibling in one process";
             return Err(TableError::Balanced { operation: "planning tasks for the sibling", instead }.into());
         }
         let snapshot = table.latest().await?;
         let mut survey = self.survey(&snapshot).await?;
-        survey.max_sort_rows = self.max_sort_rows(&snapshot, true);
+        survey.max_sort_rows = self.max_sort_rows(&snapshot, are_sent);
         self.plan_on(&snapshot, &mut survey, options, goal, &IndexKinds::default()).await
     }
 

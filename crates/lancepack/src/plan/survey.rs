@@ -89,7 +89,7 @@ async fn add_sidecars(snapshot: &Snapshot, survey: &mut Survey, has_blob_column:
         *sidecar_bytes.entry(format!("{stem}.lance")).or_default() += entry.size_bytes;
     }
     for fragment in snapshot.fragments() {
-        let bytes: u64 = fragment.files().filter_map(|file| sidecar_bytes.get(&file.path).copied()).sum();
+        let bytes: u64 = fragment.files().filter_map(|file| sidecar_bytes.get(&file.stored_name()).copied()).sum();
         let mut size = survey.size_of(fragment);
         size.size_bytes += bytes;
         size.unused_bytes += if has_blob_column { 0 } else { bytes };

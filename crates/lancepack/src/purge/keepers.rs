@@ -1,37 +1,15 @@
-//! Finds what keeps deleted rows out of a purge's reach: tags, branches, clones, and files that are not the table's to remove.
+//! Finds what keeps deleted rows out of a purge's reach: tags, branches, clones, other writers and other base paths.
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::{ErrorKind, Store};
+use lancepack_fragment::{Entry, ErrorKind};
 use lancepack_table::{Snapshot, Table};
 
+use crate::database::TableClone;
 use crate::files::{FileSet, list_table, read_unless_removed};
-use crate::{Engine, Result};
-
-/// A shallow clone, and the files that it needs.
-pub(super) struct TableClone {
-    pub uri: String,
-    pub needed: FileSet,
-}
+use crate::{CleanupReport, Engine, Result};
 
 impl Engine {
-    /// The tables in the same directory that have base paths. A table does not record its clones, so no others can be found.
-    pub(super) async fn clones_beside(&self, table: &Table) -> Result<Vec<TableClone>> {
-        let (main, _) = table.main_directory().await?;
-        let own = main.uri();
-        let Some((parent, _)) = main.parent() else { return Ok(Vec::new()) };
-        let mut clones = Vec::new();
-        // Whoever may write to a table need not be allowed to read what is beside it.
-        for name in parent.names("").await.unwrap_or_default() {
-            self.workers.check()?;
-            let Some(other) = open_with_bases(&parent, &name, &own).await else { continue };
-            let mut needed = FileSet::default();
-            self.add_files_of_clone(&mut needed, &other).await?;
-            clones.push(TableClone { uri: other.store().uri(), needed });
-        }
-        Ok(clones)
-    }
-
     /// Names what needs one of the table's files other than those that `is_clean` accepts.
     pub(super) async fn find_keepers(
         &self,
@@ -52,20 +30,21 @@ impl Engine {
             let mut needed = FileSet::default();
             needed.add(&snapshot).await?;
             if keeps_any(&needed) || table.transaction_may_hold_values(version).await? {
-                keepers.push(format!("{name} keeps version {version}. Delete it, and purge again."));
+                keepers
+                    .push(format!("{name} keeps version {version}. If nobody needs that, delete it, and purge again."));
             }
         }
         // A branch that is purged answers for its own files. `other_locations` names those of its parents.
         let is_main = table.main_directory().await?.1.is_none();
         for branch in table.other_branches().await?.iter().filter(|_| is_main) {
             keepers.push(format!(
-                "The branch at {} has a history of its own. Delete it, and purge again.",
+                "The branch at {} has a history of its own. If nobody needs its rows, delete it, and purge again.",
                 branch.store().uri()
             ));
         }
         for clone in clones.iter().filter(|clone| keeps_any(&clone.needed)) {
             keepers.push(format!(
-                "The clone {} needs old files of this table. Purge or remove it, and purge again.",
+                "The clone {} needs old files of this table. Delete the rows there and purge it, and then purge again.",
                 clone.uri
             ));
         }
@@ -91,15 +70,36 @@ impl Engine {
         let foreign = named.names().filter(|name| !name.starts_with(&own) && !is_clean(name));
         let directories: BTreeSet<_> = foreign.filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
         let describe = |directory| {
-            format!("Old files in {directory} are outside this table. Purge the table that owns them, or remove them.")
+            format!(
+                "Old files in {directory} are outside this table, and the table or branch that owns them may be reading them. \
+                 Delete the rows there too, and purge it."
+            )
         };
         Ok(directories.into_iter().map(describe).collect())
     }
 }
 
-async fn open_with_bases(parent: &Store, name: &str, own_uri: &str) -> Option<Table> {
-    let store = parent.open_other(&parent.name_of(name)).ok().filter(|store| store.uri() != own_uri)?;
-    let table = Table::open_store(store).await.ok()?;
-    let has_bases = table.latest().await.ok()?.base_paths().next().is_some();
-    has_bases.then_some(table)
+/// Names what others did during the purge to keep old files: a new clone, a write in flight, or a commit such as a restore.
+///
+/// `clones` and `old_files` are those that there were at its start.
+pub(super) async fn find_latecomers(
+    table: &Table,
+    cleanup: &CleanupReport,
+    clones: &[TableClone],
+    old_files: &[Entry],
+    is_clean: impl Fn(&str) -> bool,
+) -> Result<Vec<String>> {
+    let new_clones = cleanup.kept_for_clones.iter().filter(|uri| clones.iter().all(|clone| clone.uri != **uri));
+    let mut keepers =
+        Vec::from_iter(new_clones.map(|uri| format!("The clone {uri} was made during the purge. Purge again.")));
+    if let Some(version) = cleanup.kept_for_writes.first() {
+        keepers.push(format!("A write in flight keeps version {version}. Purge again once it has ended."));
+    }
+    let mut needed = FileSet::default();
+    needed.add_files(&table.latest().await?)?;
+    let is_old_data = |path: &str| path.starts_with("data/") && path.ends_with(".lance") && !is_clean(path);
+    if !cleanup.dry_run && old_files.iter().any(|file| is_old_data(&file.path) && needed.may_contain(&file.path)) {
+        keepers.push("A commit during the purge, such as a restore, needs older files. Purge again.".to_owned());
+    }
+    Ok(keepers)
 }

@@ -3,36 +3,43 @@
 mod keepers;
 mod report;
 mod rewrite;
+mod strays;
 mod traces;
 
 use std::collections::HashSet;
 
 use lancepack_fragment::FileVersion;
-use lancepack_table::{Sibling, Snapshot, Table};
+use lancepack_table::{Snapshot, Table};
 
+use self::keepers::find_latecomers;
 pub use self::report::{PurgeOptions, PurgeReport};
 use self::rewrite::indices_of;
-use self::traces::Traces;
-pub(crate) use self::traces::marked_clean;
+use self::strays::{find_foreign_files, remove_side_copies};
+pub(crate) use self::traces::marked_purged;
+use self::traces::{Traces, sharing_field_ids};
 use crate::cleanup::check_stands_alone;
-use crate::files::FileSet;
+use crate::database::CloneSearch;
+use crate::files::{FileSet, Listing, list_table};
 use crate::index_kinds::IndexKinds;
-use crate::repair::EVIDENCE_DIRECTORY;
 use crate::{CleanupOptions, Engine, Error, Result};
 
 impl Engine {
     /// Erases the rows and values that were deleted or overwritten before it began. Only the latest version stays.
     ///
-    /// It is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, a
-    /// bucket's older versions of objects, clones in other directories, or what training learnt from deleted vectors.
+    /// It is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, or what a
+    /// bucket keeps out of sight: older versions of objects, soft-deleted objects and unfinished uploads.
     pub async fn purge(&self, table: &Table, options: &PurgeOptions) -> Result<PurgeReport> {
-        let started = table.clock().now();
         let first = if options.dry_run { table.latest().await? } else { self.latest_corrected(table).await? };
         let kinds = IndexKinds::default();
         check_purgeable(&first, &kinds).await?;
-        let traces = Traces::of(&first);
-        let doomed: Vec<_> =
-            first.fragments().iter().filter(|each| options.force_rewrite || traces.may_be_in(each)).collect();
+        let Listing { files: old_files, nested_tables, .. } = list_table(table.store()).await?;
+        let mut search = CloneSearch::default();
+        // What may be a clone and cannot be read is better refused before the work than after it.
+        let clones =
+            if options.assume_no_clones { Vec::new() } else { search.clones_of(self, table, &nested_tables).await? };
+        let mut traces = Traces::new(&first, options.force_rewrite).await?;
+        let found = traces.find(self, &first).await?;
+        let doomed: Vec<_> = first.fragments().iter().filter(|each| found.contains(&each.id())).collect();
         let mut report = PurgeReport {
             table: table.store().uri(),
             dry_run: options.dry_run,
@@ -43,12 +50,13 @@ impl Engine {
         };
         let latest = match options.dry_run {
             true => first.clone(),
-            false => self.rewrite_all(first.clone(), options, &kinds, &mut report).await?,
+            false => self.rewrite_all(first.clone(), &mut traces, &kinds, &mut report).await?,
         };
 
         let mut staying = FileSet::default();
         staying.add(&latest).await?;
-        let doomed: HashSet<_> = doomed.iter().flat_map(|fragment| fragment.files()).map(|file| file.path).collect();
+        let doomed: HashSet<_> =
+            doomed.iter().flat_map(|fragment| fragment.files()).map(|file| file.stored_name()).collect();
         let would_go = |path: &str| {
             path.contains("_indices/")
                 || path.contains("_deletions/")
@@ -56,42 +64,29 @@ impl Engine {
         };
         let is_clean = |path: &str| staying.may_contain(path) && !(options.dry_run && would_go(path));
         let elsewhere = self.other_locations(&latest, is_clean).await?;
-        let clones = self.clones_beside(table).await?;
-        let mut cloned = FileSet::default();
-        clones.iter().for_each(|clone| cloned.extend(clone.needed.names().map(str::to_owned)));
         let cleanup = CleanupOptions {
             retain_versions: Some(1),
             dry_run: options.dry_run,
             delete_unverified: options.delete_unverified,
+            assume_no_clones: options.assume_no_clones,
             ..Default::default()
         };
-        let cleaned = self.cleanup_keeping(table, &cleanup, &cloned).await?;
+        let cleaned = self.cleanup_beside(table, &cleanup, &mut search).await?;
         report.cleanup = cleaned.report;
         report.kept_by = self.find_keepers(table, &clones, is_clean).await?;
+        report.kept_by.extend(find_latecomers(table, &report.cleanup, &clones, &old_files, is_clean).await?);
         if !options.dry_run {
             // A table that has been migrated has no more use for its sibling, but a version that is kept may.
-            self.remove_side_copies(table, report.kept_by.is_empty() && report.cleanup.versions_kept == 1).await?;
+            remove_side_copies(table, report.kept_by.is_empty() && report.cleanup.versions_kept == 1).await?;
         }
         report.kept_by.extend(elsewhere);
-        let unnamed: Vec<_> = cleaned.in_flight.iter().filter(|file| file.modified <= started).collect();
-        report.kept_by.extend(unnamed.first().map(|file| {
-            format!(
-                "No version names {} ({} in all), as after a write that failed. Stop all writers, and purge again with --delete-unverified.",
-                file.path,
-                unnamed.len()
-            )
-        }));
+        let mut unnamed = cleaned.in_flight;
+        unnamed.retain(|file| clones.iter().all(|clone| !clone.needed.may_contain(&file.path)));
+        report.kept_by.extend(self.find_orphans(table, unnamed).await?);
+        // A sibling that stays is named only if nothing else explains that.
+        let names_sibling = !options.dry_run && report.kept_by.is_empty();
+        report.kept_by.extend(find_foreign_files(table, names_sibling).await?);
         Ok(report)
-    }
-
-    /// Removes what a repair has set aside, and perhaps a former sibling dataset. No version names their files.
-    async fn remove_side_copies(&self, table: &Table, with_sibling: bool) -> Result<()> {
-        let store = table.store();
-        let mut files = store.list(EVIDENCE_DIRECTORY).await?;
-        for directory in ["data", "_deletions", "_transactions", "_versions"].into_iter().filter(|_| with_sibling) {
-            files.extend(store.list(&format!("{}/{directory}", Sibling::DIRECTORY)).await?);
-        }
-        Ok(store.delete(&Vec::from_iter(files.into_iter().map(|file| file.path))).await?)
     }
 }
 
@@ -102,7 +97,7 @@ async fn check_purgeable(snapshot: &Snapshot, kinds: &IndexKinds) -> Result<()> 
     if snapshot.is_balanced().await? {
         return Err(Error::CannotPurge { reason: format!("its blobs are in a sibling dataset; {migrate}") });
     }
-    if snapshot.file_version() == FileVersion::Legacy && Traces::of(snapshot).has_dictionaries_or_managed_blobs() {
+    if snapshot.file_version() == FileVersion::Legacy && !sharing_field_ids(snapshot).is_empty() {
         return Err(Error::CannotPurge {
             reason: format!("the legacy format has dictionaries in its manifests; {migrate}"),
         });

@@ -13,6 +13,8 @@ pub struct PurgeOptions {
     pub dry_run: bool,
     /// As for a [cleanup](crate::CleanupOptions::delete_unverified).
     pub delete_unverified: bool,
+    /// As for a [cleanup](crate::CleanupOptions::assume_no_clones).
+    pub assume_no_clones: bool,
     /// Rewrites every fragment, and not only those that may have traces of deleted rows.
     pub force_rewrite: bool,
 }

@@ -2,28 +2,31 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use lancepack_fragment::UndoLog;
+use lancepack_index::BlankSegment;
 use lancepack_plan::{IndexOptions, SegmentTask, plan_purge};
 use lancepack_table::{Conflict, IndexSegment, Mend, Snapshot};
 use roaring::RoaringBitmap;
 
+use super::PurgeReport;
 use super::traces::Traces;
-use super::{PurgeOptions, PurgeReport};
 use crate::compact::Compaction;
 use crate::engine::ROUNDS;
 use crate::index::Indexer;
 use crate::index_kinds::IndexKinds;
-use crate::{Engine, Error, IndexPlan, Report, Result};
+use crate::run::roll_back_on_failure;
+use crate::{Engine, Error, IndexPlan, Report, Result, SkipCause};
 
 impl Engine {
     /// Rewrites fragments and indices, and returns the latest version.
     pub(super) async fn rewrite_all(
         &self,
         first: Snapshot,
-        options: &PurgeOptions,
+        traces: &mut Traces,
         kinds: &IndexKinds,
         report: &mut PurgeReport,
     ) -> Result<Snapshot> {
-        let rewritten = self.rewrite_fragments(first, options, kinds, report).await?;
+        let rewritten = self.rewrite_fragments(first, traces, kinds, report).await?;
         let latest = self.rebuild_indices(rewritten, kinds, report).await?;
         if !report.commits.is_empty() {
             return Ok(latest);
@@ -37,20 +40,18 @@ impl Engine {
     async fn rewrite_fragments(
         &self,
         mut latest: Snapshot,
-        options: &PurgeOptions,
+        traces: &mut Traces,
         kinds: &IndexKinds,
         report: &mut PurgeReport,
     ) -> Result<Snapshot> {
         let mut survey = self.survey(&latest).await?;
         let mut compaction = Compaction::new(self, kinds, Report::starting(&latest, &survey));
         for _ in 0..ROUNDS {
-            let (traces, done) = (Traces::of(&latest), compaction.own_fragments(&latest));
-            let plan = plan_purge(&latest, &survey, |each| {
-                !done.contains(&each.id()) && (options.force_rewrite || traces.may_be_in(each))
-            })?;
+            let (found, done) = (traces.find(self, &latest).await?, compaction.own_fragments(&latest));
+            let plan = plan_purge(&latest, &survey, |each| found.contains(&each.id()) && !done.contains(&each.id()))?;
             let replanned_before = compaction.report.replanned;
             if !plan.tasks.is_empty() {
-                latest.table().check_store().await?;
+                latest.table().check_can_commit().await?;
                 latest = compaction.execute(&latest, plan, None).await?;
             }
             if compaction.report.replanned == replanned_before {
@@ -92,7 +93,18 @@ impl Engine {
             latest = indexer.execute(&latest, plan).await?;
             report.commits.extend(&indexer.report.commits);
             for skipped in &indexer.report.skipped {
-                if !by_entries.insert(skipped.name.clone()) {
+                if skipped.cause == SkipCause::TooFewVectors {
+                    latest = self.make_untrained(&latest, &skipped.name).await?;
+                    report.commits.push(latest.version());
+                    continue;
+                }
+                // Carrying the entries of a vector index over would keep what its model has learnt from deleted vectors.
+                let segments = indices_of(&latest).remove(&*skipped.name).unwrap_or_default();
+                let is_trained = match segments.first() {
+                    Some(segment) => kinds.of(&latest, segment).await?.is_trained(),
+                    None => false,
+                };
+                if is_trained || !by_entries.insert(skipped.name.clone()) {
                     return Err(Error::CannotPurge {
                         reason: format!(
                             "index {:?} cannot be built again, so drop it: {}",
@@ -108,6 +120,26 @@ impl Engine {
             done.extend(names.into_iter().filter(is_done));
         }
         Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS))
+    }
+
+    /// Leaves a vector index with its settings and no files, as one that waits for vectors enough to be trained on.
+    async fn make_untrained(&self, latest: &Snapshot, name: &str) -> Result<Snapshot> {
+        let segments = indices_of(latest).remove(name).unwrap_or_default();
+        let Some((first, others)) = segments.split_first() else { return Ok(latest.clone()) };
+        let files = UndoLog::new(latest.table().store());
+        let commit = async {
+            let blank = BlankSegment::like(latest, first).await?;
+            let mut mend = Mend::of(latest);
+            mend.empty_segment(
+                first.uuid(),
+                &blank.write(latest, files.store(), &self.workers).await?,
+                blank.details(),
+            );
+            others.iter().for_each(|other| mend.remove_segment(other.uuid()));
+            latest.check_coverage_may_shrink()?;
+            Ok(mend.commit().await?)
+        };
+        roll_back_on_failure(commit.await, vec![files.clone()]).await
     }
 }
 

@@ -1,59 +1,95 @@
 //! Tells which fragments may hold bytes of rows or values that are gone.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
-use lancepack_fragment::Field;
-use lancepack_table::{DataFile, Fragment, Snapshot};
+use lancepack_fragment::{Field, FragmentFiles, FragmentId, FragmentReader, Workers};
+use lancepack_table::{DataFile, Fragment, Snapshot, Version};
+
+use crate::files::read_unless_removed;
+use crate::{Engine, Result};
 
 /// Follows the random part in the name of a data file that a purge wrote.
-const CLEAN: &str = "_clean";
+const PURGED: &str = "_purged";
 
 /// The name that says of a data file that it has nothing but its own rows.
-pub(crate) fn marked_clean(path: &str) -> String {
-    path.replacen(".lance", &format!("{CLEAN}.lance"), 1)
+pub(crate) fn marked_purged(path: &str) -> String {
+    path.replacen(".lance", &format!("{PURGED}.lance"), 1)
 }
 
-/// The ids of the fields of one version, by what their files may keep of rows that were dropped long ago.
+fn is_purged(file: &DataFile) -> bool {
+    file.path.split(['-', '.']).next().is_some_and(|random| random.ends_with(PURGED))
+}
+
+/// The ids of the fields whose files keep what no row has: a dictionary its unused values, and a managed blob the other
+/// blobs of the file that it shares.
+pub(super) fn sharing_field_ids(snapshot: &Snapshot) -> HashSet<i32> {
+    let shares = |field: &&Field| {
+        matches!(field.to_arrow().data_type(), DataType::Dictionary(..))
+            || (field.is_blob() && snapshot.has_managed_blobs())
+    };
+    snapshot.schema().all_fields().filter(shares).flat_map(Field::descendants).map(Field::id).collect()
+}
+
+/// What one purge has found out about data files.
 pub(super) struct Traces {
-    live: HashSet<i32>,
-    /// Any writer's files may: a dictionary keeps values that no row has, and managed blobs share their files.
-    shared: HashSet<i32>,
-    /// Only ours may: where Lance encodes text afresh, we carry pages over with their symbol tables.
-    text: HashSet<i32>,
+    /// Whether every fragment counts as one with traces.
+    are_everywhere: bool,
+    /// For each file that has been looked at, whether it has remnants of values beneath its nulls or in its symbol tables.
+    has_remnants: HashMap<String, bool>,
 }
 
 impl Traces {
-    pub(super) fn of(snapshot: &Snapshot) -> Self {
-        let ids = |is_wanted: &dyn Fn(&Field, &DataType) -> bool| {
-            let wanted = snapshot.schema().all_fields().filter(|field| is_wanted(field, field.to_arrow().data_type()));
-            wanted.flat_map(Field::descendants).map(Field::id).collect()
-        };
-        Self {
-            live: ids(&|_, _| true),
-            shared: ids(&|field, data_type| {
-                matches!(data_type, DataType::Dictionary(..)) || (field.is_blob() && snapshot.has_managed_blobs())
-            }),
-            text: ids(&|field, data_type| !field.is_blob() && (data_type.is_string() || data_type.is_binary())),
-        }
+    pub(super) async fn new(snapshot: &Snapshot, are_everywhere: bool) -> Result<Self> {
+        // No value had been in the table, and so none was gone from it, when its first files were written.
+        let first = read_unless_removed(snapshot.table(), Version(1)).await?;
+        let files =
+            first.iter().flat_map(Snapshot::fragments).flat_map(Fragment::files).filter(|file| file.base_id.is_none());
+        Ok(Self { are_everywhere, has_remnants: files.map(|file| (file.path, false)).collect() })
     }
 
-    pub(super) fn has_dictionaries_or_managed_blobs(&self) -> bool {
-        !self.shared.is_empty()
-    }
-
-    pub(super) fn may_be_in(&self, fragment: &Fragment) -> bool {
+    /// The fragments of `snapshot` that may have traces. It decodes the files of those that the manifest does not give away.
+    pub(super) async fn find(&mut self, engine: &Engine, snapshot: &Snapshot) -> Result<HashSet<FragmentId>> {
+        let live: HashSet<_> = snapshot.schema().all_fields().map(Field::id).collect();
+        let sharing = sharing_field_ids(snapshot);
         // A column that was dropped, or written again to another file, leaves an id that the schema does not have.
-        fragment.deleted_rows() > 0
-            || fragment.field_ids().any(|id| !self.live.contains(&id))
-            || fragment.files().any(|file| self.may_be_in_file(&file))
+        let is_plain_to_see = |fragment: &&Fragment| {
+            self.are_everywhere
+                || fragment.deleted_rows() > 0
+                || fragment.field_ids().any(|id| !live.contains(&id))
+                || fragment
+                    .files()
+                    .any(|file| !is_purged(&file) && file.field_ids.iter().any(|id| sharing.contains(id)))
+        };
+        let (mut found, others): (Vec<_>, Vec<_>) = snapshot.fragments().iter().partition(is_plain_to_see);
+        let mut unknown = Vec::new();
+        for fragment in &others {
+            let alone = fragment.files().zip(snapshot.files_of(fragment)?.each_alone());
+            unknown.extend(alone.filter(|(file, _)| !is_purged(file) && !self.has_remnants.contains_key(&file.path)));
+        }
+        engine.start_stage("looking for traces", unknown.iter().filter_map(|(file, _)| file.size_bytes).sum())?;
+        let (read, workers) = (snapshot.clone(), engine.workers.clone());
+        let search = move |(file, alone)| search_file(read.clone(), file, alone, workers.clone());
+        self.has_remnants.extend(engine.for_each(snapshot.table().store(), unknown, search).await?);
+        found.extend(
+            others.into_iter().filter(|each| each.files().any(|file| self.has_remnants.get(&file.path) == Some(&true))),
+        );
+        Ok(found.into_iter().map(Fragment::id).collect())
     }
+}
 
-    fn may_be_in_file(&self, file: &DataFile) -> bool {
-        let random = file.path.split(['-', '.']).next().unwrap_or_default();
-        // Lance's own names have 50 digits, or are UUIDs with hyphens.
-        let is_ours = random.len() == 32;
-        let has_any = |ids: &HashSet<i32>| file.field_ids.iter().any(|id| ids.contains(id));
-        !random.ends_with(CLEAN) && (has_any(&self.shared) || (is_ours && has_any(&self.text)))
+async fn search_file(
+    snapshot: Snapshot,
+    file: DataFile,
+    alone: FragmentFiles,
+    workers: Workers,
+) -> Result<(String, bool)> {
+    let reader = FragmentReader::open(alone).await?;
+    let mut has_remnants = false;
+    for field in snapshot.schema().stored_in(&file.field_ids).fields() {
+        workers.check()?;
+        has_remnants = has_remnants || reader.has_remnants(field, &workers).await?;
     }
+    workers.advance(file.size_bytes.unwrap_or(0));
+    Ok((file.path, has_remnants))
 }

@@ -104,7 +104,7 @@ impl ContentRepair {
     /// Writes the new files and commits. After a failure none of them stays.
     pub(super) async fn commit(&self) -> Result<Snapshot> {
         let table = self.latest.table();
-        table.check_store().await?;
+        table.check_can_commit().await?;
         let files = UndoLog::new(table.store());
         let commit = async {
             let workers =
@@ -139,7 +139,7 @@ impl ContentRepair {
         options.names = Some(names);
         let kinds = IndexKinds::default();
         let mut indexer = Indexer::new(&self.engine, committed, &options, &kinds);
-        indexer.execute(committed, indexer.plan(committed).await?).await?;
+        indexer.update(committed).await?;
         report.commits.extend(&indexer.report.commits);
         for skipped in &indexer.report.skipped {
             let instead =

@@ -1,23 +1,33 @@
 //! Plans what becomes of each data file that is missing or damaged.
+//!
+//! The best is to rebuild it from older files, the next best to keep the rows of it that decode, and the last to give it up.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use lancepack_fragment::{
-    Error as FileError, ErrorKind, Field, FileVersion, FragmentId, RowMoves, Share, Slice, check_rewrite,
-};
-use lancepack_plan::RunPlace;
-use lancepack_sort::Order;
+use lancepack_fragment::{ErrorKind, Field, FileVersion};
 use lancepack_table::{DataFile, Fragment, Origin, Snapshot};
+use roaring::RoaringBitmap;
 
 use super::content::ContentRepair;
-use super::new_file::{NewFile, Sort};
+use super::new_file::NewFile;
 use super::records::DamagedFragment;
-use crate::verify::Checker;
+use super::salvage::{salvaged_slices, unreadable_rows};
 use crate::{Result, TablePart};
+
+/// A file that is written again without the rows that do not decode.
+struct Salvaged {
+    new: NewFile,
+    file: DataFile,
+    /// The rows that do not decode, and were not deleted.
+    lost: RoaringBitmap,
+    /// Whether those rows stay, with nulls for the file's columns.
+    become_null: bool,
+}
 
 impl ContentRepair {
     pub(super) async fn plan_data_files(&mut self, damaged: &[DamagedFragment]) -> Result<()> {
         let checker = self.checker();
+        let snapshot = &checker.snapshot;
         let mut lost = Vec::new();
         for damaged in
             damaged.iter().filter(|each| each.findings.iter().any(|found| matches!(found.part, TablePart::DataFile(_))))
@@ -27,114 +37,110 @@ impl ContentRepair {
         let paths: Vec<_> = lost.iter().flat_map(|(_, files)| files).map(|file| file.path.clone()).collect();
         let origins = self.latest.table().origins(&paths, &self.history).await?;
         for (DamagedFragment { position, fragment, .. }, files) in lost {
-            let (mut rebuilt, mut gone) = (Vec::new(), Vec::new());
-            for file in files {
-                let new = match origins.get(&file.path) {
-                    Some(origin) => self.rebuild_from(origin, *position, &file).await?,
-                    None => None,
-                };
-                match new {
-                    Some(new) => rebuilt.push(new),
-                    None => gone.push(file),
+            let deleted = match snapshot.deletions(fragment).await {
+                Err(error) if error.kind() == ErrorKind::Damaged => None,
+                deleted => Some(deleted?.offsets().clone()),
+            };
+            let (mut rebuilt, mut salvaged, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+            for file in &files {
+                if let Some(origin) = origins.get(&file.path)
+                    && let Some(new) = self.rebuild_from(origin, *position, file).await?
+                {
+                    rebuilt.push(new);
+                } else if let Some(found) = self.salvage(*position, file, &files, deleted.as_ref()).await? {
+                    salvaged.push(found);
+                } else {
+                    gone.push(file.clone());
                 }
             }
-            if gone.is_empty() || self.drop_files(&checker.snapshot, *position, fragment, &gone) {
+            if gone.is_empty() || self.drop_files(snapshot, *position, &gone, &origins) {
                 let describe =
                     |new: &NewFile| format!("Rebuild data/{} from the fragments that it replaced.", new.replaces[0]);
                 self.notes.actions.extend(rebuilt.iter().map(describe));
                 self.new_files.extend(rebuilt);
+                self.keep_salvaged(snapshot, salvaged, deleted, &origins);
             }
         }
         Ok(())
     }
 
-    /// How to write `file` again, if the fragments that it was made from are whole.
-    async fn rebuild_from(&self, origin: &Origin, position: usize, file: &DataFile) -> Result<Option<NewFile>> {
-        let Origin { before, old, new, .. } = origin;
-        // A legacy table has its dictionaries in its schema, and they do not fit files of a later version.
-        let is_migrated = before.file_version() == FileVersion::Legacy && file.version != FileVersion::Legacy;
-        let schema = if is_migrated { before.schema_for(file.version) } else { self.latest.schema().clone() };
-        let schema = schema.stored_in(&file.field_ids);
-        let rows =
-            |fragments: &[Fragment], of: fn(&Fragment) -> u32| fragments.iter().map(of).map(u64::from).sum::<u64>();
-        if schema.fields().is_empty()
-            || rows(old, Fragment::live_rows) != rows(new, Fragment::physical_rows)
-            || before.check_readable().is_err()
-            || before.is_balanced().await?
-        {
+    /// `damaged` are all damaged files of the fragment, and `deleted` its deleted rows unless their file is lost too.
+    async fn salvage(
+        &self,
+        position: usize,
+        file: &DataFile,
+        damaged: &[DataFile],
+        deleted: Option<&RoaringBitmap>,
+    ) -> Result<Option<Salvaged>> {
+        let checker = self.checker();
+        let snapshot = &checker.snapshot;
+        let fragment = &snapshot.fragments()[position];
+        let schema = snapshot.schema().stored_in(&file.field_ids);
+        let (mut alone, mut whole) = (snapshot.files_of(fragment)?, snapshot.files_of(fragment)?);
+        alone.files.retain(|each| each.path == file.stored_name());
+        whole.files.retain(|each| damaged.iter().all(|damaged| each.path != damaged.stored_name()));
+        if schema.fields().is_empty() {
             return Ok(None);
         }
-        let checker = Checker { snapshot: before.clone(), ..self.checker() };
-        let (mut sources, mut deletions) = (Vec::new(), Vec::new());
-        for fragment in old {
-            if !checker.clone().check_fragment(fragment.clone()).await?.is_empty() {
-                return Ok(None);
-            }
-            sources.push(Arc::new(before.files_of(fragment)?));
-            deletions.push((fragment.id(), fragment.physical_rows(), before.deletions(fragment).await?));
+        let Some(unreadable) = unreadable_rows(&checker, &alone).await? else { return Ok(None) };
+        let become_null = !whole.files.is_empty() && can_become_null(snapshot, fragment, std::slice::from_ref(file));
+        if deleted.is_none() && !unreadable.is_empty() && !become_null {
+            return Ok(None);
         }
-        let moves = RowMoves::new(deletions, new.iter().map(|new| (FragmentId(0), new.physical_rows())).collect());
-        let slice = |share: Share| Slice::new(sources[share.source].clone(), share.rows);
-        let mut shares: Vec<Vec<_>> = moves.shares().map(|shares| shares.into_iter().map(slice).collect()).collect();
-        let own = new
-            .iter()
-            .position(|new| new.files().any(|each| each.path == file.path))
-            .expect("that is how it was found");
-        let mut witness = None;
-        for (other, fragment) in new.iter().enumerate().filter(|(other, _)| *other != own) {
-            let checker = Checker { snapshot: self.latest.clone(), ..self.checker() };
-            if witness.is_none() && checker.damaged_files(fragment).await?.is_empty() {
-                witness = Some((other, self.latest.files_of(fragment)?));
-            }
-        }
+        let Some(slices) = salvaged_slices(alone, &unreadable, become_null.then_some(whole)) else { return Ok(None) };
+        let (replaces, path) = (vec![file.path.clone()], snapshot.new_data_path());
+        let new = NewFile { position, replaces, path, schema, version: file.version, slices, sort: None };
+        let lost = deleted.map_or(unreadable.clone(), |deleted| &unreadable - deleted);
+        Ok(Some(Salvaged { new, file: file.clone(), lost, become_null }))
+    }
 
-        let place = RunPlace::in_path(&file.path);
-        let new_path = || self.latest.new_data_path();
-        let path = place.as_ref().map_or_else(new_path, |place| place.data_path(&new_path(), 0));
-        let replaces = vec![file.path.clone()];
-        let mut rebuilt =
-            NewFile { position, replaces, path, schema, version: file.version, slices: Vec::new(), sort: None };
-        if let Some(place) = place.filter(|place| !old.iter().all(|fragment| is_in_run(fragment, place))) {
-            let Some(order) = Order::from_code(&place.order, before.schema()) else { return Ok(None) };
-            let outputs = new.iter().map(|new| (new_path(), new.physical_rows())).collect();
-            rebuilt.slices = shares.concat();
-            rebuilt.sort = Some(Sort { order, outputs, wanted: own, witness });
-            return Ok(Some(rebuilt));
-        }
-        // Anyone can commit a rewrite, and it need not keep the order of rows. Another of its files shows whether it did.
-        if let Some((other, files)) = witness {
-            match check_rewrite(rebuilt.schema.fields(), &shares[other], files, &self.engine.workers).await {
-                Err(error)
-                    if matches!(error, FileError::RewriteDiffers { .. }) || error.kind() == ErrorKind::Damaged =>
-                {
-                    return Ok(None);
+    fn keep_salvaged(
+        &mut self,
+        snapshot: &Snapshot,
+        salvaged: Vec<Salvaged>,
+        mut deleted: Option<RoaringBitmap>,
+        origins: &HashMap<String, Origin>,
+    ) {
+        for Salvaged { new, file, lost, become_null } in salvaged {
+            let (position, files) = (new.position, std::slice::from_ref(&file));
+            self.notes
+                .actions
+                .push(format!("Write data/{} again, from its rows that can be read.", file.stored_name()));
+            if let Some((first, last)) = lost.min().zip(lost.max()) {
+                let id = snapshot.fragments()[position].id();
+                let which = format!("{} rows of fragment {id}, between its rows {first} and {last}", lost.len());
+                let what = match become_null {
+                    true => format!("The values of {:?} become null in {which}", column_names(new.schema.fields())),
+                    false => format!("These are lost: {which}"),
+                };
+                let doubt = "Values near them may be damaged too, and still decode";
+                self.notes.losses.push(format!("{what}. {}. {doubt}.", why_lost(files, origins)));
+                match deleted.as_mut().filter(|_| !become_null) {
+                    Some(deleted) => {
+                        *deleted |= lost;
+                        self.mend.set_deletions(position, deleted.clone().into());
+                    }
+                    None => self.reindex_columns(snapshot, position, files),
                 }
-                outcome => outcome?,
             }
+            self.new_files.push(new);
         }
-        rebuilt.slices = shares.swap_remove(own);
-        Ok(Some(rebuilt))
     }
 
     /// Gives files up, and with them as little as possible. Returns whether the fragment stays.
-    fn drop_files(&mut self, snapshot: &Snapshot, position: usize, fragment: &Fragment, gone: &[DataFile]) -> bool {
-        let paths: Vec<_> = gone.iter().map(|file| file.path.clone()).collect();
-        let names = Vec::from_iter(paths.iter().map(|path| format!("data/{path}"))).join(" and ");
-        let lost_ids: Vec<_> = gone.iter().flat_map(|file| file.field_ids.clone()).collect();
-        let kept_ids: Vec<_> =
-            fragment.files().filter(|file| !paths.contains(&file.path)).flat_map(|file| file.field_ids).collect();
-        let (lost, kept) = (snapshot.schema().stored_in(&lost_ids), snapshot.schema().stored_in(&kept_ids));
-        // A column without a file reads as null, except in the legacy format.
-        let can_be_null = |field: &Field| {
-            field.to_arrow().is_nullable()
-                && kept.field(field.name()).is_none()
-                && snapshot.file_version() != FileVersion::Legacy
-        };
+    fn drop_files(
+        &mut self,
+        snapshot: &Snapshot,
+        position: usize,
+        gone: &[DataFile],
+        origins: &HashMap<String, Origin>,
+    ) -> bool {
+        let fragment = &snapshot.fragments()[position];
         let first: u64 = snapshot.fragments()[..position].iter().map(|before| u64::from(before.live_rows())).sum();
         let (id, rows) = (fragment.id(), u64::from(fragment.live_rows()));
         let which = format!("rows {first} to {} of a scan, in fragment {id}", (first + rows).saturating_sub(1));
-        let why = format!("They were in {names}, and no older version has them");
-        if kept.fields().is_empty() || !lost.fields().iter().all(can_be_null) {
+        let why = why_lost(gone, origins);
+        if !can_become_null(snapshot, fragment, gone) {
             self.notes.actions.push(format!("Take fragment {id} out of the table."));
             self.notes.losses.push(match fragment.physical_rows() {
                 0 => format!("The rows of fragment {id} are lost, and the table does not say how many. {why}."),
@@ -143,23 +149,60 @@ impl ContentRepair {
             self.mend.remove_fragment(position);
             return false;
         }
-        self.notes.actions.push(format!("Take {names} out of fragment {id}."));
+        self.notes.actions.push(format!("Take {} out of fragment {id}.", file_names(gone)));
+        let lost = snapshot.schema().stored_in(&field_ids(gone));
         if !lost.fields().is_empty() {
-            let columns = Vec::from_iter(lost.fields().iter().map(Field::name));
+            let columns = column_names(lost.fields());
             self.notes.losses.push(format!("The values of {columns:?} become null in {rows} rows: {which}. {why}."));
         }
-        self.mend.replace_files(position, &paths, None);
-        self.reindex(position, |segment| {
-            segment.fields_read_in(snapshot.schema()).iter().any(|id| lost_ids.contains(id))
-        });
+        self.mend.replace_files(position, &Vec::from_iter(gone.iter().map(|file| file.path.clone())), None);
+        self.reindex_columns(snapshot, position, gone);
         true
+    }
+
+    fn reindex_columns(&mut self, snapshot: &Snapshot, position: usize, changed: &[DataFile]) {
+        let ids = field_ids(changed);
+        self.reindex(position, |segment| segment.fields_read_in(snapshot.schema()).iter().any(|id| ids.contains(id)));
     }
 }
 
-/// Rows that were in a run already were not sorted again.
-fn is_in_run(fragment: &Fragment, place: &RunPlace) -> bool {
-    fragment
-        .files()
-        .filter_map(|file| RunPlace::in_path(&file.path))
-        .any(|its| its.order == place.order && its.run == place.run)
+fn field_ids(files: &[DataFile]) -> Vec<i32> {
+    files.iter().flat_map(|file| file.field_ids.clone()).collect()
+}
+
+fn file_names(files: &[DataFile]) -> String {
+    Vec::from_iter(files.iter().map(|file| format!("data/{}", file.stored_name()))).join(" and ")
+}
+
+fn column_names(fields: &[Field]) -> Vec<&str> {
+    fields.iter().map(Field::name).collect()
+}
+
+/// Whether a fragment's rows can stay without the values in `files`. A column without a file reads as null, except in the
+/// legacy format.
+fn can_become_null(snapshot: &Snapshot, fragment: &Fragment, files: &[DataFile]) -> bool {
+    let others = Vec::from_iter(fragment.files().filter(|each| files.iter().all(|file| file.path != each.path)));
+    let (lost, kept) =
+        (snapshot.schema().stored_in(&field_ids(files)), snapshot.schema().stored_in(&field_ids(&others)));
+    let can_be_null = |field: &Field| {
+        field.to_arrow().is_nullable()
+            && kept.field(field.name()).is_none()
+            && snapshot.file_version() != FileVersion::Legacy
+    };
+    !kept.fields().is_empty() && lost.fields().iter().all(can_be_null)
+}
+
+/// Says where lost rows were, and where they may still be read.
+fn why_lost(files: &[DataFile], origins: &HashMap<String, Origin>) -> String {
+    let names = file_names(files);
+    match files.iter().find_map(|file| origins.get(&file.path)) {
+        Some(origin) => format!(
+            "They were in {names}, which cannot be rebuilt exactly; version {} may still have them",
+            origin.before.version()
+        ),
+        None if files.iter().any(|file| file.base_id.is_some()) => format!(
+            "They were in {names} of another location, which may only have moved or be named from another directory"
+        ),
+        None => format!("They were in {names}, and no older version has them"),
+    }
 }

@@ -1,13 +1,13 @@
 //! Plans what becomes of each version whose manifest cannot be read, and carries that out.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use lancepack_fragment::ErrorKind;
-use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Table, Version};
+use lancepack_fragment::{Entry, ErrorKind};
+use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Surroundings, Table, Version};
 
 use super::notes::Notes;
-use crate::files::{listed_and_missing_versions, unless_removed};
-use crate::verify::Findings;
+use crate::files::{FileSet, list_table, listed_and_missing_versions, unless_removed};
+use crate::verify::{Findings, readable_pins};
 use crate::{Damage, Engine, Error, Finding, Result, TablePart};
 
 pub(super) struct HistoryRepair {
@@ -25,18 +25,21 @@ pub(super) struct HistoryRepair {
 struct Versions {
     whole: Vec<Version>,
     lost: BTreeMap<Version, Finding>,
-    /// The transaction files that the whole ones name.
-    transactions: HashSet<String>,
+    /// The detached versions whose manifests are whole.
+    detached: Vec<Version>,
 }
 
 impl Engine {
     pub(super) async fn plan_history_repair(&self, table: &Table) -> Result<HistoryRepair> {
         self.start_stage("checking manifests", 0)?;
         let mut notes = Notes::default();
-        let Versions { whole, lost: findings, mut transactions } = self.read_every_manifest(table, &mut notes).await?;
+        let Versions { whole, lost: findings, detached } = self.read_every_manifest(table, &mut notes).await?;
         notes.found(findings.values());
-        let files = if findings.is_empty() { Vec::new() } else { table.store().list("_versions").await? };
-        let pins = if findings.is_empty() { Vec::new() } else { table.pins().await? };
+        let (mut files, mut unnamed, mut pins) = Default::default();
+        if !findings.is_empty() {
+            (files, unnamed) = self.list_unnamed(table, [&whole[..], &detached].concat()).await?;
+            pins = readable_pins(table).await?.0;
+        }
         let pin_of = |version| pins.iter().find(|pin| pin.version == version);
         let mut lost: Vec<(LostManifest, Option<RebuiltManifest>)> = Vec::new();
         let mut reasons = Vec::new();
@@ -60,14 +63,24 @@ impl Engine {
                 None => None,
             };
             let after_undone_rewrite = rebuilt_before.is_some_and(|rebuilt| rebuilt.undoes_rewrite);
-            let mut outcome = manifest.rebuild(table, previous.as_ref(), after_undone_rewrite, &transactions).await?;
+            let around = Surroundings {
+                previous: previous.as_ref(),
+                after_undone_rewrite,
+                manifests: &files,
+                unnamed: &unnamed,
+            };
+            let mut outcome = manifest.rebuild(table, &around).await?;
             if let (Ok(rebuilt), Some(&newest)) = (&outcome, whole.last())
                 && rebuilt.may_lack_row_ids
                 && table.at(newest).await?.has_stable_row_ids()
             {
                 outcome = Err("only its manifest had its stable row ids".to_owned());
             }
-            transactions.extend(outcome.iter().map(|rebuilt| rebuilt.snapshot.transaction_file().to_owned()));
+            if let Ok(rebuilt) = &outcome {
+                let mut named = FileSet::default();
+                named.add_files(&rebuilt.snapshot)?;
+                unnamed.retain(|file| !named.may_contain(&file.path));
+            }
             reasons.push(outcome.as_ref().err().cloned().unwrap_or_default());
             lost.push((manifest, outcome.ok()));
         }
@@ -90,14 +103,14 @@ impl Engine {
                         "Rebuild the manifest of version {version}, with the same rows but without the lost compaction."
                     )
                 }
-                Some(rebuilt) if rebuilt.may_lack_row_ids => format!(
-                    "Rebuild the manifest of version {version}, without stable row ids: only it said whether the table had those."
-                ),
                 Some(_) => format!("Rebuild the manifest of version {version}."),
                 None => format!("Take version {version} out of the history."),
             });
+            if let Some(rebuilt) = rebuilt {
+                notes.losses.extend(unknown_settings(rebuilt, whole.is_empty()));
+                continue;
+            }
             notes.losses.extend(match pin_of(*version) {
-                _ if rebuilt.is_some() => None,
                 Some(pin) => Some(format!("Version {version}, which the {pin} keeps, is lost, since {reason}.")),
                 None if version.is_detached() => Some(format!("The detached version {version} is lost.")),
                 None if *version > latest.version() => Some(format!(
@@ -110,6 +123,21 @@ impl Engine {
             });
         }
         Ok(HistoryRepair { table: table.clone(), whole, latest, lost, notes })
+    }
+
+    /// The files under `_versions`, and the other files that none of the `whole` versions names.
+    async fn list_unnamed(&self, table: &Table, whole: Vec<Version>) -> Result<(Vec<Entry>, Vec<Entry>)> {
+        let mut listing = list_table(table.store()).await?;
+        let mut named = FileSet::default();
+        let mut reader = table.read_versions(whole);
+        while let Some((version, outcome)) = reader.next().await {
+            self.workers.check()?;
+            if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? {
+                named.add_files(&snapshot)?;
+            }
+        }
+        listing.files.retain(|file| !named.may_contain(&file.path));
+        Ok((listing.manifests, listing.files))
     }
 
     async fn read_every_manifest(&self, table: &Table, notes: &mut Notes) -> Result<Versions> {
@@ -126,10 +154,8 @@ impl Engine {
             versions.lost.remove(&version);
             let error = match unless_removed(table, version, outcome.map_err(Into::into)).await {
                 Ok(snapshot) => {
-                    versions
-                        .whole
-                        .extend(snapshot.iter().map(Snapshot::version).filter(|version| !version.is_detached()));
-                    versions.transactions.extend(snapshot.map(|snapshot| snapshot.transaction_file().to_owned()));
+                    let list = if version.is_detached() { &mut versions.detached } else { &mut versions.whole };
+                    list.extend(snapshot.map(|_| version));
                     continue;
                 }
                 Err(error) if error.kind() == ErrorKind::Damaged => error,
@@ -151,6 +177,18 @@ impl Engine {
         }
         Ok(versions)
     }
+}
+
+/// Says what a rebuilt version may lack, because only its manifest had that. `is_alone` means that no other manifest is whole.
+fn unknown_settings(rebuilt: &RebuiltManifest, is_alone: bool) -> impl Iterator<Item = String> {
+    let version = rebuilt.snapshot.version();
+    let settings = [
+        (rebuilt.may_lack_row_ids && is_alone, "its stable row ids, if it had those"),
+        (rebuilt.may_lack_metadata, "any metadata of its schema, such as LanceDB's embedding functions"),
+        (rebuilt.lacks_indices, "any indices that it had"),
+    ];
+    let lost = settings.into_iter().filter(|(is_lost, _)| *is_lost);
+    lost.map(move |(_, setting)| format!("Version {version} keeps its rows, and loses {setting}."))
 }
 
 impl HistoryRepair {

@@ -1,15 +1,16 @@
 //! Plans the repair of indices: works out coverage that cannot be trusted, and replaces damaged segments.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use lancepack_fragment::{ErrorKind, RowAddress};
-use lancepack_index::{BlankSegment, IndexKind, SegmentReader};
+use lancepack_index::{BlankSegment, IndexKind, SegmentReader, StopWords};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use super::content::ContentRepair;
 use crate::error::refusal_reason;
+use crate::files::unless_removed;
 use crate::verify::Findings;
 use crate::{Result, TablePart};
 
@@ -72,8 +73,12 @@ impl ContentRepair {
             false => match BlankSegment::like(snapshot, damaged[0]).await {
                 Ok(blank) => {
                     kept = Some(damaged[0].uuid());
+                    let (blank, settings) = match blank.stop_words() {
+                        StopWords::Unknown => self.find_stop_words(snapshot, damaged, blank).await?,
+                        _ => (blank, "its own settings"),
+                    };
                     self.blanks.push((damaged[0].uuid(), blank));
-                    format!("Build the index {name:?} again, with its own settings.")
+                    format!("Build the index {name:?} again, with {settings}.")
                 }
                 Err(error) => {
                     let reason = refusal_reason(error)?;
@@ -90,6 +95,54 @@ impl ContentRepair {
             .filter(|&uuid| Some(uuid) != kept)
             .for_each(|uuid| self.mend.remove_segment(uuid));
         Ok(())
+    }
+
+    /// A blank segment in the place of one whose stop words are unknown, and the words for its settings.
+    ///
+    /// Another damaged segment of the index may still have them. So may an older one, but the index may have been created
+    /// anew since, so to take those is a loss. It is one too where other files are left that a backup could complete.
+    async fn find_stop_words(
+        &mut self,
+        snapshot: &Snapshot,
+        damaged: &[&IndexSegment],
+        blank: BlankSegment,
+    ) -> Result<(BlankSegment, &'static str)> {
+        let mut has_remains = false;
+        for segment in damaged {
+            let other = BlankSegment::like(snapshot, segment).await?;
+            if other.stop_words() != StopWords::Unknown {
+                return Ok((other, "its own settings"));
+            }
+            has_remains |= !snapshot.directory_of(segment)?.names("").await?.is_empty();
+        }
+        let name = damaged[0].name();
+        let older = self.older_with_custom_stop_words(damaged[0]).await?;
+        let settings =
+            if older.is_some() { "the stop words of an older version" } else { "the stop words of its language" };
+        if older.is_some() || has_remains {
+            self.notes.losses.push(format!(
+                "The index {name:?} may find other rows afterwards. It gets {settings}, and only its metadata.lance said which it had."
+            ));
+        }
+        Ok((older.unwrap_or(blank), settings))
+    }
+
+    async fn older_with_custom_stop_words(&self, segment: &IndexSegment) -> Result<Option<BlankSegment>> {
+        let table = self.latest.table();
+        let mut seen = HashSet::from([segment.uuid()]);
+        let mut reader = table.read_versions(self.history.iter().rev().copied().collect());
+        while let Some((version, outcome)) = reader.next().await {
+            let Some(older) = unless_removed(table, version, outcome.map_err(Into::into)).await? else { continue };
+            for other in older.segments() {
+                if (other.name(), other.details()) == (segment.name(), segment.details()) && seen.insert(other.uuid()) {
+                    let blank = BlankSegment::like(&older, other).await?;
+                    if blank.stop_words() != StopWords::Unknown {
+                        return Ok(Some(blank).filter(|blank| blank.stop_words() == StopWords::Custom));
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Reads from its entries what each segment of unreliable coverage covers. Returns the damage that this met.

@@ -10,8 +10,10 @@ mod history;
 mod indices;
 mod new_file;
 mod notes;
+mod rebuild;
 mod records;
 mod report;
+mod salvage;
 
 use lancepack_fragment::ErrorKind;
 use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
@@ -80,6 +82,12 @@ impl Engine {
         let committed = if content.has_work() && !options.dry_run { Some(content.commit().await?) } else { None };
         history.notes.add_to(report);
         content.notes.add_to(report);
+        // A version cannot be changed, so what only a tag or a branch needs stays damaged.
+        let mut checker = content.checker();
+        checker.snapshot = committed.clone().unwrap_or(checker.snapshot);
+        let mut of_references = Notes::default();
+        of_references.cannot_mend(&Vec::from_iter(self.check_references(&checker).await?));
+        of_references.add_to(report);
         if let Some(committed) = committed {
             report.commits.push(committed.version());
             content.fill_indices(&committed, report).await?;

@@ -36,7 +36,9 @@ pub(super) struct Sort {
 impl NewFile {
     /// `directory` is that of data files, and logs what is written to it.
     pub(super) async fn write(&self, directory: &Store, workers: &Workers) -> Result<DataFile> {
-        let options = RewriteOptions::new(self.version);
+        // Copying pages undecoded could carry damage over.
+        let mut options = RewriteOptions::new(self.version);
+        options.reencode_only = self.sort.is_none();
         let Some(Sort { order, outputs, wanted, witness }) = &self.sort else {
             return Ok(rewrite(directory, &self.path, &self.schema, &self.slices, &options, workers).await?.0.into());
         };

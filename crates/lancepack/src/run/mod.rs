@@ -9,7 +9,7 @@ mod writer;
 use std::sync::Arc;
 
 use lancepack_fragment::UndoLog;
-use lancepack_plan::{SegmentTask, Task, TaskResult};
+use lancepack_plan::{SegmentResult, SegmentTask, Task, TaskResult};
 use lancepack_table::{Snapshot, Table};
 
 pub(crate) use self::finished::{FinishedTask, roll_back_on_failure};
@@ -19,7 +19,7 @@ use self::writer::TaskWriter;
 pub(crate) use self::writer::locate;
 use crate::engine::snapshot_memory_bytes;
 use crate::executor::run_elsewhere;
-use crate::{Engine, Error, Result};
+use crate::{Damage, Engine, Error, Result};
 
 impl Engine {
     /// Runs a task of `table`. It writes data files, and commits nothing. If it fails, it removes them.
@@ -36,7 +36,16 @@ impl Engine {
     /// Runs a task of any kind, given as the content of its file, and returns the content of its result's file.
     pub async fn run_json(&self, task: &str) -> Result<String> {
         match SegmentTask::from_json(task.as_bytes(), "the task") {
-            Ok(task) => Ok(self.run_segment(&self.open(&task.table).await?, &task).await?.to_json()),
+            Ok(task) => {
+                let outcome = self.run_segment(&self.open(&task.table).await?, &task).await;
+                // The driver needs to know the file, to go on with the other indices.
+                let result = match outcome.as_ref().err().and_then(Damage::of) {
+                    Some(Damage::Missing { file }) => SegmentResult::Damaged { file, problem: "it is missing".into() },
+                    Some(Damage::Corrupt { file, problem }) => SegmentResult::Damaged { file, problem },
+                    _ => outcome?,
+                };
+                Ok(result.to_json())
+            }
             Err(_) => {
                 let task = Task::from_json(task.as_bytes(), "the task")?;
                 Ok(self.run(&self.open(&task.table).await?, &task).await?.to_json())

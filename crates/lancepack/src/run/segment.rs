@@ -63,6 +63,8 @@ impl Engine {
         let sorted_bytes =
             permutations.map(|permutation| u64::from(permutation.rows())).sum::<u64>() * size_of::<u32>() as u64;
         self.workers_for(store, sorted_bytes, job)?;
+        // The indexer looks for stale entries before every build, and only a rewrite builds without it.
+        let rules_out_stale_entries = moves.is_empty();
         let remapper = Remapper::from_moves(snapshot, moves)?;
         let map_bytes = COPIES_OF_ROW_MAP * (remapper.map().size_bytes() - sorted_bytes) + sorted_bytes;
         let workers = self.workers_for(store, map_bytes + snapshot_memory_bytes(snapshot), job)?;
@@ -72,7 +74,9 @@ impl Engine {
             let bad = |problem| Error::BadTask { version: task.version, problem };
             let segment = snapshot.segments().iter().find(|segment| segment.uuid() == task.template);
             let segment = segment.ok_or_else(|| bad("it names a segment that is not there"))?.clone();
-            let additions = additions_of(task, snapshot).ok_or_else(|| bad("it names a fragment that is not there"))?;
+            let mut additions =
+                additions_of(task, snapshot).ok_or_else(|| bad("it names a fragment that is not there"))?;
+            additions.rules_out_stale_entries = rules_out_stale_entries;
             let kind = kinds.of(snapshot, &segment).await?;
             builds
                 .push((position, Build { segment, kind, additions, threshold: task.threshold, files: files.clone() }));
@@ -130,6 +134,11 @@ async fn adopt_files(store: &Store, built: &[BuiltSegment]) -> Result<()> {
             expected.push((path, *size_bytes));
         }
     }
+    if let Some((SegmentResult::Damaged { file, problem }, _)) =
+        built.iter().find(|(result, _)| matches!(result, SegmentResult::Damaged { .. }))
+    {
+        return Err(FileError::damaged(file, problem).into());
+    }
     for (path, size_bytes) in expected {
         if store.size(&path).await? != size_bytes {
             return Err(FileError::damaged(store.name_of(&path), "it is not as long as its worker wrote it").into());
@@ -143,9 +152,8 @@ fn additions_of(task: &SegmentTask, snapshot: &Snapshot) -> Option<Additions> {
     additions.fragments = task.fragments.iter().map(|&id| snapshot.fragment(id).cloned()).collect::<Option<_>>()?;
     additions.keeps_entries = task.keeps_entries();
     additions.model = match task.model {
-        ModelWork::Retrain => ModelChange::Retrain,
+        ModelWork::Retrain | ModelWork::Purge => ModelChange::Retrain,
         ModelWork::Rebalance => ModelChange::Rebalance,
-        ModelWork::Purge => ModelChange::DropUnused,
         _ => ModelChange::Keep,
     };
     Some(additions)

@@ -9,7 +9,7 @@ use lancepack_plan::{Output, Reason, Task};
 use lancepack_sort::{Order, sort};
 use lancepack_table::{DataFile, Fragment, Sibling, Snapshot};
 
-use crate::purge::marked_clean;
+use crate::purge::marked_purged;
 use crate::{Error, Result};
 
 pub(super) struct TaskWriter {
@@ -153,7 +153,7 @@ impl TaskWriter {
     /// A name for the file that follows `rows_before` of the task's new rows.
     fn new_data_path(&self, task: &Task, rows_before: u64) -> String {
         let path = self.snapshot.new_data_path();
-        let path = if task.reasons.contains(&Reason::Purge) { marked_clean(&path) } else { path };
+        let path = if task.reasons.contains(&Reason::Purge) { marked_purged(&path) } else { path };
         task.place.as_ref().map(|place| place.data_path(&path, rows_before)).unwrap_or(path)
     }
 

@@ -28,7 +28,7 @@ pub(super) fn plural(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
-/// Escapes control characters, so that text which comes from a table cannot steer a terminal.
+/// Escapes all control characters, so that a name or a value from a table stays on its line.
 pub fn printable(text: &str) -> String {
     text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()
 }

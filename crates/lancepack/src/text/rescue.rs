@@ -7,12 +7,13 @@ use crate::{Error, PurgeReport, RepairReport};
 
 /// The message of an error. One that is about a table's damage also names the command that mends it.
 pub fn error(error: &Error) -> String {
-    match (error, error.file_error()) {
-        (Error::LatestDamaged { .. }, _) | (_, Some(FileError::Missing { .. } | FileError::Damaged { .. })) => {
+    super::sanitized(&match (error, error.file_error()) {
+        (Error::LatestDamaged { .. } | Error::IndicesDamaged { .. }, _)
+        | (_, Some(FileError::Missing { .. } | FileError::Damaged { .. })) => {
             format!("{error}; `lancepack repair --dry-run` says what can be done")
         }
         _ => error.to_string(),
-    }
+    })
 }
 
 /// The same, with the tables that the user may have meant.
@@ -35,7 +36,9 @@ pub fn repair(report: &RepairReport) -> String {
             "Nothing was changed. This plan needs --accept-data-loss; a backup of the files would avoid that."
         }
         _ if report.remaining.is_empty() => "The table is repaired.",
-        _ => "The table is still damaged. Restore those files from a backup.",
+        _ => {
+            "The table is still damaged. Restore those files from a backup, or delete the tag or branch that needs them."
+        }
     };
     let next = match report.dry_run {
         _ if report.problems.is_empty() || !report.remaining.is_empty() => None,
@@ -75,8 +78,8 @@ pub fn purge(report: &PurgeReport) -> String {
         }
     };
     let limits = "This ends time travel: no older version can be read or restored.\n\
-        Out of reach: backups, a bucket's older versions of objects, clones in other directories, and what a vector index's \
-        centroids were trained on.";
+        Out of reach: backups, and what a bucket keeps out of sight: older versions of objects, soft-deleted objects and \
+        unfinished uploads.";
     let sections = [Some(work), Some(limits.to_owned()), section("Deleted rows may still be here", &report.kept_by)];
     Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
 }

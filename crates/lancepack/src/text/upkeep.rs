@@ -141,12 +141,18 @@ pub fn cleanup(report: &CleanupReport) -> String {
     let kept = plural(report.versions_kept, "version");
     let mut lines = vec![format!("{verb} {versions} and {files}, freeing {}. Kept: {kept}.", size(report.bytes_freed))];
     let for_sibling = "because `lancepack migrate` needs that history to restore the blobs of the sibling dataset";
-    for (kept, why) in [(&report.kept_for_references, "for a tag or a branch"), (&report.kept_for_sibling, for_sibling)]
-    {
+    let for_writes = "for a write in flight, which counts as dead after an hour";
+    let reasons = [
+        (&report.kept_for_references, "for a tag or a branch"),
+        (&report.kept_for_sibling, for_sibling),
+        (&report.kept_for_writes, for_writes),
+    ];
+    for (kept, why) in reasons {
         if !kept.is_empty() {
             lines.push(format!("Kept {} {why}.", plural(kept.len() as u64, "expired version")));
         }
     }
+    lines.extend(report.kept_for_clones.iter().map(|clone| format!("Kept the files that the clone {clone} reads.")));
     if report.bytes_in_flight > 0 {
         let bytes = size(report.bytes_in_flight);
         lines.push(format!("Kept {bytes} that no version names: a write in flight may, so it waits seven days."));

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use lancepack_fragment::{Error as FileError, Field, FileReader, FragmentFiles, FragmentReader, Store, Workers};
-use lancepack_index::{IndexKind, SegmentReader, file_names};
+use lancepack_index::{IndexKind, SegmentReader, file_names, has_misleading_zones};
 use lancepack_table::{DataFile, Fragment, IndexSegment, Snapshot};
 use roaring::RoaringTreemap;
 
 use super::{Damage, Findings, TablePart};
 use crate::Result;
 use crate::files::check_blobs;
+use crate::index::has_entries_for;
 
 /// Decoding holds the stored bytes, the decoder's buffers, and the arrays that it makes of them.
 const DECODED_COPIES: u64 = 4;
@@ -27,35 +28,55 @@ impl Checker {
         let mut findings = Findings::default();
         findings.note(TablePart::Deletions(fragment.id()), self.snapshot.deletions(&fragment).await)?;
         let part = TablePart::DataFile(fragment.id());
-        for alone in findings.note(part, self.each_file_alone(&fragment))?.unwrap_or_default() {
+        for alone in
+            findings.note(part, self.snapshot.files_of(&fragment))?.into_iter().flat_map(FragmentFiles::each_alone)
+        {
             findings.note(part, self.check_data_file(&fragment, alone).await)?;
         }
         self.workers.advance(fragment.size_bytes().unwrap_or(0));
         Ok(findings)
     }
 
+    /// Checks a fragment's deletions, and its data files if it `has_new_files`.
+    pub(super) async fn check_changes(
+        self,
+        fragment: Fragment,
+        has_new_files: bool,
+        has_row_counts: bool,
+    ) -> Result<Findings> {
+        let snapshot = &self.snapshot;
+        let mut findings = Findings::default();
+        match (has_row_counts, has_new_files) {
+            (true, true) => return self.check_fragment(fragment).await,
+            (true, false) => {
+                drop(findings.note(TablePart::Deletions(fragment.id()), snapshot.deletions(&fragment).await)?)
+            }
+            (false, true) => {
+                for file in snapshot.files_of(&fragment)?.files {
+                    findings.note(TablePart::DataFile(fragment.id()), file.directory.size(&file.path).await)?;
+                }
+            }
+            (false, false) => {}
+        }
+        Ok(findings)
+    }
+
+    /// Checks one data file of a fragment, which `file` has alone.
+    pub(crate) async fn check_file(self, fragment: Fragment, file: FragmentFiles) -> Result<Findings> {
+        let mut findings = Findings::default();
+        findings.note(TablePart::DataFile(fragment.id()), self.check_data_file(&fragment, file).await)?;
+        Ok(findings)
+    }
+
     /// The data files of a fragment that are missing or damaged, or whose blobs are.
     pub(crate) async fn damaged_files(&self, fragment: &Fragment) -> Result<Vec<DataFile>> {
         let mut damaged = Vec::new();
-        for (file, alone) in fragment.files().zip(self.each_file_alone(fragment)?) {
-            let outcome = self.check_data_file(fragment, alone).await;
-            if Findings::default().note(TablePart::DataFile(fragment.id()), outcome)?.is_none() {
+        for (file, alone) in fragment.files().zip(self.snapshot.files_of(fragment)?.each_alone()) {
+            if !self.clone().check_file(fragment.clone(), alone).await?.is_empty() {
                 damaged.push(file);
             }
         }
         Ok(damaged)
-    }
-
-    /// Each file is checked by itself, so that damage to one does not hide damage to another.
-    fn each_file_alone(&self, fragment: &Fragment) -> Result<Vec<FragmentFiles>> {
-        let mut all = self.snapshot.files_of(fragment)?;
-        let files = std::mem::take(&mut all.files);
-        let alone = |file| {
-            let mut alone = all.clone();
-            alone.files.push(file);
-            alone
-        };
-        Ok(files.into_iter().map(alone).collect())
     }
 
     async fn check_data_file(&self, fragment: &Fragment, file: FragmentFiles) -> Result<()> {
@@ -64,17 +85,27 @@ impl Checker {
         reader.check_layout()?;
         // This parses the metadata of every column.
         reader.unused_bytes(fields).await?;
-        check_blobs(&self.snapshot, fragment, &reader).await?;
-        let rows = [0..fragment.physical_rows(); 1];
-        for field in fields {
-            if !self.deep || !file.has(field) {
-                continue;
-            }
+        match self.deep {
+            true => self.decode_rows(&reader, &file, 0..fragment.physical_rows()).await,
+            false => check_blobs(&self.snapshot, fragment, &reader).await,
+        }
+    }
+
+    /// Decodes some rows of the columns that `file` has, and finds their blobs.
+    pub(crate) async fn decode_rows(
+        &self,
+        reader: &FragmentReader,
+        file: &FragmentFiles,
+        rows: Range<u32>,
+    ) -> Result<()> {
+        for field in Vec::from_iter(self.snapshot.schema().fields().iter().filter(|field| file.has(field))) {
             let alone = std::slice::from_ref(field);
-            for batch in reader.batches(alone, &rows, self.workers.page_bytes() / 2).await? {
+            for batch in reader.batches(alone, std::slice::from_ref(&rows), self.workers.page_bytes() / 2).await? {
+                self.workers.check()?;
                 let job = format!("decoding column {:?}", field.name());
                 let _memory = self.workers.reserve(batch.memory_bytes(DECODED_COPIES), job).await?;
-                decode(&reader, alone, batch.rows).await?;
+                reader.blob_files(field, &batch.rows, true).await?;
+                decode(reader, alone, batch.rows).await?;
             }
         }
         Ok(())
@@ -107,8 +138,40 @@ impl Checker {
         {
             findings.note(TablePart::ReuseIndex, snapshot.deferred_rewrites(segment))?;
             findings.note(part, self.check_entry_count(segment, &kind).await)?;
+            findings.note(part, self.check_zones(segment).await)?;
+            if findings.is_empty() && kind.mixes_its_segments() {
+                findings.note(part, self.check_no_stale_entries(segment, &kind).await)?;
+            }
         }
         Ok(findings)
+    }
+
+    async fn check_zones(&self, segment: &IndexSegment) -> Result<()> {
+        if has_misleading_zones(&self.snapshot, segment).await? {
+            let problem =
+                format!("index {:?} misses rows for LIKE; `lancepack optimize` mends that too", segment.name());
+            return Err(FileError::damaged(self.snapshot.directory_of(segment)?.name(), problem).into());
+        }
+        Ok(())
+    }
+
+    /// Fails if a segment has entries for rows that another segment of its index covers.
+    async fn check_no_stale_entries(&self, segment: &IndexSegment, kind: &IndexKind) -> Result<()> {
+        let snapshot = &self.snapshot;
+        let is_of_another = |fragment: &&Fragment| {
+            !segment.covers(fragment.id())
+                && snapshot.segments().iter().any(|other| other.name() == segment.name() && other.covers(fragment.id()))
+        };
+        let others = Vec::from_iter(snapshot.fragments().iter().filter(is_of_another));
+        if !others.is_empty() && has_entries_for(snapshot, segment, kind, &others, &self.workers).await? {
+            let problem = format!(
+                "it has stale entries for rows that another segment of index {:?} covers, so a search may find overwritten \
+                 values, or a row twice; `lancepack optimize` mends that too",
+                segment.name()
+            );
+            return Err(FileError::damaged(snapshot.directory_of(segment)?.name(), problem).into());
+        }
+        Ok(())
     }
 
     async fn check_entry_count(&self, segment: &IndexSegment, kind: &IndexKind) -> Result<()> {
@@ -119,7 +182,7 @@ impl Checker {
         let rows = self.snapshot.live_rows_under(segment);
         if entries < rows {
             let problem = format!("index {:?} covers {rows} rows, and has entries for {entries}", segment.name());
-            return Err(FileError::damaged(self.snapshot.directory_of(segment)?.uri(), problem).into());
+            return Err(FileError::damaged(self.snapshot.directory_of(segment)?.name(), problem).into());
         }
         Ok(())
     }
@@ -130,7 +193,7 @@ impl Checker {
         let Some(directory) = findings.note(part, self.snapshot.directory_of(segment))? else { return Ok(findings) };
         let names = file_names(&self.snapshot, segment).await?;
         if names.is_empty() && !segment.is_system() && !segment.coverage().is_empty() {
-            findings.add(part, Damage::Missing { file: directory.uri() });
+            findings.add(part, Damage::Missing { file: directory.name() });
         }
         for name in &names {
             // The oldest vector indices are a single `.idx` file with a layout of its own, which `IndexKind` reads.

@@ -39,6 +39,8 @@ pub enum TablePart {
     ReuseIndex,
     /// The sibling dataset that holds the blobs of a balanced table.
     Sibling,
+    /// A tag or a branch, or a file that it needs and the latest version does not.
+    Reference,
 }
 
 /// What is wrong with a file.
@@ -52,6 +54,8 @@ pub enum Damage {
     Corrupt { file: String, problem: String },
     /// It is named by a path that leads out of the table.
     EscapingPath { root: String, path: String },
+    /// It has this `damage`, and is needed `by` a tag or a branch.
+    Needed { by: String, damage: Box<Damage> },
 }
 
 impl Damage {
@@ -65,10 +69,17 @@ impl Damage {
     }
 }
 
-/// A finding reads as the error that any other operation would give for it.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let error = match self.damage.clone() {
+        self.damage.fmt(f)
+    }
+}
+
+/// Damage reads as the error that any other operation would give for it.
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let error = match self.clone() {
+            Damage::Needed { by, damage } => return write!(f, "the {by} is not whole: {damage}"),
             Damage::Missing { file } => FileError::Missing { file },
             Damage::Corrupt { file, problem } => FileError::Damaged { file, problem },
             Damage::EscapingPath { root, path } => FileError::EscapingPath { root, path },

@@ -2,19 +2,21 @@
 
 mod checker;
 mod findings;
+mod references;
 mod report;
 
-use lancepack_table::{Error as TableError, Fragment, Table};
+use lancepack_table::{Error as TableError, Fragment, IndexSegment, Table};
 
 pub(crate) use self::checker::Checker;
 pub(crate) use self::findings::Findings;
 pub use self::findings::{Damage, Finding, TablePart};
+pub(crate) use self::references::readable_pins;
 pub use self::report::{VerifyOptions, VerifyReport};
 use crate::files::{listed_and_missing_versions, read_unless_removed};
 use crate::{Engine, Result};
 
 impl Engine {
-    /// Checks the latest version. Damage is in the report; an error means that the check itself failed.
+    /// Checks the latest version, and what tags and branches need. Damage is in the report; an error means that the check itself failed.
     pub async fn verify(&self, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
         let latest = table.latest().await?;
         latest.check_readable()?;
@@ -47,6 +49,7 @@ impl Engine {
         for segment in latest.segments() {
             findings.extend(checker.check_segment(segment).await?);
         }
+        findings.extend(self.check_references(&checker).await?);
         let findings = Vec::from_iter(findings);
         Ok(VerifyReport {
             table: table.store().uri(),
@@ -69,6 +72,26 @@ impl Engine {
             self.check_fragments(Checker { snapshot: sibling.snapshot().clone(), ..checker.clone() }).await?;
         of_fragments.into_iter().flatten().for_each(|finding| findings.add(TablePart::Sibling, finding.damage));
         Ok((sibling.snapshot().fragments().len(), findings))
+    }
+
+    /// Checks the files of some segments, the deletions of some fragments, and the data files of those that are marked.
+    pub(crate) async fn check_parts(
+        &self,
+        checker: &Checker,
+        fragments: Vec<(Fragment, bool)>,
+        segments: Vec<&IndexSegment>,
+    ) -> Result<Findings> {
+        // The oldest writers recorded row counts that files need not agree with.
+        let has_row_counts = checker.snapshot.check_readable().is_ok();
+        let shared = checker.clone();
+        let check =
+            move |(fragment, has_new_files)| shared.clone().check_changes(fragment, has_new_files, has_row_counts);
+        let mut findings = Findings::default();
+        findings.extend(self.for_each(checker.snapshot.table().store(), fragments, check).await?.into_iter().flatten());
+        for segment in segments {
+            findings.extend(checker.check_index_files(segment).await?);
+        }
+        Ok(findings)
     }
 
     /// The findings for each fragment, in order.

@@ -19,7 +19,7 @@ pub struct VerifyOptions {
 pub struct VerifyReport {
     /// The table's path or URI.
     pub table: String,
-    /// The version whose files were checked. Of the others, only the manifests were.
+    /// The version whose files were checked. Of those that no tag names, only the manifests were.
     pub version: Version,
     /// Whether every page was decoded.
     pub deep: bool,

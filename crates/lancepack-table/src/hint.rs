@@ -1,0 +1,64 @@
+//! The file in which Lance notes the latest version, on stores whose listings are not ordered.
+//!
+//! It saves readers a listing. It is also the only sign that the newest manifests have been lost.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use lancepack_store::Error as FileError;
+
+use crate::listing::{HINT, parse_transaction_name};
+use crate::{Result, Table, Version};
+
+/// A hint that is further ahead of the manifests may be garbage, and counts only if transaction files bear it out.
+const PLAUSIBLE_GAP: u64 = 64;
+const LARGEST_GAP: u64 = 1 << 20;
+
+impl Table {
+    /// Makes the file that tells Lance the latest version name `version`, if the table has such a file.
+    pub async fn refresh_hint(&self, version: Version) -> Result<()> {
+        if self.has_hint.load(Relaxed) {
+            self.store().put(&format!("_versions/{HINT}"), format!("{{\"version\":{version}}}")).await?;
+        }
+        Ok(())
+    }
+
+    /// Refreshes the hint with the version that is the latest now. It costs no request where there is no such file.
+    pub async fn refresh_hint_to_latest(&self) -> Result<()> {
+        if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
+    }
+
+    /// The version that the hint names, if there is a hint and it can be parsed.
+    pub async fn hinted_version(&self) -> Result<Option<Version>> {
+        match self.store().read(&format!("_versions/{HINT}")).await {
+            Err(FileError::Missing { .. }) => Ok(None),
+            bytes => Ok(serde_json::from_slice::<serde_json::Value>(&bytes?)
+                .ok()
+                .and_then(|hint| hint["version"].as_u64())
+                .map(Version)),
+        }
+    }
+
+    /// The versions that were committed after the newest one that has a manifest, oldest first.
+    pub async fn lost_newest_versions(&self) -> Result<Vec<Version>> {
+        // A writer updates the hint after its commit, so the hint has to be read first.
+        let Some(hinted) = self.hinted_version().await?.filter(|hinted| !hinted.is_detached()) else {
+            return Ok(Vec::new());
+        };
+        if self.store().exists(&self.manifest_path(hinted)).await? {
+            return Ok(Vec::new());
+        }
+        let newest = self.list_newest().await?.1;
+        let builds_on_a_lost_one = |name: &String| parse_transaction_name(name).is_some_and(|(read, _)| read > newest);
+        let gap = hinted.0.saturating_sub(newest.0);
+        let is_believed = gap <= PLAUSIBLE_GAP
+            || gap <= LARGEST_GAP && self.store().names("_transactions").await?.iter().any(builds_on_a_lost_one);
+        Ok(if is_believed { (newest.0..hinted.0).map(|before| Version(before + 1)).collect() } else { Vec::new() })
+    }
+
+    /// Fails if the newest manifests are lost. A commit would take their numbers and a cleanup their files, and a repair could
+    /// then no longer bring their rows back.
+    pub async fn check_newest_is_there(&self) -> Result<()> {
+        let lost = if self.has_hint.load(Relaxed) { self.lost_newest_versions().await? } else { Vec::new() };
+        lost.first().map_or(Ok(()), |&version| Err(FileError::Missing { file: self.manifest_name(version) }.into()))
+    }
+}

@@ -1,0 +1,99 @@
+//! Follows what keeps old versions in use while a cleanup runs: tags, branches and writes in flight.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use lancepack_fragment::Entry;
+use lancepack_table::{Pin, Table, Version, WriteInFlight};
+
+use crate::Result;
+use crate::files::Listing;
+
+/// A writer whose transaction file is older than this is taken for dead. One that is killed holds a cleanup up no longer.
+const LONGEST_STALL: Duration = Duration::from_secs(3600);
+const TRANSACTIONS: &str = "_transactions/";
+
+pub(super) struct Claims {
+    table: Table,
+    pub pins: Vec<Pin>,
+    pub writes: Vec<WriteInFlight>,
+    reference_files: Vec<Entry>,
+    /// The names of the transaction files that have been looked at. It is `None` if all writers have been stopped.
+    transactions: Option<HashSet<String>>,
+}
+
+impl Claims {
+    /// Reads the tags and the branches. With `has_writers`, it also watches for transactions that `listing` does not have.
+    pub(super) async fn read(table: &Table, listing: &Listing, has_writers: bool) -> Result<Self> {
+        let reference_files = table.reference_files().await?;
+        let names = listing.files.iter().filter_map(|file| file.path.strip_prefix(TRANSACTIONS));
+        let transactions = has_writers.then(|| names.map(str::to_owned).collect());
+        let pins = table.pins_in(&reference_files).await?;
+        Ok(Self { table: table.clone(), pins, writes: Vec::new(), reference_files, transactions })
+    }
+
+    /// Adds the writes that the recent transactions in `listing` announce, unless a version `is_named` by one already.
+    pub(super) async fn add_listed_writes(
+        &mut self,
+        listing: &Listing,
+        is_named: impl Fn(&str) -> bool,
+        now: SystemTime,
+    ) -> Result<()> {
+        let version_of = |file: &Entry| {
+            self.table.versions_among(std::slice::from_ref(file)).pop_if(|version| !version.is_detached())
+        };
+        let committed = listing.manifests.iter().filter_map(|file| Some((version_of(file)?, file.modified))).collect();
+        for file in listing.files.iter().filter(|_| self.transactions.is_some()) {
+            let Some(name) = file.path.strip_prefix(TRANSACTIONS) else { continue };
+            if now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_STALL) || is_named(&file.path) {
+                continue;
+            }
+            let write = self.table.write_in_flight(name).await?;
+            self.writes.extend(write.filter(|write| !is_of_removed_version(write, file.modified, &committed)));
+        }
+        Ok(())
+    }
+
+    /// Takes in the tags, the branches and the transactions that are new since the last look.
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        let files = self.table.reference_files().await?;
+        if files != self.reference_files {
+            self.pins = self.table.pins_in(&files).await?;
+            self.reference_files = files;
+        }
+        let Some(known) = &mut self.transactions else { return Ok(()) };
+        for name in self.table.store().names(TRANSACTIONS.trim_end_matches('/')).await? {
+            if known.insert(name.clone()) {
+                self.writes.extend(self.table.write_in_flight(&name).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The versions whose files a tag, a branch or a restore needs.
+    pub(super) fn opened_versions(&self) -> HashSet<Version> {
+        self.pins.iter().map(|pin| pin.version).chain(self.writes.iter().filter_map(|write| write.restores)).collect()
+    }
+
+    /// Those of `versions` that must stay.
+    pub(super) fn among(&self, versions: impl Iterator<Item = Version>) -> HashSet<Version> {
+        let opened = self.opened_versions();
+        versions
+            .filter(|version| opened.contains(version) || self.writes.iter().any(|write| write.needs(*version)))
+            .collect()
+    }
+}
+
+/// Whether a transaction was written for a version that is gone already, as after a repair or an interrupted cleanup.
+/// `committed` has the time of each manifest that is left.
+fn is_of_removed_version(
+    write: &WriteInFlight,
+    written: SystemTime,
+    committed: &BTreeMap<Version, SystemTime>,
+) -> bool {
+    let next = Version(write.read.0.saturating_add(1));
+    committed.range(next..).next().is_some_and(|(&later, &time)| {
+        // File times are coarse. If the version that it read is gone too, it may have been written just after a cleanup.
+        later != next && (written < time || (written == time && committed.contains_key(&write.read)))
+    })
+}
