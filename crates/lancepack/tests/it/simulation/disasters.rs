@@ -6,11 +6,11 @@ use futures::TryStreamExt;
 use lancepack::object_store::memory::InMemory;
 use lancepack::object_store::path::Path;
 use lancepack::object_store::{ObjectStore, ObjectStoreExt};
-use lancepack::{ErrorKind, Table, Version};
+use lancepack::{CleanupOptions, ErrorKind, Table, Version};
 
 use super::model::{self, Row};
 use super::store::Connection;
-use super::{Role, STEPS, Simulation, each_seed};
+use super::{Role, STEPS, Simulation, each_seed, engine};
 
 pub(super) async fn paths(store: &InMemory) -> Vec<Path> {
     store.list(None).map_ok(|meta| meta.location).try_collect().await.unwrap()
@@ -44,7 +44,11 @@ impl Simulation {
         for tag in paths(&self.world.live).await.iter().filter(|path| path.as_ref().starts_with("_refs")) {
             self.world.live.delete(tag).await.unwrap();
         }
-        let outcome = self.clean(&table, 1).await;
+        let mut options = CleanupOptions::default();
+        options.retain_versions = Some(1);
+        // Every writer has ended, and the transactions of those that crashed must not be what keeps the versions.
+        options.delete_unverified = true;
+        let outcome = engine().unwrap().cleanup(&table, &options).await;
         assert!(outcome.is_err_and(|error| error.kind() == ErrorKind::Damaged), "a cleanup overlooked the lost {lost}");
         assert_eq!(table.versions().await.unwrap(), versions, "a cleanup removed the last whole version");
     }

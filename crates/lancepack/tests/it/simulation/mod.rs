@@ -2,6 +2,7 @@
 //!
 //! `LANCEPACK_SEEDS=100..200` chooses the seeds.
 
+mod claims;
 mod disasters;
 mod index;
 mod model;
@@ -10,6 +11,7 @@ mod store;
 
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use lancepack::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use lancepack::table::CreateOptions;
@@ -34,7 +36,7 @@ enum Role {
     Cleaner,
     /// Tags the latest version, which a cleanup then keeps while it removes the next.
     Tagger,
-    /// Removes any manifest but the latest, as Lance's cleanup does in no particular order.
+    /// Removes any manifest but the latest and the tagged, as Lance's cleanup does in no particular order.
     Expirer,
 }
 
@@ -64,9 +66,16 @@ impl Simulation {
     }
 
     async fn with_a_table(seed: u64, fault_rate: f64) -> Arc<Self> {
+        Self::with_a_clock(seed, fault_rate, seed % 2 == 1).await
+    }
+
+    /// To a clock that `is_ahead`, every transaction file is so old that a cleanup takes its writer for dead.
+    async fn with_a_clock(seed: u64, fault_rate: f64, is_ahead: bool) -> Arc<Self> {
         let (live, archive, events) = Default::default();
         let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
-        let world = Arc::new(World { live, archive, events, rng, fault_rate });
+        let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + if is_ahead { 7200 } else { 0 };
+        let start = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let world = Arc::new(World { live, archive, events, rng, fault_rate, start });
         let simulation = Arc::new(Self { world: world.clone(), next_id: 0.into(), rewrites: 0.into() });
         let mut options = CreateOptions::default();
         options.file_version = VERSIONS[world.below(4) as usize];
@@ -131,7 +140,9 @@ impl Simulation {
                 return Ok(table.store().put(&path, tag).await?);
             }
             Role::Expirer => {
-                let older = table.versions().await?.into_iter().filter(|version| *version < known.version());
+                let tagged = Vec::from_iter(table.pins().await?.iter().map(|pin| pin.version));
+                let older = table.versions().await?.into_iter();
+                let older = older.filter(|version| *version < known.version() && !tagged.contains(version));
                 let paths: Vec<_> =
                     older.filter(|_| world.chance(0.5)).map(|version| table.manifest_path(version)).collect();
                 return Ok(table.store().delete(&paths).await?);

@@ -44,6 +44,12 @@ impl Simulation {
 async fn damage_and_repair(seed: u64) -> u64 {
     let simulation = race(seed).await;
     let world = &simulation.world;
+    // A slow tagger may have named a version that was gone, which no repair can mend.
+    let table = simulation.live_table().await;
+    let versions = table.versions().await.unwrap();
+    for pin in table.pins().await.unwrap().iter().filter(|pin| !versions.contains(&pin.version)) {
+        world.live.delete(&format!("_refs/tags/{}.json", pin.name).into()).await.unwrap();
+    }
     let expected = simulation.live_ids().await;
     let path = simulation.damage_a_file().await;
     let before = paths(&world.live).await;
@@ -55,17 +61,24 @@ async fn damage_and_repair(seed: u64) -> u64 {
         }
         report => report.unwrap_or_else(|error| panic!("{path}: {error}")),
     };
-    assert!(first.is_err() || second.problems.is_empty(), "a second repair of {path} found {:?}", second.problems);
+    // A version cannot be changed, so a tag that needs the file stays damaged.
+    let is_of_tag = |problem: &String| problem.starts_with("the tag") && problem.contains(path.as_ref());
+    assert!(
+        first.is_err() || second.problems.iter().all(is_of_tag),
+        "a second repair of {path} found {:?}",
+        second.problems
+    );
     assert_eq!(simulation.live_ids().await, expected, "a repair of {path} changed the rows");
     let table = simulation.live_table().await;
     let verified = engine().unwrap().verify(&table, &VerifyOptions::default()).await.unwrap();
-    assert_eq!(verified.problems, [""; 0], "after a repair of {path}");
+    assert!(second.remaining.iter().all(is_of_tag), "a repair of {path} left {:?}", second.remaining);
+    assert_eq!(verified.problems, second.remaining, "after a repair of {path}");
     let latest = table.latest().await.unwrap();
     let rows = model::scan(&latest).await.unwrap();
     for segment in latest.segments() {
         index::check(&latest, segment, &rows).await;
     }
-    (!first.unwrap_or(second).problems.is_empty()).into()
+    (!first.unwrap_or(second).actions.is_empty()).into()
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub(super) struct World {
     pub rng: Mutex<StdRng>,
     /// The chance that a request fails.
     pub fault_rate: f64,
+    /// What the clock shows at first. Files in memory are dated by the real clock.
+    pub start: SystemTime,
 }
 
 impl World {
@@ -66,7 +68,7 @@ impl World {
 
 impl Environment for World {
     fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000 + self.events.lock().unwrap().len() as u64)
+        self.start + Duration::from_secs(self.events.lock().unwrap().len() as u64)
     }
 
     fn random(&self) -> u128 {
