@@ -21,6 +21,7 @@ VERSIONS = ["legacy", "2.0", "2.1", "2.2"]
 INDEXED = {
     "lot": pa.field("lot", pa.int32()),
     "text": pa.field("text", pa.string()),
+    "label": pa.field("label", pa.dictionary(pa.int32(), pa.string())),
     "tags": pa.field("tags", pa.list_(pa.string())),
     "vector": pa.field("vector", pa.list_(pa.float32(), 16)),
 }

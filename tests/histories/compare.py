@@ -25,8 +25,12 @@ class Index:
     options: dict
     queries: list
 
+    @property
+    def name(self):
+        return self.index_type + "_OF_DICTIONARY" * (self.column == "label")
+
     def create(self, dataset, train=True):
-        options = {"name": self.index_type, "replace": True, "train": train, **self.options}
+        options = {"name": self.name, "replace": True, "train": train, **self.options}
         if self.column == "vector":
             dataset.create_index(self.column, self.index_type, **options)
         else:
@@ -48,11 +52,12 @@ def _vector(index_type, **options):
 
 _PHRASES = [{"full_text_query": query} for query in ("alpha", PhraseQuery("echo delta", "text"))]
 INDICES = {
-    index.index_type: index
+    index.name: index
     for index in [
         _filters("lot", "BTREE", "lot = 3", "lot > 9", "lot IS NULL"),
         _filters("lot", "BITMAP", "lot IN (1, 2, 15)", "lot IS NULL"),
         _filters("lot", "ZONEMAP", "lot > 17", "lot IS NULL"),
+        _filters("label", "ZONEMAP", "label LIKE 'go%'", "label = 'golf'", "label IS NULL"),
         _filters("lot", "BLOOMFILTER", "lot = 3"),
         _filters("tags", "LABEL_LIST", "array_has_any(tags, ['golf'])"),
         _filters("text", "NGRAM", "contains(text, 'otel')"),

@@ -23,7 +23,7 @@ ROW_COUNTS = {
 }
 DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "drop column", "rename column", "cast"]
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
-OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair"]
+OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair", "clean sources"]
 INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor"]
 OUR_INDEX_STEPS = ["index", "optimize"]
 
@@ -68,7 +68,7 @@ class Drawing:
         self.hints = self.chance(0.15)
         # Batches are the limit that a legacy file has, and only rows that are long enough make them differ.
         is_legacy = self.version == "legacy"
-        weights = [2, 4, 12 if is_legacy else 4, 0 if self.indices else 1]
+        weights = [2, 4, 12 if is_legacy else 4, 1]
         self.sizes = ROW_COUNTS[random.choices(list(ROW_COUNTS), weights)[0]]
         if is_legacy and self.chance(0.5):
             self.kinds.append(random.choice(["string", "vector"]))
@@ -80,6 +80,9 @@ class Drawing:
             self.names.append("add member")
         if self.indices and self.chance(0.7):
             self.names += self.random.choices(OUR_INDEX_STEPS, k=2)
+        # An indexed column that is rewritten in place leaves its old entries in a segment.
+        self.names += ["update indexed"] * (bool(self.indices) and self.chance(0.5))
+        self.names += ["clone"] * ("clean sources" in self.names)
         # Runs merge only if they have one order, so a history keeps to one or two.
         flags = random.choices(["--sort-by", "--cluster-by"], [3, 1], k=random.choice([0, 0, 0, 1, 1, 2]))
         self.orders = [[flag, Keys(self.number(), flag == "--sort-by")] for flag in flags]
@@ -123,7 +126,7 @@ class Drawing:
         return [name for name in self.names if name in ("compact", *OUR_INDEX_STEPS)]
 
     def index_options(self):
-        # These tables are too small for tiers, so only a limit gives an index several segments.
+        # Most of these tables are too small for tiers, so a limit gives an index several segments too.
         limit = ["--max-rows-per-segment", self.random.choice(self.sizes)] * self.chance(0.5)
         return limit + ["--retrain"] * self.chance(0.15)
 
@@ -163,6 +166,10 @@ class Drawing:
                 arguments = {"where": self.predicate(), "column": self.number()}
             case "upsert" | "update column":
                 arguments = {"every": random.choice([2, 9, 100]), "seed": self.number()}
+            case "update indexed":
+                column = INDICES[random.choice(self.indices)].column
+                change = Step(name, {"column": column, "last": random.choice([1, 20, 200]), "seed": self.number()})
+                return [change, *self.steps(random.choice(OUR_INDEX_STEPS))]
             case "add column":
                 arguments = {"field": self.field(), "empty": self.chance(0.3), "seed": self.number()}
             case "add member":

@@ -80,7 +80,7 @@ class Replay:
             self.maintain(step)
         self.note_versions(ours, number)
         self.compare()
-        if step.name in ("cleanup", "pylance cleanup", "maintain", "purge"):
+        if step.name in ("cleanup", "pylance cleanup", "clean sources", "maintain", "purge"):
             for number, (path, _) in enumerate(ours.tags):
                 check_rows(rows(lance.dataset(path, f"t{number}"), ours.step_of_version), self.tagged[number])
 
@@ -111,7 +111,7 @@ class Replay:
         self.expected = rows(dataset, self.theirs.step_of_version)
         if step.name == "tag":
             self.tagged.append(self.expected)
-        indices = [INDICES[index.name] for index in dataset.describe_indices()]
+        indices = [INDICES[index.name] for index in dataset.describe_indices() if index.name in INDICES]
         # One index answers every vector query, and only a graph is close enough with the settings for a graph.
         if any(index.column == "vector" and "HNSW" not in index.index_type for index in indices):
             indices = [index for index in indices if "HNSW" not in index.index_type]
@@ -145,7 +145,7 @@ def _in_pylance(step):
     rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
     compaction = Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
     indexing = Step("optimize indices", {"merge": 5})
-    return [compaction] * (step.name not in ("index", "cleanup", "plan", "repair")) + [indexing] * (
+    return [compaction] * (step.name not in ("index", "cleanup", "clean sources", "plan", "repair")) + [indexing] * (
         step.name in INDEXING
     )
 

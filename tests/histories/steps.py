@@ -116,6 +116,16 @@ def update_column(side, every, seed):
     side.open().merge_insert("id").when_matched_update_all().execute(table)
 
 
+@step(WRITES)
+def update_indexed(side, column, last, seed):
+    """Changes the newest rows alone, so that a segment keeps its other fragments."""
+    # pylance rewrites the column in place only if the key has an index.
+    if "key" not in [index.name for index in side.open().describe_indices()]:
+        side.open().create_scalar_index("id", "BTREE", name="key")
+    table = side.table(range(max(0, side.next_id - last), side.next_id), [INDEXED[column]], seed)
+    side.open().merge_insert("id").when_matched_update_all().execute(table)
+
+
 def _add_values(side, field, seed):
     """Values go by id, since the two tables hold their rows in different orders."""
     values = side.table(range(side.next_id), [field], seed).drop_columns("id").to_batches()[0]
@@ -329,6 +339,14 @@ def cleanup(side):
 
 
 @step(OURS)
+def clean_sources(side):
+    """Leaves the tables that were cloned with no use for the files that their clones read."""
+    for source in side.paths[:-1]:
+        side.lancepack("compact", source, "--force-rewrite", may_refuse=[BAD_CONFIG])
+        side.lancepack("cleanup", source, "--older-than", "0s")
+
+
+@step(OURS)
 def maintain(side, options):
     """Compacts and cleans the tables that were cloned, too."""
     # A table that was cloned may lack a key that its clone has.
@@ -352,17 +370,16 @@ def repair(side, seed):
     indices = [f"_indices/{segment.uuid}/*" for index in dataset.describe_indices() for segment in index.segments]
     patterns = [data, indices, [f"_versions/{2**64 - 1 - dataset.version}.manifest"]][seed % 3]
     files = [file for pattern in patterns for file in sorted(side.path.glob(pattern))]
-    # A first manifest is rebuilt without stable row ids.
-    if not files or (dataset.version == 1 and dataset.has_stable_row_ids):
+    if not files:
         return
     file = files[seed // 3 % len(files)]
     whole, written = file.read_bytes(), file.stat().st_mtime
     os.truncate(file, len(whole) // 2 * (seed % 2))
     # It does not wait to see whether a file that is so old still grows.
     os.utime(file, (written, written - 2))
-    is_done = side.lancepack(
-        "repair", side.path, may_refuse=[(FAILURE, "--accept-data-loss"), (FAILURE, "no version of")]
-    )
+    refusals = [(FAILURE, words) for words in ("--accept-data-loss", "no version of")]
+    # A tag may need the same file, and its version cannot be changed.
+    is_done = side.lancepack("repair", side.path, may_refuse=[*refusals, (FAILURE, '"remaining":["the tag')])
     if is_done:
         side.lancepack("verify", side.path, "--deep")
     # A version that is restored later may need the file.

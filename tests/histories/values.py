@@ -34,6 +34,8 @@ class Values:
                 return pa.array(rng.integers(0, 20, count), field.type, mask=self.mask(field, count))
             case "text":
                 return pa.array([" ".join(words) for words in self.word_lists(count, 1)], field.type)
+            case "label":
+                return pa.array([words[0] for words in self.word_lists(count, 1)]).dictionary_encode()
             case "tags":
                 return pa.array(self.word_lists(count, 0), field.type)
             case "vector":
