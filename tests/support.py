@@ -150,3 +150,38 @@ def vintage(name, path):
 def segments(path):
     """The most segments that any index has."""
     return max(len(index.segments) for index in lance.dataset(path).describe_indices())
+
+
+def versions(path):
+    return [version["version"] for version in lance.dataset(path).versions()]
+
+
+def manifest(path, version=None):
+    """The file of a version, or else of the latest, in a table that has all of its versions."""
+    names = sorted((path / "_versions").glob("*.manifest"))
+    return names[0] if version is None else names[-version]
+
+
+def stamp(seconds):
+    """A time of commit as a manifest stores it."""
+    return b"\x08" + bytes((seconds >> shift) & 127 | (128 if shift < 28 else 0) for shift in range(0, 35, 7))
+
+
+def make_older(path, days=30):
+    """Moves the time of each commit of a table, and of each of its files, into the past."""
+    times = {int(version["timestamp"].timestamp()) for version in lance.dataset(path).versions()}
+    for file in files(path):
+        written = file.stat().st_mtime
+        if file.suffix == ".manifest":
+            stored = file.read_bytes()
+            for seconds in times:
+                stored = stored.replace(stamp(seconds), stamp(seconds - days * 86_400))
+            file.write_bytes(stored)
+        os.utime(file, (written - days * 86_400,) * 2)
+
+
+@contextmanager
+def untouched(path):
+    before = files(path)
+    yield
+    assert files(path) == before

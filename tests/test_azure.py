@@ -4,15 +4,25 @@ import base64
 import hmac
 import os
 import subprocess
+import threading
 import urllib.request
 import uuid
+from collections import defaultdict
+from contextlib import closing
 from email.utils import formatdate
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
+import lance
+import pyarrow as pa
 import pytest
 import s3
 from stores import check_every_command, check_racing_compactions
+from werkzeug import Request, Response
+from werkzeug.datastructures import Headers
+from werkzeug.serving import make_server
 
-from support import FAILURE, command
+from support import FAILURE, command, fragments
 
 ACCOUNT, KEY = "lancepack", base64.b64encode(b"a dummy key for the emulator").decode()
 
@@ -65,3 +75,34 @@ def test_a_wrong_key_is_a_failure_that_does_not_repeat_it(options):
     wrong = base64.b64encode(b"another key").decode()
     said = command("inspect", new_uri(), *s3.flags(options | {"account_key": wrong}), code=FAILURE)
     assert "403" in said and wrong not in said
+
+
+@pytest.mark.parametrize(("ending", "code"), [("success", 0), ("failed", FAILURE)])
+def test_a_copy_that_is_pending_is_waited_for(ending, code, options):
+    """The emulator copies at once, so a proxy reports the states that Azure may."""
+    uri, schema = new_uri(), pa.schema([lance.blob_field("blob")])
+    blobs = pa.table([lance.blob_array([os.urandom(5 << 20)] * 2)], schema=schema)
+    lance.write_dataset(blobs, uri, max_rows_per_file=1, storage_options=options)
+    emulator, states = urlsplit(options["endpoint"]), defaultdict(lambda: iter(["pending", "pending", ending]))
+
+    @Request.application
+    def proxy(request):
+        with closing(HTTPConnection(emulator.netloc)) as connection:
+            connection.request(request.method, request.environ["RAW_URI"], request.get_data(), dict(request.headers))
+            reply = connection.getresponse()
+            response = Response(reply.read(), reply.status)
+        response.headers = Headers([each for each in reply.getheaders() if each[0].lower() != "transfer-encoding"])
+        if "x-ms-copy-status" in response.headers:
+            response.headers["x-ms-copy-status"] = next(states[request.path], ending)
+        return response
+
+    server = make_server("127.0.0.1", 0, proxy, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        command(
+            "compact", uri, *s3.flags(options | {"endpoint": f"http://127.0.0.1:{server.port}/{ACCOUNT}"}), code=code
+        )
+    finally:
+        server.shutdown()
+    assert states and (code or not any(list(left) for left in states.values()))
+    assert fragments(uri, storage_options=options) == (2 if code else 1)

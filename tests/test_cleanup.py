@@ -164,7 +164,8 @@ def test_a_history_that_several_threads_read_expires_up_to_the_age_limit(path, o
 
     report = as_json("cleanup", path, "--older-than", f"{int(1000 * (time.time() - limit))}ms", "--num-threads", 3)
 
-    assert (report["versions_removed"], report["versions_kept"]) == (old, 70 - old)
-    kept = [lance.dataset(path, version=version) for version in range(old + 1, 71)]
+    # The last of the old versions was replaced after the limit.
+    assert (report["versions_removed"], report["versions_kept"]) == (old - 1, 71 - old)
+    kept = [lance.dataset(path, version=version) for version in range(old, 71)]
     named = {file.path for each in kept for fragment in each.get_fragments() for file in fragment.data_files()}
     assert set(os.listdir(path / "data")) == named

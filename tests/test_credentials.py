@@ -210,6 +210,6 @@ def test_a_base_path_gets_the_options_that_are_given_for_it(moto, tmp_path):
     lance.write_dataset(documents(), path := tmp_path / "table", max_rows_per_file=500, **placement)
     moto.headers.clear()
     env = {key: value for key, value in os.environ.items() if not key.startswith("AWS_") or "METADATA" in key}
-    command("compact", path, *s3.flags(moto.options | {"base_1.access_key_id": "FOR-THE-BASE"}), env=env)
+    command("compact", path, *s3.flags(moto.options | {"base_1.aws_access_key_id": "FOR-THE-BASE"}), env=env)
     assert moto.headers and all("Credential=FOR-THE-BASE/" in headers["AUTHORIZATION"] for headers in moto.headers)
     assert fragments(path, storage_options=moto.options) == 1

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 
-import lance
 import lancedb
 import lancepack
 import pytest
@@ -73,7 +72,7 @@ def test_namespaces_and_the_catalogue_are_maintained_and_go_on_working(tmp_path)
             table.add(documents(10, start))
     outcomes = lancepack.maintain(tmp_path, exclude="scratch", older_than="0s")
     assert all(outcomes) and [outcome.table[-9:] for outcome in outcomes] == ["team$docs", "_manifest"]
-    assert outcomes[0].state.fragments == 1 and len(lance.dataset(tmp_path / "__manifest").versions()) == 1
+    assert outcomes[0].state.fragments == 1 and outcomes[1].cleanup is None
     db.create_table("later", documents(10), namespace_path=["team"])
     db = lancedb.connect(tmp_path)
     assert sorted(db.list_tables(["team"]).tables) == ["docs", "later", "scratch"]
@@ -115,7 +114,7 @@ def test_a_broken_clone_stops_the_cleanup_of_what_may_be_its_source(manifests, c
         manifest.write_bytes(b"garbage")
     found = by_name("maintain", tmp_path, "--older-than", "0s", code=FAILURE)
     assert {name for name, line in found.items() if line["cleanup"]} == cleaned
-    assert found["a"]["compaction"] and "may be a clone" in found["a"]["errors"][0]
+    assert found["a"]["compaction"] and "shallow clone" in found["a"]["errors"][0]
     shutil.copytree(backup, clone / "_versions", dirs_exist_ok=True)
     assert content(clone) == expected
 

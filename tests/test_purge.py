@@ -121,7 +121,7 @@ def test_values_that_were_replaced_go_from_files_and_indices(change, stable, pat
 
 
 def test_the_condition_of_a_delete_that_found_nothing(path):
-    write(documents(), path).delete(f"text = '{SECRET}'")
+    write(documents().drop_columns("lot"), path).delete(f"text = '{SECRET}'")
     assert purged(path)["fragments_rewritten"] == 0
 
 

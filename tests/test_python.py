@@ -64,7 +64,9 @@ def test_an_async_table_within_its_event_loop(tmp_path):
         await old.checkout(1)
         assert [task.index for task in lancepack.index(table, dry_run=True).tasks] == ["lot_idx"]
         assert lancepack.index(table, "lot_idx").commits == [await table.version()]
-        assert (await asyncio.to_thread(lancepack.optimize, old)).compaction.after.deleted_rows == 0
+        with pytest.raises(lancepack.UnsupportedError, match="pinned"):
+            lancepack.optimize(old)
+        assert (await asyncio.to_thread(lancepack.optimize, table)).compaction.after.deleted_rows == 0
         assert await old.version() == 1 and lancepack.take(old, [1])["id"].to_pylist() == [1]
 
     with_new_rows(tmp_path / "docs.lance")

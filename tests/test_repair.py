@@ -23,17 +23,13 @@ from support import (
     fragmented,
     ids,
     index_files,
+    manifest,
     order,
     unchanged,
     unindexed_rows,
     vintage,
     write,
 )
-
-
-def manifest(path, version=None):
-    names = sorted((path / "_versions").glob("*.manifest"))
-    return names[0] if version is None else names[-version]
 
 
 def data_file(path, fragment=0, file=0):
@@ -112,7 +108,8 @@ def test_an_empty_newest_manifest_is_rebuilt(commit, stable, path):
     expected = state()
     with unchanged(path):
         cut(manifest(path), 0)
-        repaired(path)
+        # Only its manifest said whether an overwrite gave the schema any metadata.
+        repaired(path, *["--accept-data-loss"] * (commit == "overwrite"))
     assert state() == expected
     lance.dataset(path).insert(content(path).select(lance.dataset(path).schema.names).slice(0, 0))
     survives_the_next_writes(path)
@@ -126,10 +123,11 @@ def test_so_is_one_that_is_cut_off_or_gone(damage, path):
         repaired(path)
 
 
-def test_a_first_manifest_is_rebuilt_without_stable_row_ids_and_the_plan_says_so(path):
+def test_a_first_manifest_is_rebuilt_only_if_the_loss_of_stable_row_ids_is_accepted(path):
     write(documents(), path, enable_stable_row_ids=True)
     cut(manifest(path), 0)
-    assert "without stable row ids" in repaired(path)["actions"][0]
+    assert "stable row ids" in refused(path)
+    repaired(path, "--accept-data-loss")
     assert content(path).equals(documents())
 
 

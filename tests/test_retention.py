@@ -11,17 +11,9 @@ import pyarrow as pa
 import pytest
 from lance import CleanupPolicy, KeepOne, RemoveAll
 
-from support import USAGE, as_json, command, documents, files, fragmented
+from support import USAGE, as_json, command, documents, files, fragmented, stamp, versions
 
 DAY = timedelta(days=1)
-
-
-def versions(path):
-    return [version["version"] for version in lance.dataset(path).versions()]
-
-
-def varint(number):
-    return bytes((number >> shift) & 127 | (128 if shift < 28 else 0) for shift in range(0, 35, 7))
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +24,9 @@ def history(tmp_path_factory):
         ds = lance.write_dataset(pa.table({"id": [number]}), path, mode="overwrite")
     now = int(time.time())
     for age, manifest in enumerate(sorted((path / "_versions").glob("*.manifest"))):
-        stamp = b"\x08" + varint(int(ds.versions()[59 - age]["timestamp"].timestamp()))
-        assert (stored := manifest.read_bytes()).count(stamp) == 1
-        manifest.write_bytes(stored.replace(stamp, b"\x08" + varint(now - 1 - age * 5 * 3600)))
+        committed = stamp(int(ds.versions()[59 - age]["timestamp"].timestamp()))
+        assert (stored := manifest.read_bytes()).count(committed) == 1
+        manifest.write_bytes(stored.replace(committed, stamp(now - 1 - age * 5 * 3600)))
     return path
 
 

@@ -132,12 +132,12 @@ def test_a_compaction_makes_no_more_requests_than_pylance_but_for_its_guards(mot
     assert not ours - theirs - Counter(put=2, post=1, get=3, list=3), (ours, theirs)
 
 
-def test_a_cleanup_makes_no_more_requests_than_pylance_but_for_its_guard(moto):
-    """It reads the five deletion files of the latest version, before the versions without them go."""
+def test_a_cleanup_makes_fewer_requests_than_pylance_even_with_its_guards(moto):
+    """docs/performance.md lists the guards. The costliest reads each of the 61 manifests again, just before it goes."""
     ours, theirs = requests_of_both(
         moto, with_long_history, ["cleanup", "--older-than", "0s"], lambda ds: ds.cleanup_old_versions(timedelta(0))
     )
-    assert not ours - theirs - Counter(get=5) and ours.total() < theirs.total(), (ours, theirs)
+    assert not ours - theirs - Counter(get=61 + 8, list=4) and ours.total() < theirs.total(), (ours, theirs)
 
 
 def test_an_idle_pass_reads_only_manifests(moto):
