@@ -29,7 +29,7 @@ impl Simulation {
             world.live.delete(&path).await.unwrap();
         } else {
             let bytes = world.live.get(&path).await.unwrap().bytes().await.unwrap();
-            let kept = if world.chance(0.3) { 0 } else { world.below(bytes.len() as u64) };
+            let kept = if world.chance(0.3) { 0 } else { world.below(bytes.len().max(1) as u64) };
             world.live.put(&path, bytes.slice(..kept as usize).into()).await.unwrap();
         }
         path
