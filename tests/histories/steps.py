@@ -358,7 +358,9 @@ def maintain(side, options):
 @step(OURS)
 def purge(side):
     """A tag, or the table that this one was cloned from, may keep rows. The work is done even so."""
-    side.lancepack("purge", side.path, may_refuse=[(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table")])
+    side.lancepack(
+        "purge", side.path, may_refuse=[(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table"), BAD_CONFIG]
+    )
     side.stale_version = None
 
 
