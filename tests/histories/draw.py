@@ -204,7 +204,10 @@ class Drawing:
             case "optimize":
                 arguments = {"options": self.options() + self.index_options()}
             case "repair":
-                arguments = {"seed": self.number()}
+                seed = self.number()
+                return [Step(name, {"seed": seed}), *[Step("repair a power cut")] * (seed % 4 == 0)]
+            case "purge":
+                return [Step("add and delete a secret"), Step(name)]
             case "migrate":
                 arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
             case "restore":

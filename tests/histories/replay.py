@@ -145,9 +145,9 @@ def _in_pylance(step):
     rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
     compaction = Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
     indexing = Step("optimize indices", {"merge": 5})
-    return [compaction] * (step.name not in ("index", "cleanup", "clean sources", "plan", "repair")) + [indexing] * (
-        step.name in INDEXING
-    )
+    return [compaction] * (
+        step.name not in ("index", "cleanup", "clean sources", "plan", "repair", "repair a power cut")
+    ) + [indexing] * (step.name in INDEXING)
 
 
 def judge(history):

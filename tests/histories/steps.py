@@ -3,19 +3,23 @@
 import datetime
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
 
 import lance
 import pyarrow as pa
 
-from support import BINARY, CONFLICT, FAILURE, UNSUPPORTED, USAGE
+from support import BINARY, CONFLICT, FAILURE, UNSUPPORTED, USAGE, files, manifest
 
 from .columns import INDEXED
 from .compare import INDICES, Disagreement, unindexed_rows
 from .order import Keys
 from .values import Values
 
+# The id of a row that a purge must erase. No other value has its bytes.
+SECRET = 0x7A71_786A_5F6B_7677
 # Steps that change rows, columns or indices, and are applied to both tables.
 WRITES = {}
 # pylance's own maintenance, and ours. Both are applied to the maintained table alone.
@@ -92,6 +96,12 @@ def append(side, rows, files, seed):
 @step(WRITES)
 def delete(side, where):
     side.open().delete(where)
+
+
+@step(WRITES)
+def add_and_delete_a_secret(side):
+    side.open().insert(side.table([SECRET], side.columns, 0))
+    side.open().delete(f"id = {SECRET}")
 
 
 @step(WRITES)
@@ -358,10 +368,41 @@ def maintain(side, options):
 @step(OURS)
 def purge(side):
     """A tag, or the table that this one was cloned from, may keep rows. The work is done even so."""
-    side.lancepack(
-        "purge", side.path, may_refuse=[(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table"), BAD_CONFIG]
-    )
+    refusals = [(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table"), BAD_CONFIG]
+    is_complete = side.lancepack("purge", side.path, may_refuse=refusals)
     side.stale_version = None
+    traces = [SECRET.to_bytes(8, "little"), str(SECRET).encode()]
+    for file in files(side.path) if is_complete else []:
+        if any(trace in file.read_bytes() for trace in traces):
+            raise Disagreement(f"the purge is complete, and {file} has a deleted value")
+
+
+@step(OURS)
+def repair_a_power_cut(side):
+    """One writer dies before its manifest. The next loses its manifest and its transaction, so neither may count."""
+    versions, transactions = side.path / "_versions", side.path / "_transactions"
+    before = set(files(side.path))
+    kept = shutil.copytree(versions, side.directory.parent / "versions")
+    side.open().delete("true")
+    shutil.rmtree(versions)
+    kept.rename(versions)
+    # The times of files are coarse, and they are what tells the two writers apart.
+    time.sleep(0.02)
+    others = set(files(transactions))
+    try:
+        side.open().insert(side.table([SECRET + 1], side.columns, 0))
+    # pylance cannot write every schema in every file version.
+    except (OSError, ValueError):
+        pass
+    else:
+        (transaction,) = set(files(transactions)) - others
+        transaction.unlink()
+        os.truncate(manifest(side.path), 0)
+        side.lancepack("repair", side.path, "--accept-data-loss")
+    # What they left would hold later cleanups up.
+    for file in set(files(side.path)) - before:
+        if file.parent != versions:
+            file.unlink()
 
 
 @step(OURS)
@@ -371,10 +412,10 @@ def repair(side, seed):
     data = [f"data/{file.path}" for fragment in dataset.get_fragments() for file in fragment.data_files()]
     indices = [f"_indices/{segment.uuid}/*" for index in dataset.describe_indices() for segment in index.segments]
     patterns = [data, indices, [f"_versions/{2**64 - 1 - dataset.version}.manifest"]][seed % 3]
-    files = [file for pattern in patterns for file in sorted(side.path.glob(pattern))]
-    if not files:
+    found = [file for pattern in patterns for file in sorted(side.path.glob(pattern))]
+    if not found:
         return
-    file = files[seed // 3 % len(files)]
+    file = found[seed // 3 % len(found)]
     whole, written = file.read_bytes(), file.stat().st_mtime
     os.truncate(file, len(whole) // 2 * (seed % 2))
     # It does not wait to see whether a file that is so old still grows.
