@@ -138,3 +138,10 @@ def test_the_likeliest_table_comes_first(database):
         f"{database}/b.lance",
         f"{database}/a.lance",
     ]
+
+
+@pytest.mark.parametrize("name", ["maintain", "verify"])
+def test_tables_are_found_at_any_depth(name, tmp_path):
+    for place in ("a", "north/team/user/2027/b", "a.lance/archive/c"):
+        fragmented(tmp_path / f"{place}.lance")
+    assert sorted(by_name(name, tmp_path)) == ["a", "b", "c"]

@@ -381,3 +381,13 @@ def test_what_cannot_be_extended_is_named_with_its_remedy(path):
     assert {index["name"]: index["unindexed_rows"] for index in report["skipped"]} == {"doc_idx": 2, "text_idx": 2}
     assert set((path / "_indices").glob("*/*")) == before | set(index_files(path, "*"))
     assert 'optimize_indices(index_names=["text_idx"])' in command("optimize", path)
+
+
+def test_split_identifiers_score_as_with_pylance(path, tmp_path):
+    table = pa.table({"id": range(60), "text": ["readFileName", "file", "to_file_v2 name", "XMLName(file)"] * 15})
+    (ds := write(table[:20], path, 1)).create_scalar_index("text", "INVERTED", analyzer="code", split_identifiers=True)
+    ds.insert(table[20:])
+    lance.dataset(twin := shutil.copytree(path, tmp_path / "twin")).optimize.optimize_indices()
+    command("index", path)
+    ours, theirs = (lance.dataset(each).to_table(full_text_query="file name").sort_by("id") for each in (path, twin))
+    assert ours["_score"].to_pylist() == pytest.approx(theirs["_score"].to_pylist(), rel=1e-4)

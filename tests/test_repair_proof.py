@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 
 import lance
 import pyarrow as pa
@@ -31,6 +32,8 @@ def die_before_the_manifest(path, change):
 
 
 def append_in_a_power_cut(path):
+    # The times of files are coarse, and they are what tells this writer from the one before.
+    time.sleep(0.02)
     before = set(files(path / "_transactions"))
     lance.dataset(path).insert(documents(5, 100))
     cut(manifest(path), 0)

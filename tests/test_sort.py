@@ -314,3 +314,20 @@ def test_python_takes_keys_as_text_or_as_pyarrow_does(path, tmp_path):
     assert lancepack.inspect(path).clustering.method == "cluster_by"
     with pytest.raises(lancepack.UsageError, match="sort_by and cluster_by"):
         lancepack.optimize(path, sort_by="id", cluster_by="id, lot")
+
+
+def test_clustering_follows_a_key_whose_values_share_a_long_start(path):
+    numbers = np.random.default_rng(0).permutation(4096)
+    write(pa.table({"id": range(4096), "n": numbers, "url": [f"{'a/' * 1000}{n:05}" for n in numbers]}), path)
+    command("compact", path, "--cluster-by", "url,id", "--target-rows-per-fragment", 64)
+    assert np.median([np.ptp(each.to_table()["n"]) for each in lance.dataset(path).get_fragments()]) < 1024
+
+
+def test_a_dry_run_has_the_fragments_of_the_real_run_under_a_low_limit(path):
+    write(pa.table({"id": np.random.default_rng(0).permutation(1_500_000).astype(np.int32)}), path)
+    options = ["--sort-by", "id", "--memory-limit", "64MiB", "--target-rows-per-fragment", 2_000_000]
+    planned = [
+        rows for task in as_json("compact", path, *options, "--dry-run")["tasks"] for rows in task["output_rows"]
+    ]
+    command("compact", path, *options)
+    assert [each.count_rows() for each in lance.dataset(path).get_fragments()] == planned
