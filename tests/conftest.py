@@ -6,6 +6,7 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
 import pytest
+import s3
 
 pytest.register_assert_rewrite("stores", "support")
 
@@ -13,3 +14,9 @@ pytest.register_assert_rewrite("stores", "support")
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a tablé.lance"
+
+
+@pytest.fixture(scope="module")
+def moto():
+    with s3.moto() as server:
+        yield server

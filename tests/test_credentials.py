@@ -21,12 +21,6 @@ SECRET, TOKEN = "fetched-secret-key", "fetched-session-token"
 ROLE = "arn:aws:iam::123456789012:role/upkeep"
 
 
-@pytest.fixture(scope="module")
-def moto():
-    with s3.moto() as server:
-        yield server
-
-
 class Services:
     """STS, the SSO portal and a container's credentials. It refuses any other request, and echoes its headers."""
 

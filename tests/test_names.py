@@ -12,12 +12,6 @@ import s3
 from support import FAILURE, USAGE, as_json, command, documents, fragments, ids, unchanged, untouched, versions, write
 
 
-@pytest.fixture(scope="module")
-def moto():
-    with s3.moto() as server:
-        yield server
-
-
 @pytest.mark.parametrize("name", ["zürich", "50%", "a#b", "a b[1]"])
 def test_a_data_file_whose_name_lance_escapes_stays(name, path):
     (fragment,) = lance.fragment.write_fragments(documents(60), path)

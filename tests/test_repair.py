@@ -27,6 +27,7 @@ from support import (
     order,
     unchanged,
     unindexed_rows,
+    untouched,
     vintage,
     write,
 )
@@ -58,9 +59,9 @@ def repaired(path, *options):
 
 
 def refused(path):
-    before = files(path)
-    message = command("repair", path, code=FAILURE)
-    assert "--accept-data-loss" in message and files(path) == before
+    with untouched(path):
+        message = command("repair", path, code=FAILURE)
+    assert "--accept-data-loss" in message
     return message
 
 

@@ -27,12 +27,6 @@ from support import (
 
 
 @pytest.fixture(scope="module")
-def moto():
-    with s3.moto() as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
 def seaweed(tmp_path_factory):
     if "LANCEPACK_WEED" not in os.environ:
         pytest.skip("LANCEPACK_WEED does not name SeaweedFS's binary")
