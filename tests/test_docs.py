@@ -1,4 +1,4 @@
-"""The examples of the manual run. Those in Rust are doctests."""
+"""The examples of the manual run, and so do those of the latest release's manual. The examples in Rust are doctests."""
 
 import os
 import re
@@ -14,15 +14,15 @@ from support import BINARY, ROOT, command, fragmented, fragments
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A block that needs a bucket or a checkout, or that shows output, is marked as `console`.
-EXAMPLES = [
-    pytest.param(language, code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, (language, code) in enumerate(re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S))
-]
+EXAMPLES = {
+    example: f"{page.stem}-{number}"
+    for page in [ROOT / "tests/released/examples.md", *PAGES]
+    for number, example in enumerate(re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.M | re.S))
+}
 LOCAL_RAY = 'import ray; ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")\n'
 
 
-@pytest.mark.parametrize("language, code", EXAMPLES)
+@pytest.mark.parametrize("language, code", EXAMPLES, ids=EXAMPLES.values())
 def test_example_runs(language, code, tmp_path):
     for name in ("docs.lance", "lancedb/docs.lance"):
         fragmented(tmp_path / name, data_storage_version="2.0")
@@ -75,7 +75,7 @@ def test_the_reference_has_every_option():
     for name in set(re.findall(r"^  ([a-z]+)  ", command("--help"), re.M)) - {"help"}:
         usage = subprocess.run([BINARY, name, "--help"], capture_output=True, text=True, check=True).stdout
         assert "Example" in usage
-        assert [option for option in re.findall(r"^ +(--[a-z-]+)", usage, re.M) if option not in reference] == []
+        assert [option for option in re.findall(r"^ +(?:-\w, )?(--(?!help)[a-z-]+)", usage, re.M) if option not in reference] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

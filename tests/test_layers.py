@@ -1,7 +1,8 @@
-"""No two Rust files import each other, directly or through others, so each can be read after those that it uses."""
+"""No two Rust files, and no two folders, import each other, directly or through others. So each can be read after
+those that it uses."""
 
 import re
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -56,7 +57,29 @@ class Crate:
         }
 
 
+def at_depth(graph, depth):
+    """The graph with each folder at `depth` as one node. A folder's own `mod.rs` counts as a part of the folder."""
+    folders = {}
+    for module, imported in graph.items():
+        folders.setdefault(module[:depth], set()).update({other[:depth] for other in imported} - {module[:depth]})
+    return folders
+
+
+@pytest.mark.parametrize("depth", [1, 2, 9], ids=["folders", "subfolders", "files"])
 @pytest.mark.parametrize("directory", CRATES, ids=lambda directory: directory.name)
-def test_imports_form_no_circle(directory):
-    graph = Crate(directory).graph()
+def test_imports_form_no_circle(directory, depth):
+    graph = at_depth(Crate(directory).graph(), depth)
     assert set(TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_a_circle_of_folders_is_seen_where_no_files_form_one():
+    graph = {("a", "x"): {("b", "x")}, ("b", "x"): set(), ("b", "y"): {("a", "y")}, ("a", "y"): set()}
+    TopologicalSorter(graph).prepare()
+    with pytest.raises(CycleError):
+        TopologicalSorter(at_depth(graph, 1)).prepare()
+
+
+def test_one_file_knows_where_manifests_are():
+    sources = [file for directory in CRATES for file in (directory / "src").rglob("*.rs")]
+    code = {file: file.read_text().partition("#[cfg(test)]\nmod tests")[0] for file in sources}
+    assert [file.name for file, text in code.items() if re.search(r'["/]_versions\b', text)] == ["directory.rs"]

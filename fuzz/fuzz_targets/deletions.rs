@@ -1,7 +1,7 @@
 //! Deletion files.
 #![no_main]
 
-use lancepack_fragment::{DeletionFormat, DeletionVector};
+use lancepack_rows::{DeletionFormat, DeletionVector};
 
 libfuzzer_sys::fuzz_target!(init: lancepack_fuzz::allow_caught_panics(), |bytes: &[u8]| {
     for format in [DeletionFormat::Arrow, DeletionFormat::Roaring] {

@@ -1,7 +1,7 @@
 //! Manifests, transactions and row id sequences.
 #![no_main]
 
-use lancepack_fragment::wire::short_footer;
+use lancepack_core::wire::short_footer;
 
 libfuzzer_sys::fuzz_target!(init: lancepack_fuzz::allow_caught_panics(), |bytes: &[u8]| {
     lancepack_table::fuzzing::parse_everything(bytes);

@@ -3,6 +3,7 @@
 from ._cleanup import cleanup
 from ._database import TableOutcome, TableState, maintain
 from ._errors import (
+    CommitUnknownError,
     ConflictError,
     DamagedError,
     InternalError,
@@ -53,6 +54,7 @@ __all__ = [
     "maintain",
     "CleanupReport",
     "Clustering",
+    "CommitUnknownError",
     "ConflictError",
     "DamagedError",
     "Health",

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import UsageError
 from ._handles import TableLike
-from ._options import Options, call, duration
+from ._options import Options, prepare
 from ._reports import CleanupReport, build
+from ._values import duration
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -67,19 +68,18 @@ def cleanup(
         if older_than is not None or rules:
             raise UsageError("policy cannot be combined with older_than or keep_one")
         older_than, rules = _limits_of(policy)
-    value, text, _ = call(
-        "cleanup",
-        table,
-        options,
-        older_than=duration(older_than),
-        retain_versions=retain_versions,
-        versions=versions,
-        keep_one=[(duration(rule.per_interval), duration(rule.older_than)) for rule in rules],
-        error_if_tagged_old_versions=error_if_tagged_old_versions,
-        delete_unverified=delete_unverified,
-        assume_no_clones=assume_no_clones,
-        delete_rate_limit=delete_rate_limit,
-        delete_concurrency=delete_concurrency,
-        dry_run=dry_run,
-    )
-    return build(CleanupReport, value, text)
+    choices = {
+        "older_than": duration("older_than", older_than),
+        "retain_versions": retain_versions,
+        "versions": versions,
+        "keep_one": [
+            {age: duration("keep_one", getattr(rule, age)) for age in ("per_interval", "older_than")} for rule in rules
+        ],
+        "error_if_tagged_old_versions": error_if_tagged_old_versions,
+        "delete_unverified": delete_unverified,
+        "assume_no_clones": assume_no_clones,
+        "delete_rate_limit": delete_rate_limit,
+        "delete_concurrency": delete_concurrency,
+        "dry_run": dry_run,
+    }
+    return build(CleanupReport, prepare(table, options).cleanup(choices))

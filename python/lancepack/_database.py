@@ -9,9 +9,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from ._index_reports import IndexingReport, OptimizePlan
-from ._options import PlanOptions, call, duration
+from ._options import PlanOptions, prepare_to_plan
 from ._reports import CleanupReport, Readable, Report, build
-from ._tasks import with_tasks
+from ._values import duration, names
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -59,22 +59,13 @@ def maintain(
     One table's failure is in its outcome, and stops no other. Without a limit on versions, only the tables are cleaned
     up whose `lance.auto_cleanup.*` config is turned on.
     """
-    branch = options.pop("branch", None)
-    outcomes, _, _ = call(
-        "maintain",
-        os.fspath(database),
-        options,
-        plans=True,
-        include=[include] if isinstance(include, str) else include,
-        exclude=[exclude] if isinstance(exclude, str) else exclude,
-        branch=branch,
-        older_than=duration(older_than),
-        retain_versions=retain_versions,
-        no_index=no_index,
-        assume_no_clones=assume_no_clones,
-        dry_run=dry_run,
-    )
-    for value, _ in outcomes:
-        if value["plan"]:
-            value["plan"]["compaction"] = with_tasks(value["plan"]["compaction"])
-    return [build(TableOutcome, value, text) for value, text in outcomes]
+    selection = {"include": names(include), "exclude": names(exclude), "branch": options.pop("branch", None)}
+    call, plan = prepare_to_plan(os.fspath(database), options)
+    limits = {"older_than": duration("older_than", older_than), "retain_versions": retain_versions}
+    each = {
+        "plan": plan,
+        "index": {"names": [] if no_index else None},
+        "cleanup": limits | {"assume_no_clones": assume_no_clones},
+    }
+    replies = call.maintain({"selection": selection, "optimize": each, "dry_run": dry_run})
+    return [build(TableOutcome, reply) for reply in replies]

@@ -25,6 +25,10 @@ class ConflictError(LancepackError):
     """Another writer changed the same thing. Plan again."""
 
 
+class CommitUnknownError(LancepackError):
+    """A commit may or may not have landed, and its files were kept. Look at the table before doing the work again."""
+
+
 class MemoryLimitError(LancepackError):
     """The job needs a higher `memory_limit`. The message gives the figure."""
 
@@ -33,12 +37,18 @@ class InternalError(LancepackError):
     """lancepack has a bug. Trying again will not help; please report it."""
 
 
-BY_KIND: dict[str, type[LancepackError]] = {
-    "Storage": StorageError,
-    "Damaged": DamagedError,
-    "Usage": UsageError,
-    "Unsupported": UnsupportedError,
-    "Conflict": ConflictError,
-    "Memory": MemoryLimitError,
-    "Internal": InternalError,
+_BY_KIND: dict[str, type[LancepackError]] = {
+    "storage": StorageError,
+    "damaged": DamagedError,
+    "usage": UsageError,
+    "unsupported": UnsupportedError,
+    "conflict": ConflictError,
+    "commit_unknown": CommitUnknownError,
+    "memory": MemoryLimitError,
+    "internal": InternalError,
 }
+
+
+def of_kind(kind: str, message: str) -> LancepackError:
+    """The native code calls this to make the exception for a kind of error."""
+    return _BY_KIND.get(kind, LancepackError)(message)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from ._errors import UsageError
 from ._handles import TableLike, ask
-from ._options import Options, PlanOptions, call
+from ._options import Options, PlanOptions, prepare, prepare_to_plan
 from ._reports import Health, Report, VerifyReport, build
-from ._tasks import Plan, Task, TaskResult, with_tasks
+from ._tasks import Plan, Task, TaskResult
+from ._values import names
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,43 +22,45 @@ def compact(table: TableLike, **options: Unpack[PlanOptions]) -> Report:
 
     A dataset or table object goes on reading the version that it has, until its `checkout_latest()`.
     """
-    return build(Report, *call("compact", table, options, plans=True)[:2])
+    call, plan_options = prepare_to_plan(table, options)
+    return build(Report, call.compact(plan_options))
 
 
 def migrate(table: TableLike, version: str | None = None, /, **options: Unpack[PlanOptions]) -> Report:
     """Moves the whole table to a file version, given here or as `data_storage_version`, in one commit."""
-    options["data_storage_version"] = version or options.get("data_storage_version")
-    if options["data_storage_version"] is None:
+    named = options.pop("data_storage_version", None)
+    if not (version := version or named):
         raise UsageError('migrate needs a data_storage_version, such as "stable"')
-    return build(Report, *call("migrate", table, options, plans=True)[:2])
+    call, plan_options = prepare_to_plan(table, options)
+    return build(Report, call.migrate(str(version), plan_options))
 
 
 def plan(table: TableLike, **options: Unpack[PlanOptions]) -> Plan:
     """Chooses what to rewrite. It writes nothing."""
-    value, text, _ = call("plan", table, options, plans=True)
-    return build(Plan, with_tasks(value), text)
+    call, plan_options = prepare_to_plan(table, options)
+    return build(Plan, call.plan(plan_options))
 
 
 def run(task: Task, **options: Unpack[Options]) -> TaskResult:
     """Runs one task, in any process that can reach its table. It writes data files, and commits nothing."""
-    value, text, _ = call("run", task.table, options, task=task.json)
-    return TaskResult(text, value)
+    result_file, text = prepare(task.table, options).run_task(task.json)
+    return TaskResult(text, result_file)
 
 
 def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **options: Unpack[Options]) -> Report:
     """Commits results, in any order, as one version, and remaps the indices."""
     files = [result.json for result in ([results] if isinstance(results, TaskResult) else results)]
-    return build(Report, *call("commit", table, options, results=files)[:2])
+    return build(Report, prepare(table, options).commit(files))
 
 
 def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) -> VerifyReport:
     """Checks the latest version's files against each other, and with `deep` decodes them. Damage is in the report."""
-    return build(VerifyReport, *call("verify", table, options, deep=deep)[:2])
+    return build(VerifyReport, prepare(table, options).verify({"deep": deep}))
 
 
 def inspect(table: TableLike, **options: Unpack[Options]) -> Health:
     """Describes the table's health."""
-    return build(Health, *call("inspect", table, options)[:2])
+    return build(Health, prepare(table, options).inspect())
 
 
 def take(
@@ -72,9 +75,8 @@ def take(
     """Reads rows in the order asked for, from the latest version or from the one that a table object has open."""
     import pyarrow as pa
 
-    keys = {"offsets": offsets, "row_ids": row_ids, "addresses": addresses}
-    if sum(value is not None for value in keys.values()) != 1:
+    ways = {"offsets": offsets, "row_ids": row_ids, "addresses": addresses}
+    if len(keys := {way: values for way, values in ways.items() if values is not None}) != 1:
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
-    names = [columns] if isinstance(columns, str) else columns
     version = ask(table, "version") if options.get("branch") is None else None
-    return pa.table(call("take", table, options, False, executor=None, columns=names, version=version, **keys)[2])
+    return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), version))

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import base64
-import json
-import operator
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
-from . import _native
-from ._errors import BY_KIND, LancepackError, UnsupportedError
+from ._errors import UnsupportedError
 from ._handles import TableLike, ask, describe, is_pinned
+from ._native import Call
+from ._values import Keys, keys, size
 
-Executor = tuple[Callable[[list[str]], list[str]], int]
-"""A function that has task files run elsewhere and returns their result files, and how many it runs at once."""
-Keys = str | Iterable[str | tuple[str, str]]
+logging.getLogger("lancepack").addHandler(logging.NullHandler())
+
+
+class Executor(Protocol):
+    """Runs an operation's work in other processes. The attributes are those of the Rust trait of this name."""
+
+    parallelism: int
+    capacity: int
+    batch_bytes: int | None
+
+    def submit(self, work: str) -> Future[str]:
+        """Has a worker pass `work` to `Call.run_work`. The future is cancelled if its result is no longer wanted."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ class Options(TypedDict, total=False):
     fsync: bool
     progress: bool | Callable[[Progress], object]
     """True, the default, draws a bar if standard error is a terminal. A function is called ten times a second."""
+    executor: Executor | None
+    """Where the work runs. The functions of `lancepack.ray` supply this."""
 
 
 class PlanOptions(Options, total=False):
@@ -76,6 +86,8 @@ class PlanOptions(Options, total=False):
     storage: str
 
 
+_SIZES = {"max_bytes_per_file", "min_bytes_per_file", "max_source_bytes", "max_sort_bytes"}
+_CHOICES = {"scope", "source_budget_mode", "storage"}
 # These tune how pylance reads and writes, and mean nothing here. Callers that move over need not remove them.
 _PYLANCE_TUNING = {
     "max_rows_per_group",
@@ -104,13 +116,13 @@ def locate(
     """
     uri, own = (os.fspath(table), {}) if isinstance(table, str | os.PathLike) else describe(table)
     settings = {**own, **(storage_options or {})}
-    store = {"storage_options": settings, "progress": False}
+    store = Options(storage_options=settings, progress=False)
     pinned = not reads_its_version and is_pinned(table)
     # A handle keeps its URI when it checks out a branch. Only its manifest says where a pylance dataset is.
     if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
-        uri, pinned = call("locate", uri, store, manifest=base64.b64encode(bytes(serialized())).decode())[0]
+        uri, pinned = prepare(uri, store).locate_manifest(bytes(serialized()))
     if (name := ask(table, "current_branch") if branch is None else branch) is not None:
-        uri, _ = call("locate", uri, store, branch=name)[0]
+        uri = prepare(uri, store).locate_branch(name)
     if pinned and not reads_its_version:
         raise UnsupportedError(
             "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
@@ -119,60 +131,37 @@ def locate(
     return uri, settings
 
 
-def duration(age: timedelta | str | None) -> str | None:
-    return f"{age // timedelta(microseconds=1)}us" if isinstance(age, timedelta) else age
-
-
-def _keys(keys: Keys) -> str:
-    return keys if isinstance(keys, str) else ", ".join(key if isinstance(key, str) else " ".join(key) for key in keys)
-
-
-def _plain(value: Any) -> object:
-    """NumPy's and Arrow's numbers and arrays, and any other iterable, as JSON knows them."""
-    if hasattr(value, "to_pylist"):
-        return value.to_pylist()
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return list(value) if isinstance(value, Iterable) else operator.index(value)
-
-
-def call(
-    operation: str,
-    table: TableLike,
-    options: Mapping[str, Any],
-    plans: bool = False,
-    *,
-    executor: Executor | None = None,
-    **arguments: object,
-) -> tuple[Any, str, _native.Rows | None]:
-    """Runs an operation, and returns its JSON, its text for people, and any rows."""
-    known = {*PlanOptions.__annotations__, *_PYLANCE_TUNING} if plans else Options.__annotations__.keys()
-    if unknown := sorted(options.keys() - known):
+def prepare(table: TableLike, options: Mapping[str, Any], *, reads_its_version: bool = False) -> Call:
+    """The call on which to run an operation, given the options that every function takes."""
+    if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    given = {key: value for key, value in options.items() if value is not None and key not in _PYLANCE_TUNING}
-    place = given.pop("storage_options", None), given.pop("branch", None)
-    uri, settings = locate(table, *place, reads_its_version=operation == "take")
-    progress = given.pop("progress", True)
-    as_text: dict[str, Callable[[Any], str]] = {
-        "data_storage_version": str,
-        "spill_dir": os.fspath,
-        "sort_by": _keys,
-        "cluster_by": _keys,
-    }
-    given.update({key: convert(given[key]) for key, convert in as_text.items() if key in given})
-    request = {
-        "operation": operation,
-        "table": uri,
+    given = {key: value for key, value in options.items() if value is not None}
+    place = given.get("storage_options"), given.get("branch")
+    uri, settings = locate(table, *place, reads_its_version=reads_its_version)
+    resources = {
         "storage_options": {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in settings.items()},
-        "bar": progress is True,
-        **{key: given.pop(key) for key in ("memory_limit", "num_threads", "spill_dir", "fsync") if key in given},
-        "plan": given,
-        **arguments,
+        "memory_limit": size("memory_limit", given.get("memory_limit")),
+        "num_threads": given.get("num_threads"),
+        "spill_dir": os.fspath(given["spill_dir"]) if "spill_dir" in given else None,
+        "fsync": given.get("fsync", True),
     }
+    progress = given.get("progress", True)
     report = (lambda *state: progress(Progress(*state))) if callable(progress) else None
-    try:
-        value, text, rows = _native.call(json.dumps(request, default=_plain), report, executor)
-    except _native.Failure as failure:
-        kind, message = failure.args
-        raise BY_KIND.get(kind, LancepackError)(message) from None
-    return json.loads(value), text, rows
+    return Call(uri, resources, progress is True, report, given.get("executor"))
+
+
+def prepare_to_plan(table: TableLike, options: Mapping[str, Any]) -> tuple[Call, dict[str, object]]:
+    """The call on which to run an operation that takes `PlanOptions`, and the fields of its plan's options."""
+    own = PlanOptions.__annotations__.keys() - Options.__annotations__.keys()
+    plan = {key: _plan_value(key, value) for key, value in options.items() if key in own and value is not None}
+    return prepare(table, {key: options[key] for key in options.keys() - own - _PYLANCE_TUNING}), plan
+
+
+def _plan_value(name: str, value: Any) -> object:
+    if name in _SIZES:
+        return size(name, value)
+    if name in _CHOICES:
+        return str(value).strip().lower().replace("-", "_")
+    if name in ("sort_by", "cluster_by"):
+        return keys(value)
+    return str(value) if name == "data_storage_version" else value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import json
 from dataclasses import dataclass, field, fields, is_dataclass
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
@@ -17,10 +18,15 @@ def _convert(kind: Any, value: Any) -> Any:
         return _convert(get_args(kind)[0], value)
     if get_origin(kind) is list:
         return [_convert(get_args(kind)[0], item) for item in value]
-    return build(cast(Any, kind), value) if is_dataclass(kind) else value
+    return _from_fields(cast(Any, kind), value) if is_dataclass(kind) else value
 
 
-def build(kind: type[T], value: dict[str, Any], text: str = "") -> T:
+def build(kind: type[T], reply: tuple[str, str]) -> T:
+    """A report from the JSON and the text that the native code returned."""
+    return _from_fields(kind, json.loads(reply[0]), reply[1])
+
+
+def _from_fields(kind: type[T], value: dict[str, Any], text: str = "") -> T:
     hints, value = get_type_hints(kind), {**value, "_text": text}
     return kind(**{each.name: _convert(hints[each.name], value[each.name]) for each in fields(cast(Any, kind))})
 

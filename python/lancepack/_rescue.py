@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ._handles import TableLike, ask
-from ._options import Options, call
+from ._options import Options, prepare
 from ._reports import CleanupReport, Readable, build
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def repair(
     `accept_data_loss` is given. Open the table again afterwards.
     """
     choices = {"accept_data_loss": accept_data_loss, "quick": quick, "dry_run": dry_run}
-    return build(RepairReport, *call("repair", table, options, False, executor=None, **choices)[:2])
+    return build(RepairReport, prepare(table, options).repair(choices))
 
 
 def purge(
@@ -80,7 +80,7 @@ def purge(
     """
     choices = {"delete_unverified": delete_unverified, "force_rewrite": force_rewrite, "dry_run": dry_run}
     choices["assume_no_clones"] = assume_no_clones
-    report = build(PurgeReport, *call("purge", table, options, False, executor=None, **choices)[:2])
+    report = build(PurgeReport, prepare(table, options).purge(choices))
     if not dry_run:
         # The version that a handle had open is gone.
         ask(table, "checkout_latest")

@@ -80,7 +80,7 @@ class Plan(Readable):
     batch_bytes: int
     """How many source bytes are worth a commit of their own."""
     folds: list[Fold]
-    """They are no tasks: `compact` and `optimize` fold these files themselves."""
+    """Iterating the plan leaves these out. Only `compact` and `optimize` fold files."""
     postponed_fragments: int
 
     def __iter__(self) -> Iterator[Task]:
@@ -88,8 +88,3 @@ class Plan(Readable):
 
     def __len__(self) -> int:
         return len(self.tasks)
-
-
-def with_tasks(plan: dict[str, Any]) -> dict[str, Any]:
-    """A plan's JSON, with each task file as the fields of a `Task`."""
-    return {**plan, "tasks": [{"json": task} for task in plan["tasks"]]}

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import lance
 import lancepack
-import lancepack.ray
 
 from support import BINARY, command, fragmented
 
@@ -30,7 +29,6 @@ def signature_facts(name, function):
 
 def python_facts():
     public = {name: getattr(lancepack, name) for name in lancepack.__all__}
-    public |= {f"ray.{name}": getattr(lancepack.ray, name) for name in ("compact", "migrate")}
     for name, value in public.items():
         yield f"python has {name}"
         if inspect.isfunction(value):

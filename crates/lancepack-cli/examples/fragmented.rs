@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, FixedSizeListArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Float32Type;
-use lancepack::table::CreateOptions;
-use lancepack::{RowAddress, Store, StoreOptions, Table};
+use lancepack::table::{CreateOptions, RowAddress};
+use lancepack::{Store, StoreOptions, Table};
 
 const APPENDS: i64 = 400;
 const ROWS_PER_APPEND: i64 = 250;

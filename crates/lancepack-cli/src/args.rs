@@ -35,6 +35,9 @@ pub(crate) struct Global {
     /// Print only JSON on standard output
     #[arg(long, global = true)]
     pub json: bool,
+    /// Log operations, plans and commits on standard error; given twice, also each unit of work and each request
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
     /// Act on this branch alone [default: main]
     #[arg(long, global = true, value_name = "NAME")]
     pub branch: Option<String>,

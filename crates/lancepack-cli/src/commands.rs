@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use clap::CommandFactory;
-use lancepack::{Engine, PurgeOptions, RepairOptions, Selection, Table, Task, TaskResult, VerifyOptions, text};
+use lancepack::{Engine, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult, VerifyOptions};
+use lancepack_text::{self as text, Bar, Interface};
 use serde_json::json;
-use tokio::sync::watch::Receiver;
 
 use crate::args::{Cli, Command};
 use crate::error::{Error, FAILURE, Result};
@@ -15,20 +15,21 @@ use crate::files::{persist, read, stage, write_tasks};
 use crate::metrics::MetricsFile;
 use crate::options::Rewrite;
 use crate::output::{Output, print_rows};
-use crate::progress::Bar;
 use crate::{database, rows};
 
-pub(crate) async fn execute(cli: Cli, engine: Engine, stopped: Receiver<bool>, bar: Bar) -> Result<u8> {
-    let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone() };
-    match dispatch(cli.command, cli.global.branch.as_deref(), &output, stopped).await {
+pub(crate) async fn execute(cli: Cli, engine: Engine, run: Run, bar: Bar) -> Result<u8> {
+    let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone(), run };
+    match dispatch(cli.command, cli.global.branch.as_deref(), &output).await {
         Err(Error::Operation { ref source }) if let Some(location) = source.location_without_table() => {
-            Err(Error::NoTable { message: text::error_with_suggestions(source, &engine.tables_near(location).await) })
+            Err(Error::NoTable {
+                message: Interface::Command.error_with_suggestions(source, &engine.tables_near(location).await),
+            })
         }
         outcome => outcome,
     }
 }
 
-async fn dispatch(command: Command, branch: Option<&str>, output: &Output, stopped: Receiver<bool>) -> Result<u8> {
+async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Result<u8> {
     let engine = &output.engine;
     let open = |location| open(engine, location, branch);
     Ok(match command {
@@ -49,9 +50,8 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output, stopp
                 }
                 Some(table) => output.timed(&engine.optimize(&table, &options).await?, text::optimization),
                 None => {
-                    let maintenance = engine.maintenance(&args.tables.location, options.plan, options.cleanup)?;
-                    let maintenance = maintenance.indexing(options.index).selecting(selection).dry_run(args.dry_run);
-                    database::maintain(output, maintenance, None, None, stopped).await?
+                    let maintenance = engine.maintenance(&args.tables.location, args.for_database(branch))?;
+                    database::maintain(output, maintenance, None, None).await?
                 }
             }
         }
@@ -142,13 +142,9 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output, stopp
         }
         Command::Maintain(args) => {
             output.bar.clear();
-            let maintenance =
-                engine.maintenance(&args.tables.location, args.plan.options(), args.retention.options())?;
-            let maintenance = maintenance.selecting(args.tables.selection(branch)).dry_run(args.dry_run);
-            let maintenance = maintenance.indexing((!args.no_index).then(Default::default));
-            let maintenance = maintenance.assume_no_clones(args.clones.assume_no_clones);
+            let maintenance = engine.maintenance(&args.tables.location, args.options(branch))?;
             let metrics = args.metrics_file.map(MetricsFile::open).transpose()?;
-            database::maintain(output, maintenance, args.every, metrics, stopped).await?
+            database::maintain(output, maintenance, args.every, metrics).await?
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -165,7 +161,7 @@ async fn open(engine: &Engine, location: String, branch: Option<&str>) -> Result
         Some(name) => table.branch(name).await.map_err(lancepack::Error::from)?,
         None => table,
     };
-    Ok(table.for_immediate_use())
+    Ok(table.skip_first_refresh())
 }
 
 /// Opens the table at `location`, unless that is a database or patterns are given to choose among its tables.

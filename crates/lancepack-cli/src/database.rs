@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use lancepack::{ErrorKind, Health, Maintenance, Selection, Table, TableOutcome, VerifyOptions, VerifyReport, text};
+use lancepack::{ErrorKind, Health, Maintenance, Selection, Table, TableOutcome, VerifyOptions, VerifyReport};
+use lancepack_text::{self as text, Interface, kind_name};
 use serde::Serialize;
 use serde_json::json;
-use tokio::sync::watch::Receiver;
 
-use crate::error::{Error, FAILURE, Result, kind_name};
+use crate::error::{Error, FAILURE, Result};
 use crate::metrics::MetricsFile;
 use crate::output::{Output, print, warn};
 
@@ -31,7 +31,7 @@ async fn for_each_table<T, F: Future<Output = lancepack::Result<T>>>(
     selection: &Selection,
     work: impl Fn(Table) -> F,
 ) -> Result<Vec<Line<T>>> {
-    let describe = |error: &lancepack::Error| (error.kind(), text::error(error));
+    let describe = |error: &lancepack::Error| (error.kind(), Interface::Command.error(error));
     let mut lines = Vec::new();
     for found in output.engine.open_all(location, selection).await? {
         let outcome = match found.table {
@@ -88,19 +88,18 @@ pub(crate) async fn verify(
     Ok(if lines.iter().all(|line| problems(line) == 0) { 0 } else { FAILURE })
 }
 
-/// Runs one pass, or one after each pause of `every` until it is `stopped`.
+/// Runs one pass, or one after each pause of `every` until the run is cancelled.
 pub(crate) async fn maintain(
     output: &Output,
     mut maintenance: Maintenance,
     every: Option<Duration>,
     mut metrics: Option<MetricsFile>,
-    mut stopped: Receiver<bool>,
 ) -> Result<u8> {
     let mut is_first = true;
     loop {
         let outcomes = maintenance.pass().await;
         // A pass that was stopped has reached only some tables, and has not finished those.
-        let is_stopped = *stopped.borrow();
+        let is_stopped = output.run.is_cancelled();
         let metrics = metrics.as_mut().filter(|_| !is_stopped);
         let recorded = metrics.map_or(Ok(()), |metrics| metrics.record(outcomes.as_deref().ok(), SystemTime::now()));
         let has_failed = match outcomes {
@@ -118,14 +117,14 @@ pub(crate) async fn maintain(
         let Some(pause) = every else {
             // A service is meant to be stopped, but a single pass that was stopped has not done its job.
             return match is_stopped {
-                true => Err(Error::from(lancepack::Error::from(lancepack::table::fragment::Error::Cancelled))),
+                true => Err(Error::from(lancepack::Error::from(lancepack_core::Error::Cancelled))),
                 false => recorded.map(|()| if has_failed { FAILURE } else { 0 }),
             };
         };
         // A full disk must not stop the upkeep that would free it. The figures that go stale raise the alert.
         recorded.unwrap_or_else(warn);
         let pause = pause.max(Duration::from_millis(10));
-        if tokio::time::timeout(pause, stopped.wait_for(|stopped| *stopped)).await.is_ok() {
+        if output.run.until_cancelled(tokio::time::sleep(pause)).await.is_none() {
             return Ok(0);
         }
         is_first = false;
@@ -134,7 +133,7 @@ pub(crate) async fn maintain(
 
 /// Returns whether any table failed.
 fn show_pass(output: &Output, mut outcomes: Vec<TableOutcome>) -> bool {
-    TableOutcome::sort_worst_first(&mut outcomes);
+    Interface::Command.present(&mut outcomes);
     let time = humantime::format_rfc3339_seconds(SystemTime::now());
     for outcome in &outcomes {
         let mut line = json!(outcome);

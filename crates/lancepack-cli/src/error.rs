@@ -16,7 +16,7 @@ pub(crate) const INTERRUPTED: u8 = 130;
 
 #[derive(Debug, Snafu)]
 pub(crate) enum Error {
-    #[snafu(display("{}", lancepack::text::error(source)), context(false))]
+    #[snafu(display("{}", lancepack_text::Interface::Command.error(source)), context(false))]
     Operation { source: lancepack::Error },
     #[snafu(display("{message}"))]
     NoTable { message: String },
@@ -26,12 +26,8 @@ pub(crate) enum Error {
     TasksExist { path: PathBuf },
     #[snafu(display("cannot show or write the rows: {source}"), context(false))]
     Rows { source: arrow::error::ArrowError },
-    #[snafu(display("lancepack has a bug, and stopped; RUST_BACKTRACE=1 shows where"))]
+    #[snafu(display("{}", lancepack_text::BUG))]
     Bug,
-}
-
-pub(crate) fn kind_name(kind: ErrorKind) -> String {
-    format!("{kind:?}").to_lowercase()
 }
 
 impl Error {

@@ -9,17 +9,23 @@ mod metrics;
 mod options;
 mod output;
 mod parse;
-mod progress;
 mod rows;
 
 use std::ffi::OsString;
 
 use clap::Parser;
-use lancepack::Engine;
+use lancepack::{Engine, Run};
+use lancepack_text::{Bar, TICK, kind_name};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::instrument::WithSubscriber;
 
 use crate::args::Cli;
 use crate::error::{Error, USAGE};
+
+/// The Rust examples of the latest release's docs, as doctests. This crate depends on every crate that they use.
+#[cfg(doctest)]
+#[doc = include_str!("../../../tests/released/examples.md")]
+struct ReleasedExamples;
 
 /// Runs the command line `args`, whose first is the program's name, and returns the exit code.
 ///
@@ -45,7 +51,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
         Err(error) => error,
     };
     if json {
-        output::print(serde_json::json!({ "error": error.to_string(), "kind": error::kind_name(error.kind()) }));
+        output::print(serde_json::json!({ "error": error.to_string(), "kind": kind_name(error.kind()) }));
     }
     output::print_error(format_args!("error: {error}"));
     error.exit_code()
@@ -60,9 +66,10 @@ fn run(cli: Cli) -> Result<u8, Error> {
     watcher.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt()).map_err(failed)?;
         let mut terminate = signal(SignalKind::terminate()).map_err(failed)?;
-        let (stop, stopped) = tokio::sync::watch::channel(false);
-        let mut bar = progress::Bar::new(!cli.global.json);
-        let mut work = runtime.spawn(commands::execute(cli, engine.clone(), stopped, bar.clone()));
+        let (run, logger) = (Run::default(), output::logger(cli.global.verbose));
+        let bar = Bar::new(!cli.global.json && cli.global.verbose == 0);
+        let work = commands::execute(cli, engine.clone(), run.clone(), bar.clone());
+        let mut work = runtime.spawn(run.watch(work).with_subscriber(logger));
         loop {
             tokio::select! {
                 outcome = &mut work => {
@@ -70,19 +77,19 @@ fn run(cli: Cli) -> Result<u8, Error> {
                     engine.take_warnings().into_iter().for_each(output::warn);
                     return outcome.unwrap_or(Err(Error::Bug));
                 }
-                () = tokio::time::sleep(progress::TICK) => {
+                () = tokio::time::sleep(TICK) => {
                     engine.take_warnings().into_iter().for_each(output::warn);
-                    bar.show(engine.progress());
+                    bar.show(run.progress());
                     continue;
                 }
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
-            if stop.send_replace(true) {
+            if run.is_cancelled() {
                 // A second signal does not wait for the files to be removed. The table is whole either way.
                 std::process::exit(error::INTERRUPTED.into());
             }
-            engine.cancel();
+            run.cancel();
         }
     })
 }

@@ -4,11 +4,11 @@
 //! that a timer starts anew for every pass.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use lancepack::TableOutcome;
+use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 
 use crate::error::Result;
 use crate::files::{io, persist, stage};
@@ -33,7 +33,7 @@ const HELP: [(&str, &str); 7] = [
 
 pub(crate) struct MetricsFile {
     path: PathBuf,
-    /// Each value by its metric and its labels, as the file spells them.
+    /// Each value by its metric and its table. The table is empty for the one metric that has none.
     samples: BTreeMap<(String, String), u64>,
 }
 
@@ -47,8 +47,10 @@ impl MetricsFile {
         };
         let sample = |line: &str| {
             let (series, value) = line.rsplit_once(' ')?;
-            let (metric, labels) = series.split_at(series.find('{').unwrap_or(series.len()));
-            Some(((metric.to_owned(), labels.to_owned()), value.parse().ok()?))
+            let (metric, table) = series.split_once("{table=").unwrap_or((series, "\"\"}"));
+            // A label is quoted as a JSON string is, except that it may have tabs.
+            let table = serde_json::from_str(&table.strip_suffix('}')?.replace('\t', "\\t")).ok()?;
+            Some(((metric.to_owned(), table), value.parse().ok()?))
         };
         Ok(Self { path, samples: String::from_utf8_lossy(&text).lines().filter_map(sample).collect() })
     }
@@ -65,7 +67,11 @@ impl MetricsFile {
                 self.samples.entry((LAST_PASS.to_owned(), String::new())).or_default();
             }
         }
-        persist(stage(&self.path)?, self.text().as_bytes(), &self.path)
+        persist(
+            stage(&self.path)?,
+            self.text().expect("the metrics have valid and distinct names").as_bytes(),
+            &self.path,
+        )
     }
 
     /// The tables that are not among `outcomes` have been dropped, and their series end.
@@ -73,8 +79,7 @@ impl MetricsFile {
         let old = std::mem::take(&mut self.samples);
         self.samples.insert((LAST_PASS.to_owned(), String::new()), now_seconds);
         for outcome in outcomes {
-            let escaped = outcome.table.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let key = |metric: &str| (metric.to_owned(), format!("{{table=\"{escaped}\"}}"));
+            let key = |metric: &str| (metric.to_owned(), outcome.table.clone());
             let before = |metric| old.get(&key(metric)).copied();
             let sum = |metric, more: u64| Some(before(metric).unwrap_or(0).saturating_add(more));
             let has_failed = !outcome.errors.is_empty();
@@ -90,15 +95,19 @@ impl MetricsFile {
         }
     }
 
-    fn text(&self) -> String {
-        let mut text = String::new();
+    fn text(&self) -> prometheus::Result<String> {
+        let registry = Registry::new();
         for (name, help) in HELP {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
-            for ((_, labels), value) in self.samples.iter().filter(|((metric, _), _)| metric == name) {
-                let _ = writeln!(text, "{name}{labels} {value}");
+            let labels = &["table"][..usize::from(name != LAST_PASS)];
+            let counters = IntCounterVec::new(Opts::new(name, help), labels)?;
+            let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
+            for ((_, table), &value) in self.samples.iter().filter(|((metric, _), _)| metric == name) {
+                let table = &[table][..labels.len()];
+                counters.with_label_values(table).inc_by(value);
+                gauges.with_label_values(table).set(value as i64);
             }
+            registry.register(if name.ends_with("_total") { Box::new(counters) } else { Box::new(gauges) })?;
         }
-        text
+        TextEncoder::new().encode_to_string(&registry.gather())
     }
 }

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use lancepack::{BudgetMode, CleanupOptions, FileVersion, FragmentId, IndexOptions, KeepOne, Keys, OptimizeOptions};
-use lancepack::{PlanOptions, RowAddress, RowId, Scope, Selection, Storage, Version};
+use lancepack::{CleanupOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, PlanOptions, Selection};
+use lancepack_plan::{BudgetMode, KeepOne, Scope, Storage};
+use lancepack_rows::{FragmentId, RowAddress, RowId};
+use lancepack_table::{Keys, Version};
 
 use crate::parse::{self, List};
 
@@ -58,6 +60,14 @@ impl Optimize {
         options.cleanup = Some(self.removal.options(&self.retention));
         options
     }
+
+    /// The options for optimizing each table of a database.
+    pub(crate) fn for_database(&self, branch: Option<&str>) -> MaintainOptions {
+        let mut options = MaintainOptions::default();
+        options.selection = self.tables.selection(branch);
+        (options.optimize, options.cleans_all, options.dry_run) = (self.options(), true, self.dry_run);
+        options
+    }
 }
 
 #[derive(Args)]
@@ -82,6 +92,20 @@ pub(crate) struct Maintain {
     pub clones: Clones,
     #[command(flatten)]
     pub plan: PlanArgs,
+}
+
+impl Maintain {
+    pub(crate) fn options(&self, branch: Option<&str>) -> MaintainOptions {
+        let mut cleanup = self.retention.options();
+        cleanup.assume_no_clones = self.clones.assume_no_clones;
+        let mut options = MaintainOptions::default();
+        options.selection = self.tables.selection(branch);
+        options.optimize.plan = self.plan.options();
+        options.optimize.index = (!self.no_index).then(IndexOptions::default);
+        options.optimize.cleanup = Some(cleanup);
+        options.dry_run = self.dry_run;
+        options
+    }
 }
 
 #[derive(Args)]
@@ -292,13 +316,12 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// `None` if no limit was given.
-    pub(crate) fn options(&self) -> Option<CleanupOptions> {
+    fn options(&self) -> CleanupOptions {
         let mut options = CleanupOptions::default();
         options.older_than = self.older_than;
         options.retain_versions = self.retain_versions;
         options.keep_one = self.keep_one.clone();
-        (self.older_than.is_some() || self.retain_versions.is_some() || !self.keep_one.is_empty()).then_some(options)
+        options
     }
 }
 
@@ -326,7 +349,7 @@ struct Removal {
 
 impl Removal {
     fn options(&self, retention: &Retention) -> CleanupOptions {
-        let mut options = retention.options().unwrap_or_default();
+        let mut options = retention.options();
         options.delete_unverified = self.delete_unverified;
         options.assume_no_clones = self.clones.assume_no_clones;
         options.delete_rate_limit = self.delete_rate_limit.and_then(NonZeroU64::new);

@@ -2,30 +2,43 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use lancepack::{Engine, text};
+use lancepack::{Engine, Run};
+use lancepack_core::message::{escaped, sanitized};
+use lancepack_text::{self as text, Bar};
 use serde::Serialize;
 use serde_json::json;
-
-use crate::progress::Bar;
+use tracing::{Dispatch, Level};
 
 /// Prints a line. A closed pipe is no failure, since the work is done by then.
 pub(crate) fn print(message: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{}", text::sanitized(&message.to_string()));
+    let _ = writeln!(std::io::stdout(), "{}", sanitized(&message.to_string()));
 }
 
 /// Prints a table's own rows. A URL among those is the user's data, and stays whole.
 pub(crate) fn print_rows(rows: &str) {
-    let _ = writeln!(std::io::stdout(), "{}", text::escaped(rows));
+    let _ = writeln!(std::io::stdout(), "{}", escaped(rows));
 }
 
 pub(crate) fn print_error(message: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", text::sanitized(&message.to_string()));
+    let _ = writeln!(std::io::stderr(), "{}", sanitized(&message.to_string()));
 }
 
 pub(crate) fn warn(message: impl Display) {
     print_error(format_args!("warning: {message}"));
+}
+
+/// The subscriber for as many `-v` as were given.
+pub(crate) fn logger(verbosity: u8) -> Dispatch {
+    let write = |level, line: &str| {
+        print_error(format_args!("{} {level:>5} {line}", humantime::format_rfc3339_millis(SystemTime::now())));
+    };
+    match verbosity {
+        0 => Dispatch::none(),
+        1 => text::logger(Level::INFO, write),
+        _ => text::logger(Level::DEBUG, write),
+    }
 }
 
 pub(crate) struct Output {
@@ -33,6 +46,7 @@ pub(crate) struct Output {
     pub bar: Bar,
     pub started: Instant,
     pub engine: Engine,
+    pub run: Run,
 }
 
 impl Output {
@@ -45,7 +59,7 @@ impl Output {
 
     /// Adds the requests that were made since the last object was printed, if there were any.
     fn with_traffic(&self, mut value: serde_json::Value) -> serde_json::Value {
-        let traffic = self.engine.take_traffic();
+        let traffic = self.run.take_traffic();
         if let Some(object) = value.as_object_mut().filter(|_| traffic.requests > 0) {
             object.insert("traffic".into(), json!(traffic));
         }

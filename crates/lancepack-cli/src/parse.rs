@@ -1,8 +1,8 @@
 //! Reads the values of flags as people type them.
 
-use lancepack::KeepOne;
-use lancepack::parse::ParseError;
-pub(crate) use lancepack::parse::{duration, size};
+use lancepack_plan::KeepOne;
+use lancepack_text::parse::ParseError;
+pub(crate) use lancepack_text::parse::{duration, size};
 
 pub(crate) fn count(text: &str) -> Result<u64, String> {
     text.trim().replace(['_', ','], "").parse().map_err(|_| format!("{text:?} is no whole number"))

@@ -6,7 +6,7 @@ use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use bytesize::ByteSize;
 use comfy_table::{Table, presets};
-use lancepack::text::printable;
+use lancepack_text::printable;
 use serde_json::Value;
 
 const LONGEST_CELL: usize = 60;

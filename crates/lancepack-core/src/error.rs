@@ -10,6 +10,9 @@ use crate::FileVersion;
 /// The result of an operation on storage or files.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The error beneath one of ours, or a description if there is no such error.
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
 /// What a caller should do about an error. Every lancepack crate sorts its errors into these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,6 +27,8 @@ pub enum ErrorKind {
     Unsupported,
     /// Another writer changed the same thing. Plan again.
     Conflict,
+    /// A commit may or may not have landed, and its files were kept. Look at the table before doing the work again.
+    CommitUnknown,
     /// The job needs more memory than it was given.
     Memory,
     /// The caller asked to stop.
@@ -41,12 +46,12 @@ pub enum Error {
     Missing { file: String },
     #[snafu(display("{file} already exists"))]
     AlreadyExists { file: String },
-    #[snafu(display("cannot access {file}: {cause}"))]
-    Storage { file: String, cause: String },
-    #[snafu(display("cannot spill to {directory}: {cause}; --spill-dir names another directory"))]
-    Spill { directory: String, cause: String },
-    #[snafu(display("{file} is damaged or is not the kind of file it should be: {problem}"))]
-    Damaged { file: String, problem: String },
+    #[snafu(display("cannot access {file}: {source}"))]
+    Storage { file: String, source: Cause },
+    #[snafu(display("cannot spill to {directory}: {source}"))]
+    Spill { directory: String, source: std::io::Error },
+    #[snafu(display("{file} is damaged or is not the kind of file it should be: {source}"))]
+    Damaged { file: String, source: Cause },
     #[snafu(display("{file} uses {feature}, which is not supported"))]
     UnsupportedFile { file: String, feature: String },
     #[snafu(display("the path {path:?} does not stay inside {root}"))]
@@ -55,8 +60,6 @@ pub enum Error {
     BadLocation { uri: String, problem: String },
     #[snafu(display("{uri} is not supported: {reason}"))]
     UnsupportedStore { uri: String, reason: &'static str },
-    #[snafu(display("unknown storage option {key:?}"))]
-    UnknownStorageOption { key: String },
     #[snafu(display("unknown file version {name:?}; the known ones are legacy (0.1), 2.0, 2.1 and 2.2 (stable)"))]
     UnknownVersion { name: String },
     #[snafu(display("column {column:?} is not supported: {problem}"))]
@@ -88,9 +91,7 @@ impl Error {
             Self::Missing { .. } | Self::Damaged { .. } | Self::EscapingPath { .. } | Self::RewriteDiffers { .. } => {
                 ErrorKind::Damaged
             }
-            Self::BadLocation { .. } | Self::UnknownStorageOption { .. } | Self::UnknownVersion { .. } => {
-                ErrorKind::Usage
-            }
+            Self::BadLocation { .. } | Self::UnknownVersion { .. } => ErrorKind::Usage,
             Self::UnsupportedFile { .. }
             | Self::UnsupportedStore { .. }
             | Self::BadColumn { .. }
@@ -102,7 +103,7 @@ impl Error {
     }
 
     /// Reports that `file` does not hold what it should.
-    pub fn damaged(file: impl Display, problem: impl Display) -> Self {
-        Self::Damaged { file: file.to_string(), problem: problem.to_string() }
+    pub fn damaged(file: impl Display, problem: impl Into<Cause>) -> Self {
+        Self::Damaged { file: file.to_string(), source: problem.into() }
     }
 }

@@ -7,6 +7,6 @@ mod version;
 mod version_names;
 pub mod wire;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Cause, Error, ErrorKind, Result};
 pub use panics::{catch_panics, catch_panics_async, panic_message};
 pub use version::FileVersion;

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::ToByteSlice;
-
-use crate::wire::little_endian;
+use lancepack_core::wire::little_endian;
 
 /// This many bits lie within eight bytes, wherever in a byte they start.
 const STEP_BITS: usize = 56;

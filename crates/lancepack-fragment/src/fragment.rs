@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
+use lancepack_core::{FileVersion, catch_panics};
+use lancepack_store::{Source, Store};
 
 use crate::file::FileColumns;
 use crate::size::{self, Batch, RowSizes};
-use crate::{Error, Field, FileVersion, Result, Store, blob, nested};
-use lancepack_core::catch_panics;
-use lancepack_store::Source;
+use crate::{Error, Field, Result, blob, nested};
 
 /// Where one data file is, and which fields it has.
 #[derive(Debug, Clone)]
@@ -232,7 +232,7 @@ impl FragmentReader {
         (row_bytes, total_bytes)
     }
 
-    pub(crate) fn damaged(&self, problem: impl std::fmt::Display) -> Error {
+    pub(crate) fn damaged(&self, problem: impl Into<lancepack_core::Cause>) -> Error {
         let names: Vec<_> = self.files.iter().map(|file| file.source.name()).collect();
         Error::damaged(names.join(" or "), problem)
     }

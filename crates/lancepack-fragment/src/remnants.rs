@@ -10,13 +10,14 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{BinaryType, ByteArrayType, DataType, LargeBinaryType, LargeUtf8Type, Utf8Type};
 use arrow::error::ArrowError;
 use lancepack_core::catch_panics;
+use lancepack_store::Workers;
 use memchr::memmem;
 use prost::Message;
 
 use crate::data_types::fixed_width;
 use crate::file::page::{Layout, Page};
 use crate::repack::symbols_of;
-use crate::{Error, Field, FragmentReader, Result, Workers, nested};
+use crate::{Error, Field, FragmentReader, Result, nested};
 
 /// Decoding holds the stored bytes, the decoder's buffers, the arrays, and a blanked copy of those.
 const DECODED_COPIES: u64 = 5;

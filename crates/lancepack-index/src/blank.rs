@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
-use lancepack_fragment::{Error as FileError, FileReader, FileVersion, FileWriter, Schema, Store, Workers};
+use lancepack_core::{Error as FileError, FileVersion};
+use lancepack_fragment::{FileReader, FileWriter, Schema};
+use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
 use prost::Message;
 use roaring::RoaringBitmap;

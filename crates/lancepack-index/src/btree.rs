@@ -8,8 +8,10 @@ use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::wire::little_endian;
-use lancepack_fragment::{FileReader, FileVersion, FileWriter, Store};
+use lancepack_core::FileVersion;
+use lancepack_core::wire::little_endian;
+use lancepack_fragment::{FileReader, FileWriter};
+use lancepack_store::Store;
 
 use crate::Result;
 use crate::build::{Family, SegmentBuild};

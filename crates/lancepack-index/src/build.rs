@@ -10,8 +10,9 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use lancepack_fragment::{FileReader, FileVersion, FileWriter, Schema};
-use lancepack_store::{Error as FileError, Part, Reserved, Sink, Source, Store, Workers};
+use lancepack_core::{Error as FileError, FileVersion};
+use lancepack_fragment::{FileReader, FileWriter, Schema};
+use lancepack_store::{Reserved, Sink, Source, Store, Workers};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 
 use crate::files::{filtered, numbers};
@@ -155,10 +156,7 @@ impl SegmentBuild {
 
     pub(crate) async fn copy(&self, name: &str) -> Result<()> {
         let source = Source::open(&self.from, name, None, self.workers.page_bytes()).await?;
-        let sink = Sink::create(&self.to, name, source.size_bytes(), &self.workers)?;
-        let whole = 0..source.size_bytes();
-        sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
-        self.add_file(name, sink.finish().await?);
+        self.add_file(name, Sink::copy_whole(source, &self.to, name, &self.workers).await?);
         Ok(())
     }
 
@@ -217,7 +215,7 @@ impl SegmentBuild {
         let build = self.clone();
         let start = move |item| {
             let stopped = build.workers.check();
-            let task = tokio::spawn(step(build.clone(), item));
+            let task = lancepack_store::spawn(step(build.clone(), item));
             let name = build.from.name();
             async move {
                 stopped?;

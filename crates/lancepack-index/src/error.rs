@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use lancepack_fragment::{ErrorKind, FragmentId, InconsistentMoves};
+use lancepack_core::ErrorKind;
 use lancepack_table::IndexSegment;
 use snafu::Snafu;
 
@@ -15,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs)]
 pub enum Error {
     #[snafu(transparent)]
-    File { source: lancepack_fragment::Error },
+    File { source: lancepack_core::Error },
     #[snafu(transparent)]
     Table { source: lancepack_table::Error },
     #[snafu(display("remapping index {index:?} is not supported: {reason}"))]
@@ -24,17 +24,6 @@ pub enum Error {
     CannotExtend { index: String, reason: String },
     #[snafu(display("index {index:?} cannot be trained yet: it needs {needed} vectors, and there are {found}"))]
     TooFewVectors { index: String, needed: u64, found: u64 },
-    #[snafu(display("the rows of fragment {fragment} and its group do not add up, or it is moved twice"))]
-    BadMoves { fragment: FragmentId },
-}
-
-impl From<InconsistentMoves> for Error {
-    fn from(moves: InconsistentMoves) -> Self {
-        match moves.is_unreadable {
-            true => lancepack_fragment::Error::Storage { file: "a spill file".into(), cause: moves.to_string() }.into(),
-            false => Self::BadMoves { fragment: moves.fragment },
-        }
-    }
 }
 
 impl Error {
@@ -48,7 +37,6 @@ impl Error {
             Self::File { source } => source.kind(),
             Self::Table { source } => source.kind(),
             Self::Unsupported { .. } | Self::CannotExtend { .. } | Self::TooFewVectors { .. } => ErrorKind::Unsupported,
-            Self::BadMoves { .. } => ErrorKind::Damaged,
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::FilterBuilder;
 use arrow::datatypes::ArrowPrimitiveType;
-use lancepack_fragment::{Error as FileError, ErrorKind, FileReader, Store};
+use lancepack_core::{Error as FileError, ErrorKind};
+use lancepack_fragment::FileReader;
+use lancepack_store::Store;
 use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::Result;
@@ -52,7 +54,7 @@ pub(crate) fn batch_of(file: &FileReader, columns: &[(&str, ArrayRef)]) -> Resul
 }
 
 pub(crate) fn column<'a>(file: &FileReader, batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
-    Ok(batch.column_by_name(name).ok_or_else(|| file.damaged(format_args!("it has no column {name:?}")))?)
+    Ok(batch.column_by_name(name).ok_or_else(|| file.damaged(format!("it has no column {name:?}")))?)
 }
 
 /// The values of a column of numbers.
@@ -62,17 +64,17 @@ pub(crate) fn numbers<'a, T: ArrowPrimitiveType>(
     name: &str,
 ) -> Result<&'a [T::Native]> {
     let array = column(file, batch, name)?.as_primitive_opt::<T>().filter(|array| array.null_count() == 0);
-    Ok(array.ok_or_else(|| file.damaged(format_args!("its column {name:?} is not all {}", T::DATA_TYPE)))?.values())
+    Ok(array.ok_or_else(|| file.damaged(format!("its column {name:?} is not all {}", T::DATA_TYPE)))?.values())
 }
 
 /// A value of the file's metadata, parsed, if it has that key.
 pub(crate) fn metadata_value<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<Option<T>> {
-    let parse = |text: &str| text.parse().map_err(|_| file.damaged(format_args!("its {key} is {text:?}")));
+    let parse = |text: &str| text.parse().map_err(|_| file.damaged(format!("its {key} is {text:?}")));
     Ok(file.schema().metadata(key).map(parse).transpose()?)
 }
 
 pub(crate) fn required_metadata<T: std::str::FromStr>(file: &FileReader, key: &str) -> Result<T> {
-    Ok(metadata_value(file, key)?.ok_or_else(|| file.damaged(format_args!("its metadata has no {key}")))?)
+    Ok(metadata_value(file, key)?.ok_or_else(|| file.damaged(format!("its metadata has no {key}")))?)
 }
 
 /// The total rows of the files whose names have this ending.

@@ -9,7 +9,8 @@ use arrow::datatypes::{DataType, Field as ArrowField};
 use arrow::error::ArrowError;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lancepack_fragment::{Field, FragmentReader, RowAddress, RowId};
+use lancepack_fragment::{Field, FragmentReader};
+use lancepack_rows::{RowAddress, RowId};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use twox_hash::XxHash64;
 

@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use lancepack_fragment::object_store::memory::InMemory;
 use lancepack_store::{Store, Workers};
 use lancepack_table::{Fragment, IndexFiles, IndexSegment, Snapshot};
+use object_store::memory::InMemory;
 use roaring::RoaringTreemap;
 
 use crate::build::{Family, SegmentBuild};

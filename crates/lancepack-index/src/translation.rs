@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
-use lancepack_fragment::{DeletionVector, FragmentId, RowAddress, RowMap, Survivors, bitmaps_by_fragment};
+use lancepack_rows::{DeletionVector, FragmentId, RowAddress, RowMap, Survivors, bitmaps_by_fragment};
 use lancepack_table::Fragment;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
@@ -119,24 +119,14 @@ impl Translation {
         &self,
         set: impl Iterator<Item = (u32, Option<RoaringBitmap>)>,
     ) -> BTreeMap<u32, RoaringBitmap> {
-        const IDS_AT_ONCE: usize = 1 << 18;
-        let mut translated = BTreeMap::new();
-        let mut add = |mut ids: Vec<u64>| {
-            self.get_all(&mut ids);
-            unite(&mut translated, bitmaps_by_fragment(without_deleted(ids).into_iter().map(RowAddress)));
-        };
-        let mut ids = Vec::new();
-        for (upper, lower) in set {
-            // A bitmap lists its members faster to `for_each` than to a loop.
-            lower.unwrap_or_else(|| self.all_of(upper)).iter().for_each(|lower| {
-                ids.push(RowAddress::new(FragmentId(upper), lower).0);
-                if ids.len() == IDS_AT_ONCE {
-                    add(std::mem::take(&mut ids));
-                }
-            });
-        }
-        add(ids);
-        translated
+        let ids = set.flat_map(|(upper, lower)| {
+            let offsets = lower.unwrap_or_else(|| self.all_of(upper)).into_iter();
+            offsets.map(move |offset| RowAddress::new(FragmentId(upper), offset).0)
+        });
+        bitmaps_by_fragment(ids, |batch| {
+            self.get_all(batch);
+            *batch = without_deleted(std::mem::take(batch));
+        })
     }
 
     fn all_of(&self, upper: u32) -> RoaringBitmap {

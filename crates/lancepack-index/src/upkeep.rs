@@ -1,6 +1,6 @@
 //! What an index needs when its table has grown, and what a build adds to a segment.
 
-use lancepack_fragment::RowMap;
+use lancepack_rows::RowMap;
 use lancepack_table::Fragment;
 
 /// What becomes of the centroids and the quantizer of a vector index. Other indices have no such model.

@@ -1,6 +1,7 @@
 //! What can go wrong with options, plans and task files.
 
-use lancepack_fragment::{ErrorKind, FileVersion, FragmentId};
+use lancepack_core::{ErrorKind, FileVersion};
+use lancepack_rows::FragmentId;
 use snafu::Snafu;
 
 /// The result of this crate's operations.
@@ -17,19 +18,16 @@ pub enum Error {
     BadKey { option: &'static str, source: lancepack_sort::BadKey },
     #[snafu(display("{first} and {second} cannot both be set, in the options or in the table's config"))]
     ConflictingOptions { first: &'static str, second: &'static str },
-    #[snafu(display("sorting a balanced table is not supported; run `lancepack migrate` on it first"))]
+    #[snafu(display("sorting a balanced table is not supported until it has been migrated"))]
     SortingBalanced,
     #[snafu(display("migrating from {from} to legacy is not supported; the targets are 2.0, 2.1 and 2.2"))]
     ToLegacy { from: FileVersion },
     #[snafu(display("a migration takes the whole table, but {cause} would leave fragment {fragment} behind"))]
     LeftBehind { fragment: FragmentId, cause: &'static str },
-    #[snafu(display(
-        "a migration takes the whole table, but remapping index {index:?} is not supported; \
-         give --drop-index-coverage and rebuild it afterwards"
-    ))]
+    #[snafu(display("a migration takes the whole table, but remapping index {index:?} is not supported"))]
     IndexInTheWay { index: String },
-    #[snafu(display("{file} is not a usable lancepack {kind}: {problem}"))]
-    BadFile { file: String, kind: &'static str, problem: String },
+    #[snafu(display("{file} is not a usable lancepack {kind}: {source}"))]
+    BadFile { file: String, kind: &'static str, source: lancepack_core::Cause },
     #[snafu(display("{file} has format version {found}, which is not supported; upgrade lancepack"))]
     NewerFormat { file: String, found: u64 },
 }

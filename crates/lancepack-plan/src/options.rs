@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
-use lancepack_fragment::{FileVersion, FragmentId, Schema};
+use lancepack_core::FileVersion;
+use lancepack_fragment::Schema;
+use lancepack_rows::FragmentId;
 use lancepack_sort::Order;
-use lancepack_table::Snapshot;
+use lancepack_table::Metadata;
 use serde::{Deserialize, Serialize};
 
 use crate::{BudgetMode, Error, Result, Scope, Storage};
@@ -84,23 +86,21 @@ impl PlanOptions {
     /// The file version that a table's config asks routine compactions to write, if it names one.
     ///
     /// As in Lance, this applies to the fragments that are rewritten anyway. It starts no migration.
-    pub fn configured_file_version(snapshot: &Snapshot) -> Result<Option<FileVersion>> {
+    pub fn configured_file_version(table: &Metadata) -> Result<Option<FileVersion>> {
         const OPTION: &str = "lance.compaction.data_storage_version";
-        let Some(text) = snapshot.config().get(OPTION) else { return Ok(None) };
+        let Some(text) = table.config().get(OPTION) else { return Ok(None) };
         let is_legacy = |version| version == FileVersion::Legacy;
         let expected = match text.parse() {
-            Ok(version) if is_legacy(version) == is_legacy(snapshot.file_version()) => return Ok(Some(version)),
-            Ok(_) if is_legacy(snapshot.file_version()) => {
-                "legacy, until `lancepack migrate` has moved the whole table"
-            }
+            Ok(version) if is_legacy(version) == is_legacy(table.file_version()) => return Ok(Some(version)),
+            Ok(_) if is_legacy(table.file_version()) => "legacy, until the whole table has been migrated",
             _ => "2.0, 2.1, 2.2 or stable",
         };
         Err(Error::BadOption { option: OPTION.into(), value: text.clone(), expected })
     }
 
     /// Fails if an option, or the table's config in its place, has a value that a plan would refuse.
-    pub fn check(&self, snapshot: &Snapshot) -> Result<()> {
-        self.resolve(snapshot.config())?.with_configured_order(snapshot.config()).order(snapshot.schema()).map(drop)
+    pub fn check(&self, table: &Metadata) -> Result<()> {
+        self.resolve(table.config())?.with_configured_order(table.config()).order(table.schema()).map(drop)
     }
 
     /// The keys of the order that the options name, as they were typed.

@@ -1,10 +1,12 @@
 //! The result of planning.
 
-use lancepack_fragment::{FileVersion, FragmentId};
-use lancepack_table::Version;
+use lancepack_core::FileVersion;
+use lancepack_rows::FragmentId;
+use lancepack_table::{Metadata, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::Task;
+use crate::task_file::fingerprint;
 
 /// The work that one version of a table needs.
 #[derive(Debug, Clone, Serialize)]
@@ -24,10 +26,18 @@ pub struct Plan {
     pub changes_order: bool,
     /// How many source bytes are worth a commit of their own. Each commit writes the indices again.
     pub batch_bytes: u64,
-    /// The data files to fold. They are no tasks: a compaction folds them itself, once its tasks are committed.
+    /// The data files to fold. A compaction folds them once its tasks are committed. No task file is written for a fold.
     pub folds: Vec<Fold>,
     /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
     pub postponed_fragments: u64,
+}
+
+impl Fold {
+    /// This fold in a later version, where its files are in `fragment`. A commit that keeps scan order changes ids.
+    #[must_use]
+    pub fn moved_to(self, table: &Metadata, fragment: FragmentId) -> Self {
+        Self { version: table.version(), fingerprint: fingerprint(table), fragment, ..self }
+    }
 }
 
 impl Plan {
@@ -38,9 +48,17 @@ impl Plan {
 }
 
 /// Data files of one fragment whose columns move into one file. The rows stay where they are, so no index changes.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fold {
+    /// The table's absolute path or URI.
+    pub table: String,
+    /// The version to read.
+    pub version: Version,
+    /// A hash of that version's manifest.
+    pub fingerprint: String,
+    /// Whether the new file is compared with the old files.
+    pub verify: bool,
     /// The fragment.
     pub fragment: FragmentId,
     /// The paths of the files.

@@ -14,7 +14,7 @@ const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 const LEAST_THINNED_AGE: Duration = Duration::from_secs(2 * 24 * 3600);
 
 /// A rule that thins old history out instead of removing it: of the versions in each interval, the newest stays.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
 #[non_exhaustive]
 pub struct KeepOne {
     /// The length of the intervals, which are counted from 1970 in UTC.
@@ -45,8 +45,15 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// Fails if a rule is impossible.
+    /// Fails if a limit or a rule is impossible.
     pub fn check(&self) -> Result<()> {
+        if self.retain_versions == Some(0) {
+            return Err(Error::BadOption {
+                option: "retain_versions".into(),
+                value: "0".into(),
+                expected: "above zero",
+            });
+        }
         let bad = |value, expected| {
             let value = humantime::format_duration(value).to_string();
             Err(Error::BadOption { option: "keep_one".into(), value, expected })

@@ -1,49 +1,20 @@
-//! How a table remembers which of its fragments are in order.
-//!
-//! The fragments that one sort writes are a run: each is in order, and none overlaps another. Lance's manifest has no
-//! place for that, and other writers would not keep one up to date. So it is in the name of the data file, which stays for
-//! exactly as long as the rows do: `<random>-<order>-<run>-<rank>.lance`.
+//! Works out from the [stamps](Stamps) of data files which of a table's fragments are in order.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use lancepack_sort::Order;
-use lancepack_table::{Fragment, Snapshot};
-use serde::{Deserialize, Serialize};
+use lancepack_table::{Fragment, Metadata};
+use serde::Serialize;
 
-use crate::{PlanOptions, Result};
-
-const ENDING: &str = ".lance";
-
-/// A place in a sorted run.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct RunPlace {
-    /// The [code](Order::code) of the run's order.
-    pub order: String,
-    /// Tells the run from the table's others. It is the lowest id among the fragments that were sorted into it.
-    pub run: u32,
-    /// How many rows came before this place when the run was written.
-    pub rank: u64,
-}
+use crate::{PlanOptions, Result, RunPlace, Stamps};
 
 impl RunPlace {
-    /// The name of a data file that starts `rows_later` than this place. `random_path` is the name that it would have had.
-    pub fn data_path(&self, random_path: &str, rows_later: u64) -> String {
-        let Self { order, run, rank } = self;
-        format!("{}-{order}-{run}-{}{ENDING}", random_path.trim_end_matches(ENDING), rank.saturating_add(rows_later))
-    }
-
-    /// The place that the name of a data file gives, if it gives one.
-    pub fn in_path(path: &str) -> Option<Self> {
-        let [_, order, run, rank] = Vec::from_iter(path.strip_suffix(ENDING)?.split('-'))[..] else { return None };
-        Some(Self { order: order.to_owned(), run: run.parse().ok()?, rank: rank.parse().ok()? })
-    }
-
-    /// Where a fragment starts, if it is in `order`. It no longer is once a key has been written again, to another file.
+    /// Where a fragment starts, if it is in `order`. A fragment is out of order once a key column has been written again,
+    /// to another file.
     pub(crate) fn of(fragment: &Fragment, order: &Order) -> Option<Self> {
         let (place, others) =
             fragment.files().fold((None, Vec::new()), |(place, mut others), file| {
-                match Self::in_path(&file.path).filter(|found| place.is_none() && found.order == order.code()) {
+                match Stamps::of(&file.path).place.filter(|found| place.is_none() && found.order == order.code()) {
                     Some(found) => (Some(found), others),
                     None => {
                         others.extend(file.field_ids);
@@ -77,12 +48,12 @@ pub struct Clustering {
 
 impl Clustering {
     /// Judges a table by the order in its config, or else by the one that most of its rows are in, if there is any.
-    pub fn of(snapshot: &Snapshot) -> Result<Option<Self>> {
-        let configured = PlanOptions::default().with_configured_order(snapshot.config()).order(snapshot.schema())?;
-        let Some(order) = configured.clone().or_else(|| commonest_order(snapshot)) else { return Ok(None) };
+    pub fn of(table: &Metadata) -> Result<Option<Self>> {
+        let configured = PlanOptions::default().with_configured_order(table.config()).order(table.schema())?;
+        let Some(order) = configured.clone().or_else(|| commonest_order(table)) else { return Ok(None) };
         let mut runs = BTreeSet::new();
         let mut unsorted = Vec::new();
-        for fragment in snapshot.fragments() {
+        for fragment in table.fragments() {
             match RunPlace::of(fragment, &order) {
                 Some(place) => drop(runs.insert(place.run)),
                 None => unsorted.push(u64::from(fragment.live_rows())),
@@ -93,7 +64,7 @@ impl Clustering {
             method: if order.is_clustered() { "cluster_by" } else { "sort_by" },
             keys: order.to_string(),
             configured: configured.is_some(),
-            sorted_rows: snapshot.live_rows() - unsorted_rows,
+            sorted_rows: table.live_rows() - unsorted_rows,
             unsorted_rows,
             runs: runs.len() as u64,
             depth: (runs.len() + unsorted.len()) as u64,
@@ -101,13 +72,13 @@ impl Clustering {
     }
 }
 
-fn commonest_order(snapshot: &Snapshot) -> Option<Order> {
+fn commonest_order(table: &Metadata) -> Option<Order> {
     let mut rows = BTreeMap::<String, u64>::new();
-    for fragment in snapshot.fragments() {
-        for place in fragment.files().filter_map(|file| RunPlace::in_path(&file.path)) {
+    for fragment in table.fragments() {
+        for place in fragment.files().filter_map(|file| Stamps::of(&file.path).place) {
             *rows.entry(place.order).or_default() += u64::from(fragment.live_rows());
         }
     }
-    let orders = rows.iter().filter_map(|(code, rows)| Some((Order::from_code(code, snapshot.schema())?, rows)));
+    let orders = rows.iter().filter_map(|(code, rows)| Some((Order::from_code(code, table.schema())?, rows)));
     orders.max_by_key(|(_, rows)| *rows).map(|(order, _)| order)
 }

@@ -1,17 +1,14 @@
 //! The build of one index segment as a task, and its result.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lancepack_fragment::FragmentId;
-use lancepack_fragment::roaring::RoaringBitmap;
-use lancepack_table::{Fragment, IndexFiles, IndexSegment, MovedRows, Snapshot, Version};
+use lancepack_rows::FragmentId;
+use lancepack_table::{Fragment, IndexFiles, IndexSegment, Metadata, MovedRows, Version};
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Result;
-use crate::task_file::{Format, bad_file, fingerprint, from_file, to_file};
-
-const TASK: &str = "segment_task";
-const RESULT: &str = "segment_result";
+use crate::task_file::{bad_file, fingerprint};
 
 /// What a build may do to the centroids and the quantizer of a vector index.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,9 +54,6 @@ pub struct SegmentTask {
     pub source_bytes: u64,
     /// The groups of the rewrite that it is committed with, each in base64.
     moves: Vec<String>,
-    /// Whether any of those has a permutation.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    follows_a_sort: bool,
     /// The share of dead entries above which a rewrite shrinks a segment that stores stable row ids.
     pub threshold: f64,
 }
@@ -68,42 +62,36 @@ impl SegmentTask {
     /// A task for one segment in place of `replaced`, with the fragments `added` besides.
     ///
     /// `template` is one of the replaced segments, or if there are none, another of the index.
-    pub fn new(
-        snapshot: &Snapshot,
-        template: &IndexSegment,
-        replaced: &[&IndexSegment],
-        added: &RoaringBitmap,
-    ) -> Self {
+    pub fn new(table: &Metadata, template: &IndexSegment, replaced: &[&IndexSegment], added: &RoaringBitmap) -> Self {
         let is_added = |fragment: &&Fragment| added.contains(fragment.id().0);
         let is_read = |fragment: &&Fragment| {
             is_added(fragment)
                 || replaced.iter().any(|segment| segment.uuid() != template.uuid() && segment.covers(fragment.id()))
         };
-        let read = || snapshot.fragments().iter().filter(is_read);
+        let read = || table.fragments().iter().filter(is_read);
         let new_rows: u64 =
-            snapshot.fragments().iter().filter(is_added).map(|fragment| u64::from(fragment.live_rows())).sum();
+            table.fragments().iter().filter(is_added).map(|fragment| u64::from(fragment.live_rows())).sum();
         Self {
-            table: snapshot.table().store().uri(),
-            version: snapshot.version(),
-            fingerprint: fingerprint(snapshot),
+            table: table.uri().to_owned(),
+            version: table.version(),
+            fingerprint: fingerprint(table),
             index: template.name().to_owned(),
             template: template.uuid(),
             replaces: replaced.iter().map(|segment| segment.uuid()).collect(),
             fragments: read().map(Fragment::id).collect(),
             model: ModelWork::Keep,
-            rows: new_rows + replaced.iter().map(|segment| snapshot.live_rows_under(segment)).sum::<u64>(),
+            rows: new_rows + replaced.iter().map(|segment| table.live_rows_under(segment)).sum::<u64>(),
             new_rows,
             source_bytes: read().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add),
             moves: Vec::new(),
-            follows_a_sort: false,
             threshold: 0.0,
         }
     }
 
     /// A task for one segment in place of all of an index's `segments`, which is built from the rows that they cover.
-    pub fn purging(snapshot: &Snapshot, segments: &[&IndexSegment]) -> Self {
+    pub fn purging(table: &Metadata, segments: &[&IndexSegment]) -> Self {
         let covered = segments.iter().fold(RoaringBitmap::new(), |all, segment| all | segment.coverage());
-        let task = Self::new(snapshot, segments[0], segments, &covered);
+        let task = Self::new(table, segments[0], segments, &covered);
         Self { model: ModelWork::Purge, rows: task.new_rows, new_rows: 0, ..task }
     }
 
@@ -112,21 +100,18 @@ impl SegmentTask {
         self.replaces.contains(&self.template) && self.model != ModelWork::Purge
     }
 
-    /// The fragments of `snapshot`, which it was planned on, that the new segment covers before any rewrite.
-    pub fn coverage(&self, snapshot: &Snapshot) -> RoaringBitmap {
+    /// The fragments of `table`, which it was planned on, that the new segment covers before any rewrite.
+    pub fn coverage(&self, table: &Metadata) -> RoaringBitmap {
         let template =
-            snapshot.segments().iter().filter(|segment| segment.uuid() == self.template && self.keeps_entries());
-        let kept =
-            template.flat_map(IndexSegment::coverage).map(FragmentId).filter(|&id| snapshot.fragment(id).is_some());
+            table.segments().iter().filter(|segment| segment.uuid() == self.template && self.keeps_entries());
+        let kept = template.flat_map(IndexSegment::coverage).map(FragmentId).filter(|&id| table.fragment(id).is_some());
         kept.chain(self.fragments.iter().copied()).map(|id| id.0).collect()
     }
 
     /// Says which rewrite it is committed with, for a worker that does not know.
     pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) -> lancepack_table::Result<()> {
-        let groups = Vec::from_iter(groups);
-        self.follows_a_sort = groups.iter().any(|group| group.moves.permutation.is_some());
         self.moves = groups
-            .iter()
+            .into_iter()
             .map(|group| group.encode().map(|bytes| BASE64_STANDARD.encode(bytes)))
             .collect::<Result<_, _>>()?;
         Ok(())
@@ -140,17 +125,7 @@ impl SegmentTask {
             .iter()
             .map(decode)
             .collect::<Option<_>>()
-            .ok_or_else(|| bad_file(&name, TASK, "its row map is broken"))
-    }
-
-    /// The content of a task file.
-    pub fn to_json(&self) -> String {
-        to_file(self, TASK, Format::of(self.follows_a_sort))
-    }
-
-    /// Parses a task file. `file` names it in errors.
-    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
-        from_file(json, TASK, file)
+            .ok_or_else(|| bad_file(&name, "task", "its row map is broken"))
     }
 }
 
@@ -173,23 +148,4 @@ pub enum SegmentResult {
         /// How many training needs.
         needed: u64,
     },
-    /// A file of the index is damaged.
-    Damaged {
-        /// The file's absolute name.
-        file: String,
-        /// What is wrong with it.
-        problem: String,
-    },
-}
-
-impl SegmentResult {
-    /// The content of a result file.
-    pub fn to_json(&self) -> String {
-        to_file(self, RESULT, Format::Plain)
-    }
-
-    /// Parses a result file. `file` names it in errors.
-    pub fn from_json(json: &[u8], file: &str) -> Result<Self> {
-        from_file(json, RESULT, file)
-    }
 }

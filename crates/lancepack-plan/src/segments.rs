@@ -4,8 +4,8 @@
 //! alone until the smaller ones together are a good part of its size. Then an index has a few segments of very
 //! different sizes, and the work for a new row does not grow with the table.
 
-use lancepack_fragment::roaring::RoaringBitmap;
-use lancepack_table::{IndexSegment, Snapshot};
+use lancepack_table::{IndexSegment, Metadata};
+use roaring::RoaringBitmap;
 
 use crate::tiers::{Tiered, merge_in_tiers};
 use crate::{Error, ModelWork, Result, SegmentTask};
@@ -22,7 +22,8 @@ const SMALL_BYTES: u64 = 2 << 20;
 const SMALL_TEXT_BYTES: u64 = SMALL_BYTES / 8;
 
 /// Which indices to bring up to date, and how.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct IndexOptions {
     /// The names of the indices. `None` stands for all of them, and an empty list for none.
@@ -40,6 +41,11 @@ pub struct IndexOptions {
 }
 
 impl IndexOptions {
+    /// Whether the options ask for the index `name`.
+    pub fn includes(&self, name: &str) -> bool {
+        self.names.as_ref().is_none_or(|names| names.iter().any(|named| named == name))
+    }
+
     /// Fails if the options are impossible.
     pub fn check(&self) -> Result<()> {
         let limits = [
@@ -129,35 +135,30 @@ fn merge_newest(max_rows: u64, parts: Vec<Part>, first: usize) -> Vec<Part> {
 }
 
 /// The task that merges the newest segments within `max_rows`, if that is two or more.
-fn consolidate(snapshot: &Snapshot, segments: &[&IndexSegment], max_rows: u64) -> Option<SegmentTask> {
+fn consolidate(table: &Metadata, segments: &[&IndexSegment], max_rows: u64) -> Option<SegmentTask> {
     let mut total = 0;
     let fits = |segment: &&&IndexSegment| {
-        let covered = snapshot.fragments().iter().filter(|fragment| segment.covers(fragment.id()));
+        let covered = table.fragments().iter().filter(|fragment| segment.covers(fragment.id()));
         total += covered.map(|fragment| u64::from(fragment.physical_rows())).sum::<u64>();
         total <= max_rows
     };
     let newest = Vec::from_iter(segments.iter().rev().take_while(fits).copied());
-    (newest.len() > 1).then(|| SegmentTask::new(snapshot, newest[0], &newest, &RoaringBitmap::new()))
+    (newest.len() > 1).then(|| SegmentTask::new(table, newest[0], &newest, &RoaringBitmap::new()))
 }
 
 /// The tasks that bring one index up to date. It reads nothing, and the same arguments give the same tasks.
 ///
 /// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
-pub fn plan_segments(
-    snapshot: &Snapshot,
-    name: &str,
-    survey: &IndexSurvey,
-    options: &IndexOptions,
-) -> Vec<SegmentTask> {
-    let segments: Vec<&IndexSegment> = snapshot.segments().iter().filter(|segment| segment.name() == name).collect();
+pub fn plan_segments(table: &Metadata, name: &str, survey: &IndexSurvey, options: &IndexOptions) -> Vec<SegmentTask> {
+    let segments: Vec<&IndexSegment> = table.segments().iter().filter(|segment| segment.name() == name).collect();
     if let Some(max_rows) = options.max_rows_to_consolidate {
-        return Vec::from_iter(consolidate(snapshot, &segments, max_rows));
+        return Vec::from_iter(consolidate(table, &segments, max_rows));
     }
-    let rows: Vec<u64> = segments.iter().map(|segment| snapshot.live_rows_under(segment)).collect();
+    let rows: Vec<u64> = segments.iter().map(|segment| table.live_rows_under(segment)).collect();
     let max_rows = [survey.max_rows, options.max_rows_per_segment].into_iter().flatten().min().unwrap_or(u64::MAX);
     let mut parts: Vec<Part> = Vec::new();
     for fragment in
-        snapshot.fragments().iter().filter(|fragment| !segments.iter().any(|segment| segment.covers(fragment.id())))
+        table.fragments().iter().filter(|fragment| !segments.iter().any(|segment| segment.covers(fragment.id())))
     {
         let rows = u64::from(fragment.live_rows());
         if parts.last().is_none_or(|last| last.rows + rows > max_rows) {
@@ -200,7 +201,7 @@ pub fn plan_segments(
         let template =
             largest.or((0..segments.len()).max_by_key(|&position| rows[position])).expect("there is a segment");
         let replaced: Vec<_> = part.segments.iter().map(|&position| segments[position]).collect();
-        let mut task = SegmentTask::new(snapshot, segments[template], &replaced, &part.added);
+        let mut task = SegmentTask::new(table, segments[template], &replaced, &part.added);
         task.model = if is_whole && model == ModelWork::Keep { ModelWork::Rebalance } else { model };
         task
     };

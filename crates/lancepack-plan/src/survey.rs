@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use lancepack_fragment::FragmentId;
+use lancepack_rows::FragmentId;
 use lancepack_table::Fragment;
 use uuid::Uuid;
 

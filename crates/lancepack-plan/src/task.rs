@@ -4,13 +4,14 @@ use std::fmt;
 use std::hash::Hasher;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lancepack_fragment::{DeletionFormat, DeletionVector, FileVersion, FragmentId, PathBytes, Permutation};
-use lancepack_table::{DataFile, Snapshot, Version};
-
+use lancepack_core::FileVersion;
+use lancepack_fragment::PathBytes;
+use lancepack_rows::{DeletionFormat, DeletionVector, FragmentId, Permutation};
+use lancepack_table::{DataFile, Metadata, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::task_file::{Format, bad_file, fingerprint, from_file, to_file};
-use crate::{PlanOptions, Result, RunPlace};
+use crate::{PlanOptions, Result, RunPlace, Stamps};
 
 /// Why a group was chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -114,17 +115,26 @@ pub struct TaskResult {
     /// The rest of the row map of a sort: the bytes of its [`Permutation`], in base64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     permutation: Option<String>,
-    /// Guards what decides where rows and columns go.
+    /// That permutation while the result is in the process that sorted. It may be in a spill file, and not in memory.
+    #[serde(skip)]
+    local_permutation: Option<Permutation>,
+    /// A hash of the fields that decide where rows and columns go.
     checksum: String,
 }
 
 impl Task {
-    /// Whether `snapshot` is the very version that this task was planned on.
-    pub fn reads(&self, snapshot: &Snapshot) -> bool {
-        self.version == snapshot.version() && self.fingerprint == fingerprint(snapshot)
+    /// Whether `table` is the very version that this task was planned on.
+    pub fn reads(&self, table: &Metadata) -> bool {
+        self.version == table.version() && self.fingerprint == fingerprint(table)
     }
 
-    /// How many rows it sorts.
+    /// The stamps for the name of the data file that follows `rows_before` of the task's new rows.
+    pub fn stamps_after(&self, rows_before: u64) -> Stamps {
+        let advanced = |place: RunPlace| RunPlace { rank: place.rank.saturating_add(rows_before), ..place };
+        Stamps { is_purged: self.reasons.contains(&Reason::Purge), place: self.place.clone().map(advanced) }
+    }
+
+    /// How many rows the task sorts.
     pub fn sorted_rows(&self) -> u64 {
         self.output_rows.iter().filter(|_| self.sorts).copied().map(u64::from).sum()
     }
@@ -145,8 +155,15 @@ impl Task {
 }
 
 impl TaskResult {
-    /// The result of `task`, which left the rows `dropped` out of each of its fragments.
-    pub fn new(task: Task, dropped: &[DeletionVector], outputs: Vec<Output>, paths: PathBytes) -> Self {
+    /// The result of `task`, which left the rows `dropped` out of each of its fragments. With a `permutation`, the result
+    /// must be made [portable](Self::into_portable) before it is stored or sent.
+    pub fn new(
+        task: Task,
+        dropped: &[DeletionVector],
+        outputs: Vec<Output>,
+        paths: PathBytes,
+        permutation: Option<Permutation>,
+    ) -> Self {
         let encode = |rows: &DeletionVector| {
             if rows.count() == 0 { String::new() } else { BASE64_STANDARD.encode(rows.encode()) }
         };
@@ -156,16 +173,19 @@ impl TaskResult {
             paths,
             dropped: dropped.iter().map(encode).collect(),
             permutation: None,
+            local_permutation: permutation,
             checksum: String::new(),
         };
         result.checksum = result.digest();
         result
     }
 
-    /// Adds the order that a task which sorts gave to the rows. It fails if that cannot be read from its spill file.
-    pub fn with_permutation(mut self, permutation: &Permutation) -> lancepack_fragment::Result<Self> {
-        self.permutation = Some(BASE64_STANDARD.encode(permutation.to_bytes()?));
-        self.checksum = self.digest();
+    /// Reads the permutation of a sort into the result itself. It fails if the spill file cannot be read.
+    pub fn into_portable(mut self) -> lancepack_core::Result<Self> {
+        if let Some(permutation) = self.local_permutation.take() {
+            self.permutation = Some(BASE64_STANDARD.encode(permutation.to_bytes()?));
+            self.checksum = self.digest();
+        }
         Ok(self)
     }
 
@@ -205,7 +225,7 @@ impl TaskResult {
         let name = format!("the result for version {}", self.task.version);
         self.check(&name)?;
         let decode = |text: &String| Permutation::from_bytes(BASE64_STANDARD.decode(text).ok()?);
-        match self.permutation.as_ref().map(decode) {
+        match self.permutation.as_ref().map(decode).or(self.local_permutation.clone().map(Some)) {
             Some(Some(permutation)) if self.task.sorts => Ok(Some(permutation)),
             None if !self.task.sorts => Ok(None),
             _ => Err(bad_file(&name, "result", "its row map is broken")),

@@ -1,8 +1,7 @@
 //! The JSON that tasks and results of every kind are stored and sent as.
 
-use std::fmt;
-
-use lancepack_table::Snapshot;
+use lancepack_core::Cause;
+use lancepack_table::Metadata;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -27,12 +26,12 @@ impl Format {
 const NEWEST: u64 = Format::WithOrder as u64;
 
 /// How a task knows the version that it was planned on by its content.
-pub(crate) fn fingerprint(snapshot: &Snapshot) -> String {
-    format!("{:016x}", snapshot.fingerprint())
+pub(crate) fn fingerprint(table: &Metadata) -> String {
+    format!("{:016x}", table.fingerprint())
 }
 
-pub(crate) fn bad_file(file: &str, kind: &'static str, problem: impl fmt::Display) -> Error {
-    Error::BadFile { file: file.to_owned(), kind, problem: problem.to_string() }
+pub(crate) fn bad_file(file: &str, kind: &'static str, problem: impl Into<Cause>) -> Error {
+    Error::BadFile { file: file.to_owned(), kind, source: problem.into() }
 }
 
 pub(crate) fn to_file(content: &impl Serialize, kind: &str, format: Format) -> String {
@@ -49,7 +48,7 @@ pub(crate) fn from_file<T: DeserializeOwned>(json: &[u8], kind: &'static str, fi
         value["format"].as_str().and_then(|format| format.strip_prefix("lancepack.")),
         value["format_version"].as_u64(),
     ) {
-        (Some(found), _) if found != kind => Err(bad_file(file, kind, format_args!("it is a {found}"))),
+        (Some(found), _) if found != kind => Err(bad_file(file, kind, format!("it is a {found}"))),
         (Some(_), Some(1..=NEWEST)) => serde_json::from_value(value).map_err(|error| bad_file(file, kind, error)),
         (Some(_), Some(found)) => Err(Error::NewerFormat { file: file.to_owned(), found }),
         _ => Err(bad_file(file, kind, "it does not name its format")),

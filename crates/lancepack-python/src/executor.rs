@@ -1,34 +1,63 @@
-//! Lets a Python function run an engine's tasks. It is called on the thread that called us, where Ctrl-C arrives.
+//! Lets a Python object run an operation's work, as the package's executor for Ray does.
 
-use std::sync::mpsc;
+use std::sync::Mutex;
 
-use lancepack::{Executor, ExecutorReply};
+use async_trait::async_trait;
+use lancepack::{Error, Executor, Result, Work, WorkResult};
+use pyo3::prelude::*;
+use pyo3::types::{PyCFunction, PyDict, PyTuple};
 use tokio::sync::oneshot;
 
-use crate::request::{CallError, Reply};
-
-/// What the operation tells the calling thread.
-pub(crate) enum Message {
-    /// It needs these tasks run. Dropping the sender says that they failed.
-    Run(Vec<String>, oneshot::Sender<Vec<String>>),
-    Done(Result<Reply, CallError>),
+/// An object of the protocol `lancepack._options.Executor`.
+#[derive(Debug, FromPyObject)]
+pub(crate) struct PythonExecutor {
+    /// Takes a unit of work as text, and returns a `concurrent.futures.Future` of its result as text.
+    submit: Py<PyAny>,
+    parallelism: usize,
+    capacity: usize,
+    batch_bytes: Option<u64>,
 }
 
-#[derive(Debug)]
-pub(crate) struct CallingThread {
-    pub messages: mpsc::Sender<Message>,
-    pub parallelism: usize,
+/// A Python future, which is cancelled if nobody waits for it any more.
+struct Submitted(Py<PyAny>);
+
+impl Drop for Submitted {
+    fn drop(&mut self) {
+        // Cancelling a future that has finished does nothing.
+        let _ = Python::attach(|py| self.0.call_method0(py, "cancel"));
+    }
 }
 
-impl Executor for CallingThread {
-    fn run(&self, tasks: Vec<String>) -> ExecutorReply {
-        let (sender, results) = oneshot::channel();
-        // If the calling thread is gone, the message is dropped with its sender, and that is reported below.
-        let _ = self.messages.send(Message::Run(tasks, sender));
-        Box::pin(async { results.await.map_err(|_| "the function that runs them raised an exception".to_owned()) })
+#[async_trait]
+impl Executor for PythonExecutor {
+    async fn run(&self, work: Work) -> Result<WorkResult> {
+        let failed = |error: PyErr| Error::ExecutorFailed { source: error.into() };
+        let (sender, done) = oneshot::channel::<()>();
+        let sender = Mutex::new(Some(sender));
+        let on_done = move |_: &Bound<'_, PyTuple>, _: Option<&Bound<'_, PyDict>>| {
+            drop(sender.lock().expect("taking cannot panic").take());
+        };
+        let text = work.to_json();
+        let future = Python::attach(|py| {
+            let future = Submitted(self.submit.call1(py, (text,))?);
+            future.0.call_method1(py, "add_done_callback", (PyCFunction::new_closure(py, None, None, on_done)?,))?;
+            Ok(future)
+        });
+        let future = future.map_err(failed)?;
+        let _ = done.await;
+        let reply: String = Python::attach(|py| future.0.call_method0(py, "result")?.extract(py)).map_err(failed)?;
+        Ok(WorkResult::from_json(&reply)?)
     }
 
     fn parallelism(&self) -> usize {
         self.parallelism
+    }
+
+    fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    fn batch_bytes(&self) -> Option<u64> {
+        self.batch_bytes
     }
 }

@@ -1,10 +1,9 @@
 #![doc = include_str!("../README.md")]
 
 mod remapper;
-mod row_map;
 
-pub use lancepack_fragment::{self as fragment, Workers};
-pub use lancepack_index::{Additions, Error, IndexKind, ModelChange, Result};
+pub use lancepack_fragment as fragment;
+pub use lancepack_index::{Error, Result};
+pub use lancepack_store::Workers;
 pub use lancepack_table as table;
 pub use remapper::Remapper;
-pub use row_map::RowMap;

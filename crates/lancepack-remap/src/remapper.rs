@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use lancepack_fragment::{DeletionVector, FragmentId, Store, Workers};
-use lancepack_index::{Additions, SegmentReader, Translation};
+use lancepack_index::{Additions, IndexKind, SegmentReader, Translation};
+use lancepack_rows::{DeletionVector, FragmentId, RowMap};
+use lancepack_store::{Store, Workers};
 use lancepack_table::{Fragment, Group, IndexChange, IndexFiles, IndexSegment, MovedRows, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use crate::{IndexKind, Result, RowMap};
+use crate::Result;
 
 /// The moves of one commit, ready to be applied to any number of segments. Clones share it.
 #[derive(Debug, Clone)]
@@ -65,7 +66,7 @@ impl Remapper {
         let reader = SegmentReader::new(&self.snapshot, segment, kind)?;
         let covered = self.covered_afterwards(segment.coverage(), workers).await?;
         let translation = if kind.stores_addresses() {
-            Translation::of_addresses(self.deferred_map(segment)?.then(&self.map).0, &covered)
+            Translation::of_addresses(self.deferred_map(segment)?.then(&self.map), &covered)
         } else {
             // Stable row ids stay right, so the files are written again only to be rid of dead entries.
             let live = self.live_row_ids(&covered)?;
@@ -96,13 +97,11 @@ impl Remapper {
         let added: RoaringBitmap = additions.fragments.iter().map(|fragment| fragment.id().0).collect();
         let covered = self.covered_afterwards(&(&carried | added), workers).await?;
         let translation = match kind.stores_addresses() {
-            true => {
-                Translation::of_addresses(self.map.0.clone(), &covered).after(self.deferred_map(template)?.0, &carried)
-            }
+            true => Translation::of_addresses(self.map.clone(), &covered).after(self.deferred_map(template)?, &carried),
             // An updated row keeps its id, so an entry holds only while its row is still in one of the template's fragments.
             false => Translation::of_row_ids(self.live_row_ids(&self.with_deletions(&carried, workers).await?)?),
         };
-        additions.moves = self.map.0.clone();
+        additions.moves = self.map.clone();
         let covered = covered.into_iter().map(|(fragment, _)| fragment).collect();
         reader.extend(translation, covered, additions, table, workers).await
     }

@@ -48,7 +48,7 @@ impl DeletionVector {
         let offsets = offsets.map_err(|problem| Error::damaged(file, problem))?;
         match offsets.max() {
             Some(last) if last >= physical_rows => {
-                Err(Error::damaged(file, format_args!("it deletes row {last} of {physical_rows}")))
+                Err(Error::damaged(file, format!("it deletes row {last} of {physical_rows}")))
             }
             _ => Ok(Self(offsets)),
         }

@@ -7,8 +7,5 @@ mod row_map;
 pub use deletion::{DeletionFormat, DeletionVector};
 pub use ids::{FragmentId, RowAddress, RowId};
 pub use lancepack_core::{Error, Result};
-pub use lancepack_store::Workers;
 pub use roaring;
-pub use row_map::{
-    InconsistentMoves, Permutation, PermutationBuilder, RowMap, RowMoves, Share, Survivors, bitmaps_by_fragment,
-};
+pub use row_map::{Permutation, PermutationBuilder, RowMap, RowMoves, Share, Survivors, bitmaps_by_fragment};

@@ -6,7 +6,9 @@
 use std::sync::{Arc, Mutex};
 
 use arrow::row::Rows;
-use lancepack_fragment::{Result, Slice, Store, Workers, scan};
+use lancepack_core::Result;
+use lancepack_fragment::{Slice, scan};
+use lancepack_store::{Store, Workers};
 use twox_hash::XxHash64;
 
 use crate::Order;

@@ -7,7 +7,7 @@ use arrow::compute::{SortOptions, cast, is_null, nullif};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
-use lancepack_fragment::{Error, Result};
+use lancepack_core::{Error, Result};
 
 use crate::order::Key;
 

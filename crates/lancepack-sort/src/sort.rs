@@ -1,14 +1,18 @@
 //! Takes rows through the external sort. A record's key ends in the row's old position, and its value is the row.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::{Array, ArrayRef, make_array};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use lancepack_fragment::{CarriedRows, Error, PathBytes, Permutation, PermutationBuilder, ReorderedFile, Reordering};
-use lancepack_fragment::{Result, RewriteOptions, Schema, Slice, Store, Turn, Workers, WrittenFile};
-use lancepack_store::{Sorted, Sorter};
+use lancepack_core::{Error, Result};
+use lancepack_fragment::{
+    CarriedRows, PathBytes, ReorderedFile, Reordering, RewriteOptions, Schema, Slice, Turn, WrittenFile,
+};
+use lancepack_rows::{Permutation, PermutationBuilder};
+use lancepack_store::{Sorted, Sorter, Store, Workers};
 
 use crate::Order;
 use crate::curve::Curve;
@@ -33,7 +37,7 @@ pub struct SortedFiles {
 /// and the number of rows of each. They must add up to those of the slices, and to fewer than 2³².
 ///
 /// It uses all the threads and memory of `workers`. On failure the files written so far stay; pass the directory of an
-/// [`UndoLog`](lancepack_fragment::UndoLog) to remove them. A file with more dictionary values than their keys can number is
+/// [`UndoLog`](lancepack_store::UndoLog) to remove them. A file with more dictionary values than their keys can number is
 /// an error.
 pub async fn sort(
     directory: &Store,

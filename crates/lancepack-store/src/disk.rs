@@ -12,7 +12,7 @@ pub(crate) fn failure(path: &Path, error: io::Error) -> Error {
     match error.kind() {
         ErrorKind::NotFound => Error::Missing { file },
         ErrorKind::UnexpectedEof => Error::damaged(file, "it is truncated"),
-        _ => Error::Storage { file, cause: error.to_string() },
+        _ => Error::Storage { file, source: error.into() },
     }
 }
 

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -121,9 +122,11 @@ impl LocalFile {
 #[cfg(target_os = "linux")]
 impl LocalFile {
     fn file_system(&self) -> FileSystem {
+        const EXT4_MAGIC: u64 = 0xef53;
+        const TMPFS_MAGIC: u64 = 0x0102_1994;
         *self.file_system.get_or_init(|| match rustix::fs::fstatfs(&self.file).map(|stats| stats.f_type as u64) {
-            Ok(0xef53) => FileSystem::Ext4,
-            Ok(0x0102_1994) => FileSystem::Tmpfs,
+            Ok(EXT4_MAGIC) => FileSystem::Ext4,
+            Ok(TMPFS_MAGIC) => FileSystem::Tmpfs,
             _ => FileSystem::Other,
         })
     }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use lancepack_core::Cause;
 use lancepack_core::message::{REDACTED, without_url_credentials};
 
 use crate::environment::System;
-use crate::traffic::Meter;
-use crate::{Clock, Environment, Randomness, Traffic};
+use crate::{Clock, Environment, Randomness};
 
 /// Lance's own option that asks for local files to be synced.
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
@@ -22,10 +22,9 @@ pub struct StoreOptions {
     /// Whether local files reach the disk before they are published. On by default.
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
-    pub ambient: Arc<dyn Environment>,
+    pub environment: Arc<dyn Environment>,
     /// The options of the one base path that this store is. Each takes the place of the option of the same name.
     pub(crate) base_options: BTreeMap<String, String>,
-    pub(crate) meter: Meter,
     pub(crate) learnt: Arc<Mutex<Learnt>>,
 }
 
@@ -43,9 +42,8 @@ impl Default for StoreOptions {
         Self {
             storage_options: BTreeMap::new(),
             fsync: true,
-            ambient: Arc::new(System),
+            environment: Arc::new(System),
             base_options: BTreeMap::new(),
-            meter: Meter::default(),
             learnt: Arc::default(),
         }
     }
@@ -61,17 +59,12 @@ impl fmt::Debug for StoreOptions {
 impl StoreOptions {
     /// The clock.
     pub fn clock(&self) -> Clock<'_> {
-        Clock(&self.ambient)
+        Clock(&self.environment)
     }
 
     /// The source of random names and delays.
     pub fn randomness(&self) -> Randomness<'_> {
-        Randomness(&self.ambient)
-    }
-
-    /// The traffic of all stores that were opened with these options or their clones, since the last call.
-    pub fn take_traffic(&self) -> Traffic {
-        self.meter.update(std::mem::take)
+        Randomness(&self.environment)
     }
 
     /// The warnings about storage options that were ignored, since the last call. Each comes only once.
@@ -113,6 +106,12 @@ impl StoreOptions {
         });
         let base_options: BTreeMap<_, _> = own.collect();
         (!base_options.is_empty()).then(|| Self { base_options, ..self.clone() })
+    }
+
+    /// `error` as the cause of a failure. If it shows a credential, only its redacted message is kept.
+    pub(crate) fn redacted_cause(&self, error: object_store::Error) -> Cause {
+        let everything = format!("{error} {error:?}");
+        if self.redact(everything.clone()) == everything { error.into() } else { self.redact(error.to_string()).into() }
     }
 
     /// Takes every credential out of `message`, since a server may echo those of a request in its reply.
@@ -162,5 +161,10 @@ mod tests {
             "bad port in http://[redacted]@host"
         );
         assert!(!format!("{options:?}").contains("hunter22"));
+
+        let cause_of =
+            |text: &str| options.redacted_cause(object_store::Error::Generic { store: "S3", source: text.into() });
+        assert!(cause_of("it timed out").is::<object_store::Error>());
+        assert!(!format!("{:?}", cause_of("hunter22 is wrong")).contains("hunter22"));
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use crate::local_file::LocalFile;
 use crate::part::{SEGMENT_BYTES, Segment};
 use crate::upload::Upload;
-use crate::{Part, Result, Store, Workers};
+use crate::{Part, Result, Source, Store, Workers};
 
 /// How many of the longest pieces of other files may be on their way to an upload, and how many short ones, such as blobs.
 const READS_AHEAD: u64 = 3;
@@ -40,6 +40,14 @@ impl Sink {
             }
         };
         Ok(Self { fsync: store.options().fsync, workers: workers.clone(), target })
+    }
+
+    /// Writes a copy of all of `source` to `path`, and returns its size.
+    pub async fn copy_whole(source: Source, store: &Store, path: &str, workers: &Workers) -> Result<u64> {
+        let sink = Self::create(store, path, source.size_bytes(), workers)?;
+        let whole = 0..source.size_bytes();
+        sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
+        sink.finish().await
     }
 
     /// Appends bytes from memory, and returns their position.

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLock};
 
 use bytes::Bytes;
@@ -75,7 +76,7 @@ impl Source {
         let source = Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }));
         match expected_bytes {
             Some(expected) if expected != size_bytes => {
-                Err(source.damaged(format_args!("it has {size_bytes} bytes instead of {expected}")))
+                Err(source.damaged(format!("it has {size_bytes} bytes instead of {expected}")))
             }
             _ => Ok(source),
         }
@@ -103,7 +104,7 @@ impl Source {
     }
 
     /// An error that names this file.
-    pub fn damaged(&self, problem: impl std::fmt::Display) -> Error {
+    pub fn damaged(&self, problem: impl Into<lancepack_core::Cause>) -> Error {
         Error::damaged(self.name(), problem)
     }
 
@@ -136,7 +137,7 @@ impl Source {
                 wait_for_copy(&**to.objects(), &new, to.options()).await.map_err(|error| to.failure(&new, error))?
         {
             let cause = format!("the copy to it did not finish, and its status is {status:?}");
-            return Err(Error::Storage { file: to.describe(&new), cause });
+            return Err(Error::Storage { file: to.describe(&new), source: cause.into() });
         }
         Ok(true)
     }
@@ -149,7 +150,7 @@ impl Source {
     pub fn span(&self, position: u64, length: u64) -> Result<Range<u64>> {
         match position.checked_add(length) {
             Some(end) if end <= self.size_bytes() => Ok(position..end),
-            _ => Err(self.damaged(format_args!("it should have {length} bytes at {position}, but ends earlier"))),
+            _ => Err(self.damaged(format!("it should have {length} bytes at {position}, but ends earlier"))),
         }
     }
 

@@ -33,7 +33,7 @@ impl SpillDirectory {
     }
 
     pub(crate) fn failure(&self, error: io::Error) -> Error {
-        Error::Spill { directory: self.path().display().to_string(), cause: error.to_string() }
+        Error::Spill { directory: self.path().display().to_string(), source: error }
     }
 
     /// Starts an empty file.

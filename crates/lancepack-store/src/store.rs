@@ -159,6 +159,11 @@ impl Store {
         Some((Self { root: self.root.parent()?, ..self.clone() }, self.root.filename()?.to_owned()))
     }
 
+    /// Every directory above this directory, the nearest first.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(self.parent(), |(each, _)| each.parent()).map(|(each, _)| each)
+    }
+
     /// The directories that this one is in: its parent, and that of the link through which it was opened.
     pub fn enclosing(&self) -> Vec<Self> {
         let parent = self.root.parent();
@@ -197,7 +202,7 @@ impl Store {
             object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. } => {
                 Error::AlreadyExists { file }
             }
-            other => Error::Storage { file, cause: self.options().redact(other.to_string()) },
+            other => Error::Storage { file, source: self.options().redacted_cause(other) },
         }
     }
 
@@ -213,6 +218,11 @@ impl Store {
             new_files.lock().expect("pushing cannot panic").push(path.clone());
         }
         Ok(path)
+    }
+
+    /// The path from this directory to `path`, which lies inside it.
+    pub(crate) fn relative(&self, path: &Path) -> String {
+        path.as_ref()[self.root.as_ref().len()..].trim_start_matches('/').to_owned()
     }
 
     pub(crate) fn take_new_files(&self) -> Vec<Path> {
@@ -265,15 +275,10 @@ impl Store {
         self.put_resolved(&self.resolve_new(path)?, bytes.into(), PutMode::Overwrite).await.map(drop)
     }
 
-    /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`].
+    /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`]. Returns its ETag, which a local file lacks.
     ///
     /// No undo log records the file, since it may turn out to be another writer's.
-    pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        self.put_if_absent_with_etag(path, bytes).await.map(drop)
-    }
-
-    /// The same, and it returns the ETag of what was written. A local file has none.
-    pub async fn put_if_absent_with_etag(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {
+    pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {
         let etag = self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await?;
         Ok(etag.filter(|_| !self.is_local()))
     }
@@ -294,14 +299,13 @@ impl Store {
         if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
             return disk::list(&root, &directory);
         }
-        let skip = self.root.as_ref().len();
         let mut listing = self.backend.objects.list(Some(&prefix));
         let mut entries = Vec::new();
         while !enough(&entries)
             && let Some(meta) = listing.try_next().await.map_err(|error| self.failure(&prefix, error))?
         {
             entries.push(Entry {
-                path: meta.location.as_ref()[skip..].trim_start_matches('/').to_owned(),
+                path: self.relative(&meta.location),
                 size_bytes: meta.size,
                 modified: meta.last_modified.into(),
                 etag: ETag::parse(meta.e_tag),
@@ -364,7 +368,7 @@ impl Store {
             Ok(_) => {
                 let cause = "the store answered \"not found\" to its deletion, and still has it; if the store cannot \
                              delete in bulk, give the storage option aws_disable_bulk_delete=true";
-                Err(Error::Storage { file: self.describe(&path), cause: cause.to_owned() })
+                Err(Error::Storage { file: self.describe(&path), source: cause.into() })
             }
         }
     }

@@ -24,6 +24,11 @@ impl UndoLog {
         self.store.resolve_new(path).map(drop)
     }
 
+    /// The paths of the logged files. Whoever takes them is now responsible for removing the files.
+    pub fn into_paths(self) -> Vec<String> {
+        self.store.take_new_files().iter().map(|path| self.store.relative(path)).collect()
+    }
+
     /// Removes the logged files, and empties the log.
     ///
     /// It cannot fail: a file that stays is harmless, since nothing refers to it, and a cleanup removes it later.

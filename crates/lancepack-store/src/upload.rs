@@ -5,6 +5,7 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayloadMut};
 use tokio::task::JoinSet;
 
+use crate::run::in_current_run;
 use crate::{Error, Result, Store};
 
 const SMALLEST_PART_BYTES: u64 = 8 << 20;
@@ -75,7 +76,7 @@ impl Upload {
         let part = std::mem::take(&mut self.next_part).freeze();
         let parts_at_once = (self.in_flight_bytes / part_bytes(self.first_part_bytes, self.sent_parts)).max(1);
         self.wait_until_in_flight(parts_at_once as usize - 1).await?;
-        self.in_flight.spawn(self.multipart.as_mut().expect("it was just started").put_part(part));
+        self.in_flight.spawn(in_current_run(self.multipart.as_mut().expect("it was just started").put_part(part)));
         self.sent_parts += 1;
         Ok(())
     }
@@ -109,7 +110,7 @@ impl Drop for Upload {
     /// The parts of an abandoned upload are billed until it is aborted.
     fn drop(&mut self) {
         if let (Some(mut multipart), Ok(runtime)) = (self.multipart.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move { multipart.abort().await });
+            runtime.spawn(in_current_run(async move { multipart.abort().await }));
         }
     }
 }

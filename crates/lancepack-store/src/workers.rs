@@ -1,13 +1,14 @@
-//! The threads and memory that one run may use, its progress, and the means to stop it.
+//! The threads and the memory that work may use.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use lancepack_core::panic_message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Error, Result, Sorter, SpillDirectory};
+use crate::{Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
 
 const MIB: u64 = 1 << 20;
 /// What the process takes before it does any work: code, stacks and the allocator's own share.
@@ -22,7 +23,7 @@ const PAGES_PER_THREAD: u64 = 16;
 const SORTER_PAGES: u64 = 4;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
-/// The resources of one run. Clones share them.
+/// Threads, a memory budget, and the [`Run`] that they work for. Clones share all three.
 #[derive(Debug, Clone)]
 pub struct Workers {
     threads: usize,
@@ -32,8 +33,7 @@ pub struct Workers {
     fixed_bytes: u64,
     pool_kib: u32,
     pool: Arc<Semaphore>,
-    cancelled: Arc<AtomicBool>,
-    done_bytes: Arc<AtomicU64>,
+    run: Run,
     spill_directory: SpillDirectory,
 }
 
@@ -60,8 +60,7 @@ impl Workers {
             fixed_bytes: BASE_BYTES,
             pool_kib: 0,
             pool: Arc::new(Semaphore::new(0)),
-            cancelled: Arc::default(),
-            done_bytes: Arc::default(),
+            run: Run::current(),
             spill_directory: SpillDirectory::default(),
         };
         let workers = whole.remaining_after(0, false, "any work")?;
@@ -75,6 +74,17 @@ impl Workers {
     #[must_use]
     pub fn spilling_to(self, spill_directory: SpillDirectory) -> Self {
         Self { spill_directory, ..self }
+    }
+
+    /// These resources, reporting progress to `run` and stopping when `run` is cancelled.
+    #[must_use]
+    pub fn working_for(&self, run: Run) -> Self {
+        Self { run, ..self.clone() }
+    }
+
+    /// The run that the work belongs to.
+    pub fn run(&self) -> &Run {
+        &self.run
     }
 
     /// Where spill files go.
@@ -94,7 +104,7 @@ impl Workers {
 
     /// The resources that remain once `held_bytes` of long-lived memory are taken and, if `remote`, upload buffers.
     ///
-    /// Progress and cancellation stay shared with `self`; the memory pool does not.
+    /// The result has a memory pool of its own, so `self` must not be in use at the same time.
     pub fn remaining_after(&self, held_bytes: u64, remote: bool, job: impl Display) -> Result<Self> {
         let fixed_bytes = self.fixed_bytes.saturating_add(held_bytes.saturating_sub(SPARE_BYTES));
         let upload_bytes = if remote { UPLOAD_BYTES } else { 0 };
@@ -145,24 +155,37 @@ impl Workers {
         Ok(Reserved(permit))
     }
 
-    /// Asks all work to stop at its next page.
-    pub fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
-    }
-
-    /// Fails once [`cancel`](Self::cancel) has been called.
+    /// Fails once the run has been cancelled. Work calls this for each page.
     pub fn check(&self) -> Result<()> {
-        if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.run.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
-    /// The input bytes that have been worked through so far.
-    pub fn done_bytes(&self) -> u64 {
-        self.done_bytes.load(Relaxed)
+    /// Names the run's current stage, and adds `more_bytes` to its total work. It fails once the run has been cancelled.
+    pub fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
+        tracing::debug!(more_bytes, "{stage}");
+        self.run.start_stage(stage, more_bytes);
+        self.check()
     }
 
-    /// Adds to [`done_bytes`](Self::done_bytes).
+    /// Adds input bytes that have been worked through to the run's progress.
     pub fn advance(&self, bytes: u64) {
-        self.done_bytes.fetch_add(bytes, Relaxed);
+        self.run.advance(bytes);
+    }
+
+    /// [Maps](Self::map) a job that makes small reads, with as many jobs at once as `store` is good for.
+    pub async fn map_reads<T, R, E, F>(
+        &self,
+        store: &Store,
+        items: Vec<T>,
+        job: impl Fn(T) -> F + Send + Sync + 'static,
+    ) -> Result<Vec<R>, E>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        E: From<Error> + Send + 'static,
+        F: Future<Output = Result<R, E>> + Send + 'static,
+    {
+        self.map(store.concurrency(self.threads), items, job).await
     }
 
     /// Runs `job` on each item, `at_once` at a time, and returns the results in order.
@@ -186,7 +209,7 @@ impl Workers {
         let spawn_lane = |_| {
             let shared = shared.clone();
             let workers = self.clone();
-            tokio::spawn(async move {
+            spawn(async move {
                 let (queue, failed, job) = &*shared;
                 let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));
                 let mut results = Vec::new();
@@ -240,11 +263,12 @@ mod tests {
         assert_eq!(doubled.unwrap(), Vec::from_iter((0..100).step_by(2)));
 
         let counter = workers.clone();
+        workers.start_stage("counting", 50).unwrap();
         let fail_at_five = move |n| {
             counter.advance(1);
             async move { if n == 5 { Err(Error::damaged("file", "bad")) } else { Ok(()) } }
         };
         assert!(workers.map(1, (0..50).collect(), fail_at_five).await.is_err());
-        assert_eq!(workers.done_bytes(), 6);
+        assert_eq!(workers.run().progress().done_bytes, 6);
     }
 }

@@ -1,6 +1,6 @@
 //! Tells cheaply whether a table may depend on the files of another, even if it cannot be read in full.
 
-use lancepack_fragment::wire::footer_position;
+use lancepack_core::wire::footer_position;
 use prost::Message;
 
 use crate::manifest::{proto, section};

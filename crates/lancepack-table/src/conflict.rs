@@ -1,118 +1,99 @@
 //! The ways in which another writer can make work obsolete.
 
-/// Declares each conflict together with its wording, in which `{}` stands for the fragment, index or cause concerned.
-macro_rules! conflicts {
-    ($($(#[$doc:meta])* $name:ident => $wording:literal,)*) => {
-        /// Why a version conflicts with work that was planned before it. Planning again resolves each of these.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum Conflict {
-            $($(#[$doc])* $name,)*
-        }
+use lancepack_core::FileVersion;
+use lancepack_rows::FragmentId;
+use snafu::Snafu;
 
-        impl Conflict {
-            const ALL: &[Self] = &[$(Self::$name,)*];
-
-            fn wording(self) -> &'static str {
-                match self {
-                    $(Self::$name => $wording,)*
-                }
-            }
-        }
-    };
-}
-
-conflicts! {
+/// Why a version conflicts with work that was planned before it.
+#[derive(Debug, Clone, PartialEq, Eq, Snafu)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Conflict {
     /// The table was dropped and created again.
-    TableReplaced => "the table is no longer the one that was read",
+    #[snafu(display("the table is no longer the one that was read"))]
+    TableReplaced,
     /// A version since the plan has been cleaned up, so nobody can say whether it conflicts.
-    HistoryCleanedUp => "it was cleaned up, so what it changed is unknown",
+    #[snafu(display("it was cleaned up, so what it changed is unknown"))]
+    HistoryCleanedUp,
     /// A version since the plan does not say what it changed.
-    UnknownChange => "its transaction is missing or of an unknown kind",
+    #[snafu(display("its transaction is missing or of an unknown kind"))]
+    UnknownChange,
     /// An earlier version was restored.
-    Restored => "it restored an earlier version",
+    #[snafu(display("it restored an earlier version"))]
+    Restored,
     /// The table's content was replaced.
-    Overwritten => "it overwrote the table",
+    #[snafu(display("it overwrote the table"))]
+    Overwritten,
     /// A column was added or rewritten throughout the table.
-    ColumnsChanged => "it added or rewrote a column",
+    #[snafu(display("it added or rewrote a column"))]
+    ColumnsChanged,
     /// The table was migrated.
-    FileVersionChanged => "the table's file version is now {}",
+    #[snafu(display("the table's file version is now {version}"))]
+    FileVersionChanged { version: FileVersion },
     /// The sibling dataset of a balanced table was changed.
-    BlobsChanged => "it changed the table's blobs",
+    #[snafu(display("it changed the table's blobs"))]
+    BlobsChanged,
     /// Another compaction rewrote one of the same fragments.
-    FragmentCompacted => "it compacted fragment {}",
+    #[snafu(display("it compacted fragment {fragment}"))]
+    FragmentCompacted { fragment: FragmentId },
     /// A fragment is no longer in the table.
-    FragmentGone => "fragment {} is gone",
+    #[snafu(display("fragment {fragment} is gone"))]
+    FragmentGone { fragment: FragmentId },
     /// A fragment has other data files than it had.
-    FragmentColumnsChanged => "a column of fragment {} was added or rewritten",
+    #[snafu(display("a column of fragment {fragment} was added or rewritten"))]
+    FragmentColumnsChanged { fragment: FragmentId },
     /// Rows that were left out as deleted are no longer deleted.
-    RowsUndeleted => "deleted rows of fragment {} are back",
+    #[snafu(display("deleted rows of fragment {fragment} are back"))]
+    RowsUndeleted { fragment: FragmentId },
     /// Scan order was to be kept, and another writer has given fragments new ids.
-    OrderChanged => "it moved fragments",
+    #[snafu(display("it moved fragments"))]
+    OrderChanged,
     /// More fragments need new ids than were reserved.
-    FragmentsRenumbered => "fragments were renumbered",
+    #[snafu(display("fragments were renumbered"))]
+    FragmentsRenumbered,
     /// A migration cannot take in what was written during it without remapping the indices again.
-    MigrationDisturbed => "it moved fragments, or added indexed ones",
+    #[snafu(display("it moved fragments, or added indexed ones"))]
+    MigrationDisturbed,
     /// An index segment covers rewritten fragments, and has not been remapped.
-    IndexRebuilt => "index {} is new or was rebuilt",
+    #[snafu(display("index {index:?} is new or was rebuilt"))]
+    IndexRebuilt { index: String },
     /// An index segment covers other fragments than it did when it was remapped.
-    IndexCoverageChanged => "index {} covers other fragments now",
+    #[snafu(display("index {index:?} covers other fragments now"))]
+    IndexCoverageChanged { index: String },
     /// At the commit, an index segment covers some fragments of a group and not the others.
-    IndexCoversPartOfGroup => "index {} covers only a part of the rewritten fragments",
-    /// Before the commit, an index segment that is newer than the plan does so.
-    NewIndexCoversPartOfGroup => "index {} covers only a part of the fragments that were merged",
+    #[snafu(display("index {index:?} covers only a part of the rewritten fragments"))]
+    IndexCoversPartOfGroup { index: String },
+    /// An index segment that is newer than the plan covers some fragments of a group and not the others.
+    #[snafu(display("index {index:?} covers only a part of the fragments that were merged"))]
+    NewIndexCoversPartOfGroup { index: String },
     /// An index segment that is newer than the plan cannot be remapped.
-    NewIndexNotRemappable => "index {} cannot be remapped; see --drop-index-coverage",
+    #[snafu(display("index {index:?} cannot be remapped"))]
+    NewIndexNotRemappable { index: String },
     /// The column of an index that was being extended has been dropped, or given another type.
-    IndexedColumnGone => "the column of index {} is no longer there",
+    #[snafu(display("the column of index {index:?} is no longer there"))]
+    IndexedColumnGone { index: String },
     /// Another writer deferred a remap, or caught up with one.
-    ReuseIndexChanged => "it changed the fragment reuse index",
+    #[snafu(display("it changed the fragment reuse index"))]
+    ReuseIndexChanged,
     /// It is not known whether the reservation of fragment ids was committed.
-    ReservationUnknown => "the fragment ids may not have been reserved: {}",
+    #[snafu(display("the fragment ids may not have been reserved"))]
+    ReservationUnknown,
     /// Another writer has used the fragment ids that were reserved.
-    ReservationLost => "its reservation did not hold: {}",
+    #[snafu(display("its reservation of fragment id {fragment} did not hold"))]
+    ReservationLost { fragment: FragmentId },
     /// The number of the version that was planned on now belongs to another version.
-    PlannedVersionReplaced => "it is no longer the version that the work was planned on",
+    #[snafu(display("it is no longer the version that the work was planned on"))]
+    PlannedVersionReplaced,
     /// The version that was planned on was cleaned up before the work began.
-    PlannedVersionCleanedUp => "the work was planned on it, and it has been cleaned up",
+    #[snafu(display("the work was planned on it, and it has been cleaned up"))]
+    PlannedVersionCleanedUp,
     /// The version that was planned on lost its files during the work.
-    PlannedVersionGone => "the work was planned on it, and it is gone",
+    #[snafu(display("the work was planned on it, and it is gone"))]
+    PlannedVersionGone,
     /// The work was planned again and again, and each time another writer came first.
-    RepeatedlyOvertaken => "other writers overtook the work {} times",
-    /// A version that a cleanup was about to remove has been tagged.
-    ExpiredVersionTagged => "an expired version was tagged during the cleanup",
+    #[snafu(display("other writers overtook the work {rounds} times"))]
+    RepeatedlyOvertaken { rounds: u32 },
     /// Another writer changed a fragment or an index that was being repaired.
-    ChangedDuringRepair => "it changed what was being repaired",
-}
-
-impl Conflict {
-    pub(crate) fn describe(self, subject: &str) -> String {
-        self.wording().replace("{}", subject)
-    }
-
-    /// The inverse of [`describe`](Self::describe).
-    ///
-    /// The error variant was released with its reason as text and with no room for another field, so the text is all
-    /// that an error can carry.
-    pub(crate) fn recognise(reason: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|conflict| match conflict.wording().split_once("{}") {
-            Some((before, after)) => reason.starts_with(before) && reason.ends_with(after),
-            None => reason == conflict.wording(),
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_conflict_is_mistaken_for_another_whatever_its_subject() {
-        let wordings = Conflict::ALL.iter().map(|conflict| format!("{:?}", conflict.wording()));
-        for subject in wordings.chain(["7".to_owned()]) {
-            for &conflict in Conflict::ALL {
-                assert_eq!(Conflict::recognise(&conflict.describe(&subject)), Some(conflict));
-            }
-        }
-    }
+    #[snafu(display("it changed what was being repaired"))]
+    ChangedDuringRepair,
 }

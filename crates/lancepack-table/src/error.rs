@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use lancepack_fragment::{ErrorKind, FragmentId};
+use lancepack_core::{Cause, ErrorKind};
+use lancepack_rows::FragmentId;
 use snafu::Snafu;
 
 use crate::{Conflict, Version};
@@ -16,8 +17,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs)]
 pub enum Error {
     #[snafu(transparent)]
-    File { source: lancepack_fragment::Error },
-    #[snafu(display("{uri} is not a Lance table: it has no manifest under _versions"))]
+    File { source: lancepack_core::Error },
+    #[snafu(display("{uri} is not a Lance table: it has no manifest"))]
     NotATable { uri: String },
     #[snafu(display("there is a table at {uri} already"))]
     TableExists { uri: String },
@@ -27,8 +28,8 @@ pub enum Error {
     NoSuchBranch { uri: String, name: String, known: Vec<String> },
     #[snafu(display("{file} needs a feature that is not supported: {feature}"))]
     UnsupportedFeature { file: String, feature: String },
-    #[snafu(display("{uri} is not supported as it is: {defect}. {remedy}"))]
-    OldWriterDefect { uri: String, defect: String, remedy: &'static str },
+    #[snafu(display("{uri} is not supported as it is: {defect}. A repair mends it"))]
+    OldWriterDefect { uri: String, defect: String },
     #[snafu(display("{operation} is not supported on a balanced table; {instead}"))]
     Balanced { operation: &'static str, instead: &'static str },
     #[snafu(display("cannot tell which version of {uri} holds the table's blobs: {reason}"))]
@@ -44,13 +45,12 @@ pub enum Error {
     OtherHistory { uri: String, open: String },
     #[snafu(display("one commit cannot both defer the remap of some index segments and replace others"))]
     PartlyDeferred,
-    /// [`conflict_reason`](Self::conflict_reason) gives the reason as a value to match on.
-    #[snafu(display("conflict with version {version}: {reason}"))]
-    Conflict { version: Version, reason: String },
+    #[snafu(display("conflict with version {version}: {source}"))]
+    Conflict { version: Version, source: Conflict },
     #[snafu(display("conflict: other writers won the race to commit {attempts} times in a row"))]
     Contended { attempts: u32 },
-    #[snafu(display("cannot tell whether version {version} was committed, so its files were kept: {cause}"))]
-    CommitUnknown { version: Version, cause: String },
+    #[snafu(display("cannot tell whether version {version} was committed, so its files were kept: {source}"))]
+    CommitUnknown { version: Version, source: Cause },
     #[snafu(display("fragment id {id} is in use"))]
     IdInUse { id: FragmentId },
     #[snafu(display("fragment id {id} appears twice in one transaction"))]
@@ -81,7 +81,7 @@ impl Error {
         use Error::*;
         match self {
             File { source } => source.kind(),
-            CommitUnknown { .. } => ErrorKind::Storage,
+            CommitUnknown { .. } => ErrorKind::CommitUnknown,
             BadGroup { .. } => ErrorKind::Damaged,
             Conflict { .. } | Contended { .. } => ErrorKind::Conflict,
             UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } | OtherHistory { .. } => {
@@ -96,30 +96,17 @@ impl Error {
         }
     }
 
-    /// Whether a manifest might name the files of the commit that failed, which must then stay.
-    pub fn may_have_committed(&self) -> bool {
-        matches!(self, Self::CommitUnknown { .. })
-    }
-
-    /// Why another writer's version conflicts with the work, if that is the failure.
-    pub fn conflict_reason(&self) -> Option<Conflict> {
-        match self {
-            Self::Conflict { reason, .. } => Conflict::recognise(reason),
-            _ => None,
-        }
-    }
-
     /// Reports a conflict with `version`.
     pub fn conflict(version: Version, reason: Conflict) -> Self {
-        Self::conflict_over(version, reason, "")
+        Self::Conflict { version, source: reason }
     }
 
-    /// Reports a conflict with `version` whose message names `subject`, such as a fragment or an index.
-    pub fn conflict_over(version: Version, reason: Conflict, subject: impl Display) -> Self {
-        Self::Conflict { version, reason: reason.describe(&subject.to_string()) }
+    /// Reports that `version` may or may not have been committed.
+    pub fn commit_unknown(version: Version, cause: impl Into<Cause>) -> Self {
+        Self::CommitUnknown { version, source: cause.into() }
     }
 
-    pub(crate) fn damaged(file: impl Display, problem: impl Display) -> Self {
-        lancepack_fragment::Error::damaged(file, problem).into()
+    pub(crate) fn damaged(file: impl Display, problem: impl Into<lancepack_core::Cause>) -> Self {
+        lancepack_core::Error::damaged(file, problem).into()
     }
 }

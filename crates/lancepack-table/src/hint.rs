@@ -4,10 +4,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use lancepack_store::Error as FileError;
+use lancepack_core::Error as FileError;
 
-use crate::listing::{HINT, parse_transaction_name};
-use crate::{Result, Table, Version};
+use crate::manifest::parse_transaction_name;
+use crate::{ManifestDirectory, Result, Table, Version};
 
 /// A hint that is further ahead of the manifests may be garbage, and counts only if transaction files bear it out.
 const PLAUSIBLE_GAP: u64 = 64;
@@ -17,7 +17,7 @@ impl Table {
     /// Makes the file that tells Lance the latest version name `version`, if the table has such a file.
     pub async fn refresh_hint(&self, version: Version) -> Result<()> {
         if self.has_hint.load(Relaxed) {
-            self.store().put(&format!("_versions/{HINT}"), format!("{{\"version\":{version}}}")).await?;
+            self.store().put(&ManifestDirectory::hint_path(), format!("{{\"version\":{version}}}")).await?;
         }
         Ok(())
     }
@@ -29,7 +29,7 @@ impl Table {
 
     /// The version that the hint names, if there is a hint and it can be parsed.
     pub async fn hinted_version(&self) -> Result<Option<Version>> {
-        match self.store().read(&format!("_versions/{HINT}")).await {
+        match self.store().read(&ManifestDirectory::hint_path()).await {
             Err(FileError::Missing { .. }) => Ok(None),
             bytes => Ok(serde_json::from_slice::<serde_json::Value>(&bytes?)
                 .ok()
@@ -44,7 +44,7 @@ impl Table {
         let Some(hinted) = self.hinted_version().await?.filter(|hinted| !hinted.is_detached()) else {
             return Ok(Vec::new());
         };
-        if self.store().exists(&self.manifest_path(hinted)).await? {
+        if self.has_version(hinted).await? {
             return Ok(Vec::new());
         }
         let newest = self.list_newest().await?.1;

@@ -1,14 +1,15 @@
 #![doc = include_str!("../README.md")]
 
 mod base_paths;
+mod committer;
 mod conflict;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod hint;
 mod history;
-mod listing;
 mod manifest;
+mod metadata;
 mod migration;
 mod operations;
 mod read;
@@ -19,17 +20,20 @@ mod rewrite;
 mod row_ids;
 mod sibling;
 mod snapshot;
+mod summaries;
 mod table;
 mod transaction;
 mod version;
 
+pub use committer::{Committer, ManifestDirectory, PlainCommitter, Publication, VersionListing};
 pub use conflict::Conflict;
 pub use error::{Error, Result};
-pub use lancepack_fragment::{
-    self as fragment, DeletionVector, ErrorKind, Field, FileVersion, FragmentId, RowAddress, RowId, RowMoves, Schema,
-    Store, StoreOptions, arrow,
-};
+pub use lancepack_core::FileVersion;
+pub use lancepack_fragment::{self as fragment, Schema};
+pub use lancepack_rows::{FragmentId, RowAddress};
+pub use lancepack_store::{Store, StoreOptions};
 pub use manifest::{DataFile, Fragment, IndexFiles, IndexSegment};
+pub use metadata::Metadata;
 pub use migration::Migration;
 pub use operations::{CreateOptions, FoldedFiles, NewSegment, Reservation};
 pub use read::{Keys, Scan};

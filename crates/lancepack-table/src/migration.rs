@@ -1,6 +1,8 @@
 //! What a migration has to rewrite.
 
-use crate::{FileVersion, Fragment, Result, Snapshot};
+use lancepack_core::FileVersion;
+
+use crate::{Fragment, Metadata, Result, Snapshot};
 
 /// The move of a whole table to one file version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,10 +34,10 @@ impl Migration {
     }
 
     /// Whether the migration would change anything, if only the version that new files get.
-    pub fn changes(self, snapshot: &Snapshot) -> bool {
+    pub fn changes(self, table: &Metadata) -> bool {
         self.absorbs_sibling
-            || snapshot.file_version() != self.target
-            || snapshot.fragments().iter().any(|fragment| self.must_rewrite(fragment))
+            || table.file_version() != self.target
+            || table.fragments().iter().any(|fragment| self.must_rewrite(fragment))
     }
 
     pub(crate) fn has_target_version(self, fragment: &Fragment) -> bool {

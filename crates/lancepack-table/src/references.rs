@@ -2,10 +2,11 @@
 //!
 //! A branch is a table of its own in `tree/NAME` under the main one. The references to every branch are with the main one.
 
-use lancepack_store::{Entry, Error as FileError};
+use lancepack_core::Error as FileError;
+use lancepack_store::{Entry, Store};
 use serde::Deserialize;
 
-use crate::{Error, Result, Store, Table, Version};
+use crate::{Error, ManifestDirectory, Result, Table, Version};
 
 const MAIN: &str = "main";
 const BRANCH_DIRECTORY: &str = "tree";
@@ -70,7 +71,7 @@ impl Table {
     /// Whether `directory` is a table. Whoever may use a table need not be allowed to list what is above it, so a failure
     /// counts only if this one says that it is a branch.
     async fn may_be_under(&self, directory: &Store) -> Result<bool> {
-        match directory.names("_versions").await {
+        match directory.names(ManifestDirectory::NAME).await {
             Ok(names) => Ok(!names.is_empty()),
             Err(error) if self.at(self.list_newest().await?.1).await?.branch().is_some() => Err(error.into()),
             Err(_) => Ok(false),
@@ -85,12 +86,12 @@ impl Table {
             return Ok(self.clone());
         }
         if name == MAIN {
-            return Self::open_store(main).await;
+            return self.open_beside(main).await;
         }
         let files = main.names("_refs/branches").await?;
         let mut known: Vec<_> = files.iter().filter_map(|file| reference_name(file)).collect();
         if known.iter().any(|known| known == name) {
-            return Self::open_store(main.child(&format!("{BRANCH_DIRECTORY}/{name}"))?).await;
+            return self.open_beside(main.child(&format!("{BRANCH_DIRECTORY}/{name}"))?).await;
         }
         known.sort_unstable();
         known.insert(0, MAIN.to_owned());
@@ -104,7 +105,7 @@ impl Table {
         stores.extend(own_name.map(|_| main));
         let mut tables = Vec::new();
         for store in stores.into_iter().filter(|store| store.uri() != self.store().uri()) {
-            tables.push(Self::open_store(store).await?);
+            tables.push(self.open_beside(store).await?);
         }
         Ok(tables)
     }
@@ -114,7 +115,7 @@ impl Table {
         let files = main.list(BRANCH_DIRECTORY).await?;
         let manifests = files.iter().filter(|entry| entry.path.ends_with(".manifest"));
         let paths: std::collections::BTreeSet<_> =
-            manifests.filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0)).collect();
+            manifests.filter_map(|entry| ManifestDirectory::table_above(&entry.path)).collect();
         Ok(paths.into_iter().map(|path| main.child(path)).collect::<Result<_, _>>()?)
     }
 

@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_core::catch_panics;
-use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{DeletionVector, Error as FileError, FragmentId, RowMoves, Store};
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_core::{Error as FileError, catch_panics};
+use lancepack_rows::{DeletionVector, FragmentId, RowMoves};
+use lancepack_store::Store;
 use prost::Message;
 use roaring::{RoaringBitmap, RoaringTreemap};
 

@@ -1,16 +1,17 @@
 //! A table's location, and the manifest files of its versions.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use lancepack_store::{Clock, ETag, Entry, Error as FileError, Randomness, Store, StoreOptions};
+use lancepack_core::Error as FileError;
+use lancepack_store::{Clock, ETag, Entry, Randomness, Store, StoreOptions};
 use tokio::sync::OnceCell;
 
 use crate::history::HistoryCache;
-use crate::listing::VersionListing;
 use crate::manifest::fingerprint;
-use crate::{Error, Result, Version};
+use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Result, Version, VersionListing};
 
 /// The content of a manifest file.
 pub(crate) struct StoredManifest {
@@ -21,9 +22,8 @@ pub(crate) struct StoredManifest {
 /// A Lance table. It has no state of its own: read a [`Snapshot`](crate::Snapshot) to see one version.
 #[derive(Debug, Clone)]
 pub struct Table {
-    store: Store,
-    /// Whether manifests are named so that the newest sorts first.
-    inverted_names: bool,
+    pub(crate) manifests: ManifestDirectory,
+    pub(crate) committer: Arc<dyn Committer>,
     pub(crate) has_hint: Arc<AtomicBool>,
     /// The version that was the latest when the table was opened.
     opened_at: Option<Version>,
@@ -34,77 +34,96 @@ pub struct Table {
 }
 
 impl Table {
-    /// Opens the table at a path or URI.
+    /// Opens the table at a path or URI. It fails with [`Error::NotATable`] if there is no manifest.
     pub async fn open(uri: &str, options: &StoreOptions) -> Result<Self> {
         Self::open_store(Store::open(uri, options)?).await
     }
 
     /// Opens the table at the root of `store`.
     pub async fn open_store(store: Store) -> Result<Self> {
-        let listing = VersionListing::newest(&store).await?;
-        let opened_at = listing.attached().next_back().ok_or_else(|| Error::NotATable { uri: store.uri() })?;
-        if listing.has_inverted_names && listing.has_plain_names {
-            return Err(Error::damaged(store.name_of("_versions"), "its manifests follow two naming schemes"));
-        }
-        Ok(Self {
-            inverted_names: listing.has_inverted_names,
-            has_hint: Arc::new(listing.has_hint.into()),
-            opened_at: Some(opened_at),
-            ..Self::not_yet_created(store)
-        })
+        Self::open_with(store, Arc::new(PlainCommitter)).await
     }
 
-    pub(crate) fn not_yet_created(store: Store) -> Self {
+    /// Opens the table at the root of `store`, whose commits `committer` decides.
+    pub async fn open_with(store: Store, committer: Arc<dyn Committer>) -> Result<Self> {
+        let mut table = Self::not_yet_created(store, committer);
+        table.committer.finish_staged(&table.manifests).await?;
+        let listing = VersionListing::newest(table.store()).await?;
+        table.opened_at = Some(listing.latest().ok_or_else(|| Error::NotATable { uri: table.store().uri() })?);
+        if listing.has_inverted_names && listing.has_plain_names {
+            let directory = table.store().name_of(ManifestDirectory::NAME);
+            return Err(Error::damaged(directory, "its manifests follow two naming schemes"));
+        }
+        table.manifests.has_inverted_names = listing.has_inverted_names;
+        table.has_hint.store(listing.has_hint, Relaxed);
+        Ok(table)
+    }
+
+    /// Opens this table again, without what this handle remembers of its versions.
+    pub async fn reopened(&self) -> Result<Self> {
+        self.open_beside(self.store().clone()).await
+    }
+
+    /// Opens another branch's directory with this table's committer.
+    pub(crate) async fn open_beside(&self, store: Store) -> Result<Self> {
+        Self::open_with(store, self.committer.clone()).await
+    }
+
+    pub(crate) fn not_yet_created(store: Store, committer: Arc<dyn Committer>) -> Self {
         Self {
-            inverted_names: true,
+            committer,
             has_hint: Arc::new(store.is_local().into()),
             opened_at: None,
             assumed_latest: Arc::default(),
             history: Arc::default(),
             store_checked: Arc::default(),
-            store,
+            manifests: ManifestDirectory { store, has_inverted_names: true },
         }
     }
 
-    /// Saves a listing where the table is used right after it was opened. The version that was the latest then is
-    /// taken for the latest once more.
+    /// Answers the next question for the latest version with the version that was the latest at opening. That saves a
+    /// listing where the table is used right after it was opened.
     #[must_use]
-    pub fn for_immediate_use(self) -> Self {
+    pub fn skip_first_refresh(self) -> Self {
         Self { assumed_latest: Arc::new(self.opened_at.into()), ..self }
     }
 
     /// The table's directory.
     pub fn store(&self) -> &Store {
-        &self.store
+        self.manifests.store()
     }
 
     /// The clock that stamps the table's versions.
     pub fn clock(&self) -> Clock<'_> {
-        self.store.options().clock()
+        self.store().options().clock()
     }
 
     /// The source of the random names of the table's files.
     pub fn randomness(&self) -> Randomness<'_> {
-        self.store.options().randomness()
+        self.store().options().randomness()
     }
 
-    /// The path of a version's manifest, from the table's directory.
+    /// The usual path of a version's manifest, from the table's directory.
     pub fn manifest_path(&self, version: Version) -> String {
-        match version.0 {
-            number if version.is_detached() => format!("_versions/d{number}.manifest"),
-            number if self.inverted_names => format!("_versions/{:020}.manifest", u64::MAX - number),
-            number => format!("_versions/{number}.manifest"),
-        }
+        self.manifests.path_of(version)
     }
 
-    /// Every version that has a manifest, oldest first, with the detached ones last.
+    /// Every version that has a manifest, oldest first, with the detached versions last.
     pub async fn versions(&self) -> Result<Vec<Version>> {
-        Ok(self.versions_of(VersionListing::complete(&self.store).await?))
+        self.committer.finish_staged(&self.manifests).await?;
+        Ok(self.versions_of(VersionListing::complete(self.store()).await?))
     }
 
-    /// The same, from a [listing](Store::list) of `_versions` that the caller has made.
-    pub fn versions_among(&self, entries: &[Entry]) -> Vec<Version> {
-        self.versions_of(VersionListing::of_entries(entries))
+    /// The [versions](Self::versions), and every file in the directory of manifests.
+    pub async fn versions_with_files(&self) -> Result<(Vec<Version>, Vec<Entry>)> {
+        self.committer.finish_staged(&self.manifests).await?;
+        let files = self.store().list(ManifestDirectory::NAME).await?;
+        Ok((self.versions_of(VersionListing::of_entries(&files)), files))
+    }
+
+    /// Whether `version` has been committed, and still has its manifest.
+    pub async fn has_version(&self, version: Version) -> Result<bool> {
+        Ok(self.store().exists(&self.committer.locate(&self.manifests, version).await?).await?)
     }
 
     fn versions_of(&self, listing: VersionListing) -> Vec<Version> {
@@ -124,8 +143,8 @@ impl Table {
 
     /// Lists the newest versions, and names the latest.
     pub(crate) async fn list_newest(&self) -> Result<(VersionListing, Version)> {
-        let listing = VersionListing::newest(&self.store).await?;
-        let latest = listing.attached().next_back().ok_or_else(|| Error::NotATable { uri: self.store.uri() })?;
+        let listing = self.committer.latest(&self.manifests).await?;
+        let latest = listing.latest().ok_or_else(|| Error::NotATable { uri: self.store().uri() })?;
         Ok((listing, latest))
     }
 
@@ -136,19 +155,19 @@ impl Table {
 
     /// The manifest's absolute path or URI, for messages.
     pub fn manifest_name(&self, version: Version) -> String {
-        self.store.name_of(&self.manifest_path(version))
+        self.store().name_of(&self.manifest_path(version))
     }
 
     /// Reads a version's manifest, or returns `None` if there is none. A cleanup can remove one at any moment.
     pub(crate) async fn stored_manifest(&self, version: Version) -> Result<Option<StoredManifest>> {
-        match self.store.read_with_etag(&self.manifest_path(version)).await {
+        match self.store().read_with_etag(&self.committer.locate(&self.manifests, version).await?).await {
             Err(FileError::Missing { .. }) => Ok(None),
             outcome => Ok(outcome.map(|(bytes, etag)| Some(StoredManifest { bytes, etag }))?),
         }
     }
 
     pub(crate) async fn required_manifest(&self, version: Version) -> Result<StoredManifest> {
-        self.stored_manifest(version).await?.ok_or_else(|| Error::NoSuchVersion { uri: self.store.uri(), version })
+        self.stored_manifest(version).await?.ok_or_else(|| Error::NoSuchVersion { uri: self.store().uri(), version })
     }
 
     /// The fingerprint of what the store now holds as `version`, if it holds anything.
@@ -165,18 +184,18 @@ impl Table {
     /// Fails if the store would let one commit overwrite another.
     pub async fn check_store(&self) -> Result<()> {
         let probe = || async {
-            if self.store.is_local() {
+            if self.store().is_local() {
                 return Ok(());
             }
             let path = format!("_transactions/probe-{}.txn", self.randomness().uuid());
-            self.store.put(&path, Vec::new()).await?;
-            let second = self.store.put_if_absent(&path, Vec::new()).await;
+            self.store().put(&path, Vec::new()).await?;
+            let second = self.store().put_if_absent(&path, Vec::new()).await;
             // Cleanup removes a probe that stays behind.
-            let _ = self.store.delete(&[path]).await;
+            let _ = self.store().delete(&[path]).await;
             match second {
                 Err(FileError::AlreadyExists { .. }) => Ok(()),
                 Err(other) => Err(other.into()),
-                Ok(()) => Err(Error::NoConditionalPuts { uri: self.store.uri() }),
+                Ok(_) => Err(Error::NoConditionalPuts { uri: self.store().uri() }),
             }
         };
         self.store_checked.get_or_try_init(probe).await.copied()

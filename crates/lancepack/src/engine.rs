@@ -1,18 +1,33 @@
-//! The threads, memory and storage settings that operations share.
+//! The entry points: one method for each operation.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use lancepack_fragment::{SpillDirectory, Store, StoreOptions, Traffic, Workers};
+use lancepack_core::FileVersion;
+use lancepack_plan::{IndexOptions, Outcome, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
+use lancepack_store::{Run, SpillDirectory, Store, StoreOptions, Workers};
 use lancepack_table::Table;
+use tracing::instrument;
 
-use crate::{Executor, Result};
+use crate::cleanup::{Cleanup, CleanupOptions, CleanupReport};
+use crate::commit::commit_result_files;
+use crate::compact::Compaction;
+use crate::context::Context;
+use crate::database::{self, FoundTable, Selection};
+use crate::driver::Driver;
+use crate::index::Indexing;
+use crate::inspect::{Health, inspect};
+use crate::maintain::{MaintainOptions, Maintenance};
+use crate::optimize::{Optimization, OptimizeOptions, OptimizePlan, OptimizeReport};
+use crate::planning::{Goal, migrating_to};
+use crate::purge::{Purge, PurgeOptions, PurgeReport};
+use crate::repair::{Repair, RepairOptions, RepairReport, latest_corrected};
+use crate::verify::{VerifyOptions, VerifyReport, verify};
+use crate::work::{as_reply, run_alone};
+use crate::{Executor, IndexPlan, IndexingReport, Report, Result};
 
 /// The default memory limit is never below this, which is enough for one thread on a remote store.
 const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
-
-/// How often an operation starts over because other writers have changed what it was planned on.
-pub(crate) const ROUNDS: u32 = 8;
 
 /// The codec recurses once or more for each level of a nested column.
 const STACK_BYTES: usize = 8 << 20;
@@ -31,26 +46,19 @@ pub struct EngineOptions {
     pub store: StoreOptions,
 }
 
-/// How far the current operation is.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    /// What it is doing, for a person to read.
-    pub stage: &'static str,
-    /// The bytes of data that it has worked through.
-    pub done_bytes: u64,
-    /// About how many there are.
-    pub total_bytes: u64,
-}
-
-/// Runs operations on tables, inside a Tokio runtime. Clones share its resources, progress and cancellation.
+/// Runs operations on tables, inside a Tokio runtime. To follow an operation or to cancel it, let a [`Run`] watch it.
+///
+/// # Errors
+///
+/// [`Error::kind`](crate::Error::kind) says what to do about a failure. Any operation may fail with `Storage`, `Damaged`,
+/// `Unsupported`, `Memory` or `Cancelled`, and with `Usage` for a wrong option. An operation that commits may also fail with
+/// `Conflict`, after it has planned again eight times, or with `CommitUnknown`. The table is whole after every failure,
+/// and the new files that no version can name have been removed.
 #[derive(Debug, Clone)]
 pub struct Engine {
-    pub(crate) workers: Workers,
-    pub(crate) store_options: StoreOptions,
-    /// Where tasks run, if not here.
-    pub(crate) executor: Option<Arc<dyn Executor>>,
-    progress: Arc<Mutex<Progress>>,
+    workers: Workers,
+    store_options: StoreOptions,
+    executor: Option<Arc<dyn Executor>>,
 }
 
 fn default_memory_bytes() -> u64 {
@@ -67,45 +75,19 @@ impl Engine {
         let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
         let spill_directory = options.spill_directory.as_deref().map(SpillDirectory::at).transpose()?;
         let workers = workers.spilling_to(spill_directory.unwrap_or_default());
-        Ok(Self { workers, store_options: options.store.clone(), executor: None, progress: Arc::default() })
+        Ok(Self { workers, store_options: options.store.clone(), executor: None })
     }
 
-    /// An engine that plans and commits here, and leaves every task to `executor`.
+    /// An engine that plans and commits in this process, and leaves the work to `executor`.
     #[must_use]
     pub fn with_executor(self, executor: Arc<dyn Executor>) -> Self {
         Self { executor: Some(executor), ..self }
     }
 
-    /// How many threads the runtime should have.
-    pub fn threads(&self) -> usize {
-        self.workers.threads()
-    }
-
     /// A Tokio runtime for this engine's operations, with its number of threads and with stacks that are deep enough.
     pub fn runtime(&self) -> std::io::Result<tokio::runtime::Runtime> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(self.threads()).thread_stack_size(STACK_BYTES).enable_all().build()
-    }
-
-    /// Opens the table at a path or URI.
-    pub async fn open(&self, uri: &str) -> Result<Table> {
-        Ok(Table::open(uri, &self.store_options).await?)
-    }
-
-    /// Makes every operation, now and later, stop soon and remove what it has not committed. Keep awaiting them.
-    pub fn cancel(&self) {
-        self.workers.cancel();
-    }
-
-    /// How far the work is.
-    pub fn progress(&self) -> Progress {
-        let progress = *self.progress.lock().expect("nothing panics under the lock");
-        Progress { done_bytes: self.workers.done_bytes().min(progress.total_bytes), ..progress }
-    }
-
-    /// The traffic of the object stores that this engine has opened, since the last call.
-    pub fn take_traffic(&self) -> Traffic {
-        self.store_options.take_traffic()
+        builder.worker_threads(self.workers.threads()).thread_stack_size(STACK_BYTES).enable_all().build()
     }
 
     /// The warnings about storage options that were ignored, since the last call.
@@ -113,33 +95,256 @@ impl Engine {
         self.store_options.take_warnings()
     }
 
-    /// Names the current stage, and adds `more_bytes` to the total work. It fails once the engine has been cancelled.
-    pub(crate) fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
-        tracing::debug!(stage, more_bytes);
-        let mut progress = self.progress.lock().expect("nothing panics under the lock");
-        progress.stage = stage;
-        progress.total_bytes = progress.total_bytes.saturating_add(more_bytes);
-        Ok(self.workers.check()?)
+    /// Opens the table at a path or URI. It fails with `Usage` if there is no table.
+    pub async fn open(&self, uri: &str) -> Result<Table> {
+        Ok(Table::open(uri, &self.store_options).await?)
     }
 
-    /// The resources for writing to `store` while `held_bytes` of memory are taken.
-    pub(crate) fn workers_for(&self, store: &Store, held_bytes: u64, job: &str) -> Result<Workers> {
-        Ok(self.workers.remaining_after(held_bytes, !store.is_local(), job)?)
+    /// Opens the chosen tables at or under `uri`, in the order of their names. A table that cannot be opened has its error in
+    /// the list. The call fails with `Usage` if no table is chosen.
+    pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
+        database::open_all(&self.context().workers, &Store::open(uri, &self.store_options)?, selection).await
     }
 
-    /// Runs a small read for each item, as many at once as the store is good for.
-    pub(crate) async fn for_each<T, R, F>(
-        &self,
-        store: &Store,
-        items: Vec<T>,
-        job: impl Fn(T) -> F + Send + Sync + 'static,
-    ) -> Result<Vec<R>>
-    where
-        T: Send + 'static,
-        R: Send + 'static,
-        F: Future<Output = Result<R>> + Send + 'static,
-    {
-        self.workers.map(store.concurrency(self.threads()), items, job).await
+    /// The paths or URIs of a few tables inside or beside a location that is no table, the likeliest first.
+    pub async fn tables_near(&self, uri: &str) -> Vec<String> {
+        let Ok(location) = Store::open(uri, &self.store_options) else { return Vec::new() };
+        database::tables_near(location).await
+    }
+
+    /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it. Fragments and
+    /// segments merge in size tiers, so the cost follows the rows that are new since the last run.
+    ///
+    /// It fails as [`compact`](Self::compact), [`index`](Self::index) and [`cleanup`](Self::cleanup) do.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let report = engine.optimize(&table, &Default::default()).await?;
+    /// println!("{} fragments are left", report.compaction.after.fragments);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "optimize", skip_all, fields(table = table.store().uri()))]
+    pub async fn optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizeReport> {
+        Optimization { context: &self.context(), table, options }.run().await
+    }
+
+    /// The plan that [`optimize`](Self::optimize) starts from. It writes nothing.
+    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    pub async fn plan_optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizePlan> {
+        Optimization { context: &self.context(), table, options }.dry_run().await
+    }
+
+    /// Merges small fragments, drops deleted rows, sorts and folds as the options say, and remaps the indices. A large
+    /// compaction is committed in several batches, and those that were committed before a failure stay.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut options = lancepack::PlanOptions::default();
+    /// options.sort_by = Some("tenant, time DESC".into());
+    /// engine.compact(&table, &options).await?;
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "compact", skip_all, fields(table = table.store().uri()))]
+    pub async fn compact(&self, table: &Table, options: &PlanOptions) -> Result<Report> {
+        self.run_compaction(table, Compaction::new(options, Goal::Compaction, None)).await
+    }
+
+    /// The plan that [`compact`](Self::compact) starts from. It writes nothing.
+    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    pub async fn plan_compaction(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
+        Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, self.executor.is_some()).await
+    }
+
+    /// Moves the whole table to a file version, in one commit. A table that is at `version` already is left alone.
+    ///
+    /// It fails with `Unsupported` if `version` cannot hold a column or an index cannot be remapped, and with `Conflict` if
+    /// writers keep appending files of the old version.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// engine.migrate(&table, lancepack::FileVersion::STABLE, &Default::default()).await?;
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "migrate", skip_all, fields(table = table.store().uri()))]
+    pub async fn migrate(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Report> {
+        self.run_compaction(table, Compaction::new(&migrating_to(version, options), Goal::Migration, None)).await
+    }
+
+    /// The plan that [`migrate`](Self::migrate) starts from. It writes nothing.
+    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    pub async fn plan_migration(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Plan> {
+        let options = &migrating_to(version, options);
+        Compaction::new(options, Goal::Migration, None).dry_run(&self.context(), table, self.executor.is_some()).await
+    }
+
+    /// Adds a table's new rows to its indices, and merges their segments.
+    ///
+    /// An index that we cannot extend stays as it is, and is named in the report. A damaged index fails the call with
+    /// `Damaged`, once the other indices are up to date.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// for skipped in engine.index(&table, &Default::default()).await?.skipped {
+    ///     println!("{} still lacks rows: {}", skipped.name, skipped.reason);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "index", skip_all, fields(table = table.store().uri()))]
+    pub async fn index(&self, table: &Table, options: &IndexOptions) -> Result<IndexingReport> {
+        let context = &self.context();
+        Indexing::new(options).run(context, latest_corrected(context, table).await?).await
+    }
+
+    /// The plan that [`index`](Self::index) starts from. It writes nothing.
+    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    pub async fn plan_index(&self, table: &Table, options: &IndexOptions) -> Result<IndexPlan> {
+        Indexing::new(options).dry_run(&self.context(), &table.latest().await?).await
+    }
+
+    /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later. It writes
+    /// nothing. The order of sorted rows travels in the results, so a sort may get smaller tasks than it does in one process.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut results = Vec::new();
+    /// for task in engine.plan(&table, &Default::default()).await?.tasks {
+    ///     results.push(engine.run(&table, &task).await?);
+    /// }
+    /// engine.commit(&table, &results).await?;
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    pub async fn plan(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
+        Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, true).await
+    }
+
+    /// Runs a task of a [plan](Self::plan). It writes data files, and commits nothing. It fails with `Conflict` if the version
+    /// that the task was planned on is gone, and with `Usage` if the task is for another table.
+    #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
+    pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
+        match run_alone(&self.context(), table, task.clone().into()).await?.outcome {
+            Outcome::Rewritten(result) => Ok(*result),
+            _ => unreachable!("a rewrite has the result of a rewrite"),
+        }
+    }
+
+    /// Commits the results of a [plan](Self::plan)'s tasks, in any order, as one version, and remaps the indices. A result
+    /// that is in the table already is skipped.
+    ///
+    /// It fails with `Conflict` if another writer has overtaken any result. The results' files stay after a failure.
+    #[instrument(name = "commit", skip_all, fields(table = table.store().uri()))]
+    pub async fn commit(&self, table: &Table, results: &[TaskResult]) -> Result<Report> {
+        commit_result_files(&self.context(), table, results).await
+    }
+
+    /// Runs one unit of work of `table` on behalf of an [`Executor`], which has an example. Damage and conflicts are in the
+    /// result, since the driver can work around them.
+    #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
+    pub async fn run_work(&self, table: &Table, work: Work) -> Result<WorkResult> {
+        as_reply(run_alone(&self.context(), table, work).await)
+    }
+
+    /// Removes expired versions and the files that only they need. What tags, branches, writes in flight and nearby shallow
+    /// clones need stays.
+    ///
+    /// It fails with `Damaged`, and removes nothing, if an expired version may have the only whole copy of some rows.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut options = lancepack::CleanupOptions::default();
+    /// options.retain_versions = Some(10);
+    /// println!("freed {} bytes", engine.cleanup(&table, &options).await?.bytes_freed);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "cleanup", skip_all, fields(table = table.store().uri()))]
+    pub async fn cleanup(&self, table: &Table, options: &CleanupOptions) -> Result<CleanupReport> {
+        Ok(Cleanup::new(&self.context().workers, options).run(table).await?.report)
+    }
+
+    /// Erases the rows and values that were deleted or overwritten before the call. Only the latest version stays.
+    ///
+    /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, or what a
+    /// bucket keeps out of sight. It fails with `Unsupported` if the table has an index that we cannot build.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let report = engine.purge(&table, &Default::default()).await?;
+    /// assert!(report.kept_by.is_empty(), "deleted rows may still be here: {:?}", report.kept_by);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "purge", skip_all, fields(table = table.store().uri()))]
+    pub async fn purge(&self, table: &Table, options: &PurgeOptions) -> Result<PurgeReport> {
+        Purge { context: &self.context(), table, options }.run().await
+    }
+
+    /// Checks the latest version, and what tags and branches need. Damage is in the report. An error means that the check
+    /// itself failed.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// for problem in engine.verify(&table, &Default::default()).await?.problems {
+    ///     println!("{problem}");
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "verify", skip_all, fields(table = table.store().uri()))]
+    pub async fn verify(&self, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
+        verify(&self.context().workers, table, options).await
+    }
+
+    /// Finds a table's damage and mends it. A whole table is left untouched. Damage that cannot be mended is in the report's
+    /// [`remaining`](RepairReport::remaining).
+    ///
+    /// It fails with [`Error::DataLoss`](crate::Error::DataLoss), and changes nothing, if rows would be lost or come back and
+    /// the options do not accept that.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut options = lancepack::RepairOptions::default();
+    /// options.dry_run = true;
+    /// println!("{:#?}", engine.repair(&table, &options).await?.actions);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "repair", skip_all, fields(table = table.store().uri()))]
+    pub async fn repair(&self, table: &Table, options: &RepairOptions) -> Result<RepairReport> {
+        Repair { context: &self.context(), options }.run(table).await
+    }
+
+    /// Describes a table's health. It writes nothing. A feature that we do not support is in the report, and is no failure.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// println!("{} bytes could be freed", engine.inspect(&table).await?.reclaimable_bytes);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "inspect", skip_all, fields(table = table.store().uri()))]
+    pub async fn inspect(&self, table: &Table) -> Result<Health> {
+        inspect(&self.context(), table).await
+    }
+
+    /// Prepares to maintain the table at `uri`, or every table under `uri`. It fails with `Usage` if `uri` is no location.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut maintenance = engine.maintenance("s3://bucket/lancedb", Default::default())?;
+    /// for outcome in maintenance.pass().await? {
+    ///     println!("{}: {:?}", outcome.table, outcome.errors);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn maintenance(&self, uri: &str, options: MaintainOptions) -> Result<Maintenance> {
+        Ok(Maintenance::new(self.context(), Store::open(uri, &self.store_options)?, options))
+    }
+
+    /// The resources of one operation, which belongs to the run that watches the caller.
+    fn context(&self) -> Context {
+        Context::new(self.workers.working_for(Run::current()), self.executor.clone())
+    }
+
+    async fn run_compaction(&self, table: &Table, compaction: Compaction<'_>) -> Result<Report> {
+        let context = &self.context();
+        let mut driver = Driver::new(context, latest_corrected(context, table).await?);
+        compaction.run(&mut driver).await.map(|()| driver.tally.compaction)
     }
 }
 
@@ -151,10 +356,4 @@ pub fn silence_panics() {
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         std::panic::set_hook(Box::new(|_| {}));
     }
-}
-
-/// About how much memory a snapshot takes, together with the copies that a commit makes.
-pub(crate) fn snapshot_memory_bytes(snapshot: &lancepack_table::Snapshot) -> u64 {
-    let of_fragment = |fragment: &lancepack_table::Fragment| 2048 + 48 * fragment.field_ids().count() as u64;
-    snapshot.fragments().iter().map(of_fragment).sum()
 }

@@ -1,9 +1,9 @@
 //! What can go wrong with an operation.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use lancepack_fragment::{Error as FileError, ErrorKind, FragmentId};
+use lancepack_core::{Cause, Error as FileError, ErrorKind};
+use lancepack_rows::FragmentId;
 use lancepack_table::{Conflict, Error as TableError, Version};
 use snafu::Snafu;
 
@@ -16,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[allow(missing_docs)]
 pub enum Error {
     #[snafu(transparent)]
-    File { source: lancepack_fragment::Error },
+    File { source: lancepack_core::Error },
     #[snafu(transparent)]
     Table { source: lancepack_table::Error },
     #[snafu(transparent)]
@@ -51,14 +51,14 @@ pub enum Error {
     Catalogue { table: String },
     #[snafu(display(
         "nothing was cleaned up, since version {version} is damaged and older ones may have the only whole copy of \
-         its rows: {cause}"
+         its rows: {source}"
     ))]
-    LatestDamaged { version: Version, cause: String },
+    LatestDamaged { version: Version, source: Cause },
     #[snafu(display(
         "no file was removed, since {location} cannot be read and may be, or may hold, a shallow clone that needs them: \
-         {cause}. If no table is a clone of this one, give --assume-no-clones"
+         {source}"
     ))]
-    PossibleClone { location: String, cause: Arc<Error> },
+    PossibleClone { location: String, source: Arc<Error> },
     #[snafu(display(
         "nothing was cleaned up, since the tag {tag:?} names version {version}, whose manifest is missing, and may need any \
          old file. Put {manifest} back, or delete the tag"
@@ -66,9 +66,9 @@ pub enum Error {
     TaggedVersionMissing { tag: String, version: Version, manifest: String },
     #[snafu(display(
         "the indices {names:?} are damaged, so they and their fragments were left as they are, and only the others took \
-         the new rows: {cause}"
+         the new rows: {source}"
     ))]
-    IndicesDamaged { names: Vec<String>, cause: String },
+    IndicesDamaged { names: Vec<String>, source: Box<Error> },
     #[snafu(display("{file} was written more than six days ago, so a cleanup may be removing it; run its task again"))]
     ResultExpired { file: String },
     #[snafu(display(
@@ -90,17 +90,18 @@ pub enum Error {
     TaggedVersionsExpired { versions: Vec<u64> },
     #[snafu(display("there is no index {name:?}; the table has {known:?}"))]
     NoSuchIndex { name: String, known: Vec<String> },
-    #[snafu(display("the tasks could not be run: {cause}"))]
-    ExecutorFailed { cause: String },
+    #[snafu(display("the work could not be run: {source}"))]
+    ExecutorFailed { source: Cause },
     #[snafu(display(
         "nothing was changed, since the table cannot be repaired without loss.\nFound: {}.\n{}\n\
-         If a backup, another copy or the bucket's older versions have those files, put them back. \
-         Otherwise repair with --accept-data-loss",
+         If a backup, another copy or the bucket's older versions have those files, put them back",
         problems.join(";\n"),
         losses.join("\n")
     ))]
     DataLoss { problems: Vec<String>, losses: Vec<String> },
-    #[snafu(display("no version of {table} can be read or rebuilt, since {reason}; restore _versions from a backup"))]
+    #[snafu(display(
+        "no version of {table} can be read or rebuilt, since {reason}; restore its manifests from a backup"
+    ))]
     NoWholeVersion { table: String, reason: String },
     #[snafu(display("purging this table is not supported: {reason}"))]
     CannotPurge { reason: String },
@@ -121,7 +122,7 @@ impl Error {
             }
             Self::TaggedVersionMissing { .. } | Self::IndicesDamaged { .. } => ErrorKind::Damaged,
             Self::ResultExpired { .. } | Self::NothingExcluded { .. } => ErrorKind::Usage,
-            Self::PossibleClone { cause, .. } if cause.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
+            Self::PossibleClone { source, .. } if source.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
             Self::PossibleClone { .. } | Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } | Self::Catalogue { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
@@ -138,14 +139,15 @@ impl Error {
         }
     }
 
-    /// Whether a manifest might name the files of the operation that failed, which were then kept.
-    pub fn may_have_committed(&self) -> bool {
-        matches!(self, Self::Table { source } if source.may_have_committed())
+    /// Why another writer's version conflicts with the work, if that is the failure.
+    pub fn conflict_reason(&self) -> Option<&Conflict> {
+        if let Some(TableError::Conflict { source, .. }) = self.table_error() { Some(source) } else { None }
     }
 
-    /// Why another writer's version conflicts with the work, if that is the failure.
-    pub fn conflict_reason(&self) -> Option<Conflict> {
-        self.table_error()?.conflict_reason()
+    /// Whether another writer has made the work obsolete, so that it may be planned again. This is the only failure that
+    /// the driver retries. A table that was dropped and created again is another table, and the user has to ask anew.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.conflict_reason().is_some_and(|reason| *reason != Conflict::TableReplaced)
     }
 
     fn table_error(&self) -> Option<&TableError> {
@@ -156,7 +158,7 @@ impl Error {
     }
 
     /// The failure of storage or of a file that this error passes on, through whichever layers.
-    pub(crate) fn file_error(&self) -> Option<&FileError> {
+    pub fn file_error(&self) -> Option<&FileError> {
         match (self, self.table_error()) {
             (Self::File { source } | Self::Index { source: lancepack_index::Error::File { source } }, _)
             | (_, Some(TableError::File { source })) => Some(source),
@@ -168,8 +170,9 @@ impl Error {
         TableError::conflict(version, reason).into()
     }
 
-    pub(crate) fn conflict_over(version: Version, reason: Conflict, subject: impl Display) -> Self {
-        TableError::conflict_over(version, reason, subject).into()
+    /// An executor has answered with the result of another kind of work.
+    pub(crate) fn wrong_result(planned: &lancepack_table::Metadata) -> Self {
+        Self::BadTask { version: planned.version(), problem: "its result is not of the right kind" }
     }
 }
 

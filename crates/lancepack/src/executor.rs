@@ -1,34 +1,57 @@
-//! Hands tasks to other machines.
+//! Where work runs.
 
 use std::fmt::Debug;
-use std::pin::Pin;
 
-use crate::{Error, Result};
+use async_trait::async_trait;
+use lancepack_plan::{Work, WorkResult};
 
-/// The results of an [`Executor`], or why it has none.
-pub type ExecutorReply = Pin<Box<dyn Future<Output = Result<Vec<String>, String>> + Send>>;
+use crate::Result;
 
-/// Runs an engine's rewrites, segment builds and remaps somewhere else, such as on a cluster.
+/// Runs the units of an operation's work. An engine uses its own threads unless it is
+/// [given another executor](crate::Engine::with_executor), such as a cluster.
+///
+/// The driver keeps many units in flight and takes each result as it arrives, so workers go on while it commits.
+///
+/// ```
+/// use lancepack::{Engine, Executor, Result, Work, WorkResult};
+///
+/// /// Stands for another machine, which gets the work as text.
+/// #[derive(Debug)]
+/// struct Worker(Engine);
+///
+/// #[async_trait::async_trait]
+/// impl Executor for Worker {
+///     async fn run(&self, work: Work) -> Result<WorkResult> {
+///         let work = Work::from_json(&work.to_json())?;
+///         let table = self.0.open(work.planned_on().0).await?;
+///         let reply = self.0.run_work(&table, work).await?.to_json();
+///         Ok(WorkResult::from_json(&reply)?)
+///     }
+///
+///     fn parallelism(&self) -> usize {
+///         1
+///     }
+/// }
+/// ```
+#[async_trait]
 pub trait Executor: Debug + Send + Sync {
-    /// Has each task run by [`Engine::run_json`](crate::Engine::run_json), and returns what that returned, in the same order.
-    fn run(&self, tasks: Vec<String>) -> ExecutorReply;
+    /// Has [`Engine::run_work`](crate::Engine::run_work) run one unit, and returns what that returned. A failure of the
+    /// executor itself is [`Error::ExecutorFailed`](crate::Error::ExecutorFailed).
+    ///
+    /// The future is dropped if the result is no longer wanted.
+    async fn run(&self, work: Work) -> Result<WorkResult>;
 
-    /// About how many tasks it runs at once.
+    /// About how many units run at once. The driver sizes its commits by this.
     fn parallelism(&self) -> usize;
-}
 
-/// Runs tasks through an executor, and parses their results.
-pub(crate) async fn run_elsewhere<R>(
-    executor: &dyn Executor,
-    tasks: Vec<String>,
-    parse: fn(&[u8], &str) -> lancepack_plan::Result<R>,
-) -> Result<Vec<R>> {
-    let count = tasks.len();
-    let results = executor.run(tasks).await.map_err(|cause| Error::ExecutorFailed { cause })?;
-    if results.len() != count {
-        return Err(Error::ExecutorFailed {
-            cause: format!("it returned {} results for {count} tasks", results.len()),
-        });
+    /// How many units may be handed over before any result is back. An executor with a queue of its own can take more
+    /// than it runs.
+    fn capacity(&self) -> usize {
+        self.parallelism()
     }
-    results.iter().map(|result| Ok(parse(result.as_bytes(), "a worker's result")?)).collect()
+
+    /// How many source bytes are worth a commit. The default is the planner's figure, times the parallelism.
+    fn batch_bytes(&self) -> Option<u64> {
+        None
+    }
 }

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use arrow::array::{Array, ArrayRef};
-use lancepack_store::{Part, Sink, Source};
+use lancepack_store::{Part, Sink, Source, Store, Workers};
 use tokio::sync::Mutex;
 
 use super::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
 use super::locate::{Locator, sidecar_path};
-use crate::{Error, Field, FragmentReader, Result, Store, Workers, nested};
+use crate::{Error, Field, FragmentReader, Result, nested};
 
 /// Lance's defaults for where a blob goes by its size.
 const LARGEST_INLINE_BYTES: u64 = 64 << 10;

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt64Array};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, UInt64Type};
 use arrow::error::ArrowError;
-use lance_encoding::format::pb::{self, column_encoding::ColumnEncoding};
-use lance_encoding::format::pb21::{self, page_layout::Layout as Structure};
+use lance_encoding::format::pb::column_encoding::ColumnEncoding;
+use lance_encoding::format::pb::{self};
+use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lance_encoding::format::pb21::{self};
+use lancepack_core::FileVersion;
 
 use super::descriptor::{Descriptor, descriptor_fields, descriptor_type, descriptors, to_array};
 use crate::file::FileColumns;
 use crate::file::page::{Column, Layout, NULLABLE};
-use crate::{Field, FileVersion, Result, nested};
+use crate::{Field, Result, nested};
 
 fn legacy_fields(nullable: bool) -> Fields {
     ["position", "size"].into_iter().map(|name| ArrowField::new(name, DataType::UInt64, nullable)).collect()

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use lancepack_core::catch_panics;
-use lancepack_store::{Part, Source};
+use lancepack_store::{Part, Source, Store};
 
 use super::descriptor::{DEDICATED, Descriptor, EXTERNAL, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors};
 use super::encoding::loaded_field;
-use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Store, nested};
+use crate::{Error, Field, FragmentFiles, FragmentReader, Result, nested};
 
 /// How many sidecars stay open.
 const OPEN_FILES: usize = 16;

@@ -2,13 +2,13 @@
 
 use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::datatypes::DataType;
+use lancepack_core::{FileVersion, catch_panics};
 
 use super::branch::{Branch, NULL_STRUCTS};
 use super::codec::{Encoded, Encoder};
 use super::dictionary::{self, PageValueCount, is_dictionary};
 use super::levels::are_miscounted;
-use crate::{Error, Field, FileVersion, Result, blob, nested};
-use lancepack_core::catch_panics;
+use crate::{Error, Field, Result, blob, nested};
 
 pub(super) struct ArrayEncoder {
     field: Field,

@@ -5,10 +5,10 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
 use arrow::datatypes::DataType;
-use lancepack_core::catch_panics;
+use lancepack_core::{FileVersion, catch_panics};
 
 use super::fixed_lists;
-use crate::{Field, FileVersion, nested};
+use crate::{Field, nested};
 
 pub(super) const NULL_STRUCTS: &str = "it has null structs, which need version 2.1";
 

@@ -13,13 +13,13 @@ use lance_encoding::decoder::{self, PageEncoding, RequestedRows};
 use lance_encoding::encoder::{self, EncodedPage, EncodingOptions, FieldEncoder, OutOfLineBuffers};
 use lance_encoding::format::pb21::PageLayout;
 use lance_file::versions;
+use lancepack_core::{FileVersion, catch_panics, catch_panics_async};
+use lancepack_store::Source;
 use tokio::runtime::Runtime;
 
 use super::compression::{CompressedBuffer, IMPOSSIBLE_SIZE};
 use super::page::{ALIGNMENT, Column, Layout};
-use crate::{Error, Field, FileVersion, Result, nested};
-use lancepack_core::{catch_panics, catch_panics_async};
-use lancepack_store::Source;
+use crate::{Error, Field, Result, nested};
 
 static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
 
@@ -71,7 +71,9 @@ impl EncodingsIo for Io {
             return read.boxed();
         }
         // The codec asks for everything first and awaits one reply at a time, so the requests must start now.
-        tokio::spawn(read).map(|joined| joined.map_err(|error| lance_core::Error::io(error.to_string()))?).boxed()
+        lancepack_store::spawn(read)
+            .map(|joined| joined.map_err(|error| lance_core::Error::io(error.to_string()))?)
+            .boxed()
     }
 }
 
@@ -130,7 +132,7 @@ pub(super) async fn decode(
             catch_panics(|| nested::concat(&field.data_type, &pieces)).map_err(|problem| source.damaged(problem))?;
         match array.len() == count as usize {
             true => Ok(array),
-            false => Err(source.damaged(format_args!("column {:?} has too few rows", field.name()))),
+            false => Err(source.damaged(format!("column {:?} has too few rows", field.name()))),
         }
     };
     fields.iter().enumerate().map(join).collect()

@@ -7,6 +7,8 @@ use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lancepack_core::FileVersion;
+use lancepack_store::{Part, Sink, Source};
 
 use super::array_encoder::ArrayEncoder;
 use super::array_layout;
@@ -15,8 +17,7 @@ use super::codec::Encoded;
 use super::page::{ALIGNMENT, Column, Layout, Page};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
-use crate::{Error, Field, FileVersion, Result, blob, nested};
-use lancepack_store::{Part, Sink, Source};
+use crate::{Error, Field, Result, blob, nested};
 
 /// Spliced rows never pass through memory, so this many bytes can be collected and then copied by all threads at once.
 const SPLICED_BYTES: u64 = 16 << 20;

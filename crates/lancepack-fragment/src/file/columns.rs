@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use lancepack_core::FileVersion;
 use lancepack_store::Source;
 
 use super::footer::{Footer, Tail};
 use super::legacy::LegacyFile;
 use super::page::Column;
-use crate::{Field, FileVersion, Result};
+use crate::{Field, Result};
 
 /// The columns of a file, addressed by the field ids of a schema that comes from elsewhere.
 #[derive(Debug)]
@@ -65,7 +66,7 @@ impl FileColumns {
     }
 
     pub(crate) fn index_of(&self, field: &Field) -> Result<usize> {
-        let missing = || self.source.damaged(format_args!("it has no column for {:?}", field.name()));
+        let missing = || self.source.damaged(format!("it has no column for {:?}", field.name()));
         self.column_of.get(&field.id()).copied().ok_or_else(missing)
     }
 
@@ -88,7 +89,7 @@ impl FileColumns {
             false => false,
         };
         match has_wrong_length {
-            true => Err(self.source.damaged(format_args!("column {:?} has the wrong length", field.name()))),
+            true => Err(self.source.damaged(format!("column {:?} has the wrong length", field.name()))),
             false => Ok(column),
         }
     }
@@ -157,10 +158,9 @@ impl FileColumns {
     /// Fails if Lance would misplace the rows of a legacy file.
     pub(crate) fn check_batches(&self) -> Result<()> {
         match &self.body {
-            Body::Legacy(file) if !file.has_even_batches() => Err(self.source.damaged(
-                "its batches differ in length, so Lance would delete the wrong rows from it; \
-                 `lancepack compact --force-rewrite` mends that",
-            )),
+            Body::Legacy(file) if !file.has_even_batches() => {
+                Err(self.source.damaged("its batches differ in length, so Lance would delete the wrong rows from it"))
+            }
             _ => Ok(()),
         }
     }

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 
-use lance_encoding::format::pb::{self, array_encoding::ArrayEncoding, nullable::Nullability};
+use lance_encoding::format::pb::array_encoding::ArrayEncoding;
+use lance_encoding::format::pb::nullable::Nullability;
+use lance_encoding::format::pb::{self};
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::variable_packed_struct::field_encoding::Layout as MemberLayout;
 use lance_encoding::format::pb21::{CompressionScheme, CompressiveEncoding, FullZipLayout, MiniBlockLayout};
+use lancepack_core::wire::little_endian;
 
 use super::full_zip;
 use super::mini_block::ChunkBuffers;
 use super::page::{Layout, Page};
-use crate::wire::little_endian;
 
 pub(crate) const IMPOSSIBLE_SIZE: &str = "a compressed buffer claims an impossible size";
 /// LZ4 cannot compress by more than this.

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use lance_encoding::format::pb::array_encoding::ArrayEncoding;
+use lancepack_core::FileVersion;
 
 use super::codec::{self, Projection};
 use super::columns::FileColumns;
 use super::page::{Layout, Page};
 use super::wide_keys;
-use crate::{Field, FileVersion, Result};
+use crate::{Field, Result};
 
 /// The codec reads every column before it decodes any. A disk gains nothing by that, and smaller groups reuse memory.
 const LOCAL_FIELDS_AT_ONCE: usize = 8;

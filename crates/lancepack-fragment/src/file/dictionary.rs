@@ -10,9 +10,9 @@ use arrow::compute::{cast, interleave, take};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, Rows, SortField};
+use lancepack_core::catch_panics;
 
 use crate::{Error, Field, nested};
-use lancepack_core::catch_panics;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 

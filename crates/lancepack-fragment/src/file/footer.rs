@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::{MAGIC, SchemaRecord, little_endian};
+use lancepack_store::{Sink, Source};
 use prost::Message;
 
 use super::page::Column;
-use crate::wire::{MAGIC, SchemaRecord, little_endian};
-use crate::{Error, FileVersion, Result};
-use lancepack_store::{Sink, Source};
+use crate::{Error, Result};
 
 const FOOTER_BYTES: usize = 40;
 /// The most metadata that a file may have.

@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytes::Bytes;
 use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::full_zip_layout::Details;
+use lancepack_core::wire::little_endian;
+use lancepack_store::Source;
 
 use super::levels::Levels;
 use super::page::Page;
 use crate::Result;
-use crate::wire::little_endian;
-use lancepack_store::Source;
 
 /// Where each of `rows` starts in the page's first buffer, and where the last ends, if the page has a sound index.
 pub(crate) async fn row_starts(source: &Source, page: &Page, rows: Range<u64>) -> Result<Option<Vec<u64>>> {

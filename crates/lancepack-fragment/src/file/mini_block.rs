@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use lance_encoding::format::pb21::MiniBlockLayout;
-
-use crate::wire::little_endian;
+use lancepack_core::wire::little_endian;
 
 /// The values and the bytes of each chunk, if the table agrees with the page.
 pub(crate) fn chunk_table(

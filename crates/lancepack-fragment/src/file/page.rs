@@ -10,14 +10,14 @@ use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{CompressiveEncoding, Flat, PageLayout};
 use lance_encoding::format::{pb, pb21};
 use lance_file::format::pbfile;
+use lancepack_core::FileVersion;
+use lancepack_store::Source;
 use prost::{Message, Name};
 use prost_types::Any;
 
-use crate::data_types::member_widths;
-use crate::{Error, FileVersion, Result};
-use lancepack_store::Source;
-
 pub(crate) use super::footer::ALIGNMENT;
+use crate::data_types::member_widths;
+use crate::{Error, Result};
 
 pub(crate) const ALL_VALID: i32 = pb21::RepDefLayer::RepdefAllValidItem as i32;
 pub(crate) const NULLABLE: i32 = pb21::RepDefLayer::RepdefNullableItem as i32;

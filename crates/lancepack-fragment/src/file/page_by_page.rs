@@ -12,6 +12,8 @@ use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::FullZipLayout;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lancepack_core::catch_panics;
+use lancepack_store::Source;
 
 use super::decode::decode;
 use super::dictionary::{self, has_narrow_keys};
@@ -19,8 +21,6 @@ use super::page::{Layout, Page};
 use super::{FileColumns, fixed_lists, full_zip, wide_keys};
 use crate::ranges::ranges_within;
 use crate::{Error, Field, Result, nested};
-use lancepack_core::catch_panics;
-use lancepack_store::Source;
 
 /// The layout of a page of lists of packed structs, if some of the lists are null or empty.
 fn sparse_packed_lists(page: &Page) -> Option<&FullZipLayout> {

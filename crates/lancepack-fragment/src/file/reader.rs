@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
 use bytes::Bytes;
-use lancepack_store::Source;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::SchemaRecord;
+use lancepack_store::{Source, Store};
 use prost::Message;
 
 use super::columns::{Body, FileColumns};
@@ -14,14 +16,13 @@ use super::footer::REMOTE_TAIL_BYTES;
 use super::page_by_page;
 use crate::schema::stored_fields;
 use crate::size::{self, Batch};
-use crate::wire::SchemaRecord;
-use crate::{Field, FileVersion, Result, Schema, Store};
+use crate::{Field, Result, Schema};
 
 impl FileColumns {
     /// Decodes ascending `rows` of `fields`, all of whose leaves this file has.
     pub(crate) async fn read(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
         if rows.last().is_some_and(|last| u64::from(last.end) > self.rows()) {
-            return Err(self.source.damaged(format_args!("it has only {} rows", self.rows())));
+            return Err(self.source.damaged(format!("it has only {} rows", self.rows())));
         }
         if fields.is_empty() || rows.iter().all(Range::is_empty) {
             return Ok(fields.iter().map(|field| new_empty_array(&field.data_type)).collect());
@@ -106,7 +107,7 @@ impl FileReader {
     }
 
     /// An error that names this file.
-    pub fn damaged(&self, problem: impl std::fmt::Display) -> crate::Error {
+    pub fn damaged(&self, problem: impl Into<lancepack_core::Cause>) -> crate::Error {
         self.columns.source.damaged(problem)
     }
 
@@ -129,7 +130,7 @@ impl FileReader {
 
     /// Reads a range of rows of one column.
     pub async fn read_column(&self, name: &str, rows: Range<u32>) -> Result<ArrayRef> {
-        let field = self.schema.field(name).ok_or_else(|| self.damaged(format_args!("it has no column {name:?}")))?;
+        let field = self.schema.field(name).ok_or_else(|| self.damaged(format!("it has no column {name:?}")))?;
         Ok(self.columns.read(std::slice::from_ref(field), &[rows]).await?.remove(0))
     }
 
@@ -144,7 +145,7 @@ impl FileReader {
             Body::Paged(footer) if index < footer.buffers.len() => {
                 self.columns.source.read(footer.buffers[index].clone()).await
             }
-            _ => Err(self.damaged(format_args!("it has no global buffer {index}"))),
+            _ => Err(self.damaged(format!("it has no global buffer {index}"))),
         }
     }
 }

@@ -13,13 +13,14 @@ use lance_encoding::format::pb::{ArrayEncoding, Bitpacked};
 use lance_encoding::format::pb21::CompressiveEncoding;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lancepack_core::FileVersion;
+use lancepack_store::Source;
 
 use super::codec::Projection;
 use super::dictionary::{self, has_narrow_keys};
 use super::page::{Layout, Page};
 use crate::schema::stored_fields;
-use crate::{Field, FileVersion, Result};
-use lancepack_store::Source;
+use crate::{Field, Result};
 
 const WIDE_BITS: u64 = 32;
 

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
+use lancepack_core::FileVersion;
+use lancepack_store::{Sink, Store, Workers};
 
 use super::array_layout::{self, as_lists};
 use super::branch::Branch;
@@ -13,8 +15,7 @@ use super::footer::{self, ALIGNMENT};
 use super::legacy::LegacyWriter;
 use super::page::{Column, Page};
 use crate::schema::stored_fields;
-use crate::{Error, Field, FileVersion, Result, Schema, Store, Workers, blob};
-use lancepack_store::Sink;
+use crate::{Error, Field, Result, Schema, blob};
 
 /// A finished file, with what a manifest records about it.
 #[derive(Debug, Clone, PartialEq)]

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
+use lancepack_core::FileVersion;
+use lancepack_store::{Store, Workers};
 
 use super::dictionaries::Dictionaries;
 use super::sources::{self, Sources};
 use crate::ranges::row_count;
 use crate::rewrite::{Piece, legacy};
-use crate::{Field, FileVersion, Result, RewriteOptions, Schema, Slice, Store, Workers, blob};
+use crate::{Field, Result, RewriteOptions, Schema, Slice, blob};
 
 /// What the readers and the writers of one reordering share.
 pub(super) struct Shared {

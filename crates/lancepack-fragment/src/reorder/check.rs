@@ -11,10 +11,12 @@ use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::quality::FixedState;
 use lancepack_core::catch_panics;
+use lancepack_rows::Permutation;
+use lancepack_store::{Store, Workers};
 
 use crate::blob::{self, Descriptor, Locator};
 use crate::rewrite::{Piece, for_each_piece};
-use crate::{Error, Field, FragmentFiles, FragmentReader, Permutation, Result, Slice, Store, Workers, nested};
+use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Slice, nested};
 
 /// Each column has this many sums, for stretches of the old positions, so that a difference can be placed.
 const STRETCHES: u64 = 256;

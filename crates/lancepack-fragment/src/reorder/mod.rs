@@ -14,6 +14,8 @@ mod sources;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use lancepack_core::FileVersion;
+use lancepack_store::{Store, Workers};
 
 pub use self::carry::CarriedRows;
 use self::carry::Shared;
@@ -22,7 +24,7 @@ use self::dictionaries::Dictionaries;
 pub use self::file::{ReorderedFile, Turn};
 use self::sources::Sources;
 use crate::rewrite::{SCAN_COPIES, for_each_piece, legacy};
-use crate::{Field, FileVersion, FileWriter, Result, RewriteOptions, Schema, Slice, Store, Workers};
+use crate::{Field, FileWriter, Result, RewriteOptions, Schema, Slice};
 
 /// The rows of some slices, on their way into new files. Clones share it.
 #[derive(Clone)]

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray};
 use arrow::datatypes::DataType;
-use lancepack_store::Source;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::little_endian;
+use lancepack_store::{Source, Store, Workers};
 
 use crate::blob::Locator;
 use crate::file::page::Page;
 use crate::ranges::ranges_within;
 use crate::splice::SpliceLayout;
-use crate::wire::little_endian;
-use crate::{Error, Field, FileVersion, FragmentFiles, FragmentReader, Result, RewriteOptions, Schema, Slice};
-use crate::{Store, Workers};
+use crate::{Error, Field, FragmentFiles, FragmentReader, Result, RewriteOptions, Schema, Slice};
 
 /// Each spliced value costs a read of its own, which a shorter one is not worth. On an object store none is.
 const NARROWEST_SPLICED_BYTES: u64 = 1 << 10;
@@ -152,7 +152,7 @@ pub(super) async fn spans(
     splice: &SpliceLayout,
     rows: &[Range<u32>],
 ) -> Result<ArrayRef> {
-    let broken = || -> Error { reader.damaged(format_args!("a page of {:?} has a broken index", field.name())) };
+    let broken = || -> Error { reader.damaged(format!("a page of {:?} has a broken index", field.name())) };
     let (source, pages) = pages_of(reader, field)?.ok_or_else(broken)?;
     let mut spans: Vec<u64> = Vec::new();
     let mut first_row = 0;

@@ -5,13 +5,13 @@ use std::ops::Range;
 use arrow::array::{ArrayData, ArrayDataBuilder};
 use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::CompressiveEncoding;
+use lancepack_core::FileVersion;
 
 use super::chunks::ChunkWriter;
 use super::decode::{Decoded, PageDictionary};
 use super::level_chunks::MOST_CHUNK_VALUES;
 use super::shape::ValueKind;
 use super::values::{Form, Values};
-use crate::FileVersion;
 use crate::bits::Bits;
 
 #[derive(Default)]

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
+use lancepack_core::FileVersion;
 
 use super::level_chunks::LevelChunks;
-use crate::FileVersion;
 use crate::file::page::{Layout, encoding};
 
 /// The distinct values of a page, whose chunks then hold indices into them.

@@ -8,13 +8,13 @@ use bytes::Bytes;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
+use lancepack_core::FileVersion;
 use memchr::{memchr_iter, memrchr};
 
 use super::bit_packing::{BLOCK, pack_block};
 use super::levels::RowLevels;
 use super::nesting::Nesting;
 use super::slices::{count_runs, leading_run};
-use crate::FileVersion;
 use crate::file::page::{Layout, encoding, flat};
 
 /// What Lance puts in a chunk at most.

@@ -8,6 +8,7 @@ use lance_encoding::buffer::LanceBuffer;
 use lance_encoding::compression::{DecompressionStrategy, DefaultDecompressionStrategy, MiniBlockDecompressor};
 use lance_encoding::format::pb21::MiniBlockLayout;
 use lancepack_core::catch_panics;
+use lancepack_core::wire::little_endian;
 use lancepack_store::Source;
 
 use super::decode::{Decoded, PageDictionary, Problem, block_decompressor};
@@ -19,7 +20,6 @@ use crate::Result;
 use crate::file::compression::{chunk_bytes, decompressed_bytes, is_block_compressed};
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::Page;
-use crate::wire::little_endian;
 
 /// The format allows no more.
 const MOST_CHUNK_VALUES: usize = 1 << 15;

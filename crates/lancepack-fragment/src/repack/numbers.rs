@@ -7,6 +7,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, ToByteSlice};
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
+use lancepack_core::FileVersion;
 
 use super::bit_packing::{BLOCK, Word, pack_block};
 use super::chunks::{ChunkWriter, Entries};
@@ -15,7 +16,6 @@ use super::distinct::{dictionary, repeat_over_nulls};
 use super::level_chunks::{LONGEST_RUN, run_lengths};
 use super::slices::{any_bits, append_ranges, count_runs};
 use super::values::{Form, Values};
-use crate::FileVersion;
 use crate::file::page::{encoding, flat};
 
 const FLAT_CHUNK_BYTES: usize = 4096;

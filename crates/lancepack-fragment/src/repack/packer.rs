@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, make_array, new_null_array};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
+use lancepack_core::FileVersion;
 
 use super::booleans::Booleans;
 use super::chunks::ChunkWriter;
@@ -20,9 +21,9 @@ use super::text::Text;
 use super::values::{Form, Values};
 use super::wide::Wide;
 use super::{arrays, hinted};
+use crate::Result;
 use crate::file::page::{Layout, packed_structs};
 use crate::ranges::ranges_within;
-use crate::{FileVersion, Result};
 
 /// The result of packing: a finished page, or rows that are left to the codec.
 #[expect(clippy::large_enum_variant, reason = "it is returned once for each page, and never stored")]

@@ -9,12 +9,13 @@ use lance_encoding::constants::{
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, ConstantLayout, MiniBlockLayout};
+use lancepack_core::FileVersion;
 
 use super::nesting::Nesting;
+use crate::Field;
 use crate::data_types::{fixed_width, member_widths, offset_width};
 use crate::file::compression::Scheme;
 use crate::file::page::{Layout, Page, encoding, flat, packed_structs};
-use crate::{Field, FileVersion};
 
 /// With a value this long, a page is better off as full-zip.
 pub(super) const LONG_VALUE_BYTES: usize = 256;

@@ -61,7 +61,7 @@ fn slot_of(word: u64) -> usize {
 
 #[cold]
 fn padded_word(bytes: &[u8]) -> u64 {
-    crate::wire::little_endian(bytes)
+    lancepack_core::wire::little_endian(bytes)
 }
 
 impl Symbols {

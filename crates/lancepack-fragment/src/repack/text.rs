@@ -11,6 +11,7 @@ use fsst::fsst::{FSST_LEAST_INPUT_MAX_LENGTH, FSST_LEAST_INPUT_SIZE};
 use hashbrown::HashTable;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::{self, CompressiveEncoding};
+use lancepack_core::FileVersion;
 
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
@@ -19,7 +20,6 @@ use super::shape::{LONG_VALUE_BYTES, Shape, ValueKind};
 use super::strings::{Strings, are_equal};
 use super::values::{Form, Values};
 use super::zipped::LongStrings;
-use crate::FileVersion;
 use crate::file::page::encoding;
 
 /// Two values of this size still fit in a chunk.

@@ -5,11 +5,11 @@ use std::ops::Range;
 use arrow::array::{ArrayData, ArrayDataBuilder};
 use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::CompressiveEncoding;
+use lancepack_core::FileVersion;
 
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
 use super::zipped::LongStrings;
-use crate::FileVersion;
 
 /// How a page's values are best stored.
 pub(super) enum Form {

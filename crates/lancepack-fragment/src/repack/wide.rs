@@ -7,6 +7,7 @@ use arrow::array::{ArrayData, ArrayDataBuilder};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 use lance_encoding::format::pb21::CompressiveEncoding;
+use lancepack_core::FileVersion;
 
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary};
@@ -14,7 +15,6 @@ use super::distinct::{dictionary, repeat_over_nulls};
 use super::packed;
 use super::shape::ValueKind;
 use super::values::{Form, Values};
-use crate::FileVersion;
 use crate::bits::Bits;
 
 /// Lance keeps a chunk of plain values below this.

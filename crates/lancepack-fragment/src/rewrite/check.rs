@@ -1,10 +1,11 @@
 //! Compares a rewritten fragment with its sources, value by value, through the reference codec.
 
 use arrow::array::{Array, ArrayRef};
+use lancepack_store::Workers;
 
 use super::Slice;
 use crate::blob::{self, Descriptor, Locator};
-use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Workers, nested};
+use crate::{Error, Field, FragmentFiles, FragmentReader, Result, nested};
 
 /// Fails unless the rows of `rewritten` are those of `slices`, in every one of `fields`, blobs included.
 pub async fn check_rewrite(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use lancepack_core::catch_panics;
+use lancepack_store::{Reserved, Workers};
 use tokio::sync::Semaphore;
 
 use super::PathBytes;
@@ -17,7 +18,7 @@ use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::remnants::blanked;
 use crate::repack::InputPage;
-use crate::{Field, Reserved, Result, Workers, nested};
+use crate::{Field, Result, nested};
 
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
+use lancepack_core::FileVersion;
 use lancepack_store::Source;
 
 use super::window::Window;
@@ -13,7 +14,7 @@ use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::Shape;
 use crate::splice::{SpliceLayout, is_worth_copying};
-use crate::{Field, FileVersion, FragmentReader, Result, Schema};
+use crate::{Field, FragmentReader, Result, Schema};
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.
 const SMALLEST_SPLICE_BYTES: u64 = 256 << 10;

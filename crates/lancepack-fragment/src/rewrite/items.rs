@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use lancepack_core::FileVersion;
+
 use crate::file::array_layout::as_lists;
 use crate::file::{Branch, FileColumns};
 use crate::ranges::ranges_within;
 use crate::schema::stored_fields;
 use crate::splice::StoredEnds;
-use crate::{Field, FileVersion, FragmentFiles, FragmentReader, Result};
+use crate::{Field, FragmentFiles, FragmentReader, Result};
 
 /// Ascending ranges of a column's rows.
 type Rows = Arc<[Range<u32>]>;
@@ -88,5 +90,5 @@ async fn items_of(file: &FileColumns, list: &Field, rows: &[Range<u32>]) -> Resu
 }
 
 pub(super) fn wrong_length(file: &FileColumns, field: &Field) -> crate::Error {
-    file.source.damaged(format_args!("the lists of {:?} and their items disagree", field.name()))
+    file.source.damaged(format!("the lists of {:?} and their items disagree", field.name()))
 }

@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
+use lancepack_core::FileVersion;
+use lancepack_store::Workers;
 
 use super::Slice;
 use super::window::Window;
 use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
-use crate::{Field, FileVersion, FileWriter, FragmentReader, Result, Workers, blob};
+use crate::{Field, FileWriter, FragmentReader, Result, blob};
 
 /// A batch is in memory this many times at most: as pieces, joined, and encoded into a buffer that grows.
 const COPIES: u64 = 4;

@@ -17,7 +17,8 @@ mod window;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use lancepack_store::Sink;
+use lancepack_core::FileVersion;
+use lancepack_store::{Sink, Store, Workers};
 use tokio::sync::Semaphore;
 
 pub use self::check::check_rewrite;
@@ -29,7 +30,7 @@ pub use self::split::{dictionary_cuts, dictionary_file_rows};
 use self::window::Windows;
 use crate::blob::Sidecars;
 use crate::ranges::row_count;
-use crate::{FileVersion, FileWriter, Result, Schema, Store, Workers, WrittenFile};
+use crate::{FileWriter, Result, Schema, WrittenFile};
 
 /// Writes the fields of `schema` for the rows of `slices`, in order, to a new file in `directory`.
 ///

@@ -2,9 +2,8 @@
 
 use std::ops::AddAssign;
 
+use lancepack_core::FileVersion;
 use serde::{Deserialize, Serialize};
-
-use crate::FileVersion;
 
 /// How to write the new file.
 #[derive(Debug, Clone)]

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use lancepack_store::{Store, Workers};
 
 use super::Slice;
 use super::window::Windows;
 use crate::ranges::row_count;
-use crate::{Field, FragmentReader, Result, Store, Workers};
+use crate::{Field, FragmentReader, Result};
 
 /// A batch and all that is made from it take about this many pages.
 const PAGES_IN_MEMORY: u64 = 2;

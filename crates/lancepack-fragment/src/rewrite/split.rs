@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use lancepack_store::Workers;
+
 use super::Slice;
 use crate::file::dictionary::{DistinctValues, has_narrow_keys};
-use crate::{Error, Field, FragmentReader, Result, Schema, Workers, nested};
+use crate::{Error, Field, FragmentReader, Result, Schema, nested};
 
 impl Schema {
     /// Whether a column has dictionary keys of 8 or 16 bits, so that not just any rows fit in one file.

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lancepack_store::Source;
+use lancepack_store::{Source, Store, Workers};
 
 use super::Slice;
 use crate::file::REMOTE_TAIL_BYTES;
-use crate::{DataFileRef, FragmentReader, Result, Store, Workers};
+use crate::{DataFileRef, FragmentReader, Result};
 
 /// A file up to this size is read whole, in one request.
 const LOCAL_PRELOAD_BYTES: u64 = 256 << 10;

@@ -7,12 +7,12 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{self as arrow_types, DataType, Fields};
 use lance_core::datatypes as codec;
 use lance_file::format::pb;
-use lancepack_core::catch_panics;
+use lancepack_core::wire::{FieldRecord, WithUnknownFields};
+use lancepack_core::{FileVersion, catch_panics};
 use prost::Message;
 
 use crate::blob::descriptor_type;
-use crate::wire::{FieldRecord, WithUnknownFields};
-use crate::{Error, FileVersion, Result};
+use crate::{Error, Result};
 
 pub(super) const BLOB_KEY: &str = "lance-encoding:blob";
 pub(super) const BLOB_V2_EXTENSION: &str = "lance.blob.v2";

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use arrow::datatypes::{self as arrow_types, DataType};
 use lance_core::datatypes as codec;
 use lancepack_core::catch_panics;
+use lancepack_core::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
 
 pub use self::field::Field;
 pub(crate) use self::field::stored_fields;
 use self::field::{BLOB_KEY, BLOB_V2_EXTENSION, EXTENSION_KEY, STORAGE_CLASS_KEY, arrow_fields, as_text};
-use crate::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
 use crate::{Error, Result};
 
 /// How deeply fields may nest.
@@ -82,7 +82,7 @@ impl Schema {
         record.fields.into_iter().for_each(|field| children.entry(field.parent_id).or_default().push(field));
         let fields = build_children(&mut children, -1, 0)?;
         match children.values().flatten().next() {
-            Some(orphan) => Err(Error::damaged(file, format_args!("field {:?} has no parent", orphan.name))),
+            Some(orphan) => Err(Error::damaged(file, format!("field {:?} has no parent", orphan.name))),
             None => Ok(Self { fields, metadata: record.metadata }),
         }
     }

@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use arrow::datatypes::DataType;
 use futures::future::BoxFuture;
-use lance_encoding::format::pb::{self, array_encoding::ArrayEncoding, nullable::Nullability};
+use lance_encoding::format::pb::array_encoding::ArrayEncoding;
+use lance_encoding::format::pb::nullable::Nullability;
+use lance_encoding::format::pb::{self};
+use lancepack_core::wire::little_endian;
+use lancepack_store::Source;
 
 use super::row_sizes::{RowSizes, end_page, slot_bytes, total_bytes};
 use crate::file::FileColumns;
 use crate::file::compression::{FSST_BEST_RATIO, compressed_2_0};
 use crate::file::page::{Layout, Page};
-use crate::wire::little_endian;
 use crate::{Field, Result};
-use lancepack_store::Source;
 
 pub(super) fn measure<'a>(
     file: &'a FileColumns,

@@ -11,12 +11,14 @@ mod structural;
 
 use std::ops::Range;
 
+use lancepack_core::FileVersion;
+
 pub use self::batches::Batch;
 pub(crate) use self::batches::cut_into_batches;
 use self::row_sizes::end_page;
 pub(crate) use self::row_sizes::{RowSizes, slot_bytes, total_bytes};
 use crate::file::{Body, FileColumns};
-use crate::{Field, FileVersion, Result};
+use crate::{Field, Result};
 
 /// The sizes of the columns of `field`, all of whose leaves `file` has. Only those of `span` are sure to be known.
 pub(crate) async fn measure(

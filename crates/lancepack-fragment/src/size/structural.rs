@@ -10,6 +10,9 @@ use lance_encoding::compression::{DecompressionStrategy, DefaultDecompressionStr
 use lance_encoding::data::DataBlock;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{CompressiveEncoding, ConstantLayout, FullZipLayout, MiniBlockLayout};
+use lancepack_core::catch_panics;
+use lancepack_core::wire::little_endian;
+use lancepack_store::Source;
 
 use super::row_sizes::{RowSizes, has_variable_width, slot_bytes};
 use crate::file::compression::{
@@ -19,10 +22,7 @@ use crate::file::full_zip;
 use crate::file::levels::Levels;
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::{Layout, Page};
-use crate::wire::little_endian;
 use crate::{Field, Result};
-use lancepack_core::catch_panics;
-use lancepack_store::Source;
 
 /// Where no dictionary value is longer than this, each key is simply charged for the longest.
 const SHORT_ENTRY_BYTES: u64 = 128;

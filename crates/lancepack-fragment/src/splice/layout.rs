@@ -9,6 +9,7 @@ use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::full_zip_layout::Details;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lance_encoding::format::pb21::{self, CompressiveEncoding, FullZipLayout};
+use lancepack_core::FileVersion;
 use lancepack_store::Source;
 
 use crate::data_types::{fixed_width, member_widths};
@@ -16,7 +17,7 @@ use crate::file::array_layout::{self, Nulls, Plain};
 use crate::file::full_zip;
 use crate::file::levels::is_list;
 use crate::file::page::{ALL_VALID, Layout, Page, encoding, flat, packed_structs};
-use crate::{Field, FileVersion, Result};
+use crate::{Field, Result};
 
 /// Narrower vectors read better from mini-block pages.
 const NARROWEST_VECTOR_BYTES: u64 = 32;

@@ -1,6 +1,8 @@
 //! Damaged bytes give an error or wrong values, never a panic, a hang or a huge allocation.
 
 use lancepack_fragment::*;
+use lancepack_rows::DeletionFormat;
+use lancepack_store::UndoLog;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 

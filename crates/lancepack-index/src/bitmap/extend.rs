@@ -10,7 +10,8 @@ use arrow::error::ArrowError;
 use foldhash::HashMap;
 use futures::TryStreamExt;
 use lance_tokenizer::{AsciiFoldingFilter, LowerCaser, RawTokenizer, TextAnalyzer};
-use lancepack_fragment::{FileReader, FileWriter, RowAddress, bitmaps_by_fragment};
+use lancepack_fragment::{FileReader, FileWriter};
+use lancepack_rows::bitmaps_by_fragment;
 use lancepack_store::Sorted;
 use roaring::RoaringBitmap;
 
@@ -62,14 +63,14 @@ impl RowSets {
         while let Some((entries, null_lists)) = steps.try_next().await? {
             entries.iter().try_for_each(|(key, set)| sorter.push(key, set))?;
 
-            unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter().map(RowAddress)));
+            unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter(), |_| {}));
         }
         Ok((self.write_sorted(build, file, writer, &keys, sorter.finish()?).await?, nulls))
     }
 
     fn entries(self, keys: &Keys, rows: &Rows) -> Result<(Entries, Vec<u64>), ArrowError> {
         let mut null_lists = Vec::new();
-        let encode = |ids: &[u64]| (self.encode)(bitmaps_by_fragment(ids.iter().copied().map(RowAddress)));
+        let encode = |ids: &[u64]| (self.encode)(bitmaps_by_fragment(ids.iter().copied(), |_| {}));
         let (values, pairs): (ArrayRef, Vec<(usize, u64)>) = match self.keys {
             KeysOfRow::Value => (rows.values.clone(), rows.ids.iter().copied().enumerate().collect()),
             KeysOfRow::Items => {

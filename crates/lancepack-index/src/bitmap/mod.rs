@@ -11,7 +11,8 @@ use arrow::datatypes::DataType;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use lancepack_core::catch_panics;
-use lancepack_fragment::{FileReader, FileWriter, Store};
+use lancepack_fragment::{FileReader, FileWriter};
+use lancepack_store::Store;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::Result;

@@ -121,7 +121,7 @@ impl BlockFormat {
         let block_len = metadata_value(file, "posting_block_size")?.unwrap_or(128);
         let tail = file.schema().metadata("posting_tail_codec").unwrap_or("fixed32_v1");
         let name = |format: &Self| if format.varint_tail { "varint_delta_v1" } else { "fixed32_v1" };
-        let feature = || lancepack_fragment::Error::UnsupportedFile {
+        let feature = || lancepack_core::Error::UnsupportedFile {
             file: file.name(),
             feature: format!("blocks of {block_len} and {tail}"),
         };

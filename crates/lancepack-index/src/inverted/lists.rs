@@ -1,7 +1,6 @@
 //! Renumbers posting lists.
 
 use arrow::array::*;
-
 use arrow::compute::take;
 use arrow::datatypes::UInt32Type;
 use lancepack_fragment::FileReader;

@@ -23,7 +23,8 @@ use arrow::datatypes::UInt32Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use lancepack_core::catch_panics;
-use lancepack_fragment::{FileReader, Store, Workers};
+use lancepack_fragment::FileReader;
+use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
 use futures::TryStreamExt;
-use lancepack_fragment::wire::little_endian;
-use lancepack_fragment::{FileReader, FileVersion};
+use lancepack_core::FileVersion;
+use lancepack_core::wire::little_endian;
+use lancepack_fragment::FileReader;
 use lancepack_store::{Sorted, Sorter};
 use lancepack_table::Fragment;
 

@@ -23,7 +23,7 @@ impl PositionCodec {
         match file.schema().metadata("positions_codec") {
             None | Some("varint_doc_delta_v2") => Ok(Self::Varints),
             Some("packed_delta_v1") => Ok(Self::Packed),
-            Some(other) => Err(lancepack_fragment::Error::UnsupportedFile {
+            Some(other) => Err(lancepack_core::Error::UnsupportedFile {
                 file: file.name(),
                 feature: format!("positions in {other}"),
             }

@@ -7,7 +7,8 @@ use arrow::array::*;
 use arrow::datatypes::UInt32Type;
 use fst::Streamer;
 use lancepack_core::catch_panics;
-use lancepack_fragment::{FileReader, Survivors};
+use lancepack_fragment::FileReader;
+use lancepack_rows::Survivors;
 use roaring::RoaringBitmap;
 
 use crate::Result;

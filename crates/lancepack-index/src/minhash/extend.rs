@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, RecordBatch, UInt16Arr
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, UInt16Type};
 use futures::{StreamExt, TryStreamExt};
+use lancepack_core::wire::little_endian;
 use lancepack_fragment::FileReader;
-use lancepack_fragment::wire::little_endian;
 
 use super::layout::{BandWriter, SIGNATURES, id_column};
 use super::signature::Signer;

@@ -10,7 +10,8 @@ use arrow::array::{ArrayRef, BooleanArray, UInt32Array};
 use arrow::datatypes::UInt32Type;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{Store, Survivors, Workers};
+use lancepack_rows::Survivors;
+use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 

@@ -169,9 +169,7 @@ impl Entries {
         for (position, (field, bytes)) in self.schema.fields().iter().zip(&mut self.columns).enumerate() {
             let array = column(file, batch, field.name())?;
             if element_and_length(array.data_type()) != element_and_length(field.data_type()) {
-                return Err(file
-                    .damaged(format_args!("its column {:?} does not fit its quantizer", field.name()))
-                    .into());
+                return Err(file.damaged(format!("its column {:?} does not fit its quantizer", field.name())).into());
             }
             let values = bytes_of(array.as_fixed_size_list_opt().map_or(array.as_ref(), |lists| lists.values()));
             match model.layout.filter(|_| position == CODES) {

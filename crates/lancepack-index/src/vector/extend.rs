@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use lancepack_fragment::{FileVersion, Workers};
+use lancepack_core::FileVersion;
+use lancepack_store::Workers;
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 
 use super::balance::PartitionLimits;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lancepack_fragment::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
-use lancepack_fragment::{Store, Workers, declare_tags};
-use lancepack_store::{Sink, Source};
+use lancepack_core::declare_tags;
+use lancepack_core::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
+use lancepack_store::{Sink, Source, Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
 

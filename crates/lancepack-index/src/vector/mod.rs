@@ -20,7 +20,9 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lancepack_fragment::{FileReader, FileVersion, Store, Workers};
+use lancepack_core::FileVersion;
+use lancepack_fragment::FileReader;
+use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use serde_json::Value;
 

@@ -7,7 +7,8 @@ use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lancepack_fragment::{FileReader, Store};
+use lancepack_fragment::FileReader;
+use lancepack_store::Store;
 
 use super::codes::CodeLayout;
 use super::entries::ROW_ID;

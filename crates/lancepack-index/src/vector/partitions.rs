@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{FileReader, declare_tags};
+use lancepack_core::declare_tags;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_fragment::FileReader;
 use prost::Message;
 
 use super::tensor::Tensor;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt64Array};
 use futures::{StreamExt, TryStreamExt, stream};
-use lancepack_fragment::{FileVersion, FileWriter};
+use lancepack_core::FileVersion;
+use lancepack_fragment::FileWriter;
 use lancepack_store::Sorted;
 use lancepack_vector::{Graph, GraphOptions};
 use prost::Message;

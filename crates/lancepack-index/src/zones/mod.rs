@@ -8,11 +8,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
-
 use arrow::datatypes::{DataType, UInt64Type};
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
-use lancepack_fragment::{Field, FileReader, FragmentId, FragmentReader, RowAddress, Store};
+use lancepack_fragment::{Field, FileReader, FragmentReader};
+use lancepack_rows::{FragmentId, RowAddress};
+use lancepack_store::Store;
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 

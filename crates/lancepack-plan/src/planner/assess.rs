@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
+use lancepack_table::{Fragment, IndexSegment, Metadata, Migration};
 
 use crate::choose::{Candidate, SizeLimits};
 use crate::task_file::fingerprint;
 use crate::{Error, HeldBack, PlanOptions, Reason, Result, Survey, Task};
 
 pub(super) struct Planner<'a> {
-    pub snapshot: &'a Snapshot,
+    pub table: &'a Metadata,
     pub survey: &'a Survey,
     pub options: PlanOptions,
     pub migration: Option<Migration>,
@@ -40,13 +40,13 @@ impl Assessment<'_> {
 impl Planner<'_> {
     /// Assesses every fragment, and lists the indices that keep some from being rewritten.
     pub(super) fn assess_all(&self) -> Result<(Vec<Assessment<'_>>, Vec<HeldBack>)> {
-        let segments = self.snapshot.segments().iter().filter(|segment| !segment.is_system());
+        let segments = self.table.segments().iter().filter(|segment| !segment.is_system());
         let (unremappable, remappable): (Vec<&IndexSegment>, Vec<_>) =
             segments.partition(|segment| self.survey.unremappable.contains(&segment.uuid()));
         let planned = &self.survey.planned_segments;
         let staying =
             remappable.iter().filter(|segment| !planned.iter().any(|task| task.replaces.contains(&segment.uuid())));
-        let planned = planned.iter().map(|task| task.coverage(self.snapshot));
+        let planned = planned.iter().map(|task| task.coverage(self.table));
         let coverages: Vec<_> = staying.map(|segment| segment.coverage().clone()).chain(planned).collect();
         let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
         let mut assessments = Vec::new();
@@ -54,7 +54,7 @@ impl Planner<'_> {
         // Keeping the order means giving a new id to every fragment after a rewritten one. A fragment under an index
         // that cannot be remapped must keep its id, and so it also pins all before it. That is why we go backwards.
         let mut pinned_by = None;
-        for fragment in self.snapshot.fragments().iter().rev() {
+        for fragment in self.table.fragments().iter().rev() {
             let id = fragment.id();
             let mut assessment = self.assess(fragment);
             if self.survey.done.contains(&id) {
@@ -117,9 +117,9 @@ impl Planner<'_> {
             reasons.insert(Reason::SmallFragments);
         }
         Task {
-            table: self.snapshot.table().store().uri(),
-            version: self.snapshot.version(),
-            fingerprint: fingerprint(self.snapshot),
+            table: self.table.uri().to_owned(),
+            version: self.table.version(),
+            fingerprint: fingerprint(self.table),
             // Only the planner needs the excluded ids, and a long list of them would be repeated in every task.
             options: PlanOptions { excluded_fragment_ids: Vec::new(), ..self.options.clone() },
             migration: self.migration.map(Migration::target),

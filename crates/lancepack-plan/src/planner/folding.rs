@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 
-use lancepack_fragment::{Field, FileVersion, FragmentId};
+use lancepack_core::FileVersion;
+use lancepack_fragment::Field;
+use lancepack_rows::FragmentId;
 use lancepack_table::DataFile;
 
 use super::assess::{Assessment, Planner};
 use super::budget::SourceBudget;
 use crate::Fold;
+use crate::task_file::fingerprint;
 
 impl Planner<'_> {
     /// The folds of the fragments that are not `rewritten` anyway.
@@ -19,7 +22,7 @@ impl Planner<'_> {
     ) -> Vec<Fold> {
         let Some(most_files) = self.options.max_data_files_per_fragment else { return Vec::new() };
         let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
-        let leaves = self.snapshot.schema().all_fields().filter(|field| field.descendants().count() == 1);
+        let leaves = self.table.schema().all_fields().filter(|field| field.descendants().count() == 1);
         let live_fields = leaves.map(Field::id).collect();
         let mut folds = Vec::new();
         for member in assessments.iter().filter(|member| member.fragment.versions().count() as u64 > most_files) {
@@ -31,7 +34,15 @@ impl Planner<'_> {
                 && !excluded.contains(&fragment)
                 && budget.spend(member, source_bytes)
             {
-                folds.push(Fold { fragment, files: files.into_iter().map(|file| file.path).collect(), source_bytes });
+                folds.push(Fold {
+                    table: self.table.uri().to_owned(),
+                    version: self.table.version(),
+                    fingerprint: fingerprint(self.table),
+                    verify: self.options.verify,
+                    fragment,
+                    files: files.into_iter().map(|file| file.path).collect(),
+                    source_bytes,
+                });
             }
         }
         folds

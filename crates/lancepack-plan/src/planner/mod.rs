@@ -1,4 +1,4 @@
-//! Turns a snapshot into tasks.
+//! Turns a table's metadata into tasks.
 
 mod assess;
 mod budget;
@@ -8,15 +8,15 @@ mod sorting;
 
 use std::collections::HashSet;
 
-use lancepack_fragment::FileVersion;
+use lancepack_core::FileVersion;
 use lancepack_sort::Order;
-use lancepack_table::{Fragment, IndexSegment, Migration, Snapshot};
+use lancepack_table::{Fragment, IndexSegment, Metadata, Migration};
 
 use self::assess::{Assessment, Planner};
 use self::budget::SourceBudget;
 use self::merging::Policy;
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
-use crate::{Error, Fold, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Scope, Survey, Task};
+use crate::{Error, Fold, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Scope, Stamps, Survey, Task};
 
 /// A compaction commits after about this much work, so that an interruption loses no more.
 const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
@@ -24,25 +24,25 @@ const SMALLEST_BATCH_BYTES: u64 = 2 << 30;
 const DATA_BYTES_PER_INDEX_BYTE: u64 = 20;
 
 /// Chooses what to rewrite. It reads nothing, and the same arguments give the same plan.
-pub fn plan(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
-    plan_by(Policy::Neighbours, snapshot, survey, options)
+pub fn plan(table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Neighbours, table, survey, options)
 }
 
 /// The same for a table that is fed all the time: a small fragment is rewritten only once it has peers of its own size.
-pub fn plan_in_tiers(snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
-    plan_by(Policy::Tiers, snapshot, survey, options)
+pub fn plan_in_tiers(table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    plan_by(Policy::Tiers, table, survey, options)
 }
 
 /// Rewrites each fragment that `has_traces` by itself, so that no row moves to another.
-pub fn plan_purge(snapshot: &Snapshot, survey: &Survey, has_traces: impl Fn(&Fragment) -> bool) -> Result<Plan> {
+pub fn plan_purge(table: &Metadata, survey: &Survey, has_traces: impl Fn(&Fragment) -> bool) -> Result<Plan> {
     // The table's config is for its compactions. None of its limits, and no deferred remap, may apply here.
     let options = PlanOptions::default();
-    let planner = Planner { snapshot, survey, options, migration: None, target_rows: u64::MAX, max_bytes: u64::MAX };
+    let planner = Planner { table, survey, options, migration: None, target_rows: u64::MAX, max_bytes: u64::MAX };
     let (assessments, held_back) = planner.assess_all()?;
     let task = |member: &Assessment| {
         let rows = Vec::from_iter(Some(member.fragment.live_rows()).filter(|&rows| rows > 0));
-        let stamped = member.fragment.files().find_map(|file| RunPlace::in_path(&file.path));
-        let order = stamped.and_then(|place| Order::from_code(&place.order, snapshot.schema()));
+        let stamped = member.fragment.files().find_map(|file| Stamps::of(&file.path).place);
+        let order = stamped.and_then(|place| Order::from_code(&place.order, table.schema()));
         let place = order.and_then(|order| RunPlace::of(member.fragment, &order));
         Task { place, reasons: vec![Reason::Purge], ..planner.task(std::slice::from_ref(member), rows) }
     };
@@ -50,28 +50,28 @@ pub fn plan_purge(snapshot: &Snapshot, survey: &Survey, has_traces: impl Fn(&Fra
     Ok(planner.plan_of(tasks, held_back))
 }
 
-fn plan_by(policy: Policy, snapshot: &Snapshot, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
-    let mut options = options.resolve(snapshot.config())?;
+fn plan_by(policy: Policy, table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
+    let mut options = options.resolve(table.config())?;
     // A balanced table cannot be sorted, so its config must not stand in the way of the migration that makes it sortable.
     if !(survey.balanced && options.data_storage_version.is_some()) {
-        options = options.with_configured_order(snapshot.config());
+        options = options.with_configured_order(table.config());
     }
-    let order = options.order(snapshot.schema())?;
+    let order = options.order(table.schema())?;
     if order.is_some() && survey.balanced {
         return Err(Error::SortingBalanced);
     }
     let asked_for = options.data_storage_version.map(|target| Migration::new(target, survey.balanced));
-    let migration = asked_for.filter(|migration| migration.changes(snapshot));
+    let migration = asked_for.filter(|migration| migration.changes(table));
     if migration.is_some_and(|migration| migration.target() == FileVersion::Legacy) {
-        return Err(Error::ToLegacy { from: snapshot.file_version() });
+        return Err(Error::ToLegacy { from: table.file_version() });
     }
     // Each task reads this setting for itself. A bad value is better reported before any task is handed out.
     if asked_for.is_none() {
-        PlanOptions::configured_file_version(snapshot)?;
+        PlanOptions::configured_file_version(table)?;
     }
     let target_rows = options.target_rows_per_fragment.unwrap_or(DEFAULT_TARGET_ROWS);
     let max_bytes = options.max_bytes_per_file.unwrap_or(DEFAULT_MAX_BYTES);
-    Planner { snapshot, survey, options, migration, target_rows, max_bytes }.plan(policy, order)
+    Planner { table, survey, options, migration, target_rows, max_bytes }.plan(policy, order)
 }
 
 impl Planner<'_> {
@@ -117,8 +117,8 @@ impl Planner<'_> {
 
     fn plan_of(&self, tasks: Vec<Task>, held_back: Vec<HeldBack>) -> Plan {
         Plan {
-            table: self.snapshot.table().store().uri(),
-            version: self.snapshot.version(),
+            table: self.table.uri().to_owned(),
+            version: self.table.version(),
             migration: self.migration.map(Migration::target),
             changes_order: self.changes_order(&tasks) || tasks.iter().any(|task| task.sorts),
             batch_bytes: self.batch_bytes(),
@@ -132,7 +132,7 @@ impl Planner<'_> {
     /// New fragments get the highest ids, and so overtake any later fragment that is not rewritten.
     fn changes_order(&self, tasks: &[Task]) -> bool {
         let rewritten: HashSet<_> = tasks.iter().flat_map(|task| &task.fragments).collect();
-        let ids = self.snapshot.fragments().iter().map(Fragment::id);
+        let ids = self.table.fragments().iter().map(Fragment::id);
         !self.options.preserve_order && ids.skip_while(|id| !rewritten.contains(id)).count() > rewritten.len()
     }
 
@@ -140,7 +140,7 @@ impl Planner<'_> {
         if self.migration.is_some() {
             return u64::MAX;
         }
-        let index_files = self.snapshot.segments().iter().flat_map(IndexSegment::files);
+        let index_files = self.table.segments().iter().flat_map(IndexSegment::files);
         let index_bytes = index_files.map(|(_, size)| size).fold(0, u64::saturating_add);
         index_bytes.saturating_mul(DATA_BYTES_PER_INDEX_BYTE).max(SMALLEST_BATCH_BYTES)
     }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::FragmentId;
+use lancepack_rows::FragmentId;
 use lancepack_sort::Order;
 
 use super::assess::{Assessment, Planner};

@@ -1,6 +1,6 @@
 //! Tasks and results as files.
 
-use lancepack_plan::table::DeletionVector;
+use lancepack_rows::DeletionVector;
 
 use super::*;
 
@@ -8,10 +8,10 @@ use super::*;
 async fn a_result_is_read_back_whole_and_an_edited_row_map_is_refused() {
     let snapshot = table(&[10, 10]).await;
     let task = plan(&snapshot, &Survey::default(), &options(|_| {})).unwrap().tasks.remove(0);
-    assert!(task.reads(&snapshot) && !task.reads(&table(&[10, 10]).await));
+    assert!(task.reads(&snapshot) && !task.reads(&*table(&[10, 10]).await));
 
     let dropped = [DeletionVector::default(), DeletionVector::from_iter([3])];
-    let result = TaskResult::new(task, &dropped, Vec::new(), Default::default());
+    let result = TaskResult::new(task, &dropped, Vec::new(), Default::default(), None);
     let json = result.to_json();
     let read = TaskResult::from_json(json.as_bytes(), "file").unwrap();
     assert_eq!(read, result);

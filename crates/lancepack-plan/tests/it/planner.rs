@@ -104,6 +104,6 @@ async fn the_order_changes_only_if_a_fragment_that_stays_follows_a_rewritten_one
         [([100, 10, 10], false, false), ([10, 10, 100], false, true), ([10, 10, 100], true, false)]
     {
         let options = options(|options| options.preserve_order = preserve_order);
-        assert_eq!(plan(&table(&sizes).await, &Survey::default(), &options).unwrap().changes_order, changes);
+        assert_eq!(plan(&*table(&sizes).await, &Survey::default(), &options).unwrap().changes_order, changes);
     }
 }

@@ -1,6 +1,7 @@
 //! What the planner chooses in a table that is kept in an order.
 
-use lancepack_plan::table::{DataFile, DeletionVector, Group, IndexFiles, Rewrite};
+use lancepack_rows::DeletionVector;
+use lancepack_table::{DataFile, Group, IndexFiles, Rewrite};
 
 use super::*;
 
@@ -23,7 +24,7 @@ async fn carry_out(snapshot: &Snapshot, tasks: &[Task]) -> Snapshot {
         let mut rows_before = 0;
         let output = |&rows: &u32| {
             let mut file = template.clone();
-            file.path = task.place.as_ref().unwrap().data_path(&snapshot.new_data_path(), rows_before);
+            file.path = task.stamps_after(rows_before).applied_to(&snapshot.new_data_path());
             rows_before += u64::from(rows);
             (rows, vec![file])
         };

@@ -1,7 +1,6 @@
 //! Looks up the new address of a row, from deletion bitmaps and prefix sums.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,29 +10,7 @@ use foldhash::HashMap;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::{Permutation, RowMoves, Survivors};
-use crate::{FragmentId, RowAddress};
-
-/// The rows of a group of moves do not add up, or a fragment is moved twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct InconsistentMoves {
-    /// An old fragment of that group.
-    pub fragment: FragmentId,
-    /// Whether the trouble is rather that the spill file with the group's permutation cannot be read.
-    pub is_unreadable: bool,
-}
-
-impl fmt::Display for InconsistentMoves {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let id = self.fragment;
-        match self.is_unreadable {
-            true => write!(f, "the spill file with the new order of the rows of fragment {id} cannot be read"),
-            false => write!(f, "the rows of fragment {id} and its group do not add up, or it is moved twice"),
-        }
-    }
-}
-
-impl std::error::Error for InconsistentMoves {}
+use crate::{Error, FragmentId, Result, RowAddress};
 
 #[derive(Debug)]
 struct OldFragment {
@@ -136,17 +113,18 @@ impl RowMap {
     /// What [`map_all`](Self::map_all) puts in the place of a deleted row. Lance never gives a row this address.
     pub const DELETED: u64 = u64::MAX;
 
-    /// The map of one commit's groups.
-    pub fn new(groups: impl IntoIterator<Item = RowMoves>) -> Result<Self, InconsistentMoves> {
+    /// The map of one commit's groups. It fails if a group's rows do not add up, or if a fragment is moved twice.
+    pub fn new(groups: impl IntoIterator<Item = RowMoves>) -> Result<Self> {
         let mut commit = Commit::default();
         let mut read = 0;
         let mut written = 0;
         for group in groups {
-            let inconsistent = |fragment| InconsistentMoves { fragment, is_unreadable: false };
+            let inconsistent = |fragment| {
+                let problem = "the rows of its group do not add up, or it is moved twice";
+                Error::damaged(format!("the row map of fragment {fragment}"), problem)
+            };
             let first_id = group.old.first().map_or(FragmentId(0), |old| old.0);
-            let new_positions = group.permutation.as_ref().map(Permutation::inverse).transpose();
-            let new_positions =
-                new_positions.map_err(|_| InconsistentMoves { fragment: first_id, is_unreadable: true })?;
+            let new_positions = group.permutation.as_ref().map(Permutation::inverse).transpose()?;
             let sorted =
                 new_positions.map(|new_positions| Arc::new(SortedGroup { first_position: written, new_positions }));
             for &(id, rows) in &group.new {
@@ -204,7 +182,7 @@ impl RowMap {
     /// Maps a set of addresses, leaving out deleted rows.
     pub fn map_bitmap(&self, addresses: &RoaringTreemap) -> RoaringTreemap {
         let moved = addresses.iter().filter_map(|address| self.get(RowAddress(address)));
-        RoaringTreemap::from_bitmaps(bitmaps_by_fragment(moved))
+        RoaringTreemap::from_bitmaps(bitmaps_by_fragment(moved.map(|address| address.0), |_| {}))
     }
 
     /// The addresses that a rewrite left out, as ascending ranges. The cost follows the runs, not the rows.
@@ -232,22 +210,31 @@ impl RowMap {
 }
 
 /// Gathers addresses into a bitmap of offsets for each fragment id. It is fastest where they ascend in long stretches.
-pub fn bitmaps_by_fragment(addresses: impl Iterator<Item = RowAddress>) -> BTreeMap<u32, RoaringBitmap> {
-    const ADDRESSES_AT_ONCE: usize = 1 << 19;
+///
+/// The addresses are taken in batches of bounded size, and `translate` may change or shorten each batch first.
+pub fn bitmaps_by_fragment(
+    addresses: impl Iterator<Item = u64>,
+    translate: impl Fn(&mut Vec<u64>),
+) -> BTreeMap<u32, RoaringBitmap> {
+    const ADDRESSES_AT_ONCE: usize = 1 << 18;
+    let fragment = |address: &u64| RowAddress(*address).fragment().0;
     let mut bitmaps = BTreeMap::<u32, RoaringBitmap>::new();
-    let mut add = |addresses: &mut Vec<RowAddress>| {
+    let mut add = |addresses: &mut Vec<u64>| {
+        translate(addresses);
         // A stable sort takes one pass over each stretch that is in order already.
         if !addresses.is_sorted_by(|a, b| a < b) {
             addresses.sort();
             addresses.dedup();
         }
-        for addresses in addresses.chunk_by(|a, b| a.fragment() == b.fragment()) {
-            *bitmaps.entry(addresses[0].fragment().0).or_default() |=
-                RoaringBitmap::from_sorted_iter(addresses.iter().map(|address| address.offset())).expect("they ascend");
+        for addresses in addresses.chunk_by(|a, b| fragment(a) == fragment(b)) {
+            let offsets = addresses.iter().map(|&address| RowAddress(address).offset());
+            *bitmaps.entry(fragment(&addresses[0])).or_default() |=
+                RoaringBitmap::from_sorted_iter(offsets).expect("they ascend");
         }
         addresses.clear();
     };
     let mut waiting = Vec::new();
+    // A bitmap lists its members faster to `for_each` than to a loop.
     addresses.for_each(|address| {
         waiting.push(address);
         if waiting.len() == ADDRESSES_AT_ONCE {
@@ -368,6 +355,6 @@ mod tests {
     #[test]
     fn rows_that_do_not_add_up_are_refused() {
         let moves = RowMoves::new(vec![(FragmentId(4), 10, Default::default())], vec![(FragmentId(5), 9)]);
-        assert!(matches!(RowMap::new([moves]), Err(InconsistentMoves { fragment: FragmentId(4), .. })));
+        assert!(matches!(RowMap::new([moves]), Err(Error::Damaged { file, .. }) if file.ends_with("fragment 4")));
     }
 }

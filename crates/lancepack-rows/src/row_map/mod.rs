@@ -10,7 +10,7 @@ mod moves;
 mod permutation;
 mod survivors;
 
-pub use lookup::{InconsistentMoves, RowMap, bitmaps_by_fragment};
+pub use lookup::{RowMap, bitmaps_by_fragment};
 pub use moves::{RowMoves, Share};
 pub use permutation::{Permutation, PermutationBuilder};
 pub use survivors::Survivors;

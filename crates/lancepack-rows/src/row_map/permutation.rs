@@ -4,9 +4,9 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lancepack_store::SpillFile;
+use lancepack_store::{SpillFile, Workers};
 
-use crate::{Result, Workers};
+use crate::Result;
 
 const POSITION_BYTES: usize = size_of::<u32>();
 /// How many positions are read from a spill file at a time.

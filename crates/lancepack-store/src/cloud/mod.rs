@@ -16,6 +16,7 @@ pub(crate) use self::azure_copy::wait_for_copy;
 use self::settings::Settings;
 use crate::location::{is_azure, unsupported_scheme};
 use crate::options::environment;
+use crate::traffic::Meter;
 use crate::{Error, Result, StoreOptions};
 
 pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<Box<dyn ObjectStore>> {
@@ -30,12 +31,11 @@ pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<Box<dyn Ob
             settings.config.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value))
         }};
     }
-    let meter = options.meter.clone();
     let built = match origin.split("://").next().unwrap_or_default() {
-        "s3" | "s3a" => aws::build(configure!(AmazonS3Builder, meter), origin, options),
-        "gs" => configure!(GoogleCloudStorageBuilder, meter).build().map(|store| Box::new(store) as _),
+        "s3" | "s3a" => aws::build(configure!(AmazonS3Builder, Meter), origin, options),
+        "gs" => configure!(GoogleCloudStorageBuilder, Meter).build().map(|store| Box::new(store) as _),
         _ if is_azure(origin) => {
-            configure!(MicrosoftAzureBuilder, WithCopyStatus(meter)).build().map(|store| Box::new(store) as _)
+            configure!(MicrosoftAzureBuilder, WithCopyStatus(Meter)).build().map(|store| Box::new(store) as _)
         }
         other => return Err(unsupported_scheme(other, origin.to_owned())),
     };

@@ -1,7 +1,6 @@
 //! The versions between the one that work was planned on and the latest.
 
 mod cache;
-mod read;
 mod summary;
 
 pub(crate) use cache::HistoryCache;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use lancepack_rows::FragmentId;
 use prost::Message;
 use roaring::RoaringBitmap;
 
 use crate::manifest::proto::{self, Operation};
-use crate::{Conflict, FragmentId, Version};
+use crate::{Conflict, Version};
 
 /// One version, without the details of its fragments.
 #[derive(Debug)]

@@ -2,8 +2,9 @@
 
 use std::time::SystemTime;
 
-use lancepack_fragment::wire::{WithUnknownFields, put_framed, short_footer};
-use lancepack_fragment::{FileVersion, Schema};
+use lancepack_core::FileVersion;
+use lancepack_core::wire::{WithUnknownFields, put_framed, short_footer};
+use lancepack_fragment::Schema;
 use prost::Message;
 use prost::encoding::message;
 
@@ -121,4 +122,10 @@ impl DraftManifest {
         let footer = short_footer(bytes.len() as u64, FOOTER_MINOR_VERSION);
         Ok([&bytes[..], &(body.len() as u32).to_le_bytes(), &body, &footer].concat())
     }
+}
+
+/// The version that a transaction read and the transaction's id, from the name of its file.
+pub(crate) fn parse_transaction_name(name: &str) -> Option<(Version, &str)> {
+    let (read, id) = name.strip_suffix(".txn")?.split_once('-')?;
+    Some((Version(read.parse().ok()?), id))
 }

@@ -3,9 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{DeletionVector, FileVersion, FragmentId, Store, WrittenFile};
-use lancepack_store::object_store::path::PathPart;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_fragment::WrittenFile;
+use lancepack_rows::{DeletionVector, FragmentId};
+use lancepack_store::Store;
+use object_store::path::PathPart;
 use serde::{Deserialize, Serialize};
 
 use super::proto;
@@ -55,6 +58,11 @@ impl DataFile {
         stored_name(&self.path)
     }
 
+    /// Its path from the table's directory, if it is under no other base path.
+    pub fn path_in_table(&self) -> String {
+        format!("data/{}", self.stored_name())
+    }
+
     /// The record of a file that we wrote.
     fn record(&self) -> WithUnknownFields<proto::DataFile> {
         let (major, minor) = self.version.numbers();
@@ -80,7 +88,7 @@ impl Fragment {
         // The oldest writers recorded deletions but no row count.
         let too_many_deleted = deleted_rows > record.physical_rows && record.physical_rows > 0;
         if record.id.max(record.physical_rows).max(deleted_rows) > u32::MAX.into() || too_many_deleted {
-            return Err(Error::damaged(file, format_args!("fragment {} has impossible numbers", record.id)));
+            return Err(Error::damaged(file, format!("fragment {} has impossible numbers", record.id)));
         }
         match record.files.iter().find(|data| FileVersion::from_numbers(data.major, data.minor).is_none()) {
             Some(data) => {

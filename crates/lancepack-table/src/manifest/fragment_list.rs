@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use lancepack_fragment::FragmentId;
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::FragmentId;
 use prost::Message;
 use twox_hash::XxHash3_128;
 

@@ -8,7 +8,7 @@ mod parse;
 pub(crate) mod proto;
 mod segment;
 
-pub(crate) use draft::{DraftManifest, FOOTER_MINOR_VERSION, transaction_file_name};
+pub(crate) use draft::{DraftManifest, FOOTER_MINOR_VERSION, parse_transaction_name, transaction_file_name};
 pub use fragment::{DataFile, Fragment};
 pub(crate) use fragment::{ROARING, stored_name};
 pub(crate) use fragment_list::FragmentList;

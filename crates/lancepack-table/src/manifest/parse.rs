@@ -1,7 +1,7 @@
 //! Reads the bytes of a manifest file.
 
+use lancepack_core::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use lancepack_fragment::Schema;
-use lancepack_fragment::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint};
 
@@ -37,7 +37,7 @@ pub(crate) fn section<M: Message + Default>(bytes: &[u8], position: Option<u64>,
 fn split_off_fragments<'a>(
     mut message: &'a [u8],
     record: &mut WithUnknownFields<proto::Manifest>,
-) -> Result<Vec<&'a [u8]>, Box<dyn std::error::Error>> {
+) -> Result<Vec<&'a [u8]>, lancepack_core::Cause> {
     let mut fragments = Vec::new();
     while !message.is_empty() {
         match decode_key(&mut message)? {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use lancepack_fragment::declare_tags;
-use lancepack_fragment::wire::{FieldRecord, WithUnknownFields};
+use lancepack_core::declare_tags;
+use lancepack_core::wire::{FieldRecord, WithUnknownFields};
 use prost::{Message, Oneof};
 
 /// Declares a message, one `tag => name: type = attribute` for each field.

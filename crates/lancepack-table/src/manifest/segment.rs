@@ -1,8 +1,9 @@
 //! What a manifest says about an index.
 
 use lancepack_core::catch_panics;
-use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{Field, FragmentId, Schema};
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_fragment::{Field, Schema};
+use lancepack_rows::FragmentId;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -45,7 +46,7 @@ impl IndexFiles {
 
 impl IndexSegment {
     pub(crate) fn decode(record: WithUnknownFields<proto::Segment>, file: &str) -> Result<Self> {
-        let bad = |what: &str| Error::damaged(file, format_args!("index {:?} has a broken {what}", record.name));
+        let bad = |what: &str| Error::damaged(file, format!("index {:?} has a broken {what}", record.name));
         let uuid =
             record.uuid.as_ref().and_then(|uuid| Uuid::from_slice(&uuid.bytes).ok()).ok_or_else(|| bad("UUID"))?;
         let coverage = match record.coverage.is_empty() {

@@ -1,8 +1,10 @@
 //! Commits an index whose files have been written.
 
+use lancepack_store::Store;
+
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{IndexFiles, IndexSegment, Result, Snapshot, Store};
+use crate::{IndexFiles, IndexSegment, Result, Snapshot};
 
 impl Snapshot {
     /// Commits `files` as an index of one field over every fragment of this version, in place of any of that name.

@@ -1,12 +1,13 @@
 //! Appends rows as a new fragment.
 
 use arrow::array::RecordBatch;
-use lancepack_fragment::{FileWriter, Workers};
+use lancepack_fragment::FileWriter;
+use lancepack_store::{Store, Workers};
 
 use crate::manifest::{DraftManifest, proto};
 use crate::row_ids::{RowIds, encode_versions};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{Error, Fragment, Result, Snapshot, Store};
+use crate::{Error, Fragment, Result, Snapshot};
 
 impl Snapshot {
     /// A path for a new data file, from the directory of data files.
@@ -18,7 +19,7 @@ impl Snapshot {
     pub async fn append(&self, batches: &[RecordBatch]) -> Result<Snapshot> {
         self.check_writable()?;
         if self.is_balanced().await? {
-            return Err(Error::Balanced { operation: "append", instead: "run `lancepack migrate` on it first" });
+            return Err(Error::Balanced { operation: "append", instead: "migrate it first" });
         }
         if batches.iter().all(|batch| batch.num_rows() == 0) {
             return Ok(self.clone());

@@ -1,10 +1,14 @@
 //! Creates a table.
 
-use lancepack_fragment::FileWriter;
+use std::sync::Arc;
+
+use lancepack_core::FileVersion;
+use lancepack_fragment::{FileWriter, Schema};
+use lancepack_store::Store;
 
 use crate::manifest::{DraftManifest, flags, proto};
 use crate::transaction::{Evidence, Transaction};
-use crate::{Error, FileVersion, Result, Schema, Snapshot, Store, Table};
+use crate::{Committer, Error, PlainCommitter, Result, Snapshot, Table};
 
 /// How to create a table.
 #[derive(Debug, Clone)]
@@ -14,18 +18,20 @@ pub struct CreateOptions {
     pub file_version: FileVersion,
     /// Whether rows keep their ids when they move.
     pub stable_row_ids: bool,
+    /// Who decides its commits.
+    pub committer: Arc<dyn Committer>,
 }
 
 impl Default for CreateOptions {
     fn default() -> Self {
-        Self { file_version: FileVersion::STABLE, stable_row_ids: false }
+        Self { file_version: FileVersion::STABLE, stable_row_ids: false, committer: Arc::new(PlainCommitter) }
     }
 }
 
 impl Table {
     /// Creates an empty table at the root of `store`, and returns its first version.
     pub async fn create(store: Store, schema: &arrow::datatypes::Schema, options: &CreateOptions) -> Result<Snapshot> {
-        let table = Self::not_yet_created(store);
+        let table = Self::not_yet_created(store, options.committer.clone());
         let schema = Schema::from_arrow(schema)?;
         FileWriter::check(&schema, options.file_version)?;
         if !table.versions().await?.is_empty() {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use lancepack_rows::{FragmentId, RowAddress};
+use lancepack_store::Store;
 use roaring::RoaringBitmap;
 
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{Error, FragmentId, Result, RowAddress, Snapshot, Store};
+use crate::{Error, Result, Snapshot};
 
 impl Snapshot {
     /// Deletes rows by their addresses in this version. It is a conflict if one has moved since.

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 
+use lancepack_store::Store;
+
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Transaction};
-use crate::{Conflict, DataFile, Error, Fragment, Result, Snapshot, Store};
+use crate::{Conflict, DataFile, Error, Fragment, Result, Snapshot};
 
 /// Some of a fragment's data files, and the one file that has all their columns.
 #[derive(Debug, Clone)]
@@ -58,8 +60,8 @@ impl Operation for Fold<'_> {
             folded.insert(fragment.id(), fragment);
         }
         if folded.is_empty() {
-            let first = self.0.first().map_or(0, |fold| fold.old.id().0);
-            return Err(Error::conflict_over(base.version(), Conflict::FragmentColumnsChanged, first));
+            let first = self.0.first().map_or(lancepack_rows::FragmentId(0), |fold| fold.old.id());
+            return Err(Error::conflict(base.version(), Conflict::FragmentColumnsChanged { fragment: first }));
         }
         let mut draft = base.draft();
         for fragment in &mut draft.fragments {

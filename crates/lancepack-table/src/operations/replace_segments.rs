@@ -2,13 +2,16 @@
 
 use std::time::SystemTime;
 
+use lancepack_rows::FragmentId;
+use lancepack_store::Store;
+use prost::Message;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use crate::history::Change;
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Transaction};
-use crate::{Conflict, Error, FragmentId, IndexFiles, IndexSegment, Result, Snapshot, Store};
+use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 
 /// A segment whose files have been written.
 #[derive(Debug, Clone)]
@@ -47,14 +50,13 @@ impl NewSegment {
                 return Err(Error::conflict(summary.version, reason));
             }
             if let Some(id) = self.coverage.iter().map(FragmentId).find(|&id| summary.change.rewrote(id)) {
-                return Err(Error::conflict_over(summary.version, Conflict::FragmentCompacted, id));
+                return Err(Error::conflict(summary.version, Conflict::FragmentCompacted { fragment: id }));
             }
         }
-        let conflict =
-            |reason| Err(Error::conflict_over(onto.version(), reason, format_args!("{:?}", self.template.name())));
+        let index = self.template.name().to_owned();
         let fields = self.template.fields_read_in(onto.schema());
         if !self.template.field_ids().iter().all(|id| fields.contains(id)) {
-            return conflict(Conflict::IndexedColumnGone);
+            return Err(Error::conflict(onto.version(), Conflict::IndexedColumnGone { index }));
         }
         let files = |snapshot: &Snapshot, id: u32| {
             snapshot.fragment(FragmentId(id)).map(|fragment| fragment.files_of_fields(&fields))
@@ -62,13 +64,13 @@ impl NewSegment {
         let is_unchanged = |id: &u32| files(onto, *id).is_some_and(|now| Some(now) == files(read, *id));
         let coverage: RoaringBitmap = self.coverage.iter().filter(is_unchanged).collect();
 
-        let index = || onto.segments().iter().filter(|segment| segment.name() == self.template.name());
-        let is_present = |uuid: &Uuid| index().any(|segment| segment.uuid() == *uuid);
+        let segments = || onto.segments().iter().filter(|segment| segment.name() == self.template.name());
+        let is_present = |uuid: &Uuid| segments().any(|segment| segment.uuid() == *uuid);
         let overlaps = |segment: &IndexSegment| {
             !self.replaces.contains(&segment.uuid()) && !segment.coverage().is_disjoint(&coverage)
         };
-        if !self.replaces.iter().chain([&self.template.uuid()]).all(is_present) || index().any(overlaps) {
-            return conflict(Conflict::IndexRebuilt);
+        if !self.replaces.iter().chain([&self.template.uuid()]).all(is_present) || segments().any(overlaps) {
+            return Err(Error::conflict(onto.version(), Conflict::IndexRebuilt { index }));
         }
         Ok(coverage)
     }
@@ -110,10 +112,9 @@ impl Operation for ReplaceSegments<'_> {
                 .iter()
                 .any(|other| other.name() == segment.name() && !other.coverage.is_disjoint(&segment.coverage))
             {
-                return Err(Error::conflict_over(
+                return Err(Error::conflict(
                     base.version(),
-                    Conflict::IndexRebuilt,
-                    format_args!("{:?}", segment.name()),
+                    Conflict::IndexRebuilt { index: segment.name().to_owned() },
                 ));
             }
             described.segments.push(segment.encode());
@@ -127,6 +128,12 @@ impl Operation for ReplaceSegments<'_> {
 
 impl Evidence for ReplaceSegments<'_> {
     async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
-        Ok(later.segments().iter().any(|segment| self.segments.iter().any(|new| new.files.uuid == segment.uuid())))
+        if self.segments.iter().any(|new| later.segment(new.files.uuid).is_some()) {
+            return Ok(true);
+        }
+        // A writer who has replaced our segments at once names them in its transaction. Their UUIDs are random, so it
+        // can know them only from our version.
+        let transaction = later.table().transaction_of(later.version()).await?.unwrap_or_default().encode_to_vec();
+        Ok(transaction.windows(16).any(|bytes| self.segments.iter().any(|new| new.files.uuid.as_bytes() == bytes)))
     }
 }

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use lancepack_rows::FragmentId;
+use lancepack_store::Store;
+
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Transaction};
-use crate::{Error, FragmentId, Result, Snapshot, Store};
+use crate::{Error, Result, Snapshot};
 
 /// Fragment ids that no other writer will use. It hands each out once, in ascending order.
 #[derive(Debug)]

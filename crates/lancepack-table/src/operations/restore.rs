@@ -1,8 +1,10 @@
 //! Makes an earlier version the latest again.
 
+use lancepack_store::Store;
+
 use crate::manifest::{DraftManifest, flags, proto};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{Result, Snapshot, Store};
+use crate::{Result, Snapshot};
 
 impl Snapshot {
     /// Makes this version's content the latest again, as a new version.
@@ -16,7 +18,7 @@ impl Snapshot {
     pub(crate) fn draft_to_restore_on(&self, base: &Snapshot) -> DraftManifest {
         let mut draft = self.draft();
         // The counters must not go back, or ids that later versions used would be handed out again.
-        let latest = &base.0.record;
+        let latest = &base.record;
         draft.record.max_fragment_id = draft.record.max_fragment_id.max(base.max_fragment_id());
         draft.record.next_row_id = draft.record.next_row_id.max(latest.next_row_id);
         draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));

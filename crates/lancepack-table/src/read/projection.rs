@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::compute::concat_batches;
-use lancepack_fragment::{FragmentFiles, FragmentReader};
+use lancepack_fragment::{Field, FragmentFiles, FragmentReader};
 
-use crate::{Error, Field, Fragment, Result, Sibling, Snapshot};
+use crate::{Error, Fragment, Result, Sibling, Snapshot};
 
 /// Some columns of a snapshot, wherever they are stored.
 #[derive(Debug)]

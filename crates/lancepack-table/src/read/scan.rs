@@ -2,9 +2,10 @@
 
 use arrow::array::RecordBatch;
 use lancepack_fragment::FragmentReader;
+use lancepack_rows::RowAddress;
 
 use super::projection::{Projection, ranges};
-use crate::{Fragment, Result, RowAddress, Snapshot};
+use crate::{Fragment, Result, Snapshot};
 
 const BATCH_BYTES: u64 = 8 << 20;
 

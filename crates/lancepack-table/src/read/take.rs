@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use lancepack_fragment::{FragmentId, RowAddress, RowId, Workers, gather};
+use lancepack_fragment::gather;
+use lancepack_rows::{FragmentId, RowAddress, RowId};
+use lancepack_store::Workers;
 use roaring::RoaringBitmap;
 
 use super::projection::{Projection, ranges};
@@ -12,7 +14,8 @@ use crate::row_ids::RowIdIndex;
 use crate::{Error, Result, Snapshot};
 
 /// Which rows to take.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Keys {
     /// Positions in a scan, which skips deleted rows.

@@ -6,15 +6,15 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use lancepack_fragment::wire::framed;
+use lancepack_core::ErrorKind;
+use lancepack_core::wire::framed;
 use lancepack_store::Entry;
 use prost::Message;
 
 use super::lost_manifest::{LostManifest, Surroundings};
 use crate::history::Change;
-use crate::listing::{HINT, parse_transaction_name};
-use crate::manifest::{proto, transaction_file_name};
-use crate::{ErrorKind, Result, Table, Version};
+use crate::manifest::{parse_transaction_name, proto, transaction_file_name};
+use crate::{ManifestDirectory, Result, Table, Version};
 
 /// A writer puts its manifest right after its transaction file. One that is older than this belongs to a writer that died.
 const LONGEST_COMMIT: Duration = Duration::from_secs(60);
@@ -157,7 +157,7 @@ impl LostManifest {
     /// When the version was committed, or a time after that. The manifest's own time may be that of its damage.
     async fn commit_time(&self, table: &Table, around: &Surroundings<'_>) -> Result<Option<SystemTime>> {
         let is_hinted = table.hinted_version().await? == Some(self.version);
-        let of_hint = around.modified(&format!("_versions/{HINT}")).filter(|_| is_hinted);
+        let of_hint = around.modified(&ManifestDirectory::hint_path()).filter(|_| is_hinted);
         let of_next = around.modified(&table.manifest_path(self.version.next())).filter(|_| self.modified.is_some());
         Ok([self.modified, of_hint, of_next].into_iter().flatten().min())
     }

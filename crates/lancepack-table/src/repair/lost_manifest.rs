@@ -5,15 +5,16 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use lancepack_fragment::wire::{footer_position, framed, put_framed, short_footer};
-use lancepack_store::{Entry, Error as FileError};
+use lancepack_core::wire::{footer_position, framed, put_framed, short_footer};
+use lancepack_core::{Error as FileError, ErrorKind, FileVersion};
+use lancepack_store::Entry;
 use prost::Message;
 
 use super::replay::replay;
 use super::transactions::{Operation, Transaction};
 use crate::manifest::{FOOTER_MINOR_VERSION, proto};
 use crate::table::StoredManifest;
-use crate::{Conflict, Error, ErrorKind, FileVersion, Result, Snapshot, Table, Version};
+use crate::{Conflict, Error, Result, Snapshot, Table, Version};
 
 /// A version whose manifest cannot be read.
 #[derive(Debug, Clone)]
@@ -131,7 +132,8 @@ impl LostManifest {
             stored = changing_nothing(read_version, uuid).encode_to_vec().into();
         }
         // The bytes depend on the files alone, so two repairs that race write the same.
-        let time = previous.and_then(Snapshot::committed_at).map_or(file.written, |before| before.max(file.written));
+        let time =
+            previous.and_then(|before| before.committed_at()).map_or(file.written, |before| before.max(file.written));
         match draft.finish_with(self.version, time, file.name, &stored) {
             Ok(bytes) => {
                 let rebuilt = self.decode(table, bytes.into(), is_rewrite || after_undone_rewrite).await?;
@@ -156,7 +158,7 @@ impl LostManifest {
         let outcome = match (rebuilt, self.modified) {
             (Some(rebuilt), Some(_)) => store.put(&path, rebuilt.bytes.clone()).await,
             // A missing manifest stops no writer, so one may take its number at any moment.
-            (Some(rebuilt), None) => store.put_if_absent(&path, rebuilt.bytes.clone()).await,
+            (Some(rebuilt), None) => store.put_if_absent(&path, rebuilt.bytes.clone()).await.map(drop),
             (None, Some(_)) => store.delete(&[path]).await,
             (None, None) => Ok(()),
         };

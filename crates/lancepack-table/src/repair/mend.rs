@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use lancepack_core::ErrorKind;
 use lancepack_fragment::FragmentReader;
+use lancepack_rows::{DeletionVector, FragmentId};
+use lancepack_store::Store;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{Conflict, DataFile, DeletionVector, Error, ErrorKind, Fragment, FragmentId, IndexFiles, IndexSegment};
-use crate::{Result, Snapshot, Store};
+use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, Result, Snapshot};
 
 /// Corrections to one version, which may be one that no other commit would accept.
 ///
@@ -46,9 +48,10 @@ impl Mend {
         let mut state = (*self.read.0).clone();
         let mut corrected = self.fragments.iter();
         state
+            .metadata
             .fragments
             .edit_each(|fragment| corrected.next().into_iter().flatten().for_each(|new| *fragment = new.clone()));
-        state.segments = self.segments.clone();
+        state.metadata.segments = self.segments.clone();
         Snapshot(Arc::new(state))
     }
 

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::ErrorKind;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::FragmentId;
 use prost::Message;
 
 use crate::manifest::proto;
 use crate::transaction::IdCheck;
-use crate::{ErrorKind, Fragment, FragmentId, Result, Snapshot, Table, Version};
+use crate::{Fragment, Result, Snapshot, Table, Version};
 
 /// One group of a compaction, as its transaction lists it.
 #[derive(Debug, Clone)]
@@ -61,7 +63,7 @@ impl Table {
                     new.iter().any(|new| has_file(new, path)) && !old.iter().any(|old| has_file(old, path))
                 };
                 for path in paths.iter().filter(is_written) {
-                    let writer = self.at(pair[1]).await?.0.record.writer.clone();
+                    let writer = self.at(pair[1]).await?.record.writer.clone();
                     let lancepack_release =
                         writer.filter(|writer| writer.library == "lancepack").map(|writer| writer.version);
                     let before = self.at(pair[0]).await?;

@@ -4,14 +4,15 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::Field;
-use lancepack_fragment::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
+use lancepack_core::FileVersion;
+use lancepack_core::wire::{FieldRecord, SchemaRecord, WithUnknownFields};
+use lancepack_fragment::{Field, Schema};
 use roaring::RoaringBitmap;
 
 use super::replay_rows::{Replay, Replayed, misfit};
 use super::transactions::{NewContent, Operation, Overwrite, UpdateConfig};
 use crate::manifest::{DraftManifest, flags, proto};
-use crate::{FileVersion, Fragment, IndexSegment, Schema, Snapshot, Version};
+use crate::{Fragment, IndexSegment, Snapshot, Version};
 
 /// The manifest of `version`, which `operation` made from `previous`. `restored` is the version that a restore names.
 ///

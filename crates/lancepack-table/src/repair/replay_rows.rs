@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use lancepack_core::catch_panics;
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::{FragmentId, RowId};
 use roaring::RoaringBitmap;
 
 use super::transactions::Update;
 use crate::manifest::{DraftManifest, flags, proto};
 use crate::row_ids::{RowIdIndex, RowIds, encode_versions};
-use crate::{Fragment, FragmentId, RowId, Snapshot, Version};
+use crate::{Fragment, Snapshot, Version};
 
 type Record = WithUnknownFields<proto::Fragment>;
 

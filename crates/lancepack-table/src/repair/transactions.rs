@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::declare_tags;
-use lancepack_fragment::wire::{FieldRecord, WithUnknownFields};
+use lancepack_core::declare_tags;
+use lancepack_core::wire::{FieldRecord, WithUnknownFields};
 use prost::{Message, Oneof};
 
 use crate::manifest::proto::{self, Append, CreateIndex, Delete, Opaque, Reserve, Restore, messages};

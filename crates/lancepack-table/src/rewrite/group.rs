@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use lancepack_fragment::Permutation;
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::{DeletionVector, FragmentId, Permutation, RowMoves};
+use lancepack_store::Store;
 use prost::Message;
 use roaring::RoaringBitmap;
 
 use crate::history::{Change, VersionSummary};
 use crate::manifest::proto;
-use crate::{Conflict, DataFile, DeletionVector, Error, FileVersion, Fragment, FragmentId, Result};
-use crate::{RowMoves, Snapshot, Store, Version};
+use crate::{Conflict, DataFile, Error, Fragment, Result, Snapshot, Version};
 
 /// Old fragments whose surviving rows are the rows of new ones: in the same order, unless they were sorted.
 #[derive(Debug, Clone)]
@@ -206,7 +207,7 @@ impl Group {
         }
         // Files that were written before a migration must not enter the table after it.
         if onto.file_version() != self.file_version {
-            return Err(Error::conflict_over(onto.version(), Conflict::FileVersionChanged, onto.file_version()));
+            return Err(Error::conflict(onto.version(), Conflict::FileVersionChanged { version: onto.file_version() }));
         }
         for summary in &summaries[summaries.partition_point(|summary| summary.version <= self.base_version)..] {
             self.apply_change(summary)?;
@@ -246,7 +247,9 @@ impl Group {
                 }
                 Change::Rewrote(replaced) => match replaced.get(&id.0) {
                     Some(Some(new_id)) => source.fragment.edit().id = u64::from(*new_id),
-                    Some(None) => return Err(Error::conflict_over(summary.version, Conflict::FragmentCompacted, id)),
+                    Some(None) => {
+                        return Err(Error::conflict(summary.version, Conflict::FragmentCompacted { fragment: id }));
+                    }
                     None => {}
                 },
                 _ => {}
@@ -262,8 +265,8 @@ impl Group {
         let mut live_fields = None;
         for source in self.sources.iter_mut().filter(|source| !source.emptied) {
             let id = source.fragment.id();
-            let conflict = |reason| Err(Error::conflict_over(onto.version(), reason, id));
-            let Some(current) = onto.fragment(id) else { return conflict(Conflict::FragmentGone) };
+            let conflict = |reason| Err(Error::conflict(onto.version(), reason));
+            let Some(current) = onto.fragment(id) else { return conflict(Conflict::FragmentGone { fragment: id }) };
             let then = &source.fragment.0;
             let now = &current.0;
             // Dropping a column may remove a file, and that does no harm.
@@ -275,7 +278,7 @@ impl Group {
                 || then.physical_rows != now.physical_rows
                 || then.has_unknown_fields() != now.has_unknown_fields()
             {
-                return conflict(Conflict::FragmentColumnsChanged);
+                return conflict(Conflict::FragmentColumnsChanged { fragment: id });
             }
             if now.deletions != source.last_deletions {
                 let deleted = onto.deletions(current).await?;
@@ -283,7 +286,7 @@ impl Group {
                     .iter()
                     .all(|known| known.is_subset(deleted.offsets()))
                 {
-                    return conflict(Conflict::RowsUndeleted);
+                    return conflict(Conflict::RowsUndeleted { fragment: id });
                 }
                 source.deleted_since = deleted.offsets() - source.dropped.offsets();
                 source.last_deletions = now.deletions.clone();

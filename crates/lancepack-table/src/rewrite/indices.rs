@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_store::Store;
 use prost::Message;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
@@ -10,7 +11,7 @@ use uuid::Uuid;
 use super::Group;
 use crate::manifest::proto;
 use crate::reuse::ReuseIndex;
-use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot, Store};
+use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 
 /// What a rewrite does to a segment that covers some of its fragments.
 #[derive(Debug, Clone, PartialEq)]
@@ -80,7 +81,7 @@ impl IndexChanges {
                 .find(|planned| planned.uuid() == *uuid)
                 .map_or("", IndexSegment::name);
             let conflict =
-                || Error::conflict_over(base.version(), Conflict::IndexCoverageChanged, format_args!("{name:?}"));
+                || Error::conflict(base.version(), Conflict::IndexCoverageChanged { index: name.to_owned() });
             let is_touched =
                 |segment: &IndexSegment| groups.iter().any(|group| !group.old.is_disjoint(segment.coverage()));
             let others: Vec<_> = segments.extract_if(.., |segment| absorbed.contains(&segment.uuid())).collect();
@@ -128,9 +129,9 @@ impl IndexChanges {
         segment: &mut IndexSegment,
         groups: &[&GroupIds],
     ) -> Result<Option<proto::RewrittenIndex>> {
-        let name = format!("{:?}", segment.name());
-        let conflict = |reason| Err(Error::conflict_over(base.version(), reason, &name));
-        let Some(change) = self.changes.get(&segment.uuid()) else { return conflict(Conflict::IndexRebuilt) };
+        let index = segment.name().to_owned();
+        let conflict = |reason| Err(Error::conflict(base.version(), reason));
+        let Some(change) = self.changes.get(&segment.uuid()) else { return conflict(Conflict::IndexRebuilt { index }) };
         // The old ids stay listed. Without them Lance would take the segment for one that covers nothing, and drop it.
         if *change == IndexChange::DropCoverage {
             return base.check_coverage_may_shrink().map(|()| None);
@@ -138,11 +139,11 @@ impl IndexChanges {
         let as_planned = self.planned_on.segments().iter().find(|planned| planned.uuid() == segment.uuid());
         for GroupIds { old, new } in groups {
             if !old.is_subset(segment.coverage()) {
-                return conflict(Conflict::IndexCoversPartOfGroup);
+                return conflict(Conflict::IndexCoversPartOfGroup { index });
             }
             let was_covered = as_planned.is_some_and(|planned| old.is_subset(planned.coverage()));
             if matches!(change, IndexChange::Replace(_)) && !was_covered {
-                return conflict(Conflict::IndexCoverageChanged);
+                return conflict(Conflict::IndexCoverageChanged { index });
             }
             segment.coverage -= old;
             segment.coverage |= new;

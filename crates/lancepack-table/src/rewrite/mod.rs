@@ -5,6 +5,8 @@ mod indices;
 mod moved_rows;
 mod operation;
 
+use lancepack_core::FileVersion;
+use lancepack_store::Store;
 use uuid::Uuid;
 
 pub use self::group::Group;
@@ -12,7 +14,7 @@ pub use self::indices::IndexChange;
 pub use self::moved_rows::MovedRows;
 use self::operation::RewriteOperation;
 use crate::transaction::{IdCheck, Precondition, Transaction};
-use crate::{Error, FileVersion, Fragment, Result, Snapshot, Store};
+use crate::{Error, Fragment, Result, Snapshot};
 
 /// A transaction that replaces fragments by others with the same rows.
 ///

@@ -1,13 +1,13 @@
 //! All that an index needs to know about a rewrite, in a form that can be sent to another machine.
 
-use lancepack_fragment::{DeletionFormat, Permutation};
+use lancepack_rows::{DeletionFormat, DeletionVector, Permutation, RowMoves};
 use prost::Message;
 use roaring::RoaringBitmap;
 
 use super::Group;
 use crate::manifest::proto;
 use crate::reuse::{decode_moves, encode_moves};
-use crate::{DeletionVector, Error, Fragment, Result, RowMoves};
+use crate::{Error, Fragment, Result};
 
 /// Where the rows of one [`Group`] go.
 #[derive(Debug, Clone, PartialEq)]

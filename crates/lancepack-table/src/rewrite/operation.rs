@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::wire::WithUnknownFields;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::FragmentId;
+use lancepack_store::Store;
 
 use super::Group;
 use super::indices::IndexChanges;
 use crate::manifest::{DraftManifest, proto};
 use crate::reuse::encode_moves;
 use crate::transaction::{Evidence, Operation};
-use crate::{Conflict, Error, FileVersion, Fragment, FragmentId, Migration, Result, Snapshot, Store};
+use crate::{Conflict, Error, Fragment, Migration, Result, Snapshot};
 
 #[derive(Debug)]
 pub(super) struct RewriteOperation {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use lancepack_fragment::wire::little_endian;
+use lancepack_core::wire::little_endian;
 use prost::Message;
 use roaring::RoaringBitmap;
 

@@ -1,13 +1,14 @@
 //! Reads the ids and the lineage of a fragment's rows, and carries them over a rewrite.
 
 use bytes::Bytes;
+use lancepack_rows::{RowAddress, RowId, RowMoves};
 
 use super::encoding::{RowIds, Segment, decode_versions, encode_versions};
-use crate::{Error, Fragment, IndexSegment, Result, RowAddress, RowId, RowMoves, Snapshot};
+use crate::{Error, Fragment, IndexSegment, Result, Snapshot};
 
 impl Snapshot {
     fn broken(&self, fragment: &Fragment, what: &str) -> Error {
-        Error::damaged(self.manifest_name(), format_args!("the {what} of fragment {} are broken", fragment.id()))
+        Error::damaged(self.manifest_name(), format!("the {what} of fragment {} are broken", fragment.id()))
     }
 
     pub(super) fn decode_row_ids(&self, fragment: &Fragment) -> Result<RowIds> {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use lancepack_rows::{RowAddress, RowId};
+
 use super::encoding::Segment;
-use crate::{Result, RowAddress, RowId, Snapshot};
+use crate::{Result, Snapshot};
 
 /// Finds the rows that have an id. An updated row keeps its id, so all but one of them are deleted.
 #[derive(Debug)]

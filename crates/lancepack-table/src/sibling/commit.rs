@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 
+use lancepack_rows::FragmentId;
+use lancepack_store::Store;
+
 use super::Sibling;
 use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{FragmentId, Group, Result, Snapshot, Store, Version};
+use crate::{Group, Result, Snapshot, Version};
 
 impl Sibling {
     /// Publishes the sibling with `groups` rewritten as a detached version, and commits the table's link to it.
@@ -50,6 +53,6 @@ impl Operation for Relink {
 impl Evidence for Relink {
     async fn is_visible_in(&self, later: &Snapshot, is_successor: bool) -> Result<bool> {
         // Current Lance drops the link on its next commit, and the walk back to it then leads through our version.
-        Ok(later.0.record.sibling_version == self.0.0 || (is_successor && !later.has_sibling_link()))
+        Ok(later.record.sibling_version == self.0.0 || (is_successor && !later.has_sibling_link()))
     }
 }

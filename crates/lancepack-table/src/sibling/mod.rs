@@ -9,12 +9,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::Array;
-use lancepack_fragment::{FragmentFiles, FragmentReader, Slice};
+use lancepack_fragment::{Field, FragmentFiles, FragmentReader, Slice};
+use lancepack_rows::{DeletionVector, FragmentId};
 
 pub use self::link::SiblingLink;
 use crate::manifest::proto;
 use crate::row_ids::RowIdIndex;
-use crate::{DeletionVector, Error, Field, Fragment, FragmentId, Result, Snapshot, Table};
+use crate::{Error, Fragment, Result, Snapshot, Table};
 
 /// The dataset that holds the blobs of a balanced table, at the version that belongs to one version of that table.
 #[derive(Debug)]
@@ -32,7 +33,7 @@ impl Snapshot {
 
     /// Whether this version itself names its sibling's version.
     fn has_sibling_link(&self) -> bool {
-        self.0.record.sibling_version != 0
+        self.record.sibling_version != 0
     }
 
     /// Opens the sibling, if the table is balanced.
@@ -53,7 +54,7 @@ impl Snapshot {
 impl Table {
     /// Whether there is a sibling dataset inside the table, whether or not the latest version still uses it.
     pub async fn has_sibling(&self) -> Result<bool> {
-        Ok(!self.store().names(&format!("{}/_versions", Sibling::DIRECTORY)).await?.is_empty())
+        Ok(!self.store().names(&format!("{}/{}", Sibling::DIRECTORY, crate::ManifestDirectory::NAME)).await?.is_empty())
     }
 }
 
@@ -131,7 +132,7 @@ impl Sibling {
             }
         }
         let mut state = (*self.snapshot.0).clone();
-        state.fragments.edit_each(|fragment| {
+        state.metadata.fragments.edit_each(|fragment| {
             let live = live.remove(&fragment.id()).unwrap_or_default();
             let dead = DeletionVector::keeping(&live, fragment.physical_rows());
             let record =

@@ -2,18 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use lancepack_core::FileVersion;
 use roaring::RoaringBitmap;
 
 use crate::manifest::{flags, proto};
-use crate::{Error, FileVersion, Fragment, IndexSegment, Result, Snapshot};
-
-const REPAIR_IT: &str = "`lancepack repair` mends it";
+use crate::{Error, Fragment, IndexSegment, Result, Snapshot};
 
 impl Snapshot {
     /// Fails if the version has a writer's feature flag that we do not know, since it may then need files that we
     /// cannot tell it needs.
     pub fn check_understood(&self) -> Result<()> {
-        flags::check(self.0.record.writer_flags, flags::READABLE, &self.manifest_name())
+        flags::check(self.record.writer_flags, flags::READABLE, &self.manifest_name())
     }
 
     /// Whether the manifest's numbers of rows may be missing or wrong, as they are from the oldest releases.
@@ -21,7 +20,7 @@ impl Snapshot {
         let is_uncounted = |fragment: &Fragment| {
             fragment.physical_rows() == 0 || fragment.0.deletions.as_ref().is_some_and(|deletions| deletions.count == 0)
         };
-        self.0.record.writer.is_none() || self.fragments().iter().any(is_uncounted)
+        self.record.writer.is_none() || self.fragments().iter().any(is_uncounted)
     }
 
     /// Fails if the row counts in the manifest cannot be trusted.
@@ -29,7 +28,7 @@ impl Snapshot {
         if self.has_unreliable_counts() {
             return Err(self.defect("it was written before Lance counted rows reliably".into()));
         }
-        if !self.0.fragments.has_unique_ids() {
+        if !self.fragments.has_unique_ids() {
             return Err(self.defect("two of its fragments have one id".into()));
         }
         Ok(())
@@ -37,7 +36,7 @@ impl Snapshot {
 
     /// Fails if the version has a feature that a commit of ours would not keep up.
     pub fn check_features_are_writable(&self) -> Result<()> {
-        flags::check(self.0.record.reader_flags | self.0.record.writer_flags, flags::WRITABLE, &self.manifest_name())
+        flags::check(self.record.reader_flags | self.record.writer_flags, flags::WRITABLE, &self.manifest_name())
     }
 
     /// Fails if a commit on top of this version could harm the table. Every commit checks this.
@@ -71,7 +70,7 @@ impl Snapshot {
     /// Fails if the file of the fragment reuse index is damaged. Then no index can be used.
     pub fn check_reuse_index(&self) -> Result<()> {
         let damage = self.0.reuse.as_ref().and_then(|reuse| reuse.damage.as_ref());
-        damage.map_or(Ok(()), |(file, problem)| Err(Error::damaged(file, problem)))
+        damage.map_or(Ok(()), |(file, problem)| Err(Error::damaged(file, problem.clone())))
     }
 
     /// Fails if an index must not stop covering rows that it covers now.
@@ -96,7 +95,7 @@ impl Snapshot {
             let release: Vec<u32> = writer.version.split('.').map(|part| part.parse().unwrap_or(0)).collect();
             writer.library == "lance" && release[..] < [0, 8, 15][..]
         };
-        let are_all_unreliable = self.0.record.writer.as_ref().is_none_or(is_old);
+        let are_all_unreliable = self.record.writer.as_ref().is_none_or(is_old);
         let segments = || self.segments().iter().filter(|segment| !segment.is_system());
         let live = self.fragment_ids();
         let mut covered: HashMap<&str, RoaringBitmap> = HashMap::new();
@@ -112,6 +111,6 @@ impl Snapshot {
     }
 
     fn defect(&self, defect: String) -> Error {
-        Error::OldWriterDefect { uri: self.table().store().uri(), defect, remedy: REPAIR_IT }
+        Error::OldWriterDefect { uri: self.table().store().uri(), defect }
     }
 }

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::Snapshot;
-use crate::listing::VersionListing;
-use crate::{Conflict, Error, Fragment, Result};
+use crate::{Conflict, Error, Fragment, Result, VersionListing};
 
 /// For this long after a listing, a commit tries its luck without another. That is safe, since it lands only where no
 /// manifest is, and is confirmed afterwards. The limit keeps it out of the numbers that a cleanup has freed meanwhile.

@@ -1,7 +1,9 @@
 //! Where the files of a version are.
 
-use lancepack_fragment::wire::WithUnknownFields;
-use lancepack_fragment::{DataFileRef, DeletionFormat, DeletionVector, FragmentFiles, Slice, Store};
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_fragment::{DataFileRef, FragmentFiles, Slice};
+use lancepack_rows::{DeletionFormat, DeletionVector};
+use lancepack_store::Store;
 use roaring::RoaringBitmap;
 
 use super::{Snapshot, State};
@@ -33,23 +35,18 @@ impl Snapshot {
         self.0.index_directory(segment)
     }
 
-    /// The absolute names of what the version needs besides data files and indices: its transaction file, its
-    /// deletion files and the directory of its fragment reuse index.
-    pub fn bookkeeping_files(&self) -> Result<Vec<String>> {
-        self.bookkeeping_files_of(&Vec::from_iter(self.fragments()))
-    }
-
     /// The fragments that may need a file which they do not need in `other`, a version of any table.
     pub fn fragments_unlike(&self, other: &Self) -> Vec<&Fragment> {
-        match self.0.record.bases == other.0.record.bases && self.table().store().uri() == other.table().store().uri() {
-            true => self.0.fragments.missing_from(&other.0.fragments),
+        match self.record.bases == other.record.bases && self.table().store().uri() == other.table().store().uri() {
+            true => self.fragments.missing_from(&other.fragments),
             false => self.fragments().iter().collect(),
         }
     }
 
-    /// The [bookkeeping files](Self::bookkeeping_files), with the deletion files of only these fragments.
+    /// The absolute names of what the version needs besides data files and indices: its transaction file, the deletion
+    /// files of `fragments`, and the directory of its fragment reuse index.
     pub fn bookkeeping_files_of(&self, fragments: &[&Fragment]) -> Result<Vec<String>> {
-        let transaction = Some(&self.0.record.transaction_file).filter(|name| !name.is_empty());
+        let transaction = Some(&self.record.transaction_file).filter(|name| !name.is_empty());
         let transaction =
             transaction.map(|name| self.table().store().name_of(&format!("_transactions/{}", stored_name(name))));
         let mut names = Vec::from_iter(transaction);
@@ -74,7 +71,7 @@ impl Snapshot {
             true => Ok(deleted),
             false => Err(Error::damaged(
                 file,
-                format_args!("it deletes {} rows, not {}", deleted.count(), fragment.deleted_rows()),
+                format!("it deletes {} rows, not {}", deleted.count(), fragment.deleted_rows()),
             )),
         }
     }
@@ -105,13 +102,13 @@ impl Snapshot {
 
 impl State {
     fn base(&self, id: Option<u32>) -> Result<&Store> {
-        let unknown = || Error::damaged(self.table.store().uri(), format_args!("it has no base path {id:?}"));
+        let unknown = || Error::damaged(self.table.store().uri(), format!("it has no base path {id:?}"));
         self.bases.get(&id).ok_or_else(unknown)
     }
 
     /// The directory `name` under a base path. A base that is not the root of a table holds its files directly.
     fn directory(&self, base_id: Option<u32>, name: &str) -> Result<Store> {
-        let is_plain = self.record.bases.iter().any(|base| Some(base.id) == base_id && !base.is_table_root);
+        let is_plain = self.metadata.record.bases.iter().any(|base| Some(base.id) == base_id && !base.is_table_root);
         Ok(if is_plain { self.base(base_id)?.clone() } else { self.base(base_id)?.child(name)? })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use lancepack_core::FileVersion;
 use lancepack_store::Source;
 use prost::Message;
 
@@ -10,7 +11,7 @@ use super::{Snapshot, State};
 use crate::manifest::{ParsedManifest, fingerprint, flags, proto};
 use crate::reuse::ReuseIndex;
 use crate::table::StoredManifest;
-use crate::{Error, FileVersion, Fragment, Result, Table, Version};
+use crate::{Error, Fragment, Metadata, Result, Table, Version};
 
 /// How often a listing may name a version that a cleanup removes before we have read it.
 const LISTING_ATTEMPTS: usize = 8;
@@ -52,7 +53,7 @@ impl Table {
         let table = self.branch(theirs.branch.as_deref().unwrap_or("main")).await?;
         let is_same_table = match table.at(version).await {
             Err(Error::NoSuchVersion { .. }) => version < table.latest_version().await?,
-            ours => ours?.0.record.timestamp == theirs.timestamp,
+            ours => ours?.record.timestamp == theirs.timestamp,
         };
         let open = "a table that is not, or is no longer, at that location".to_owned();
         if is_same_table { Ok((table, version)) } else { Err(Error::OtherHistory { uri, open }) }
@@ -70,9 +71,9 @@ impl Snapshot {
         let store = table.store();
         let file = table.manifest_name(version);
         let ParsedManifest { record, mut schema, fragments, mut segments } =
-            ParsedManifest::decode(bytes, similar.map(|similar| &similar.0.fragments), &file)?;
+            ParsedManifest::decode(bytes, similar.map(|similar| &similar.fragments), &file)?;
         if record.version != version.0 {
-            return Err(Error::damaged(file, format_args!("it says that it is version {}", record.version)));
+            return Err(Error::damaged(file, format!("it says that it is version {}", record.version)));
         }
         let file_version = default_version(&record, fragments.all(), &file)?;
         let has_dictionaries = || schema.to_record().fields.iter().any(|field| field.dictionary.is_some());
@@ -87,23 +88,21 @@ impl Snapshot {
         for base in &record.bases {
             bases.insert(Some(base.id), store.open_base(base.id, &base.path)?);
         }
+        let fingerprint = fingerprint(bytes);
+        let metadata =
+            Metadata { uri: store.uri(), record, schema, fragments, segments: Vec::new(), file_version, fingerprint };
         let mut state = State {
             table: table.clone(),
-            record,
-            schema,
-            fragments,
-            segments: Vec::new(),
+            metadata,
             reuse: None,
-            file_version,
             bases: Arc::new(bases),
-            fingerprint: fingerprint(bytes),
             etag: etag.clone(),
             seen_as_latest: Arc::default(),
         };
-        if state.record.reader_flags & flags::TAGGED_REUSE == 0 {
+        if state.metadata.record.reader_flags & flags::TAGGED_REUSE == 0 {
             state.reuse = ReuseIndex::extract(&mut segments, |segment| state.index_directory(segment), &file).await?;
         }
-        state.segments = segments;
+        state.metadata.segments = segments;
         Ok(Self(Arc::new(state)))
     }
 }

@@ -4,10 +4,11 @@
 //! numbers repeat. A cleanup frees the numbers of old versions, so a slow writer can win a race that is long over.
 //! Manifests do not name their parents, so the proof has to come from their content.
 
+use lancepack_rows::FragmentId;
+
 use super::Evidence;
 use crate::history::{Change, VersionSummary};
-use crate::listing::VersionListing;
-use crate::{Conflict, Error, Fragment, FragmentId, Result, Snapshot};
+use crate::{Conflict, Error, Fragment, Result, Snapshot, VersionListing};
 
 enum Verdict {
     Committed,
@@ -18,20 +19,20 @@ enum Verdict {
 
 /// Checks the manifest that was just created as `ours`, on top of `base` unless it is a table's first.
 pub(super) async fn confirm(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evidence) -> Result<()> {
-    let unknown = |cause: String| Error::CommitUnknown { version: ours.version(), cause };
     match judge(base, ours, evidence).await {
         Ok(Verdict::Committed) => Ok(()),
         Ok(Verdict::Withdrawn) => Err(Error::conflict(ours.version(), Conflict::TableReplaced)),
-        Ok(Verdict::Unproven) => Err(unknown(
-            "later versions do not show it, so a cleanup may have freed its number, or the table been replaced".into(),
+        Ok(Verdict::Unproven) => Err(Error::commit_unknown(
+            ours.version(),
+            "later versions do not show it, so a cleanup may have freed its number, or the table been replaced",
         )),
-        Err(error) => Err(unknown(error.to_string())),
+        Err(error) => Err(Error::commit_unknown(ours.version(), error)),
     }
 }
 
 async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evidence) -> Result<Verdict> {
     let table = ours.table();
-    let mut listing = VersionListing::newest(table.store()).await?;
+    let mut listing = table.committer.latest(&table.manifests).await?;
     let mut was_dropped = false;
     match base {
         // This is the usual case, in which the listing is the only request.
@@ -74,7 +75,7 @@ async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evi
 ///
 /// The base was last seen after our transaction file was written, so any drop since then has taken that file too.
 async fn was_table_dropped(base: &Snapshot, ours: &Snapshot) -> Result<bool> {
-    let transaction = format!("_transactions/{}", ours.0.record.transaction_file);
+    let transaction = format!("_transactions/{}", ours.record.transaction_file);
     Ok(!ours.table().store().exists(&transaction).await?
         && !base.is_stored().await?
         && !has_own_data_file(ours).await?
@@ -84,7 +85,7 @@ async fn was_table_dropped(base: &Snapshot, ours: &Snapshot) -> Result<bool> {
 /// Whether the version has a data file under the table's own directory, and the first such file exists.
 async fn has_own_data_file(snapshot: &Snapshot) -> Result<bool> {
     match snapshot.fragments().iter().flat_map(Fragment::files).find(|file| file.base_id.is_none()) {
-        Some(file) => Ok(snapshot.table().store().exists(&format!("data/{}", file.stored_name())).await?),
+        Some(file) => Ok(snapshot.table().store().exists(&file.path_in_table()).await?),
         None => Ok(false),
     }
 }

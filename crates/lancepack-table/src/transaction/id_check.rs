@@ -1,9 +1,10 @@
 //! Checks that the ids of new fragments have been reserved, and that no version has used them.
 
+use lancepack_rows::FragmentId;
 use roaring::RoaringBitmap;
 
 use crate::history::Change;
-use crate::{Error, FragmentId, Result, Snapshot, Version};
+use crate::{Error, Result, Snapshot, Version};
 
 /// The ids of a commit's new fragments. It remembers how far it has got, so that a retry reads only new versions.
 #[derive(Debug)]

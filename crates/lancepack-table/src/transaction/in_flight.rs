@@ -2,11 +2,11 @@
 //!
 //! Lance writes that file after it has listed the versions, and before it reads a version to restore or puts its manifest.
 
-use lancepack_store::Error as FileError;
+use lancepack_core::Error as FileError;
 use prost::Message;
 use uuid::Uuid;
 
-use crate::listing::parse_transaction_name;
+use crate::manifest::parse_transaction_name;
 use crate::manifest::proto::{self, Operation};
 use crate::{Result, Table, Version};
 

@@ -12,7 +12,8 @@ mod precondition;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lancepack_store::{Error as FileError, Store, UndoLog};
+use lancepack_core::ErrorKind;
+use lancepack_store::{Store, UndoLog};
 use prost::Message;
 
 use self::confirm::confirm;
@@ -23,12 +24,11 @@ pub(crate) use self::operation::{Evidence, Operation};
 pub(crate) use self::precondition::Precondition;
 use crate::manifest::{DraftManifest, proto, transaction_file_name};
 use crate::table::StoredManifest;
-use crate::{Conflict, Error, Result, Snapshot, Table, Version};
+use crate::{Committer, Conflict, Error, PlainCommitter, Publication, Result, Snapshot, Table, Version};
 
 const ATTEMPTS: u32 = 200;
 /// A busy writer leaves only short gaps, so we try again at once, and back off only if that keeps failing.
 const ATTEMPTS_WITHOUT_PAUSE: u32 = 20;
-const PUT_ATTEMPTS: u32 = 4;
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// A commit in the making. It owns the files that are written for it, and either publishes or removes them.
@@ -64,7 +64,7 @@ impl Transaction {
     /// The same, but after a failure the files stay for another try, until [`abandon`](Self::abandon) is called.
     pub(crate) async fn try_commit(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
         let outcome = self.race(known, operation).await;
-        if outcome.as_ref().err().is_none_or(Error::may_have_committed) {
+        if matches!(outcome, Ok(_) | Err(Error::CommitUnknown { .. })) {
             // A manifest may name the files now, so nothing must remove them.
             self.files = UndoLog::new(self.table.store());
             self.record = None;
@@ -74,7 +74,7 @@ impl Transaction {
 
     /// Passes `outcome` on, and removes the transaction's files if it says that no manifest names them.
     pub(crate) async fn end<T>(self, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(|error| !error.may_have_committed()) {
+        if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::CommitUnknown) {
             self.abandon().await;
         }
         outcome
@@ -128,7 +128,8 @@ impl Transaction {
         let mut base = known.clone();
         for attempt in 0..ATTEMPTS {
             if attempt > ATTEMPTS_WITHOUT_PAUSE {
-                self.pause(LONGEST_PAUSE * (attempt - ATTEMPTS_WITHOUT_PAUSE) / ATTEMPTS).await;
+                let longest = LONGEST_PAUSE * (attempt - ATTEMPTS_WITHOUT_PAUSE) / ATTEMPTS;
+                self.table.clock().sleep(self.table.randomness().jitter(longest)).await;
             }
             let Some(latest) = self.catch_up(&base).await? else { continue };
             base = latest;
@@ -174,10 +175,6 @@ impl Transaction {
         self.confirmed(Some(base), version, &manifest, evidence).await.map(Some)
     }
 
-    async fn pause(&self, longest: Duration) {
-        self.table.clock().sleep(self.table.randomness().jitter(longest)).await;
-    }
-
     /// Reads the latest version, and checks that it descends from `known`.
     ///
     /// It returns `None` if a cleanup removed that version between the listing and the read.
@@ -218,36 +215,14 @@ impl Transaction {
     async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<StoredManifest>> {
         let record = self.record.as_ref().expect("the transaction file is written first");
         let bytes = Bytes::from(draft.finish(version, self.table.clock().now(), record)?);
-        let path = self.table.manifest_path(version);
-        let mut cause = String::new();
-        for _ in 0..PUT_ATTEMPTS {
-            let failure = match self.store().put_if_absent_with_etag(&path, bytes.clone()).await {
-                Ok(etag) => return Ok(Some(StoredManifest { bytes, etag })),
-                Err(failure) => failure,
-            };
-            // The write may have landed all the same. Even "it exists" can be the answer to a retry of our own request.
-            match self.store().read_with_etag(&path).await {
-                Ok((found, etag)) if found == bytes => return Ok(Some(StoredManifest { bytes, etag })),
-                Ok(_) if cause.is_empty() && matches!(failure, FileError::AlreadyExists { .. }) => return Ok(None),
-                // Ours may have been there first, until a cleanup freed its number for a slow writer. But no cleanup
-                // removes the latest version.
-                Ok(_) => {
-                    if self.table.list_newest().await.is_ok_and(|(_, latest)| latest == version) {
-                        return Ok(None);
-                    }
-                    return Err(Error::CommitUnknown { version, cause: failure.to_string() });
-                }
-                // Unlike a request, a system call that failed cannot take effect later.
-                Err(FileError::Missing { .. })
-                    if self.store().is_local() && !matches!(failure, FileError::AlreadyExists { .. }) =>
-                {
-                    return Err(failure.into());
-                }
-                Err(_) => cause = failure.to_string(),
-            }
-            self.pause(LONGEST_PAUSE).await;
-        }
-        Err(Error::CommitUnknown { version, cause })
+        // A detached version is in no catalogue's record.
+        let committer: &dyn Committer = if version.is_detached() { &PlainCommitter } else { &*self.table.committer };
+        let publication = committer.publish(&self.table.manifests, version, bytes.clone()).await?;
+        tracing::debug!(%version, ?publication, "raced to commit");
+        Ok(match publication {
+            Publication::Won(etag) => Some(StoredManifest { bytes, etag }),
+            Publication::Lost => None,
+        })
     }
 
     /// Returns the version whose manifest was just created, once it is sure to be a part of the table's history.
@@ -258,7 +233,7 @@ impl Transaction {
         manifest: &StoredManifest,
         evidence: &mut impl Evidence,
     ) -> Result<Snapshot> {
-        let unknown = |error: Error| Error::CommitUnknown { version, cause: error.to_string() };
+        let unknown = |error: Error| Error::commit_unknown(version, error);
         let ours = Snapshot::decode(&self.table, version, manifest, base).await.map_err(unknown)?;
         confirm(base, &ours, evidence).await?;
         // The hint only saves readers a listing, so the commit stands without it.

@@ -1,7 +1,9 @@
 //! What a transaction needs to know about the change that it commits.
 
+use lancepack_store::Store;
+
 use crate::manifest::{DraftManifest, proto};
-use crate::{Result, Snapshot, Store};
+use crate::{Result, Snapshot};
 
 /// A change that can be applied to whichever version is the latest.
 pub(crate) trait Operation: Evidence {

@@ -1,9 +1,10 @@
 //! What must be true of a version for a transaction to land on it.
 
+use lancepack_rows::FragmentId;
 use roaring::RoaringBitmap;
 
 use super::IdCheck;
-use crate::{Conflict, Error, FragmentId, Result, Snapshot, Version};
+use crate::{Conflict, Error, Result, Snapshot, Version};
 
 #[derive(Debug)]
 pub(crate) enum Precondition {
@@ -27,7 +28,7 @@ impl Precondition {
                 None => Ok(()),
             },
             Self::FragmentsRemain(ids) => match ids.iter().find(|&id| base.fragment(FragmentId(id)).is_none()) {
-                Some(id) => Err(Error::conflict_over(base.version(), Conflict::FragmentGone, id)),
+                Some(id) => Err(Error::conflict(base.version(), Conflict::FragmentGone { fragment: FragmentId(id) })),
                 None => Ok(()),
             },
             Self::VersionRemains(version) => base.table().required_manifest(*version).await.map(drop),

@@ -12,7 +12,8 @@ async fn ids(snapshot: &Snapshot) -> Vec<i64> {
 
 fn conflict<T>(outcome: Result<T>) -> Conflict {
     let error = outcome.err().expect("it must fail");
-    error.conflict_reason().unwrap_or_else(|| panic!("{error} is no conflict"))
+    let Error::Conflict { source, .. } = error else { panic!("{error} is no conflict") };
+    source
 }
 
 #[tokio::test]
@@ -36,7 +37,8 @@ async fn a_restore_or_another_rewrite_is_a_conflict() {
             true => read.restore().await,
             false => transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await.commit().await,
         };
-        let expected = if restores { Conflict::Restored } else { Conflict::FragmentCompacted };
+        let expected =
+            if restores { Conflict::Restored } else { Conflict::FragmentCompacted { fragment: FragmentId(0) } };
         assert_eq!(conflict(ours.commit().await), expected);
         assert_eq!(read.table().latest_version().await.unwrap(), theirs.unwrap().version());
     }
@@ -46,7 +48,10 @@ async fn a_restore_or_another_rewrite_is_a_conflict() {
 async fn a_delete_of_rows_that_a_rewrite_has_moved_is_a_conflict() {
     let read = table(&[5, 5], STABLE, false).await;
     transaction(&read, merged(&read, read.fragments(), STABLE).await).await.commit().await.unwrap();
-    assert_eq!(conflict(read.delete(&[RowAddress::new(FragmentId(0), 0)]).await), Conflict::FragmentGone);
+    assert_eq!(
+        conflict(read.delete(&[RowAddress::new(FragmentId(0), 0)]).await),
+        Conflict::FragmentGone { fragment: FragmentId(0) }
+    );
 }
 
 #[tokio::test]
@@ -65,7 +70,7 @@ async fn a_rewrite_must_say_what_becomes_of_each_index_over_its_fragments() {
     let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
     let files = IndexFiles::new(read.table().randomness().uuid(), Vec::new());
     read.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap();
-    assert_eq!(conflict(rewrite.try_commit().await), Conflict::IndexRebuilt);
+    assert!(matches!(conflict(rewrite.try_commit().await), Conflict::IndexRebuilt { .. }));
 
     rewrite.change_index(files.uuid, IndexChange::DropCoverage);
     let after = rewrite.try_commit().await.unwrap();

@@ -26,7 +26,7 @@ fn it_lands_over_a_delete_and_leaves_out_the_files_that_another_writer_has_repla
         let committed = read.fold(&folds).await.unwrap();
         assert_eq!(Vec::from_iter(folds.iter().map(|fold| fold.is_in(&committed))), [true, false, false, true]);
         assert_eq!(rows(&committed).await, rows(&rival).await);
-        let conflict = read.fold(&folds[1..3]).await.unwrap_err().conflict_reason();
-        assert_eq!(conflict, Some(Conflict::FragmentColumnsChanged));
+        let conflict = read.fold(&folds[1..3]).await.unwrap_err();
+        assert!(matches!(conflict, Error::Conflict { source: Conflict::FragmentColumnsChanged { .. }, .. }));
     });
 }

@@ -7,10 +7,12 @@ mod take;
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Int64Type;
 use lancepack_fragment::object_store::memory::InMemory;
-use lancepack_fragment::{RewriteOptions, Slice, Workers, rewrite};
-use lancepack_table::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
-use lancepack_table::arrow::datatypes::Int64Type;
+use lancepack_fragment::{RewriteOptions, Slice, rewrite};
+use lancepack_rows::RowId;
+use lancepack_store::Workers;
 use lancepack_table::*;
 use proptest::prelude::ProptestConfig;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use lancepack_fragment::Entry;
-use lancepack_table::{Pin, Table, Version, WriteInFlight};
+use lancepack_store::Entry;
+use lancepack_table::{ManifestDirectory, Pin, Table, Version, WriteInFlight};
 
 use crate::Result;
 use crate::files::Listing;
@@ -39,9 +39,8 @@ impl Claims {
         is_named: impl Fn(&str) -> bool,
         now: SystemTime,
     ) -> Result<()> {
-        let version_of = |file: &Entry| {
-            self.table.versions_among(std::slice::from_ref(file)).pop_if(|version| !version.is_detached())
-        };
+        let version_of =
+            |file: &Entry| ManifestDirectory::version_at(&file.path).filter(|version| !version.is_detached());
         let committed = listing.manifests.iter().filter_map(|file| Some((version_of(file)?, file.modified))).collect();
         for file in listing.files.iter().filter(|_| self.transactions.is_some()) {
             let Some(name) = file.path.strip_prefix(TRANSACTIONS) else { continue };

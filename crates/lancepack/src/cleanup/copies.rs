@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use lancepack_store::Workers;
 use lancepack_table::{Fragment, Snapshot, Version};
 
 use crate::files::{FileSet, read_unless_removed};
 use crate::verify::{Checker, Findings};
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// The data files that were written in the place of others, each with the first version that has it.
 #[derive(Default)]
@@ -37,52 +38,51 @@ impl Copies {
     }
 }
 
-impl Engine {
-    /// Fails unless the rows of `copies` decode from those files, or else from the files that `latest` has for them.
-    pub(super) async fn check_copies_decode(&self, latest: &Snapshot, Copies(mut copies): Copies) -> Result<()> {
-        if copies.is_empty() {
-            return Ok(());
-        }
-        self.start_stage("decoding copied rows", 0)?;
-        let names = || latest.fragments().iter().flat_map(Fragment::files).map(|file| file.stored_name());
-        let mut current: HashSet<_> = names().filter(|name| copies.remove(name).is_some()).collect();
-        let mut replaced = BTreeMap::<Version, HashSet<String>>::new();
-        copies.into_iter().for_each(|(name, version)| _ = replaced.entry(version).or_default().insert(name));
-        for (version, copies) in replaced {
-            let Some(snapshot) = read_unless_removed(latest.table(), version).await? else { continue };
-            // The rows have moved on since, and may have done so before the damage.
-            if !self.decode_files(&snapshot, &copies).await?.is_empty() {
-                let then: HashSet<_> =
-                    snapshot.fragments().iter().flat_map(Fragment::files).map(|file| file.stored_name()).collect();
-                current.extend(names().filter(|name| !then.contains(name)));
-            }
-        }
-        match self.decode_files(latest, &current).await?.into_iter().next() {
-            Some(finding) => Err(Error::LatestDamaged { version: latest.version(), cause: finding.to_string() }),
-            None => Ok(()),
+/// Fails unless the rows of `copies` decode from those files, or else from the files that `latest` has for them.
+pub(super) async fn check_copies_decode(
+    workers: &Workers,
+    latest: &Snapshot,
+    Copies(mut copies): Copies,
+) -> Result<()> {
+    if copies.is_empty() {
+        return Ok(());
+    }
+    workers.start_stage("decoding copied rows", 0)?;
+    let names = || latest.fragments().iter().flat_map(Fragment::files).map(|file| file.stored_name());
+    let mut current: HashSet<_> = names().filter(|name| copies.remove(name).is_some()).collect();
+    let mut replaced = BTreeMap::<Version, HashSet<String>>::new();
+    copies.into_iter().for_each(|(name, version)| _ = replaced.entry(version).or_default().insert(name));
+    for (version, copies) in replaced {
+        let Some(snapshot) = read_unless_removed(latest.table(), version).await? else { continue };
+        // The rows have moved on since, and may have done so before the damage.
+        if !decode_files(workers, &snapshot, &copies).await?.is_empty() {
+            let then: HashSet<_> =
+                snapshot.fragments().iter().flat_map(Fragment::files).map(|file| file.stored_name()).collect();
+            current.extend(names().filter(|name| !then.contains(name)));
         }
     }
+    match decode_files(workers, latest, &current).await?.into_iter().next() {
+        Some(finding) => Err(Error::LatestDamaged { version: latest.version(), source: finding.into() }),
+        None => Ok(()),
+    }
+}
 
-    async fn decode_files(&self, snapshot: &Snapshot, names: &HashSet<String>) -> Result<Findings> {
-        let mut findings = Findings::default();
-        // The oldest writers recorded row counts that files need not agree with.
-        if snapshot.check_readable().is_err() {
-            return Ok(findings);
-        }
-        let checker = Checker { snapshot: snapshot.clone(), deep: true, workers: self.workers.clone() };
-        let mut files = Vec::new();
-        for fragment in
-            snapshot.fragments().iter().filter(|each| each.files().any(|file| names.contains(&file.stored_name())))
-        {
-            let wanted = snapshot
-                .files_of(fragment)?
-                .each_alone()
-                .into_iter()
-                .filter(|alone| names.contains(&alone.files[0].path));
-            files.extend(wanted.map(|alone| (fragment.clone(), alone)));
-        }
-        let check = move |(fragment, file)| checker.clone().check_file(fragment, file);
-        findings.extend(self.for_each(snapshot.table().store(), files, check).await?.into_iter().flatten());
-        Ok(findings)
+async fn decode_files(workers: &Workers, snapshot: &Snapshot, names: &HashSet<String>) -> Result<Findings> {
+    let mut findings = Findings::default();
+    // The oldest writers recorded row counts that files need not agree with.
+    if snapshot.check_readable().is_err() {
+        return Ok(findings);
     }
+    let checker = Checker { snapshot: snapshot.clone(), deep: true, workers: workers.clone() };
+    let mut files = Vec::new();
+    for fragment in
+        snapshot.fragments().iter().filter(|each| each.files().any(|file| names.contains(&file.stored_name())))
+    {
+        let wanted =
+            snapshot.files_of(fragment)?.each_alone().into_iter().filter(|alone| names.contains(&alone.files[0].path));
+        files.extend(wanted.map(|alone| (fragment.clone(), alone)));
+    }
+    let check = move |(fragment, file)| checker.clone().check_file(fragment, file);
+    findings.extend(workers.map_reads(snapshot.table().store(), files, check).await?.into_iter().flatten());
+    Ok(findings)
 }

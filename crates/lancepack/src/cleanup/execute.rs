@@ -7,116 +7,130 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use lancepack_fragment::{Entry, Error as FileError};
+use lancepack_core::Error as FileError;
 use lancepack_plan::AutoCleanup;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{Snapshot, Table, Version};
 
 use super::claims::Claims;
 use super::plan::CleanupPlan;
-use super::removal::DELETES_AT_ONCE;
+use super::removal::{DELETES_AT_ONCE, remove};
+use crate::Result;
 use crate::database::CloneSearch;
-use crate::files::FileSet;
-use crate::{Engine, Result};
+use crate::files::{FileSet, add_files_of_other_branches, add_needed_files};
 
 /// The most that the manifests in memory may take, whatever the memory limit.
 const LARGEST_BATCH_BYTES: u64 = 64 << 20;
 
-impl Engine {
-    /// Carries a plan out, and takes out of it what has come to be needed. Returns false if the table must be read again.
-    pub(super) async fn execute_cleanup(
-        &self,
-        latest: &Snapshot,
-        plan: &mut CleanupPlan,
-        settings: &AutoCleanup,
-        clones: Option<&mut CloneSearch>,
-    ) -> Result<bool> {
-        let table = latest.table();
-        self.start_stage("removing versions", 0)?;
-        // Lance's hint at the latest version may be stale, and must not name one that is about to go.
-        if !plan.expired.is_empty() {
-            table.refresh_hint_to_latest().await?;
+/// Carries a plan out, and takes out of it what has come to be needed. Returns false if the table must be read again.
+pub(super) async fn execute_cleanup(
+    workers: &Workers,
+    latest: &Snapshot,
+    plan: &mut CleanupPlan,
+    settings: &AutoCleanup,
+    clones: Option<&mut CloneSearch>,
+) -> Result<bool> {
+    let table = latest.table();
+    workers.start_stage("removing versions", 0)?;
+    // Lance's hint at the latest version may be stale, and must not name one that is about to go.
+    if !plan.expired.is_empty() {
+        table.refresh_hint_to_latest().await?;
+    }
+    let mut kept = HashSet::new();
+    // They go oldest first, so that an interruption leaves the newer part of the history.
+    for batch in batches(&plan.expired, LARGEST_BATCH_BYTES.min(workers.pool_bytes() / 2)) {
+        let manifests = read_manifests(workers, table, batch).await?;
+        // A table that has been created again has other manifests under the same names.
+        if !latest.is_stored().await? {
+            return Ok(false);
         }
-        let mut kept = HashSet::new();
-        // They go oldest first, so that an interruption leaves the newer part of the history.
-        for batch in batches(&plan.expired, LARGEST_BATCH_BYTES.min(self.workers.pool_bytes() / 2)) {
-            let manifests = self.read_manifests(table, batch).await?;
-            // A table that has been created again has other manifests under the same names.
-            if !latest.is_stored().await? {
-                return Ok(false);
-            }
-            kept.extend(self.remove_unclaimed(table, manifests, &mut plan.claims, settings).await?);
-        }
-        if plan.garbage.is_empty() {
-            plan.keep_versions(&kept);
-            return Ok(true);
-        }
-        if plan.expired.is_empty() {
-            plan.claims.refresh().await?;
-        }
-        let opened = plan.claims.opened_versions();
-        let is_too_late = plan.expired.iter().any(|(version, _)| opened.contains(version) && !kept.contains(version));
+        kept.extend(remove_unclaimed(workers, table, manifests, &mut plan.claims, settings).await?);
+    }
+    if plan.garbage.is_empty() {
         plan.keep_versions(&kept);
-        // The versions that stay after all need their files, and so may a restore, a branch or a clone that is new.
-        let mut needed = FileSet::default();
-        self.add_needed_files(&mut needed, table, &mut plan.seen, |_| true).await?;
-        self.add_files_of_other_branches(&mut needed, table).await?;
-        let is_restoring_lost =
-            plan.claims.writes.iter().any(|write| write.restores.is_some_and(|version| !plan.seen.contains(&version)));
-        plan.garbage.retain(|file| !is_too_late && !is_restoring_lost && !needed.may_contain(&file.path));
-        self.spare_clones(table, plan, clones).await?;
-        self.start_stage("removing files", 0)?;
-        self.remove(table, &Vec::from_iter(plan.garbage.iter().map(|file| file.path.clone())), settings).await?;
-        Ok(true)
+        return Ok(true);
     }
-
-    /// The content of each manifest that another cleanup has not removed already.
-    async fn read_manifests(&self, table: &Table, batch: &[(Version, Entry)]) -> Result<Vec<(Version, Bytes)>> {
-        let store = table.store().clone();
-        let read = move |(version, file): (Version, Entry)| {
-            let store = store.clone();
-            async move {
-                match store.read(&file.path).await {
-                    Err(FileError::Missing { .. }) => Ok(None),
-                    bytes => Ok(Some((version, bytes?))),
-                }
-            }
-        };
-        Ok(self.for_each(table.store(), batch.to_vec(), read).await?.into_iter().flatten().collect())
+    if plan.expired.is_empty() {
+        plan.claims.refresh().await?;
     }
+    let opened = plan.claims.opened_versions();
+    let is_too_late = plan.expired.iter().any(|(version, _)| opened.contains(version) && !kept.contains(version));
+    plan.keep_versions(&kept);
+    // The versions that stay after all need their files, and so may a restore, a branch or a clone that is new.
+    let mut needed = FileSet::default();
+    add_needed_files(workers, &mut needed, table, &mut plan.seen, |_| true).await?;
+    add_files_of_other_branches(workers, &mut needed, table).await?;
+    let is_restoring_lost =
+        plan.claims.writes.iter().any(|write| write.restores.is_some_and(|version| !plan.seen.contains(&version)));
+    plan.garbage.retain(|file| !is_too_late && !is_restoring_lost && !needed.may_contain(&file.path));
+    spare_clones(workers, table, plan, clones).await?;
+    workers.start_stage("removing files", 0)?;
+    remove(workers, table, &Vec::from_iter(plan.garbage.iter().map(|file| file.path.clone())), settings).await?;
+    Ok(true)
+}
 
-    /// Removes manifests, and puts back those that are claimed meanwhile. Returns the versions that stay.
-    async fn remove_unclaimed(
-        &self,
-        table: &Table,
-        manifests: Vec<(Version, Bytes)>,
-        claims: &mut Claims,
-        settings: &AutoCleanup,
-    ) -> Result<HashSet<Version>> {
-        let versions = Vec::from_iter(manifests.iter().map(|(version, _)| *version));
-        claims.refresh().await?;
-        let mut kept = claims.among(versions.iter().copied());
-        let paths = Vec::from_iter(
-            versions.iter().filter(|version| !kept.contains(version)).map(|&version| table.manifest_path(version)),
-        );
-        let mut removed = Ok(());
-        for paths in paths.chunks(DELETES_AT_ONCE) {
-            if removed.is_ok() {
-                removed = self.remove(table, paths, settings).await;
+/// Takes the files that clones need out of a plan. It looks for clones only if the plan removes a file that a clone could need.
+pub(super) async fn spare_clones(
+    workers: &Workers,
+    table: &Table,
+    plan: &mut CleanupPlan,
+    search: Option<&mut CloneSearch>,
+) -> Result<()> {
+    if let Some(search) = search.filter(|_| plan.may_concern_clones()) {
+        for clone in search.clones_of(workers, table, &plan.nested_tables).await? {
+            plan.keep_files_of(&clone);
+        }
+    }
+    Ok(())
+}
+
+/// The content of each manifest that another cleanup has not removed already.
+async fn read_manifests(workers: &Workers, table: &Table, batch: &[(Version, Entry)]) -> Result<Vec<(Version, Bytes)>> {
+    let store = table.store().clone();
+    let read = move |(version, file): (Version, Entry)| {
+        let store = store.clone();
+        async move {
+            match store.read(&file.path).await {
+                Err(FileError::Missing { .. }) => Ok::<_, FileError>(None),
+                bytes => Ok(Some((version, bytes?))),
             }
         }
-        // A removal that failed or was interrupted may have taken some manifests all the same.
-        claims.refresh().await?;
-        let claimed = claims.among(versions.into_iter());
-        for (version, bytes) in manifests {
-            if claimed.contains(&version) && kept.insert(version) {
-                match table.store().put_if_absent(&table.manifest_path(version), bytes).await {
-                    Err(FileError::AlreadyExists { .. }) => {}
-                    outcome => outcome?,
-                }
+    };
+    Ok(workers.map_reads(table.store(), batch.to_vec(), read).await?.into_iter().flatten().collect())
+}
+
+/// Removes manifests, and puts back those that are claimed meanwhile. Returns the versions that stay.
+async fn remove_unclaimed(
+    workers: &Workers,
+    table: &Table,
+    manifests: Vec<(Version, Bytes)>,
+    claims: &mut Claims,
+    settings: &AutoCleanup,
+) -> Result<HashSet<Version>> {
+    let versions = Vec::from_iter(manifests.iter().map(|(version, _)| *version));
+    claims.refresh().await?;
+    let mut kept = claims.among(versions.iter().copied());
+    let paths = Vec::from_iter(
+        versions.iter().filter(|version| !kept.contains(version)).map(|&version| table.manifest_path(version)),
+    );
+    let mut removed = Ok(());
+    for paths in paths.chunks(DELETES_AT_ONCE) {
+        if removed.is_ok() {
+            removed = remove(workers, table, paths, settings).await;
+        }
+    }
+    // A removal that failed or was interrupted may have taken some manifests all the same.
+    claims.refresh().await?;
+    let claimed = claims.among(versions.into_iter());
+    for (version, bytes) in manifests {
+        if claimed.contains(&version) && kept.insert(version) {
+            match table.store().put_if_absent(&table.manifest_path(version), bytes).await {
+                Err(FileError::AlreadyExists { .. }) => {}
+                outcome => drop(outcome?),
             }
         }
-        removed.map(|()| kept)
     }
+    removed.map(|()| kept)
 }
 
 /// Cuts manifests into runs of at most `most_bytes`, or of one.

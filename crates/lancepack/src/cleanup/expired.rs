@@ -5,15 +5,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use lancepack_fragment::{Error as FileError, Workers};
+use lancepack_core::Error as FileError;
 use lancepack_plan::Retention;
+use lancepack_store::Workers;
 use lancepack_table::{Snapshot, Version};
 
 use super::copies::Copies;
 use super::latest::UnchangedParts;
-use crate::engine::snapshot_memory_bytes;
+use crate::context::metadata_bytes;
 use crate::files::{FileSet, unless_removed};
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// A thread decodes its first version whole, so it needs this many to be worth starting.
 const SHORTEST_STRETCH: usize = 16;
@@ -44,75 +45,72 @@ struct Criteria {
     workers: Workers,
 }
 
-impl Engine {
-    pub(super) async fn read_expired(
-        &self,
-        latest: &Snapshot,
-        versions: &[Version],
-        referenced: Vec<Version>,
-        retention: &Retention,
-        now: SystemTime,
-    ) -> Result<Expired> {
-        let mut candidates = retention.candidates(versions, latest.version());
-        let thins = !retention.keep_one.is_empty();
-        if thins {
-            let times = self.read_times(latest, with_successors(&candidates, versions), &candidates).await?;
-            candidates = retention.thin(&times, latest.committed_at().unwrap_or(SystemTime::UNIX_EPOCH), now);
-        }
-        let retention = (!thins).then(|| retention.clone());
-        let threads = (STRETCHES_BYTES / snapshot_memory_bytes(latest).max(1)).clamp(1, self.threads() as u64) as usize;
-        let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
-        let criteria = Arc::new(Criteria {
-            latest: latest.clone(),
-            versions: versions.to_vec(),
-            retention,
-            now,
-            referenced,
-            workers: self.workers.clone(),
-        });
-        let read = move |stretch| {
-            let criteria = criteria.clone();
-            // A failure counts only if no earlier stretch has ended the expired versions.
-            async move { Ok::<_, Error>(criteria.read(stretch).await) }
-        };
-        let mut expired = Expired::none(latest);
-        for stretch in self.workers.map(threads, stretches.map(<[_]>::to_vec).collect(), read).await? {
-            let stretch = stretch?;
-            expired.versions.extend(stretch.versions);
-            expired.files.absorb(stretch.files, |_| true);
-            expired.unchanged.intersect(&stretch.unchanged);
-            expired.copies.absorb(stretch.copies);
-            if stretch.has_ended {
-                expired.next_to_expire = stretch.next_to_expire;
-                break;
-            }
-        }
-        Ok(expired)
+pub(super) async fn read_expired(
+    workers: &Workers,
+    latest: &Snapshot,
+    versions: &[Version],
+    referenced: Vec<Version>,
+    retention: &Retention,
+    now: SystemTime,
+) -> Result<Expired> {
+    let mut candidates = retention.candidates(versions, latest.version());
+    let thins = !retention.keep_one.is_empty();
+    if thins {
+        let times = read_times(workers, latest, with_successors(&candidates, versions), &candidates).await?;
+        candidates = retention.thin(&times, latest.committed_at().unwrap_or(SystemTime::UNIX_EPOCH), now);
     }
+    let retention = (!thins).then(|| retention.clone());
+    let threads = (STRETCHES_BYTES / metadata_bytes(latest).max(1)).clamp(1, workers.threads() as u64) as usize;
+    let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
+    let criteria = Arc::new(Criteria {
+        latest: latest.clone(),
+        versions: versions.to_vec(),
+        retention,
+        now,
+        referenced,
+        workers: workers.clone(),
+    });
+    let read = move |stretch| {
+        let criteria = criteria.clone();
+        // A failure counts only if no earlier stretch has ended the expired versions.
+        async move { Ok::<_, Error>(criteria.read(stretch).await) }
+    };
+    let mut expired = Expired::none(latest);
+    for stretch in workers.map(threads, stretches.map(<[_]>::to_vec).collect(), read).await? {
+        let stretch = stretch?;
+        expired.versions.extend(stretch.versions);
+        expired.files.absorb(stretch.files, |_| true);
+        expired.unchanged.intersect(&stretch.unchanged);
+        expired.copies.absorb(stretch.copies);
+        if stretch.has_ended {
+            expired.next_to_expire = stretch.next_to_expire;
+            break;
+        }
+    }
+    Ok(expired)
+}
 
-    /// When each of the `candidates` among `versions` was committed and replaced. One that does not say is left out, and so stays.
-    async fn read_times(
-        &self,
-        latest: &Snapshot,
-        versions: Vec<Version>,
-        candidates: &[Version],
-    ) -> Result<Vec<(Version, Range<SystemTime>)>> {
-        let mut times = Vec::new();
-        let mut previous: Option<Snapshot> = None;
-        let mut reader = latest.table().read_versions(versions);
-        while let Some((version, outcome)) = reader.next().await {
-            self.workers.check()?;
-            let Some(next) = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await? else {
-                continue;
-            };
-            let candidate =
-                previous.replace(next.clone()).filter(|each| candidates.binary_search(&each.version()).is_ok());
-            times.extend(
-                candidate.and_then(|each| Some((each.version(), each.committed_at()?..replaced_at(&each, &next)?))),
-            );
-        }
-        Ok(times)
+/// When each of the `candidates` among `versions` was committed and replaced. One that does not say is left out, and so stays.
+async fn read_times(
+    workers: &Workers,
+    latest: &Snapshot,
+    versions: Vec<Version>,
+    candidates: &[Version],
+) -> Result<Vec<(Version, Range<SystemTime>)>> {
+    let mut times = Vec::new();
+    let mut previous: Option<Snapshot> = None;
+    let mut reader = latest.table().read_versions(versions);
+    while let Some((version, outcome)) = reader.next().await {
+        workers.check()?;
+        let Some(next) = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await? else {
+            continue;
+        };
+        let candidate = previous.replace(next.clone()).filter(|each| candidates.binary_search(&each.version()).is_ok());
+        times.extend(
+            candidate.and_then(|each| Some((each.version(), each.committed_at()?..replaced_at(&each, &next)?))),
+        );
     }
+    Ok(times)
 }
 
 /// The ascending `candidates`, and the version after each among `all`, which says when that candidate was replaced.

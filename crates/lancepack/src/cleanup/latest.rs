@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use lancepack_fragment::FragmentId;
+use lancepack_rows::FragmentId;
+use lancepack_store::Workers;
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use uuid::Uuid;
 
-use crate::verify::Checker;
-use crate::{Engine, Error, Result};
+use crate::verify::{Checker, check_parts};
+use crate::{Error, Result};
 
 /// The parts of the latest version that every expired version has too.
 ///
@@ -41,17 +42,15 @@ impl UnchangedParts {
     }
 }
 
-impl Engine {
-    /// Fails if a file is missing or damaged that the latest version has, and some expired version does without.
-    pub(super) async fn check_latest_is_whole(&self, unchanged: UnchangedParts) -> Result<()> {
-        self.start_stage("checking the latest version", 0)?;
-        let latest = &unchanged.latest;
-        let checker = Checker { snapshot: latest.clone(), deep: false, workers: self.workers.clone() };
-        let fragments = latest.fragments().iter().map(|each| (each.clone(), !unchanged.fragments.contains(&each.id())));
-        let segments = latest.segments().iter().filter(|segment| !unchanged.segments.contains(&segment.uuid()));
-        match self.check_parts(&checker, fragments.collect(), segments.collect()).await?.into_iter().next() {
-            Some(finding) => Err(Error::LatestDamaged { version: latest.version(), cause: finding.to_string() }),
-            None => Ok(()),
-        }
+/// Fails if a file is missing or damaged that the latest version has, and some expired version does without.
+pub(super) async fn check_latest_is_whole(workers: &Workers, unchanged: UnchangedParts) -> Result<()> {
+    workers.start_stage("checking the latest version", 0)?;
+    let latest = &unchanged.latest;
+    let checker = Checker { snapshot: latest.clone(), deep: false, workers: workers.clone() };
+    let fragments = latest.fragments().iter().map(|each| (each.clone(), !unchanged.fragments.contains(&each.id())));
+    let segments = latest.segments().iter().filter(|segment| !unchanged.segments.contains(&segment.uuid()));
+    match check_parts(workers, &checker, fragments.collect(), segments.collect()).await?.into_iter().next() {
+        Some(finding) => Err(Error::LatestDamaged { version: latest.version(), source: finding.into() }),
+        None => Ok(()),
     }
 }

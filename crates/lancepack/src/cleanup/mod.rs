@@ -13,17 +13,21 @@ mod survey;
 use std::collections::HashSet;
 use std::time::SystemTime;
 
-use lancepack_fragment::{Entry, ErrorKind};
+use lancepack_core::ErrorKind;
 use lancepack_plan::AutoCleanup;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{Error as TableError, PinKind, Table};
 
-use self::plan::{CleanupPlan, plan_cleanup};
+use self::copies::check_copies_decode;
+use self::execute::{execute_cleanup, spare_clones};
+use self::plan::plan_cleanup;
 pub use self::report::{CleanupOptions, CleanupReport};
+use self::survey::survey_for_cleanup;
 pub(crate) use self::survey::{check_stands_alone, is_catalogue};
+use crate::Result;
+use crate::context::ROUNDS;
 use crate::database::CloneSearch;
-use crate::engine::ROUNDS;
 use crate::files::{list_table, read_unless_removed};
-use crate::{Engine, Result};
 
 #[derive(Debug)]
 pub(crate) struct Cleaned {
@@ -34,23 +38,25 @@ pub(crate) struct Cleaned {
     pub next_to_expire: Option<SystemTime>,
     /// The files that no version names, and that stay because they are recent.
     pub in_flight: Vec<Entry>,
+    /// The absolute names of the files outside the table's directory that any of its versions named.
+    pub outside: Vec<String>,
 }
 
-impl Engine {
-    /// Removes expired versions and what only they need. It keeps what the shallow clones in the table's directory need,
-    /// and those in the directories below that.
-    pub async fn cleanup(&self, table: &Table, options: &CleanupOptions) -> Result<CleanupReport> {
-        Ok(self.cleanup_beside(table, options, &mut CloneSearch::default()).await?.report)
+pub(crate) struct Cleanup<'a> {
+    workers: &'a Workers,
+    options: &'a CleanupOptions,
+    /// What is known of the tables nearby. A caller that cleans up several tables keeps one search for all of them.
+    pub clones: CloneSearch,
+}
+
+impl<'a> Cleanup<'a> {
+    pub(crate) fn new(workers: &'a Workers, options: &'a CleanupOptions) -> Self {
+        Self { workers, options, clones: CloneSearch::default() }
     }
 
-    /// Cleans a table up, and keeps the files of the clones that `clones` finds.
-    pub(crate) async fn cleanup_beside(
-        &self,
-        table: &Table,
-        options: &CleanupOptions,
-        clones: &mut CloneSearch,
-    ) -> Result<Cleaned> {
-        let mut cleaned = self.cleanup_one_branch(table, options, clones).await?;
+    /// Cleans a table up, and its branches too if its config asks for that.
+    pub(crate) async fn run(&mut self, table: &Table) -> Result<Cleaned> {
+        let mut cleaned = self.clean_one_branch(table).await?;
         let mut parents = Vec::from_iter(cleaned.settings.cleans_branches.then(|| table.clone()));
         let mut seen = HashSet::new();
         while let Some(parent) = parents.pop() {
@@ -60,7 +66,7 @@ impl Engine {
                 }
                 let branch = parent.branch(&pin.name).await?;
                 if AutoCleanup::is_enabled(branch.latest().await?.config()) {
-                    let report = self.cleanup_one_branch(&branch, options, clones).await?.report;
+                    let report = self.clean_one_branch(&branch).await?.report;
                     cleaned.report.versions_removed += report.versions_removed;
                     cleaned.report.files_removed += report.files_removed;
                     cleaned.report.bytes_freed += report.bytes_freed;
@@ -71,28 +77,25 @@ impl Engine {
         Ok(cleaned)
     }
 
-    async fn cleanup_one_branch(
-        &self,
-        table: &Table,
-        options: &CleanupOptions,
-        clones: &mut CloneSearch,
-    ) -> Result<Cleaned> {
-        let mut clones = Some(clones).filter(|_| !options.assume_no_clones);
+    async fn clean_one_branch(&mut self, table: &Table) -> Result<Cleaned> {
+        let Self { workers, options, .. } = *self;
+        let mut clones = Some(&mut self.clones).filter(|_| !options.assume_no_clones);
         for _ in 0..ROUNDS {
-            self.start_stage("reading versions", 0)?;
+            workers.start_stage("reading versions", 0)?;
             // Files are listed before versions are read, so a file that is written from here on cannot be removed.
-            let listing = list_table(table.store()).await?;
-            let versions = table.versions_among(&listing.manifests);
+            let listing = list_table(table).await?;
+            let versions = listing.versions.clone();
             let latest = versions.iter().rfind(|version| !version.is_detached());
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
             let settings = options.settings(&latest)?;
             let planned = async {
-                let survey = self.survey_for_cleanup(&latest, listing, &versions, options, &settings.retention).await?;
+                let survey =
+                    survey_for_cleanup(workers, &latest, listing, &versions, options, &settings.retention).await?;
                 let mut plan = plan_cleanup(survey, options.dry_run);
-                self.spare_clones(table, &mut plan, clones.as_deref_mut()).await?;
+                spare_clones(workers, table, &mut plan, clones.as_deref_mut()).await?;
                 if !options.dry_run {
-                    self.check_copies_decode(&latest, std::mem::take(&mut plan.copies)).await?;
+                    check_copies_decode(workers, &latest, std::mem::take(&mut plan.copies)).await?;
                 }
                 Ok::<_, crate::Error>(plan)
             };
@@ -106,9 +109,13 @@ impl Engine {
                 continue;
             }
             let mut plan = plan?;
-            if options.dry_run || self.execute_cleanup(&latest, &mut plan, &settings, clones.as_deref_mut()).await? {
+            if options.dry_run || execute_cleanup(workers, &latest, &mut plan, &settings, clones.as_deref_mut()).await?
+            {
+                let report = plan.report();
+                tracing::info!(report.versions_removed, report.bytes_freed, report.dry_run, "cleaned up");
                 return Ok(Cleaned {
-                    report: plan.report(),
+                    report,
+                    outside: plan.outside,
                     settings,
                     next_to_expire: plan.next_to_expire,
                     in_flight: plan.in_flight,
@@ -116,20 +123,5 @@ impl Engine {
             }
         }
         Err(TableError::Contended { attempts: ROUNDS }.into())
-    }
-
-    /// Takes the files that clones need out of a plan. It looks for clones only if the plan removes a file that one could need.
-    async fn spare_clones(
-        &self,
-        table: &Table,
-        plan: &mut CleanupPlan,
-        search: Option<&mut CloneSearch>,
-    ) -> Result<()> {
-        if let Some(search) = search.filter(|_| plan.may_concern_clones()) {
-            for clone in search.clones_of(self, table, &plan.nested_tables).await? {
-                plan.keep_files_of(&clone);
-            }
-        }
-        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use lancepack_fragment::{Entry, Store};
+use lancepack_store::{Entry, Store};
 use lancepack_table::Version;
 
 use super::CleanupReport;
@@ -36,6 +36,8 @@ pub(super) struct CleanupSurvey {
     pub named_by_expired: FileSet,
     /// What the versions that stay need, those of branches included.
     pub needed: FileSet,
+    /// The absolute names of the files outside the table's directory that any of its versions names.
+    pub outside: Vec<String>,
     /// The versions that have been read, expired or not.
     pub seen: BTreeSet<Version>,
 }
@@ -47,6 +49,7 @@ pub(super) struct CleanupPlan {
     pub garbage: Vec<Entry>,
     /// The files that no version names, and that stay because they are recent.
     pub in_flight: Vec<Entry>,
+    pub outside: Vec<String>,
     /// The versions that the plan has taken into account.
     pub seen: BTreeSet<Version>,
     pub claims: Claims,
@@ -79,6 +82,7 @@ pub(super) fn plan_cleanup(survey: CleanupSurvey, dry_run: bool) -> CleanupPlan 
             .collect(),
         garbage,
         in_flight,
+        outside: survey.outside,
         seen: survey.seen,
         claims: survey.claims,
         copies: survey.copies,
@@ -161,10 +165,11 @@ mod tests {
         for path in data.map(|name| format!("data/{name}")).into_iter().chain([index_file]) {
             store.put(&path, "x").await.unwrap();
         }
-        let listing = list_table(&store).await.unwrap();
+        let table = Table::open_store(store.clone()).await.unwrap();
+        let listing = list_table(&table).await.unwrap();
         let survey = CleanupSurvey {
             table: store.clone(),
-            claims: Claims::read(&Table::open_store(store).await.unwrap(), &listing, true).await.unwrap(),
+            claims: Claims::read(&table, &listing, true).await.unwrap(),
             copies: Copies::default(),
             needs_every_file: false,
             kept_for_writes: Vec::new(),
@@ -178,6 +183,7 @@ mod tests {
             kept_for_sibling: Vec::new(),
             named_by_expired: set("memory://table", &["data/kept.lance", "data/old.lance", "data/cloned.lance", INDEX]),
             needed: set("memory://table", &["data/kept.lance"]),
+            outside: Vec::new(),
             seen: BTreeSet::new(),
         };
         let mut plan = plan_cleanup(survey, true);

@@ -3,35 +3,34 @@
 use std::time::Duration;
 
 use lancepack_plan::AutoCleanup;
+use lancepack_store::Workers;
 use lancepack_table::Table;
 
-use crate::{Engine, Result};
+use crate::Result;
 
 /// S3 removes this many files in one request.
 pub(super) const DELETES_AT_ONCE: usize = 1000;
 
-impl Engine {
-    /// Removes files in any order, within the limits of `settings`.
-    pub(super) async fn remove(&self, table: &Table, paths: &[String], settings: &AutoCleanup) -> Result<()> {
-        let as_usize = |limit: std::num::NonZeroU64| usize::try_from(limit.get()).unwrap_or(usize::MAX);
-        // The files of one batch are removed side by side, so a limit on that takes batches of one.
-        let (at_once, batch_length) =
-            settings.delete_concurrency.map_or((self.threads(), DELETES_AT_ONCE), |limit| (as_usize(limit).min(64), 1));
-        let per_second = settings.delete_rate_limit.map(as_usize);
-        for paths in paths.chunks(per_second.unwrap_or(usize::MAX)) {
-            let started = table.clock().now();
-            let store = table.store().clone();
-            let delete = move |paths: Vec<String>| {
-                let store = store.clone();
-                async move { store.delete(&paths).await }
-            };
-            self.workers.map(at_once, paths.chunks(batch_length).map(<[_]>::to_vec).collect(), delete).await?;
-            if let Some(per_second) = per_second {
-                let elapsed = table.clock().now().duration_since(started).unwrap_or_default();
-                let share = Duration::from_secs_f64(paths.len() as f64 / per_second as f64);
-                table.clock().sleep(share.saturating_sub(elapsed)).await;
-            }
+/// Removes files in any order, within the limits of `settings`.
+pub(super) async fn remove(workers: &Workers, table: &Table, paths: &[String], settings: &AutoCleanup) -> Result<()> {
+    let as_usize = |limit: std::num::NonZeroU64| usize::try_from(limit.get()).unwrap_or(usize::MAX);
+    // The files of one batch are removed side by side, so a limit on that takes batches of one.
+    let (at_once, batch_length) =
+        settings.delete_concurrency.map_or((workers.threads(), DELETES_AT_ONCE), |limit| (as_usize(limit).min(64), 1));
+    let per_second = settings.delete_rate_limit.map(as_usize);
+    for paths in paths.chunks(per_second.unwrap_or(usize::MAX)) {
+        let started = table.clock().now();
+        let store = table.store().clone();
+        let delete = move |paths: Vec<String>| {
+            let store = store.clone();
+            async move { store.delete(&paths).await }
+        };
+        workers.map(at_once, paths.chunks(batch_length).map(<[_]>::to_vec).collect(), delete).await?;
+        if let Some(per_second) = per_second {
+            let elapsed = table.clock().now().duration_since(started).unwrap_or_default();
+            let share = Duration::from_secs_f64(paths.len() as f64 / per_second as f64);
+            table.clock().sleep(share.saturating_sub(elapsed)).await;
         }
-        Ok(())
     }
+    Ok(())
 }

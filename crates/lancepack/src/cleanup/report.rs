@@ -12,7 +12,8 @@ use crate::Result;
 /// Which versions to remove. A version must be past every limit that is given.
 ///
 /// With no limit, those of the table's config `lance.auto_cleanup.*` apply if it is turned on, and otherwise seven days.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct CleanupOptions {
     /// Keeps the versions that were the latest at some moment within this time.
@@ -40,6 +41,14 @@ pub struct CleanupOptions {
 }
 
 impl CleanupOptions {
+    /// Whether any limit on versions is given.
+    pub(crate) fn has_retention(&self) -> bool {
+        self.older_than.is_some()
+            || self.retain_versions.is_some()
+            || self.versions.is_some()
+            || !self.keep_one.is_empty()
+    }
+
     /// These options, with what they leave open taken from the config of `latest`.
     pub(crate) fn settings(&self, latest: &Snapshot) -> Result<AutoCleanup> {
         let mut given = Retention::default();

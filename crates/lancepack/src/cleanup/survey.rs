@@ -2,94 +2,98 @@
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::ErrorKind;
+use lancepack_core::ErrorKind;
 use lancepack_plan::Retention;
+use lancepack_store::Workers;
 use lancepack_table::{PinKind, Sibling, Snapshot, Table, Version};
 
 use super::CleanupOptions;
 use super::claims::Claims;
-use super::expired::Expired;
+use super::expired::{Expired, read_expired};
+use super::latest::check_latest_is_whole;
 use super::plan::CleanupSurvey;
-use crate::files::{FileSet, Listing, read_unless_removed};
-use crate::{Engine, Error, Result};
+use crate::files::{FileSet, Listing, add_files_of_other_branches, add_needed_files, read_unless_removed};
+use crate::{Error, Result};
 
-impl Engine {
-    pub(super) async fn survey_for_cleanup(
-        &self,
-        latest: &Snapshot,
-        listing: Listing,
-        versions: &[Version],
-        options: &CleanupOptions,
-        retention: &Retention,
-    ) -> Result<CleanupSurvey> {
-        let table = latest.table();
-        let now = table.clock().now();
-        check_stands_alone(latest).await?;
-        table.check_newest_is_there().await?;
-        let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;
-        let pins = &claims.pins;
-        for pin in pins.iter().filter(|pin| pin.kind == PinKind::Tag && versions.binary_search(&pin.version).is_err()) {
-            // A version that was committed and tagged after the listing is not in it.
-            if !table.store().exists(&table.manifest_path(pin.version)).await? {
-                let manifest = table.manifest_name(pin.version);
-                return Err(Error::TaggedVersionMissing { tag: pin.name.clone(), version: pin.version, manifest });
-            }
+pub(super) async fn survey_for_cleanup(
+    workers: &Workers,
+    latest: &Snapshot,
+    listing: Listing,
+    versions: &[Version],
+    options: &CleanupOptions,
+    retention: &Retention,
+) -> Result<CleanupSurvey> {
+    let table = latest.table();
+    let now = table.clock().now();
+    check_stands_alone(latest).await?;
+    table.check_newest_is_there().await?;
+    let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;
+    let pins = &claims.pins;
+    for pin in pins.iter().filter(|pin| pin.kind == PinKind::Tag && versions.binary_search(&pin.version).is_err()) {
+        // A version that was committed and tagged after the listing is not in it.
+        if !table.has_version(pin.version).await? {
+            let manifest = table.manifest_name(pin.version);
+            return Err(Error::TaggedVersionMissing { tag: pin.name.clone(), version: pin.version, manifest });
         }
-        let mut kept_for_references = Vec::from_iter(pins.iter().map(|pin| pin.version));
-        let Expired { versions: mut expired, files: named_by_expired, unchanged, mut copies, next_to_expire, .. } =
-            self.read_expired(latest, versions, kept_for_references.clone(), retention, now).await?;
-        let tagged = pins.iter().filter(|pin| pin.kind == PinKind::Tag && expired.contains(&pin.version));
-        let tagged = BTreeSet::from_iter(tagged.map(|pin| pin.version.0));
-        if options.error_if_tagged_old_versions && !tagged.is_empty() {
-            return Err(Error::TaggedVersionsExpired { versions: Vec::from_iter(tagged) });
-        }
-        kept_for_references.retain(|version| expired.remove(version));
-        kept_for_references.sort_unstable();
-        let kept_for_sibling = match listing.has_sibling {
-            true => retain_sibling_links(latest, versions, &kept_for_references, &mut expired).await?,
-            false => Vec::new(),
-        };
-        if !expired.is_empty() {
-            self.check_latest_is_whole(unchanged).await?;
-        }
-
-        let mut needed = FileSet::default();
-        let mut seen = expired.clone();
-        needed.add(latest).await?;
-        seen.insert(latest.version());
-        self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
-        self.add_files_of_other_branches(&mut needed, table).await?;
-        let is_named = |path: &str| needed.may_contain(path) || named_by_expired.may_contain(path);
-        claims.add_listed_writes(&listing, is_named, now).await?;
-        // A restore may have read its version's manifest just before an earlier cleanup removed that.
-        let needs_every_file =
-            claims.writes.iter().any(|write| write.restores.is_some_and(|version| !seen.contains(&version)));
-        let is_held = |version: &Version| needs_every_file || claims.writes.iter().any(|write| write.needs(*version));
-        let kept_for_writes = Vec::from_iter(expired.extract_if(.., is_held));
-        if !kept_for_writes.is_empty() {
-            seen.retain(|version| kept_for_writes.binary_search(version).is_err());
-            self.add_needed_files(&mut needed, table, &mut seen, |_| true).await?;
-        }
-        copies.keep_needed(&needed);
-        Ok(CleanupSurvey {
-            table: table.store().clone(),
-            claims,
-            copies: if expired.is_empty() { Default::default() } else { copies },
-            needs_every_file,
-            kept_for_writes,
-            now,
-            deletes_unverified: options.delete_unverified,
-            listing,
-            version_count: versions.len(),
-            expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
-            next_to_expire,
-            kept_for_references,
-            kept_for_sibling,
-            named_by_expired,
-            needed,
-            seen,
-        })
     }
+    let mut kept_for_references = Vec::from_iter(pins.iter().map(|pin| pin.version));
+    let Expired { versions: mut expired, files: named_by_expired, unchanged, mut copies, next_to_expire, .. } =
+        read_expired(workers, latest, versions, kept_for_references.clone(), retention, now).await?;
+    let tagged = pins.iter().filter(|pin| pin.kind == PinKind::Tag && expired.contains(&pin.version));
+    let tagged = BTreeSet::from_iter(tagged.map(|pin| pin.version.0));
+    if options.error_if_tagged_old_versions && !tagged.is_empty() {
+        return Err(Error::TaggedVersionsExpired { versions: Vec::from_iter(tagged) });
+    }
+    kept_for_references.retain(|version| expired.remove(version));
+    kept_for_references.sort_unstable();
+    let kept_for_sibling = match listing.has_sibling {
+        true => retain_sibling_links(latest, versions, &kept_for_references, &mut expired).await?,
+        false => Vec::new(),
+    };
+    if !expired.is_empty() {
+        check_latest_is_whole(workers, unchanged).await?;
+    }
+
+    let mut needed = FileSet::default();
+    let mut seen = expired.clone();
+    needed.add(latest).await?;
+    seen.insert(latest.version());
+    add_needed_files(workers, &mut needed, table, &mut seen, |_| true).await?;
+    let own = table.store().name_of("");
+    let outside = needed.names().chain(named_by_expired.names()).filter(|name| !name.starts_with(&own));
+    let outside = outside.map(str::to_owned).collect();
+    add_files_of_other_branches(workers, &mut needed, table).await?;
+    let is_named = |path: &str| needed.may_contain(path) || named_by_expired.may_contain(path);
+    claims.add_listed_writes(&listing, is_named, now).await?;
+    // A restore may have read its version's manifest just before an earlier cleanup removed that.
+    let needs_every_file =
+        claims.writes.iter().any(|write| write.restores.is_some_and(|version| !seen.contains(&version)));
+    let is_held = |version: &Version| needs_every_file || claims.writes.iter().any(|write| write.needs(*version));
+    let kept_for_writes = Vec::from_iter(expired.extract_if(.., is_held));
+    if !kept_for_writes.is_empty() {
+        seen.retain(|version| kept_for_writes.binary_search(version).is_err());
+        add_needed_files(workers, &mut needed, table, &mut seen, |_| true).await?;
+    }
+    copies.keep_needed(&needed);
+    Ok(CleanupSurvey {
+        table: table.store().clone(),
+        claims,
+        copies: if expired.is_empty() { Default::default() } else { copies },
+        needs_every_file,
+        kept_for_writes,
+        now,
+        deletes_unverified: options.delete_unverified,
+        listing,
+        version_count: versions.len(),
+        expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
+        next_to_expire,
+        kept_for_references,
+        kept_for_sibling,
+        named_by_expired,
+        needed,
+        outside,
+        seen,
+    })
 }
 
 /// Whether this is the table in which a LanceDB database records its namespaces and their tables.

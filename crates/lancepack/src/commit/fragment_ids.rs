@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_table::{Conflict, Error as TableError, Fragment, FragmentId, Group, Snapshot};
+use lancepack_rows::FragmentId;
+use lancepack_table::{Conflict, Error as TableError, Fragment, Group, Snapshot};
 
 use crate::{Error, Result};
 
@@ -33,8 +34,9 @@ pub(super) async fn assign_fragment_ids(
     // Whatever is appended after the reservation gets higher ids, and so stays behind our fragments.
     let mut ids = match latest.reserve(ids_needed).await {
         // A reservation names none of our files, so one that may have been lost can simply be made again.
-        Err(TableError::CommitUnknown { version, cause }) => {
-            return Err(Error::conflict_over(version, Conflict::ReservationUnknown, cause));
+        Err(TableError::CommitUnknown { version, source }) => {
+            tracing::info!(%source, "reserving fragment ids again");
+            return Err(Error::conflict(version, Conflict::ReservationUnknown));
         }
         reserved => reserved?,
     };

@@ -1,21 +1,22 @@
 //! Decides what a commit does to each index, and does it.
 
-use lancepack_fragment::UndoLog;
-use lancepack_fragment::roaring::RoaringBitmap;
 use lancepack_index::IndexKind;
-use lancepack_plan::{PlanOptions, SegmentResult, SegmentTask};
+use lancepack_plan::{Outcome, PlanOptions, SegmentResult, SegmentTask, Work};
+use lancepack_store::UndoLog;
 use lancepack_table::{Conflict, Group, IndexChange, IndexSegment, MovedRows, Rewrite, Snapshot};
+use roaring::RoaringBitmap;
 
 use super::merges::PlannedMerge;
-use crate::index_kinds::IndexKinds;
-use crate::{Engine, Error, IndexAction, IndexReport, IndexUpdate, Result};
+use crate::context::Context;
+use crate::work::{Finished, run_all};
+use crate::{Error, IndexAction, IndexReport, IndexUpdate, Result};
 
 /// What a commit may do to indices.
 #[derive(Clone, Copy)]
 pub(crate) struct IndexPolicy<'a> {
     pub options: &'a PlanOptions,
     pub merges: &'a [PlannedMerge],
-    pub kinds: &'a IndexKinds,
+    pub context: &'a Context,
 }
 
 /// What it did to them.
@@ -47,12 +48,13 @@ impl IndexPolicy<'_> {
                 continue;
             }
             let merges = self.merges.iter().any(|merge| merge.allows(segment, group));
-            let reason = match self.kinds.of(snapshot, segment).await?.is_remappable() {
-                true if covered < group.old_ids().count() && !merges => Conflict::NewIndexCoversPartOfGroup,
-                false if !self.options.drop_index_coverage || merges => Conflict::NewIndexNotRemappable,
+            let index = segment.name().to_owned();
+            let reason = match self.context.kind_of(snapshot, segment).await?.is_remappable() {
+                true if covered < group.old_ids().count() && !merges => Conflict::NewIndexCoversPartOfGroup { index },
+                false if !self.options.drop_index_coverage || merges => Conflict::NewIndexNotRemappable { index },
                 _ => continue,
             };
-            return Err(Error::conflict_over(snapshot.version(), reason, format_args!("{:?}", segment.name())));
+            return Err(Error::conflict(snapshot.version(), reason));
         }
         Ok(())
     }
@@ -60,7 +62,6 @@ impl IndexPolicy<'_> {
     /// Tells `rewrite` what becomes of each segment that it touches, after writing any new index files.
     pub(super) async fn remap_indices(
         self,
-        engine: &Engine,
         base: &Snapshot,
         rewrite: &mut Rewrite,
         work: &mut IndexWork,
@@ -76,7 +77,7 @@ impl IndexPolicy<'_> {
                 && !is_merged
                 && rewrite.groups().iter().flat_map(Group::old_ids).any(|id| segment.covers(id))
             {
-                touched.push((segment, self.kinds.of(base, segment).await?));
+                touched.push((segment, self.context.kind_of(base, segment).await?));
             }
         }
         // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has lost
@@ -103,7 +104,7 @@ impl IndexPolicy<'_> {
             rewrite.change_index(segment.uuid(), change);
             work.note(segment, &kind, action);
         }
-        self.build(engine, base, rewrite, builds, work).await
+        self.build(base, rewrite, builds, work).await
     }
 
     fn asks_to_defer(self) -> bool {
@@ -115,11 +116,7 @@ impl IndexPolicy<'_> {
         for (task, added) in self.merges.iter().filter_map(|merge| merge.task(base, groups)) {
             // Another writer has merged segments that we planned to keep apart.
             if builds.iter().any(|(other, _)| other.replaces.iter().any(|uuid| task.replaces.contains(uuid))) {
-                return Err(Error::conflict_over(
-                    base.version(),
-                    Conflict::IndexRebuilt,
-                    format_args!("{:?}", task.index),
-                ));
+                return Err(Error::conflict(base.version(), Conflict::IndexRebuilt { index: task.index }));
             }
             builds.push((task, Some(added)));
         }
@@ -128,7 +125,6 @@ impl IndexPolicy<'_> {
 
     async fn build(
         self,
-        engine: &Engine,
         base: &Snapshot,
         rewrite: &mut Rewrite,
         builds: Vec<Build>,
@@ -137,25 +133,17 @@ impl IndexPolicy<'_> {
         if builds.is_empty() {
             return Ok(());
         }
-        let (tasks, additions): (Vec<_>, Vec<_>) = builds.into_iter().unzip();
-        engine.start_stage(
-            "remapping indices",
-            tasks.iter().map(|task| task.source_bytes).fold(0, u64::saturating_add),
-        )?;
+        let tasks = builds.iter().map(|(task, _)| Work::Segment(task.clone())).collect();
         let moves = rewrite.groups().iter().map(MovedRows::of).collect();
-        let (results, files): (Vec<_>, Vec<_>) =
-            engine.build_segments(base, &tasks, moves, self.kinds).await?.into_iter().unzip();
-        work.files = files;
-        for ((task, added), result) in tasks.iter().zip(additions).zip(results) {
-            let segment = base
-                .segments()
-                .iter()
-                .find(|segment| segment.uuid() == task.template)
-                .expect("it was planned from there");
-            let kind = self.kinds.of(base, segment).await?;
+        let finished = run_all(self.context, "remapping indices", base, tasks, moves).await?;
+        work.files = finished.iter().map(|each| each.files.clone()).collect();
+        for ((task, added), Finished { outcome, .. }) in builds.into_iter().zip(finished) {
+            let Outcome::Segment(result) = outcome else { return Err(Error::wrong_result(base)) };
+            let segment = base.segment(task.template).expect("it was planned there");
+            let kind = self.context.kind_of(base, segment).await?;
             let (change, action) = match (result, added) {
                 (SegmentResult::Written(files), Some(added)) => {
-                    work.updates.push(IndexUpdate::of(task, kind.name(), &files));
+                    work.updates.push(IndexUpdate::of(&task, kind.name(), &files));
                     let absorbed = task.replaces.iter().copied().filter(|&uuid| uuid != task.template).collect();
                     (IndexChange::Merge { files, absorbed, added }, IndexAction::Extended)
                 }
@@ -167,7 +155,7 @@ impl IndexPolicy<'_> {
                 (SegmentResult::Unsupported { reason }, _) => {
                     return Err(lancepack_index::Error::CannotExtend { index: task.index.clone(), reason }.into());
                 }
-                _ => return Err(Error::BadTask { version: task.version, problem: "its result has no files" }),
+                _ => return Err(Error::wrong_result(base)),
             };
             if let IndexChange::Replace(written) = &change {
                 work.remapped_bytes += written.files.iter().map(|(_, size)| size).sum::<u64>();

@@ -1,11 +1,11 @@
 //! Merges index segments, and adds rows to them, in the commit of a rewrite that has to write them anyway.
 
-use lancepack_fragment::roaring::RoaringBitmap;
 use lancepack_plan::{ModelWork, SegmentTask};
 use lancepack_table::{Group, IndexSegment, Snapshot};
+use roaring::RoaringBitmap;
 
 use crate::Result;
-use crate::index_kinds::IndexKinds;
+use crate::context::Context;
 
 /// Fragments that are to end up in one segment of an index, so that a group may take any of them.
 #[derive(Debug, Clone)]
@@ -18,11 +18,9 @@ pub(crate) struct PlannedMerge {
 ///
 /// A segment of stable row ids need not be written there at all. And a build that its rows may yet refuse, for want of
 /// vectors to train on or for a JSON value of another type, must not take the rewrite down with it.
-pub(crate) async fn can_build_in_rewrite(snapshot: &Snapshot, task: &SegmentTask, kinds: &IndexKinds) -> Result<bool> {
-    let Some(template) = snapshot.segments().iter().find(|segment| segment.uuid() == task.template) else {
-        return Ok(false);
-    };
-    let kind = kinds.of(snapshot, template).await?;
+pub(crate) async fn can_build_in_rewrite(context: &Context, snapshot: &Snapshot, task: &SegmentTask) -> Result<bool> {
+    let Some(template) = snapshot.segment(task.template) else { return Ok(false) };
+    let kind = context.kind_of(snapshot, template).await?;
     Ok(kind.stores_addresses() && kind.name() != "JSON" && task.model != ModelWork::Retrain)
 }
 

@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 
-use lancepack_plan::Reason;
-use lancepack_table::{Conflict, Fragment, FragmentId, Group, Migration, Rewrite, Snapshot};
+use lancepack_plan::{Reason, Work};
+use lancepack_rows::FragmentId;
+use lancepack_table::{Conflict, Fragment, Group, Migration, Rewrite, Snapshot};
 
+use super::FinishedTask;
 use super::fragment_ids::assign_fragment_ids;
-use super::pending::PendingCommit;
-use crate::plan::{Goal, migrating_to};
-use crate::run::FinishedTask;
+use super::rewrite::RewriteCommit;
+use crate::planning::{Goal, migrating_to, plan_compaction, survey};
+use crate::work::{roll_back_on_failure, run_all};
 use crate::{Error, Result};
 
-impl PendingCommit<'_> {
+impl RewriteCommit<'_> {
     /// Refuses results that are only a part of the migration that was planned on `planned`.
     pub(super) async fn check_migration_is_complete(&self, planned: &Snapshot, latest: &Snapshot) -> Result<()> {
         let Some(target) = self.migration else { return Ok(()) };
@@ -34,14 +36,15 @@ impl PendingCommit<'_> {
         options.max_source_rows = None;
         options.max_source_bytes = None;
         options.force_rewrite = false;
-        let mut survey = self.engine.survey(latest).await?;
+        let context = self.policy.context;
+        let mut survey = survey(context, latest).await?;
         survey.done = rewritten;
-        let mut tasks =
-            self.engine.plan_on(latest, &mut survey, &options, Goal::Migration, self.policy.kinds).await?.tasks;
-        tasks.retain(|task| task.reasons.contains(&Reason::Migration));
-        self.engine.start_stage("rewriting", tasks.iter().map(|task| task.live_bytes).sum())?;
+        let tasks = plan_compaction(context, latest, &mut survey, &options, Goal::Migration).await?.tasks;
+        let work = tasks.into_iter().filter(|task| task.reasons.contains(&Reason::Migration)).map(Work::from).collect();
+        let finished = run_all(context, "rewriting", latest, work, Vec::new()).await?;
+        let logs = finished.iter().map(|each| each.files.clone()).collect();
         let first_added = self.tasks.len();
-        self.tasks.extend(self.engine.run_for_commit(latest, tasks).await?);
+        self.tasks.extend(roll_back_on_failure(FinishedTask::all_of(latest, finished), logs).await?);
         Ok(&self.tasks[first_added..])
     }
 

@@ -1,122 +1,86 @@
-//! Compacts or migrates a table in one process: plans, carries the plan out, and plans again for what was overtaken.
+//! Compacts, sorts, folds or migrates a table. Its options decide which.
 
-mod batches;
-mod execute;
-mod fold;
 mod sibling;
 
-use lancepack_fragment::FileVersion;
-use lancepack_plan::{PlanOptions, SegmentTask, Storage};
-use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
+use lancepack_plan::{IndexOptions, Plan, PlanOptions, Storage, Survey};
+use lancepack_table::{Error as TableError, Table};
 
-pub(crate) use self::execute::Compaction;
+use self::sibling::{compact_sibling, compacts_sibling};
 use crate::commit::{PlannedMerge, can_build_in_rewrite};
-use crate::engine::ROUNDS;
-use crate::index::Indexer;
-use crate::index_kinds::IndexKinds;
-use crate::plan::{Goal, migrating_to};
-use crate::{Engine, Error, Report, Result};
+use crate::context::Context;
+use crate::driver::{Driver, Job, Round};
+use crate::planning::{Goal, finish_report, max_sort_rows, plan_compaction, plan_indices, survey};
+use crate::{Report, Result};
 
-impl Engine {
-    /// Compacts a table while others go on writing to it. A large compaction is committed in several batches.
-    pub async fn compact(&self, table: &Table, options: &PlanOptions) -> Result<Report> {
-        self.compact_for(table, options, Goal::Compaction).await
+pub(crate) struct Compaction<'a> {
+    options: &'a PlanOptions,
+    goal: Goal,
+    /// How the indices will be brought up to date afterwards. Fragments that will then share a segment may merge.
+    index_options: Option<&'a IndexOptions>,
+    /// The survey for the first plan, which the report's figures needed already.
+    first_survey: Option<Survey>,
+}
+
+impl<'a> Compaction<'a> {
+    pub(crate) fn new(options: &'a PlanOptions, goal: Goal, index_options: Option<&'a IndexOptions>) -> Self {
+        Self { options, goal, index_options, first_survey: None }
     }
 
-    /// Moves the whole table to a file version, in one commit. It is [`compact`](Self::compact) with that option,
-    /// except that a table which is there already is left alone.
-    pub async fn migrate(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Report> {
-        self.compact_for(table, &migrating_to(version, options), Goal::Migration).await
+    /// The first plan. If its tasks `are_sent` to other processes, a commit needs more memory for each sorted row.
+    pub(crate) async fn dry_run(&self, context: &Context, table: &Table, are_sent: bool) -> Result<Plan> {
+        if self.options.storage != Storage::Default {
+            let instead = "compact it, which rewrites the sibling in one process";
+            return Err(TableError::Balanced { operation: "planning tasks for the sibling", instead }.into());
+        }
+        let latest = &table.latest().await?;
+        let mut survey = survey(context, latest).await?;
+        survey.max_sort_rows = max_sort_rows(context, latest, are_sent);
+        plan_compaction(context, latest, &mut survey, self.options, self.goal).await
     }
 
-    async fn compact_for(&self, table: &Table, options: &PlanOptions, goal: Goal) -> Result<Report> {
-        Ok(self.compact_from(self.latest_corrected(table).await?, options, goal, &IndexKinds::default(), None).await?.0)
-    }
-
-    /// Compacts, and returns the report with the latest version. The segments that `indexer` plans decide what may merge.
-    pub(crate) async fn compact_from(
-        &self,
-        mut latest: Snapshot,
-        options: &PlanOptions,
-        goal: Goal,
-        kinds: &IndexKinds,
-        mut indexer: Option<&mut Indexer<'_>>,
-    ) -> Result<(Report, Snapshot)> {
-        let table = &latest.table().clone();
-        latest.check_writable()?;
-        let mut survey = self.survey(&latest).await?;
-        let mut compaction = Compaction::new(self, kinds, Report::starting(&latest, &survey));
-        if survey.balanced && options.order_keys().is_some() {
+    /// Compacts the driver's table. The report is in the driver's tally.
+    pub(crate) async fn run(mut self, driver: &mut Driver<'_>) -> Result<()> {
+        driver.latest.check_writable()?;
+        let survey = survey(driver.context, &driver.latest).await?;
+        driver.tally.compaction = Report::starting(&driver.latest, &survey);
+        if survey.balanced && self.options.order_keys().is_some() {
             return Err(lancepack_plan::Error::SortingBalanced.into());
         }
-        if compacts_sibling(table, options, survey.balanced)? {
-            latest = compaction.compact_sibling(latest, options).await?;
+        if compacts_sibling(&driver.latest, self.options, survey.balanced)? {
+            compact_sibling(driver, self.options).await?;
         }
-        if options.storage == Storage::Sibling {
-            return Ok((self.finish_report(compaction.report, &latest).await, latest));
+        if self.options.storage != Storage::Sibling {
+            self.first_survey = Some(survey);
+            driver.drive(&mut self).await?;
         }
-        for round in 1..=ROUNDS {
-            if let Some(indexer) = &indexer {
-                (survey.planned_segments, compaction.merges) = segments_to_count_on(&latest, indexer, kinds).await?;
-            }
-            let mut plan = self.plan_on(&latest, &mut survey, options, goal, kinds).await?;
-            compaction.report.held_back = plan.held_back.clone();
-            compaction.report.postponed_fragments = plan.postponed_fragments;
-            if plan.is_empty() {
-                break;
-            }
-            // A store that we cannot commit to is better refused before the work than after it.
-            table.check_can_commit().await?;
-            let is_migration = plan.migration.is_some();
-            let replanned_before = compaction.report.replanned;
-            let folds = std::mem::take(&mut plan.folds);
-            if !plan.tasks.is_empty() {
-                latest = compaction.execute(&latest, plan, indexer.as_mut().map(|indexer| &mut indexer.report)).await?;
-            }
-            latest = compaction.fold(latest, folds, options.verify).await?;
-            // A migration's commit rewrites whatever was overtaken by itself.
-            if is_migration || compaction.report.replanned == replanned_before {
-                break;
-            }
-            if round == ROUNDS {
-                return Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS));
-            }
-            survey = self.survey(&latest).await?;
-            survey.done = compaction.own_fragments(&latest);
-        }
-        Ok((self.finish_report(compaction.report, &latest).await, latest))
+        finish_report(driver.context, &mut driver.tally.compaction, &driver.latest).await;
+        Ok(())
     }
 }
 
-/// The planned segments that groups may follow: those of new rows alone, and those that a rewrite can build.
-async fn segments_to_count_on(
-    snapshot: &Snapshot,
-    indexer: &Indexer<'_>,
-    kinds: &IndexKinds,
-) -> Result<(Vec<SegmentTask>, Vec<PlannedMerge>)> {
-    let mut tasks = Vec::new();
-    let mut merges = Vec::new();
-    for task in indexer.plan(snapshot).await?.tasks {
-        if can_build_in_rewrite(snapshot, &task, kinds).await? {
-            merges.push(PlannedMerge::of(snapshot, &task));
-        } else if task.rows > task.new_rows {
-            continue;
+impl Job for Compaction<'_> {
+    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+        let mut survey = match self.first_survey.take() {
+            Some(first) => first,
+            None => survey(context, latest).await?,
+        };
+        survey.done = tally.own_fragments(latest);
+        let mut merges = Vec::new();
+        if let Some(options) = self.index_options {
+            // The groups may count on two kinds of future segments: those that a rewrite's own commit can build, and those
+            // that will hold nothing but new rows.
+            for task in plan_indices(context, latest, options, &tally.finished_indices).await?.tasks {
+                if can_build_in_rewrite(context, latest, &task).await? {
+                    merges.push(PlannedMerge::of(latest, &task));
+                } else if task.rows > task.new_rows {
+                    continue;
+                }
+                survey.planned_segments.push(task);
+            }
         }
-        tasks.push(task);
-    }
-    Ok((tasks, merges))
-}
-
-/// Whether the options ask for the sibling of a balanced table to be compacted. It fails if they cannot be followed.
-fn compacts_sibling(table: &Table, options: &PlanOptions, is_balanced: bool) -> Result<bool> {
-    let is_migration = options.data_storage_version.is_some();
-    match options.storage {
-        Storage::Default => Ok(false),
-        Storage::Sibling if !is_balanced => Err(Error::NoSibling { table: table.store().uri() }),
-        Storage::Sibling if is_migration => {
-            let instead = "migrate the table, which folds it in";
-            Err(TableError::Balanced { operation: "migrating the sibling alone", instead }.into())
-        }
-        _ => Ok(is_balanced && !is_migration),
+        let plan = plan_compaction(context, latest, &mut survey, self.options, self.goal).await?;
+        tally.compaction.held_back = plan.held_back.clone();
+        tally.compaction.postponed_fragments = plan.postponed_fragments;
+        Ok(Round { compaction: Some(plan), merges, ..Round::default() })
     }
 }

@@ -7,13 +7,14 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use lancepack_fragment::{ErrorKind, Store};
+use lancepack_core::ErrorKind;
+use lancepack_store::{Store, Workers};
 use lancepack_table::{Error as TableError, Table};
 use tokio::sync::OnceCell;
 
-use super::walk::{Place, Visit, is_foreign_directory};
-use crate::files::FileSet;
-use crate::{Engine, Error, Result};
+use super::walk::{Place, Visit, is_foreign_directory, walk};
+use crate::files::{FileSet, add_files_of_clone};
+use crate::{Error, Result};
 
 /// A table's directory may be a home directory or a whole bucket, so the search enters only this many directories there.
 const MOST_ENTERED_ON_DISK: usize = 2000;
@@ -61,7 +62,7 @@ impl CloneSearch {
     /// A search that covers all of a database, whose tables are `members`.
     pub(crate) fn within<'a>(database: &Store, members: impl Iterator<Item = &'a Store> + Clone) -> Self {
         let names: HashSet<_> = members.clone().map(Store::name).collect();
-        let nested = members.filter(|member| ancestors(member).skip(1).any(|name| names.contains(&name)));
+        let nested = members.filter(|member| member.ancestors().any(|above| names.contains(&above.name())));
         Self { database: Some(database.clone()), nested: nested.cloned().collect(), ..Default::default() }
     }
 
@@ -70,7 +71,7 @@ impl CloneSearch {
     /// It fails if a table or a directory cannot be read, since that may be a clone that needs any file.
     pub(crate) async fn clones_of(
         &mut self,
-        engine: &Engine,
+        workers: &Workers,
         table: &Table,
         inside: &[Store],
     ) -> Result<Vec<TableClone>> {
@@ -90,9 +91,9 @@ impl CloneSearch {
             let area = self.areas.entry(root.name()).or_default();
             area.uses_since_walk += 1;
             if !is_database || area.uses_since_walk * LOOKS_IN_A_PASS >= area.tables.len() {
-                *area = Area::walk(engine, &root, is_database, &area.tables).await?;
+                *area = Area::walk(workers, &root, is_database, &area.tables).await?;
             }
-            clones.extend(area.clones_of(engine, &main.name()).await?);
+            clones.extend(area.clones_of(workers, &main.name()).await?);
         }
         clones.sort_by(|a, b| a.uri.cmp(&b.uri));
         clones.dedup_by(|a, b| a.uri == b.uri);
@@ -103,7 +104,7 @@ impl CloneSearch {
 impl Area {
     /// Finds the tables under `root`. Those that are `known` cost no request.
     async fn walk(
-        engine: &Engine,
+        workers: &Workers,
         root: &Store,
         is_unbounded: bool,
         known: &HashMap<String, Arc<Neighbour>>,
@@ -115,7 +116,7 @@ impl Area {
         };
         let visit = |place: Place| look_at(known.get(&place.store.name()).cloned(), place, is_unbounded);
         let mut area = Self::default();
-        for (Place { store, .. }, outcome) in engine.walk(root, most_entered, visit).await?.finds {
+        for (Place { store, .. }, outcome) in walk(workers, root, most_entered, visit).await?.finds {
             match outcome {
                 Ok(neighbour) => _ = area.tables.insert(store.name(), neighbour),
                 Err(error) => _ = area.failure.get_or_insert((store.uri(), Arc::new(error))),
@@ -140,16 +141,17 @@ impl Area {
                 Ok(base) if path.starts_with('/') || path.contains(":/") => base,
                 _ => return None,
             };
-            let tables = Vec::from_iter(ancestors(&base).filter(|name| self.tables.contains_key(name)));
+            let at_or_above = base.ancestors().map(|above| above.name()).chain([base.name()]);
+            let tables = Vec::from_iter(at_or_above.filter(|name| self.tables.contains_key(name)));
             sources.extend(Some(tables).filter(|tables| !tables.is_empty())?);
         }
         Some(sources)
     }
 
-    async fn clones_of(&self, engine: &Engine, source: &String) -> Result<Vec<TableClone>> {
+    async fn clones_of(&self, workers: &Workers, source: &String) -> Result<Vec<TableClone>> {
         let doubt = |location: &str, cause: &Arc<Error>| match cause.kind() {
-            ErrorKind::Cancelled => lancepack_fragment::Error::Cancelled.into(),
-            _ => Error::PossibleClone { location: location.to_owned(), cause: cause.clone() },
+            ErrorKind::Cancelled => lancepack_core::Error::Cancelled.into(),
+            _ => Error::PossibleClone { location: location.to_owned(), source: cause.clone() },
         };
         if let Some((location, cause)) = &self.failure {
             return Err(doubt(location, cause));
@@ -158,18 +160,13 @@ impl Area {
         for (neighbour, sources) in &self.borrowers {
             let store = neighbour.table.store();
             if store.name() != *source && sources.as_ref().is_none_or(|sources| sources.contains(source)) {
-                let needed = neighbour.needed.get_or_init(|| borrowed_files(engine, &neighbour.table)).await;
+                let needed = neighbour.needed.get_or_init(|| borrowed_files(workers, &neighbour.table)).await;
                 let needed = needed.clone().map_err(|cause| doubt(&store.uri(), &cause))?;
                 clones.push(TableClone { uri: store.uri(), needed });
             }
         }
         Ok(clones)
     }
-}
-
-/// The name of a directory, and that of each directory above it.
-fn ancestors(directory: &Store) -> impl Iterator<Item = String> {
-    std::iter::successors(Some(directory.clone()), |each| Some(each.parent()?.0)).map(|each| each.name())
 }
 
 async fn look_at(known: Option<Arc<Neighbour>>, place: Place, is_unbounded: bool) -> Result<Visit<Arc<Neighbour>>> {
@@ -199,21 +196,21 @@ async fn is_heap(directory: &Store) -> Result<bool> {
 
 async fn read_base_paths(store: &Store) -> Result<Neighbour> {
     let table = Table::open_store(store.clone()).await?;
-    let mut base_paths = table.clone().for_immediate_use().known_base_paths().await?;
+    let mut base_paths = table.clone().skip_first_refresh().known_base_paths().await?;
     // The branches of a table that was copied still lead to the original.
     for branch in Table::branch_directories(store).await? {
         let of_branch = match Table::open_store(branch).await {
             Err(TableError::NotATable { .. }) => continue,
-            branch => branch?.for_immediate_use().known_base_paths().await?,
+            branch => branch?.skip_first_refresh().known_base_paths().await?,
         };
         base_paths = base_paths.zip(of_branch).map(|(paths, more)| [paths, more].concat());
     }
     Ok(Neighbour { table, base_paths, needed: OnceCell::new() })
 }
 
-async fn borrowed_files(engine: &Engine, table: &Table) -> Result<Arc<FileSet>, Arc<Error>> {
+async fn borrowed_files(workers: &Workers, table: &Table) -> Result<Arc<FileSet>, Arc<Error>> {
     let mut all = FileSet::default();
-    match engine.add_files_of_clone(&mut all, table).await {
+    match add_files_of_clone(workers, &mut all, table).await {
         // A table that has been dropped since it was found needs nothing.
         Err(error) if !table.versions().await.is_ok_and(|versions| versions.is_empty()) => return Err(Arc::new(error)),
         _ => {}

@@ -8,13 +8,14 @@ mod walk;
 
 use std::sync::Arc;
 
-use lancepack_fragment::Store;
+use lancepack_store::{Store, Workers};
 use lancepack_table::{Error as TableError, Table};
 
 pub(crate) use self::clones::{CloneSearch, TableClone};
-pub(crate) use self::discover::Member;
+pub(crate) use self::discover::{Member, find_tables};
+pub(crate) use self::nearby::tables_near;
 pub use self::selection::Selection;
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// A table of a database.
 #[derive(Debug, Clone)]
@@ -28,20 +29,17 @@ pub struct FoundTable {
     pub table: Result<Table, Arc<Error>>,
 }
 
-impl Engine {
-    /// Opens the chosen tables at or under `uri`, in the order of their names. One that cannot be opened stops no other.
-    pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
-        let root = Store::open(uri, &self.store_options)?;
-        let mut found = Vec::new();
-        let patterns = selection.patterns(&root)?;
-        for member in self.find_tables(&root, |_| false).await? {
-            self.workers.check()?;
-            if patterns.choose(&member) {
-                found.extend(member.open(selection).await);
-            }
+/// Opens the chosen tables at or under `root`, in the order of their names. One that cannot be opened stops no other.
+pub(crate) async fn open_all(workers: &Workers, root: &Store, selection: &Selection) -> Result<Vec<FoundTable>> {
+    let mut found = Vec::new();
+    let patterns = selection.patterns(root)?;
+    for member in find_tables(workers, root, |_| false).await? {
+        workers.check()?;
+        if patterns.choose(&member) {
+            found.extend(member.open(selection).await);
         }
-        if found.is_empty() { Err(Error::NothingSelected { uri: root.uri() }) } else { Ok(found) }
     }
+    if found.is_empty() { Err(Error::NothingSelected { uri: root.uri() }) } else { Ok(found) }
 }
 
 impl Member {

@@ -1,7 +1,7 @@
 //! Which tables of a database to act on.
 
 use glob::{MatchOptions, Pattern};
-use lancepack_fragment::Store;
+use lancepack_store::Store;
 
 use super::Member;
 use crate::{Error, Result};
@@ -10,7 +10,8 @@ use crate::{Error, Result};
 ///
 /// A pattern such as `logs_*` is tried on a table's path from the database, on its name with and without its namespaces,
 /// and on each of those namespaces. It may also be the table's path or URI, or a list with commas.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Selection {
     /// A table must match one of these patterns, if there are any.

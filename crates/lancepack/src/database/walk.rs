@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use futures::future::join_all;
-use lancepack_fragment::Store;
+use lancepack_store::{Store, Workers};
 
-use crate::{Engine, Result};
+use crate::Result;
 
 /// A visit may read a manifest, so this bounds the memory too.
 const MOST_VISITS_AT_ONCE: usize = 32;
@@ -14,7 +14,7 @@ const MOST_VISITS_AT_ONCE: usize = 32;
 const TABLE_DIRECTORIES: [&str; 11] = [
     "data",
     "tree",
-    "_versions",
+    lancepack_table::ManifestDirectory::NAME,
     "_transactions",
     "_deletions",
     "_indices",
@@ -53,45 +53,43 @@ pub(crate) struct Walk<T> {
     pub aliases: Vec<Place>,
 }
 
-impl Engine {
-    /// Visits `root` and what is under it. It enters at most `most_entered` directories, and still visits all that is in those.
-    pub(crate) async fn walk<T, F: Future<Output = Result<Visit<T>>>>(
-        &self,
-        root: &Store,
-        mut most_entered: usize,
-        visit: impl Fn(Place) -> F,
-    ) -> Result<Walk<T>> {
-        let mut walk = Walk { finds: Vec::new(), aliases: Vec::new() };
-        let mut visited = HashSet::from([root.name()]);
-        let mut level = vec![Place { store: root.clone(), path: Vec::new() }];
-        while !level.is_empty() {
-            for places in std::mem::take(&mut level).chunks(root.concurrency(1).min(MOST_VISITS_AT_ONCE)) {
-                self.workers.check()?;
-                let visits = Vec::from_iter(places.iter().cloned().map(&visit));
-                for (place, outcome) in places.iter().zip(join_all(visits).await) {
-                    let mut directories = Vec::new();
-                    let found = outcome.map(|visit| {
-                        directories = visit.directories;
-                        visit.found
-                    });
-                    walk.finds.extend(found.transpose().map(|found| (place.clone(), found)));
-                    if directories.is_empty() || most_entered == 0 {
-                        continue;
-                    }
-                    most_entered -= 1;
-                    directories.sort_unstable();
-                    for child in directories.into_iter().filter_map(|name| place.child(name)) {
-                        // A link to a directory above the root would take the walk everywhere.
-                        match visited.insert(child.store.name()) && !child.store.contains(root) {
-                            true => level.push(child),
-                            false => walk.aliases.push(child),
-                        }
+/// Visits `root` and what is under it. It enters at most `most_entered` directories, and still visits all that is in those.
+pub(crate) async fn walk<T, F: Future<Output = Result<Visit<T>>>>(
+    workers: &Workers,
+    root: &Store,
+    mut most_entered: usize,
+    visit: impl Fn(Place) -> F,
+) -> Result<Walk<T>> {
+    let mut walk = Walk { finds: Vec::new(), aliases: Vec::new() };
+    let mut visited = HashSet::from([root.name()]);
+    let mut level = vec![Place { store: root.clone(), path: Vec::new() }];
+    while !level.is_empty() {
+        for places in std::mem::take(&mut level).chunks(root.concurrency(1).min(MOST_VISITS_AT_ONCE)) {
+            workers.check()?;
+            let visits = Vec::from_iter(places.iter().cloned().map(&visit));
+            for (place, outcome) in places.iter().zip(join_all(visits).await) {
+                let mut directories = Vec::new();
+                let found = outcome.map(|visit| {
+                    directories = visit.directories;
+                    visit.found
+                });
+                walk.finds.extend(found.transpose().map(|found| (place.clone(), found)));
+                if directories.is_empty() || most_entered == 0 {
+                    continue;
+                }
+                most_entered -= 1;
+                directories.sort_unstable();
+                for child in directories.into_iter().filter_map(|name| place.child(name)) {
+                    // A link to a directory above the root would take the walk everywhere.
+                    match visited.insert(child.store.name()) && !child.store.contains(root) {
+                        true => level.push(child),
+                        false => walk.aliases.push(child),
                     }
                 }
             }
         }
-        Ok(walk)
     }
+    Ok(walk)
 }
 
 impl Place {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::{Entry, Store};
-use lancepack_table::Sibling;
+use lancepack_store::{Entry, Store};
+use lancepack_table::{ManifestDirectory, Sibling, Table, Version};
 use uuid::Uuid;
 
 use crate::Result;
@@ -43,7 +43,7 @@ fn is_leftover(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     let is_upload =
         name.rsplit_once('#').is_some_and(|(target, attempt)| target.contains('.') && attempt.parse::<u32>().is_ok());
-    let is_staged_manifest = name.split_once(".manifest-").is_some_and(|(_, id)| Uuid::try_parse(id).is_ok());
+    let is_staged_manifest = ManifestDirectory::is_staged(name);
     // A balanced table's sibling is a dataset of its own, which we leave alone.
     let is_in_sibling = path.strip_prefix(Sibling::DIRECTORY).is_some_and(|rest| rest.matches('/').count() > 1);
     // No file of Lance's lies deeper than a sidecar or an index file does.
@@ -52,7 +52,7 @@ fn is_leftover(path: &str) -> bool {
 
 /// Whether a cleanup may remove the file once no version needs it. Manifests are judged apart.
 pub(crate) fn is_known(path: &str) -> bool {
-    let is_ours = |(directory, _)| DIRECTORIES.contains(&directory) || directory == "_versions";
+    let is_ours = |(directory, _)| DIRECTORIES.contains(&directory) || directory == ManifestDirectory::NAME;
     path.split_once('/').is_some_and(is_ours) && (owner(path).is_some() || is_leftover(path))
 }
 
@@ -61,27 +61,28 @@ pub(crate) struct Listing {
     /// The files of the kinds that manifests name, and the temporary files that crashed writers have left.
     pub files: Vec<Entry>,
     pub manifests: Vec<Entry>,
+    pub versions: Vec<Version>,
     /// Whether there is a dataset where a balanced table keeps its sibling.
     pub has_sibling: bool,
     /// The other tables that lie among these files. None of theirs is listed.
     pub nested_tables: Vec<Store>,
 }
 
-pub(crate) async fn list_table(store: &Store) -> Result<Listing> {
+pub(crate) async fn list_table(table: &Table) -> Result<Listing> {
+    let store = table.store();
     let listings = futures::future::try_join_all(DIRECTORIES.map(|directory| store.list(directory))).await?;
-    let sibling_versions = format!("{}/_versions/", Sibling::DIRECTORY);
-    let has_sibling = listings.iter().flatten().any(|entry| entry.path.starts_with(&sibling_versions));
-    let roots = listings.iter().flatten().filter_map(|entry| Some(entry.path.rsplit_once("/_versions/")?.0));
-    let nested: BTreeSet<_> = roots.filter(|root| *root != Sibling::DIRECTORY).map(str::to_owned).collect();
+    let roots = listings.iter().flatten().filter_map(|entry| ManifestDirectory::table_above(&entry.path));
+    let mut nested: BTreeSet<_> = roots.map(str::to_owned).collect();
+    let has_sibling = nested.remove(Sibling::DIRECTORY);
     let is_nested = |path: &str| path.match_indices('/').skip(1).any(|(slash, _)| nested.contains(&path[..slash]));
     let mut files: Vec<_> =
         listings.into_iter().flatten().filter(|entry| is_known(&entry.path) && !is_nested(&entry.path)).collect();
     let nested_tables = nested.iter().map(|root| store.child(root)).collect::<Result<_, _>>()?;
     // Versions are listed last, so that none is missed which names one of those files.
-    let (leftovers, manifests): (Vec<_>, _) =
-        store.list("_versions").await?.into_iter().partition(|entry| is_leftover(&entry.path));
+    let (versions, manifests) = table.versions_with_files().await?;
+    let (leftovers, manifests): (Vec<_>, _) = manifests.into_iter().partition(|entry| is_leftover(&entry.path));
     files.extend(leftovers);
-    Ok(Listing { files, manifests, has_sibling, nested_tables })
+    Ok(Listing { files, manifests, versions, has_sibling, nested_tables })
 }
 
 #[cfg(test)]

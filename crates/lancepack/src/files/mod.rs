@@ -8,4 +8,7 @@ mod versions;
 pub(crate) use blobs::check_blobs;
 pub(crate) use listing::{Listing, is_known, list_table, owner};
 pub(crate) use set::FileSet;
-pub(crate) use versions::{listed_and_missing_versions, read_unless_removed, unless_removed};
+pub(crate) use versions::{
+    add_files_of_clone, add_files_of_other_branches, add_needed_files, listed_and_missing_versions,
+    read_unless_removed, unless_removed,
+};

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::ErrorKind;
+use lancepack_core::ErrorKind;
+use lancepack_store::Workers;
 use lancepack_table::{Snapshot, Table, Version};
 
 use super::FileSet;
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
@@ -27,11 +28,7 @@ pub(crate) async fn read_unless_removed(table: &Table, version: Version) -> Resu
 pub(crate) async fn unless_removed<T>(table: &Table, version: Version, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(Error::Table { source: lancepack_table::Error::NoSuchVersion { .. } }) => Ok(None),
-        Err(error)
-            if error.kind() == ErrorKind::Damaged && !table.store().exists(&table.manifest_path(version)).await? =>
-        {
-            Ok(None)
-        }
+        Err(error) if error.kind() == ErrorKind::Damaged && !table.has_version(version).await? => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -41,53 +38,49 @@ fn has_base_paths(snapshot: &Snapshot) -> bool {
     snapshot.base_paths().next().is_some() || snapshot.branch().is_some()
 }
 
-impl Engine {
-    /// Adds the files of the versions that may need some outside their own directory, in every branch of `table`.
-    pub(crate) async fn add_files_of_clone(&self, files: &mut FileSet, table: &Table) -> Result<()> {
-        self.add_files_with_base_paths(files, table).await?;
-        self.add_files_of_other_branches(files, table).await
-    }
+/// Adds the files of the versions that may need some outside their own directory, in every branch of `table`.
+pub(crate) async fn add_files_of_clone(workers: &Workers, files: &mut FileSet, table: &Table) -> Result<()> {
+    add_files_with_base_paths(workers, files, table).await?;
+    add_files_of_other_branches(workers, files, table).await
+}
 
-    /// The same in its other branches alone.
-    pub(crate) async fn add_files_of_other_branches(&self, files: &mut FileSet, table: &Table) -> Result<()> {
-        for branch in table.other_branches().await? {
-            self.add_files_with_base_paths(files, &branch).await?;
-        }
-        Ok(())
+/// The same in its other branches alone.
+pub(crate) async fn add_files_of_other_branches(workers: &Workers, files: &mut FileSet, table: &Table) -> Result<()> {
+    for branch in table.other_branches().await? {
+        add_files_with_base_paths(workers, files, &branch).await?;
     }
+    Ok(())
+}
 
-    /// The same in this branch alone.
-    pub(crate) async fn add_files_with_base_paths(&self, files: &mut FileSet, table: &Table) -> Result<()> {
-        self.add_needed_files(files, table, &mut BTreeSet::new(), has_base_paths).await
-    }
+/// The same in this branch alone.
+pub(crate) async fn add_files_with_base_paths(workers: &Workers, files: &mut FileSet, table: &Table) -> Result<()> {
+    add_needed_files(workers, files, table, &mut BTreeSet::new(), has_base_paths).await
+}
 
-    /// Adds the files of each version of `table` that is `wanted` and not yet `seen`, and adds the versions to `seen`.
-    pub(crate) async fn add_needed_files(
-        &self,
-        files: &mut FileSet,
-        table: &Table,
-        seen: &mut BTreeSet<Version>,
-        wanted: fn(&Snapshot) -> bool,
-    ) -> Result<()> {
-        for _ in 0..LISTING_ATTEMPTS {
-            let versions = table.versions().await?;
-            let latest = versions.iter().copied().rfind(|version| !version.is_detached());
-            let mut reader =
-                table.read_versions(versions.into_iter().filter(|version| !seen.contains(version)).collect());
-            while let Some((version, outcome)) = reader.next().await {
-                self.workers.check()?;
-                if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await?
-                    && (!wanted(&snapshot)
-                        || unless_removed(table, version, files.add(&snapshot).await).await?.is_some())
-                {
-                    seen.insert(version);
-                }
-            }
-            // If the latest was removed, there are later ones that the listing missed, and they need its files.
-            if latest.is_some_and(|latest| seen.contains(&latest)) {
-                return Ok(());
+/// Adds the files of each version of `table` that is `wanted` and not yet `seen`, and adds the versions to `seen`.
+pub(crate) async fn add_needed_files(
+    workers: &Workers,
+    files: &mut FileSet,
+    table: &Table,
+    seen: &mut BTreeSet<Version>,
+    wanted: fn(&Snapshot) -> bool,
+) -> Result<()> {
+    for _ in 0..LISTING_ATTEMPTS {
+        let versions = table.versions().await?;
+        let latest = versions.iter().copied().rfind(|version| !version.is_detached());
+        let mut reader = table.read_versions(versions.into_iter().filter(|version| !seen.contains(version)).collect());
+        while let Some((version, outcome)) = reader.next().await {
+            workers.check()?;
+            if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await?
+                && (!wanted(&snapshot) || unless_removed(table, version, files.add(&snapshot).await).await?.is_some())
+            {
+                seen.insert(version);
             }
         }
-        Err(lancepack_table::Error::Contended { attempts: LISTING_ATTEMPTS }.into())
+        // If the latest was removed, there are later ones that the listing missed, and they need its files.
+        if latest.is_some_and(|latest| seen.contains(&latest)) {
+            return Ok(());
+        }
     }
+    Err(lancepack_table::Error::Contended { attempts: LISTING_ATTEMPTS }.into())
 }

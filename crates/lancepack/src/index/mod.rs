@@ -1,43 +1,75 @@
-//! Brings a table's indices up to date: plans which segments to write, builds them, and commits them together.
+//! Brings a table's indices up to date: adds the new rows, and merges segments.
 
-mod execute;
-mod plan;
-mod report;
-mod stale;
+mod damage;
+
+use std::collections::HashSet;
 
 use lancepack_plan::IndexOptions;
-use lancepack_table::Table;
+use lancepack_table::Snapshot;
 
-pub(crate) use self::execute::Indexer;
-pub(crate) use self::plan::{check_options, indices_of, is_named, unindexed_rows};
-pub use self::report::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
-pub(crate) use self::stale::has_entries_for;
-use crate::index_kinds::IndexKinds;
-use crate::{Engine, Result};
+pub(crate) use self::damage::passing_over_damage;
+use crate::commit::can_build_in_rewrite;
+use crate::context::Context;
+use crate::driver::{Driver, Job, Round};
+use crate::planning::{add_tasks_for_stale_entries, check_index_options, plan_indices};
+use crate::{IndexPlan, IndexingReport, Result};
 
-impl Engine {
-    /// Adds a table's new rows to its indices and merges their segments, while others go on writing to it.
-    ///
-    /// An index that we cannot extend stays as it is, and is named in the report. A damaged one is the error, once the
-    /// others are up to date.
-    pub async fn index(&self, table: &Table, options: &IndexOptions) -> Result<IndexingReport> {
-        let latest = self.latest_corrected(table).await?;
-        check_options(&latest, options)?;
-        let kinds = &IndexKinds::default();
-        let work = |latest| async move {
-            let mut indexer = Indexer::new(self, &latest, options, kinds);
-            indexer.update(&latest).await.map(|_| indexer.report)
-        };
-        kinds.passing_over_damage(latest, work).await
+#[derive(Clone, Copy)]
+pub(crate) struct Indexing<'a> {
+    options: &'a IndexOptions,
+    precedes_compaction: bool,
+}
+
+impl<'a> Indexing<'a> {
+    pub(crate) fn new(options: &'a IndexOptions) -> Self {
+        Self { options, precedes_compaction: false }
     }
 
-    /// The plan that [`index`](Self::index) carries out. It writes nothing.
-    pub async fn plan_index(&self, table: &Table, options: &IndexOptions) -> Result<IndexPlan> {
-        let latest = table.latest().await?;
-        check_options(&latest, options)?;
-        let kinds = IndexKinds::default();
-        let mut plan = self.plan_indices_on(&latest, options, |_| true, &kinds).await?;
-        self.add_tasks_for_stale_entries(&latest, &mut plan.tasks, |name| is_named(options, name), &kinds).await?;
+    /// Only the work that cannot wait for a compaction: the indices whose segments must merge so that their fragments can,
+    /// and that a compaction's commit cannot build.
+    pub(crate) fn before_compaction(self) -> Self {
+        Self { precedes_compaction: true, ..self }
+    }
+
+    pub(crate) async fn dry_run(self, context: &Context, latest: &Snapshot) -> Result<IndexPlan> {
+        check_index_options(latest, self.options)?;
+        self.plan_without(context, latest, &HashSet::new()).await
+    }
+
+    pub(crate) async fn run(self, context: &Context, latest: Snapshot) -> Result<IndexingReport> {
+        check_index_options(&latest, self.options)?;
+        let update = |latest| async move {
+            let mut driver = Driver::new(context, latest);
+            driver.drive(&mut { self }).await.map(|()| driver.tally.indexing)
+        };
+        passing_over_damage(context, latest, update).await
+    }
+
+    async fn plan_without(self, context: &Context, latest: &Snapshot, finished: &HashSet<String>) -> Result<IndexPlan> {
+        let mut plan = plan_indices(context, latest, self.options, finished).await?;
+        let mut urgent = HashSet::new();
+        for task in &plan.tasks {
+            if self.precedes_compaction
+                && task.rows > task.new_rows
+                && !can_build_in_rewrite(context, latest, task).await?
+            {
+                urgent.insert(task.index.clone());
+            }
+        }
+        let is_wanted = |name: &str| match self.precedes_compaction {
+            true => urgent.contains(name),
+            false => self.options.includes(name) && !finished.contains(name),
+        };
+        plan.tasks.retain(|task| is_wanted(&task.index));
+        add_tasks_for_stale_entries(context, latest, &mut plan.tasks, is_wanted).await?;
         Ok(plan)
+    }
+}
+
+impl Job for Indexing<'_> {
+    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+        let plan = self.plan_without(context, latest, &tally.finished_indices).await?;
+        plan.skipped.into_iter().for_each(|skipped| tally.indexing.add_skipped(skipped));
+        Ok(Round { segments: plan.tasks, ..Round::default() })
     }
 }

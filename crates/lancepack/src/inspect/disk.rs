@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use lancepack_fragment::Entry;
 use lancepack_plan::Survey;
-use lancepack_table::{Sibling, Snapshot};
+use lancepack_store::{Entry, Workers};
+use lancepack_table::{ManifestDirectory, Sibling, Snapshot};
 
-use super::references::Holder;
+use super::references::{Holder, add_readable_versions, find_holders};
 use super::report::{DiskPart, DiskUse};
+use crate::Result;
 use crate::files::{FileSet, is_known, owner};
-use crate::{Engine, Result};
 
 /// What the files under a table are for.
 #[derive(Default)]
@@ -46,10 +46,8 @@ impl Ledger {
     fn add_latest(&mut self, latest: &Snapshot, survey: &Survey, needed: &FileSet, files: Vec<Entry>) -> Vec<Entry> {
         let indices = latest.segments().iter().filter(|segment| !segment.is_system());
         let index_of: HashMap<_, _> = indices.map(|each| (format!("_indices/{}", each.uuid()), each.name())).collect();
-        let data = latest
-            .fragments()
-            .iter()
-            .flat_map(|each| each.files().map(move |file| (format!("data/{}", file.stored_name()), each)));
+        let data =
+            latest.fragments().iter().flat_map(|each| each.files().map(move |file| (file.path_in_table(), each)));
         let fragment_of: HashMap<_, _> = data.collect();
         let manifest = latest.table().manifest_path(latest.version());
         let mut others = Vec::new();
@@ -74,10 +72,7 @@ impl Ledger {
                 Some(_) if path.starts_with("_deletions/") => self.add(DiskUse::DeletedRows, None, bytes),
                 Some(_) if path.ends_with(".blob") => self.add(DiskUse::LiveRows, None, bytes),
                 Some(_) => self.add(DiskUse::Metadata, None, bytes),
-                None if path == manifest
-                    || path == "_versions/latest_version_hint.json"
-                    || path.starts_with("_refs/") =>
-                {
+                None if path == manifest || path == ManifestDirectory::hint_path() || path.starts_with("_refs/") => {
                     self.add(DiskUse::Metadata, None, bytes);
                 }
                 None => others.push(file),
@@ -112,7 +107,7 @@ impl Ledger {
     fn add_rest(&mut self, named: &FileSet, files: Vec<Entry>) {
         for Entry { path, size_bytes, .. } in files {
             let directory = path.split_once('/').map(|(directory, _)| directory);
-            let is_manifest = directory == Some("_versions") && path.ends_with(".manifest");
+            let is_manifest = ManifestDirectory::version_at(&path).is_some();
             match is_known(&path) {
                 _ if is_manifest => self.add(DiskUse::OldVersions, None, size_bytes),
                 true if named.may_contain(&path) => self.add(DiskUse::OldVersions, None, size_bytes),
@@ -124,25 +119,23 @@ impl Ledger {
     }
 }
 
-impl Engine {
-    pub(super) async fn account_for_disk(&self, latest: &Snapshot, survey: &Survey) -> Result<Ledger> {
-        self.start_stage("listing files", 0)?;
-        let table = latest.table();
-        let files = table.store().list("").await?;
-        let mut ledger = Ledger::default();
-        // With an unknown feature, we cannot tell what any file is for.
-        if latest.check_understood().is_err() {
-            ledger.add(DiskUse::Other, None, files.iter().map(|file| file.size_bytes).sum());
-            return Ok(ledger);
-        }
-        let mut needed = FileSet::default();
-        needed.add(latest).await?;
-        ledger.add(DiskUse::LiveRows, None, 0);
-        let files = ledger.add_latest(latest, survey, &needed, files);
-        let holders = self.find_holders(table, &files, &mut ledger.unpinned).await?;
-        let files = ledger.add_holders(&holders, files);
-        self.add_readable_versions(&mut needed, table, table.versions().await?).await?;
-        ledger.add_rest(&needed, files);
-        Ok(ledger)
+pub(super) async fn account_for_disk(workers: &Workers, latest: &Snapshot, survey: &Survey) -> Result<Ledger> {
+    workers.start_stage("listing files", 0)?;
+    let table = latest.table();
+    let files = table.store().list("").await?;
+    let mut ledger = Ledger::default();
+    // With an unknown feature, we cannot tell what any file is for.
+    if latest.check_understood().is_err() {
+        ledger.add(DiskUse::Other, None, files.iter().map(|file| file.size_bytes).sum());
+        return Ok(ledger);
     }
+    let mut needed = FileSet::default();
+    needed.add(latest).await?;
+    ledger.add(DiskUse::LiveRows, None, 0);
+    let files = ledger.add_latest(latest, survey, &needed, files);
+    let holders = find_holders(workers, table, &files, &mut ledger.unpinned).await?;
+    let files = ledger.add_holders(&holders, files);
+    add_readable_versions(workers, &mut needed, table, table.versions().await?).await?;
+    ledger.add_rest(&needed, files);
+    Ok(ledger)
 }

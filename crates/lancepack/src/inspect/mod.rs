@@ -6,81 +6,79 @@ mod report;
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::{ErrorKind, FileVersion};
+use lancepack_core::{ErrorKind, FileVersion};
 use lancepack_plan::{Clustering, PlanOptions, Survey};
 use lancepack_table::{Fragment, Snapshot, Table};
 
-use self::disk::Ledger;
+use self::disk::{Ledger, account_for_disk};
 pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
-use crate::index_kinds::IndexKinds;
-use crate::plan::Goal;
-use crate::{CleanupOptions, Engine, OptimizeOptions, OptimizePlan, Result, Stats};
+use crate::context::Context;
+use crate::optimize::Optimization;
+use crate::planning::{Goal, plan_compaction, survey};
+use crate::{CleanupOptions, OptimizeOptions, OptimizePlan, Result, Stats};
 
 /// The histogram's first bucket ends here, and each of the others at eight times the one before.
 const FIRST_BUCKET_BYTES: u64 = 64 << 10;
 
-impl Engine {
-    /// Describes a table. It writes nothing.
-    pub async fn inspect(&self, table: &Table) -> Result<Health> {
-        let latest = table.latest().await?;
-        let mut survey = self.survey(&latest).await?;
-        let kinds = IndexKinds::default();
-        let plan = self.plan_on(&latest, &mut survey, &PlanOptions::default(), Goal::Compaction, &kinds).await;
-        let (compaction_tasks, refusal) = match plan {
-            // No option was given, so a wrong one is in the table's config.
-            Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
-                (0, Some(error.to_string()))
-            }
-            plan => plan.map(|plan| ((plan.tasks.len() + plan.folds.len()) as u64, None))?,
-        };
-        let mut file_versions = BTreeMap::new();
-        for version in latest.fragments().iter().flat_map(Fragment::versions) {
-            *file_versions.entry(version).or_default() += 1;
+/// Describes a table. It writes nothing.
+pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> {
+    let latest = table.latest().await?;
+    let mut survey = survey(context, &latest).await?;
+    let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
+    let (compaction_tasks, refusal) = match plan {
+        // No option was given, so a wrong one is in the table's config.
+        Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
+            (0, Some(error.to_string()))
         }
-        let total =
-            |bytes: &dyn Fn(&Fragment) -> u64| latest.fragments().iter().map(bytes).fold(0, u64::saturating_add);
-        let dropped_column_bytes = total(&|fragment| survey.size_of(fragment).unused_bytes);
-        let live_bytes = total(&|fragment| survey.live_bytes(fragment));
-        let stats = Stats::of(&latest, &survey);
-        let ledger = self.account_for_disk(&latest, &survey).await?;
-        let upkeep = self.plan_upkeep(table).await;
-        let mut health = Health {
-            table: table.store().uri(),
-            reclaimable_bytes: ledger.reclaimable_bytes,
-            optimize_would_free: upkeep
-                .as_ref()
-                .map(|plan| would_free(plan, &latest, &survey, &ledger))
-                .unwrap_or_default(),
-            disk: ledger.into_parts(),
-            versions: table.versions().await?.len() as u64,
-            stable_row_ids: latest.has_stable_row_ids(),
-            balanced: survey.balanced,
-            fragment_sizes: histogram(&latest, &survey),
-            deleted_bytes: stats.data_bytes.saturating_sub(live_bytes).saturating_sub(dropped_column_bytes),
-            dropped_column_bytes,
-            file_versions,
-            indices: describe_indices(&latest, &kinds).await?,
-            // The refusal says what is wrong with a configured order.
-            clustering: Clustering::of(&latest).unwrap_or(None),
-            compaction_tasks,
-            refusal,
-            next_command: None,
-            stats,
-        };
-        let can_index = upkeep.is_some_and(|plan| !plan.indexing.tasks.is_empty());
-        health.next_command = next_command(&health, can_index).map(str::to_owned);
-        Ok(health)
+        plan => plan.map(|plan| ((plan.tasks.len() + plan.folds.len()) as u64, None))?,
+    };
+    let mut file_versions = BTreeMap::new();
+    for version in latest.fragments().iter().flat_map(Fragment::versions) {
+        *file_versions.entry(version).or_default() += 1;
     }
+    let total = |bytes: &dyn Fn(&Fragment) -> u64| latest.fragments().iter().map(bytes).fold(0, u64::saturating_add);
+    let dropped_column_bytes = total(&|fragment| survey.size_of(fragment).unused_bytes);
+    let live_bytes = total(&|fragment| survey.live_bytes(fragment));
+    let stats = Stats::of(&latest, &survey);
+    let ledger = account_for_disk(&context.workers, &latest, &survey).await?;
+    let upkeep = plan_upkeep(context, table).await;
+    let mut health = Health {
+        table: table.store().uri(),
+        reclaimable_bytes: ledger.reclaimable_bytes,
+        optimize_would_free: upkeep
+            .as_ref()
+            .map(|plan| would_free(plan, &latest, &survey, &ledger))
+            .unwrap_or_default(),
+        disk: ledger.into_parts(),
+        versions: table.versions().await?.len() as u64,
+        stable_row_ids: latest.has_stable_row_ids(),
+        balanced: survey.balanced,
+        fragment_sizes: histogram(&latest, &survey),
+        deleted_bytes: stats.data_bytes.saturating_sub(live_bytes).saturating_sub(dropped_column_bytes),
+        dropped_column_bytes,
+        file_versions,
+        indices: describe_indices(context, &latest).await?,
+        // The refusal says what is wrong with a configured order.
+        clustering: Clustering::of(&latest).unwrap_or(None),
+        compaction_tasks,
+        refusal,
+        next_command: None,
+        stats,
+    };
+    let can_index = upkeep.is_some_and(|plan| !plan.indexing.tasks.is_empty());
+    health.next_command = next_command(&health, can_index).map(str::to_owned);
+    Ok(health)
+}
 
-    /// What `optimize` would do. What keeps it from that is in the refusal, or for `verify` to report.
-    async fn plan_upkeep(&self, table: &Table) -> Option<OptimizePlan> {
-        let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
-        // To look for clones would make the inspection of a database read every table once for each other.
-        let cleanup = Some(CleanupOptions { assume_no_clones: true, ..Default::default() });
-        match self.plan_optimize(table, &OptimizeOptions { cleanup, ..Default::default() }).await {
-            Ok(plan) => Some(plan),
-            Err(_) => self.plan_optimize(table, &without_cleanup).await.ok(),
-        }
+/// What `optimize` would do. What keeps it from that is in the refusal, or for `verify` to report.
+async fn plan_upkeep(context: &Context, table: &Table) -> Option<OptimizePlan> {
+    let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
+    // To look for clones would make the inspection of a database read every table once for each other.
+    let cleanup = Some(CleanupOptions { assume_no_clones: true, ..Default::default() });
+    let with_cleanup = OptimizeOptions { cleanup, ..Default::default() };
+    match (Optimization { context, table, options: &with_cleanup }).dry_run().await {
+        Ok(plan) => Some(plan),
+        Err(_) => Optimization { context, table, options: &without_cleanup }.dry_run().await.ok(),
     }
 }
 
@@ -104,8 +102,7 @@ fn would_free(plan: &OptimizePlan, latest: &Snapshot, survey: &Survey, ledger: &
     let tasks = &plan.compaction.tasks;
     // The files of a fragment that a tag keeps stay beside the new ones, so compacting it takes more room and not less.
     let replaced = tasks.iter().flat_map(|task| &task.fragments).filter_map(|&id| latest.fragment(id));
-    let released = replaced
-        .filter(|each| each.files().all(|file| ledger.unpinned.contains(&format!("data/{}", file.stored_name()))));
+    let released = replaced.filter(|each| each.files().all(|file| ledger.unpinned.contains(&file.path_in_table())));
     let freed =
         released.map(|fragment| survey.size_of(fragment).size_bytes).fold(ledger.expiring_bytes(), u64::saturating_add);
     let written = tasks.iter().map(|task| task.live_bytes).fold(0, u64::saturating_add);
@@ -125,23 +122,20 @@ fn histogram(snapshot: &Snapshot, survey: &Survey) -> Vec<SizeBucket> {
     (first..=last).map(describe).collect()
 }
 
-async fn describe_indices(snapshot: &Snapshot, kinds: &IndexKinds) -> Result<Vec<IndexHealth>> {
-    let mut indices: BTreeMap<&str, IndexHealth> = BTreeMap::new();
-    for segment in snapshot.segments() {
-        if segment.is_system() {
-            continue;
+async fn describe_indices(context: &Context, snapshot: &Snapshot) -> Result<Vec<IndexHealth>> {
+    let mut indices = Vec::new();
+    for (name, segments) in snapshot.indices() {
+        let mut remappable = true;
+        for segment in &segments {
+            remappable &= context.kind_of(snapshot, segment).await?.is_remappable();
         }
-        let kind = kinds.of(snapshot, segment).await?;
-        let index = indices.entry(segment.name()).or_insert_with(|| IndexHealth {
-            name: segment.name().to_owned(),
-            kind: kind.name().to_owned(),
-            segments: 0,
-            unindexed_rows: snapshot.live_rows(),
-            remappable: true,
+        indices.push(IndexHealth {
+            name: name.to_owned(),
+            kind: context.kind_of(snapshot, segments[0]).await?.name().to_owned(),
+            segments: segments.len() as u64,
+            unindexed_rows: snapshot.unindexed_rows(&segments),
+            remappable,
         });
-        index.unindexed_rows = index.unindexed_rows.saturating_sub(snapshot.live_rows_under(segment));
-        index.segments += 1;
-        index.remappable &= kind.is_remappable();
     }
-    Ok(indices.into_values().collect())
+    Ok(indices)
 }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::{Entry, ErrorKind};
+use lancepack_core::ErrorKind;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{PinKind, Table, Version};
 
 use super::report::DiskUse;
 use crate::files::FileSet;
-use crate::{Engine, Error, Result};
+use crate::{Error, Result};
 
 /// A tag or a branch.
 pub(super) struct Holder {
@@ -27,66 +28,64 @@ fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result
     }
 }
 
-impl Engine {
-    /// Says which of `files` each tag and branch keeps. It also takes the paths that any keeps out of `unpinned`.
-    pub(super) async fn find_holders(
-        &self,
-        table: &Table,
-        files: &[Entry],
-        unpinned: &mut HashSet<String>,
-    ) -> Result<Vec<Holder>> {
-        let mut references = BTreeMap::<_, (Option<Version>, Option<Table>)>::new();
-        for pin in unless_unreadable(table.pins().await)? {
-            let kind = if pin.kind == PinKind::Tag { DiskUse::Tag } else { DiskUse::Branch };
-            references.entry((kind, pin.name)).or_default().0 = Some(pin.version);
-        }
-        let mut directories = Vec::new();
-        for branch in unless_unreadable(table.other_branches().await)? {
-            let name = branch.main_directory().await?.1.unwrap_or("main".to_owned());
-            let directory = branch.store().name_of("").strip_prefix(&table.store().name_of("")).map(str::to_owned);
-            directories.extend(directory.map(|directory| (directory, name.clone())));
-            references.entry((DiskUse::Branch, name)).or_default().1 = Some(branch);
-        }
-        // The directory of the branch `a/b` is inside that of `a`.
-        directories.sort_by_key(|(directory, _)| std::cmp::Reverse(directory.len()));
-        let branch_of = |file: &Entry| directories.iter().find(|(directory, _)| file.path.starts_with(directory));
-        let branches_of_files = Vec::from_iter(files.iter().map(branch_of));
-
-        let mut holders = Vec::new();
-        for ((kind, name), (version, branch)) in references {
-            let mut needed = FileSet::default();
-            self.add_readable_versions(&mut needed, table, Vec::from_iter(version)).await?;
-            if let Some(branch) = branch {
-                self.add_readable_versions(&mut needed, &branch, branch.versions().await?).await?;
-            }
-            unpinned.retain(|path| !needed.may_contain(path));
-            let manifest = version.map(|version| table.manifest_path(version));
-            let keeps = |position: &usize| match branches_of_files[*position] {
-                Some((_, owner)) => kind == DiskUse::Branch && *owner == name,
-                None => needed.may_contain(&files[*position].path) || Some(&files[*position].path) == manifest.as_ref(),
-            };
-            let kept = Vec::from_iter((0..files.len()).filter(keeps));
-            if version.is_some() || !kept.is_empty() {
-                holders.push(Holder { kind, name, files: kept });
-            }
-        }
-        Ok(holders)
+/// Says which of `files` each tag and branch keeps. It also takes the paths that any keeps out of `unpinned`.
+pub(super) async fn find_holders(
+    workers: &Workers,
+    table: &Table,
+    files: &[Entry],
+    unpinned: &mut HashSet<String>,
+) -> Result<Vec<Holder>> {
+    let mut references = BTreeMap::<_, (Option<Version>, Option<Table>)>::new();
+    for pin in unless_unreadable(table.pins().await)? {
+        let kind = if pin.kind == PinKind::Tag { DiskUse::Tag } else { DiskUse::Branch };
+        references.entry((kind, pin.name)).or_default().0 = Some(pin.version);
     }
-
-    /// Adds the files of those of `versions` that can be read.
-    pub(super) async fn add_readable_versions(
-        &self,
-        files: &mut FileSet,
-        table: &Table,
-        versions: Vec<Version>,
-    ) -> Result<()> {
-        let mut reader = table.read_versions(versions);
-        while let Some((_, outcome)) = reader.next().await {
-            self.workers.check()?;
-            if let Some(snapshot) = unless_unreadable(outcome.map(Some))? {
-                unless_unreadable(files.add(&snapshot).await)?;
-            }
-        }
-        Ok(())
+    let mut directories = Vec::new();
+    for branch in unless_unreadable(table.other_branches().await)? {
+        let name = branch.main_directory().await?.1.unwrap_or("main".to_owned());
+        let directory = branch.store().name_of("").strip_prefix(&table.store().name_of("")).map(str::to_owned);
+        directories.extend(directory.map(|directory| (directory, name.clone())));
+        references.entry((DiskUse::Branch, name)).or_default().1 = Some(branch);
     }
+    // The directory of the branch `a/b` is inside that of `a`.
+    directories.sort_by_key(|(directory, _)| std::cmp::Reverse(directory.len()));
+    let branch_of = |file: &Entry| directories.iter().find(|(directory, _)| file.path.starts_with(directory));
+    let branches_of_files = Vec::from_iter(files.iter().map(branch_of));
+
+    let mut holders = Vec::new();
+    for ((kind, name), (version, branch)) in references {
+        let mut needed = FileSet::default();
+        add_readable_versions(workers, &mut needed, table, Vec::from_iter(version)).await?;
+        if let Some(branch) = branch {
+            add_readable_versions(workers, &mut needed, &branch, branch.versions().await?).await?;
+        }
+        unpinned.retain(|path| !needed.may_contain(path));
+        let manifest = version.map(|version| table.manifest_path(version));
+        let keeps = |position: &usize| match branches_of_files[*position] {
+            Some((_, owner)) => kind == DiskUse::Branch && *owner == name,
+            None => needed.may_contain(&files[*position].path) || Some(&files[*position].path) == manifest.as_ref(),
+        };
+        let kept = Vec::from_iter((0..files.len()).filter(keeps));
+        if version.is_some() || !kept.is_empty() {
+            holders.push(Holder { kind, name, files: kept });
+        }
+    }
+    Ok(holders)
+}
+
+/// Adds the files of those of `versions` that can be read.
+pub(super) async fn add_readable_versions(
+    workers: &Workers,
+    files: &mut FileSet,
+    table: &Table,
+    versions: Vec<Version>,
+) -> Result<()> {
+    let mut reader = table.read_versions(versions);
+    while let Some((_, outcome)) = reader.next().await {
+        workers.check()?;
+        if let Some(snapshot) = unless_unreadable(outcome.map(Some))? {
+            unless_unreadable(files.add(&snapshot).await)?;
+        }
+    }
+    Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::FileVersion;
+use lancepack_core::FileVersion;
+use lancepack_plan::Clustering;
 use serde::Serialize;
 
-use crate::{Clustering, Stats};
+use crate::Stats;
 
 /// The state of a table's latest version.
 #[derive(Debug, Clone, Serialize)]
@@ -58,7 +59,6 @@ impl Health {
 /// What some of a table's bytes are for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum DiskUse {
     /// The rows that a scan of the latest version returns.
     LiveRows,

@@ -1,13 +1,28 @@
-//! What a pass of maintenance reports for each table.
+//! The options of maintenance, and what a pass reports for each table.
 
 use std::fmt;
 use std::sync::Arc;
 
 use lancepack_table::{Snapshot, Version};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::index::{indices_of, unindexed_rows};
-use crate::{CleanupReport, Error, IndexingReport, OptimizePlan, Report};
+use crate::{CleanupReport, Error, IndexingReport, OptimizeOptions, OptimizePlan, Report, Selection};
+
+/// What to do to the tables of a database. The default compacts and indexes every table.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct MaintainOptions {
+    /// The tables to act on. What the other tables need of their files still stays.
+    pub selection: Selection,
+    /// How to compact, index and clean up each table.
+    pub optimize: OptimizeOptions,
+    /// Also cleans up the tables for which neither those options nor the config `lance.auto_cleanup` give a retention.
+    /// They keep seven days of versions.
+    pub cleans_all: bool,
+    /// Only plans, and writes nothing.
+    pub dry_run: bool,
+}
 
 /// What one pass did to one table.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -49,7 +64,7 @@ pub struct TableState {
 
 impl TableState {
     pub(super) fn of(latest: &Snapshot) -> Self {
-        let unindexed_rows = indices_of(latest).values().map(|segments| unindexed_rows(latest, segments)).max();
+        let unindexed_rows = latest.indices().values().map(|segments| latest.unindexed_rows(segments)).max();
         Self {
             version: latest.version(),
             fragments: latest.fragments().len() as u64,
@@ -112,6 +127,6 @@ impl fmt::Display for Failure {
             Self::Compaction(_) => "compaction failed",
             Self::Cleanup(_) => "cleanup failed",
         };
-        write!(f, "{what}: {}", crate::text::error(self.error()))
+        write!(f, "{what}: {}", self.error())
     }
 }

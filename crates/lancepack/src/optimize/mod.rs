@@ -6,84 +6,89 @@
 
 mod report;
 
-use lancepack_plan::{Retention, SegmentTask};
+use std::collections::HashSet;
+
+use lancepack_plan::Retention;
 use lancepack_table::{Error as TableError, Snapshot, Table};
 
 pub use self::report::{OptimizeOptions, OptimizePlan, OptimizeReport};
-use crate::cleanup::is_catalogue;
-use crate::commit::can_build_in_rewrite;
-use crate::index::{Indexer, check_options, is_named};
-use crate::index_kinds::IndexKinds;
-use crate::plan::Goal;
-use crate::{CleanupOptions, CleanupReport, Engine, IndexPlan, IndexingReport, Result};
+use crate::cleanup::{Cleanup, is_catalogue};
+use crate::compact::Compaction;
+use crate::context::Context;
+use crate::driver::Driver;
+use crate::index::{Indexing, passing_over_damage};
+use crate::planning::{Goal, add_tasks_for_stale_entries, check_index_options, plan_compaction, plan_indices, survey};
+use crate::repair::latest_corrected;
+use crate::report::Tally;
+use crate::{CleanupOptions, CleanupReport, Result};
 
-impl Engine {
-    /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it.
-    ///
-    /// Fragments and segments merge in tiers of size, so the cost follows the rows that are new since the last run.
-    pub async fn optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizeReport> {
-        let kinds = IndexKinds::default();
-        let first = self.latest_corrected(table).await?;
+pub(crate) struct Optimization<'a> {
+    pub context: &'a Context,
+    pub table: &'a Table,
+    pub options: &'a OptimizeOptions,
+}
+
+impl Optimization<'_> {
+    pub(crate) async fn run(&self) -> Result<OptimizeReport> {
+        let first = latest_corrected(self.context, self.table).await?;
         // Wrong options are better refused before the work than after it.
-        let retention = retention_of(options, &first)?;
-        let work = |latest| self.compact_and_index(latest, options, &kinds);
-        let mut report = kinds.passing_over_damage(first, work).await?;
-        report.cleanup = self.cleanup_if_due(table, options.cleanup.clone().zip(retention)).await?;
-        Ok(report)
+        let retention = self.retention(&first)?;
+        let Tally { compaction, indexing, .. } =
+            passing_over_damage(self.context, first, |latest| self.compact_and_index(latest)).await?;
+        let cleanup = self.clean_up_if_due(retention, false).await?;
+        Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup })
     }
 
-    /// The plan that [`optimize`](Self::optimize) starts from. It writes nothing.
-    pub async fn plan_optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizePlan> {
-        let kinds = IndexKinds::default();
+    pub(crate) async fn dry_run(&self) -> Result<OptimizePlan> {
+        let Self { context, table, options } = *self;
         let latest = table.latest().await?;
-        let index_options = options.index.clone().unwrap_or_default();
-        check_options(&latest, &index_options)?;
-        let mut indexing = self.plan_indices_on(&latest, &index_options, |_| options.index.is_some(), &kinds).await?;
-        let mut survey = self.survey(&latest).await?;
+        let mut index_options = options.index.clone().unwrap_or_default();
+        if options.index.is_none() {
+            index_options.names = Some(Vec::new());
+        }
+        check_index_options(&latest, &index_options)?;
+        let mut indexing = plan_indices(context, &latest, &index_options, &HashSet::new()).await?;
+        let mut survey = survey(context, &latest).await?;
         survey.planned_segments = indexing.tasks.clone();
-        let compaction = self.plan_on(&latest, &mut survey, &options.plan, Goal::Tiers, &kinds).await?;
-        let is_wanted = |name: &str| options.index.as_ref().is_some_and(|options| is_named(options, name));
-        self.add_tasks_for_stale_entries(&latest, &mut indexing.tasks, is_wanted, &kinds).await?;
-        let dry_run = options.cleanup.clone().map(|options| CleanupOptions { dry_run: true, ..options });
-        let cleanup = self.cleanup_if_due(table, dry_run.zip(retention_of(options, &latest)?)).await?;
+        let compaction = plan_compaction(context, &latest, &mut survey, &options.plan, Goal::Tiers).await?;
+        add_tasks_for_stale_entries(context, &latest, &mut indexing.tasks, |name| index_options.includes(name)).await?;
+        let cleanup = self.clean_up_if_due(self.retention(&latest)?, true).await?;
         Ok(OptimizePlan { compaction, indexing, cleanup })
     }
 
-    async fn compact_and_index(
-        &self,
-        first: Snapshot,
-        options: &OptimizeOptions,
-        kinds: &IndexKinds,
-    ) -> Result<OptimizeReport> {
-        let Some(index_options) = &options.index else {
-            let (compaction, _) = self.compact_from(first, &options.plan, Goal::Tiers, kinds, None).await?;
-            let indexing = IndexingReport { table: compaction.table.clone(), ..Default::default() };
-            return Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup: None });
-        };
-        check_options(&first, index_options)?;
-        options.plan.check(&first)?;
-        let mut indexer = Indexer::new(self, &first, index_options, kinds);
-        let early = work_before_compaction(&first, indexer.plan(&first).await?, kinds).await?;
-        let latest = indexer.execute(&first, early).await?;
-        let (mut compaction, latest) =
-            self.compact_from(latest, &options.plan, Goal::Tiers, kinds, Some(&mut indexer)).await?;
-        let latest = indexer.update(&latest).await?;
-        compaction.before.version = first.version();
-        compaction.after.version = latest.version();
-        Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing: indexer.report, cleanup: None })
+    async fn compact_and_index(&self, first: Snapshot) -> Result<Tally> {
+        let OptimizeOptions { plan, index, .. } = self.options;
+        let first_version = first.version();
+        let mut driver = Driver::new(self.context, first);
+        if let Some(index) = index {
+            check_index_options(&driver.latest, index)?;
+            plan.check(&driver.latest)?;
+            driver.drive(&mut Indexing::new(index).before_compaction()).await?;
+        }
+        Compaction::new(plan, Goal::Tiers, index.as_ref()).run(&mut driver).await?;
+        if let Some(index) = index {
+            driver.drive(&mut Indexing::new(index)).await?;
+            driver.tally.compaction.before.version = first_version;
+            driver.tally.compaction.after.version = driver.latest.version();
+        }
+        Ok(driver.tally)
     }
 
-    /// A cleanup lists the whole table and reads every version, so it waits until the oldest is past the limit on age.
-    async fn cleanup_if_due(
-        &self,
-        table: &Table,
-        cleanup: Option<(CleanupOptions, Retention)>,
-    ) -> Result<Option<CleanupReport>> {
-        let Some((options, retention)) = cleanup.filter(|_| !is_catalogue(table)) else { return Ok(None) };
+    fn retention(&self, latest: &Snapshot) -> Result<Option<Retention>> {
+        self.options.cleanup.as_ref().map(|cleanup| Ok(cleanup.settings(latest)?.retention)).transpose()
+    }
+
+    /// A cleanup lists the whole table and reads every version, so it waits until the oldest version is past the age limit.
+    async fn clean_up_if_due(&self, retention: Option<Retention>, dry_run: bool) -> Result<Option<CleanupReport>> {
+        let table = self.table;
+        let Some((options, retention)) = self.options.cleanup.as_ref().zip(retention).filter(|_| !is_catalogue(table))
+        else {
+            return Ok(None);
+        };
         let may_wait = retention.has_age_limit() && retention.keep_one.is_empty() && !options.delete_unverified;
         if may_wait && let Some(&oldest) = table.versions().await?.first() {
             match table.at(oldest).await {
-                // A version without a time says nothing about the later ones.
+                // A version without a time says nothing about the later versions.
                 Ok(oldest)
                     if oldest.committed_at().is_some()
                         && !retention.is_old_enough(oldest.committed_at(), table.clock().now()) =>
@@ -94,22 +99,7 @@ impl Engine {
                 Err(error) => return Err(error.into()),
             }
         }
-        self.cleanup(table, &options).await.map(Some)
+        let options = CleanupOptions { dry_run: dry_run || options.dry_run, ..options.clone() };
+        Ok(Some(Cleanup::new(&self.context.workers, &options).run(table).await?.report))
     }
-}
-
-fn retention_of(options: &OptimizeOptions, latest: &Snapshot) -> Result<Option<Retention>> {
-    options.cleanup.as_ref().map(|cleanup| Ok(cleanup.settings(latest)?.retention)).transpose()
-}
-
-/// The part of a plan that cannot wait: indices whose segments must merge, and cannot do so in a compaction's commit.
-async fn work_before_compaction(snapshot: &Snapshot, mut plan: IndexPlan, kinds: &IndexKinds) -> Result<IndexPlan> {
-    let mut urgent = Vec::new();
-    for task in &plan.tasks {
-        if task.rows > task.new_rows && !can_build_in_rewrite(snapshot, task, kinds).await? {
-            urgent.push(task.index.clone());
-        }
-    }
-    plan.tasks.retain(|task: &SegmentTask| urgent.contains(&task.index));
-    Ok(plan)
 }

@@ -6,7 +6,8 @@ use serde::Serialize;
 use crate::{CleanupOptions, CleanupReport, IndexPlan, IndexingReport, Report};
 
 /// How to compact, index and clean up. The default does all three, and keeps seven days of versions.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct OptimizeOptions {
     /// How to compact.

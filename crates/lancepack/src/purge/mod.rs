@@ -1,6 +1,6 @@
 //! Leaves no byte of a deleted or overwritten row under a table: rewrites what may have one, and removes all history.
 
-mod keepers;
+mod blockers;
 mod report;
 mod rewrite;
 mod strays;
@@ -8,50 +8,56 @@ mod traces;
 
 use std::collections::HashSet;
 
-use lancepack_fragment::FileVersion;
+use lancepack_core::FileVersion;
 use lancepack_table::{Snapshot, Table};
 
-use self::keepers::find_latecomers;
+use self::blockers::{find_blockers, find_latecomers, other_locations};
 pub use self::report::{PurgeOptions, PurgeReport};
-use self::rewrite::indices_of;
-use self::strays::{find_foreign_files, remove_side_copies};
-pub(crate) use self::traces::marked_purged;
+use self::rewrite::{indices_with_files, rewrite_all};
+use self::strays::{find_foreign_files, find_orphans, remove_side_copies};
 use self::traces::{Traces, sharing_field_ids};
-use crate::cleanup::check_stands_alone;
+use crate::cleanup::{Cleanup, check_stands_alone};
+use crate::context::Context;
 use crate::database::CloneSearch;
 use crate::files::{FileSet, Listing, list_table};
-use crate::index_kinds::IndexKinds;
-use crate::{CleanupOptions, Engine, Error, Result};
+use crate::repair::latest_corrected;
+use crate::{CleanupOptions, Error, Result};
 
-impl Engine {
-    /// Erases the rows and values that were deleted or overwritten before it began. Only the latest version stays.
-    ///
-    /// It is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, or what a
-    /// bucket keeps out of sight: older versions of objects, soft-deleted objects and unfinished uploads.
-    pub async fn purge(&self, table: &Table, options: &PurgeOptions) -> Result<PurgeReport> {
-        let first = if options.dry_run { table.latest().await? } else { self.latest_corrected(table).await? };
-        let kinds = IndexKinds::default();
-        check_purgeable(&first, &kinds).await?;
-        let Listing { files: old_files, nested_tables, .. } = list_table(table.store()).await?;
+pub(crate) struct Purge<'a> {
+    pub context: &'a Context,
+    pub table: &'a Table,
+    pub options: &'a PurgeOptions,
+}
+
+impl Purge<'_> {
+    pub(crate) async fn run(&self) -> Result<PurgeReport> {
+        let Self { context, table, options } = *self;
+        let workers = &context.workers;
+        let first = if options.dry_run { table.latest().await? } else { latest_corrected(context, table).await? };
+        check_purgeable(context, &first).await?;
+        let Listing { files: old_files, nested_tables, .. } = list_table(table).await?;
         let mut search = CloneSearch::default();
         // What may be a clone and cannot be read is better refused before the work than after it.
-        let clones =
-            if options.assume_no_clones { Vec::new() } else { search.clones_of(self, table, &nested_tables).await? };
+        let clones = if options.assume_no_clones {
+            Vec::new()
+        } else {
+            search.clones_of(workers, table, &nested_tables).await?
+        };
         let mut traces = Traces::new(&first, options.force_rewrite).await?;
-        let found = traces.find(self, &first).await?;
+        let found = traces.find(workers, &first).await?;
         let doomed: Vec<_> = first.fragments().iter().filter(|each| found.contains(&each.id())).collect();
         let mut report = PurgeReport {
             table: table.store().uri(),
             dry_run: options.dry_run,
             deleted_rows: doomed.iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
             fragments_rewritten: doomed.len() as u64,
-            indices_rebuilt: indices_of(&first).into_keys().map(str::to_owned).collect(),
+            indices_rebuilt: indices_with_files(&first).into_keys().map(str::to_owned).collect(),
             ..Default::default()
         };
-        let latest = match options.dry_run {
-            true => first.clone(),
-            false => self.rewrite_all(first.clone(), &mut traces, &kinds, &mut report).await?,
-        };
+        let mut latest = first.clone();
+        if !options.dry_run {
+            (latest, report.commits) = rewrite_all(context, latest, &mut traces).await?;
+        }
 
         let mut staying = FileSet::default();
         staying.add(&latest).await?;
@@ -63,26 +69,29 @@ impl Engine {
                 || path.rsplit('/').next().is_some_and(|name| doomed.contains(name))
         };
         let is_clean = |path: &str| staying.may_contain(path) && !(options.dry_run && would_go(path));
-        let elsewhere = self.other_locations(&latest, is_clean).await?;
-        let cleanup = CleanupOptions {
+        let all_but_the_latest = CleanupOptions {
             retain_versions: Some(1),
             dry_run: options.dry_run,
             delete_unverified: options.delete_unverified,
             assume_no_clones: options.assume_no_clones,
             ..Default::default()
         };
-        let cleaned = self.cleanup_beside(table, &cleanup, &mut search).await?;
+        let mut cleanup = Cleanup::new(workers, &all_but_the_latest);
+        cleanup.clones = search;
+        let cleaned = cleanup.run(table).await?;
         report.cleanup = cleaned.report;
-        report.kept_by = self.find_keepers(table, &clones, is_clean).await?;
+        report.kept_by = find_blockers(table, &clones, is_clean).await?;
         report.kept_by.extend(find_latecomers(table, &report.cleanup, &clones, &old_files, is_clean).await?);
         if !options.dry_run {
             // A table that has been migrated has no more use for its sibling, but a version that is kept may.
             remove_side_copies(table, report.kept_by.is_empty() && report.cleanup.versions_kept == 1).await?;
         }
-        report.kept_by.extend(elsewhere);
+        report.kept_by.extend(other_locations(&cleaned.outside, is_clean));
         let mut unnamed = cleaned.in_flight;
         unnamed.retain(|file| clones.iter().all(|clone| !clone.needed.may_contain(&file.path)));
-        report.kept_by.extend(self.find_orphans(table, unnamed).await?);
+        let orphans = find_orphans(workers, table, unnamed).await?;
+        report.has_unverified_files = orphans.is_some();
+        report.kept_by.extend(orphans);
         // A sibling that stays is named only if nothing else explains that.
         let names_sibling = !options.dry_run && report.kept_by.is_empty();
         report.kept_by.extend(find_foreign_files(table, names_sibling).await?);
@@ -90,10 +99,10 @@ impl Engine {
     }
 }
 
-async fn check_purgeable(snapshot: &Snapshot, kinds: &IndexKinds) -> Result<()> {
+async fn check_purgeable(context: &Context, snapshot: &Snapshot) -> Result<()> {
     snapshot.check_writable()?;
     check_stands_alone(snapshot).await?;
-    let migrate = "run `lancepack migrate --data-storage-version stable` first";
+    let migrate = "migrate it to the stable file version first";
     if snapshot.is_balanced().await? {
         return Err(Error::CannotPurge { reason: format!("its blobs are in a sibling dataset; {migrate}") });
     }
@@ -103,7 +112,7 @@ async fn check_purgeable(snapshot: &Snapshot, kinds: &IndexKinds) -> Result<()> 
         });
     }
     for segment in snapshot.segments().iter().filter(|segment| !segment.is_system()) {
-        let kind = kinds.of(snapshot, segment).await?;
+        let kind = context.kind_of(snapshot, segment).await?;
         if !kind.is_remappable() {
             let (name, kind) = (segment.name(), kind.name());
             return Err(Error::CannotPurge {

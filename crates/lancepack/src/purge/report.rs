@@ -6,7 +6,8 @@ use serde::Serialize;
 use crate::CleanupReport;
 
 /// What a purge may do.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct PurgeOptions {
     /// Only reports what would be done.
@@ -39,4 +40,7 @@ pub struct PurgeReport {
     pub cleanup: CleanupReport,
     /// What may still hold deleted rows, each with what to do about it. The purge is complete only if this is empty.
     pub kept_by: Vec<String>,
+    /// Whether recent files that no version names are among those. [`PurgeOptions::delete_unverified`] removes them.
+    #[serde(skip)]
+    pub has_unverified_files: bool,
 }

@@ -2,150 +2,113 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use lancepack_fragment::UndoLog;
 use lancepack_index::BlankSegment;
-use lancepack_plan::{IndexOptions, SegmentTask, plan_purge};
-use lancepack_table::{Conflict, IndexSegment, Mend, Snapshot};
+use lancepack_plan::{SegmentTask, plan_purge};
+use lancepack_store::{UndoLog, Workers};
+use lancepack_table::{IndexSegment, Mend, Metadata, Snapshot, Version};
 use roaring::RoaringBitmap;
 
-use super::PurgeReport;
 use super::traces::Traces;
-use crate::compact::Compaction;
-use crate::engine::ROUNDS;
-use crate::index::Indexer;
-use crate::index_kinds::IndexKinds;
-use crate::run::roll_back_on_failure;
-use crate::{Engine, Error, IndexPlan, Report, Result, SkipCause};
+use crate::context::Context;
+use crate::driver::{Driver, Job, Round};
+use crate::planning::survey;
+use crate::work::roll_back_on_failure;
+use crate::{Error, Result, SkipCause, SkippedIndex};
 
-impl Engine {
-    /// Rewrites fragments and indices, and returns the latest version.
-    pub(super) async fn rewrite_all(
-        &self,
-        first: Snapshot,
-        traces: &mut Traces,
-        kinds: &IndexKinds,
-        report: &mut PurgeReport,
-    ) -> Result<Snapshot> {
-        let rewritten = self.rewrite_fragments(first, traces, kinds, report).await?;
-        let latest = self.rebuild_indices(rewritten, kinds, report).await?;
-        if !report.commits.is_empty() {
-            return Ok(latest);
-        }
-        // The latest version stays, and with it its transaction. That of a delete has the condition that it was given.
-        let committed = Mend::of(&latest).commit().await?;
-        report.commits.push(committed.version());
-        Ok(committed)
+/// Returns the latest version, and the versions that were committed.
+pub(super) async fn rewrite_all(
+    context: &Context,
+    first: Snapshot,
+    traces: &mut Traces,
+) -> Result<(Snapshot, Vec<Version>)> {
+    let mut driver = Driver::new(context, first);
+    driver.drive(traces).await?;
+    let mut rebuild = IndexRebuild::default();
+    driver.drive(&mut rebuild).await?;
+    let Driver { mut latest, tally, .. } = driver;
+    let mut commits = [tally.compaction.commits, tally.indexing.commits].concat();
+    for name in rebuild.untrainable {
+        latest = make_untrained(&context.workers, &latest, &name).await?;
+        commits.push(latest.version());
     }
-
-    async fn rewrite_fragments(
-        &self,
-        mut latest: Snapshot,
-        traces: &mut Traces,
-        kinds: &IndexKinds,
-        report: &mut PurgeReport,
-    ) -> Result<Snapshot> {
-        let mut survey = self.survey(&latest).await?;
-        let mut compaction = Compaction::new(self, kinds, Report::starting(&latest, &survey));
-        for _ in 0..ROUNDS {
-            let (found, done) = (traces.find(self, &latest).await?, compaction.own_fragments(&latest));
-            let plan = plan_purge(&latest, &survey, |each| found.contains(&each.id()) && !done.contains(&each.id()))?;
-            let replanned_before = compaction.report.replanned;
-            if !plan.tasks.is_empty() {
-                latest.table().check_can_commit().await?;
-                latest = compaction.execute(&latest, plan, None).await?;
-            }
-            if compaction.report.replanned == replanned_before {
-                report.commits.extend(compaction.report.commits);
-                return Ok(latest);
-            }
-            survey = self.survey(&latest).await?;
-        }
-        Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS))
+    if commits.is_empty() {
+        // The latest version survives the purge, and its transaction may hold the condition of a delete. So commit an
+        // empty version after it.
+        latest = Mend::of(&latest).commit().await?;
+        commits.push(latest.version());
     }
+    Ok((latest, commits))
+}
 
-    /// An index may have entries of rows that went long ago, and nothing in the manifest shows that. So each is built again.
-    async fn rebuild_indices(
-        &self,
-        mut latest: Snapshot,
-        kinds: &IndexKinds,
-        report: &mut PurgeReport,
-    ) -> Result<Snapshot> {
-        let options = IndexOptions::default();
-        // The indices that we cannot add rows to. Their live entries are carried over instead.
-        let mut by_entries = HashSet::new();
-        let mut done = HashSet::new();
-        for _ in 0..ROUNDS {
-            let mut tasks = Vec::new();
-            for (name, segments) in indices_of(&latest).into_iter().filter(|(name, _)| !done.contains(*name)) {
-                let carry =
-                    |segment: &&IndexSegment| SegmentTask::new(&latest, segment, &[segment], &RoaringBitmap::new());
-                match by_entries.contains(name) {
-                    true => tasks.extend(segments.iter().map(carry)),
-                    false => tasks.push(SegmentTask::purging(&latest, &segments)),
-                }
-            }
-            if tasks.is_empty() {
-                return Ok(latest);
-            }
-            let names: Vec<_> = tasks.iter().map(|task| task.index.clone()).collect();
-            let plan = IndexPlan { table: report.table.clone(), version: latest.version(), tasks, skipped: Vec::new() };
-            let mut indexer = Indexer::new(self, &latest, &options, kinds);
-            latest = indexer.execute(&latest, plan).await?;
-            report.commits.extend(&indexer.report.commits);
-            for skipped in &indexer.report.skipped {
-                if skipped.cause == SkipCause::TooFewVectors {
-                    latest = self.make_untrained(&latest, &skipped.name).await?;
-                    report.commits.push(latest.version());
-                    continue;
-                }
-                // Carrying the entries of a vector index over would keep what its model has learnt from deleted vectors.
-                let segments = indices_of(&latest).remove(&*skipped.name).unwrap_or_default();
-                let is_trained = match segments.first() {
-                    Some(segment) => kinds.of(&latest, segment).await?.is_trained(),
-                    None => false,
-                };
-                if is_trained || !by_entries.insert(skipped.name.clone()) {
-                    return Err(Error::CannotPurge {
-                        reason: format!(
-                            "index {:?} cannot be built again, so drop it: {}",
-                            skipped.name, skipped.reason
-                        ),
-                    });
-                }
-            }
-            // Work that was overtaken has been planned again as ordinary upkeep, which keeps old entries.
-            let is_done = |name: &String| {
-                indexer.report.replanned == 0 && indexer.report.skipped.iter().all(|each| each.name != *name)
-            };
-            done.extend(names.into_iter().filter(is_done));
-        }
-        Err(Error::conflict_over(latest.version(), Conflict::RepeatedlyOvertaken, ROUNDS))
-    }
-
-    /// Leaves a vector index with its settings and no files, as one that waits for vectors enough to be trained on.
-    async fn make_untrained(&self, latest: &Snapshot, name: &str) -> Result<Snapshot> {
-        let segments = indices_of(latest).remove(name).unwrap_or_default();
-        let Some((first, others)) = segments.split_first() else { return Ok(latest.clone()) };
-        let files = UndoLog::new(latest.table().store());
-        let commit = async {
-            let blank = BlankSegment::like(latest, first).await?;
-            let mut mend = Mend::of(latest);
-            mend.empty_segment(
-                first.uuid(),
-                &blank.write(latest, files.store(), &self.workers).await?,
-                blank.details(),
-            );
-            others.iter().for_each(|other| mend.remove_segment(other.uuid()));
-            latest.check_coverage_may_shrink()?;
-            Ok(mend.commit().await?)
-        };
-        roll_back_on_failure(commit.await, vec![files.clone()]).await
+/// Rewrites each fragment that has traces.
+impl Job for Traces {
+    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+        let survey = survey(context, latest).await?;
+        let found = self.find(&context.workers, latest).await?;
+        let plan = plan_purge(latest, &survey, |each| found.contains(&each.id()) && !tally.is_own(each))?;
+        Ok(Round { compaction: Some(plan), ..Round::default() })
     }
 }
 
-/// The segments of each index that has any files, by its name.
-pub(super) fn indices_of(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&IndexSegment>> {
-    let mut indices = crate::index::indices_of(snapshot);
+/// Builds every index again. An index may have entries of rows that went long ago, and nothing in the manifest shows that.
+#[derive(Default)]
+struct IndexRebuild {
+    /// The indices that we cannot add rows to. Their live entries are carried over instead.
+    by_entries: HashSet<String>,
+    /// The vector indices that have too few vectors left to be trained on.
+    untrainable: Vec<String>,
+}
+
+impl Job for IndexRebuild {
+    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+        let indices = indices_with_files(latest);
+        for SkippedIndex { name, cause, reason, .. } in std::mem::take(&mut tally.indexing.skipped) {
+            if cause == SkipCause::TooFewVectors {
+                self.untrainable.push(name);
+                continue;
+            }
+            // Carrying the entries of a vector index over would keep what its model has learnt from deleted vectors.
+            let is_trained = match indices.get(&*name) {
+                Some(segments) => context.kind_of(latest, segments[0]).await?.is_trained(),
+                None => false,
+            };
+            if is_trained || !self.by_entries.insert(name.clone()) {
+                let reason = format!("index {name:?} cannot be built again, so drop it: {reason}");
+                return Err(Error::CannotPurge { reason });
+            }
+            tally.finished_indices.remove(&name);
+        }
+        let mut tasks = Vec::new();
+        for (name, segments) in indices.into_iter().filter(|(name, _)| !tally.finished_indices.contains(*name)) {
+            let carry = |segment: &&IndexSegment| SegmentTask::new(latest, segment, &[segment], &RoaringBitmap::new());
+            match self.by_entries.contains(name) {
+                true => tasks.extend(segments.iter().map(carry)),
+                false => tasks.push(SegmentTask::purging(latest, &segments)),
+            }
+        }
+        Ok(Round { segments: tasks, plans_again: true, ..Round::default() })
+    }
+}
+
+/// Leaves a vector index with its settings and no files, so that it waits for enough vectors to be trained on.
+async fn make_untrained(workers: &Workers, latest: &Snapshot, name: &str) -> Result<Snapshot> {
+    let segments = indices_with_files(latest).remove(name).unwrap_or_default();
+    let Some((first, others)) = segments.split_first() else { return Ok(latest.clone()) };
+    let files = UndoLog::new(latest.table().store());
+    let commit = async {
+        let blank = BlankSegment::like(latest, first).await?;
+        let mut mend = Mend::of(latest);
+        mend.empty_segment(first.uuid(), &blank.write(latest, files.store(), workers).await?, blank.details());
+        others.iter().for_each(|other| mend.remove_segment(other.uuid()));
+        latest.check_coverage_may_shrink()?;
+        Ok(mend.commit().await?)
+    };
+    roll_back_on_failure(commit.await, vec![files.clone()]).await
+}
+
+/// The segments of each index that has any files, by the index's name.
+pub(super) fn indices_with_files(table: &Metadata) -> BTreeMap<&str, Vec<&IndexSegment>> {
+    let mut indices = table.indices();
     indices.retain(|_, segments| {
         segments.iter().any(|segment| !segment.coverage().is_empty() || segment.files().next().is_some())
     });

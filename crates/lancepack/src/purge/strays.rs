@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use lancepack_fragment::Entry;
-use lancepack_table::{Sibling, Table};
+use lancepack_store::{Entry, Workers};
+use lancepack_table::{ManifestDirectory, Sibling, Table};
 
-use crate::files::{FileSet, is_known, list_table};
+use crate::Result;
+use crate::files::{FileSet, add_needed_files, is_known, list_table};
 use crate::repair::EVIDENCE_DIRECTORY;
-use crate::{Engine, Result};
 
 /// A writer that is at work beside the purge gets this long to commit the files that it has written.
 const COMMIT_WAIT: Duration = Duration::from_secs(2);
@@ -32,44 +32,41 @@ pub(super) async fn remove_side_copies(table: &Table, with_sibling: bool) -> Res
     Ok(table.store().delete(&Vec::from_iter(copies)).await?)
 }
 
-impl Engine {
-    /// Names the files of `unnamed` that no version has come to name, and that are still there.
-    pub(super) async fn find_orphans(&self, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
-        if !unnamed.is_empty() {
-            table.clock().sleep(COMMIT_WAIT).await;
-            let mut named = FileSet::default();
-            self.add_needed_files(&mut named, table, &mut BTreeSet::new(), |_| true).await?;
-            let left: BTreeSet<_> = list_table(table.store()).await?.files.into_iter().map(|file| file.path).collect();
-            unnamed.retain(|file| left.contains(&file.path) && !named.may_contain(&file.path));
-        }
-        Ok(unnamed.first().map(|file| {
-            format!(
-                "No version names {} ({} in all), as after a write that failed. Stop all writers, and purge again with \
-                 --delete-unverified.",
-                file.path,
-                unnamed.len()
-            )
-        }))
+/// Names the files of `unnamed` that no version has come to name, and that are still there.
+pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
+    if !unnamed.is_empty() {
+        table.clock().sleep(COMMIT_WAIT).await;
+        let mut named = FileSet::default();
+        add_needed_files(workers, &mut named, table, &mut BTreeSet::new(), |_| true).await?;
+        let left: BTreeSet<_> = list_table(table).await?.files.into_iter().map(|file| file.path).collect();
+        unnamed.retain(|file| left.contains(&file.path) && !named.may_contain(&file.path));
     }
+    Ok(unnamed.first().map(|file| {
+        format!(
+            "No version names {} ({} in all), as after a write that failed. Stop all writers, and purge again with the option to delete unverified files.",
+            file.path,
+            unnamed.len()
+        )
+    }))
 }
 
 /// Names the files that are of no kind that a table has, and `with_sibling` those of a former sibling dataset.
 pub(super) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Result<Option<String>> {
     let mut files = table.store().list("").await?;
     // This listing comes second, so that a file which a writer adds in between is not taken for a foreign one.
-    let own: BTreeSet<_> = list_table(table.store()).await?.files.into_iter().map(|file| file.path).collect();
+    let own: BTreeSet<_> = list_table(table).await?.files.into_iter().map(|file| file.path).collect();
     let root = table.store().name_of("");
     let branches = Vec::from_iter(table.other_branches().await?.iter().map(|branch| branch.store().name_of("")));
     let known_starts = Vec::from_iter(branches.iter().filter_map(|branch| branch.strip_prefix(&root)).chain([
         "_refs/",
         "_mem_wal/",
         ".lance-",
-        "_versions/latest_version_hint.json",
     ]));
     files.retain(|file| {
         let is_accounted_for = own.contains(&file.path)
             || known_starts.iter().any(|start| file.path.starts_with(start))
-            || !table.versions_among(std::slice::from_ref(file)).is_empty()
+            || ManifestDirectory::version_at(&file.path).is_some()
+            || file.path == ManifestDirectory::hint_path()
             || is_side_copy(&file.path)
             || (!with_sibling && is_of_sibling(&file.path));
         file.size_bytes > 0 && !is_accounted_for

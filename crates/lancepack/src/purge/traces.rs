@@ -3,23 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::DataType;
-use lancepack_fragment::{Field, FragmentFiles, FragmentId, FragmentReader, Workers};
+use lancepack_fragment::{Field, FragmentFiles, FragmentReader};
+use lancepack_plan::Stamps;
+use lancepack_rows::FragmentId;
+use lancepack_store::Workers;
 use lancepack_table::{DataFile, Fragment, Snapshot, Version};
 
+use crate::Result;
 use crate::files::read_unless_removed;
-use crate::{Engine, Result};
-
-/// Follows the random part in the name of a data file that a purge wrote.
-const PURGED: &str = "_purged";
-
-/// The name that says of a data file that it has nothing but its own rows.
-pub(crate) fn marked_purged(path: &str) -> String {
-    path.replacen(".lance", &format!("{PURGED}.lance"), 1)
-}
-
-fn is_purged(file: &DataFile) -> bool {
-    file.path.split(['-', '.']).next().is_some_and(|random| random.ends_with(PURGED))
-}
 
 /// The ids of the fields whose files keep what no row has: a dictionary its unused values, and a managed blob the other
 /// blobs of the file that it shares.
@@ -43,13 +34,16 @@ impl Traces {
     pub(super) async fn new(snapshot: &Snapshot, are_everywhere: bool) -> Result<Self> {
         // No value had been in the table, and so none was gone from it, when its first files were written.
         let first = read_unless_removed(snapshot.table(), Version(1)).await?;
-        let files =
-            first.iter().flat_map(Snapshot::fragments).flat_map(Fragment::files).filter(|file| file.base_id.is_none());
+        let files = first
+            .iter()
+            .flat_map(|each| each.fragments())
+            .flat_map(Fragment::files)
+            .filter(|file| file.base_id.is_none());
         Ok(Self { are_everywhere, has_remnants: files.map(|file| (file.path, false)).collect() })
     }
 
     /// The fragments of `snapshot` that may have traces. It decodes the files of those that the manifest does not give away.
-    pub(super) async fn find(&mut self, engine: &Engine, snapshot: &Snapshot) -> Result<HashSet<FragmentId>> {
+    pub(super) async fn find(&mut self, workers: &Workers, snapshot: &Snapshot) -> Result<HashSet<FragmentId>> {
         let live: HashSet<_> = snapshot.schema().all_fields().map(Field::id).collect();
         let sharing = sharing_field_ids(snapshot);
         // A column that was dropped, or written again to another file, leaves an id that the schema does not have.
@@ -57,20 +51,24 @@ impl Traces {
             self.are_everywhere
                 || fragment.deleted_rows() > 0
                 || fragment.field_ids().any(|id| !live.contains(&id))
-                || fragment
-                    .files()
-                    .any(|file| !is_purged(&file) && file.field_ids.iter().any(|id| sharing.contains(id)))
+                || fragment.files().any(|file| {
+                    !Stamps::of(&file.path).is_purged && file.field_ids.iter().any(|id| sharing.contains(id))
+                })
         };
         let (mut found, others): (Vec<_>, Vec<_>) = snapshot.fragments().iter().partition(is_plain_to_see);
         let mut unknown = Vec::new();
         for fragment in &others {
             let alone = fragment.files().zip(snapshot.files_of(fragment)?.each_alone());
-            unknown.extend(alone.filter(|(file, _)| !is_purged(file) && !self.has_remnants.contains_key(&file.path)));
+            unknown.extend(
+                alone.filter(|(file, _)| {
+                    !Stamps::of(&file.path).is_purged && !self.has_remnants.contains_key(&file.path)
+                }),
+            );
         }
-        engine.start_stage("looking for traces", unknown.iter().filter_map(|(file, _)| file.size_bytes).sum())?;
-        let (read, workers) = (snapshot.clone(), engine.workers.clone());
-        let search = move |(file, alone)| search_file(read.clone(), file, alone, workers.clone());
-        self.has_remnants.extend(engine.for_each(snapshot.table().store(), unknown, search).await?);
+        workers.start_stage("looking for traces", unknown.iter().filter_map(|(file, _)| file.size_bytes).sum())?;
+        let (read, shared) = (snapshot.clone(), workers.clone());
+        let search = move |(file, alone)| search_file(read.clone(), file, alone, shared.clone());
+        self.has_remnants.extend(workers.map_reads(snapshot.table().store(), unknown, search).await?);
         found.extend(
             others.into_iter().filter(|each| each.files().any(|file| self.has_remnants.get(&file.path) == Some(&true))),
         );

@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use lancepack_fragment::UndoLog;
 use lancepack_index::BlankSegment;
 use lancepack_plan::IndexOptions;
+use lancepack_store::{UndoLog, Workers};
 use lancepack_table::{IndexSegment, Mend, Snapshot, Version};
 use uuid::Uuid;
 
 use super::RepairReport;
 use super::new_file::NewFile;
 use super::notes::Notes;
-use crate::engine::snapshot_memory_bytes;
-use crate::index::Indexer;
-use crate::index_kinds::IndexKinds;
-use crate::run::roll_back_on_failure;
-use crate::verify::{Checker, Findings};
-use crate::{Engine, Result, TablePart};
+use crate::context::{Context, metadata_bytes};
+use crate::driver::Driver;
+use crate::index::Indexing;
+use crate::verify::{Checker, Findings, check_sibling};
+use crate::work::roll_back_on_failure;
+use crate::{Result, TablePart};
 
 /// The plan, which each of its parts adds to in turn. Nothing is written while it is made.
 pub(super) struct ContentRepair {
-    pub engine: Engine,
+    pub workers: Workers,
     /// The version to repair, as it is stored.
     pub latest: Snapshot,
     /// The table's whole versions, in which lost files may have a substitute.
@@ -38,10 +38,10 @@ pub(super) struct ContentRepair {
 }
 
 impl ContentRepair {
-    pub(super) async fn plan(engine: &Engine, latest: &Snapshot, history: &[Version], is_deep: bool) -> Result<Self> {
+    pub(super) async fn plan(workers: &Workers, latest: &Snapshot, history: &[Version], is_deep: bool) -> Result<Self> {
         latest.check_features_are_writable()?;
         let mut repair = Self {
-            engine: engine.clone(),
+            workers: workers.clone(),
             latest: latest.clone(),
             history: history.to_vec(),
             is_deep,
@@ -67,7 +67,7 @@ impl ContentRepair {
 
     /// Checks the version with the corrections so far.
     pub(super) fn checker(&self) -> Checker {
-        Checker { snapshot: self.mend.preview(), deep: self.is_deep, workers: self.engine.workers.clone() }
+        Checker { snapshot: self.mend.preview(), deep: self.is_deep, workers: self.workers.clone() }
     }
 
     /// Takes a fragment out of the segments that `is_stale` names, and has it indexed again afterwards.
@@ -89,7 +89,7 @@ impl ContentRepair {
             self.notes.found(&Vec::from_iter(findings));
             self.notes.actions.push("Commit a version with the same rows, whose transaction can be read.".to_owned());
         }
-        let mut findings = self.engine.check_sibling(&self.checker()).await?.1;
+        let mut findings = check_sibling(&self.workers, &self.checker()).await?.1;
         if are_fragments_whole {
             findings.note(TablePart::RowIds, self.checker().check_row_ids().await)?;
         }
@@ -107,10 +107,13 @@ impl ContentRepair {
         table.check_can_commit().await?;
         let files = UndoLog::new(table.store());
         let commit = async {
-            let workers =
-                self.engine.workers_for(table.store(), snapshot_memory_bytes(&self.latest), "repairing this table")?;
+            let workers = self.workers.remaining_after(
+                metadata_bytes(&self.latest),
+                !table.store().is_local(),
+                "repairing this table",
+            )?;
             let mut mend = self.mend.clone();
-            self.engine.start_stage("rebuilding files", 0)?;
+            self.workers.start_stage("rebuilding files", 0)?;
             for new in &self.new_files {
                 let file = new.write(&files.store().child("data")?, &workers).await?;
                 mend.replace_files(new.position, &new.replaces, Some(file));
@@ -122,14 +125,19 @@ impl ContentRepair {
                     blank.details(),
                 );
             }
-            self.engine.start_stage("committing", 0)?;
+            self.workers.start_stage("committing", 0)?;
             Ok(mend.commit().await?)
         };
         roll_back_on_failure(commit.await, vec![files.clone()]).await
     }
 
     /// Adds the rows that indices have lost to them again. Until then, Lance answers for those rows by scanning them.
-    pub(super) async fn fill_indices(&self, committed: &Snapshot, report: &mut RepairReport) -> Result<()> {
+    pub(super) async fn fill_indices(
+        &self,
+        context: &Context,
+        committed: &Snapshot,
+        report: &mut RepairReport,
+    ) -> Result<()> {
         let is_there = |name: &&String| committed.segments().iter().any(|segment| segment.name() == *name);
         let names = Vec::from_iter(self.to_index.iter().filter(is_there).cloned());
         if names.is_empty() {
@@ -137,11 +145,10 @@ impl ContentRepair {
         }
         let mut options = IndexOptions::default();
         options.names = Some(names);
-        let kinds = IndexKinds::default();
-        let mut indexer = Indexer::new(&self.engine, committed, &options, &kinds);
-        indexer.update(committed).await?;
-        report.commits.extend(&indexer.report.commits);
-        for skipped in &indexer.report.skipped {
+        let mut driver = Driver::new(context, committed.clone());
+        driver.drive(&mut Indexing::new(&options)).await?;
+        report.commits.extend(&driver.tally.indexing.commits);
+        for skipped in &driver.tally.indexing.skipped {
             let instead =
                 skipped.instead.as_ref().map(|call| format!(" To add them, call {call}.")).unwrap_or_default();
             let (name, rows, reason) = (&skipped.name, skipped.unindexed_rows, &skipped.reason);

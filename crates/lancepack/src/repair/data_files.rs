@@ -4,7 +4,8 @@
 
 use std::collections::HashMap;
 
-use lancepack_fragment::{ErrorKind, Field, FileVersion};
+use lancepack_core::{ErrorKind, FileVersion};
+use lancepack_fragment::Field;
 use lancepack_table::{DataFile, Fragment, Origin, Snapshot};
 use roaring::RoaringBitmap;
 
@@ -171,7 +172,7 @@ fn field_ids(files: &[DataFile]) -> Vec<i32> {
 }
 
 fn file_names(files: &[DataFile]) -> String {
-    Vec::from_iter(files.iter().map(|file| format!("data/{}", file.stored_name()))).join(" and ")
+    Vec::from_iter(files.iter().map(|file| file.path_in_table())).join(" and ")
 }
 
 fn column_names(fields: &[Field]) -> Vec<&str> {

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use lancepack_fragment::{DeletionVector, ErrorKind};
+use lancepack_core::ErrorKind;
+use lancepack_rows::DeletionVector;
 use lancepack_table::{Fragment, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
@@ -59,7 +60,7 @@ impl ContentRepair {
         let mut previous: Option<Snapshot> = None;
         let mut reader = table.read_versions(self.history.clone());
         while let Some((version, outcome)) = reader.next().await.filter(|_| !waiting.is_empty()) {
-            self.engine.workers.check()?;
+            self.workers.check()?;
             let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? else { continue };
             let has_the_file = |each: &mut &DamagedFragment| {
                 snapshot.fragment(each.fragment.id()).is_some_and(|then| then.has_same_deletions(&each.fragment))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use lancepack_store::{Entry, Part, Sink, Source, Store, Workers};
+use lancepack_store::{Entry, Sink, Source, Store, Workers};
 use lancepack_table::Table;
 
 use crate::Result;
@@ -49,18 +49,14 @@ pub(super) fn evidence_path(entry: &Entry) -> String {
 }
 
 /// Copies the files. The originals stay, since older versions may still be able to read parts of them.
-pub(super) async fn set_aside(store: &Store, entries: &[Entry], workers: &Workers) -> Result<()> {
+pub(super) async fn back_up(store: &Store, entries: &[Entry], workers: &Workers) -> Result<()> {
     for entry in entries {
         let path = evidence_path(entry);
         if store.size(&path).await.is_ok_and(|size| size == entry.size_bytes) {
             continue;
         }
         store.delete(std::slice::from_ref(&path)).await?;
-        let source = Source::open(store, &entry.path, None, 0).await?;
-        let sink = Sink::create(store, &path, source.size_bytes(), workers)?;
-        let whole = 0..source.size_bytes();
-        sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
-        sink.finish().await?;
+        Sink::copy_whole(Source::open(store, &entry.path, None, 0).await?, store, &path, workers).await?;
     }
     Ok(())
 }

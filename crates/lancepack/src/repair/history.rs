@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::{Entry, ErrorKind};
+use lancepack_core::ErrorKind;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Surroundings, Table, Version};
 
 use super::notes::Notes;
 use crate::files::{FileSet, list_table, listed_and_missing_versions, unless_removed};
 use crate::verify::{Findings, readable_pins};
-use crate::{Damage, Engine, Error, Finding, Result, TablePart};
+use crate::{Damage, Error, Finding, Result, TablePart};
 
 pub(super) struct HistoryRepair {
     table: Table,
@@ -29,154 +30,148 @@ struct Versions {
     detached: Vec<Version>,
 }
 
-impl Engine {
-    pub(super) async fn plan_history_repair(&self, table: &Table) -> Result<HistoryRepair> {
-        self.start_stage("checking manifests", 0)?;
-        let mut notes = Notes::default();
-        let Versions { whole, lost: findings, detached } = self.read_every_manifest(table, &mut notes).await?;
-        notes.found(findings.values());
-        let (mut files, mut unnamed, mut pins) = Default::default();
-        if !findings.is_empty() {
-            (files, unnamed) = self.list_unnamed(table, [&whole[..], &detached].concat()).await?;
-            pins = readable_pins(table).await?.0;
+pub(super) async fn plan_history_repair(workers: &Workers, table: &Table) -> Result<HistoryRepair> {
+    workers.start_stage("checking manifests", 0)?;
+    let mut notes = Notes::default();
+    let Versions { whole, lost: findings, detached } = read_every_manifest(workers, table, &mut notes).await?;
+    notes.found(findings.values());
+    let (mut files, mut unnamed, mut pins) = Default::default();
+    if !findings.is_empty() {
+        (files, unnamed) = list_unnamed(workers, table, [&whole[..], &detached].concat()).await?;
+        pins = readable_pins(table).await?.0;
+    }
+    let pin_of = |version| pins.iter().find(|pin| pin.version == version);
+    let mut lost: Vec<(LostManifest, Option<RebuiltManifest>)> = Vec::new();
+    let mut reasons = Vec::new();
+    for &version in findings.keys() {
+        let modified = files.iter().find(|file| file.path == table.manifest_path(version)).map(|file| file.modified);
+        let followers = (version.0..).skip(1).take_while(|&later| findings.contains_key(&Version(later))).count();
+        let manifest = LostManifest::read(table, version, modified, followers).await?;
+        let is_needed = whole.last().is_none_or(|&newest| newest < version) || pin_of(version).is_some();
+        if version.is_detached() || !is_needed {
+            reasons.push("it is outside the table's history".to_owned());
+            lost.push((manifest, None));
+            continue;
         }
-        let pin_of = |version| pins.iter().find(|pin| pin.version == version);
-        let mut lost: Vec<(LostManifest, Option<RebuiltManifest>)> = Vec::new();
-        let mut reasons = Vec::new();
-        for &version in findings.keys() {
-            let modified =
-                files.iter().find(|file| file.path == table.manifest_path(version)).map(|file| file.modified);
-            let followers = (version.0..).skip(1).take_while(|&later| findings.contains_key(&Version(later))).count();
-            let manifest = LostManifest::read(table, version, modified, followers).await?;
-            let is_needed = whole.last().is_none_or(|&newest| newest < version) || pin_of(version).is_some();
-            if version.is_detached() || !is_needed {
-                reasons.push("it is outside the table's history".to_owned());
-                lost.push((manifest, None));
-                continue;
-            }
-            let before = Version(version.0.saturating_sub(1));
-            let rebuilt_before =
-                lost.last().filter(|(last, _)| last.version == before).and_then(|(_, rebuilt)| rebuilt.as_ref());
-            let previous = match rebuilt_before {
-                Some(rebuilt) => Some(rebuilt.snapshot.clone()),
-                None if whole.contains(&before) => Some(table.at(before).await?),
-                None => None,
-            };
-            let after_undone_rewrite = rebuilt_before.is_some_and(|rebuilt| rebuilt.undoes_rewrite);
-            let around = Surroundings {
-                previous: previous.as_ref(),
-                after_undone_rewrite,
-                manifests: &files,
-                unnamed: &unnamed,
-            };
-            let mut outcome = manifest.rebuild(table, &around).await?;
-            if let (Ok(rebuilt), Some(&newest)) = (&outcome, whole.last())
-                && rebuilt.may_lack_row_ids
-                && table.at(newest).await?.has_stable_row_ids()
-            {
-                outcome = Err("only its manifest had its stable row ids".to_owned());
-            }
-            if let Ok(rebuilt) = &outcome {
-                let mut named = FileSet::default();
-                named.add_files(&rebuilt.snapshot)?;
-                unnamed.retain(|file| !named.may_contain(&file.path));
-            }
-            reasons.push(outcome.as_ref().err().cloned().unwrap_or_default());
-            lost.push((manifest, outcome.ok()));
-        }
-
-        let newest_rebuilt = lost.iter().filter_map(|(_, rebuilt)| Some(&rebuilt.as_ref()?.snapshot)).next_back();
-        let latest = match (newest_rebuilt, whole.last()) {
-            (Some(rebuilt), newest) if newest.is_none_or(|&newest| newest < rebuilt.version()) => rebuilt.clone(),
-            (_, Some(&newest)) => table.at(newest).await?,
-            _ => {
-                return Err(Error::NoWholeVersion {
-                    table: table.store().uri(),
-                    reason: reasons.pop().unwrap_or_default(),
-                });
-            }
+        let before = Version(version.0.saturating_sub(1));
+        let rebuilt_before =
+            lost.last().filter(|(last, _)| last.version == before).and_then(|(_, rebuilt)| rebuilt.as_ref());
+        let previous = match rebuilt_before {
+            Some(rebuilt) => Some(rebuilt.snapshot.clone()),
+            None if whole.contains(&before) => Some(table.at(before).await?),
+            None => None,
         };
-        for ((LostManifest { version, .. }, rebuilt), reason) in lost.iter().zip(reasons) {
-            notes.actions.push(match rebuilt {
-                Some(rebuilt) if rebuilt.undoes_rewrite => {
-                    format!(
-                        "Rebuild the manifest of version {version}, with the same rows but without the lost compaction."
-                    )
-                }
-                Some(_) => format!("Rebuild the manifest of version {version}."),
-                None => format!("Take version {version} out of the history."),
+        let after_undone_rewrite = rebuilt_before.is_some_and(|rebuilt| rebuilt.undoes_rewrite);
+        let around =
+            Surroundings { previous: previous.as_ref(), after_undone_rewrite, manifests: &files, unnamed: &unnamed };
+        let mut outcome = manifest.rebuild(table, &around).await?;
+        if let (Ok(rebuilt), Some(&newest)) = (&outcome, whole.last())
+            && rebuilt.may_lack_row_ids
+            && table.at(newest).await?.has_stable_row_ids()
+        {
+            outcome = Err("only its manifest had its stable row ids".to_owned());
+        }
+        if let Ok(rebuilt) = &outcome {
+            let mut named = FileSet::default();
+            named.add_files(&rebuilt.snapshot)?;
+            unnamed.retain(|file| !named.may_contain(&file.path));
+        }
+        reasons.push(outcome.as_ref().err().cloned().unwrap_or_default());
+        lost.push((manifest, outcome.ok()));
+    }
+
+    let newest_rebuilt = lost.iter().filter_map(|(_, rebuilt)| Some(&rebuilt.as_ref()?.snapshot)).next_back();
+    let latest = match (newest_rebuilt, whole.last()) {
+        (Some(rebuilt), newest) if newest.is_none_or(|&newest| newest < rebuilt.version()) => rebuilt.clone(),
+        (_, Some(&newest)) => table.at(newest).await?,
+        _ => {
+            return Err(Error::NoWholeVersion {
+                table: table.store().uri(),
+                reason: reasons.pop().unwrap_or_default(),
             });
-            if let Some(rebuilt) = rebuilt {
-                notes.losses.extend(unknown_settings(rebuilt, whole.is_empty()));
+        }
+    };
+    for ((LostManifest { version, .. }, rebuilt), reason) in lost.iter().zip(reasons) {
+        notes.actions.push(match rebuilt {
+            Some(rebuilt) if rebuilt.undoes_rewrite => {
+                format!(
+                    "Rebuild the manifest of version {version}, with the same rows but without the lost compaction."
+                )
+            }
+            Some(_) => format!("Rebuild the manifest of version {version}."),
+            None => format!("Take version {version} out of the history."),
+        });
+        if let Some(rebuilt) = rebuilt {
+            notes.losses.extend(unknown_settings(rebuilt, whole.is_empty()));
+            continue;
+        }
+        notes.losses.extend(match pin_of(*version) {
+            Some(pin) => Some(format!("Version {version}, which the {pin} keeps, is lost, since {reason}.")),
+            None if version.is_detached() => Some(format!("The detached version {version} is lost.")),
+            None if *version > latest.version() => Some(format!(
+                "Whatever version {version} added, changed or deleted is undone, since {reason}. The table goes back to \
+                 the {} rows of version {}.",
+                latest.live_rows(),
+                latest.version()
+            )),
+            None => None,
+        });
+    }
+    Ok(HistoryRepair { table: table.clone(), whole, latest, lost, notes })
+}
+
+/// The files under `_versions`, and the other files that none of the `whole` versions names.
+async fn list_unnamed(workers: &Workers, table: &Table, whole: Vec<Version>) -> Result<(Vec<Entry>, Vec<Entry>)> {
+    let mut listing = list_table(table).await?;
+    let mut named = FileSet::default();
+    let mut reader = table.read_versions(whole);
+    while let Some((version, outcome)) = reader.next().await {
+        workers.check()?;
+        if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? {
+            named.add_files(&snapshot)?;
+        }
+    }
+    listing.files.retain(|file| !named.may_contain(&file.path));
+    Ok((listing.manifests, listing.files))
+}
+
+async fn read_every_manifest(workers: &Workers, table: &Table, notes: &mut Notes) -> Result<Versions> {
+    let mut versions = Versions::default();
+    let (listed, missing) = listed_and_missing_versions(table).await?;
+    for version in missing {
+        let damage = Damage::Missing { file: table.manifest_name(version) };
+        versions.lost.insert(version, Finding { part: TablePart::Manifest(version), damage });
+    }
+    let newest = listed.iter().copied().rfind(|version| !version.is_detached());
+    let mut reader = table.read_versions(listed);
+    while let Some((version, outcome)) = reader.next().await {
+        workers.check()?;
+        versions.lost.remove(&version);
+        let error = match unless_removed(table, version, outcome.map_err(Into::into)).await {
+            Ok(snapshot) => {
+                let list = if version.is_detached() { &mut versions.detached } else { &mut versions.whole };
+                list.extend(snapshot.map(|_| version));
                 continue;
             }
-            notes.losses.extend(match pin_of(*version) {
-                Some(pin) => Some(format!("Version {version}, which the {pin} keeps, is lost, since {reason}.")),
-                None if version.is_detached() => Some(format!("The detached version {version} is lost.")),
-                None if *version > latest.version() => Some(format!(
-                    "Whatever version {version} added, changed or deleted is undone, since {reason}. The table goes back to \
-                     the {} rows of version {}.",
-                    latest.live_rows(),
-                    latest.version()
-                )),
-                None => None,
-            });
+            Err(error) if error.kind() == ErrorKind::Damaged => error,
+            Err(error) => return Err(error),
+        };
+        let is_manifest =
+            matches!(Damage::of(&error), Some(Damage::Corrupt { file, .. }) if file == table.manifest_name(version));
+        // A manifest that is whole must never be given up for the sake of another file that it names.
+        if !is_manifest && Some(version) == newest {
+            return Err(error);
         }
-        Ok(HistoryRepair { table: table.clone(), whole, latest, lost, notes })
-    }
-
-    /// The files under `_versions`, and the other files that none of the `whole` versions names.
-    async fn list_unnamed(&self, table: &Table, whole: Vec<Version>) -> Result<(Vec<Entry>, Vec<Entry>)> {
-        let mut listing = list_table(table.store()).await?;
-        let mut named = FileSet::default();
-        let mut reader = table.read_versions(whole);
-        while let Some((version, outcome)) = reader.next().await {
-            self.workers.check()?;
-            if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? {
-                named.add_files(&snapshot)?;
+        let mut findings = Findings::default();
+        findings.note(TablePart::Manifest(version), Err::<(), _>(error))?;
+        for finding in findings {
+            match is_manifest {
+                true => drop(versions.lost.insert(version, finding)),
+                false => notes.cannot_mend([&finding]),
             }
         }
-        listing.files.retain(|file| !named.may_contain(&file.path));
-        Ok((listing.manifests, listing.files))
     }
-
-    async fn read_every_manifest(&self, table: &Table, notes: &mut Notes) -> Result<Versions> {
-        let mut versions = Versions::default();
-        let (listed, missing) = listed_and_missing_versions(table).await?;
-        for version in missing {
-            let damage = Damage::Missing { file: table.manifest_name(version) };
-            versions.lost.insert(version, Finding { part: TablePart::Manifest(version), damage });
-        }
-        let newest = listed.iter().copied().rfind(|version| !version.is_detached());
-        let mut reader = table.read_versions(listed);
-        while let Some((version, outcome)) = reader.next().await {
-            self.workers.check()?;
-            versions.lost.remove(&version);
-            let error = match unless_removed(table, version, outcome.map_err(Into::into)).await {
-                Ok(snapshot) => {
-                    let list = if version.is_detached() { &mut versions.detached } else { &mut versions.whole };
-                    list.extend(snapshot.map(|_| version));
-                    continue;
-                }
-                Err(error) if error.kind() == ErrorKind::Damaged => error,
-                Err(error) => return Err(error),
-            };
-            let is_manifest = matches!(Damage::of(&error), Some(Damage::Corrupt { file, .. }) if file == table.manifest_name(version));
-            // A manifest that is whole must never be given up for the sake of another file that it names.
-            if !is_manifest && Some(version) == newest {
-                return Err(error);
-            }
-            let mut findings = Findings::default();
-            findings.note(TablePart::Manifest(version), Err::<(), _>(error))?;
-            for finding in findings {
-                match is_manifest {
-                    true => drop(versions.lost.insert(version, finding)),
-                    false => notes.cannot_mend([&finding]),
-                }
-            }
-        }
-        Ok(versions)
-    }
+    Ok(versions)
 }
 
 /// Says what a rebuilt version may lack, because only its manifest had that. `is_alone` means that no other manifest is whole.

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use lancepack_fragment::{ErrorKind, RowAddress};
+use lancepack_core::ErrorKind;
 use lancepack_index::{BlankSegment, IndexKind, SegmentReader, StopWords};
+use lancepack_rows::RowAddress;
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 use uuid::Uuid;
@@ -16,23 +17,17 @@ use crate::{Result, TablePart};
 
 impl ContentRepair {
     pub(super) async fn plan_indices(&mut self) -> Result<()> {
-        self.engine.start_stage("checking indices", 0)?;
+        self.workers.start_stage("checking indices", 0)?;
         let mut findings = self.correct_coverage().await?;
         let mut of_reuse = Findings::default();
-        of_reuse.note(TablePart::ReuseIndex, self.latest.check_reuse_index())?;
         let checker = self.checker();
+        of_reuse.note(TablePart::ReuseIndex, checker.check_reuse_index())?;
         let mut indices = BTreeMap::<&str, (Vec<&IndexSegment>, usize)>::new();
         for segment in checker.snapshot.segments() {
-            let own = findings.entry(segment.uuid()).or_default();
-            let (reuse, others) = checker
-                .check_segment(segment)
-                .await?
-                .into_iter()
-                .partition::<Vec<_>, _>(|found| found.part == TablePart::ReuseIndex);
-            of_reuse.extend(reuse);
-            own.extend(others);
+            let own = checker.check_segment(segment).await?;
+            findings.entry(segment.uuid()).or_default().extend(own);
         }
-        // Without it, no segment's addresses can be trusted.
+        // Without the reuse index, no segment's addresses can be trusted.
         let has_lost_reuse_index = !of_reuse.is_empty();
         if has_lost_reuse_index {
             self.notes.found(&Vec::from_iter(of_reuse));
@@ -173,7 +168,7 @@ impl ContentRepair {
         if !kind.is_remappable() {
             return Ok(coverage);
         }
-        let indexed = SegmentReader::new(snapshot, segment, &kind)?.indexed_ids(&self.engine.workers).await?;
+        let indexed = SegmentReader::new(snapshot, segment, &kind)?.indexed_ids(&self.workers).await?;
         for fragment in snapshot.fragments() {
             let live = match snapshot.live_offsets(fragment).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => continue,

@@ -15,27 +15,31 @@ mod records;
 mod report;
 mod salvage;
 
-use lancepack_fragment::ErrorKind;
+use lancepack_core::ErrorKind;
 use lancepack_table::{Conflict, Error as TableError, Snapshot, Table};
 
 use self::content::ContentRepair;
 pub(crate) use self::evidence::EVIDENCE_DIRECTORY;
-use self::evidence::{are_being_written, damaged_entries, evidence_path, set_aside};
+use self::evidence::{are_being_written, back_up, damaged_entries, evidence_path};
+use self::history::plan_history_repair;
 use self::notes::Notes;
 pub use self::report::{RepairOptions, RepairReport};
-use crate::engine::ROUNDS;
-use crate::{Engine, Error, Result};
+use crate::context::{Context, ROUNDS};
+use crate::verify::check_references;
+use crate::{Error, Result};
 
-impl Engine {
-    /// Finds a table's damage and mends it. A whole table is left untouched.
-    ///
-    /// It fails with [`Error::DataLoss`], and changes nothing, if rows would be lost or come back and the options do not
-    /// accept that. Damage that cannot be mended is in the report's [`remaining`](RepairReport::remaining).
-    pub async fn repair(&self, table: &Table, options: &RepairOptions) -> Result<RepairReport> {
+pub(crate) struct Repair<'a> {
+    pub context: &'a Context,
+    pub options: &'a RepairOptions,
+}
+
+impl Repair<'_> {
+    pub(crate) async fn run(&self, table: &Table) -> Result<RepairReport> {
+        let options = self.options;
         let mut report = RepairReport { table: table.store().uri(), dry_run: options.dry_run, ..Default::default() };
         for _ in 0..ROUNDS {
             // A handle remembers versions, and a repair may just have replaced some.
-            match self.try_repair(&Table::open_store(table.store().clone()).await?, options, &mut report).await {
+            match self.try_repair(&table.reopened().await?, &mut report).await {
                 Ok(true) => return Ok(report),
                 Ok(false) => {}
                 Err(error) if error.kind() == ErrorKind::Conflict => tracing::info!(%error, "planning again"),
@@ -46,9 +50,10 @@ impl Engine {
     }
 
     /// Returns whether the repair is complete.
-    async fn try_repair(&self, table: &Table, options: &RepairOptions, report: &mut RepairReport) -> Result<bool> {
-        let history = self.plan_history_repair(table).await?;
-        let content = ContentRepair::plan(self, &history.latest, &history.whole, !options.quick).await?;
+    async fn try_repair(&self, table: &Table, report: &mut RepairReport) -> Result<bool> {
+        let (workers, options) = (&self.context.workers, self.options);
+        let history = plan_history_repair(workers, table).await?;
+        let content = ContentRepair::plan(workers, &history.latest, &history.whole, !options.quick).await?;
         // Files that a cleanup took away together with their version are no damage.
         if content.has_work() && !history.has_work() && !history.latest.is_stored().await? {
             return Ok(false);
@@ -66,7 +71,7 @@ impl Engine {
             });
         }
         if !options.dry_run {
-            set_aside(table.store(), &damaged, &self.workers).await?;
+            back_up(table.store(), &damaged, workers).await?;
         }
         report.set_aside.extend(damaged.iter().map(evidence_path));
         report.set_aside.sort();
@@ -86,24 +91,24 @@ impl Engine {
         let mut checker = content.checker();
         checker.snapshot = committed.clone().unwrap_or(checker.snapshot);
         let mut of_references = Notes::default();
-        of_references.cannot_mend(&Vec::from_iter(self.check_references(&checker).await?));
+        of_references.cannot_mend(&Vec::from_iter(check_references(workers, &checker).await?));
         of_references.add_to(report);
         if let Some(committed) = committed {
             report.commits.push(committed.version());
-            content.fill_indices(&committed, report).await?;
+            content.fill_indices(self.context, &committed, report).await?;
         }
         Ok(true)
     }
+}
 
-    /// The latest version, after a commit that corrects an old writer's counts and coverage if it needs only that.
-    pub(crate) async fn latest_corrected(&self, table: &Table) -> Result<Snapshot> {
-        let latest = table.latest().await?;
-        if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {
-            let repair = ContentRepair::plan(self, &latest, &[], false).await?;
-            if repair.has_work() && !repair.has_damage {
-                return repair.commit().await;
-            }
+/// The latest version, after a commit that corrects an old writer's counts and coverage if it needs only that.
+pub(crate) async fn latest_corrected(context: &Context, table: &Table) -> Result<Snapshot> {
+    let latest = table.latest().await?;
+    if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {
+        let repair = ContentRepair::plan(&context.workers, &latest, &[], false).await?;
+        if repair.has_work() && !repair.has_damage {
+            return repair.commit().await;
         }
-        Ok(latest)
     }
+    Ok(latest)
 }

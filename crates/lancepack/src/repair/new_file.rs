@@ -1,10 +1,9 @@
 //! Writes a data file in the place of others, with the same rows at the same offsets.
 
-use lancepack_fragment::{
-    DataFileRef, FileVersion, FragmentFiles, RewriteOptions, Schema, Slice, Store, UndoLog, Workers,
-};
-use lancepack_fragment::{check_rewrite, rewrite};
+use lancepack_core::FileVersion;
+use lancepack_fragment::{DataFileRef, FragmentFiles, RewriteOptions, Schema, Slice, check_rewrite, rewrite};
 use lancepack_sort::{Order, sort};
+use lancepack_store::{Store, UndoLog, Workers};
 use lancepack_table::DataFile;
 
 use crate::Result;

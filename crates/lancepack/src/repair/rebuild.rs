@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use lancepack_fragment::{
-    Error as FileError, ErrorKind, Field, FileVersion, FragmentId, RowMoves, Share, Slice, check_rewrite,
-};
-use lancepack_plan::RunPlace;
+use lancepack_core::{Error as FileError, ErrorKind, FileVersion};
+use lancepack_fragment::{Field, Slice, check_rewrite};
+use lancepack_plan::{RunPlace, Stamps};
+use lancepack_rows::{FragmentId, RowMoves, Share};
 use lancepack_sort::Order;
 use lancepack_table::{DataFile, Fragment, Origin};
 
@@ -42,7 +42,7 @@ impl ContentRepair {
         }
 
         let new_path = || self.latest.new_data_path();
-        let path = RunPlace::in_path(&file.path).map_or_else(new_path, |place| place.data_path(&new_path(), 0));
+        let path = Stamps { is_purged: false, ..Stamps::of(&file.path) }.applied_to(&new_path());
         let replaces = vec![file.path.clone()];
         let mut rebuilt =
             NewFile { position, replaces, path, schema, version: file.version, slices: Vec::new(), sort: None };
@@ -58,7 +58,7 @@ impl ContentRepair {
         }
         // Another file of the same compaction must agree with its sources.
         if let Some((other, files)) = witness {
-            match check_rewrite(rebuilt.schema.fields(), &shares[other], files, &self.engine.workers).await {
+            match check_rewrite(rebuilt.schema.fields(), &shares[other], files, &self.workers).await {
                 Err(error)
                     if matches!(error, FileError::RewriteDiffers { .. }) || error.kind() == ErrorKind::Damaged =>
                 {
@@ -128,10 +128,10 @@ fn position_of(fragments: &[Fragment], file: &DataFile) -> usize {
 /// The place of `file` in its run, if the compaction sorted its rows. Rows that were in that run already were not sorted again.
 fn sorted_place(origin: &Origin, file: &DataFile) -> Option<RunPlace> {
     let is_in_run = |fragment: &Fragment, place: &RunPlace| {
-        let mut places = fragment.files().filter_map(|file| RunPlace::in_path(&file.path));
+        let mut places = fragment.files().filter_map(|file| Stamps::of(&file.path).place);
         places.any(|its| its.order == place.order && its.run == place.run)
     };
-    RunPlace::in_path(&file.path).filter(|place| !origin.old.iter().all(|fragment| is_in_run(fragment, place)))
+    Stamps::of(&file.path).place.filter(|place| !origin.old.iter().all(|fragment| is_in_run(fragment, place)))
 }
 
 /// Whether sorting again gives the order that it gave then. Release 0.1.0 clustered long values by their first bytes alone.

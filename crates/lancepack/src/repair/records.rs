@@ -7,6 +7,7 @@ use lancepack_table::Fragment;
 
 use super::content::ContentRepair;
 use super::new_file::NewFile;
+use crate::verify::check_fragments;
 use crate::{Finding, Result};
 
 /// A fragment with a file that is missing or damaged.
@@ -23,14 +24,14 @@ impl ContentRepair {
         if !self.latest.has_unreliable_counts() {
             return Ok(());
         }
-        self.engine.start_stage("counting rows", 0)?;
+        self.workers.start_stage("counting rows", 0)?;
         let latest = self.latest.clone();
         let recount = move |fragment: Fragment| {
             let latest = latest.clone();
-            async move { Ok(latest.recounted(&fragment).await?) }
+            async move { latest.recounted(&fragment).await }
         };
         let fragments =
-            self.engine.for_each(self.latest.table().store(), self.latest.fragments().to_vec(), recount).await?;
+            self.workers.map_reads(self.latest.table().store(), self.latest.fragments().to_vec(), recount).await?;
         fragments.into_iter().enumerate().for_each(|(position, fragment)| self.mend.set_fragment(position, fragment));
         self.notes.problems.push("the table was written before Lance counted rows reliably".to_owned());
         self.notes.actions.push("Record the numbers of rows and of deleted rows that the files have.".to_owned());
@@ -40,7 +41,7 @@ impl ContentRepair {
     /// Checks every fragment. One whose files are whole and agree with each other only gets their counts.
     pub(super) async fn find_damaged_fragments(&mut self) -> Result<Vec<DamagedFragment>> {
         let checker = self.checker();
-        let findings = self.engine.check_fragments(checker.clone()).await?;
+        let findings = check_fragments(&self.workers, checker.clone()).await?;
         let mut damaged = Vec::new();
         for (position, findings) in findings.into_iter().enumerate().filter(|(_, findings)| !findings.is_empty()) {
             let findings = Vec::from_iter(findings);

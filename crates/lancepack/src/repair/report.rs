@@ -4,7 +4,8 @@ use lancepack_table::Version;
 use serde::Serialize;
 
 /// What a repair may do.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct RepairOptions {
     /// Only reports what would be done, losses included.

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lancepack_fragment::{DeletionVector, ErrorKind, FragmentFiles, FragmentReader, Slice};
+use lancepack_core::ErrorKind;
+use lancepack_fragment::{FragmentFiles, FragmentReader, Slice};
+use lancepack_rows::DeletionVector;
 use roaring::RoaringBitmap;
 
 use crate::Result;

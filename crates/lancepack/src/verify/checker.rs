@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use lancepack_fragment::{Error as FileError, Field, FileReader, FragmentFiles, FragmentReader, Store, Workers};
+use lancepack_core::Error as FileError;
+use lancepack_fragment::{Field, FileReader, FragmentFiles, FragmentReader};
 use lancepack_index::{IndexKind, SegmentReader, file_names, has_misleading_zones};
+use lancepack_store::{Store, Workers};
 use lancepack_table::{DataFile, Fragment, IndexSegment, Snapshot};
 use roaring::RoaringTreemap;
 
 use super::{Damage, Findings, TablePart};
 use crate::Result;
 use crate::files::check_blobs;
-use crate::index::has_entries_for;
+use crate::planning::has_entries_for;
 
 /// Decoding holds the stored bytes, the decoder's buffers, and the arrays that it makes of them.
 const DECODED_COPIES: u64 = 4;
@@ -123,10 +125,20 @@ impl Checker {
             let ids = snapshot.row_ids(fragment)?;
             if let Some(id) = live.iter().map(|offset| ids[offset as usize].0).find(|&id| !seen.insert(id)) {
                 let manifest = snapshot.table().manifest_name(snapshot.version());
-                return Err(FileError::damaged(manifest, format_args!("two rows have the id {id}")).into());
+                return Err(FileError::damaged(manifest, format!("two rows have the id {id}")).into());
             }
         }
         Ok(())
+    }
+
+    /// Fails if the record of deferred remaps cannot be read, or cannot be decoded for some segment.
+    pub(crate) fn check_reuse_index(&self) -> Result<()> {
+        self.snapshot.check_reuse_index()?;
+        Ok(self
+            .snapshot
+            .segments()
+            .iter()
+            .try_for_each(|segment| self.snapshot.deferred_rewrites(segment).map(drop))?)
     }
 
     pub(crate) async fn check_segment(&self, segment: &IndexSegment) -> Result<Findings> {
@@ -136,7 +148,6 @@ impl Checker {
         if findings.is_empty()
             && let Some(kind) = findings.note(part, IndexKind::of(snapshot, segment).await)?
         {
-            findings.note(TablePart::ReuseIndex, snapshot.deferred_rewrites(segment))?;
             findings.note(part, self.check_entry_count(segment, &kind).await)?;
             findings.note(part, self.check_zones(segment).await)?;
             if findings.is_empty() && kind.mixes_its_segments() {
@@ -149,7 +160,7 @@ impl Checker {
     async fn check_zones(&self, segment: &IndexSegment) -> Result<()> {
         if has_misleading_zones(&self.snapshot, segment).await? {
             let problem =
-                format!("index {:?} misses rows for LIKE; `lancepack optimize` mends that too", segment.name());
+                format!("index {:?} misses rows for LIKE; optimizing the table mends that too", segment.name());
             return Err(FileError::damaged(self.snapshot.directory_of(segment)?.name(), problem).into());
         }
         Ok(())
@@ -166,7 +177,7 @@ impl Checker {
         if !others.is_empty() && has_entries_for(snapshot, segment, kind, &others, &self.workers).await? {
             let problem = format!(
                 "it has stale entries for rows that another segment of index {:?} covers, so a search may find overwritten \
-                 values, or a row twice; `lancepack optimize` mends that too",
+                 values, or a row twice; optimizing the table mends that too",
                 segment.name()
             );
             return Err(FileError::damaged(snapshot.directory_of(segment)?.name(), problem).into());

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use lancepack_fragment::{Error as FileError, FragmentId};
+use lancepack_core::Error as FileError;
+use lancepack_rows::FragmentId;
 use lancepack_table::Version;
 use uuid::Uuid;
 
@@ -62,7 +63,7 @@ impl Damage {
     pub(crate) fn of(error: &Error) -> Option<Self> {
         Some(match error.file_error()? {
             FileError::Missing { file } => Self::Missing { file: file.clone() },
-            FileError::Damaged { file, problem } => Self::Corrupt { file: file.clone(), problem: problem.clone() },
+            FileError::Damaged { file, source } => Self::Corrupt { file: file.clone(), problem: source.to_string() },
             FileError::EscapingPath { root, path } => Self::EscapingPath { root: root.clone(), path: path.clone() },
             _ => return None,
         })
@@ -75,13 +76,15 @@ impl fmt::Display for Finding {
     }
 }
 
+impl std::error::Error for Finding {}
+
 /// Damage reads as the error that any other operation would give for it.
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let error = match self.clone() {
             Damage::Needed { by, damage } => return write!(f, "the {by} is not whole: {damage}"),
             Damage::Missing { file } => FileError::Missing { file },
-            Damage::Corrupt { file, problem } => FileError::Damaged { file, problem },
+            Damage::Corrupt { file, problem } => FileError::damaged(file, problem),
             Damage::EscapingPath { root, path } => FileError::EscapingPath { root, path },
         };
         error.fmt(f)

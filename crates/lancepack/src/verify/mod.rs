@@ -5,101 +5,99 @@ mod findings;
 mod references;
 mod report;
 
+use lancepack_store::Workers;
 use lancepack_table::{Error as TableError, Fragment, IndexSegment, Table};
 
 pub(crate) use self::checker::Checker;
 pub(crate) use self::findings::Findings;
 pub use self::findings::{Damage, Finding, TablePart};
-pub(crate) use self::references::readable_pins;
+pub(crate) use self::references::{check_references, readable_pins};
 pub use self::report::{VerifyOptions, VerifyReport};
+use crate::Result;
 use crate::files::{listed_and_missing_versions, read_unless_removed};
-use crate::{Engine, Result};
 
-impl Engine {
-    /// Checks the latest version, and what tags and branches need. Damage is in the report; an error means that the check itself failed.
-    pub async fn verify(&self, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
-        let latest = table.latest().await?;
-        latest.check_readable()?;
-        let checker = Checker { snapshot: latest.clone(), deep: options.deep, workers: self.workers.clone() };
-        let mut findings = Findings::default();
+/// Checks the latest version, and what tags and branches need. Damage is in the report; an error means that the check itself failed.
+pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
+    let latest = table.latest().await?;
+    latest.check_readable()?;
+    let checker = Checker { snapshot: latest.clone(), deep: options.deep, workers: workers.clone() };
+    let mut findings = Findings::default();
 
-        self.start_stage("checking manifests", 0)?;
-        let (listed, missing) = listed_and_missing_versions(table).await?;
-        for version in missing {
-            findings.add(TablePart::Manifest(version), Damage::Missing { file: table.manifest_name(version) });
-        }
-        for version in listed {
-            self.workers.check()?;
-            findings.note(TablePart::Manifest(version), read_unless_removed(table, version).await)?;
-        }
-        if let Err(TableError::OldWriterDefect { defect: problem, .. }) = latest.check_writable() {
-            let file = table.manifest_name(latest.version());
-            findings.add(TablePart::Manifest(latest.version()), Damage::Corrupt { file, problem });
-        }
-        findings.note(TablePart::Transaction(latest.version()), table.check_transaction(latest.version()).await)?;
-        findings.note(TablePart::ReuseIndex, latest.check_reuse_index())?;
-
-        findings.extend(self.check_fragments(checker.clone()).await?.into_iter().flatten());
-        let (sibling_fragments, of_sibling) = self.check_sibling(&checker).await?;
-        let fragments = latest.fragments().len() + sibling_fragments;
-        findings.extend(of_sibling);
-        findings.note(TablePart::RowIds, checker.check_row_ids().await)?;
-
-        self.start_stage("checking indices", 0)?;
-        for segment in latest.segments() {
-            findings.extend(checker.check_segment(segment).await?);
-        }
-        findings.extend(self.check_references(&checker).await?);
-        let findings = Vec::from_iter(findings);
-        Ok(VerifyReport {
-            table: table.store().uri(),
-            version: latest.version(),
-            deep: options.deep,
-            fragments: fragments as u64,
-            index_segments: latest.segments().len() as u64,
-            problems: findings.iter().map(Finding::to_string).collect(),
-            findings,
-        })
+    workers.start_stage("checking manifests", 0)?;
+    let (listed, missing) = listed_and_missing_versions(table).await?;
+    for version in missing {
+        findings.add(TablePart::Manifest(version), Damage::Missing { file: table.manifest_name(version) });
     }
-
-    /// Checks the sibling dataset, if the table is a balanced one. Also returns how many fragments it has.
-    pub(crate) async fn check_sibling(&self, checker: &Checker) -> Result<(usize, Findings)> {
-        let mut findings = Findings::default();
-        let Some(sibling) = findings.note(TablePart::Sibling, checker.snapshot.sibling().await)?.flatten() else {
-            return Ok((0, findings));
-        };
-        let of_fragments =
-            self.check_fragments(Checker { snapshot: sibling.snapshot().clone(), ..checker.clone() }).await?;
-        of_fragments.into_iter().flatten().for_each(|finding| findings.add(TablePart::Sibling, finding.damage));
-        Ok((sibling.snapshot().fragments().len(), findings))
+    for version in listed {
+        workers.check()?;
+        findings.note(TablePart::Manifest(version), read_unless_removed(table, version).await)?;
     }
-
-    /// Checks the files of some segments, the deletions of some fragments, and the data files of those that are marked.
-    pub(crate) async fn check_parts(
-        &self,
-        checker: &Checker,
-        fragments: Vec<(Fragment, bool)>,
-        segments: Vec<&IndexSegment>,
-    ) -> Result<Findings> {
-        // The oldest writers recorded row counts that files need not agree with.
-        let has_row_counts = checker.snapshot.check_readable().is_ok();
-        let shared = checker.clone();
-        let check =
-            move |(fragment, has_new_files)| shared.clone().check_changes(fragment, has_new_files, has_row_counts);
-        let mut findings = Findings::default();
-        findings.extend(self.for_each(checker.snapshot.table().store(), fragments, check).await?.into_iter().flatten());
-        for segment in segments {
-            findings.extend(checker.check_index_files(segment).await?);
-        }
-        Ok(findings)
+    if let Err(TableError::OldWriterDefect { defect: problem, .. }) = latest.check_writable() {
+        let file = table.manifest_name(latest.version());
+        findings.add(TablePart::Manifest(latest.version()), Damage::Corrupt { file, problem });
     }
+    findings.note(TablePart::Transaction(latest.version()), table.check_transaction(latest.version()).await)?;
+    findings.note(TablePart::ReuseIndex, checker.check_reuse_index())?;
 
-    /// The findings for each fragment, in order.
-    pub(crate) async fn check_fragments(&self, checker: Checker) -> Result<Vec<Findings>> {
-        let snapshot = checker.snapshot.clone();
-        let bytes = snapshot.fragments().iter().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add);
-        self.start_stage("checking fragments", bytes)?;
-        let check = move |fragment| checker.clone().check_fragment(fragment);
-        self.for_each(snapshot.table().store(), snapshot.fragments().to_vec(), check).await
+    findings.extend(check_fragments(workers, checker.clone()).await?.into_iter().flatten());
+    let (sibling_fragments, of_sibling) = check_sibling(workers, &checker).await?;
+    let fragments = latest.fragments().len() + sibling_fragments;
+    findings.extend(of_sibling);
+    findings.note(TablePart::RowIds, checker.check_row_ids().await)?;
+
+    workers.start_stage("checking indices", 0)?;
+    for segment in latest.segments() {
+        findings.extend(checker.check_segment(segment).await?);
     }
+    findings.extend(check_references(workers, &checker).await?);
+    let findings = Vec::from_iter(findings);
+    Ok(VerifyReport {
+        table: table.store().uri(),
+        version: latest.version(),
+        deep: options.deep,
+        fragments: fragments as u64,
+        index_segments: latest.segments().len() as u64,
+        problems: findings.iter().map(Finding::to_string).collect(),
+        findings,
+    })
+}
+
+/// Checks the sibling dataset, if the table is a balanced one. Also returns how many fragments it has.
+pub(crate) async fn check_sibling(workers: &Workers, checker: &Checker) -> Result<(usize, Findings)> {
+    let mut findings = Findings::default();
+    let Some(sibling) = findings.note(TablePart::Sibling, checker.snapshot.sibling().await)?.flatten() else {
+        return Ok((0, findings));
+    };
+    let of_fragments =
+        check_fragments(workers, Checker { snapshot: sibling.snapshot().clone(), ..checker.clone() }).await?;
+    of_fragments.into_iter().flatten().for_each(|finding| findings.add(TablePart::Sibling, finding.damage));
+    Ok((sibling.snapshot().fragments().len(), findings))
+}
+
+/// Checks the files of some segments, the deletions of some fragments, and the data files of those that are marked.
+pub(crate) async fn check_parts(
+    workers: &Workers,
+    checker: &Checker,
+    fragments: Vec<(Fragment, bool)>,
+    segments: Vec<&IndexSegment>,
+) -> Result<Findings> {
+    // The oldest writers recorded row counts that files need not agree with.
+    let has_row_counts = checker.snapshot.check_readable().is_ok();
+    let shared = checker.clone();
+    let check = move |(fragment, has_new_files)| shared.clone().check_changes(fragment, has_new_files, has_row_counts);
+    let mut findings = Findings::default();
+    findings.extend(workers.map_reads(checker.snapshot.table().store(), fragments, check).await?.into_iter().flatten());
+    for segment in segments {
+        findings.extend(checker.check_index_files(segment).await?);
+    }
+    Ok(findings)
+}
+
+/// The findings for each fragment, in order.
+pub(crate) async fn check_fragments(workers: &Workers, checker: Checker) -> Result<Vec<Findings>> {
+    let snapshot = checker.snapshot.clone();
+    let bytes = snapshot.fragments().iter().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add);
+    workers.start_stage("checking fragments", bytes)?;
+    let check = move |fragment| checker.clone().check_fragment(fragment);
+    workers.map_reads(snapshot.table().store(), snapshot.fragments().to_vec(), check).await
 }

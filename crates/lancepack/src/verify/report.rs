@@ -6,7 +6,8 @@ use serde::Serialize;
 use super::Finding;
 
 /// How closely to look.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct VerifyOptions {
     /// Also decodes every page of every data and index file.

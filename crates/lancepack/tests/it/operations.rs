@@ -5,6 +5,7 @@ use std::sync::Arc;
 use lancepack::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use lancepack::object_store::memory::InMemory;
 use lancepack::*;
+use lancepack_table::{Conflict, FragmentId, Keys, RowAddress, Snapshot};
 
 fn engine() -> Engine {
     Engine::new(&EngineOptions::default()).unwrap()
@@ -100,6 +101,28 @@ async fn a_result_that_another_compaction_has_overtaken_names_its_conflict() {
     let results = [engine().run(&table, &plan.tasks[0]).await.unwrap()];
     engine().compact(&table, &PlanOptions::default()).await.unwrap();
     let error = engine().commit(&table, &results).await.unwrap_err();
-    assert_eq!(error.conflict_reason(), Some(Conflict::FragmentCompacted));
-    assert_eq!(engine().commit_what_holds(&table, &results).await.unwrap().replanned, 1);
+    assert_eq!(error.conflict_reason(), Some(&Conflict::FragmentCompacted { fragment: FragmentId(0) }));
+}
+
+#[tokio::test]
+async fn cancelling_one_run_leaves_the_engine_and_its_other_runs_alone() {
+    let (engine, options) = (engine(), PlanOptions::default());
+    let (first, second) = (table().await, table().await);
+    let (cancelled, other) = (Run::default(), Run::default());
+    cancelled.cancel();
+    let stopped = cancelled.watch(engine.compact(first.table(), &options)).await;
+    assert_eq!(stopped.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(other.watch(engine.compact(second.table(), &options)).await.unwrap().after.fragments, 1);
+    assert!(other.progress().total_bytes > 0 && cancelled.progress().total_bytes == 0);
+    assert_eq!(engine.compact(first.table(), &options).await.unwrap().after.fragments, 1);
+}
+
+#[tokio::test]
+async fn an_error_keeps_its_cause_as_a_source() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(directory.path().join("_versions/1.manifest")).unwrap();
+    let table = engine().open(directory.path().to_str().unwrap()).await.unwrap();
+    let error = engine().inspect(&table).await.unwrap_err();
+    let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    assert_eq!(cause.map(std::io::Error::kind), Some(std::io::ErrorKind::IsADirectory));
 }

@@ -7,6 +7,8 @@ use std::path::Path;
 use lancepack::arrow::array::AsArray;
 use lancepack::arrow::datatypes::Int64Type;
 use lancepack::*;
+use lancepack_plan::Stamps;
+use lancepack_table::Keys;
 
 fn copy(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
@@ -27,6 +29,17 @@ async fn format_version_1() {
 async fn format_version_2() {
     let sorted = (0..20).rev().chain((20..40).rev());
     assert_eq!(run_and_commit(2).await, Vec::from_iter(sorted.filter(|id| id % 5 != 0)));
+}
+
+#[test]
+fn the_stamps_in_file_names_keep_their_meaning() {
+    let lines = include_str!("../released/file_names.txt").lines().filter(|line| !line.starts_with('#'));
+    for (name, expected) in lines.map(|line| line.split_once(' ').unwrap()) {
+        let stamps = Stamps::of(name);
+        let place = stamps.place.as_ref().map(|place| format!("{} {} {}", place.order, place.run, place.rank));
+        assert_eq!(format!("{} {}", stamps.is_purged, place.unwrap_or("-".into())), expected, "{name}");
+        assert_eq!(Stamps::of(&stamps.applied_to("0110.lance")), stamps);
+    }
 }
 
 /// Returns the ids that the table then has, in scan order.

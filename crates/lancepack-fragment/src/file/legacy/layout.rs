@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use lancepack_core::wire::{footer_position, little_endian};
 use lancepack_store::Source;
 use prost::Message;
 use tokio::sync::OnceCell;
 
 use crate::Result;
 use crate::file::footer::Tail;
-use crate::wire::{footer_position, little_endian};
 
 #[derive(Message)]
 pub(crate) struct Metadata {

@@ -8,13 +8,13 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use lancepack_core::catch_panics;
+use lancepack_core::wire::little_endian;
 use lancepack_store::Source;
 
 use super::LegacyFile;
 use crate::data_types::{fixed_width, offset_width};
 use crate::file::FileColumns;
 use crate::file::dictionary::{with_dictionary_keys, with_values};
-use crate::wire::little_endian;
 use crate::{Error, Field, Result, Schema, blob, nested};
 
 /// Rows this close together are read in one piece.
@@ -74,7 +74,7 @@ impl LegacyFile {
             }
             let (position, length) = self.page(source, file.index_of(field)?, batch).await?;
             if rows.end > length {
-                return Err(source.damaged(format_args!("a page of {:?} has too few values", field.name())));
+                return Err(source.damaged(format!("a page of {:?} has too few values", field.name())));
             }
             match &field.data_type {
                 _ if field.is_blob() => {

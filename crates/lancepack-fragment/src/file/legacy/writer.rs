@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
 use arrow::datatypes::DataType;
+use lancepack_core::FileVersion;
+use lancepack_core::wire::{DictionaryPlace, put_framed, short_footer};
 use lancepack_store::Sink;
 
 use super::layout::Metadata;
 use crate::data_types::{fixed_width, offset_width};
 use crate::file::dictionary::with_dictionary_keys;
-use crate::wire::{DictionaryPlace, put_framed, short_footer};
-use crate::{Error, Field, FileVersion, Result, Schema, nested};
+use crate::{Error, Field, Result, Schema, nested};
 
 type Refusal = &'static str;
 const NULLS: Refusal = "it has nulls that this version does not store";

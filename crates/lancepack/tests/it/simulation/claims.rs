@@ -7,7 +7,7 @@ use std::sync::Arc;
 use lancepack::object_store::memory::InMemory;
 use lancepack::object_store::path::Path;
 use lancepack::object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use lancepack::{Table, Version};
+use lancepack_table::{Table, Version};
 use tokio::task::unconstrained;
 
 use super::disasters::paths;
@@ -77,7 +77,7 @@ impl Simulation {
 
 /// Returns whether the claim succeeded.
 async fn claim_during_a_cleanup(seed: u64) -> u64 {
-    let simulation = Simulation::with_a_clock(seed, 0.0, false).await;
+    let simulation = Simulation::new(seed, 0.0, false, false).await;
     let world = &simulation.world;
     for role in [Role::Writer, Role::Compactor, Role::Writer, Role::Compactor] {
         simulation.clone().live(role, STEPS / 2).await;

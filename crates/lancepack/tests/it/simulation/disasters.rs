@@ -6,7 +6,8 @@ use futures::TryStreamExt;
 use lancepack::object_store::memory::InMemory;
 use lancepack::object_store::path::Path;
 use lancepack::object_store::{ObjectStore, ObjectStoreExt};
-use lancepack::{CleanupOptions, ErrorKind, Table, Version};
+use lancepack::{CleanupOptions, ErrorKind, Table};
+use lancepack_table::Version;
 
 use super::model::{self, Row};
 use super::store::Connection;
@@ -17,9 +18,10 @@ pub(super) async fn paths(store: &InMemory) -> Vec<Path> {
 }
 
 impl Simulation {
-    /// The table as it is, without delays or faults.
+    /// The table as it is, without faults.
     pub(super) async fn live_table(&self) -> Table {
-        Table::open_store(self.store(self.world.live.clone())).await.unwrap()
+        let committer = self.committer(&Connection::without_faults(&self.world));
+        Table::open_with(self.store(self.world.live.clone()), committer).await.unwrap()
     }
 
     pub(super) async fn live_ids(&self) -> Vec<i64> {
@@ -121,6 +123,6 @@ async fn a_commit_whose_reply_is_lost_keeps_its_files_when_a_slow_writer_takes_i
         drop(held);
     };
     let (outcome, ()) = tokio::join!(append, meanwhile);
-    assert!(outcome.unwrap_err().may_have_committed());
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::CommitUnknown);
     assert_eq!(model::scan(&theirs.latest().await.unwrap()).await.unwrap().len(), 2);
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use lancepack::arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use lancepack::arrow::datatypes::Int64Type;
-use lancepack::table::{IndexFiles, IndexSegment, Schema};
-use lancepack::{FileVersion, RowAddress, Snapshot, Version};
-use lancepack_fragment::{FileReader, FileWriter, Workers};
+use lancepack_fragment::{FileReader, FileWriter};
+use lancepack_store::Workers;
+use lancepack_table::{FileVersion, IndexFiles, IndexSegment, RowAddress, Schema, Snapshot, Version};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::model::{Row, scan};

@@ -2,23 +2,29 @@
 //!
 //! `LANCEPACK_SEEDS=100..200` chooses the seeds.
 
+mod blame;
 mod claims;
 mod disasters;
 mod index;
 mod model;
 mod repair;
+mod staged;
 mod store;
+mod upkeep;
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use lancepack::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use lancepack::table::CreateOptions;
 use lancepack::*;
+use lancepack_table::{Committer, CreateOptions, PlainCommitter, Snapshot, Version};
 use rand::SeedableRng;
 
+use self::blame::Circumstances;
 use self::model::Intent;
+use self::staged::StagedCommitter;
 use self::store::{Connection, Event, World};
 
 const STEPS: usize = 4;
@@ -27,8 +33,13 @@ const VERSIONS: [FileVersion; 4] = [FileVersion::Legacy, FileVersion::V2_0, File
 #[derive(Debug, Clone, Copy)]
 enum Role {
     Writer,
+    /// Splits a fragment's columns over two files, as adding a column does, so that there is something to fold.
+    Splitter,
     Compactor,
+    /// Compacts through `plan`, `run` and `commit`, as a script would.
+    TaskRunner,
     Migrator,
+    Purger,
     /// Builds the index afresh, as pylance would.
     Indexer,
     /// Runs our `index` or `optimize`.
@@ -43,7 +54,16 @@ enum Role {
 struct Simulation {
     world: Arc<World>,
     next_id: AtomicI64,
-    rewrites: AtomicU64,
+    is_staged: bool,
+    achieved: Achieved,
+}
+
+/// How much upkeep has landed.
+#[derive(Default)]
+struct Achieved {
+    commits: AtomicU64,
+    folds: AtomicU64,
+    complete_purges: AtomicU64,
 }
 
 fn batch(ids: &[i64]) -> RecordBatch {
@@ -61,37 +81,43 @@ fn engine() -> Result<Engine> {
 impl Simulation {
     fn store(&self, objects: Arc<dyn object_store::ObjectStore>) -> Store {
         let mut options = StoreOptions::default();
-        options.ambient = self.world.clone();
+        options.environment = self.world.clone();
         Store::new(objects, "memory://simulation", &options)
     }
 
+    fn committer(&self, connection: &Connection) -> Arc<dyn Committer> {
+        if self.is_staged { Arc::new(StagedCommitter(connection.clone())) } else { Arc::new(PlainCommitter) }
+    }
+
     async fn with_a_table(seed: u64, fault_rate: f64) -> Arc<Self> {
-        Self::with_a_clock(seed, fault_rate, seed % 2 == 1).await
+        Self::new(seed, fault_rate, seed % 2 == 1, false).await
     }
 
     /// To a clock that `is_ahead`, every transaction file is so old that a cleanup takes its writer for dead.
-    async fn with_a_clock(seed: u64, fault_rate: f64, is_ahead: bool) -> Arc<Self> {
-        let (live, archive, events) = Default::default();
+    async fn new(seed: u64, fault_rate: f64, is_ahead: bool, is_staged: bool) -> Arc<Self> {
+        let (live, archive, events, record, tagged) = Default::default();
         let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
         let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + if is_ahead { 7200 } else { 0 };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let world = Arc::new(World { live, archive, events, rng, fault_rate, start });
-        let simulation = Arc::new(Self { world: world.clone(), next_id: 0.into(), rewrites: 0.into() });
+        let world = Arc::new(World { live, archive, events, record, tagged, rng, fault_rate, start });
+        let simulation =
+            Arc::new(Self { world: world.clone(), next_id: 0.into(), is_staged, achieved: Achieved::default() });
         let mut options = CreateOptions::default();
         options.file_version = VERSIONS[world.below(4) as usize];
         options.stable_row_ids = world.chance(0.4);
         let schema = batch(&[]).schema();
         while world.events.lock().unwrap().iter().all(|event| matches!(event, Event::Deleted(_))) {
-            let _ = Table::create(simulation.store(Arc::new(Connection::new(&world))), &schema, &options).await;
+            let connection = Connection::new(&world);
+            options.committer = simulation.committer(&connection);
+            let _ = Table::create(simulation.store(Arc::new(connection)), &schema, &options).await;
         }
         simulation
     }
 
     /// One process's life.
-    async fn act(&self, role: Role) -> Result<()> {
-        let connection = Connection::new(&self.world);
-        let known = Table::open_store(self.store(Arc::new(connection.clone()))).await?.latest().await?;
-        self.act_on(role, &connection, known).await
+    async fn act(&self, role: Role, connection: &Connection) -> Result<()> {
+        let table = Table::open_with(self.store(Arc::new(connection.clone())), self.committer(connection)).await?;
+        self.act_on(role, connection, table.latest().await?).await
     }
 
     async fn clean(&self, table: &Table, retained: u64) -> Result<()> {
@@ -108,20 +134,22 @@ impl Simulation {
             assert!(is_in_history, "{role:?} was told of version {version}, which is not in history");
         };
         let intend = |intent: Intent| *connection.intent.lock().unwrap() = intent;
-        let mut options = PlanOptions::default();
-        options.target_rows_per_fragment = Some(4 + world.below(40));
-        options.force_rewrite = world.chance(0.3);
-        options.preserve_order = world.chance(0.3);
-        if !options.preserve_order && world.chance(0.4) {
-            match world.below(3) {
-                0 => options.cluster_by = Some("id, text".into()),
-                _ => options.sort_by = Some(model::SORT_BY.into()),
-            }
-        }
-        options.defer_index_remap = Some(world.chance(0.3));
-        intend(if options.preserve_order { Intent::KeepOrder } else { Intent::Nothing });
-        let engine = engine()?;
+        let mut options = self.plan_options();
+        options.scope.take_if(|_| matches!(role, Role::Migrator));
+        intend(if options.preserve_order && !matches!(role, Role::Purger) {
+            Intent::KeepOrder
+        } else {
+            Intent::Nothing
+        });
+        let engine = self.engine_for(&table)?;
         let reports = match role {
+            Role::Splitter => return self.split(&known).await.map(|commits| commits.into_iter().for_each(acknowledge)),
+            Role::Purger => {
+                return self
+                    .purge(&engine, &table, connection)
+                    .await
+                    .map(|commits| commits.into_iter().for_each(acknowledge));
+            }
             Role::Writer => {
                 let version = self.write(known, intend).await?;
                 if !self.was_deleted_anyway(connection, version).await {
@@ -131,12 +159,16 @@ impl Simulation {
             }
             Role::Indexer => return index::build(&known).await.map(acknowledge),
             Role::Optimizer => {
-                return self.optimize(&table, options).await.map(|commits| commits.into_iter().for_each(acknowledge));
+                return self
+                    .optimize(&engine, &table, options)
+                    .await
+                    .map(|commits| commits.into_iter().for_each(acknowledge));
             }
             Role::Cleaner => return self.clean(&table, 1 + world.below(8)).await,
             Role::Tagger => {
                 let path = format!("_refs/tags/{}.json", known.version());
                 let tag = format!("{{\"version\":{}}}", known.version());
+                world.tagged.lock().unwrap().push(table.manifest_path(known.version()));
                 return Ok(table.store().put(&path, tag).await?);
             }
             Role::Expirer => {
@@ -148,8 +180,8 @@ impl Simulation {
                 return Ok(table.store().delete(&paths).await?);
             }
             Role::Migrator => vec![engine.migrate(&table, VERSIONS[1 + world.below(3) as usize], &options).await?],
-            Role::Compactor if world.chance(0.6) => vec![engine.compact(&table, &options).await?],
-            Role::Compactor => {
+            Role::Compactor => vec![engine.compact(&table, &options).await?],
+            Role::TaskRunner => {
                 let mut results = Vec::new();
                 let mut reports = Vec::new();
                 for task in engine.plan(&table, &options).await?.tasks {
@@ -164,25 +196,11 @@ impl Simulation {
             }
         };
         reports.iter().flat_map(|report| &report.commits).copied().for_each(acknowledge);
-        self.rewrites.fetch_add(reports.iter().map(|report| report.commits.len() as u64).sum(), Relaxed);
+        for report in reports {
+            self.achieved.commits.fetch_add(report.commits.len() as u64, Relaxed);
+            self.achieved.folds.fetch_add(report.fragments_folded, Relaxed);
+        }
         Ok(())
-    }
-
-    /// Returns the versions that it reported as its own.
-    async fn optimize(&self, table: &Table, plan: PlanOptions) -> Result<Vec<Version>> {
-        let mut index = IndexOptions::default();
-        index.max_rows_per_segment = self.world.chance(0.5).then(|| 4 + self.world.below(20));
-        let commits = if self.world.chance(0.4) {
-            engine()?.index(table, &index).await?.commits
-        } else {
-            let mut options = OptimizeOptions::default();
-            options.plan = plan;
-            options.index = Some(index);
-            let report = engine()?.optimize(table, &options).await?;
-            [report.compaction.commits, report.indexing.commits].concat()
-        };
-        self.rewrites.fetch_add(commits.len() as u64, Relaxed);
-        Ok(commits)
     }
 
     async fn write(&self, snapshot: Snapshot, intend: impl Fn(Intent)) -> Result<Version> {
@@ -216,29 +234,29 @@ impl Simulation {
             for _ in 0..self.world.below(30) {
                 self.world.dawdle().await;
             }
-            // A cleanup may take a version from under a slow reader, and any request may fail.
-            if let Err(error) = self.act(role).await {
-                let text = error.to_string();
-                let is_expected = matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Storage)
-                    || ["is missing", "has no version", "cannot mix"].iter().any(|cause| text.contains(cause));
-                assert!(is_expected, "{role:?}: {error}");
+            let connection = Connection::new(&self.world);
+            if let Err(error) = self.act(role, &connection).await {
+                let plans_again = matches!(role, Role::Compactor | Role::Migrator | Role::Optimizer | Role::Purger);
+                let circumstances = Circumstances::of(&connection);
+                assert!(circumstances.explain(&error, plans_again), "{role:?} failed in {circumstances:?}: {error}");
             }
         }
     }
 }
 
-/// Returns what happened, and how many rewrites were committed.
-async fn simulate(seed: u64) -> (Vec<Event>, u64) {
-    let simulation = race(seed).await;
+/// Returns what happened, and how many commits, folds and complete purges the upkeep achieved.
+async fn simulate(seed: u64) -> (Vec<Event>, [u64; 3]) {
+    let simulation = race(seed, seed % 8 >= 6).await;
     let events = simulation.world.events.lock().unwrap().clone();
     model::check(&Table::open_store(simulation.store(simulation.world.archive.clone())).await.unwrap(), &events).await;
     simulation.lose_a_file().await;
-    (events, simulation.rewrites.load(Relaxed))
+    let Achieved { commits, folds, complete_purges } = &simulation.achieved;
+    (events, [commits, folds, complete_purges].map(|count| count.load(Relaxed)))
 }
 
 /// Lets all roles work on a new table at once, until each has finished.
-async fn race(seed: u64) -> Arc<Simulation> {
-    let simulation = Simulation::with_a_table(seed, [0.0, 0.001, 0.005][seed as usize % 3]).await;
+async fn race(seed: u64, is_staged: bool) -> Arc<Simulation> {
+    let simulation = Simulation::new(seed, [0.0, 0.001, 0.005][seed as usize % 3], seed % 2 == 1, is_staged).await;
     let world = &simulation.world;
     simulation.clone().live(Role::Writer, STEPS).await;
     simulation.clone().live(Role::Indexer, 1).await;
@@ -246,7 +264,9 @@ async fn race(seed: u64) -> Arc<Simulation> {
         (Role::Writer, 2 * STEPS),
         (Role::Writer, STEPS),
         (Role::Compactor, STEPS),
-        (Role::Compactor, 2),
+        (Role::TaskRunner, 2),
+        (Role::Splitter, STEPS),
+        (Role::Purger, world.chance(0.25).into()),
         (Role::Migrator, 1),
         (Role::Optimizer, STEPS),
         (Role::Optimizer, 1),
@@ -261,6 +281,8 @@ async fn race(seed: u64) -> Arc<Simulation> {
     for actor in actors {
         actor.await.unwrap();
     }
+    // Beside other writers a purge is seldom complete.
+    simulation.clone().live(Role::Purger, world.chance(0.25).into()).await;
     simulation
 }
 
@@ -292,9 +314,15 @@ fn each_seed(scenario: impl AsyncFn(u64) -> u64 + Copy + Send) -> (u64, u64) {
 
 #[test]
 fn every_version_agrees_with_the_model() {
-    let (seeds, rewrites) = each_seed(async |seed| simulate(seed).await.1);
-    println!("{seeds} seeds passed, with {rewrites} rewrites committed");
-    assert!(seeds < 20 || rewrites >= seeds, "too little work landed for the simulation to show anything");
+    let totals = &[const { AtomicU64::new(0) }; 3];
+    let (seeds, _) = each_seed(async |seed| {
+        totals.iter().zip(simulate(seed).await.1).for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
+        0
+    });
+    let [commits, folds, purges] = totals.each_ref().map(|total| total.load(Relaxed));
+    println!("{seeds} seeds passed, with {commits} commits of upkeep, {folds} folds and {purges} complete purges");
+    let is_enough = commits >= seeds && folds >= seeds / 10 && purges >= seeds / 100;
+    assert!(seeds < 200 || is_enough, "too little work landed for the simulation to show anything");
 }
 
 #[test]

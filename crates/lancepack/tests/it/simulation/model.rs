@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lancepack::arrow::array::AsArray;
 use lancepack::arrow::datatypes::Int64Type;
-use lancepack::{RowAddress, Snapshot, Table, Version};
+use lancepack_table::{RowAddress, Snapshot, Table, Version};
 
 use super::index;
 use super::store::{Event, deletion_times};
@@ -54,8 +54,11 @@ pub(super) fn referenced_files(snapshot: &Snapshot) -> Vec<String> {
         .segments()
         .iter()
         .flat_map(|segment| segment.files().map(|(name, _)| format!("_indices/{}/{name}", segment.uuid())));
-    let others =
-        snapshot.bookkeeping_files().unwrap().into_iter().map(|name| name.strip_prefix(&root).unwrap().to_owned());
+    let others = snapshot
+        .bookkeeping_files_of(&Vec::from_iter(snapshot.fragments()))
+        .unwrap()
+        .into_iter()
+        .map(|name| name.strip_prefix(&root).unwrap().to_owned());
     data.chain(indices).chain(others).collect()
 }
 
@@ -108,10 +111,14 @@ pub(super) async fn check(archive: &Table, events: &[Event]) {
             assert_eq!(*row_ids.entry(row.id).or_insert(row.row_id), row.row_id, "version {version} changed a row id");
         }
         for fragment in snapshot.fragments() {
-            let files: BTreeSet<_> = fragment.files().map(|file| file.path).collect();
-            let before = fragments.insert(fragment.id(), (files.clone(), version.0));
+            // A fragment may lose rows and change its files, but each row keeps its offset for as long as the id is in use.
+            let own = rows.iter().filter(|row| row.address.fragment() == fragment.id());
+            let own: BTreeSet<_> = own.map(|row| (row.address.offset(), row.id)).collect();
+            let before = fragments.insert(fragment.id(), (own.clone(), fragment.physical_rows(), version.0));
             assert!(
-                before.is_none_or(|before| before == (files, version.0 - 1)),
+                before.is_none_or(|(rows, physical_rows, seen)| {
+                    own.is_subset(&rows) && (physical_rows, seen) == (fragment.physical_rows(), version.0 - 1)
+                }),
                 "version {version} reused fragment id {}",
                 fragment.id()
             );

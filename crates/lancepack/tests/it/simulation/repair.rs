@@ -6,6 +6,7 @@ use lancepack::object_store::path::Path;
 use lancepack::object_store::{ObjectStore, ObjectStoreExt};
 use lancepack::{Error, RepairOptions, Table, VerifyOptions};
 
+use super::blame::Circumstances;
 use super::disasters::paths;
 use super::store::Connection;
 use super::{Simulation, each_seed, engine, index, model, race};
@@ -42,7 +43,7 @@ impl Simulation {
 
 /// Returns whether there was damage, and it was mended.
 async fn damage_and_repair(seed: u64) -> u64 {
-    let simulation = race(seed).await;
+    let simulation = race(seed, false).await;
     let world = &simulation.world;
     // A slow tagger may have named a version that was gone, which no repair can mend.
     let table = simulation.live_table().await;
@@ -53,21 +54,26 @@ async fn damage_and_repair(seed: u64) -> u64 {
     let expected = simulation.live_ids().await;
     let path = simulation.damage_a_file().await;
     let before = paths(&world.live).await;
-    let first = simulation.repair_through(Arc::new(Connection::new(world))).await;
+    let connection = Connection::new(world);
+    let first = simulation.repair_through(Arc::new(connection.clone())).await;
     let second = match simulation.repair_through(world.live.clone()).await {
         Err(Error::DataLoss { .. } | Error::NoWholeVersion { .. }) => {
             assert_eq!(paths(&world.live).await, before, "a repair of {path} was refused, and changed the table");
+            assert!(first.is_err(), "a repair of {path} succeeded, and the next was refused");
             return 0;
         }
         report => report.unwrap_or_else(|error| panic!("{path}: {error}")),
     };
     // A version cannot be changed, so a tag that needs the file stays damaged.
     let is_of_tag = |problem: &String| problem.starts_with("the tag") && problem.contains(path.as_ref());
-    assert!(
-        first.is_err() || second.problems.iter().all(is_of_tag),
-        "a second repair of {path} found {:?}",
-        second.problems
-    );
+    match &first {
+        Ok(_) => {
+            assert!(second.problems.iter().all(is_of_tag), "a second repair of {path} found {:?}", second.problems)
+        }
+        Err(error) => {
+            assert!(Circumstances::of(&connection).explain(error, true), "a repair of {path} failed: {error}")
+        }
+    }
     assert_eq!(simulation.live_ids().await, expected, "a repair of {path} changed the rows");
     let table = simulation.live_table().await;
     let verified = engine().unwrap().verify(&table, &VerifyOptions::default()).await.unwrap();

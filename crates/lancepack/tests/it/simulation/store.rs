@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +11,8 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use lancepack::Environment;
+use lancepack_store::Environment;
+use lancepack_table::Version;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::*;
@@ -26,8 +28,19 @@ pub(super) enum Event {
     Deleted(String),
 }
 
+/// A version in the record of a staged committer.
+#[derive(Debug, Clone)]
+pub(super) struct Claim {
+    pub staged: String,
+    pub is_finished: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct World {
+    /// The staged committer's record. It stays empty where commits are plain puts.
+    pub record: Mutex<BTreeMap<Version, Claim>>,
+    /// The manifests of the versions that taggers have chosen.
+    pub tagged: Mutex<Vec<String>>,
     pub live: Arc<InMemory>,
     /// The first content of every file, deleted or not.
     pub archive: Arc<InMemory>,
@@ -56,13 +69,17 @@ impl World {
 
     async fn put(&self, path: &Path, payload: PutPayload, options: PutOptions, by: &Connection) -> Result<PutResult> {
         let result = self.live.put_opts(path, payload.clone(), options).await?;
+        self.archive_file(path, payload, by).await;
+        Ok(result)
+    }
+
+    pub(super) async fn archive_file(&self, path: &Path, payload: PutPayload, by: &Connection) {
         // A name that a cleanup has freed is not a part of history when it is taken again.
         let is_first = self.archive.put_opts(path, payload, PutMode::Create.into()).await.is_ok();
         if is_first && path.extension() == Some("manifest") {
             self.events.lock().unwrap().push(Event::Committed(path.to_string(), by.intent.lock().unwrap().clone()));
             by.committed.lock().unwrap().push(path.to_string());
         }
-        Ok(result)
     }
 }
 
@@ -87,33 +104,44 @@ pub(super) struct Connection {
     pub intent: Arc<Mutex<Intent>>,
     /// The manifests of history that this process wrote.
     pub committed: Arc<Mutex<Vec<String>>>,
+    /// How many events there had been when the process started.
+    pub first_event: usize,
+    pub had_fault: Arc<AtomicBool>,
+    /// The chance that a request of this process fails.
+    fault_rate: f64,
     crashed: Arc<AtomicBool>,
     /// If this is set, the reply to the next commit is lost, and the error comes only once the lock is free.
     pub lost_reply: Arc<Mutex<Option<Arc<tokio::sync::Mutex<()>>>>>,
 }
 
-fn injected() -> Error {
-    Error::Generic { store: "simulation", source: "an injected fault".into() }
-}
-
 impl Connection {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        let (intent, committed, crashed, lost_reply) = Default::default();
-        Self { world: world.clone(), intent, committed, crashed, lost_reply }
+        let (intent, committed, had_fault, crashed, lost_reply) = Default::default();
+        let (first_event, fault_rate) = (world.events.lock().unwrap().len(), world.fault_rate);
+        Self { world: world.clone(), intent, committed, first_event, had_fault, fault_rate, crashed, lost_reply }
+    }
+
+    pub(super) fn without_faults(world: &Arc<World>) -> Self {
+        Self { fault_rate: 0.0, ..Self::new(world) }
+    }
+
+    fn injected(&self) -> Error {
+        self.had_fault.store(true, Relaxed);
+        Error::Generic { store: "simulation", source: "an injected fault".into() }
     }
 
     /// One leg of a request: there or back.
     async fn travel(&self, danger: f64) -> Result<()> {
         self.world.dawdle().await;
-        self.crashed.fetch_or(self.world.chance(danger * self.world.fault_rate / 4.0), Relaxed);
-        if self.crashed.load(Relaxed) || self.world.chance(danger * self.world.fault_rate) {
-            Err(injected())
+        self.crashed.fetch_or(self.world.chance(danger * self.fault_rate / 4.0), Relaxed);
+        if self.crashed.load(Relaxed) || self.world.chance(danger * self.fault_rate) {
+            Err(self.injected())
         } else {
             Ok(())
         }
     }
 
-    async fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.travel(1.0).await?;
         let outcome = work.await;
         self.travel(1.0).await.and(outcome)
@@ -139,19 +167,19 @@ impl ObjectStore for Connection {
             world.pause(Duration::from_millis(world.below(3000))).await;
         }
         let path = path.clone();
-        if world.chance(danger * world.fault_rate) {
+        if world.chance(danger * self.fault_rate) {
             // The request times out, and lands later all the same.
             tokio::spawn(async move {
                 world.dawdle().await;
                 world.put(&path, payload, options, &this).await
             });
-            return Err(injected());
+            return Err(self.injected());
         }
         let outcome = world.put(&path, payload, options, self).await;
         let lost_reply = self.lost_reply.lock().unwrap().take_if(|_| is_commit);
         if let Some(delay) = lost_reply {
             drop(delay.lock().await);
-            return Err(injected());
+            return Err(self.injected());
         }
         self.travel(danger).await.and(outcome)
     }

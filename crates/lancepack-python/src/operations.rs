@@ -1,0 +1,189 @@
+//! The operations, as methods of a call. Each returns its report as JSON and as text for people.
+
+use std::time::Instant;
+
+use lancepack::{
+    CleanupOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions,
+    RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
+};
+use lancepack_core::message::sanitized;
+use lancepack_table::{Keys, Version};
+use lancepack_text::{self as text, Interface};
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::arguments::Given;
+use crate::call::{Call, Resources};
+use crate::executor::PythonExecutor;
+use crate::rows::Rows;
+
+type Reply = (String, String);
+
+fn reply<T: Serialize>(report: &T, render: impl FnOnce(&T) -> String) -> Reply {
+    (json!(report).to_string(), sanitized(&render(report)))
+}
+
+/// The reply for a report that has `plan` at the JSON pointer `at`. Python's tasks hold the content of their task files.
+fn reply_with_tasks<T: Serialize>(report: &T, render: fn(&T) -> String, at: &str, plan: Option<&Plan>) -> Reply {
+    let mut value = json!(report);
+    if let Some((plan, Value::Object(fields))) = plan.zip(value.pointer_mut(at)) {
+        fields["tasks"] = plan.tasks.iter().map(|task| json!({ "json": task.to_json() })).collect();
+    }
+    (value.to_string(), sanitized(&render(report)))
+}
+
+#[pymethods]
+impl Call {
+    #[new]
+    fn new(
+        uri: String,
+        resources: Given<Resources>,
+        shows_bar: bool,
+        progress: Option<Py<PyAny>>,
+        executor: Option<PythonExecutor>,
+    ) -> PyResult<Self> {
+        Self::prepare(uri, resources.0, shows_bar, progress, executor)
+    }
+
+    fn compact(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
+        let started = Instant::now();
+        let report = self.on_table(py, async move |engine, table| engine.compact(&table, &options.0).await)?;
+        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+    }
+
+    fn migrate(&self, py: Python<'_>, version: Given<FileVersion>, options: Given<PlanOptions>) -> PyResult<Reply> {
+        let started = Instant::now();
+        let report =
+            self.on_table(py, async move |engine, table| engine.migrate(&table, version.0, &options.0).await)?;
+        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+    }
+
+    fn plan(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
+        let plan = self.on_table(py, async move |engine, table| engine.plan(&table, &options.0).await)?;
+        Ok(reply_with_tasks(&plan, text::plan, "", Some(&plan)))
+    }
+
+    /// Returns the content of the result's file in the place of a report.
+    fn run_task(&self, py: Python<'_>, task_file: String) -> PyResult<Reply> {
+        let result = self.on_table(py, async move |engine, table| {
+            engine.run(&table, &Task::from_json(task_file.as_bytes(), "the task")?).await
+        })?;
+        Ok((result.to_json(), text::result(&result)))
+    }
+
+    fn run_work(&self, py: Python<'_>, work: String) -> PyResult<String> {
+        self.run(py, async move |engine| {
+            let work = Work::from_json(&work)?;
+            let table = engine.open(work.planned_on().0).await?;
+            Ok(engine.run_work(&table, work).await?.to_json())
+        })
+    }
+
+    fn commit(&self, py: Python<'_>, result_files: Vec<String>) -> PyResult<Reply> {
+        let started = Instant::now();
+        let report = self.on_table(py, async move |engine, table| {
+            let results = result_files.iter().map(|file| TaskResult::from_json(file.as_bytes(), "a result"));
+            let results = results.collect::<Result<Vec<_>, _>>()?;
+            engine.commit(&table, &results).await
+        })?;
+        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+    }
+
+    fn index(&self, py: Python<'_>, options: Given<IndexOptions>) -> PyResult<Reply> {
+        let started = Instant::now();
+        let report = self.on_table(py, async move |engine, table| engine.index(&table, &options.0).await)?;
+        Ok(reply(&report, |report| text::indexing(report, started.elapsed())))
+    }
+
+    fn plan_index(&self, py: Python<'_>, options: Given<IndexOptions>) -> PyResult<Reply> {
+        let plan = self.on_table(py, async move |engine, table| engine.plan_index(&table, &options.0).await)?;
+        Ok(reply(&plan, text::index_plan))
+    }
+
+    fn optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
+        let started = Instant::now();
+        let report = self.on_table(py, async move |engine, table| engine.optimize(&table, &options.0).await)?;
+        Ok(reply(&report, |report| text::optimization(report, started.elapsed())))
+    }
+
+    fn plan_optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
+        let plan = self.on_table(py, async move |engine, table| engine.plan_optimize(&table, &options.0).await)?;
+        Ok(reply_with_tasks(&plan, text::optimize_plan, "/compaction", Some(&plan.compaction)))
+    }
+
+    fn cleanup(&self, py: Python<'_>, options: Given<CleanupOptions>) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, table| engine.cleanup(&table, &options.0).await)?;
+        Ok(reply(&report, text::cleanup))
+    }
+
+    fn maintain(&self, py: Python<'_>, options: Given<MaintainOptions>) -> PyResult<Vec<Reply>> {
+        let uri = self.uri.clone();
+        let mut outcomes = self.run(py, async move |engine| engine.maintenance(&uri, options.0)?.pass().await)?;
+        Interface::Python.present(&mut outcomes);
+        let describe = |outcome: &TableOutcome| {
+            let plan = outcome.plan.as_ref().map(|plan| &plan.compaction);
+            reply_with_tasks(outcome, text::outcome, "/plan/compaction", plan)
+        };
+        Ok(outcomes.iter().map(describe).collect())
+    }
+
+    fn repair(&self, py: Python<'_>, options: Given<RepairOptions>) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, table| engine.repair(&table, &options.0).await)?;
+        Ok(reply(&report, text::repair))
+    }
+
+    fn purge(&self, py: Python<'_>, options: Given<PurgeOptions>) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, table| engine.purge(&table, &options.0).await)?;
+        Ok(reply(&report, text::purge))
+    }
+
+    fn verify(&self, py: Python<'_>, options: Given<VerifyOptions>) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, table| engine.verify(&table, &options.0).await)?;
+        Ok(reply(&report, text::verification))
+    }
+
+    fn inspect(&self, py: Python<'_>) -> PyResult<Reply> {
+        let health = self.on_table(py, async move |engine, table| engine.inspect(&table).await)?;
+        Ok(reply(&health, |health| text::health(health, &self.uri)))
+    }
+
+    fn take(
+        &self,
+        py: Python<'_>,
+        keys: Given<Keys>,
+        columns: Given<Option<Vec<String>>>,
+        version: Option<u64>,
+    ) -> PyResult<Rows> {
+        self.on_table(py, async move |_, table| {
+            let snapshot =
+                if let Some(version) = version { table.at(Version(version)).await } else { table.latest().await }?;
+            let columns: Option<Vec<&str>> = columns.0.as_ref().map(|names| names.iter().map(String::as_str).collect());
+            Ok(Rows(snapshot.take(&keys.0, columns.as_deref()).await?))
+        })
+    }
+
+    fn latest_version(&self, py: Python<'_>) -> PyResult<u64> {
+        self.on_table(py, async |_, table| Ok(table.latest_version().await?.0))
+    }
+
+    /// The URI of the branch `name`.
+    fn locate_branch(&self, py: Python<'_>, name: String) -> PyResult<String> {
+        let given = self.uri.clone();
+        self.on_table(py, async move |_, table| Ok(uri_of(&table.branch(&name).await?, &table, given)))
+    }
+
+    /// The URI of the branch that a dataset with this manifest is on, and whether the dataset is at a detached version.
+    fn locate_manifest(&self, py: Python<'_>, manifest: &[u8]) -> PyResult<(String, bool)> {
+        let (given, manifest) = (self.uri.clone(), manifest.to_vec());
+        self.on_table(py, async move |_, table| {
+            let (branch, version) = table.branch_of_open_manifest(&manifest).await?;
+            Ok((uri_of(&branch, &table, given), version.is_detached()))
+        })
+    }
+}
+
+/// The URI stays as it was `given` if it can, since a link in it says in which directory to look for clones.
+fn uri_of(branch: &Table, opened: &Table, given: String) -> String {
+    Some(branch.store().uri()).filter(|uri| *uri != opened.store().uri()).unwrap_or(given)
+}

@@ -1,0 +1,111 @@
+//! Describes many tables at once, in one line each.
+
+use lancepack::{Health, OptimizePlan, Selection, TableOutcome, VerifyReport};
+
+use crate::format::{command, count, plural, printable, quoted, size, table};
+
+/// The name of a table of a database, with what was found out about it or the message of the failure.
+type Line<'a, T> = (&'a str, Result<&'a T, &'a str>);
+
+/// The health of each table of the database that the user `typed`.
+pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: &str, selection: &Selection) -> String {
+    let mut rows = vec![["table", "rows", "fragments", "unindexed", "on disk", "can free", "next"].map(String::from)];
+    let mut has_work = false;
+    for (name, health) in tables {
+        let mut row: [String; 7] = Default::default();
+        row[0] = printable(name);
+        row[6] = match health {
+            Ok(health) => {
+                let freed = health.optimize_would_free;
+                row[1] = count(health.stats.rows);
+                row[2] = count(health.stats.fragments);
+                row[3] = count(health.unindexed_rows());
+                row[4] = size(health.disk.iter().map(|part| part.bytes).sum());
+                row[5] = size(freed.now_bytes + freed.later_bytes);
+                has_work |= health.next_command.is_some();
+                let refusal =
+                    health.refusal.as_ref().map(|refusal| format!("cannot be changed: {}", printable(refusal)));
+                refusal.or(health.next_command.clone()).unwrap_or_default()
+            }
+            Err(error) => format!("failed: {}", printable(error)),
+        };
+        rows.push(row);
+    }
+    let flags =
+        [("include", &selection.include[..]), ("exclude", &selection.exclude), ("branch", selection.branch.as_slice())];
+    let flags =
+        flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" --{flag} {}", quoted(value))));
+    let next = has_work.then(|| format!("\n\nNext: {}{}", command("optimize", typed), String::from_iter(flags)));
+    table(rows, 1..6) + &next.unwrap_or_default()
+}
+
+/// What the verification of each table of a database found.
+pub fn verification_of_all<'a>(tables: impl Iterator<Item = Line<'a, VerifyReport>>) -> String {
+    let row = |(name, report): Line<VerifyReport>| {
+        let verdict = match report {
+            Ok(report) if report.problems.is_empty() => format!("no damage in version {}", report.version),
+            Ok(VerifyReport { problems, table, .. }) => {
+                let count = plural(problems.len() as u64, "problem");
+                format!("{count}, such as: {}. Next: {} --dry-run", problems[0], command("repair", table))
+            }
+            Err(error) => format!("failed: {error}"),
+        };
+        [printable(name), printable(&verdict)]
+    };
+    table(tables.map(row), 0..0)
+}
+
+/// One table's part in a pass of `maintain`, as `key=value` pairs.
+pub fn outcome(outcome: &TableOutcome) -> String {
+    let compaction = outcome.compaction.as_ref().filter(|report| !report.commits.is_empty());
+    let cleanup = outcome.cleanup.as_ref().filter(|report| report.files_removed > 0);
+    let indexing = outcome.indexing.as_ref().filter(|report| !report.commits.is_empty());
+    let plan = outcome.plan.as_ref().filter(|plan| !plan.compaction.is_empty() || !plan.indexing.tasks.is_empty());
+    let status = match cleanup {
+        _ if !outcome.errors.is_empty() => "failed",
+        Some(report) if report.dry_run && compaction.is_none() && indexing.is_none() => "would_change",
+        _ if plan.is_some() => "would_change",
+        _ if compaction.is_some() || indexing.is_some() || cleanup.is_some() => "changed",
+        _ => "idle",
+    };
+    let mut pairs = vec![format!("table={:?} status={status}", outcome.table)];
+    pairs.extend(plan.map(planned));
+    if let Some(report) = compaction {
+        pairs.push(format!("fragments_before={} fragments_after={}", report.before.fragments, report.after.fragments));
+        pairs.extend((report.files_folded > 0).then(|| format!("files_folded={}", report.files_folded)));
+    }
+    if let Some(report) = indexing {
+        let rows = report.indices.iter().map(|index| index.rows_added).max().unwrap_or(0);
+        pairs.push(format!("indices_updated={} rows_indexed={rows}", report.indices.len()));
+    }
+    pairs.extend(cleanup.map(|report| match report.dry_run {
+        true => format!("versions_to_remove={} bytes_to_free={}", report.versions_removed, report.bytes_freed),
+        false => format!("versions_removed={} bytes_freed={}", report.versions_removed, report.bytes_freed),
+    }));
+    pairs.extend(left_undone(outcome));
+    if !outcome.errors.is_empty() {
+        pairs.push(format!("error={:?}", outcome.errors.join("; ")));
+    }
+    pairs.join(" ")
+}
+
+fn planned(OptimizePlan { compaction, indexing, .. }: &OptimizePlan) -> String {
+    let fragments: usize = compaction.tasks.iter().map(|task| task.fragments.len()).sum();
+    let (folds, segments) = (compaction.folds.len(), indexing.tasks.len());
+    format!("fragments_to_rewrite={fragments} fragments_to_fold={folds} index_segments_to_write={segments}")
+}
+
+fn left_undone(outcome: &TableOutcome) -> Vec<String> {
+    let plan = outcome.plan.as_ref();
+    let done = outcome.compaction.iter().map(|report| (&report.held_back, report.postponed_fragments));
+    let mut pairs = Vec::new();
+    for (held_back, postponed) in
+        done.chain(plan.map(|plan| (&plan.compaction.held_back, plan.compaction.postponed_fragments)))
+    {
+        pairs.extend(held_back.iter().map(|held_back| format!("held_back_by={:?}", held_back.index)));
+        pairs.extend((postponed > 0).then(|| format!("fragments_postponed={postponed}")));
+    }
+    let skipped = outcome.indexing.iter().map(|report| &report.skipped).chain(plan.map(|plan| &plan.indexing.skipped));
+    pairs.extend(skipped.flatten().map(|skipped| format!("not_indexed={:?}", skipped.name)));
+    pairs
+}

@@ -1,0 +1,22 @@
+#![doc = include_str!("../README.md")]
+
+mod compaction;
+mod database;
+mod errors;
+mod format;
+mod indexing;
+mod log;
+pub mod parse;
+mod progress;
+mod rescue;
+mod upkeep;
+
+pub use compaction::{plan, report, result};
+pub use database::{health_of_all, outcome, verification_of_all};
+pub use errors::{BUG, Interface, kind_name};
+pub use format::{command, printable};
+pub use indexing::{index_plan, indexing, optimization, optimize_plan};
+pub use log::logger;
+pub use progress::{Bar, TICK};
+pub use rescue::{purge, repair};
+pub use upkeep::{cleanup, health, verification};

@@ -1,0 +1,168 @@
+//! Describes inspections, verifications and cleanups.
+
+use lancepack::{CleanupReport, DiskPart, DiskUse, Health, IndexHealth, SizeBucket, VerifyReport};
+use lancepack_plan::Clustering;
+
+use crate::format::{command, count, plural, printable, size, table};
+
+const BAR_WIDTH: u64 = 30;
+
+/// A table's health. `typed` is how the user named the table, which the suggested command repeats.
+pub fn health(health: &Health, typed: &str) -> String {
+    let mut sections = vec![format!("{}\n{}", health.table, figures(health)), disk(health)];
+    if !health.fragment_sizes.is_empty() {
+        sections.push(format!("Fragment sizes\n{}", histogram(&health.fragment_sizes)));
+    }
+    if !health.indices.is_empty() {
+        sections.push(format!("Indices\n{}", table(health.indices.iter().map(index_row), 2..4)));
+    }
+    sections.extend(health.clustering.as_ref().map(clustering));
+    if health.balanced {
+        sections.push("Its blobs are in a sibling dataset, which current Lance reads as null.".to_owned());
+    }
+    sections.push(match (&health.refusal, &health.next_command) {
+        (Some(refusal), _) => format!("lancepack cannot change this table: {refusal}"),
+        (_, Some(next)) if next == "cleanup" && health.optimize_would_free.now_bytes == 0 => {
+            format!("Next, once today's versions have expired or with --older-than: {}", command(next, typed))
+        }
+        (_, Some(next)) => format!("Next: {}", command(next, typed)),
+        _ => "Nothing to do.".to_owned(),
+    });
+    sections.join("\n\n")
+}
+
+fn figures(health: &Health) -> String {
+    let stats = &health.stats;
+    let files = health.file_versions.iter().map(|(version, files)| format!("{} of {version}", plural(*files, "file")));
+    let files = if health.file_versions.is_empty() { "no files".into() } else { Vec::from_iter(files).join(", ") };
+    let rows = [
+        ("version", format!("{} ({} kept)", stats.version, count(health.versions))),
+        ("rows", format!("{}{}", count(stats.rows), if health.stable_row_ids { ", with stable ids" } else { "" })),
+        ("data", format!("{} in {}", size(stats.data_bytes), plural(stats.fragments, "fragment"))),
+        ("deleted", plural(stats.deleted_rows, "row")),
+        ("file version", format!("{} ({files})", stats.file_version)),
+    ];
+    table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+}
+
+fn disk(health: &Health) -> String {
+    let total: u64 = health.disk.iter().map(|part| part.bytes).sum();
+    let row = |part: &DiskPart| {
+        let name = printable(part.name.as_deref().unwrap_or_default());
+        let label = match part.kind {
+            DiskUse::LiveRows => "live rows".to_owned(),
+            DiskUse::DeletedRows => "deleted rows".to_owned(),
+            DiskUse::DroppedColumns => "dropped columns".to_owned(),
+            DiskUse::Index => format!("index {name}"),
+            DiskUse::Metadata => "metadata".to_owned(),
+            DiskUse::Sibling => "sibling dataset".to_owned(),
+            DiskUse::Tag => format!("tag {name}"),
+            DiskUse::Branch => format!("branch {name}"),
+            DiskUse::SharedByReferences => "shared by tags or branches".to_owned(),
+            DiskUse::OldVersions => "old versions".to_owned(),
+            DiskUse::Orphans => "orphans".to_owned(),
+            DiskUse::Other if name.is_empty() => "other files".to_owned(),
+            DiskUse::Other => format!("other files in {name}"),
+        };
+        let shared = (part.shared_bytes > 0).then(|| format!("and {} with others", size(part.shared_bytes)));
+        let percent = 100.0 * part.bytes as f64 / total.max(1) as f64;
+        [label, size(part.bytes), format!("{percent:.0}%"), shared.unwrap_or_default()]
+    };
+    let parts = health.disk.iter().filter(|part| part.bytes > 0 || part.name.is_some());
+    let now = size(health.optimize_would_free.now_bytes);
+    let later = size(health.optimize_would_free.later_bytes);
+    format!(
+        "Disk: {}\n{}\n`optimize` would free {now} now, and about {later} more once today's versions have expired.",
+        size(total),
+        table(parts.map(row), 1..3)
+    )
+}
+
+fn clustering(clustering: &Clustering) -> String {
+    let Clustering { method, sorted_rows, unsorted_rows, .. } = clustering;
+    let percent = (100 * sorted_rows).checked_div(sorted_rows + unsorted_rows).unwrap_or(100);
+    let kept = match clustering.configured {
+        true => format!("by every compaction, since the table's config has lancepack.{method}"),
+        false => format!("only by compactions that name it; lancepack.{method} in the table's config makes all do so"),
+    };
+    let rows = [
+        ("in order", format!("{percent}%: {} in {}", plural(*sorted_rows, "row"), plural(clustering.runs, "run"))),
+        ("not yet", plural(*unsorted_rows, "row")),
+        ("depth", format!("the rows of one key are in at most {}", plural(clustering.depth, "place"))),
+        ("kept", kept),
+    ];
+    let verb = if *method == "cluster_by" { "Clustered" } else { "Sorted" };
+    format!(
+        "{verb} by {}\n{}",
+        printable(&clustering.keys),
+        table(rows.map(|(name, value)| [name.to_owned(), value]), 0..0)
+    )
+}
+
+fn histogram(buckets: &[SizeBucket]) -> String {
+    let most = buckets.iter().map(|bucket| bucket.fragments).max().unwrap_or(1);
+    let row = |bucket: &SizeBucket| {
+        let bar = "█".repeat((bucket.fragments * BAR_WIDTH).div_ceil(most) as usize);
+        [format!("< {}", size(bucket.below_bytes)), count(bucket.fragments), bar]
+    };
+    table(buckets.iter().map(row), 0..2)
+}
+
+fn index_row(index: &IndexHealth) -> [String; 5] {
+    [
+        printable(&index.name),
+        index.kind.clone(),
+        plural(index.segments, "segment"),
+        plural(index.unindexed_rows, "unindexed row"),
+        if index.remappable { "" } else { "cannot be remapped" }.to_owned(),
+    ]
+}
+
+/// What a verification found.
+pub fn verification(report: &VerifyReport) -> String {
+    let verb = if report.deep { "Decoded" } else { "Checked" };
+    let fragments = plural(report.fragments, "fragment");
+    let segments = plural(report.index_segments, "index segment");
+    let verdict = match report.problems.len() {
+        0 => "no damage".to_owned(),
+        problems => plural(problems as u64, "problem"),
+    };
+    let mut lines = report.problems.clone();
+    lines.push(format!("{verb} {fragments} and {segments} of version {}: {verdict}.", report.version));
+    if !report.problems.is_empty() {
+        lines.push(format!("Next: {} --dry-run", command("repair", &report.table)));
+    }
+    lines.join("\n")
+}
+
+/// What a cleanup removed.
+pub fn cleanup(report: &CleanupReport) -> String {
+    let verb = if report.dry_run { "Would remove" } else { "Removed" };
+    let versions = plural(report.versions_removed, "version");
+    let files = plural(report.files_removed, "file");
+    let kept = plural(report.versions_kept, "version");
+    let mut lines = vec![format!("{verb} {versions} and {files}, freeing {}. Kept: {kept}.", size(report.bytes_freed))];
+    let for_sibling = "because `lancepack migrate` needs that history to restore the blobs of the sibling dataset";
+    let for_writes = "for a write in flight, which counts as dead after an hour";
+    let reasons = [
+        (&report.kept_for_references, "for a tag or a branch"),
+        (&report.kept_for_sibling, for_sibling),
+        (&report.kept_for_writes, for_writes),
+    ];
+    for (kept, why) in reasons {
+        if !kept.is_empty() {
+            lines.push(format!("Kept {} {why}.", plural(kept.len() as u64, "expired version")));
+        }
+    }
+    lines.extend(report.kept_for_clones.iter().map(|clone| format!("Kept the files that the clone {clone} reads.")));
+    if report.bytes_in_flight > 0 {
+        let bytes = size(report.bytes_in_flight);
+        lines.push(format!("Kept {bytes} that no version names: a write in flight may, so it waits seven days."));
+    }
+    if report.dry_run && report.files_removed > 0 {
+        lines.push("Next: the same command without --dry-run.".to_owned());
+    } else if report.versions_kept > 1 || report.bytes_in_flight > 0 {
+        lines.push(format!("Next, to see what keeps the rest: {}", command("inspect", &report.table)));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,66 @@
+//! What the steps of one operation share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use lancepack_index::IndexKind;
+use lancepack_store::Workers;
+use lancepack_table::{IndexSegment, Metadata, Snapshot};
+use tokio::sync::RwLock;
+use uuid::Uuid;
+
+use crate::{Executor, Result};
+
+/// How often an operation starts over because other writers have changed what it was planned on.
+pub(crate) const ROUNDS: u32 = 8;
+
+/// The resources of one operation on one table. Clones share them.
+#[derive(Debug, Clone)]
+pub(crate) struct Context {
+    pub workers: Workers,
+    /// Where work runs, if not on this process's threads.
+    pub executor: Option<Arc<dyn Executor>>,
+    /// Rewrites hold this lock for reading and index builds for writing, since each counts on the whole memory limit.
+    pub memory: Arc<RwLock<()>>,
+    /// The kind of each segment that has been looked at. A segment's files never change, so neither does its kind.
+    kinds: Arc<Mutex<HashMap<Uuid, IndexKind>>>,
+}
+
+impl Context {
+    pub(crate) fn new(workers: Workers, executor: Option<Arc<dyn Executor>>) -> Self {
+        Self { workers, executor, memory: Arc::default(), kinds: Arc::default() }
+    }
+
+    /// This context, with all work running on this process's threads.
+    pub(crate) fn locally(&self) -> Self {
+        Self { executor: None, ..self.clone() }
+    }
+
+    /// The kind of an index segment. Its files are opened only the first time.
+    pub(crate) async fn kind_of(&self, snapshot: &Snapshot, segment: &IndexSegment) -> Result<IndexKind> {
+        if let Some(kind) = self.kinds().get(&segment.uuid()) {
+            return Ok(kind.clone());
+        }
+        let kind = IndexKind::of(snapshot, segment).await?;
+        self.kinds().insert(segment.uuid(), kind.clone());
+        Ok(kind)
+    }
+
+    /// Makes the rest of the operation treat a segment as one that cannot be remapped, and leave its files unread.
+    pub(crate) fn mark_damaged(&self, segment: &IndexSegment) {
+        self.kinds().insert(segment.uuid(), IndexKind::damaged());
+    }
+
+    pub(crate) fn is_damaged(&self, segment: &IndexSegment) -> bool {
+        self.kinds().get(&segment.uuid()).is_some_and(|kind| kind.name() == IndexKind::damaged().name())
+    }
+
+    fn kinds(&self) -> MutexGuard<'_, HashMap<Uuid, IndexKind>> {
+        self.kinds.lock().expect("nothing panics under the lock")
+    }
+}
+
+/// About how much memory a version's metadata takes, together with the copies that a commit makes.
+pub(crate) fn metadata_bytes(table: &Metadata) -> u64 {
+    table.fragments().iter().map(|fragment| 2048 + 48 * fragment.field_ids().count() as u64).sum()
+}

@@ -1,0 +1,168 @@
+//! The one loop behind compacting, sorting, folding, migrating, indexing and purging: plan, run, commit, and plan again
+//! for whatever another writer has overtaken. The operations differ only in their plans.
+
+mod batches;
+
+use std::collections::HashMap;
+
+use lancepack_plan::{Fold, Plan, SegmentTask, Work};
+use lancepack_table::{Conflict, Metadata, Snapshot};
+
+use self::batches::Batches;
+use crate::commit::{PlannedMerge, commit_folds, commit_rewrites, commit_segments};
+use crate::context::{Context, ROUNDS};
+use crate::report::Tally;
+use crate::work::{Finished, Running, roll_back_on_failure};
+use crate::{Error, Result};
+
+/// A fold's commit writes no index, so it can afford smaller batches than a rewrite's.
+const FOLD_BATCH_BYTES: u64 = 2 << 30;
+
+/// An operation, as far as the driver cares.
+pub(crate) trait Job {
+    /// The work that `driver.latest` still needs, given what `driver.tally` says has been committed.
+    async fn plan(&mut self, driver: &mut Driver<'_>) -> Result<Round>;
+}
+
+/// The work of one plan.
+#[derive(Default)]
+pub(crate) struct Round {
+    /// The fragments to rewrite and to fold.
+    pub compaction: Option<Plan>,
+    /// The index segments that the commits of those rewrites may merge.
+    pub merges: Vec<PlannedMerge>,
+    /// The index segments to write, in a round that has no compaction.
+    pub segments: Vec<SegmentTask>,
+    /// Whether the job plans again even if no work is overtaken.
+    pub plans_again: bool,
+}
+
+/// Drives the jobs of one operation, one after another.
+pub(crate) struct Driver<'a> {
+    pub context: &'a Context,
+    /// The latest version that the operation has seen.
+    pub latest: Snapshot,
+    pub tally: Tally,
+}
+
+impl<'a> Driver<'a> {
+    pub(crate) fn new(context: &'a Context, latest: Snapshot) -> Self {
+        Self { context, tally: Tally::new(&latest), latest }
+    }
+
+    /// Does all of a job's work. After a failure, the files of what was not committed have been removed.
+    pub(crate) async fn drive(&mut self, job: &mut impl Job) -> Result<()> {
+        for _ in 0..ROUNDS {
+            let Round { compaction, merges, segments, plans_again } = job.plan(self).await?;
+            let compaction = compaction.filter(|plan| !plan.is_empty());
+            if compaction.is_none() && segments.is_empty() {
+                return Ok(());
+            }
+            // A store that we cannot commit to is better refused before the work than after it.
+            self.latest.table().check_can_commit().await?;
+            let overtaken_before = self.tally.overtaken();
+            match compaction {
+                Some(plan) => self.compact(plan, &merges).await?,
+                None => self.run("indexing", segments.into_iter().map(Work::Segment).collect(), u64::MAX, &[]).await?,
+            }
+            match self.tally.overtaken() - overtaken_before {
+                0 if plans_again => {}
+                0 => return Ok(()),
+                overtaken => {
+                    tracing::info!(overtaken, "planning again");
+                    self.latest = self.latest.refreshed().await?;
+                }
+            }
+        }
+        Err(Error::conflict(self.latest.version(), Conflict::RepeatedlyOvertaken { rounds: ROUNDS }))
+    }
+
+    async fn compact(&mut self, plan: Plan, merges: &[PlannedMerge]) -> Result<()> {
+        let (planned, order_had_changed) = (self.latest.clone(), self.tally.compaction.order_changed);
+        self.run("rewriting", plan.tasks.into_iter().map(Work::from).collect(), plan.batch_bytes, merges).await?;
+        // A batch moves its rows behind those of the next batch, which then restores the order by moving too. So
+        // whether the order has changed in the end has to be judged from the last version.
+        let overtakes = plan.changes_order || self.overtakes_appended_rows(&planned);
+        self.tally.compaction.order_changed &= order_had_changed || overtakes;
+
+        let planned_folds = plan.folds.len();
+        let folds = folds_in(&self.latest, plan.folds);
+        self.tally.compaction.replanned += (planned_folds - folds.len()) as u64;
+        self.run("folding column files", folds, FOLD_BATCH_BYTES, &[]).await
+    }
+
+    /// Runs work of one kind that was planned on the latest version, and commits it in batches of about `batch_bytes`.
+    /// An interruption then loses little. The next batch runs while one is being committed.
+    async fn run(
+        &mut self,
+        stage: &'static str,
+        work: Vec<Work>,
+        batch_bytes: u64,
+        merges: &[PlannedMerge],
+    ) -> Result<()> {
+        let Some(first) = work.first() else { return Ok(()) };
+        let (planned, builds_indices) = (self.latest.clone(), matches!(first, Work::Segment(_)));
+        let Batches { lengths, ahead } = Batches::of(self.context, &planned, &work, batch_bytes);
+        let total_bytes = work.iter().map(Work::progress_bytes).fold(0, u64::saturating_add);
+        tracing::info!(version = %planned.version(), units = work.len(), batches = lengths.len(), total_bytes, "{stage}");
+        self.context.workers.start_stage(stage, total_bytes)?;
+        let mut running = Running::start(self.context, &planned, work, Vec::new()).await?;
+        let mut outcome = Ok(());
+        for length in lengths {
+            let overtaken_before = self.tally.overtaken();
+            let batch = async {
+                self.context.workers.start_stage(stage, 0)?;
+                let batch = running.take(length, ahead).await?;
+                self.commit(&planned, batch, merges).await
+            };
+            match batch.await {
+                Ok(latest) => self.latest = latest,
+                Err(error) if error.is_overtaken() => {
+                    tracing::info!(%error, "dropping a batch");
+                    let uncounted = (overtaken_before + length as u64).saturating_sub(self.tally.overtaken());
+                    let Tally { indexing, compaction, .. } = &mut self.tally;
+                    *if builds_indices { &mut indexing.replanned } else { &mut compaction.replanned } += uncounted;
+                }
+                Err(error) => outcome = Err(error),
+            }
+            if outcome.is_err() || running.is_empty() {
+                break;
+            }
+        }
+        running.stop().await;
+        outcome
+    }
+
+    /// Commits the results of `batch` that no other writer has overtaken, and returns the latest version.
+    async fn commit(&mut self, planned: &Snapshot, batch: Vec<Finished>, merges: &[PlannedMerge]) -> Result<Snapshot> {
+        let Self { context, latest, tally } = self;
+        let logs = batch.iter().map(|finished| finished.files.clone()).collect();
+        let committed = match batch[0].work {
+            Work::Rewrite(_) => commit_rewrites(context, planned, latest, batch, merges, tally).await,
+            Work::Fold(_) => commit_folds(context, planned, latest, batch, tally).await,
+            Work::Segment(_) => commit_segments(context, planned, batch, tally).await,
+        };
+        roll_back_on_failure(committed, logs).await
+    }
+
+    /// Whether a fragment that another writer added after `planned` now comes before one of ours.
+    fn overtakes_appended_rows(&self, planned: &Metadata) -> bool {
+        let new = self.latest.fragments().iter().filter(|fragment| planned.fragment(fragment.id()).is_none());
+        new.skip_while(|fragment| self.tally.is_own(fragment)).any(|fragment| self.tally.is_own(fragment))
+    }
+}
+
+/// The folds whose files are still together in a fragment of `table`, as work on that version.
+fn folds_in(table: &Metadata, folds: Vec<Fold>) -> Vec<Work> {
+    if folds.is_empty() {
+        return Vec::new();
+    }
+    let files = table.fragments().iter().flat_map(|fragment| fragment.files().map(|file| (file.path, fragment.id())));
+    let fragment_of: HashMap<_, _> = files.collect();
+    let moved = |fold: Fold| {
+        let fragment = *fragment_of.get(&fold.files[0])?;
+        let has_all = fold.files.iter().all(|path| fragment_of.get(path) == Some(&fragment));
+        has_all.then(|| Work::Fold(fold.moved_to(table, fragment)))
+    };
+    folds.into_iter().filter_map(moved).collect()
+}

@@ -1,0 +1,90 @@
+//! Tells with two or three requests that a table which needed nothing still needs nothing.
+//!
+//! Whatever this overlooks is only done later: an idle table is left alone, never changed.
+
+use std::time::{Duration, SystemTime};
+
+use lancepack_store::Entry;
+use lancepack_table::{Snapshot, Table, Version};
+
+use super::report::{TableOutcome, TableState};
+use crate::cleanup::Cleaned;
+use crate::{CleanupReport, Result};
+
+/// Some garbage arises without a commit, such as the files of a writer that crashed, so no table rests for longer.
+const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+
+/// A version that needs no compaction or indexing, and the cleanup that was done after it.
+#[derive(Debug)]
+pub(super) struct IdleTable {
+    table: Table,
+    state: TableState,
+    fingerprint: u64,
+    since: SystemTime,
+    needs_cleanup: bool,
+    cleaned: Option<Cleaned>,
+    /// The files of the tags and branches, if any of them keeps an expired version.
+    references: Option<Vec<Entry>>,
+}
+
+impl IdleTable {
+    pub(super) fn at(latest: &Snapshot, needs_cleanup: bool) -> Self {
+        Self {
+            table: latest.table().clone(),
+            state: TableState::of(latest),
+            fingerprint: latest.fingerprint(),
+            since: latest.table().clock().now(),
+            needs_cleanup,
+            cleaned: None,
+            references: None,
+        }
+    }
+
+    pub(super) fn is_at_same_version(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+
+    pub(super) async fn note_cleanup(&mut self, cleaned: Cleaned) -> Result<()> {
+        if !cleaned.report.kept_for_references.is_empty() {
+            self.references = Some(self.table.reference_files().await?);
+        }
+        // A write in flight ends without a commit if its writer has died.
+        self.needs_cleanup = !cleaned.report.kept_for_writes.is_empty();
+        self.cleaned = Some(Cleaned { in_flight: Vec::new(), outside: Vec::new(), ..cleaned });
+        Ok(())
+    }
+
+    pub(super) async fn still_holds(&self) -> Result<bool> {
+        let now = self.table.clock().now();
+        let is_due = |Cleaned { settings, next_to_expire, .. }: &Cleaned| {
+            settings.retention.has_age_limit() && settings.retention.is_old_enough(*next_to_expire, now)
+        };
+        if self.needs_cleanup
+            || self.cleaned.as_ref().is_some_and(is_due)
+            || !now.duration_since(self.since).is_ok_and(|rest| rest < LONGEST_REST)
+        {
+            return Ok(false);
+        }
+        // A listing would take a request for every thousand versions.
+        let version = self.state.version;
+        Ok(!self.table.has_version(Version(version.0 + 1)).await?
+            && self.table.stored_fingerprint(version).await? == Some(self.fingerprint)
+            && (self.references.is_none() || self.references == Some(self.table.reference_files().await?)))
+    }
+
+    /// What another pass would report.
+    pub(super) fn outcome(&self) -> TableOutcome {
+        let again = |cleaned: &Cleaned| CleanupReport {
+            versions_removed: 0,
+            files_removed: 0,
+            bytes_freed: 0,
+            ..cleaned.report.clone()
+        };
+        TableOutcome {
+            table: self.table.store().uri(),
+            state: Some(self.state),
+            cleanup: self.cleaned.as_ref().map(again),
+            ..Default::default()
+        }
+    }
+}

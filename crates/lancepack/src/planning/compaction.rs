@@ -1,0 +1,92 @@
+//! Plans a compaction or a migration.
+
+use std::collections::HashSet;
+
+use lancepack_core::FileVersion;
+use lancepack_fragment::FileWriter;
+use lancepack_plan::{Plan, PlanOptions, Survey};
+use lancepack_table::Snapshot;
+
+use super::survey::find_dictionary_cuts;
+use crate::Result;
+use crate::context::Context;
+
+/// What a plan is for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Goal {
+    /// Everything that the options call for.
+    Compaction,
+    /// A compaction in which small fragments merge only with fragments of about their own size.
+    Tiers,
+    /// A compaction if the table has to be migrated, and nothing otherwise.
+    Migration,
+}
+
+/// Plans on one version. What it finds out on the way is added to `survey`.
+pub(crate) async fn plan_compaction(
+    context: &Context,
+    snapshot: &Snapshot,
+    survey: &mut Survey,
+    options: &PlanOptions,
+    goal: Goal,
+) -> Result<Plan> {
+    let workers = &context.workers;
+    workers.start_stage("planning", 0)?;
+    snapshot.check_writable()?;
+    let plan_by = if goal == Goal::Tiers { lancepack_plan::plan_in_tiers } else { lancepack_plan::plan };
+    let plan_with = |snapshot: &Snapshot, survey: &Survey, options: &PlanOptions| {
+        let mut plan = plan_by(snapshot, survey, options)?;
+        plan.folds.retain(|_| goal != Goal::Migration);
+        Ok::<_, crate::Error>(plan)
+    };
+    let mut plan = plan_with(snapshot, survey, options)?;
+    // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
+    if plan.tasks.is_empty() {
+        return Ok(plan);
+    }
+    for segment in snapshot.segments() {
+        if !segment.is_system() && !context.kind_of(snapshot, segment).await?.is_remappable() {
+            survey.unremappable.insert(segment.uuid());
+        }
+    }
+    if !survey.unremappable.is_empty() {
+        plan = plan_with(snapshot, survey, options)?;
+    }
+    if drops_coverage(&plan, snapshot, survey) {
+        snapshot.check_coverage_may_shrink()?;
+    }
+    // Each cut moves the edges of later tasks, which may then need cuts of their own.
+    let mut checked = HashSet::new();
+    while snapshot.schema().has_narrow_dictionary_keys() {
+        let tasks = plan.tasks.iter().filter(|task| task.fragments.len() > 1 && checked.insert(task.fragments.clone()));
+        let cuts = find_dictionary_cuts(workers, snapshot, tasks.cloned().collect()).await?;
+        if cuts.is_empty() {
+            break;
+        }
+        survey.dictionary_cuts.extend(cuts);
+        plan = plan_with(snapshot, survey, options)?;
+    }
+    match plan.migration {
+        // Every task would fail on a column that the target cannot hold, or on a sibling that cannot be found.
+        Some(version) => {
+            FileWriter::check(&snapshot.schema_for(version), version)?;
+            snapshot.sibling().await?;
+        }
+        None if goal == Goal::Migration => plan.tasks.clear(),
+        None => {}
+    }
+    Ok(plan)
+}
+
+pub(crate) fn migrating_to(version: FileVersion, options: &PlanOptions) -> PlanOptions {
+    let mut options = options.clone();
+    options.data_storage_version = Some(version);
+    options
+}
+
+/// Whether the plan rewrites a fragment under an index that cannot be remapped.
+fn drops_coverage(plan: &Plan, snapshot: &Snapshot, survey: &Survey) -> bool {
+    let rewritten = || plan.tasks.iter().flat_map(|task| &task.fragments);
+    let mut unremappable = snapshot.segments().iter().filter(|segment| survey.unremappable.contains(&segment.uuid()));
+    unremappable.any(|segment| rewritten().any(|&id| segment.covers(id)))
+}

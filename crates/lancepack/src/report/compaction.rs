@@ -1,0 +1,167 @@
+//! What a compaction did.
+
+use lancepack_core::FileVersion;
+use lancepack_fragment::PathBytes;
+use lancepack_plan::{HeldBack, Survey};
+use lancepack_table::{Metadata, Version};
+use serde::Serialize;
+
+/// One version of a table, in figures.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The version.
+    pub version: Version,
+    /// The version that new data files get.
+    pub file_version: FileVersion,
+    /// How many fragments it has.
+    pub fragments: u64,
+    /// How many data files they have.
+    pub data_files: u64,
+    /// The rows that a scan returns.
+    pub rows: u64,
+    /// The deleted rows that files still hold.
+    pub deleted_rows: u64,
+    /// The size of the data files and their sidecars.
+    pub data_bytes: u64,
+}
+
+impl Stats {
+    pub(crate) fn of(snapshot: &Metadata, survey: &Survey) -> Self {
+        let fragments = snapshot.fragments();
+        Self {
+            version: snapshot.version(),
+            file_version: snapshot.file_version(),
+            fragments: fragments.len() as u64,
+            data_files: fragments.iter().map(|fragment| fragment.versions().count() as u64).sum(),
+            rows: snapshot.live_rows(),
+            deleted_rows: fragments.iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
+            data_bytes: fragments
+                .iter()
+                .fold(0, |sum, fragment| sum.saturating_add(survey.size_of(fragment).size_bytes)),
+        }
+    }
+}
+
+/// What became of an index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexAction {
+    /// Its files were written anew, without the entries of deleted rows.
+    Remapped,
+    /// The same, although deferring was asked for: that would have broken it or another index, or rows were sorted.
+    RemappedNotDeferred,
+    /// Its files stay, and readers translate their addresses.
+    Deferred,
+    /// Its files stay: they hold stable row ids, few of them dead.
+    Kept,
+    /// It does not cover the new fragments.
+    CoverageDropped,
+    /// It was remapped, and in the same write took in new rows or other segments.
+    Extended,
+}
+
+/// An index that a commit touched.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct IndexReport {
+    /// Its name.
+    pub name: String,
+    /// Its type, such as `IVF_PQ`.
+    pub kind: String,
+    /// What became of it.
+    pub action: IndexAction,
+}
+
+/// The outcome of a compaction, a migration or a commit.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The table's path or URI.
+    pub table: String,
+    /// The table at the start.
+    pub before: Stats,
+    /// The table at the end, with what other writers did meanwhile.
+    pub after: Stats,
+    /// The versions that hold our rewrites. It is empty if there was nothing to do.
+    pub commits: Vec<Version>,
+    /// How many tasks' results were committed.
+    pub tasks: u64,
+    /// How many results had been committed before.
+    pub already_committed: u64,
+    /// How many tasks lost to another writer, and were planned again.
+    pub replanned: u64,
+    /// How many fragments were rewritten.
+    pub fragments_removed: u64,
+    /// How many took their place.
+    pub fragments_added: u64,
+    /// How many bytes were spliced, repacked and encoded again.
+    pub paths: PathBytes,
+    /// What became of each index that covers a rewritten fragment.
+    pub indices: Vec<IndexReport>,
+    /// The indices under which fragments were left as they are.
+    pub held_back: Vec<HeldBack>,
+    /// Whether rows were sorted, or moved to the end of scan order.
+    pub order_changed: bool,
+    /// The keys of the order that the new fragments are in, if one was asked for.
+    pub order_keys: Option<String>,
+    /// How many rows were sorted or clustered.
+    pub sorted_rows: u64,
+    /// How many fragments had some of their data files folded into one.
+    pub fragments_folded: u64,
+    /// How many files those were.
+    pub files_folded: u64,
+    /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
+    pub postponed_fragments: u64,
+    /// The size of the new data files, without their blobs' own files, and of the indices that were only remapped.
+    pub bytes_written: u64,
+    /// The compaction of a balanced table's sibling, if that was asked for.
+    pub sibling: Option<Box<Report>>,
+}
+
+impl Report {
+    pub(crate) fn starting(snapshot: &Metadata, survey: &Survey) -> Self {
+        let before = Stats::of(snapshot, survey);
+        Self {
+            table: snapshot.uri().to_owned(),
+            after: before.clone(),
+            before,
+            commits: Vec::new(),
+            tasks: 0,
+            already_committed: 0,
+            replanned: 0,
+            fragments_removed: 0,
+            fragments_added: 0,
+            paths: PathBytes::default(),
+            indices: Vec::new(),
+            held_back: Vec::new(),
+            order_changed: false,
+            order_keys: None,
+            sorted_rows: 0,
+            fragments_folded: 0,
+            files_folded: 0,
+            postponed_fragments: 0,
+            bytes_written: 0,
+            sibling: None,
+        }
+    }
+
+    pub(crate) fn add_indices(&mut self, reports: Vec<IndexReport>) {
+        for report in reports {
+            if !self.indices.contains(&report) {
+                self.indices.push(report);
+            }
+        }
+    }
+
+    pub(crate) fn add_result(&mut self, result: &lancepack_plan::TaskResult) {
+        self.tasks += 1;
+        self.fragments_removed += result.task.fragments.len() as u64;
+        self.fragments_added += result.outputs.len() as u64;
+        self.paths += result.paths;
+        let sizes = result.outputs.iter().flat_map(|output| &output.files).filter_map(|file| file.size_bytes);
+        self.bytes_written = sizes.fold(self.bytes_written, u64::saturating_add);
+        self.order_keys = result.task.options.order_keys().map(str::to_owned).or(self.order_keys.take());
+        self.sorted_rows += result.task.sorted_rows();
+    }
+}

@@ -1,0 +1,74 @@
+//! Runs one task, and starts over where writing shows that its values need other files than were planned.
+
+use lancepack_core::{Error as FileError, FileVersion};
+use lancepack_plan::{PlanOptions, Task, TaskResult};
+use lancepack_store::UndoLog;
+use lancepack_table::{Fragment, Snapshot};
+
+use super::writer::{NewFiles, TaskWriter};
+use crate::{Error, Result};
+
+/// Writes the task's data files, and logs them in `files`.
+pub(super) async fn run_rewrite(writer: &TaskWriter, task: Task, files: &UndoLog) -> Result<TaskResult> {
+    let directory = &files.store().child("data")?;
+    let bad = |problem| Error::BadTask { version: task.version, problem };
+    let fragments = task.fragments.iter().map(|&id| writer.snapshot.fragment(id).cloned()).collect::<Option<Vec<_>>>();
+    let fragments = fragments.ok_or_else(|| bad("it names a fragment that is not there"))?;
+    let rows: u64 = fragments.iter().map(|fragment| u64::from(fragment.live_rows())).sum();
+    if rows != task.output_rows.iter().copied().map(u64::from).sum::<u64>() || task.output_rows.contains(&0) {
+        return Err(bad("its rows do not add up"));
+    }
+    let snapshot = writer.snapshot.clone();
+    let read = move |fragment: Fragment| {
+        let snapshot = snapshot.clone();
+        async move { snapshot.deletions(&fragment).await }
+    };
+    let deleted = writer.workers.map(directory.concurrency(1), fragments.clone(), read).await?;
+    let mut versions = file_versions_to_try(&writer.snapshot, &task, &fragments)?.into_iter();
+    let mut version = versions.next().expect("there is one");
+    let mut output_rows = task.output_rows.clone();
+    let mut first_refusal = None;
+    // Only writing shows that values do not fit in a file version, or dictionaries in one file. Then we start over.
+    loop {
+        let inputs = writer.inputs_of_outputs(&fragments, &deleted, &output_rows)?;
+        let error = match writer.write_all(&task, &inputs, version, directory).await {
+            Ok(NewFiles { outputs, paths, permutation }) => {
+                return Ok(TaskResult::new(task, &deleted, outputs, paths, permutation));
+            }
+            Err(error) => error,
+        };
+        match &error {
+            Error::File { source: FileError::Unrepresentable { .. } } => {
+                // If no version will do, the refusal that matters is that of the version which the table wants.
+                let refusal = first_refusal.take().unwrap_or(error);
+                let Some(next) = versions.next() else { return Err(refusal) };
+                first_refusal = Some(refusal);
+                version = next;
+            }
+            Error::File { source: FileError::DictionaryOverflow { .. } } => {
+                let split = writer.split_for_dictionaries(&task, &inputs).await?;
+                output_rows = Some(split).filter(|split| *split != output_rows).ok_or(error)?;
+            }
+            _ => return Err(error),
+        }
+        files.roll_back().await;
+    }
+}
+
+/// The file versions to write, best first. Outside a migration, values that one cannot hold are given the next.
+fn file_versions_to_try(snapshot: &Snapshot, task: &Task, fragments: &[Fragment]) -> Result<Vec<FileVersion>> {
+    // A version that the user names comes before the config, also where the table is there already.
+    let first = match task.migration.or(task.options.data_storage_version) {
+        Some(version) => version,
+        None => PlanOptions::configured_file_version(snapshot)?.unwrap_or(snapshot.file_version()),
+    };
+    if task.migration.is_some() || first == FileVersion::Legacy {
+        return Ok(vec![first]);
+    }
+    let newest = fragments.iter().flat_map(Fragment::versions).max().unwrap_or(first);
+    // A struct column that a fragment has no file for reads as null, which 2.0 cannot store.
+    let others = [newest, newest.max(FileVersion::STABLE)].into_iter().filter(|version| *version != first);
+    let mut versions: Vec<_> = std::iter::once(first).chain(others).collect();
+    versions.dedup();
+    Ok(versions)
+}

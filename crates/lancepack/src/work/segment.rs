@@ -1,0 +1,83 @@
+//! Writes index segments: remaps them over a rewrite, adds rows to them, merges them, or does all three at once.
+
+use lancepack_index::{Additions, Error as IndexError, ModelChange};
+use lancepack_plan::{ModelWork, SegmentResult, SegmentTask};
+use lancepack_remap::Remapper;
+use lancepack_store::UndoLog;
+use lancepack_table::{IndexChange, MovedRows, Snapshot};
+
+use crate::context::{Context, metadata_bytes};
+use crate::error::refusal_reason;
+use crate::{Error, Result};
+
+/// The task results and the groups hold the same deletion bitmaps as the row map, in other forms.
+const COPIES_OF_ROW_MAP: u64 = 4;
+
+/// What all segments of one commit are built with.
+pub(super) struct SegmentBuilder {
+    context: Context,
+    snapshot: Snapshot,
+    remapper: Remapper,
+    follows_a_rewrite: bool,
+}
+
+impl SegmentBuilder {
+    /// Builds the row map of `moves`. It fails if the memory limit has no room for that.
+    pub(super) fn new(mut context: Context, snapshot: &Snapshot, moves: Vec<MovedRows>) -> Result<Self> {
+        let is_remote = !snapshot.table().store().is_local();
+        let beside =
+            |held_bytes| context.workers.remaining_after(held_bytes, is_remote, "writing this table's indices");
+        // The map of sorted rows is large, so it is built only if it fits. It has no copies: long permutations are spilled.
+        let permutations = moves.iter().filter_map(|group| group.moves.permutation.as_ref());
+        let sorted_bytes =
+            permutations.map(|permutation| u64::from(permutation.rows())).sum::<u64>() * size_of::<u32>() as u64;
+        beside(sorted_bytes)?;
+        let follows_a_rewrite = !moves.is_empty();
+        let remapper = Remapper::from_moves(snapshot, moves)?;
+        let map_bytes = COPIES_OF_ROW_MAP * (remapper.map().size_bytes() - sorted_bytes) + sorted_bytes;
+        context.workers = beside(map_bytes + metadata_bytes(snapshot))?;
+        Ok(Self { context, snapshot: snapshot.clone(), remapper, follows_a_rewrite })
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        self.context.workers.threads()
+    }
+
+    pub(super) async fn build(&self, task: &SegmentTask, files: &UndoLog) -> Result<SegmentResult> {
+        let (table, workers) = (files.store(), &self.context.workers);
+        let bad = |problem| Error::BadTask { version: task.version, problem };
+        let segment =
+            self.snapshot.segment(task.template).ok_or_else(|| bad("it names a segment that is not there"))?;
+        let additions = self.additions_of(task).ok_or_else(|| bad("it names a fragment that is not there"))?;
+        let kind = self.context.kind_of(&self.snapshot, segment).await?;
+        if self.remapper.touches(segment) && additions.fragments.is_empty() {
+            let remapper = self.remapper.clone().with_threshold(task.threshold);
+            return Ok(match remapper.remap_as(segment, &kind, table, workers).await? {
+                IndexChange::Replace(files) => SegmentResult::Written(files),
+                _ => SegmentResult::Kept,
+            });
+        }
+        let refusal = match self.remapper.extend(segment, &kind, additions, table, workers).await {
+            Ok(files) => return Ok(SegmentResult::Written(files)),
+            Err(IndexError::TooFewVectors { needed, .. }) => SegmentResult::TooFewVectors { needed },
+            Err(error) => SegmentResult::Unsupported { reason: refusal_reason(error)? },
+        };
+        files.roll_back().await;
+        Ok(refusal)
+    }
+
+    fn additions_of(&self, task: &SegmentTask) -> Option<Additions> {
+        let mut additions = Additions::default();
+        additions.fragments =
+            task.fragments.iter().map(|&id| self.snapshot.fragment(id).cloned()).collect::<Option<_>>()?;
+        additions.keeps_entries = task.keeps_entries();
+        // A plan for indices has looked for stale entries. The commit of a rewrite builds segments without such a plan.
+        additions.rules_out_stale_entries = !self.follows_a_rewrite;
+        additions.model = match task.model {
+            ModelWork::Retrain | ModelWork::Purge => ModelChange::Retrain,
+            ModelWork::Rebalance => ModelChange::Rebalance,
+            _ => ModelChange::Keep,
+        };
+        Some(additions)
+    }
+}
