@@ -58,7 +58,7 @@ pub(crate) struct Global {
     storage_option: Vec<(String, String)>,
 }
 
-/// Unlike clap's own parsers, this one does not repeat a bad value, which may be a secret.
+/// Parses `KEY=VALUE`. Unlike clap's own parsers, it does not repeat a bad value, which may be a secret.
 #[derive(Clone)]
 struct StorageOptionParser;
 
@@ -87,8 +87,9 @@ impl Global {
 pub(crate) enum Command {
     /// Compact, index the new rows and clean up, at a cost that follows the new rows
     ///
-    /// Small fragments and index segments merge once they have peers of their own size. Versions that were replaced
-    /// more than seven days ago are removed, unless the table's lance.auto_cleanup.* config says otherwise.
+    /// Fragments and index segments merge in size tiers, so a small append never rewrites a large one. Versions that
+    /// were replaced more than seven days ago are removed, unless the table's lance.auto_cleanup.* config says
+    /// otherwise.
     #[command(
         after_help = "Examples:\n  lancepack optimize docs.lance\n  lancepack optimize docs.lance --older-than 1d --dry-run\n  lancepack optimize ./lancedb --exclude 'tmp_*'"
     )]
@@ -226,8 +227,8 @@ pub(crate) enum Command {
     },
     /// Keep a table, or every table under a directory or prefix, healthy
     ///
-    /// It runs `optimize` on each table, but cleans one up only if a retention is given or its lance.auto_cleanup.* config
-    /// is turned on. It prints one line for each table in each pass, the worst first.
+    /// It runs `optimize` on each table, but cleans one up only if a retention is given or its lance.auto_cleanup.*
+    /// config is turned on. Each pass prints one line for each table, the worst first.
     #[command(
         after_help = "Examples:\n  lancepack maintain ./lancedb --dry-run\n  lancepack maintain ./lancedb --every 10m --older-than 7d --metrics-file lancepack.prom"
     )]

@@ -121,7 +121,7 @@ pub(crate) async fn maintain(
                 false => recorded.map(|()| if has_failed { FAILURE } else { 0 }),
             };
         };
-        // A full disk must not stop the upkeep that would free it. The figures that go stale raise the alert.
+        // A full disk must not stop the upkeep that would free it. The stale metrics will raise an alert.
         recorded.unwrap_or_else(warn);
         let pause = pause.max(Duration::from_millis(10));
         if output.run.until_cancelled(tokio::time::sleep(pause)).await.is_none() {
@@ -131,7 +131,7 @@ pub(crate) async fn maintain(
     }
 }
 
-/// Returns whether any table failed.
+/// Prints a pass's outcomes, and returns whether any table failed.
 fn show_pass(output: &Output, mut outcomes: Vec<TableOutcome>) -> bool {
     Interface::Command.present(&mut outcomes);
     let time = humantime::format_rfc3339_seconds(SystemTime::now());

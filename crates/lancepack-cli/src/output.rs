@@ -16,7 +16,7 @@ pub(crate) fn print(message: impl Display) {
     let _ = writeln!(std::io::stdout(), "{}", sanitized(&message.to_string()));
 }
 
-/// Prints a table's own rows. A URL among those is the user's data, and stays whole.
+/// Prints a table's own rows. A URL in a row is the user's data, and is not redacted.
 pub(crate) fn print_rows(rows: &str) {
     let _ = writeln!(std::io::stdout(), "{}", escaped(rows));
 }
@@ -50,7 +50,7 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    /// Returns the exit code of success.
+    /// Prints `value` as JSON or as text, and returns the exit code of success.
     pub(crate) fn show<T: Serialize>(&self, value: &T, render: impl FnOnce(&T) -> String) -> u8 {
         self.bar.clear();
         print(if self.json { self.with_traffic(json!(value)).to_string() } else { render(value) });

@@ -38,7 +38,7 @@ pub(crate) fn list<T: std::str::FromStr>(text: &str) -> Result<List<T>, String> 
         .map(List)
 }
 
-/// Splits `KEY=VALUE`. It gives no error message, since that would repeat what may be a secret.
+/// Splits `KEY=VALUE`. Gives no error message, since a message would repeat what may be a secret.
 pub(crate) fn setting(text: &str) -> Option<(String, String)> {
     text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.to_owned()))
 }

@@ -46,7 +46,7 @@ impl FileVersion {
 
     /// Whether files have Lance's structural encoding, as they do from 2.1 on.
     ///
-    /// There only leaf fields have columns, and each carries the nulls and list lengths of its ancestors.
+    /// In such files only leaf fields have columns, and each carries the nulls and list lengths of its ancestors.
     pub fn is_structural(self) -> bool {
         self >= Self::V2_1
     }

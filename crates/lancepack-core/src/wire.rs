@@ -115,34 +115,34 @@ impl<M: Declared> Message for WithUnknownFields<M> {
 #[derive(Clone, PartialEq, Message)]
 #[non_exhaustive]
 pub struct FieldRecord {
-    /// Its name.
+    /// The field's name.
     #[prost(string, tag = "2")]
     pub name: String,
-    /// Its id, which survives renames.
+    /// The field's id, which survives renames.
     #[prost(int32, tag = "3")]
     pub id: i32,
-    /// The id of the field that it is nested in, or -1.
+    /// The id of the parent field, or -1 for a top-level field.
     #[prost(int32, tag = "4")]
     pub parent_id: i32,
-    /// Lance's name for its Arrow type.
+    /// Lance's name for the field's Arrow type.
     #[prost(string, tag = "5")]
     pub logical_type: String,
-    /// Whether it may be null.
+    /// Whether the field may be null.
     #[prost(bool, tag = "6")]
     pub nullable: bool,
-    /// How legacy files encode it.
+    /// How legacy files encode the field.
     #[prost(int32, tag = "7")]
     pub legacy_encoding: i32,
     /// Where a legacy table has its dictionary values.
     #[prost(message, optional, tag = "8")]
     pub dictionary: Option<DictionaryPlace>,
-    /// Its Arrow extension type, if it has one.
+    /// The field's Arrow extension type, if any.
     #[prost(string, tag = "9")]
     pub extension_name: String,
-    /// Its Arrow metadata.
+    /// The Arrow metadata, as pairs of keys and values.
     #[prost(btree_map = "string, bytes", tag = "10")]
     pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
-    /// `blob` if a balanced table keeps it in its sibling dataset.
+    /// `blob` if a balanced table keeps the field in its sibling dataset.
     #[prost(string, tag = "11")]
     pub storage_class: String,
 }
@@ -152,10 +152,10 @@ declare_tags!(FieldRecord, 2..=11);
 #[derive(Clone, PartialEq, Message)]
 #[non_exhaustive]
 pub struct DictionaryPlace {
-    /// Their position in the manifest or file.
+    /// The position of the values in the manifest or file.
     #[prost(uint64, tag = "1")]
     pub position: u64,
-    /// How many there are.
+    /// How many values there are.
     #[prost(uint64, tag = "2")]
     pub count: u64,
 }
@@ -166,7 +166,7 @@ pub struct SchemaRecord {
     /// Every field, parents first.
     #[prost(message, repeated, tag = "1")]
     pub fields: Vec<WithUnknownFields<FieldRecord>>,
-    /// Its Arrow metadata.
+    /// The Arrow metadata, as pairs of keys and values.
     #[prost(btree_map = "string, bytes", tag = "5")]
     pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
 }

@@ -9,7 +9,7 @@ use lancepack_core::wire::little_endian;
 /// This many bits lie within eight bytes, wherever in a byte they start.
 const STEP_BITS: usize = 56;
 
-/// Its unused bits are 0.
+/// A growing bitmap, whose unused bits are 0.
 #[derive(Default)]
 pub(crate) struct Bits {
     words: Vec<u64>,

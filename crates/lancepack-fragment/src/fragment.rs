@@ -18,13 +18,13 @@ use crate::{Error, Field, Result, blob, nested};
 pub struct DataFileRef {
     /// The directory of data files.
     pub directory: Store,
-    /// The file's path in it.
+    /// The file's path in `directory`.
     pub path: String,
     /// The file's size, if it is known.
     pub size_bytes: Option<u64>,
-    /// The ids of its fields.
+    /// The ids of the fields that the file stores.
     pub field_ids: Vec<i32>,
-    /// The column of each field, or -1. If this is empty, they are in order.
+    /// The column of each field, or -1. If the list is empty, the columns are in the order of the fields.
     pub columns: Vec<i32>,
     /// The base path that the directory belongs to, if it is not the table's own.
     pub base_id: Option<u32>,
@@ -105,7 +105,7 @@ impl FragmentReader {
         self.files.iter().map(|file| file.version).collect()
     }
 
-    /// Checks the metadata of every column, and returns the bytes of those that `fields` do not use.
+    /// Checks the metadata of every column, and returns the bytes of the columns that `fields` do not use.
     pub async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
         let mut bytes = 0;
         for file in &self.files {
@@ -149,8 +149,8 @@ impl FragmentReader {
         Ok(self.read_survivors_of(std::slice::from_ref(field), rows).await?.remove(0))
     }
 
-    /// Reads the rows of a [batch](Self::batches). The codec pays for each range, so many short ones are read as one
-    /// and then filtered.
+    /// Reads the rows of a [batch](Self::batches). The codec pays for each range, so many short ranges are read as one
+    /// range and then filtered.
     pub(crate) async fn read_survivors_of(&self, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
         const FILTERED_ROWS_PER_RANGE: usize = 64;
         let span = rows[0].start..rows[rows.len() - 1].end;
@@ -172,7 +172,7 @@ impl FragmentReader {
         arrays.into_iter().map(filter).collect::<Result<_, _>>().map_err(|problem| self.damaged(problem))
     }
 
-    /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. It decodes no value.
+    /// Cuts ascending `rows` into batches whose `fields` decode to about `target_bytes`. Decodes no value.
     pub async fn batches(&self, fields: &[Field], rows: &[Range<u32>], target_bytes: u64) -> Result<Vec<Batch>> {
         let Some((first, last)) = rows.first().zip(rows.last()) else { return Ok(Vec::new()) };
         let span = u64::from(first.start)..u64::from(last.end);

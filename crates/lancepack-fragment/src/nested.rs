@@ -128,8 +128,7 @@ fn valid_in_any<'a>(mut all: impl Iterator<Item = Option<&'a NullBuffer>>) -> Op
     all.try_fold(first, |any, nulls| Some(NullBuffer::new(any.inner() | nulls?.inner())))
 }
 
-/// Takes the nulls of each packed struct off its members again, where the decoder has put them too. The encoder
-/// has no room for them there.
+/// Removes a packed struct's nulls from its members. The decoder copies them there, but the encoder cannot store them.
 pub(crate) fn without_inherited_nulls(field: &Field, array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     if !field.descendants().any(Field::is_packed) {
         return Ok(array.clone());

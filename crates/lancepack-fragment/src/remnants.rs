@@ -23,7 +23,7 @@ use crate::{Error, Field, FragmentReader, Result, nested};
 const DECODED_COPIES: u64 = 5;
 
 impl FragmentReader {
-    /// Whether a column keeps bytes beneath its nulls, or a symbol that none of its values has. It decodes the column.
+    /// Whether a column keeps bytes beneath its nulls, or a symbol that none of its values has. Decodes the column.
     pub async fn has_remnants(&self, field: &Field, workers: &Workers) -> Result<bool> {
         let mut symbols = Vec::new();
         for file in &self.files {
@@ -73,7 +73,8 @@ fn has_bytes(data: &ArrayData, bytes: &[u8]) -> bool {
         || data.child_data().iter().any(|child| has_bytes(child, bytes))
 }
 
-/// `array` with zeros or empty values beneath its nulls, and beneath those of its `parents`. It is `None` if it has those already.
+/// `array` with zeros or empty values beneath its own nulls and its `parents`' nulls. Returns `None` if nothing
+/// changes.
 pub(crate) fn blanked(array: &ArrayRef, parents: Option<&NullBuffer>) -> Result<Option<ArrayRef>, ArrowError> {
     let visible = NullBuffer::union(array.nulls(), parents).filter(|visible| visible.null_count() > 0);
     let children = nested::children(array);

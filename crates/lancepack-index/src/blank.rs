@@ -1,7 +1,7 @@
 //! A segment with the settings of a damaged one and no entries, to which rows can then be added as to any other.
 //!
-//! The manifest has only some of an index's settings. The others are in its files, so they are taken from whichever of
-//! those still open. Otherwise they are Lance's defaults, and the blank segment says which.
+//! The manifest has only some of an index's settings. The other settings are taken from whichever of the segment's
+//! files still open. Failing that, Lance's defaults apply, and the blank segment says so.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -37,16 +37,17 @@ pub struct BlankSegment {
     stop_words: StopWords,
 }
 
-/// What is known of the words that a full-text index leaves out. Only its files say, and they decide what a search finds.
+/// What is known of the words that a full-text index leaves out. Only the index's files record these stop words, which
+/// decide what a search finds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StopWords {
-    /// They are those of its language, or it has none.
+    /// The index uses its language's stop words, or none.
     #[default]
     Standard,
-    /// It has a list of its own.
+    /// The index has its own list of stop words.
     Custom,
-    /// The file that said is lost. The blank segment has those of its language.
+    /// The file with the settings is lost, so the blank segment gets its language's stop words.
     Unknown,
 }
 
@@ -75,7 +76,7 @@ impl BlankFile {
         self
     }
 
-    /// The same, unless `old` has a value for the key.
+    /// Sets a key of the metadata to the value that `old` has for it, or else to the given default.
     fn like(self, old: Option<&FileReader>, key: &'static str, default: impl ToString) -> Self {
         match old.and_then(|old| old.schema().metadata(key)) {
             Some(value) => self.with(key, value),

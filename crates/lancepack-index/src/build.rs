@@ -1,4 +1,5 @@
-//! The build of one new segment from an old one and from new rows, and what every family needs for it.
+//! The build of one new segment from an old one and from new rows, and the helpers that every family of indices builds
+//! with.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -18,7 +19,7 @@ use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use crate::files::{filtered, numbers};
 use crate::{Additions, Assessment, Error, Result, Translation};
 
-/// The kinds of index that lay their files out in the same way.
+/// A family: the types of index that lay their files out in the same way.
 pub(crate) trait Family: Sync {
     /// Writes the segment's files anew, with each entry translated, those of dead rows left out, and any new rows added.
     fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>>;
@@ -105,7 +106,8 @@ impl SegmentBuild {
         !self.additions.fragments.is_empty() || !self.additions.keeps_entries
     }
 
-    /// Whether a build that adds rows takes the entries of an old file. Those of a legacy file may have lost nulls.
+    /// Whether a build that adds rows takes the entries of an old file. A legacy file's entries may have lost their
+    /// nulls.
     pub(crate) fn carries(&self, file: &FileReader) -> bool {
         self.additions.keeps_entries && file.version() != FileVersion::Legacy
     }
@@ -206,7 +208,7 @@ impl SegmentBuild {
         self.pipeline_of(stream::iter(items).boxed(), step)
     }
 
-    /// The same for items that are not all known yet.
+    /// Like [`pipeline`](Self::pipeline), for a stream of items that are not all known yet.
     pub(crate) fn pipeline_of<T: Send + 'static, R: Send + 'static, F: Future<Output = Result<R>> + Send + 'static>(
         self: &Arc<Self>,
         items: BoxStream<'static, T>,

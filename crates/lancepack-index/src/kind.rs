@@ -28,14 +28,14 @@ impl std::fmt::Debug for IndexKind {
 /// One type of index that we can rebuild.
 #[derive(Clone, Copy)]
 struct KnownType {
-    /// The protobuf type of its details, without `IndexDetails`.
+    /// The protobuf type of the index's details, without `IndexDetails`.
     details: &'static str,
     name: &'static str,
     family: &'static dyn Family,
-    /// The endings of the names of its files. Every segment of this type has a file with the first.
+    /// The endings of the index's file names. Every segment of this type has a file with the first ending.
     files: &'static [&'static str],
     newest_version: i32,
-    /// From this version on it stores addresses even where row ids are stable.
+    /// From this version on the index stores addresses even where row ids are stable.
     addresses_from: i32,
 }
 
@@ -90,7 +90,8 @@ fn type_name(type_url: &str) -> &str {
     type_url.rsplit('.').next().unwrap_or_default().trim_end_matches("IndexDetails")
 }
 
-/// The type of a segment's details in lower case, such as `btree`. Without details, any one of its files tells it.
+/// The type of a segment's details in lower case, such as `btree`. A segment without details is recognised by any one
+/// of its files.
 pub(crate) fn details_name(segment: &IndexSegment, names: &[String]) -> Option<String> {
     let json = JsonPath::of(segment);
     let has_a_file = |known: &&KnownType| known.files.iter().any(|file| names.iter().any(|name| name.ends_with(file)));
@@ -155,22 +156,22 @@ impl IndexKind {
         &self.name
     }
 
-    /// Whether its entries are row addresses, which a rewrite changes, and not stable row ids.
+    /// Whether the segment's entries are row addresses, which a rewrite changes, and not stable row ids.
     pub fn stores_addresses(&self) -> bool {
         self.stores_addresses
     }
 
-    /// Whether it has exactly one entry for each row, so that too few entries mean damage.
+    /// Whether the segment has exactly one entry for each row, so that too few entries mean damage.
     pub fn has_an_entry_for_each_row(&self) -> bool {
         self.is_remappable() && ["BTREE", "BITMAP"].contains(&self.name())
     }
 
-    /// Whether it links its vectors in graphs, which makes adding one to it far dearer than carrying one over.
+    /// Whether the index links its vectors in graphs, so that adding a vector costs far more than carrying one over.
     pub fn is_graph(&self) -> bool {
         self.is_graph
     }
 
-    /// Whether it is a full-text index, whose bytes take far longer to write than those of other kinds.
+    /// Whether the index is a full-text index, whose bytes take far longer to write than those of other kinds.
     pub fn is_text(&self) -> bool {
         self.name() == "INVERTED"
     }
@@ -180,12 +181,12 @@ impl IndexKind {
         self.is_remappable() && self.stores_addresses && ["INVERTED", "MINHASH_LSH"].contains(&self.name())
     }
 
-    /// Whether it has centroids and a quantizer, which were trained on vectors.
+    /// Whether the index has centroids and a quantizer, which were trained on vectors.
     pub fn is_trained(&self) -> bool {
         self.name().starts_with("IVF")
     }
 
-    /// Whether we know its files well enough to carry the segment over a rewrite.
+    /// Whether we know the segment's files well enough to remap the segment.
     pub fn is_remappable(&self) -> bool {
         self.family.is_some()
     }

@@ -56,7 +56,7 @@ impl<'a> SegmentReader<'a> {
     /// Writes a new segment under `table`, the table's directory, with each entry translated and the dead ones gone.
     ///
     /// `covered` are the fragments that it will cover. Zone maps and bloom filters describe runs of rows, so they are
-    /// computed from the data of each one that is new. On failure the files written so far stay.
+    /// computed from the data of each new fragment. On failure the files written so far stay.
     pub async fn rebuild(
         &self,
         translation: Translation,
@@ -67,7 +67,7 @@ impl<'a> SegmentReader<'a> {
         self.extend(translation, covered, Additions::default(), table, workers).await
     }
 
-    /// The same, with more rows.
+    /// Writes a new segment as [`rebuild`](Self::rebuild) does, and adds the rows of `additions`.
     pub async fn extend(
         &self,
         translation: Translation,

@@ -23,7 +23,7 @@ enum Ids {
         map: RowMap,
         covered: HashMap<u32, CoveredFragment>,
     },
-    /// Stable row ids do not change. These are the live ones.
+    /// Stable row ids do not change. The set has the live ids.
     Stable(RoaringTreemap),
     /// Every row counts as dead, and the ids that are asked about are collected here.
     Noted(Arc<Mutex<RoaringTreemap>>),
@@ -37,7 +37,8 @@ struct CoveredFragment {
 }
 
 impl Translation {
-    /// For a segment that stores addresses. A row is dead unless `map` leads to a live row of a `covered` fragment.
+    /// The translation for a segment that stores addresses. A row is dead unless `map` leads to a live row of a
+    /// `covered` fragment.
     pub fn of_addresses(map: RowMap, covered: &[(Fragment, DeletionVector)]) -> Self {
         let describe = |(fragment, deleted): &(Fragment, DeletionVector)| {
             let survivors = (deleted.count() > 0).then(|| Survivors::without(deleted.offsets()));
@@ -46,10 +47,10 @@ impl Translation {
         Self(Ids::Addresses { earlier: None, map, covered: covered.iter().map(describe).collect() })
     }
 
-    /// Makes addresses go through `map` first, and takes those for dead that are then not in one of `fragments`.
+    /// Makes addresses go through `map` first, and counts an address as dead unless it then lies in one of `fragments`.
     ///
-    /// A segment keeps the entries of a fragment that it no longer covers, such as one whose column was rewritten. They
-    /// must not come back to life when that fragment is indexed again.
+    /// A segment keeps the entries of a fragment that it no longer covers, such as one whose column was rewritten. Such
+    /// entries must not come back to life when that fragment is indexed again.
     #[must_use]
     pub fn after(mut self, map: RowMap, fragments: &RoaringBitmap) -> Self {
         if let Ids::Addresses { earlier, .. } = &mut self.0 {
@@ -58,7 +59,7 @@ impl Translation {
         self
     }
 
-    /// For a segment that stores stable row ids. A row is dead unless its id is in `live`.
+    /// The translation for a segment that stores stable row ids. A row is dead unless its id is in `live`.
     pub fn of_row_ids(live: RoaringTreemap) -> Self {
         Self(Ids::Stable(live))
     }
@@ -105,7 +106,7 @@ impl Translation {
         drop_dead(ids, |fragment| Some(covered.get(&fragment)?.survivors.as_ref()));
     }
 
-    /// The new ids of the entries that stay, and which those are.
+    /// The new ids of the entries that stay, and a mask of those entries.
     pub(crate) fn apply(&self, ids: &[u64]) -> (ArrayRef, BooleanArray) {
         let mut ids = ids.to_vec();
         self.get_all(&mut ids);
@@ -134,7 +135,7 @@ impl Translation {
             Ids::Stable(live) => {
                 live.bitmaps().find(|(key, _)| *key == upper).map(|(_, ids)| ids.clone()).unwrap_or_default()
             }
-            // Only the table knows how many rows the fragment has, so its first row stands for them.
+            // Only the table knows how many rows the fragment has, so its first row stands for all of its rows.
             Ids::Noted(_) => RoaringBitmap::from([0]),
             Ids::Addresses { earlier, map, covered } => {
                 let moved_earlier = earlier.as_ref().and_then(|(map, _)| map.rows_of(FragmentId(upper)));
@@ -150,8 +151,8 @@ pub(crate) fn unite(set: &mut BTreeMap<u32, RoaringBitmap>, more: impl IntoItera
     more.into_iter().for_each(|(upper, lower)| *set.entry(upper).or_default() |= lower);
 }
 
-/// Makes addresses [`RowMap::DELETED`] unless `live_rows_of` knows their fragment, and they are among the survivors that it
-/// gives, if it gives any.
+/// Sets dead addresses to [`RowMap::DELETED`]. An address is dead if `live_rows_of` does not know its fragment, or
+/// gives survivors that do not include its row.
 fn drop_dead<'a>(addresses: &mut [u64], live_rows_of: impl Fn(u32) -> Option<Option<&'a Survivors>>) {
     let mut fragment = RowAddress(RowMap::DELETED).fragment();
     let mut live_rows = None;

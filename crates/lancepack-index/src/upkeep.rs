@@ -7,12 +7,12 @@ use lancepack_table::Fragment;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelChange {
-    /// They stay.
+    /// The centroids and the quantizer stay.
     #[default]
     Keep,
     /// Partitions are split and joined if their sizes call for it.
     Rebalance,
-    /// Both are trained afresh.
+    /// The centroids and the quantizer are trained afresh.
     Retrain,
 }
 
@@ -22,7 +22,7 @@ pub enum ModelChange {
 pub struct Additions {
     /// The fragments whose live rows are read and indexed.
     pub fragments: Vec<Fragment>,
-    /// Whether the segment's own rows stay. If not, it only lends its settings to a segment of the added rows.
+    /// Whether the segment's own rows stay. If not, the segment only lends its settings to a segment of the added rows.
     pub keeps_entries: bool,
     /// Where a rewrite in the same commit moves rows.
     pub moves: RowMap,
@@ -49,9 +49,9 @@ impl Default for Additions {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Assessment {
-    /// What its model needs. Anything but keeping it takes a build of the whole index.
+    /// What the index's model needs. Any change to the model takes a build of the whole index.
     pub model: ModelChange,
-    /// How many rows training needs, or zero if it has no model.
+    /// How many rows training needs, or zero if the index has no model.
     pub least_rows: u64,
     /// The most rows that a segment may have, for its graphs to fit in memory.
     pub max_rows: Option<u64>,

@@ -38,7 +38,7 @@ fn duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(text).ok()
 }
 
-/// The age at which all versions go, and the rules before that, of a policy in Lance's JSON.
+/// Parses a policy in Lance's JSON into the age at which all versions go, and the rules for younger versions.
 fn policy(json: &str) -> Option<(Option<Duration>, Vec<KeepOne>)> {
     let mut removes_all = None;
     let mut keep_one = Vec::new();
@@ -68,12 +68,13 @@ fn read<T>(
 }
 
 impl AutoCleanup {
-    /// Whether a config turns it on. Lance turns it off by removing the interval, and may leave other keys behind.
+    /// Whether a config turns automatic cleanup on. Lance turns it off by removing the interval, and may leave other
+    /// keys behind.
     pub fn is_enabled(config: &BTreeMap<String, String>) -> bool {
         ["interval", "policy_interval"].iter().any(|name| config.contains_key(&format!("lance.auto_cleanup.{name}")))
     }
 
-    /// Reads a table's config. If that does not turn it on, the result has no limits.
+    /// Reads a table's config. If automatic cleanup is off, the result has no limits.
     pub fn of(config: &BTreeMap<String, String>) -> Result<Self> {
         if !Self::is_enabled(config) {
             return Ok(Self::default());

@@ -16,7 +16,7 @@ pub enum Storage {
     Default,
     /// The sibling dataset that holds its blobs.
     Sibling,
-    /// Both.
+    /// The table and its sibling.
     All,
 }
 
@@ -25,12 +25,12 @@ pub enum Storage {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Scope {
-    /// Both of the others.
+    /// Rewrites and folds.
     #[default]
     All,
     /// Writing fragments again, which moves their rows.
     RewriteFragments,
-    /// Folding the data files of a fragment, which does not.
+    /// Folding the data files of a fragment, which moves no row.
     RepackColumns,
 }
 
@@ -39,9 +39,9 @@ pub enum Scope {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum BudgetMode {
-    /// Never.
+    /// No task may pass the limits.
     Hard,
-    /// By the first task, so that a run makes progress however large the fragments are.
+    /// The first task may pass the limits, so that a run makes progress however large the fragments are.
     Soft,
 }
 

@@ -20,7 +20,7 @@ const LARGEST_BYTES: u64 = 1 << 50;
 pub(crate) struct Candidate {
     pub live_rows: u32,
     pub live_bytes: u64,
-    /// Whether it must be rewritten, whatever its neighbours.
+    /// Whether the fragment must be rewritten, whatever its neighbours.
     pub must_rewrite: bool,
 }
 
@@ -37,7 +37,7 @@ struct Cluster {
     members: Range<usize>,
     weight: u128,
     bytes: u64,
-    /// Whether it will be rewritten.
+    /// Whether the cluster will be rewritten.
     must_rewrite: bool,
 }
 
@@ -53,7 +53,7 @@ impl SizeLimits {
 
     fn weight(&self, fragment: &Candidate) -> u128 {
         let by_bytes = u128::from(fragment.live_bytes.min(LARGEST_BYTES)) * self.target_rows;
-        // A row cannot be split, so one that exceeds the limit counts as one full fragment.
+        // A row cannot be split, so a row that exceeds the limit counts as one full fragment.
         by_bytes.clamp(u128::from(fragment.live_rows) * self.max_bytes, u128::from(fragment.live_rows) * self.full())
     }
 
@@ -107,7 +107,7 @@ impl SizeLimits {
 
     /// Cuts a cluster into groups, each of which becomes a task.
     ///
-    /// A cut comes where an output is as full as it gets. It leaves more than half a fragment on each side, and it
+    /// A cut falls where an output is as full as it gets. Each cut leaves more than half a fragment on both sides, and
     /// costs an extra output only if the group would otherwise grow too large.
     fn cut(&self, run: &[Candidate], cluster: &Cluster) -> Vec<Range<usize>> {
         let mut groups = Vec::new();

@@ -18,7 +18,8 @@ pub(crate) const DEFAULT_MAX_BYTES: u64 = 90 << 30;
 pub(crate) const DEFAULT_MAX_SORT_BYTES: u64 = 100 << 30;
 const DEFAULT_THRESHOLD: f64 = 0.1;
 
-/// The options of a plan. One that is `None` comes from the table's `lance.compaction.*` config, or has its default.
+/// The options of a plan. An option that is `None` comes from the table's `lance.compaction.*` config, or has its
+/// default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -29,7 +30,8 @@ pub struct PlanOptions {
     pub max_bytes_per_file: Option<u64>,
     /// Whether deleted rows alone are a reason to rewrite a fragment. The default is yes.
     pub materialize_deletions: Option<bool>,
-    /// The share of deleted rows, or of dropped columns' bytes, above which they are one. The default is 0.1.
+    /// The share of deleted rows, or of dropped columns' bytes, above which a fragment is rewritten. The default is
+    /// 0.1.
     pub materialize_deletions_threshold: Option<f64>,
     /// The most fragments that one run reads.
     pub max_source_fragments: Option<u64>,
@@ -85,7 +87,7 @@ impl PlanOptions {
 
     /// The file version that a table's config asks routine compactions to write, if it names one.
     ///
-    /// As in Lance, this applies to the fragments that are rewritten anyway. It starts no migration.
+    /// As in Lance, the setting applies only to fragments that are rewritten anyway, and starts no migration.
     pub fn configured_file_version(table: &Metadata) -> Result<Option<FileVersion>> {
         const OPTION: &str = "lance.compaction.data_storage_version";
         let Some(text) = table.config().get(OPTION) else { return Ok(None) };

@@ -28,7 +28,7 @@ pub struct Plan {
     pub batch_bytes: u64,
     /// The data files to fold. A compaction folds them once its tasks are committed. No task file is written for a fold.
     pub folds: Vec<Fold>,
-    /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
+    /// How many more fragments need work, and wait for a later run because of a `max_source_*` limit.
     pub postponed_fragments: u64,
 }
 
@@ -63,7 +63,7 @@ pub struct Fold {
     pub fragment: FragmentId,
     /// The paths of the files.
     pub files: Vec<String>,
-    /// Their size, as far as the manifest records it.
+    /// The size of the files, as far as the manifest records it.
     pub source_bytes: u64,
 }
 
@@ -73,6 +73,6 @@ pub struct Fold {
 pub struct HeldBack {
     /// The index.
     pub index: String,
-    /// How many fragments it covers.
+    /// How many fragments the index holds back.
     pub fragments: usize,
 }

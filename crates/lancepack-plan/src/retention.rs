@@ -19,28 +19,29 @@ const LEAST_THINNED_AGE: Duration = Duration::from_secs(2 * 24 * 3600);
 pub struct KeepOne {
     /// The length of the intervals, which are counted from 1970 in UTC.
     pub per_interval: Duration,
-    /// It applies to the versions that are more than this much older than the latest. That must be two days or more.
+    /// The rule applies to versions that are this much older than the latest. The age must be two days or more.
     pub older_than: Duration,
 }
 
 impl KeepOne {
-    /// Without an age, it applies after two days.
+    /// A rule for the given interval. Without an age, the rule applies after two days.
     pub fn new(per_interval: Duration, older_than: Option<Duration>) -> Self {
         Self { per_interval, older_than: older_than.unwrap_or(LEAST_THINNED_AGE) }
     }
 }
 
-/// The limits past which a version expires. It must be past all that are given. The latest version never is.
+/// The limits past which a version expires. A version must be past every given limit. The latest version never expires.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Retention {
-    /// It must have been replaced by the next version this long ago, unless a rule of `keep_one` removes it sooner. With no limit at all, that is seven days.
+    /// The version must have been replaced by the next version this long ago, unless a rule of `keep_one` removes it
+    /// sooner. With no limit at all, that is seven days.
     pub older_than: Option<Duration>,
-    /// It must not be among this many latest versions.
+    /// The version must not be among this many latest versions.
     pub retain_versions: Option<u64>,
-    /// It must be one of these.
+    /// The version must be one of these.
     pub versions: Option<BTreeSet<Version>>,
-    /// Of these rules, a version follows the one with the highest age that it has reached.
+    /// A version follows the rule with the highest age that it has reached.
     pub keep_one: Vec<KeepOne>,
 }
 
@@ -70,7 +71,7 @@ impl Retention {
         *self == Self::default()
     }
 
-    /// Those of the ascending `versions` that expire if their age allows.
+    /// The versions that expire if they are old enough. `versions` must ascend.
     ///
     /// A version after `latest` was committed while we looked, or is detached, and is neither counted nor returned.
     pub fn candidates(&self, versions: &[Version], latest: Version) -> Vec<Version> {
@@ -94,7 +95,7 @@ impl Retention {
         self.least_age() != Some(Duration::ZERO)
     }
 
-    /// Whether a version is past the limit on age. One with no time, or with a time in the future, is not.
+    /// Whether a version is past the limit on age. A version with no time, or with a future time, is not.
     ///
     /// Readers open a version for as long as it is the latest, so its age counts from when the next one replaced it.
     pub fn is_old_enough(&self, replaced_at: Option<SystemTime>, now: SystemTime) -> bool {
@@ -102,8 +103,8 @@ impl Retention {
         !self.has_age_limit() || age.zip(self.least_age()).is_some_and(|(age, least)| age >= least)
     }
 
-    /// The candidates that are old enough or that a rule thins out. They ascend, and each comes with the time from its
-    /// commit to its replacement.
+    /// The candidates that are old enough or that a rule thins out. `candidates` must ascend, and each comes with the
+    /// time from its commit to its replacement.
     pub fn thin(
         &self,
         candidates: &[(Version, Range<SystemTime>)],

@@ -32,7 +32,7 @@ impl RunPlace {
 pub struct Clustering {
     /// The option that gives the order: `sort_by` or `cluster_by`.
     pub method: &'static str,
-    /// Its keys.
+    /// The order's keys.
     pub keys: String,
     /// Whether the table's config names the order, so that every compaction keeps it.
     pub configured: bool,

@@ -15,14 +15,14 @@ use crate::task_file::{bad_file, fingerprint};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelWork {
-    /// They stay.
+    /// The centroids and the quantizer stay.
     #[default]
     Keep,
     /// Partitions are split and joined if their sizes call for it.
     Rebalance,
-    /// Both are trained afresh.
+    /// The centroids and the quantizer are trained afresh.
     Retrain,
-    /// Both are trained afresh, since they may hold deleted vectors. No entry is carried over either, whatever the index.
+    /// The model is trained afresh, since it may hold deleted vectors. No entry of any type of index is carried over.
     Purge,
 }
 
@@ -48,11 +48,11 @@ pub struct SegmentTask {
     pub model: ModelWork,
     /// How many live rows the new segment covers.
     pub rows: u64,
-    /// How many of those were in no segment.
+    /// How many of the covered rows were in no segment before.
     pub new_rows: u64,
     /// The size of the fragments to read, of which only the indexed column is read.
     pub source_bytes: u64,
-    /// The groups of the rewrite that it is committed with, each in base64.
+    /// The groups of the rewrite that the segment is committed with, each in base64.
     moves: Vec<String>,
     /// The share of dead entries above which a rewrite shrinks a segment that stores stable row ids.
     pub threshold: f64,
@@ -100,7 +100,7 @@ impl SegmentTask {
         self.replaces.contains(&self.template) && self.model != ModelWork::Purge
     }
 
-    /// The fragments of `table`, which it was planned on, that the new segment covers before any rewrite.
+    /// The fragments of `table`, the version that was planned on, that the new segment covers before any rewrite.
     pub fn coverage(&self, table: &Metadata) -> RoaringBitmap {
         let template =
             table.segments().iter().filter(|segment| segment.uuid() == self.template && self.keeps_entries());
@@ -108,7 +108,7 @@ impl SegmentTask {
         kept.chain(self.fragments.iter().copied()).map(|id| id.0).collect()
     }
 
-    /// Says which rewrite it is committed with, for a worker that does not know.
+    /// Attaches the rewrite that the segment is committed with, for a worker in another process.
     pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) -> lancepack_table::Result<()> {
         self.moves = groups
             .into_iter()
@@ -134,18 +134,18 @@ impl SegmentTask {
 #[serde(tag = "outcome", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SegmentResult {
-    /// It wrote these files.
+    /// The task wrote these files.
     Written(IndexFiles),
     /// The old files follow the rewrite as they are, since they store stable row ids.
     Kept,
     /// The rows showed that we cannot add them to this index.
     Unsupported {
-        /// Why.
+        /// The reason, for a person to read.
         reason: String,
     },
     /// There are too few vectors to train on.
     TooFewVectors {
-        /// How many training needs.
+        /// How many vectors the training needs.
         needed: u64,
     },
 }

@@ -12,8 +12,8 @@ use crate::{Error, ModelWork, Result, SegmentTask};
 
 /// A segment merges once it has at most this many times the rows of all smaller ones.
 const TIER_RATIO: f64 = 8.0;
-/// Linking a row into a graph costs far more than carrying it over, and more in a larger graph. So graphs wait for
-/// peers of nearly their own size.
+/// Linking a row into a graph costs far more than carrying it over, and more in a larger graph. So a graph segment
+/// merges only with segments of nearly its own size.
 const GRAPH_TIER_RATIO: f64 = 1.5;
 /// A segment below both of these always merges, since writing it again costs next to nothing.
 const SMALL_ROWS: u64 = 16_384;
@@ -33,7 +33,8 @@ pub struct IndexOptions {
     /// Packs new rows into segments of at most this many, which can be built side by side, and merges none beyond it.
     /// A fragment is never split.
     pub max_rows_per_segment: Option<u64>,
-    /// Merges the new rows with this many of the newest segments, instead of merging in tiers. With 0 they get their own.
+    /// Merges the new rows with this many of the newest segments, instead of merging in tiers. With 0 the new rows get
+    /// their own segment.
     pub num_indices_to_merge: Option<u64>,
     /// Only merges the newest segments of each vector index, as many as have at most this many rows together, deleted
     /// ones included. New rows stay unindexed.
@@ -71,11 +72,11 @@ impl IndexOptions {
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct IndexSurvey {
-    /// Whether it links its vectors in graphs.
+    /// Whether the index links its vectors in HNSW graphs.
     pub is_graph: bool,
-    /// Whether it is a full-text index.
+    /// Whether the index is a full-text index.
     pub is_text: bool,
-    /// What its model needs once there is other work.
+    /// The work that a vector index's model needs. It is done only together with other work on the index.
     pub model: ModelWork,
     /// The most rows that a segment can have.
     pub max_rows: Option<u64>,
@@ -117,7 +118,7 @@ impl Tiered for Part {
 
     fn merged(parts: Vec<Self>) -> Self {
         let merged = Self::joined(parts.into_iter());
-        // Its bytes are not known before it is written, and a second run must not find it small enough to merge again.
+        // The merged size is unknown until it is written. Assume small, so that a second run finds nothing to merge.
         Self { is_small: merged.rows < SMALL_ROWS, ..merged }
     }
 }
@@ -146,7 +147,7 @@ fn consolidate(table: &Metadata, segments: &[&IndexSegment], max_rows: u64) -> O
     (newest.len() > 1).then(|| SegmentTask::new(table, newest[0], &newest, &RoaringBitmap::new()))
 }
 
-/// The tasks that bring one index up to date. It reads nothing, and the same arguments give the same tasks.
+/// The tasks that bring one index up to date. Reads nothing, and the same arguments give the same tasks.
 ///
 /// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
 pub fn plan_segments(table: &Metadata, name: &str, survey: &IndexSurvey, options: &IndexOptions) -> Vec<SegmentTask> {

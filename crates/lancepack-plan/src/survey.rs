@@ -33,7 +33,7 @@ pub struct Survey {
 #[derive(Debug, Clone, Copy, Default)]
 #[non_exhaustive]
 pub struct Measured {
-    /// All of its bytes, with those of its blobs.
+    /// All of the fragment's bytes, with those of its blobs.
     pub size_bytes: u64,
     /// The bytes of columns that were dropped.
     pub unused_bytes: u64,

@@ -75,11 +75,11 @@ pub struct Task {
     /// Whether the rows have to be put in that run's order. Otherwise they keep the order that they have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sorts: bool,
-    /// Why.
+    /// The reason, for a person to read.
     pub reasons: Vec<Reason>,
     /// The size of the fragments.
     pub source_bytes: u64,
-    /// About how much of that is kept.
+    /// About how many of the source bytes are kept.
     pub live_bytes: u64,
 }
 
@@ -87,9 +87,9 @@ pub struct Task {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Output {
-    /// How many rows it has.
+    /// How many rows the fragment has.
     pub rows: u32,
-    /// Its data files.
+    /// The fragment's data files.
     pub files: Vec<DataFile>,
 }
 
@@ -115,7 +115,8 @@ pub struct TaskResult {
     /// The rest of the row map of a sort: the bytes of its [`Permutation`], in base64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     permutation: Option<String>,
-    /// That permutation while the result is in the process that sorted. It may be in a spill file, and not in memory.
+    /// The permutation, while the result is still in the process that sorted. It may be in a spill file, and not in
+    /// memory.
     #[serde(skip)]
     local_permutation: Option<Permutation>,
     /// A hash of the fields that decide where rows and columns go.
@@ -180,7 +181,7 @@ impl TaskResult {
         result
     }
 
-    /// Reads the permutation of a sort into the result itself. It fails if the spill file cannot be read.
+    /// Reads the permutation of a sort into the result itself. Fails if the spill file cannot be read.
     pub fn into_portable(mut self) -> lancepack_core::Result<Self> {
         if let Some(permutation) = self.local_permutation.take() {
             self.permutation = Some(BASE64_STANDARD.encode(permutation.to_bytes()?));

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-/// A file has the oldest version that can say what it holds, so that a released worker runs every task that it can, and
-/// refuses the others instead of ignoring a part of them.
+/// The version of a file's format. A file gets the oldest version that can express its content, so that a released
+/// worker runs every task that it can, and refuses the others instead of ignoring a part of them.
 #[derive(Clone, Copy)]
 pub(crate) enum Format {
     Plain = 1,

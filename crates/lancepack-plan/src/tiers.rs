@@ -1,7 +1,7 @@
-//! What to merge on a table that is fed all the time: which fragments, and which index segments or sorted runs.
+//! What to merge in a table with frequent appends: which fragments, and which index segments or sorted runs.
 //!
-//! A fragment waits until it has several peers of about its size, so a row is rewritten only a few times on its way
-//! into a full fragment, however small the writes are.
+//! Fragments merge in size tiers: only several of about one size merge. So a row is rewritten only a few times on its
+//! way into a full fragment, however small the writes are.
 
 use crate::choose::{Candidate, SizeLimits};
 
@@ -22,7 +22,7 @@ fn top_of_full_tier(sizes: &[u64], table_rows: u64) -> Option<u64> {
     (0..sizes.len()).rfind(is_full).map(|last| sizes[last])
 }
 
-/// Which of `candidates` to rewrite together. Afterwards none of them, nor the output, calls for another merge.
+/// Which of `candidates` to rewrite together. Planning again afterwards finds nothing more to merge.
 pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits, table_rows: u64) -> Vec<bool> {
     let mut chosen: Vec<bool> = candidates.iter().map(|candidate| candidate.must_rewrite).collect();
     let rows = |position: &usize| u64::from(candidates[*position].live_rows);
@@ -51,11 +51,11 @@ pub(crate) fn choose_by_tier(candidates: &[Candidate], limits: &SizeLimits, tabl
     }
 }
 
-/// Something of which a table should have few, although merging them costs their size.
+/// An index segment or a sorted run: queries are faster with fewer of them, but a merge rewrites all that it merges.
 pub(crate) trait Tiered: Sized {
     fn rows(&self) -> u64;
 
-    /// Whether writing it again costs next to nothing.
+    /// Whether rewriting this part costs next to nothing.
     fn is_small(&self) -> bool {
         false
     }

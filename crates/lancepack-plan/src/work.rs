@@ -83,7 +83,7 @@ impl Work {
         to_file(&Envelope { content: self }, "work", Format::WithOrder)
     }
 
-    /// Parses what [`to_json`](Self::to_json) gave. It fails if the text is damaged, or comes from a later release.
+    /// Parses what [`to_json`](Self::to_json) gave. Fails if the text is damaged, or comes from a later release.
     pub fn from_json(json: &str) -> Result<Self> {
         from_file(json.as_bytes(), "work", "the work").map(|Envelope { content }| content)
     }
@@ -95,7 +95,7 @@ impl WorkResult {
         to_file(self, "work_result", Format::WithOrder)
     }
 
-    /// Parses what [`to_json`](Self::to_json) gave. It fails if the text is damaged, or comes from a later release.
+    /// Parses what [`to_json`](Self::to_json) gave. Fails if the text is damaged, or comes from a later release.
     pub fn from_json(json: &str) -> Result<Self> {
         from_file(json.as_bytes(), "work_result", "a worker's result")
     }

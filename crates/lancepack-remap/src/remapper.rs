@@ -25,7 +25,7 @@ impl Remapper {
         Self::from_moves(snapshot, groups.iter().map(MovedRows::of).collect())
     }
 
-    /// The same for groups that have come from another process. With none, no row moves.
+    /// Prepares for groups that have come from another process. With no groups, no row moves.
     pub fn from_moves(snapshot: &Snapshot, groups: Vec<MovedRows>) -> Result<Self> {
         let map = RowMap::new(groups.iter().map(|group| group.moves.clone()))?;
         Ok(Self { snapshot: snapshot.clone(), map, groups: Arc::new(groups), threshold: 0.1 })
@@ -55,7 +55,7 @@ impl Remapper {
         self.remap_as(segment, &IndexKind::of(&self.snapshot, segment).await?, table, workers).await
     }
 
-    /// The same for a segment whose kind is known already.
+    /// Like [`remap`](Self::remap), for a segment whose kind is known already.
     pub async fn remap_as(
         &self,
         segment: &IndexSegment,
@@ -108,8 +108,9 @@ impl Remapper {
 
     /// Whether an indexer that has read `segment` would lose to this rewrite, so that the segment may be replaced.
     ///
-    /// It loses only if it covers a rewritten fragment. With stable row ids, an update adds its new fragment to a segment
-    /// without the indexer knowing. If those were all that we rewrote, its segment would land beside our replacement.
+    /// An indexer loses only if its segment covers a rewritten fragment. With stable row ids, an update adds its new
+    /// fragment to a segment without the indexer knowing. If we rewrote only such fragments, the indexer's segment
+    /// would land beside our replacement.
     fn stops_earlier_indexers(&self, segment: &IndexSegment) -> Result<bool> {
         let rewritten = self.groups.iter().flat_map(|group| &group.old_ids & segment.coverage());
         for fragment in rewritten.filter_map(|id| self.snapshot.fragment(FragmentId(id))) {

@@ -13,10 +13,10 @@ use twox_hash::XxHash64;
 
 use crate::Order;
 
-/// The values of all keys in the sample together. The more keys there are, the fewer ranks each one needs.
+/// How many values are sampled, over all keys together. The more keys there are, the fewer ranks each one needs.
 const SAMPLED_VALUES: u64 = 1 << 15;
-/// Values may differ only at their ends, so they are sampled whole. Long ones make a sample of fewer values, so that those
-/// of all keys stay within about this size.
+/// Values may differ only at their ends, so they are sampled whole. Long values make the sample smaller, so that all
+/// keys' samples stay within about this size.
 const SAMPLED_BYTES: usize = 10 << 20;
 const FEWEST_SAMPLED_VALUES: usize = 16;
 
@@ -31,7 +31,7 @@ struct Ranks {
     starts: Vec<u32>,
 }
 
-/// The sample of one key. It has the same values in the end whatever the order in which they were added.
+/// The sample of one key. The final sample is the same whatever the order in which they were added.
 #[derive(Clone)]
 struct Sample {
     /// Each value, after the hash of its row's position.

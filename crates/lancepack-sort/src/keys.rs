@@ -12,8 +12,8 @@ use lancepack_core::{Error, Result};
 use crate::order::Key;
 
 impl Key {
-    /// The bytes for each row of `column`, an array of the key's top-level field. No row's are the start of another's, so
-    /// those of several keys can be joined.
+    /// The bytes for each row of `column`, an array of the key's top-level field. No encoded value is a prefix of
+    /// another, so the bytes of several keys can be concatenated.
     pub(crate) fn encode(&self, column: &ArrayRef) -> Result<Rows> {
         let options = SortOptions { descending: self.is_descending, nulls_first: false };
         let convert = |values: ArrayRef| {

@@ -20,7 +20,7 @@ const UNORDERED_EXTENSIONS: [&str; 3] = ["lance.json", "arrow.json", "lance.bflo
 pub struct BadKey {
     /// The key, as it was typed.
     pub key: String,
-    /// What is wrong with it.
+    /// What is wrong with the key.
     pub problem: String,
 }
 
@@ -69,7 +69,7 @@ impl Order {
         }
     }
 
-    /// Whether it follows a curve, instead of sorting by one key after another.
+    /// Whether the order follows a curve, instead of sorting by one key after another.
     pub fn is_clustered(&self) -> bool {
         self.is_clustered
     }
@@ -79,7 +79,7 @@ impl Order {
         self.keys.iter().flat_map(|key| &key.path).map(Field::id)
     }
 
-    /// A short form for file names, such as `s3_5d`. It has the ids of the fields, so it survives their renaming.
+    /// A short form for file names, such as `s3_5d`. The code has field ids, so it survives the renaming of columns.
     pub fn code(&self) -> String {
         let code = |key: &Key| format!("{}{}", key.leaf().id(), if key.is_descending { "d" } else { "" });
         format!("{}{}", if self.is_clustered { 'c' } else { 's' }, Vec::from_iter(self.keys.iter().map(code)).join("_"))
@@ -165,7 +165,7 @@ impl Key {
     }
 }
 
-/// The field that has a name, or else the only one that has it in another case.
+/// The field called `name`, or else the only field whose name differs from `name` just in letter case.
 fn find<'a>(fields: &'a [Field], name: &str) -> Result<&'a Field, String> {
     let alike: Vec<_> = fields.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase()).collect();
     let found = alike.iter().find(|field| field.name() == name || alike.len() == 1);

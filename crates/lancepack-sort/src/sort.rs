@@ -27,7 +27,7 @@ const COPIES: u64 = 5;
 pub struct SortedFiles {
     /// The files, in the order of their rows.
     pub files: Vec<WrittenFile>,
-    /// Where each of their rows was among those of the slices.
+    /// Where each written row was among the rows of the input slices.
     pub permutation: Permutation,
     /// How many bytes took each path.
     pub paths: PathBytes,
@@ -36,9 +36,9 @@ pub struct SortedFiles {
 /// Writes the fields of `schema` for the rows of `slices` to new files in `directory`, in `order`. `outputs` are the path
 /// and the number of rows of each. They must add up to those of the slices, and to fewer than 2³².
 ///
-/// It uses all the threads and memory of `workers`. On failure the files written so far stay; pass the directory of an
-/// [`UndoLog`](lancepack_store::UndoLog) to remove them. A file with more dictionary values than their keys can number is
-/// an error.
+/// The sort uses all the threads and memory of `workers`. On failure the files written so far stay; pass the directory
+/// of an [`UndoLog`](lancepack_store::UndoLog) to remove them. A file with more dictionary values than their keys can
+/// number is an error.
 pub async fn sort(
     directory: &Store,
     outputs: &[(String, u32)],
@@ -93,7 +93,7 @@ fn unsortable(error: ArrowError) -> Error {
     Error::UnsupportedFile { file: "the table".into(), feature: format!("rows that cannot be sorted ({error})") }
 }
 
-/// The way into the sorters, of which there is one for each thread.
+/// Turns rows into records, and feeds them to one sorter for each thread.
 struct Input {
     order: Order,
     curve: Option<Curve>,
@@ -136,7 +136,8 @@ impl Input {
     }
 }
 
-/// The way out. Each thread takes the next batch of records in turn, and then decodes and writes it by itself.
+/// Writes the sorted records to files. Each thread takes the next batch of records in turn, and then decodes and writes
+/// it by itself.
 struct Output {
     merge: Mutex<Merge>,
     types: Vec<DataType>,
@@ -183,7 +184,7 @@ impl Output {
     }
 
     async fn write_batches(&self) -> Result<()> {
-        // Memory comes before a turn, since later turns hold theirs while they wait for this one.
+        // Memory comes before a turn, since threads with later turns hold their memory while they wait for this turn.
         let _memory = self.workers.reserve(self.memory_bytes, "a batch of sorted rows").await?;
         // The allocator gives the copies of a larger batch back to the system, only to fault them in again for the next.
         let target_bytes = self.workers.page_bytes() as usize / 2;

@@ -61,8 +61,8 @@ pub(crate) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Reports the writes to `file` that were lost. NFS tells of those only when a descriptor is synced or closed, and dropping
-/// a file hides the answer.
+/// Reports the writes to `file` that were lost. NFS reports them only when a descriptor is synced or closed, and
+/// dropping a `File` ignores that error.
 pub fn flush_on_close(file: &File) -> io::Result<()> {
     Ok(nix::unistd::close(file.try_clone()?)?)
 }

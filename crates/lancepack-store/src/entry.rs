@@ -6,13 +6,13 @@ use std::time::SystemTime;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Its path from the store's root.
+    /// The file's path from the store's root.
     pub path: String,
-    /// Its size.
+    /// The file's size.
     pub size_bytes: u64,
-    /// When it was last written.
+    /// When the file was last written.
     pub modified: SystemTime,
-    /// What the store calls its content, if it says.
+    /// The file's ETag, if the store gives one.
     pub etag: Option<ETag>,
 }
 

@@ -57,7 +57,7 @@ impl Randomness<'_> {
         uuid::Builder::from_random_bytes(self.0.random().to_le_bytes()).into_uuid()
     }
 
-    /// A random duration below `longest`. Rivals that each wait for one do not retry at the same moment.
+    /// A random duration below `longest`. Rival writers that wait this long do not retry at the same moment.
     pub fn jitter(self, longest: Duration) -> Duration {
         longest.mul_f64(f64::from(self.0.random() as u16) / 65536.0)
     }

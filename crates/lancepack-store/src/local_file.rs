@@ -19,14 +19,15 @@ const SMALLEST_MAPPING_BYTES: u64 = 512 << 10;
 
 /// A new file that any number of threads fill, each its own region.
 ///
-/// It has its final name from the start: nothing reads it before a manifest names it.
+/// The file has its final name from the start, since nothing reads a file before a manifest names it.
 pub(crate) struct LocalFile {
     path: PathBuf,
     file: File,
     end: AtomicU64,
     /// Held by whoever is in `write`. File systems let one thread at a time write to a file.
     writer: tokio::sync::Mutex<Vec<u8>>,
-    /// Bytes in memory that others left for that thread to write, with their positions, instead of waiting for it.
+    /// Bytes, with their positions, that other threads have queued for the writing thread instead of waiting for the
+    /// lock.
     queue: Mutex<Vec<(u64, Bytes)>>,
     most_queued_bytes: u64,
     /// How much of the file has disk space.
@@ -36,7 +37,7 @@ pub(crate) struct LocalFile {
     file_system: OnceLock<FileSystem>,
 }
 
-/// Those with a name overwrite allocated blocks where they are. Any other may copy on write.
+/// ext4 and tmpfs overwrite blocks in place, so preallocating helps. Other file systems may copy on write.
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 enum FileSystem {
@@ -131,8 +132,8 @@ impl LocalFile {
         })
     }
 
-    /// Makes sure that the segment has disk space. It allocates more than that, because each allocation waits for the
-    /// thread that is writing. `finish` frees what was not used.
+    /// Makes sure that the segment has disk space. Allocates ahead, because each allocation waits for the thread that
+    /// is writing. `finish` frees what was not used.
     fn allocate(&self, segment: &Segment) -> bool {
         const MOST_AHEAD_BYTES: u64 = 64 << 20;
         let start = self.allocated.load(Relaxed);
@@ -148,7 +149,8 @@ impl LocalFile {
     /// A mapping lets a second thread fill the file while the first is inside `write`.
     ///
     /// A store to a page that a full disk cannot back raises SIGBUS, and a copy-on-write file system may need space
-    /// even for a region that was allocated. There only the kernel writes to the mapping, for which that is an error.
+    /// even for a region that was allocated. On such a file system only the kernel writes to the mapping, and returns
+    /// an error instead.
     async fn fill_through_mapping(&self, segment: &Segment) -> Result<bool> {
         if self.file_system() == FileSystem::Other {
             return Ok(self.read_into_mapping(segment));

@@ -20,7 +20,7 @@ pub(crate) fn parse(uri: &str) -> Result<(String, Path)> {
     }
 }
 
-/// The directory that holds the last name of a local location. If that name is a link, the location itself is elsewhere.
+/// The parent directory of a local location as it was typed. If the location is a link, its target is elsewhere.
 pub(crate) fn directory_as_typed(uri: &str) -> Result<Option<Path>> {
     let Typed::Local(path) = split(uri)? else { return Ok(None) };
     let is_name = path.file_name().is_some_and(|_| path.as_os_str() != "~");

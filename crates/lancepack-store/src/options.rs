@@ -23,7 +23,7 @@ pub struct StoreOptions {
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
     pub environment: Arc<dyn Environment>,
-    /// The options of the one base path that this store is. Each takes the place of the option of the same name.
+    /// If this store is a table's base path, the options for that base path alone. They override `storage_options`.
     pub(crate) base_options: BTreeMap<String, String>,
     pub(crate) learnt: Arc<Mutex<Learnt>>,
 }

@@ -20,7 +20,7 @@ pub enum Part {
 }
 
 impl Part {
-    /// How many bytes it has.
+    /// How many bytes the part has.
     pub fn length(&self) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.len() as u64,

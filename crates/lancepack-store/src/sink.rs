@@ -11,7 +11,7 @@ use crate::part::{SEGMENT_BYTES, Segment};
 use crate::upload::Upload;
 use crate::{Part, Result, Source, Store, Workers};
 
-/// How many of the longest pieces of other files may be on their way to an upload, and how many short ones, such as blobs.
+/// How many reads may run ahead of an upload: a few of the longest pieces, or more short pieces such as blobs.
 const READS_AHEAD: u64 = 3;
 const MOST_READS_AHEAD: u64 = 32;
 
@@ -85,7 +85,8 @@ impl Sink {
         let end = upload.size_bytes();
         let position = end.next_multiple_of(alignment);
         parts.insert(0, Part::Bytes(vec![0; (position - end) as usize].into()));
-        // Each request is paid for, and Lance's pages are a little larger than ours. So one of those is not cut in two.
+        // Each request is paid for, and Lance's pages are a little larger than ours. So allow some slack, and read such
+        // a page in one request.
         let longest = SEGMENT_BYTES.max(self.workers.page_bytes() * 5 / 4);
         let cut_evenly = |part: Part| {
             let length = part.length().max(1);

@@ -47,7 +47,7 @@ struct Opened {
 enum Access {
     Memory(Bytes),
     Disk(Option<File>),
-    /// With the parts that are [kept](Source::keep) in memory, and where each starts.
+    /// A remote file, with the parts that are [kept](Source::keep) in memory, and where each starts.
     Remote(RwLock<Vec<(u64, Bytes)>>),
 }
 
@@ -119,7 +119,7 @@ impl Source {
 
     /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the bucket.
     ///
-    /// It returns false if the store cannot do that, or if the duplicate would not look recently written.
+    /// Returns false if the store cannot do that, or if the duplicate would not look recently written.
     pub async fn try_duplicate(&self, to: &Store, path: &str) -> Result<bool> {
         /// The most that S3 copies in one request.
         const LARGEST_COPY_BYTES: u64 = 5 << 30;

@@ -70,7 +70,7 @@ impl Store {
         self.open_with(uri, None)
     }
 
-    /// The same for the base path `id` of a table. Options such as `base_1.account_key` override the others there.
+    /// Opens the base path `id` of a table. Options such as `base_1.account_key` override the others there.
     pub fn open_base(&self, id: u32, uri: &str) -> Result<Self> {
         self.open_with(&location::without_file_host(uri), self.options().of_base(id).map(|options| (id, options)))
     }
@@ -109,12 +109,12 @@ impl Store {
         &self.backend.objects
     }
 
-    /// Whether both are on the local disk, or in one bucket.
+    /// Whether both stores are on the local disk, or in one bucket.
     pub(crate) fn has_same_origin(&self, other: &Self) -> bool {
         self.backend.origin == other.backend.origin && self.options().base_options == other.options().base_options
     }
 
-    /// The absolute path or URI that [opens](Self::open) this directory. It holds no credentials.
+    /// The absolute path or URI that [opens](Self::open) this directory. Holds no credentials.
     pub fn uri(&self) -> String {
         if self.is_local() { self.name() } else { location::remote_uri(&self.backend.origin, &self.root) }
     }
@@ -235,7 +235,7 @@ impl Store {
         Ok(self.read_with_etag(path).await?.0)
     }
 
-    /// The same, with the ETag of what was read. A local file has none.
+    /// Reads a whole file, with its ETag. A local file has none.
     pub async fn read_with_etag(&self, path: &str) -> Result<(Bytes, Option<ETag>)> {
         let path = self.resolve(path)?;
         if let Some(file) = self.on_disk(&path) {
@@ -293,7 +293,8 @@ impl Store {
         self.list_until(directory, |_| false).await
     }
 
-    /// The same, but an object store is asked for no further page once the entries so far are `enough`.
+    /// Lists like [`list`](Self::list), but asks an object store for no further page once the entries so far are
+    /// `enough`.
     pub async fn list_until(&self, directory: &str, enough: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
         let prefix = self.resolve(directory)?;
         if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
@@ -336,7 +337,7 @@ impl Store {
         Ok(prefixes.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
     }
 
-    /// Removes files. One that is already gone is no error.
+    /// Removes files. A file that is already gone is no error.
     pub async fn delete(&self, paths: &[String]) -> Result<()> {
         self.delete_resolved(paths.iter().map(|path| self.resolve(path)).collect::<Result<_>>()?).await
     }
@@ -377,8 +378,8 @@ impl Store {
     fn delete_on_disk(&self, path: &Path) -> Result<()> {
         let file = PathBuf::from(self.describe(path));
         let removed = std::fs::remove_file(&file).map_err(|error| disk::failure(&file, error));
-        // A deeper directory belongs to one set of files, and goes with the last of them. Those directly under the
-        // root stay, since another writer may be about to use them.
+        // A deeper directory belongs to one set of files, and goes with the last of them. The directories directly
+        // under the root stay, since another writer may be about to use them.
         if path.parts().count() > self.root.parts().count() + 2 {
             let _ = file.parent().map(std::fs::remove_dir);
         }

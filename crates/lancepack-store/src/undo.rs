@@ -31,7 +31,7 @@ impl UndoLog {
 
     /// Removes the logged files, and empties the log.
     ///
-    /// It cannot fail: a file that stays is harmless, since nothing refers to it, and a cleanup removes it later.
+    /// Failures are ignored: a file that stays is harmless, since nothing refers to it, and a cleanup removes it later.
     pub async fn roll_back(&self) {
         let _ = self.store.delete_resolved(self.store.take_new_files()).await;
     }

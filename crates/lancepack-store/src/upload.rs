@@ -1,4 +1,4 @@
-//! A file on its way to an object store. A small one is one request, and a larger one a multipart upload.
+//! A file on its way to an object store. A small file takes one request, and a large file a multipart upload.
 
 use bytes::Bytes;
 use object_store::path::Path;
@@ -15,8 +15,8 @@ const PLANNED_PARTS: u64 = 5_000;
 /// Some stores want parts of one size, so parts grow only after this many, when a file is clearly larger than expected.
 const EQUAL_PARTS: u64 = 6_000;
 const PARTS_PER_DOUBLING: u64 = 400;
-/// One connection cannot fill a network, so parts of this many pages together are on their way, and at least two small
-/// ones.
+/// One connection cannot fill a network, so this many pages' worth of parts are uploaded at once, and at least two of
+/// the smallest parts.
 const IN_FLIGHT_PAGES: u64 = 5;
 
 pub(crate) struct Upload {

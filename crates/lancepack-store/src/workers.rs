@@ -13,13 +13,13 @@ use crate::{Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
 const MIB: u64 = 1 << 20;
 /// What the process takes before it does any work: code, stacks and the allocator's own share.
 const BASE_BYTES: u64 = 48 * MIB;
-/// The part of that which is left for a small manifest or row map.
+/// The share of `BASE_BYTES` that is free for a small manifest or row map.
 const SPARE_BYTES: u64 = 2 * MIB;
 /// The parts of an upload and the ranged reads that feed it, for each file being written.
 const UPLOAD_BYTES: u64 = 40 * MIB;
 /// Each thread gets memory for this many pages: half for the column that it works on, and half for a task's inputs.
 const PAGES_PER_THREAD: u64 = 16;
-/// This many of those are for a thread's sorter.
+/// How many of a thread's pages are for its sorter.
 const SORTER_PAGES: u64 = 4;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
@@ -65,12 +65,12 @@ impl Workers {
         };
         let workers = whole.remaining_after(0, false, "any work")?;
         // glibc returns freed memory to the system, only to fault it in again for the next page, until it has once
-        // freed a larger block. This one is never touched.
+        // freed a larger block. So free one now. Its pages are never touched, and cost no memory.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(workers.page_bytes as usize)));
         Ok(workers)
     }
 
-    /// The same resources, with spill files in `spill_directory`.
+    /// These resources, with spill files in `spill_directory`.
     #[must_use]
     pub fn spilling_to(self, spill_directory: SpillDirectory) -> Self {
         Self { spill_directory, ..self }
@@ -160,7 +160,7 @@ impl Workers {
         if self.run.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
-    /// Names the run's current stage, and adds `more_bytes` to its total work. It fails once the run has been cancelled.
+    /// Names the run's current stage, and adds `more_bytes` to its total work. Fails once the run has been cancelled.
     pub fn start_stage(&self, stage: &'static str, more_bytes: u64) -> Result<()> {
         tracing::debug!(more_bytes, "{stage}");
         self.run.start_stage(stage, more_bytes);

@@ -9,8 +9,8 @@ use crate::{Result, Table, Version};
 impl Table {
     /// The base paths, as they were typed, of the newest version whose manifest can be parsed that far.
     ///
-    /// A version passes its base paths on to the next, so one manifest tells. If none can be parsed, this is `None`,
-    /// unless the table's first transaction shows that it was not cloned.
+    /// A version passes its base paths on to the next, so one manifest is enough. If no manifest can be parsed, returns
+    /// `None`, unless the table's first transaction shows that it was not cloned.
     pub async fn known_base_paths(&self) -> Result<Option<Vec<String>>> {
         if let Some(paths) = self.base_paths_at(self.latest_version().await?).await? {
             return Ok(Some(paths));

@@ -1,6 +1,6 @@
 //! The file in which Lance notes the latest version, on stores whose listings are not ordered.
 //!
-//! It saves readers a listing. It is also the only sign that the newest manifests have been lost.
+//! The hint saves readers a listing, and is the only sign that the newest manifests have been lost.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,7 +9,7 @@ use lancepack_core::Error as FileError;
 use crate::manifest::parse_transaction_name;
 use crate::{ManifestDirectory, Result, Table, Version};
 
-/// A hint that is further ahead of the manifests may be garbage, and counts only if transaction files bear it out.
+/// A hint that is more versions than this ahead of the manifests may be garbage, unless transaction files confirm it.
 const PLAUSIBLE_GAP: u64 = 64;
 const LARGEST_GAP: u64 = 1 << 20;
 
@@ -22,7 +22,7 @@ impl Table {
         Ok(())
     }
 
-    /// Refreshes the hint with the version that is the latest now. It costs no request where there is no such file.
+    /// Refreshes the hint with the version that is the latest now. Costs no request if the table has no hint.
     pub async fn refresh_hint_to_latest(&self) -> Result<()> {
         if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
     }

@@ -48,7 +48,7 @@ impl Metadata {
         SystemTime::UNIX_EPOCH.checked_add(since_epoch)
     }
 
-    /// The name of its transaction's file under `_transactions`. It is empty if there is none.
+    /// The name of the version's transaction file under `_transactions`, or an empty string if there is none.
     pub fn transaction_file(&self) -> &str {
         &self.record.transaction_file
     }
@@ -81,7 +81,7 @@ impl Metadata {
         self.fragments().iter().map(|fragment| u64::from(fragment.live_rows())).sum()
     }
 
-    /// How many of those are in the fragments that an index segment covers.
+    /// How many live rows are in the fragments that an index segment covers.
     pub fn live_rows_under(&self, segment: &IndexSegment) -> u64 {
         let covered = self.fragments().iter().filter(|fragment| segment.covers(fragment.id()));
         covered.map(|fragment| u64::from(fragment.live_rows())).sum()

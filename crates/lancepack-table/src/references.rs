@@ -1,6 +1,7 @@
 //! Tags and branches, which keep the versions that they refer to from being cleaned up.
 //!
-//! A branch is a table of its own in `tree/NAME` under the main one. The references to every branch are with the main one.
+//! A branch is a table of its own in `tree/NAME` under the main one. The tags and branch records of all branches are
+//! under the main branch.
 
 use lancepack_core::Error as FileError;
 use lancepack_store::{Entry, Store};
@@ -11,7 +12,7 @@ use crate::{Error, ManifestDirectory, Result, Table, Version};
 const MAIN: &str = "main";
 const BRANCH_DIRECTORY: &str = "tree";
 
-/// The file of a tag, or of a branch, which calls the version that it starts from its parent.
+/// The JSON file of a tag or a branch. A branch's file calls its starting version the parent.
 #[derive(Deserialize)]
 struct Reference {
     /// The branch that the version is on, unless that is the main one.
@@ -25,9 +26,9 @@ struct Reference {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum PinKind {
-    /// A tag names it.
+    /// A tag names the version.
     Tag,
-    /// A branch starts from it.
+    /// A branch starts from the version.
     Branch,
 }
 
@@ -35,9 +36,9 @@ pub enum PinKind {
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Pin {
-    /// Which of the two it is.
+    /// Whether the pin is a tag or a branch.
     pub kind: PinKind,
-    /// Its name.
+    /// The name of the tag or the branch.
     pub name: String,
     /// The version that the tag names, or that the branch starts from.
     pub version: Version,
@@ -50,9 +51,9 @@ impl std::fmt::Display for Pin {
 }
 
 impl Table {
-    /// The directory of the main branch, and this branch's name unless it is that one.
+    /// The directory of the main branch, and this branch's name unless this is the main branch.
     ///
-    /// It goes by the location alone, so it works where the latest manifest is damaged.
+    /// Only the location counts, so the answer is known even if the latest manifest is damaged.
     pub async fn main_directory(&self) -> Result<(Store, Option<String>)> {
         let mut found = (self.store().clone(), None);
         let mut directory = self.store().clone();
@@ -68,8 +69,8 @@ impl Table {
         Ok(found)
     }
 
-    /// Whether `directory` is a table. Whoever may use a table need not be allowed to list what is above it, so a failure
-    /// counts only if this one says that it is a branch.
+    /// Whether `directory` is a table. Whoever may use a table need not be allowed to list what is above it, so a
+    /// failure counts only if this table's manifest says that it is a branch.
     async fn may_be_under(&self, directory: &Store) -> Result<bool> {
         match directory.names(ManifestDirectory::NAME).await {
             Ok(names) => Ok(!names.is_empty()),
@@ -124,14 +125,14 @@ impl Table {
         self.pins_in(&self.reference_files().await?).await
     }
 
-    /// The files of the tags and branches of every branch. While these stay the same, so do the pins.
+    /// The files of the tags and branches of every branch. The pins change only if these files do.
     pub async fn reference_files(&self) -> Result<Vec<Entry>> {
         let mut files = self.main_directory().await?.0.list("_refs").await?;
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(files)
     }
 
-    /// The pins that some of the [reference files](Self::reference_files) hold. It fails if one is damaged.
+    /// The pins that some of the [reference files](Self::reference_files) hold. Fails if one is damaged.
     pub async fn pins_in(&self, files: &[Entry]) -> Result<Vec<Pin>> {
         let (main, own_name) = self.main_directory().await?;
         let mut pins = Vec::new();
@@ -140,7 +141,7 @@ impl Table {
             let kinds = [(PinKind::Tag, "_refs/tags/"), (PinKind::Branch, "_refs/branches/")];
             let Some((kind, name)) = kinds.into_iter().find_map(name_after) else { continue };
             let bytes = match main.read(&entry.path).await {
-                // It has been deleted since the listing.
+                // The tag or the branch has been deleted since the listing.
                 Err(FileError::Missing { .. }) => continue,
                 bytes => bytes?,
             };

@@ -24,9 +24,9 @@ pub(crate) type Entry = WithUnknownFields<proto::ReuseEntry>;
 #[derive(Debug, Clone)]
 pub(crate) struct ReuseIndex {
     pub segment: IndexSegment,
-    /// Oldest first.
+    /// The deferred rewrites, oldest first.
     pub entries: Vec<Entry>,
-    /// The name of its file and the problem with that, if the entries cannot be read. The table's rows still can.
+    /// The file and its problem, if the entries cannot be read. The table's rows can still be read.
     pub damage: Option<(String, String)>,
 }
 
@@ -91,9 +91,9 @@ impl ReuseIndex {
 
     /// The positions of the entries that a segment's files may still predate, oldest first.
     ///
-    /// Their version stamps do not tell: some releases stamp an entry with the version that their compaction began
-    /// on, which can be older than an index that needs it. Readers apply every entry, and one that a segment's files
-    /// know already changes nothing, since they have none of its old addresses.
+    /// The entries' version stamps do not tell: some releases stamp an entry with the version that their compaction
+    /// began on, which can be older than an index that needs it. Readers apply every entry, and an entry that a
+    /// segment's files already reflect changes nothing, since the files lack its old addresses.
     pub(crate) fn needed_by(entries: &[Entry], segment: &IndexSegment) -> Vec<usize> {
         Self::ancestry(entries, segment.coverage().clone()).0
     }

@@ -16,7 +16,7 @@ use crate::{Conflict, Error, Result, Table, Version};
 const VERSIONS_AT_ONCE: usize = 8;
 
 impl Table {
-    /// Reads the summary of a version. One that is gone is a conflict, since nobody can say what it did.
+    /// Reads the summary of a version. A version that is gone is a conflict, since what it changed is unknown.
     pub(crate) async fn summary(&self, version: Version) -> Result<Arc<VersionSummary>> {
         if let Some(summary) = self.history.summary(version) {
             return Ok(summary);
@@ -72,7 +72,7 @@ impl Table {
         Ok(summary)
     }
 
-    /// A version's transaction, which is inside its manifest, in a file of its own, or lost, and the name of what has it.
+    /// A version's transaction, from its manifest or from its own file, with that file's name. Returns `None` if lost.
     async fn read_transaction<'a>(
         &self,
         outline: &proto::ManifestOutline,
@@ -97,7 +97,7 @@ impl Table {
         }
     }
 
-    /// The transaction of a version, unless one of the two is gone.
+    /// The transaction of a version, unless the manifest or the transaction is gone.
     pub(crate) async fn transaction_of(&self, version: Version) -> Result<Option<proto::Transaction>> {
         let Some(manifest) = self.stored_manifest(version).await? else { return Ok(None) };
         let file = self.manifest_name(version);

@@ -27,14 +27,14 @@ pub struct Table {
     pub(crate) has_hint: Arc<AtomicBool>,
     /// The version that was the latest when the table was opened.
     opened_at: Option<Version>,
-    /// What the next question for the latest version is answered with, instead of a listing.
+    /// The version that the next call of `latest_version` returns without a listing.
     assumed_latest: Arc<Mutex<Option<Version>>>,
     pub(crate) history: Arc<HistoryCache>,
     store_checked: Arc<OnceCell<()>>,
 }
 
 impl Table {
-    /// Opens the table at a path or URI. It fails with [`Error::NotATable`] if there is no manifest.
+    /// Opens the table at a path or URI. Fails with [`Error::NotATable`] if there is no manifest.
     pub async fn open(uri: &str, options: &StoreOptions) -> Result<Self> {
         Self::open_store(Store::open(uri, options)?).await
     }
@@ -148,7 +148,7 @@ impl Table {
         Ok((listing, latest))
     }
 
-    /// The same table, without what has been read of its history: it may have been created anew since.
+    /// This table with an empty cache of its history, since the table may have been dropped and created again.
     pub(crate) fn without_history(&self) -> Self {
         Self { history: Arc::default(), ..self.clone() }
     }
@@ -175,7 +175,8 @@ impl Table {
         Ok(self.stored_manifest(version).await?.map(|manifest| fingerprint(&manifest.bytes)))
     }
 
-    /// Fails if a commit would do harm whatever it holds. Every commit checks this first.
+    /// Fails if the newest manifests are lost, or if the store ignores conditional puts. Every commit checks this
+    /// first.
     pub async fn check_can_commit(&self) -> Result<()> {
         self.check_newest_is_there().await?;
         self.check_store().await

@@ -33,8 +33,8 @@ pub(crate) fn prefetch<T>(values: &[T]) {
     let _ = values;
 }
 
-/// The compiler would widen each byte to 32 bits. These take the even and the odd bytes as 16-bit lanes where they
-/// are, for an instruction that multiplies lanes and adds them in pairs.
+/// The compiler would widen each byte to 32 bits. These kernels treat the even and the odd bytes as 16-bit lanes, in
+/// place, for an instruction that multiplies lanes and adds them in pairs.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use pulp::cast;

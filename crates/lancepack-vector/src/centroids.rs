@@ -21,7 +21,7 @@ pub struct Centroids {
 }
 
 impl Centroids {
-    /// Takes the centroids one after another. It panics unless there is at least one.
+    /// Takes the centroids one after another. Panics unless there is at least one.
     pub fn new(values: Vec<f32>, dimension: usize, metric: Metric) -> Self {
         assert!(!values.is_empty() && values.len().is_multiple_of(dimension), "centroids are whole vectors");
         let width = PANEL_REGISTERS * Arch::new().dispatch(Lanes);
@@ -42,37 +42,37 @@ impl Centroids {
         Self { values, dimension, metric, panels }
     }
 
-    /// How many there are.
+    /// How many centroids there are.
     pub fn count(&self) -> usize {
         self.values.len() / self.dimension
     }
 
-    /// The dimension of each.
+    /// The dimension of each centroid.
     pub fn dimension(&self) -> usize {
         self.dimension
     }
 
-    /// What makes a vector near to one.
+    /// The metric by which a vector is near to a centroid.
     pub fn metric(&self) -> Metric {
         self.metric
     }
 
-    /// All of them, one after another.
+    /// The values of all centroids, one centroid after another.
     pub fn values(&self) -> &[f32] {
         &self.values
     }
 
-    /// One of them.
+    /// The centroid at `index`.
     pub fn get(&self, index: usize) -> &[f32] {
         &self.values[index * self.dimension..][..self.dimension]
     }
 
-    /// The index of the nearest centroid for each vector. A vector whose distances overflow gets any of them.
+    /// The index of the nearest centroid for each vector. A vector whose distances overflow gets an arbitrary centroid.
     pub fn nearest(&self, vectors: &[f32]) -> Vec<u32> {
         self.nearest_strided(vectors, self.dimension)
     }
 
-    /// The same for vectors that start `stride` values apart.
+    /// The index of the nearest centroid, for vectors that start `stride` values apart.
     pub(crate) fn nearest_strided(&self, vectors: &[f32], stride: usize) -> Vec<u32> {
         Arch::new().dispatch(Nearest { centroids: self, vectors, stride })
     }

@@ -24,8 +24,8 @@ impl Centroids {
 
     /// Centroids that each have about `target` vectors of `sample`.
     ///
-    /// Those with under a quarter of that go, those with over twice that are split, and the others stay near where
-    /// they were.
+    /// A centroid with under a quarter of `target` goes, one with over twice `target` is split, and the others barely
+    /// move.
     #[must_use]
     pub fn rebalanced(&self, sample: &[f32], target: f64, threads: Threads) -> Self {
         let dimension = self.dimension();

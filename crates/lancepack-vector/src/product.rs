@@ -20,7 +20,7 @@ impl ProductQuantizer {
             && (bits == 8 || (bits == 4 && subvectors.is_multiple_of(2)))
     }
 
-    /// Takes a codebook in the order subvector, codeword, dimension. It returns `None` if the sizes do not agree.
+    /// Takes a codebook in the order subvector, codeword, dimension. Returns `None` if the sizes do not agree.
     pub fn new(codebook: &[f32], dimension: usize, subvectors: usize, bits: usize) -> Option<Self> {
         (Self::is_possible(dimension, subvectors, bits) && codebook.len() == dimension << bits).then_some(())?;
         let width = dimension / subvectors;
@@ -28,7 +28,7 @@ impl ProductQuantizer {
         Some(Self { codebooks: codebooks.collect(), bits })
     }
 
-    /// Learns codewords from `sample`, which must have a vector. It panics unless the shape [is possible](Self::is_possible).
+    /// Learns codewords from `sample`, which must have a vector. Panics unless the shape [is possible](Self::is_possible).
     pub fn train(sample: &[f32], dimension: usize, subvectors: usize, bits: usize, threads: Threads) -> Self {
         assert!(Self::is_possible(dimension, subvectors, bits));
         let width = dimension / subvectors;

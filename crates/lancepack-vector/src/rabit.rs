@@ -35,7 +35,7 @@ pub struct RabitCode {
 }
 
 impl RabitQuantizer {
-    /// `bits` for each dimension include the sign. It returns `None` unless they are 1 to 9.
+    /// `bits` for each dimension include the sign. Returns `None` unless they are 1 to 9.
     pub fn new(rotation: Rotation, bits: usize) -> Option<Self> {
         (1..=9).contains(&bits).then(|| Self { rotation, extra_bits: bits as u8 - 1 })
     }

@@ -29,7 +29,7 @@ impl Rotation {
         Self::Matrix((0..dimension).flat_map(|index| fast.apply(&axis(index))).collect())
     }
 
-    /// Whether it is made for vectors of `dimension`.
+    /// Whether the rotation is made for vectors of `dimension`.
     pub fn fits(&self, dimension: usize) -> bool {
         match self {
             Self::Fast(signs) => signs.len() == ROUNDS * dimension.div_ceil(8),
@@ -37,14 +37,15 @@ impl Rotation {
         }
     }
 
-    /// Rotates a vector that it [fits](Self::fits).
+    /// Rotates a vector whose dimension the rotation [fits](Self::fits).
     pub fn apply(&self, vector: &[f32]) -> Vec<f32> {
         let dimension = vector.len();
         let signs = match self {
             Self::Matrix(matrix) => return matrix.chunks(dimension).map(|row| dot(row, vector)).collect(),
             Self::Fast(signs) => signs,
         };
-        // The transform needs a power of two. Otherwise it takes the two ends in turn, and the halves are mixed after it.
+        // The transform needs a power of two. For any other dimension it takes the two ends in turn, and the halves are
+        // mixed after it.
         let span = 1 << dimension.ilog2();
         let mut values = vector.to_vec();
         for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {

@@ -95,7 +95,7 @@ impl Engine {
         self.store_options.take_warnings()
     }
 
-    /// Opens the table at a path or URI. It fails with `Usage` if there is no table.
+    /// Opens the table at a path or URI. Fails with `Usage` if there is no table.
     pub async fn open(&self, uri: &str) -> Result<Table> {
         Ok(Table::open(uri, &self.store_options).await?)
     }
@@ -115,7 +115,7 @@ impl Engine {
     /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it. Fragments and
     /// segments merge in size tiers, so the cost follows the rows that are new since the last run.
     ///
-    /// It fails as [`compact`](Self::compact), [`index`](Self::index) and [`cleanup`](Self::cleanup) do.
+    /// Fails as [`compact`](Self::compact), [`index`](Self::index) and [`cleanup`](Self::cleanup) do.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -128,7 +128,7 @@ impl Engine {
         Optimization { context: &self.context(), table, options }.run().await
     }
 
-    /// The plan that [`optimize`](Self::optimize) starts from. It writes nothing.
+    /// The plan that [`optimize`](Self::optimize) starts from. Writes nothing.
     #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
     pub async fn plan_optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizePlan> {
         Optimization { context: &self.context(), table, options }.dry_run().await
@@ -149,7 +149,7 @@ impl Engine {
         self.run_compaction(table, Compaction::new(options, Goal::Compaction, None)).await
     }
 
-    /// The plan that [`compact`](Self::compact) starts from. It writes nothing.
+    /// The plan that [`compact`](Self::compact) starts from. Writes nothing.
     #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
     pub async fn plan_compaction(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
         Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, self.executor.is_some()).await
@@ -157,7 +157,7 @@ impl Engine {
 
     /// Moves the whole table to a file version, in one commit. A table that is at `version` already is left alone.
     ///
-    /// It fails with `Unsupported` if `version` cannot hold a column or an index cannot be remapped, and with `Conflict` if
+    /// Fails with `Unsupported` if `version` cannot hold a column or an index cannot be remapped, and with `Conflict` if
     /// writers keep appending files of the old version.
     ///
     /// ```no_run
@@ -170,7 +170,7 @@ impl Engine {
         self.run_compaction(table, Compaction::new(&migrating_to(version, options), Goal::Migration, None)).await
     }
 
-    /// The plan that [`migrate`](Self::migrate) starts from. It writes nothing.
+    /// The plan that [`migrate`](Self::migrate) starts from. Writes nothing.
     #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
     pub async fn plan_migration(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Plan> {
         let options = &migrating_to(version, options);
@@ -195,13 +195,13 @@ impl Engine {
         Indexing::new(options).run(context, latest_corrected(context, table).await?).await
     }
 
-    /// The plan that [`index`](Self::index) starts from. It writes nothing.
+    /// The plan that [`index`](Self::index) starts from. Writes nothing.
     #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
     pub async fn plan_index(&self, table: &Table, options: &IndexOptions) -> Result<IndexPlan> {
         Indexing::new(options).dry_run(&self.context(), &table.latest().await?).await
     }
 
-    /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later. It writes
+    /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later. Writes
     /// nothing. The order of sorted rows travels in the results, so a sort may get smaller tasks than it does in one process.
     ///
     /// ```no_run
@@ -218,7 +218,7 @@ impl Engine {
         Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, true).await
     }
 
-    /// Runs a task of a [plan](Self::plan). It writes data files, and commits nothing. It fails with `Conflict` if the version
+    /// Runs a task of a [plan](Self::plan). Writes data files, and commits nothing. Fails with `Conflict` if the version
     /// that the task was planned on is gone, and with `Usage` if the task is for another table.
     #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
     pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
@@ -231,7 +231,7 @@ impl Engine {
     /// Commits the results of a [plan](Self::plan)'s tasks, in any order, as one version, and remaps the indices. A result
     /// that is in the table already is skipped.
     ///
-    /// It fails with `Conflict` if another writer has overtaken any result. The results' files stay after a failure.
+    /// Fails with `Conflict` if another writer has overtaken any result. The results' files stay after a failure.
     #[instrument(name = "commit", skip_all, fields(table = table.store().uri()))]
     pub async fn commit(&self, table: &Table, results: &[TaskResult]) -> Result<Report> {
         commit_result_files(&self.context(), table, results).await
@@ -247,7 +247,7 @@ impl Engine {
     /// Removes expired versions and the files that only they need. What tags, branches, writes in flight and nearby shallow
     /// clones need stays.
     ///
-    /// It fails with `Damaged`, and removes nothing, if an expired version may have the only whole copy of some rows.
+    /// Fails with `Damaged`, and removes nothing, if an expired version may have the only whole copy of some rows.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -264,7 +264,7 @@ impl Engine {
     /// Erases the rows and values that were deleted or overwritten before the call. Only the latest version stays.
     ///
     /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, or what a
-    /// bucket keeps out of sight. It fails with `Unsupported` if the table has an index that we cannot build.
+    /// bucket keeps out of sight. Fails with `Unsupported` if the table has an index that we cannot build.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -295,7 +295,7 @@ impl Engine {
     /// Finds a table's damage and mends it. A whole table is left untouched. Damage that cannot be mended is in the report's
     /// [`remaining`](RepairReport::remaining).
     ///
-    /// It fails with [`Error::DataLoss`](crate::Error::DataLoss), and changes nothing, if rows would be lost or come back and
+    /// Fails with [`Error::DataLoss`](crate::Error::DataLoss), and changes nothing, if rows would be lost or come back and
     /// the options do not accept that.
     ///
     /// ```no_run
@@ -310,7 +310,7 @@ impl Engine {
         Repair { context: &self.context(), options }.run(table).await
     }
 
-    /// Describes a table's health. It writes nothing. A feature that we do not support is in the report, and is no failure.
+    /// Describes a table's health. Writes nothing. A feature that we do not support is in the report, and is no failure.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -322,7 +322,7 @@ impl Engine {
         inspect(&self.context(), table).await
     }
 
-    /// Prepares to maintain the table at `uri`, or every table under `uri`. It fails with `Usage` if `uri` is no location.
+    /// Prepares to maintain the table at `uri`, or every table under `uri`. Fails with `Usage` if `uri` is no location.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {

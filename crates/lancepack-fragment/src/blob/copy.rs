@@ -22,7 +22,7 @@ pub(crate) struct Sidecars {
     data_file: Sink,
     workers: Workers,
     state: Mutex<State>,
-    /// Whether blobs that are in other files of the table's are copied too, and not only referred to.
+    /// Whether managed blobs, which lie in other files of the table, are copied instead of being referred to.
     pub copies_managed: bool,
 }
 
@@ -78,7 +78,7 @@ impl Sidecars {
         self.copy_from(field, array, &vec![0; array.len()], |_, leaf| Locator::new(reader, leaf)).await
     }
 
-    /// The same for rows of several fragments. `origins` has a number for each row's, from which `locator` knows it.
+    /// Copies the blobs of rows that come from several fragments. `origins` numbers each row's fragment for `locator`.
     pub(crate) async fn copy_from<'a>(
         &self,
         field: &Field,

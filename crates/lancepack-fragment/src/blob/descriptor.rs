@@ -12,11 +12,11 @@ pub(super) const INLINE: u8 = 0;
 pub(super) const PACKED: u8 = 1;
 /// In a sidecar of its own.
 pub(super) const DEDICATED: u8 = 2;
-/// In a file that is not the table's.
+/// In a file outside the table.
 pub(super) const EXTERNAL: u8 = 3;
-/// In a file of the table's that the descriptor names, under the data file's base path.
+/// In a file of the table that the descriptor names, under the data file's base path.
 pub(super) const MANAGED: u8 = 4;
-/// In such a file under a base path that the descriptor names too.
+/// In a file of the table, where the descriptor names both the file and its base path.
 pub(super) const MANAGED_WITH_BASE: u8 = 5;
 
 /// Where one blob's bytes are.

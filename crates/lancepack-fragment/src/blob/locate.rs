@@ -42,7 +42,7 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// For a leaf in the data file at position `file` of a fragment whose data files are `sources`.
+    /// A locator for a leaf that is stored in `sources[file]`, one of a fragment's data files.
     pub(crate) fn in_file(layout: &'a FragmentFiles, file: usize, sources: &'a [Source]) -> Self {
         Self { layout, file, source: sources.get(file), open: HashMap::new() }
     }
@@ -51,7 +51,7 @@ impl<'a> Locator<'a> {
         self.source.expect("a blob that is not null has a data file")
     }
 
-    /// The base path of the data file, which a managed blob without one of its own is relative to.
+    /// The base path of the data file, which applies to every managed blob that names no base path.
     pub(super) fn base_id(&self) -> Option<u32> {
         self.layout.files[self.file].base_id
     }

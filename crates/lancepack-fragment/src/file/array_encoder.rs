@@ -19,7 +19,7 @@ pub(super) struct ArrayEncoder {
 }
 
 impl ArrayEncoder {
-    /// Fails if files of this version cannot have such a field.
+    /// An encoder for `branch`. Fails if files of this version cannot hold its field.
     pub(super) fn new(branch: &Branch, version: FileVersion) -> Result<Self> {
         let field = &branch.stored;
         let needs_2_2 = branch.path.descendants().find_map(|field| match &field.data_type {
@@ -98,8 +98,8 @@ impl ArrayEncoder {
         Ok(encoded)
     }
 
-    /// Where the codec makes a page that Lance cannot read, the rows are encoded again in halves. It may cut a page
-    /// between the repeats of one row, or record layers that readers miscount.
+    /// Where the codec makes a page that Lance cannot read, the rows are encoded again in halves. The codec may cut a
+    /// page between the repeats of one row, or record layers that readers miscount.
     fn encode_readably(&mut self, arrays: Vec<ArrayRef>, mut first_row: u64) -> Result<Vec<Encoded>, String> {
         let repeats = self.repeats;
         let mut waiting = vec![arrays];

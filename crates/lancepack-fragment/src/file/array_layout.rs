@@ -12,9 +12,9 @@ use crate::data_types::{fixed_width, member_widths};
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Nulls {
     None,
-    /// A bitmap says which are valid. It comes before the buffers of the values.
+    /// A bitmap says which values are valid. The bitmap comes before the buffers of the values.
     Some,
-    /// There are no buffers.
+    /// Every value is null, and the page has no buffers.
     All,
 }
 
@@ -30,7 +30,7 @@ fn flat(bits: usize, buffer_index: u32) -> ArrayEncoding {
     wrap(Encoding::Flat(pb::Flat { bits_per_value: bits as u64, buffer: buffer(buffer_index), compression: None }))
 }
 
-/// `values` is given the index of its first buffer.
+/// Wraps the encoding `values` in one that adds `nulls`. `values` is given the index of its first buffer.
 fn nullable(nulls: Nulls, first_buffer: u32, values: impl FnOnce(u32) -> ArrayEncoding) -> ArrayEncoding {
     let nullability = match nulls {
         Nulls::None => Nullability::NoNulls(Box::new(NoNull { values: Some(values(first_buffer).into()) })),
@@ -131,7 +131,8 @@ pub(crate) fn as_strings(page: &Page) -> Option<u64> {
     Some(binary.null_adjustment).filter(|&adjustment| adjustment > 0 && page.layout == strings(adjustment))
 }
 
-/// A buffer with a code for each row, and then the two of `entries` [`strings`]. Code 1 is the first, and 0 a null.
+/// The layout of dictionary strings: a buffer with a code for each row, and then the two buffers of `entries`
+/// [`strings`]. Code 0 is a null, and code 1 the first entry.
 pub(crate) fn coded_strings(entries: u8, null_adjustment: u64) -> Layout {
     Layout::Array(wrap(Encoding::Dictionary(Box::new(pb::Dictionary {
         indices: Some(numbers(8, 0).into()),

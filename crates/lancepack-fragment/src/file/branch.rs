@@ -1,7 +1,7 @@
 //! Divides a field among the columns of a file, so that each column can be written by itself.
 //!
 //! From version 2.1 on, each leaf has a column, which also records the structs and lists above it. In version 2.0,
-//! those have columns of their own, and the rows of the column below a list are that list's items.
+//! structs and lists have columns of their own, and the rows of the column below a list are that list's items.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder};
 use arrow::datatypes::DataType;
@@ -19,10 +19,11 @@ pub(crate) struct Branch {
     pub path: Field,
     /// How many structs and lists of the path lie above the column.
     pub depth: usize,
-    /// The rest of the path, [expanded](fixed_lists). It has the top-level field's name, for the sake of errors.
+    /// The rest of the path, [expanded](fixed_lists). Errors should name the top-level field, so this field has that
+    /// name.
     pub stored: Field,
-    /// How many rows the column has for each of the file's, under fixed-size lists of structs. Readers need those
-    /// rows to be in one page.
+    /// How many rows the column stores for each row of the file: more than one under a fixed-size list of structs.
+    /// Readers need these repeats of a row to be in one page.
     pub repeats: u64,
     /// Whether the column only says where lists end.
     pub is_offsets: bool,
@@ -31,7 +32,8 @@ pub(crate) struct Branch {
 impl Branch {
     /// The branches of a top-level field, in the order of their columns. A struct's column needs none.
     pub(crate) fn all_of(field: &Field, version: FileVersion) -> Vec<Self> {
-        // A map comes apart as the list that it is stored as. Before 2.2 it stays whole, to be refused.
+        // A map is split like the list that it is stored as. Before 2.2 a map stays whole, so that the codec refuses
+        // it.
         let mut branches = match version >= FileVersion::V2_2 {
             true => Self::below(&field.with_maps_as_lists(), version),
             false => Self::below(field, version),
@@ -84,7 +86,7 @@ impl Branch {
     }
 }
 
-/// Arrow lets a null list span items. They are left out, since two reads of one row need not agree on them.
+/// Arrow lets a null list span items. Such items are left out, since two reads of one row may disagree on them.
 fn items_of_valid_lists(lists: &ArrayRef) -> Result<ArrayRef, String> {
     let offsets = nested::list_offsets(lists);
     let items = nested::children(lists)[0].slice(offsets[0], offsets[lists.len()] - offsets[0]);

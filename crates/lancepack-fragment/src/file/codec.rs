@@ -23,7 +23,7 @@ use crate::{Error, Field, Result, nested};
 
 static NO_CACHE: LazyLock<Arc<LanceCache>> = LazyLock::new(|| Arc::new(LanceCache::no_cache()));
 
-/// The 2.0 encoders spawn tasks. On the caller's runtime those could starve, since its threads [`wait`] for them.
+/// The 2.0 encoders spawn tasks. On the caller's runtime the tasks could starve, since its threads [`wait`] for them.
 ///
 /// Threads do not survive a `fork`, so a child process starts its own. The parent's runtime is leaked there: dropping
 /// it would wait for threads that do not exist.
@@ -159,7 +159,7 @@ impl Encoder {
             FileVersion::V2_2 => versions::v2_2::encoding_strategy(Default::default()),
             _ => return Err("the codec does not write that version".into()),
         };
-        // We decide when a page is full.
+        // The column writer decides when a page is full, so the codec must never flush by itself.
         let options = EncodingOptions { cache_bytes_per_column: 1 << 30, ..Default::default() };
         let schema = lance_core::datatypes::Schema { fields: vec![field.to_codec()], metadata: Default::default() };
         let mut batch = catch_panics(|| encoder::BatchEncoder::try_new(&schema, &*strategy, &options))?;
@@ -184,7 +184,8 @@ impl Encoder {
         })
     }
 
-    /// Returns the pages that the codec writes only at the end of a file, which in version 2.0 a struct without members has.
+    /// Returns the pages that the codec writes only at the end of a file, as it does for an empty struct in version
+    /// 2.0.
     pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
@@ -194,8 +195,8 @@ impl Encoder {
     }
 }
 
-/// The codec encodes on threads of its own. Blocking ours meanwhile keeps the number of busy threads, and so
-/// the memory in use, within the run's bounds, and keeps a simulation repeatable.
+/// The codec encodes on threads of its own. Blocking our thread meanwhile keeps the number of busy threads, and so the
+/// memory in use, within the run's bounds, and keeps a simulation repeatable.
 fn wait<T>(task: impl Future<Output = T>) -> T {
     futures::executor::block_on(tokio::task::unconstrained(task))
 }

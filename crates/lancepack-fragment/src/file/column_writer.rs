@@ -23,7 +23,7 @@ use crate::{Error, Field, Result, blob, nested};
 const SPLICED_BYTES: u64 = 16 << 20;
 /// Lance scans pages of about this size fastest.
 const PAGE_BYTES: u64 = 8 << 20;
-/// A take pays for each page that it touches, so a page of very wide rows still gets this many.
+/// A take pays for each page that it touches, so even a page of very wide rows gets this many rows.
 const FEWEST_PAGE_ROWS: u64 = 3072;
 
 /// The page that is being filled, in the form that its path needs.
@@ -82,7 +82,7 @@ impl ColumnWriter {
         ArrayEncoder::new(branch, version).map(drop)
     }
 
-    /// A writer for later rows of a field with independent pages, which may work while this one does.
+    /// A second writer for the column's later rows, which can work concurrently. The field's pages must be independent.
     pub(crate) fn sequel(&self) -> Result<Self> {
         Self::new(self.branch.clone(), self.version, self.sink.clone(), self.page_bytes, self.use_fast_paths)
     }
@@ -97,7 +97,7 @@ impl ColumnWriter {
         Ok(())
     }
 
-    /// The layout of the open page, if it is a spliced one.
+    /// The layout of the open page, if that page is being spliced.
     pub(crate) fn splice_layout(&self) -> Option<&SpliceLayout> {
         if let OpenPage::Splicing(page) = &self.open_page { Some(&page.splice) } else { None }
     }
@@ -120,7 +120,7 @@ impl ColumnWriter {
         if self.open_page_bytes() < bytes {
             return Ok(());
         }
-        // Each small array brings a whole dictionary, so joined they may be far from a full page.
+        // Each small array brings a whole dictionary, so the joined arrays may still be far from a full page.
         if let OpenPage::Arrays(arrays, _) = &self.open_page
             && self.encoder.has_dictionaries()
         {
@@ -376,7 +376,8 @@ impl ColumnWriter {
             self.write_encoded(last_pages).await?;
         }
         if self.column.pages.is_empty() && self.branch.depth > 0 {
-            // Every list above is empty. Readers still need a page, since the first tells them what the column is.
+            // Every list above this column is empty. Readers still need a page, since they learn the column's encoding
+            // from it.
             let field = &self.branch.stored;
             let (layout, buffers) = match field.data_type {
                 _ if self.branch.is_offsets => (array_layout::lists(0, 1), 1),

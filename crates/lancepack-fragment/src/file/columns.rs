@@ -27,7 +27,8 @@ pub(crate) enum Body {
 }
 
 impl FileColumns {
-    /// `columns` pairs with `field_ids`. Old writers leave it empty, which means in order.
+    /// Opens a file whose `columns` hold the fields `field_ids`. Old writers leave `columns` empty, for fields in
+    /// order.
     pub(crate) async fn open(source: Source, field_ids: &[i32], columns: &[i32]) -> Result<Self> {
         let (tail, version) = Tail::read(&source).await?;
         let body = match version {
@@ -123,7 +124,8 @@ impl FileColumns {
             paged_bytes += bytes;
             unused_bytes += if used.contains(&index) { 0 } else { bytes };
         }
-        // What lies between the pages is blobs. If no blob column is left, they were dropped.
+        // The bytes between pages are blobs. If the schema has no blob column left, those blobs belong to a dropped
+        // column.
         let between_bytes = self.source.size_bytes().saturating_sub(paged_bytes);
         let dropped_blobs =
             unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);

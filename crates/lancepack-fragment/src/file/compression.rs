@@ -1,4 +1,5 @@
-//! How large zstd and LZ4 buffers say that they are. The codec allocates whatever they claim, so we look first.
+//! How large zstd and LZ4 buffers say that they are. The codec allocates whatever a buffer claims, so we check the
+//! claim first.
 
 use std::ops::Range;
 
@@ -48,7 +49,7 @@ impl Scheme {
                 let (prefix, block) = buffer.split_at_checked(4)?;
                 Some(little_endian(prefix)).filter(|&claim| claim <= LZ4_BEST_RATIO * block.len() as u64)
             }
-            // Lance puts the size before the frame. Its first releases did not.
+            // Lance puts the size before the frame, except in its first releases.
             Self::Zstd => match buffer.get(8..).and_then(zstd_frame_bytes) {
                 Some(possible) => Some(little_endian(&buffer[..8])).filter(|claim| possible.contains(claim)),
                 None => zstd_frame_bytes(buffer).map(|possible| *possible.end()),

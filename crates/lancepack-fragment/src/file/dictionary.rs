@@ -73,7 +73,7 @@ fn used(array: &dyn Array) -> Vec<usize> {
     (0..values.len()).filter(|&position| is_used[position] && values.is_valid(position)).collect()
 }
 
-/// The same rows, with only those values in each dictionary that one of them has.
+/// Removes from each dictionary in `array` the values that no row uses.
 pub(crate) fn without_unused_values(field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
     let trim = |(leaf, array): (&Field, ArrayRef)| {
         let Some(dictionary) = array.as_any_dictionary_opt() else { return Ok(array) };
@@ -95,7 +95,7 @@ fn comparable(values: &ArrayRef, positions: &[usize]) -> Result<Rows> {
     RowConverter::new(vec![SortField::new(values.data_type().clone())])?.convert_columns(&[values])
 }
 
-/// The hashes of the distinct values of one dictionary leaf. Lance stores a null as one more of them.
+/// The hashes of the distinct values of one dictionary leaf. Lance stores a null as one more value.
 ///
 /// If two values ever had the same hash, the count would be one short, and joining their arrays would fail safely.
 #[derive(Debug, Clone, Default)]
@@ -124,13 +124,14 @@ impl DistinctValues {
 #[derive(Default)]
 pub(super) struct PageValueCount {
     pages: usize,
-    /// The sum over those pages.
+    /// The number of dictionary values, summed over the pages.
     values: usize,
     distinct: DistinctValues,
 }
 
 impl PageValueCount {
-    /// Counts an array that became `pages` pages, and says whether readers can still join any of them.
+    /// Counts an array that became `pages` pages, and says whether readers can still join the dictionaries of any of
+    /// the pages.
     pub(super) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
         let capacity = capacity(leaf).unwrap_or(usize::MAX);
         let mut page = DistinctValues::default();

@@ -1,8 +1,9 @@
-//! Fixed-size lists of structs. Our kernels do not know them, nor does the codec if a list is above or inside them.
+//! Fixed-size lists of structs, which our kernels cannot handle. Neither can the codec, if another list is nested with
+//! one.
 //!
 //! A fixed-size list of N structs is one more layer of nulls, and the levels of everything above it are stored N times
-//! over. So the same pages describe a column N times as long, with a struct in that list's place. Both can read and
-//! write that column, and these functions convert. They take a field with a single leaf.
+//! over. So the same pages describe a column N times as long, with a struct in that list's place. Both the kernels and
+//! the codec can handle that expanded column. These functions convert to and from it, for a field with a single leaf.
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const FOOTER_BYTES: usize = 40;
 /// The most metadata that a file may have.
 const MAX_METADATA_BYTES: u64 = 1 << 30;
-/// So much of a remote file's end is read when it is opened, and stays in memory.
+/// How much of a remote file's end is read when the file is opened. These bytes stay in memory.
 pub(crate) const REMOTE_TAIL_BYTES: u64 = 256 << 10;
 /// Pages and buffers start at multiples of this.
 pub(crate) const ALIGNMENT: u64 = 64;

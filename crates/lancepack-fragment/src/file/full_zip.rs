@@ -67,7 +67,7 @@ pub(crate) fn next_item<'a>(rows: &mut &'a [u8], layout: &FullZipLayout) -> Opti
     rows.split_off(..usize::try_from(length).ok()?).map(Item::Value)
 }
 
-/// The stored bytes of each value in whole rows. It stops early at bytes that make no sense, which the codec will report.
+/// The stored bytes of each value in whole rows. Stops early at malformed bytes, which the codec will report.
 pub(crate) fn values<'a, 'b>(
     mut rows: &'a [u8],
     layout: &'b FullZipLayout,

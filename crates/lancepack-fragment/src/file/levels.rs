@@ -31,8 +31,8 @@ impl Levels {
     }
 }
 
-/// Whether Lance would take the null or empty lists above a struct for rows of that struct. It does if the struct has
-/// nulls, and some list inside it is never null or empty.
+/// Whether Lance would take the null or empty lists above a struct for rows of that struct. That happens if the struct
+/// has nulls, and some list inside it is never null or empty.
 pub(super) fn are_miscounted(layers: &[i32]) -> bool {
     const ALL_VALID_LIST: i32 = RepDefLayer::RepdefAllValidList as i32;
     let mut outwards = layers.iter();

@@ -30,7 +30,7 @@ pub(crate) fn chunk_table(
 
 /// Where the buffers of one chunk are, counted from its start.
 pub(crate) struct ChunkBuffers {
-    /// How many repetition or definition levels it has.
+    /// How many repetition or definition levels the chunk has.
     pub levels: u64,
     pub repetition: Option<Range<usize>>,
     pub definition: Option<Range<usize>>,

@@ -1,8 +1,8 @@
 //! Reads columns in a way that avoids the faults of the codec.
 //!
-//! It miscounts the nulls of a struct above a list when one read spans pages that differ in having them. It panics
-//! when a read of a list of packed structs or blobs finds only empty lists. And it does not know
-//! [fixed-size lists of structs](super::fixed_lists) together with other lists or across pages, nor how to join the
+//! The codec miscounts the nulls of a struct above a list when one read spans pages with and without nulls. It panics
+//! when a read of a list of packed structs or blobs finds only empty lists. And it does not know [fixed-size lists of
+//! structs](super::fixed_lists) together with other lists or across pages, nor how to join the
 //! [dictionaries](super::dictionary) of pages that use most of their keys.
 
 use std::ops::Range;
@@ -105,7 +105,8 @@ pub(super) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>])
     catch_panics(|| nested::merge(field, &parts, count)).map_err(damaged)
 }
 
-/// Reads `rows`, counted from the page's start. If none has a value, it reads one that does too, and leaves that out.
+/// Reads `rows`, counted from the page's start. If no row has a value, also reads a row that has one, and then drops
+/// that row.
 async fn read_page(
     file: &FileColumns,
     part: &Field,

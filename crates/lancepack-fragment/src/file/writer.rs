@@ -21,13 +21,13 @@ use crate::{Error, Field, Result, Schema, blob};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct WrittenFile {
-    /// The path that it was created under.
+    /// The path that the file was created under.
     pub path: String,
-    /// Its version.
+    /// The file's format version.
     pub version: FileVersion,
-    /// Its size.
+    /// The file's size.
     pub size_bytes: u64,
-    /// How many rows it has.
+    /// How many rows the file has.
     pub rows: u64,
     /// The id of the field in each column.
     pub field_ids: Vec<i32>,
@@ -52,7 +52,7 @@ impl FileWriter {
     /// The length that Lance gives the batches of a legacy file.
     pub const LEGACY_BATCH_ROWS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-    /// Starts a file. It is not a Lance file before [`finish`](Self::finish) returns.
+    /// Starts a file. The file is unreadable until [`finish`](Self::finish) returns.
     pub fn create(store: &Store, path: &str, schema: Schema, version: FileVersion, workers: &Workers) -> Result<Self> {
         if let Some(field) = schema.fields().iter().find(|field| field.has_blobs()) {
             let problem = "blobs can be rewritten, but not written from batches".to_owned();
@@ -95,7 +95,7 @@ impl FileWriter {
         })
     }
 
-    /// Sets the length of a legacy file's batches, before its first rows. By default it is that of the first write.
+    /// Sets the length of a legacy file's batches, before its first rows. The default is the length of the first write.
     pub fn set_legacy_batch_rows(&mut self, rows: NonZeroUsize) {
         if let Some(legacy) = &mut self.legacy {
             legacy.batch_rows.get_or_insert(rows.get());

@@ -21,9 +21,10 @@ pub(super) struct Shared {
     pub slices: Vec<Slice>,
     pub sources: Sources,
     pub dictionaries: Dictionaries,
-    /// The fields that are decoded: the schema's that are not spliced, and then any keys that it lacks.
+    /// The fields that are decoded: the schema's fields that are not spliced, and then any sort keys outside the
+    /// schema.
     pub decoded: Vec<Field>,
-    /// The position of each key among those.
+    /// The position of each sort key in `decoded`.
     pub keys: Vec<usize>,
     /// The length of a legacy file's batches.
     pub legacy_batch_rows: u32,
@@ -35,11 +36,12 @@ pub(super) struct Shared {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct CarriedRows {
-    /// How many rows of all the slices come before them.
+    /// How many rows of all the slices come before these rows.
     pub first_row: u64,
     /// The values of each key.
     pub keys: Vec<ArrayRef>,
-    /// What a [`Turn`](crate::Turn) needs to write them, in arrays of the [carried types](crate::Reordering::carried_types).
+    /// What a [`Turn`](crate::Turn) needs to write these rows, in arrays of the [carried
+    /// types](crate::Reordering::carried_types).
     pub columns: Vec<ArrayRef>,
 }
 
@@ -48,7 +50,7 @@ impl Shared {
         self.options.version == FileVersion::Legacy
     }
 
-    /// A legacy file stores a blob as it does any other bytes, so for one of those the bytes are carried.
+    /// A legacy file stores a blob as it does any other bytes, so for a legacy file the blob's bytes are carried.
     pub(super) fn as_read(&self, field: &Field) -> Field {
         if self.is_legacy() { blob::loaded_field(field) } else { field.clone() }
     }

@@ -16,7 +16,7 @@ use lancepack_core::catch_panics;
 use crate::file::dictionary::{capacity, is_dictionary, stored_values, with_values};
 use crate::{Error, Field, Result, Schema, nested};
 
-/// The first byte of what a row is carried as.
+/// A carried row's first byte, which says whether a key or a value follows.
 const KEY: u8 = 0;
 const VALUE: u8 = 1;
 
@@ -32,7 +32,7 @@ fn converter(leaf: &Field) -> Result<RowConverter, ArrowError> {
     RowConverter::new(vec![SortField::new((**values).clone())])
 }
 
-/// The key in what a row is carried as, if that is no value.
+/// The dictionary key in a carried row, unless the row carries a value.
 fn key_in(bytes: &[u8]) -> Option<u32> {
     Some(u32::from_le_bytes(bytes.strip_prefix(&[KEY])?.try_into().ok()?))
 }
@@ -42,7 +42,7 @@ impl Dictionaries {
         Self(schema.all_fields().filter(|leaf| is_dictionary(leaf)).map(|leaf| (leaf.id(), OnceLock::new())).collect())
     }
 
-    /// Makes an array of `field` one of its [`carried_field`].
+    /// Converts an array of `field` to an array of its [`carried_field`].
     pub(super) fn pack(&self, field: &Field, array: &ArrayRef) -> Result<ArrayRef, String> {
         if !field.leaves().into_iter().any(is_dictionary) {
             return Ok(array.clone());
@@ -60,7 +60,7 @@ impl Dictionaries {
         let shared = (!own.is_empty()).then(|| self.0[&leaf.id()].get_or_init(|| array.slice(0, 0)));
         let mut packed = LargeBinaryBuilder::new();
         if let Some(shared) = shared.filter(|shared| stored_values(shared) == own.clone()) {
-            // A key beyond the shared values is that of a null which Lance has appended to these.
+            // A key beyond the shared values stands for a null, which Lance appends to a page's dictionary.
             let count = shared.as_any_dictionary().values().len();
             for (row, key) in dictionary.normalized_keys().into_iter().enumerate() {
                 let [a, b, c, d] = (key as u32).to_le_bytes();

@@ -1,7 +1,7 @@
 //! Writes one file of a reordering, a batch of whole rows at a time, from several threads.
 //!
-//! A column that is much of a batch becomes a page of its own, which its thread encodes at once. The others must add up
-//! over many batches to fill a page, so the writer of each is passed from batch to batch.
+//! A column that takes a large share of a batch becomes a page of its own, which the batch's thread encodes at once. A
+//! small column needs many batches to fill a page, so its writer is passed from batch to batch.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -18,9 +18,9 @@ use crate::blob::Sidecars;
 use crate::file::{Branch, ColumnWriter};
 use crate::{Error, FileWriter, PathBytes, Result, WrittenFile, nested};
 
-/// A column's part of a batch is a page of its own if it has this share of a full one.
+/// A column's part of a batch is a page of its own if it fills at least one in this many parts of a page.
 const OWN_PAGE_SHARE: u64 = 8;
-/// The unfinished pages of all columns together take about this many full ones.
+/// The unfinished pages of all columns together take about as much memory as this many full pages.
 const BUFFERED_PAGES: u64 = 4;
 
 /// A new file of a [`Reordering`](crate::Reordering).
@@ -40,8 +40,8 @@ struct Output {
     blob_bytes: AtomicU64,
 }
 
-/// The right to write the next rows of a [`ReorderedFile`]. Later turns may run at the same time, and wait for this one
-/// where they must.
+/// The right to write the next rows of a [`ReorderedFile`]. Later turns may run at the same time, and wait for this
+/// turn where order matters.
 #[must_use]
 pub struct Turn {
     output: Arc<Output>,
@@ -98,7 +98,7 @@ impl ReorderedFile {
 impl Turn {
     /// Writes rows that [`Reordering::read`](crate::Reordering::read) gave out, in arrays of the same types.
     ///
-    /// If an earlier turn has failed, this one does nothing, so that the first error is the one that gets reported.
+    /// If an earlier turn has failed, this turn does nothing, so that the first error gets reported.
     pub async fn write(self, mut arrays: Vec<ArrayRef>) -> Result<()> {
         let output = &*self.output;
         let shared = &*output.shared;
@@ -130,7 +130,8 @@ impl Turn {
             pass_on(column);
         }
         let Some((mut writer, pass_on)) = self.writer.start().await else { return Ok(()) };
-        // This writes a legacy file's rows. Any other writer has given its columns away, and only counts them.
+        // Only a legacy file's rows are written here. For any other version the columns were written above, and the
+        // file writer just counts the rows.
         writer.write_arrays(arrays).await?;
         pass_on(writer);
         shared.advance(slices.len() as u64);

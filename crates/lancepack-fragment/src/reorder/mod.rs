@@ -1,7 +1,7 @@
 //! Moves rows into new files in any order.
 //!
 //! A [`Reordering`] hands out the rows as arrays, and its files take those rows back in the order that the caller has
-//! put them in. What is large does not travel with them: blobs and wide values are represented by their places in the
+//! put them in. Large values do not travel with the rows: blobs and wide values are represented by their places in the
 //! old files, and are copied from there once.
 
 mod carry;

@@ -31,8 +31,8 @@ impl<T> Leg<T> {
     pub(super) async fn start(self) -> Option<(T, impl FnOnce(T))> {
         let pass_on = |value| {
             drop(self.1.send(value));
-            // Tokio keeps the task that was woken last for this thread, which has long work ahead. An empty task takes
-            // that place, so that an idle thread can run the next job.
+            // Tokio reserves the last woken task for the waking thread, which is about to be busy for long. Spawning an
+            // empty task takes that slot, so that an idle thread can steal the next job.
             tokio::spawn(async {});
         };
         Some((self.0.await.ok()?, pass_on))

@@ -16,7 +16,7 @@ use crate::ranges::ranges_within;
 use crate::splice::SpliceLayout;
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, RewriteOptions, Schema, Slice};
 
-/// Each spliced value costs a read of its own, which a shorter one is not worth. On an object store none is.
+/// Each spliced value costs a read of its own, so shorter values are carried instead. On an object store all are.
 const NARROWEST_SPLICED_BYTES: u64 = 1 << 10;
 
 /// A spliced value is carried as its start and its end in its file.
@@ -30,7 +30,7 @@ pub(super) struct Sources {
     slices: Vec<OpenSlice>,
 }
 
-/// What is kept of one slice. The metadata of its files is not, since there may be many thousands of slices.
+/// What stays in memory for one slice. Its files' metadata does not stay, since there may be thousands of slices.
 struct OpenSlice {
     layout: Arc<FragmentFiles>,
     files: Vec<Source>,

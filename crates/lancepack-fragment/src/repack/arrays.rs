@@ -23,7 +23,7 @@ pub(super) fn flatten(array: &ArrayRef, nesting: &Nesting, levels: &mut RowLevel
     walk.slots.into_iter().map(|slots| arrays[0].slice(slots.start, slots.len())).collect()
 }
 
-/// The repetition levels of neighbouring elements. The first may also start the lists around it.
+/// The repetition levels of neighbouring elements. The first element may also start the lists that enclose it.
 #[derive(Clone, Copy)]
 struct Starts {
     first: u8,
@@ -32,7 +32,7 @@ struct Starts {
 
 struct Walk<'a> {
     nesting: &'a Nesting,
-    /// One for each layer.
+    /// The array of each layer.
     arrays: &'a [ArrayRef],
     levels: &'a mut RowLevels,
     slots: Vec<Range<usize>>,

@@ -47,7 +47,7 @@ impl<'a> ChunkWriter<'a> {
         Self { is_2_2, levels, values, written_values: 0, value_buffers: 1, table: Vec::new(), data: Vec::new() }
     }
 
-    /// The most values that a chunk of this page may have. It is a power of two, and at least 8.
+    /// The most values that a chunk of this page may have. The number is a power of two, and at least 8.
     pub(super) fn most_chunk_values(&self) -> usize {
         self.levels.most_values
     }

@@ -1,4 +1,5 @@
-//! Reads a page in which every value is null or the same. It has no chunks, so its levels are cut into some.
+//! Reads a page in which every value is null or the same. Such a page has no chunks, so we cut its levels into chunks
+//! of our own.
 
 use arrow::array::{ArrayRef, UInt8Array, new_null_array};
 use arrow::compute::take;
@@ -22,7 +23,8 @@ const CHUNK_LEVELS: usize = 4096;
 pub(super) struct ConstantPage {
     /// The value, as many times as any chunk has it.
     pub repeated: ArrayRef,
-    /// If the page stores none, every row has the same definition level, and this is just one chunk of it.
+    /// The page's levels. If the page stores none, all rows have one definition level, and this holds one chunk of
+    /// them.
     levels: RowLevels,
     is_stored: bool,
 }
@@ -36,7 +38,7 @@ impl ConstantPage {
         shape: &Shape,
         most_bytes: u64,
     ) -> Result<Option<(Self, Vec<ChunkPlace>)>> {
-        // A row without levels takes no bytes in the file, but its share of a chunk's place does in memory.
+        // A row without levels takes no bytes in the file, but the list of chunks takes memory for it.
         let decoded_bytes = layout.num_rep_values.max(layout.num_def_values).saturating_mul(2).max(page.rows / 64);
         if page.size_bytes().max(decoded_bytes) > most_bytes {
             return Ok(None);
@@ -109,7 +111,8 @@ impl ConstantPage {
     }
 }
 
-/// An empty buffer means that there are no levels of its kind, and one without an encoding has 16 bits for each.
+/// An empty buffer means that there are no levels of its kind, and a buffer without an encoding has 16 bits for each
+/// level.
 fn decode_levels(
     repetition: &Bytes,
     definition: &Bytes,

@@ -64,7 +64,7 @@ impl Decoded {
     }
 }
 
-/// The same bytes, at an address where they can be read as numbers of `width` bytes.
+/// Moves `bytes`, if necessary, to an address where they can be read as numbers of `width` bytes.
 pub(super) fn aligned(bytes: Buffer, width: usize) -> Buffer {
     match bytes.as_ptr().align_offset(width.next_power_of_two().min(8)) {
         0 => bytes,

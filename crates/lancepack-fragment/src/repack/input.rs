@@ -17,9 +17,11 @@ use crate::Result;
 use crate::file::page::{Layout, Page};
 use crate::ranges::row_count;
 
-/// A page of compressed strings this large keeps its symbol table. Smaller ones are merged under a new one.
+/// A page of compressed strings this large keeps its symbol table. Smaller pages are merged, and get a new symbol
+/// table.
 const SMALLEST_KEPT_PAGE_BYTES: u128 = 128 << 10;
-/// The same in a column that is little of the work. Readers pay for each page, so more is merged where that hardly shows.
+/// The size from which a page keeps its symbol table in a column that is a small share of the work. Readers pay for
+/// each page, so more pages are merged where that costs the rewrite little.
 const SMALLEST_KEPT_MINOR_PAGE_BYTES: u128 = 1 << 20;
 
 pub(crate) struct InputPage {
@@ -37,15 +39,15 @@ enum Body {
 
 pub(super) enum ChunkValues<'a> {
     Plain(Decoded),
-    /// Indices into the dictionary, all of which it has.
+    /// Indices into the dictionary, which have been checked to be in range.
     Indices(Decoded, &'a mut PageDictionary),
-    /// An array that has the one value at least as often as the chunk does.
+    /// A constant page's value, repeated at least as often as the chunk has it.
     Repeated(&'a ArrayRef),
 }
 
 impl InputPage {
-    /// Opens a page that `shape` [accepts](Shape::accepts), unless it turns out to be one for the codec: framed in a
-    /// way that we do not know, or with a part of more than `most_bytes` that must be read whole.
+    /// Opens a page that `shape` [accepts](Shape::accepts), or returns `None` to leave the page to the codec. That
+    /// happens if its framing is unknown, or if more than `most_bytes` must be read at once.
     pub(crate) async fn open(source: &Source, page: &Page, shape: &Shape, most_bytes: u64) -> Result<Option<Self>> {
         let opened = match &page.layout {
             Layout::Structural(Structure::MiniBlockLayout(layout)) => {
@@ -71,14 +73,15 @@ impl InputPage {
         (share_bytes >= smallest_bytes).then_some(symbols)
     }
 
-    /// Must be called whenever the page that is being built may be another than before.
+    /// Forgets the indices of dictionary entries in the output page. Call this whenever a new output page may have
+    /// begun.
     pub(super) fn forget_interned(&mut self) {
         if let Body::MiniBlock(page) = &mut self.body {
             page.dictionary.iter_mut().for_each(|dictionary| dictionary.interned.clear());
         }
     }
 
-    /// Puts a chunk's levels in `levels` and returns its values, unless it is one for the codec.
+    /// Puts a chunk's levels in `levels` and returns its values, or `None` to leave the chunk to the codec.
     pub(super) async fn decode(
         &mut self,
         place: &ChunkPlace,

@@ -17,7 +17,7 @@ use super::nesting::Nesting;
 use super::slices::{count_runs, leading_run};
 use crate::file::page::{Layout, encoding, flat};
 
-/// What Lance puts in a chunk at most.
+/// The most values that Lance puts in a chunk.
 pub(super) const MOST_CHUNK_VALUES: usize = 4096;
 /// With at least this many values in a chunk, a chunk of booleans starts at a whole byte.
 const FEWEST_CHUNK_VALUES: usize = 8;
@@ -84,7 +84,7 @@ impl<'a> Stream<'a> {
             return self.chunk.extend_from_slice(&self.lengths);
         }
         for levels in levels.chunks(BLOCK) {
-            // A last block of few levels is smaller at 16 bits each. A reader tells which it is by the size.
+            // A last block of few levels is smaller at 16 bits each. A reader tells the two forms apart by their size.
             if 16 * levels.len() <= BLOCK * self.bits {
                 self.words.extend(levels.iter().copied().map(u16::from));
             } else {
@@ -127,7 +127,7 @@ pub(super) fn definition_levels<'a>(levels: &'a RowLevels, nesting: &Nesting) ->
     (numbering.layers, definition)
 }
 
-/// The same, with its repetition levels if it needs those, ready to be compressed.
+/// The layers that a page of `levels` records, and the streams of levels that it needs, ready to be compressed.
 fn streams<'a>(levels: &'a RowLevels, nesting: &Nesting) -> (Vec<i32>, [Option<Stream<'a>>; 2]) {
     let (layers, definition) = definition_levels(levels, nesting);
     let repetition = nesting.has_lists().then(|| Stream::new(levels.repetition[..].into(), nesting.row_start()));
@@ -170,7 +170,7 @@ pub(super) struct LevelChunks<'a> {
     repetition: Option<Stream<'a>>,
     definition: Option<Stream<'a>>,
     taken: usize,
-    /// For each chunk, the rows that end in it and the levels of the row that does not.
+    /// For each chunk: how many rows end in the chunk, and how many levels its unfinished last row has.
     row_index: Vec<u64>,
 }
 
@@ -180,7 +180,7 @@ impl<'a> LevelChunks<'a> {
         let (layers, [mut repetition, mut definition]) = streams(levels, nesting);
         let bits: usize = repetition.iter().chain(&definition).map(|stream| stream.bits).sum();
         let stretch = (CHUNK_LEVEL_BITS / bits.max(1)).min(u16::MAX.into()) / 2;
-        // A chunk that has fewer values than any stretch of levels cannot cover one, so it lies within two.
+        // A chunk with fewer values than any stretch of levels cannot cover a whole stretch, so it spans two at most.
         let stretches = (0..levels.count / stretch).map(|index| index * stretch..(index + 1) * stretch);
         let fewest = stretches.map(|range| levels.slots_in(range, nesting)).min().unwrap_or(usize::MAX);
         (fewest > FEWEST_CHUNK_VALUES).then_some(())?;

@@ -22,7 +22,7 @@ struct Stream {
     method: Method,
     /// What each stored level stands for.
     meanings: Vec<u8>,
-    /// Whether each stands for itself.
+    /// Whether `meanings` maps each level to itself.
     is_identity: bool,
 }
 

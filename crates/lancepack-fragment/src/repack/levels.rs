@@ -10,9 +10,9 @@ use super::slices::{append_ranges, count_where};
 pub(super) struct RowLevels {
     /// How many levels of each kind there are, stored or not.
     pub count: usize,
-    /// Empty if the leaf is in no list.
+    /// The repetition levels, or nothing if the leaf is in no list.
     pub repetition: Vec<u8>,
-    /// Empty for as long as all would be 0, which is to say that nothing is null or empty.
+    /// The definition levels, or nothing while all would be 0, which means that no value is null and no list is empty.
     pub definition: Vec<u8>,
 }
 
@@ -38,7 +38,7 @@ impl RowLevels {
         self.count_more(ranges.iter().map(Range::len).sum());
     }
 
-    /// Counts levels that were added. Those that were given no definition level get 0.
+    /// Counts levels that were added. Levels that were added without a definition level get 0.
     pub(super) fn count_more(&mut self, added: usize) {
         self.count += added;
         if !self.definition.is_empty() {

@@ -21,11 +21,12 @@ use crate::file::compression::{chunk_bytes, decompressed_bytes, is_block_compres
 use crate::file::mini_block::{ChunkBuffers, chunk_table};
 use crate::file::page::Page;
 
-/// The format allows no more.
+/// The most values that the format allows in a chunk.
 const MOST_CHUNK_VALUES: usize = 1 << 15;
 /// A piece of this size is still in the processor's cache when it is decoded.
 const LOCAL_PIECE_BYTES: u64 = 256 << 10;
-/// A page of lists may have to be given to the codec with its dictionary expanded, which long entries make unbounded.
+/// A page of lists may have to be given to the codec with its dictionary expanded, so its entries must be short enough
+/// to bound that size.
 const LONGEST_LISTED_ENTRY_BYTES: usize = 1 << 10;
 
 pub(super) struct MiniBlockPage {
@@ -33,13 +34,13 @@ pub(super) struct MiniBlockPage {
     pub symbols: Option<Bytes>,
     source: Source,
     layout: MiniBlockLayout,
-    /// Of the values in a chunk, which may be indices.
+    /// The kind of the values in a chunk, which may be dictionary indices.
     kind: ValueKind,
     values: Box<dyn MiniBlockDecompressor>,
     levels: LevelDecoder,
     /// Where the chunks are in the file.
     data: Range<u64>,
-    /// Some of the chunks' bytes, and where among those they start.
+    /// Some of the chunks' bytes, and their offset in `data`.
     piece: (u64, Buffer),
     piece_bytes: u64,
     most_bytes: u64,
@@ -130,7 +131,8 @@ impl MiniBlockPage {
     }
 }
 
-/// A page of lists has two numbers for each chunk: the rows that end in it, and the levels of the row that does not.
+/// A page of lists has two numbers for each chunk: how many rows end in the chunk, and how many levels its unfinished
+/// last row has.
 fn places(
     table: &[u8],
     row_index: Option<&Bytes>,

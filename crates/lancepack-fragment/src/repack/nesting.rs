@@ -28,7 +28,7 @@ pub(super) struct Layer {
 
 #[derive(Debug, Clone)]
 pub(super) struct Nesting {
-    /// The leaf comes first.
+    /// The layers from the leaf outwards.
     pub layers: Vec<Layer>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Nesting {
 pub(super) struct Numbering {
     /// What the page's layout records.
     pub layers: Vec<i32>,
-    /// The full level that each of the page's levels stands for. It ascends.
+    /// The full level that each of the page's levels stands for, in ascending order.
     pub full_levels: Vec<u8>,
 }
 
@@ -99,7 +99,7 @@ impl Nesting {
         Some(Numbering { layers: recorded.to_vec(), full_levels })
     }
 
-    /// The shortest numbering that Lance reads correctly, for a page whose full levels `occurs` tells.
+    /// The shortest numbering that Lance reads correctly, where `occurs` says which full levels the page has.
     pub(super) fn shortest_numbering(&self, occurs: impl Fn(u8) -> bool) -> Numbering {
         let mut recorded = Vec::new();
         let mut parent_is_null = false;

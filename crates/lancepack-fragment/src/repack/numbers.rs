@@ -64,7 +64,7 @@ impl<T: Word> Values for Numbers<T> {
 
     fn choose_form(&mut self, nulls: Option<&[u8]>, version: FileVersion) -> Result<Form, String> {
         nulls.inspect(|nulls| repeat_over_nulls(&mut self.0, nulls));
-        // Lance puts no narrower numbers in a dictionary, and before 2.2 none.
+        // Lance uses a dictionary only for numbers of this width or more, and only from version 2.2 on.
         let may_index = version >= FileVersion::V2_2 && size_of::<T>() == 8;
         let indexed = may_index.then(|| dictionary(&self.0, || Choice::of(&self.0, true).bytes)).flatten();
         Ok(indexed.map_or(Form::Chunks, |(entries, indices)| {
@@ -90,7 +90,7 @@ impl<T: Word> Values for Numbers<T> {
 
 enum Method {
     Flat,
-    /// With the bits that each block needs.
+    /// Bit-packing, with the width that each block needs.
     BitPacked(Vec<usize>),
     Runs,
 }
@@ -117,7 +117,7 @@ impl Choice {
         }
         let packed_bytes = if fit_blocks { widths.iter().map(|bits| BLOCK * bits / 8 + 16).sum() } else { usize::MAX };
         let run_bytes = (runs + values.len() / LONGEST_RUN) * (size_of::<T>() + 1);
-        // Flat reads fastest, so the others must save something.
+        // Flat reads fastest, so another method must be clearly smaller to win.
         let flat_bytes = size_of_val(values);
         match packed_bytes.min(run_bytes) {
             bytes if bytes + flat_bytes / 128 >= flat_bytes => Self { method: Method::Flat, bytes: flat_bytes },

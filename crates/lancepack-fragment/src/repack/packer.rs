@@ -33,11 +33,13 @@ pub(crate) enum Packed {
     ForCodec(ArrayRef),
 }
 
-/// Why a packer stopped taking the rows of a page. It holds all wanted rows before the one named, and no part of that.
+/// Why a packer stopped taking a page's rows. The packer holds every wanted row before the named row, and none of that
+/// row.
 pub(crate) enum Stop {
     End,
     Full(u32),
-    /// The row cannot be decoded here, or would fill a page by itself. It and the rest are left to the codec.
+    /// The row cannot be decoded here, or would fill a page by itself. This row and the later rows are left to the
+    /// codec.
     Declined(u32),
 }
 
@@ -52,7 +54,8 @@ pub(crate) struct Packer {
 }
 
 impl Packer {
-    /// With `symbols`, it takes only strings that are compressed with that FSST table, and keeps them so.
+    /// An empty packer. With `symbols`, it takes only strings compressed with that FSST table, and keeps them
+    /// compressed.
     pub(crate) fn new(shape: Arc<Shape>, page_bytes: u64, expected_rows: u64, symbols: Option<Bytes>) -> Self {
         let values: Box<dyn Values> = match shape.kind {
             ValueKind::Booleans => Box::new(Booleans::default()),
@@ -93,7 +96,7 @@ impl Packer {
         self.rows += array.len() as u64;
     }
 
-    /// Takes those of `rows` of a page that are not before `first`.
+    /// Takes a page's `rows`, starting at row `first`.
     pub(crate) async fn push_page(&mut self, page: &mut InputPage, rows: &[Range<u32>], first: u32) -> Result<Stop> {
         self.reserve(page.rows, page.places.iter().map(|place| place.values).sum());
         page.forget_interned();
@@ -142,8 +145,8 @@ impl Packer {
         Ok(Stop::End)
     }
 
-    /// Gives back what a page cannot end with: the start of `next_row`, and the repeats that lack their last. Returns
-    /// the row to go on from.
+    /// Drops what a page cannot end with: the first part of `next_row`, and an incomplete set of repeats. Returns the
+    /// row to go on from.
     fn stop_before(&mut self, next_row: u32, is_inside_row: bool) -> u32 {
         let Shape { nesting, repeats, .. } = &*self.shape;
         let odd_rows = (self.rows - u64::from(is_inside_row)) % repeats;
@@ -172,7 +175,7 @@ impl Packer {
         if nulls.as_ref().is_some_and(|nulls| !nulls.contains(&0)) {
             return for_codec(new_null_array(leaf_type, count).to_data().into_builder());
         }
-        // With levels, the codec's constant page would store each of them in two bytes.
+        // With levels, the codec's constant page would store each level in two bytes.
         let is_constant =
             *version >= FileVersion::V2_2 && !nesting.has_lists() && nulls.is_none() && values.is_constant();
         let chunks = LevelChunks::new(&levels, nesting, *version);

@@ -9,7 +9,7 @@ pub(super) struct ChunkPlace {
     /// Whether the first row began in an earlier chunk.
     pub continues: bool,
     pub values: usize,
-    /// Its bytes in a mini-block page, or its levels in a constant one.
+    /// The chunk's bytes in a mini-block page, or its levels in a constant page.
     pub span: Range<u64>,
 }
 

@@ -10,7 +10,7 @@ use super::slices::append_positions;
 /// What to keep of one chunk. Everything is counted from the chunk's start, and the buffers are used again.
 #[derive(Default)]
 pub(super) struct Selection {
-    /// The first and the last may be only parts of rows, whose other parts are in the neighbouring chunks.
+    /// The kept rows. The first and the last may continue in the neighbouring chunks.
     pub rows: Vec<Range<usize>>,
     levels: Vec<Range<usize>>,
     values: Vec<Range<usize>>,

@@ -35,7 +35,7 @@ pub(super) enum ValueKind {
     },
     /// A packed struct, with this many bytes in all its members.
     Members(usize),
-    /// With this many bytes in an offset.
+    /// Strings or binaries, with this many bytes in an offset.
     Strings(usize),
 }
 
@@ -116,7 +116,7 @@ pub(super) fn under_fsst(
     }
 }
 
-/// The encoding inside zstd or LZ4, and which of them it is in.
+/// The encoding inside zstd or LZ4, and which of the two wraps it.
 pub(super) fn under_scheme(encoding: Option<&CompressiveEncoding>) -> (Option<&CompressiveEncoding>, Option<Scheme>) {
     match (encoding.and_then(|encoding| encoding.compression.as_ref()), Scheme::of(encoding)) {
         (Some(Compression::General(general)), Some(scheme)) => (general.values.as_deref(), Some(scheme)),

@@ -54,7 +54,7 @@ pub(super) fn append_positions(out: &mut Vec<usize>, levels: &[u8], wanted: u8, 
     if expected < levels.len() / 16 {
         return out.extend(memchr::memchr_iter(wanted, levels));
     }
-    // Where they are close together, writing every position down is faster than a branch for each.
+    // Where matches are close together, writing every position down is faster than a branch for each.
     let mut found = [0u8; 256];
     for (index, block) in levels.chunks(BLOCK).enumerate() {
         let mut count = 0u8;

@@ -52,7 +52,7 @@ pub(crate) fn symbols_of(table: &[u8]) -> impl Iterator<Item = (u64, u8)> {
     words.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).zip(lengths.iter().copied())
 }
 
-/// FSST's own hash of the first three bytes. A table is built so that no two of its long symbols have the same.
+/// FSST's own hash of the first three bytes. A table is built so that its long symbols have distinct hashes.
 #[inline]
 fn slot_of(word: u64) -> usize {
     let product = (word & 0xff_ffff) * 2_971_215_073;
@@ -94,7 +94,7 @@ impl Symbols {
         let short = select_unpredictable(left > 1, usize::from(word as u16), PAIRS + usize::from(word as u8));
         let is_long = (word & long.mask == long.bytes) & (usize::from(long.code.length) <= left);
         let Code { code, length } = select_unpredictable(is_long, long.code, self.short[short]);
-        // The byte after the code counts only if that is an escape.
+        // The byte after the code counts only if the code is an escape.
         out[lane.written..lane.written + 2].copy_from_slice(&[code, word as u8]);
         lane.written += 1 + usize::from(code == ESCAPE);
         lane.read += usize::from(length);

@@ -103,7 +103,8 @@ impl Text {
         }
     }
 
-    /// `plain` compressed, if it is not yet and that is worth it, and the encoding that it then has.
+    /// Compresses `plain` with FSST, unless it is compressed already or would gain too little. Also returns its
+    /// encoding.
     fn compress(&self) -> Result<(Option<Strings>, CompressiveEncoding), String> {
         let is_worth_compressing = || {
             self.is_utf8

@@ -29,7 +29,7 @@ pub(super) trait Values: Send + Sync {
 
     fn size_bytes(&self) -> usize;
 
-    /// Makes room for `values` more, if that says how large they are.
+    /// Makes room for `values` more values, if their size is known in advance.
     fn reserve(&mut self, _values: usize) {}
 
     fn truncate(&mut self, len: usize);
@@ -41,7 +41,7 @@ pub(super) trait Values: Send + Sync {
     /// Adds the entry of `dictionary` for each of `indices`.
     fn push_entries(&mut self, dictionary: &mut PageDictionary, indices: &[u32]);
 
-    /// Whether all are one value that the codec can store just once.
+    /// Whether all values are equal, and of a kind that the codec can store just once.
     fn is_constant(&self) -> bool {
         false
     }

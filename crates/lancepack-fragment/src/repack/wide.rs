@@ -28,7 +28,7 @@ pub(super) struct Wide {
     /// How many items a vector has.
     items: usize,
     bytes: Vec<u8>,
-    /// Which items are valid. Those past its end all are.
+    /// Which items are valid. Items past the end of the bitmap are valid.
     item_validity: Bits,
 }
 

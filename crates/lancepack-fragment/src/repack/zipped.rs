@@ -1,6 +1,6 @@
 //! Writes long strings that are in no list as a full-zip page.
 //!
-//! The codec writes the same page, but on threads of its own, of which a machine of up to three cores has only one.
+//! The codec could write the same page, but uses only one thread for that on a machine with up to three cores.
 
 use bytes::Bytes;
 use lance_encoding::format::pb21::full_zip_layout::Details;

@@ -22,9 +22,10 @@ use crate::{Field, Result, nested};
 
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;
-/// With a few stripes for each thread, none is left to finish a long one alone.
+/// With a few stripes for each thread, no thread is left to finish a long stripe alone.
 const STRIPES_PER_THREAD: u64 = 4;
-/// Compressing strings anew takes over ten times as long as copying them, so it hardly shows up to this share of the bytes.
+/// Compressing strings anew takes over ten times as long as copying them, so we do it for at most one in this many of
+/// the input's bytes.
 const MINOR_SHARE: u64 = 50;
 
 /// What all columns share while they rewrite one window.
@@ -37,7 +38,7 @@ pub(super) struct WindowRewrite {
     pub max_buffered_bytes: u64,
     /// The stored bytes of all columns' rows.
     pub input_bytes: u64,
-    /// One for each thread. A column or a stripe holds one while it writes, which bounds the memory in use.
+    /// A permit for each thread. A column or a stripe holds a permit while it writes, which bounds the memory in use.
     pub turns: Semaphore,
 }
 
@@ -51,7 +52,7 @@ struct ColumnMemory<'a> {
 impl ColumnMemory<'_> {
     async fn grow_to(&mut self, bytes: u64) -> Result<()> {
         if self.held.as_ref().is_none_or(|(held, _)| *held < bytes) {
-            // Two columns that each waited for more while they held some would wait for ever.
+            // Release first: two columns that each waited for more memory while holding some would deadlock.
             self.held = None;
             self.held = Some((bytes, self.workers.reserve(bytes, &self.job).await?));
         }
@@ -96,15 +97,15 @@ impl WindowRewrite {
         Ok((index, column, paths))
     }
 
-    /// Whether a column of strings is so little of the work that it may be compressed anew. The schema's columns of
-    /// strings divide one allowance, so that many small ones do not add up to a slow rewrite.
+    /// Whether a column of strings is a small enough share of the work to be compressed anew. All columns of strings
+    /// share one allowance equally, so that many small columns do not add up to a slow rewrite.
     fn is_minor(&self, inputs: &[InputRun]) -> bool {
         let bytes: u64 = inputs.iter().map(|input| input.bytes).sum();
         bytes <= self.input_bytes / MINOR_SHARE / self.output.string_columns.max(1)
     }
 
-    /// Cuts the inputs of a column that is much of the work into stripes, which threads write side by side. Each
-    /// stripe ends in a page that is not full, so there are no more than it takes to keep the threads busy.
+    /// Cuts the inputs of a column that is a large share of the work into stripes, which threads write side by side.
+    /// Each stripe ends in a page that is not full, so there are no more than it takes to keep the threads busy.
     fn stripes(&self, inputs: Vec<InputRun>, column: &ColumnWriter) -> Vec<Vec<InputRun>> {
         let threads = self.workers.threads() as u64;
         let work: u64 = inputs.iter().map(InputRun::work).sum();
@@ -142,7 +143,7 @@ impl WindowRewrite {
         let mut paths = PathBytes::default();
         for input in &inputs {
             self.workers.check()?;
-            // A fast path may find that a page is not one for it after all. The codec then takes the rows that are left.
+            // A fast path may decline a page halfway through. The codec then takes the rows that are left.
             let (path, left_from) = match (&input.page, &input.splice, &shape) {
                 (Some((source, page)), Some(splice), _) => {
                     (&mut paths.splice, (!column.push_spliced(source, page, splice, &input.rows).await?).then_some(0))
@@ -195,7 +196,8 @@ impl WindowRewrite {
         let in_reader = |rows: Range<u32>| (base + rows.start) / repeats..(base + rows.end) / repeats;
         let rows: Vec<_> = ranges_within(&input.rows, first..u32::MAX).map(in_reader).collect();
         let reader = &input.reader;
-        // The reader of a nested page of version 2.0 has nothing but that page's column.
+        // For a nested page of version 2.0 the reader holds only that page's column, so it returns stored rows
+        // directly.
         let is_stored = input.page.is_some() && branch.depth > 0;
         let (read, wanted) = match &branch {
             Branch { stored, .. } if is_stored => (stored, stored),

@@ -23,7 +23,7 @@ const FEWEST_SPLICED_ROWS: u64 = 4096;
 /// Rows that take the same path: those of one input page or, where pages cannot be told apart, of one fragment.
 pub(super) struct InputRun {
     pub reader: Arc<FragmentReader>,
-    /// Counted from the start of the page if there is one, and of the file otherwise.
+    /// The rows, counted from the start of the page if the run has a page, and otherwise from the start of the file.
     pub rows: Arc<[Range<u32>]>,
     pub page: Option<(Source, Page)>,
     /// The layout to splice the rows into, if they can be spliced.
@@ -51,7 +51,7 @@ impl InputRun {
 /// The pages of a branch in one fragment.
 struct Pages {
     reader: Arc<FragmentReader>,
-    /// The index of the reader's file that has them.
+    /// The index of the reader's file that has the pages.
     file: usize,
     pages: Vec<Page>,
     /// The rows that are taken, as the pages number them.

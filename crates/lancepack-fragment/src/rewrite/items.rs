@@ -17,8 +17,8 @@ type Rows = Arc<[Range<u32>]>;
 
 /// The column of `branch` as a fragment of its own, and the rows in it that belong to `rows`.
 ///
-/// It is `None` for every branch of `field` or for none. The columns must agree on that, since only here do null
-/// lists keep their items.
+/// Returns `None` for all branches of `field` or for none. The branches must agree, since only this path keeps the
+/// items of null lists.
 pub(super) async fn locate(
     reader: &FragmentReader,
     field: &Field,

@@ -13,8 +13,8 @@ pub struct RewriteOptions {
     pub version: FileVersion,
     /// Sends everything through the reference codec. The fast paths are tested against this.
     pub reencode_only: bool,
-    /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, and no reference to a file
-    /// of blobs that may hold theirs too. Nor does any value stay beneath a null. It is slower, since it decodes every page.
+    /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, no reference to a
+    /// shared file of blobs, and no value beneath a null. Scrubbing is slower, since every page is decoded.
     pub scrubs: bool,
 }
 

@@ -19,9 +19,9 @@ pub(crate) const SCAN_COPIES: u64 = 4;
 /// One batch of a slice, which has not been read yet.
 pub(crate) struct Piece {
     pub reader: Arc<FragmentReader>,
-    /// The position of its slice.
+    /// The position of the piece's slice.
     pub slice: usize,
-    /// How many rows of all the slices come before it.
+    /// How many rows of all the slices come before the piece.
     pub first_row: u64,
     pub rows: Vec<Range<u32>>,
 }

@@ -9,7 +9,7 @@ use crate::file::dictionary::{DistinctValues, has_narrow_keys};
 use crate::{Error, Field, FragmentReader, Result, Schema, nested};
 
 impl Schema {
-    /// Whether a column has dictionary keys of 8 or 16 bits, so that not just any rows fit in one file.
+    /// Whether a column has dictionary keys of 8 or 16 bits, which limit the distinct values in one file.
     pub fn has_narrow_dictionary_keys(&self) -> bool {
         self.all_fields().any(has_narrow_keys)
     }
@@ -45,8 +45,8 @@ pub async fn dictionary_cuts(schema: &Schema, slices: &[Slice], workers: &Worker
     Ok(cuts)
 }
 
-/// How many of the rows of `slices` each file takes. It cuts where [`dictionary_cuts`] does, and also inside a slice
-/// that has too many values by itself.
+/// How many of the rows of `slices` each file takes. Cuts where [`dictionary_cuts`] does, and also inside a slice that
+/// has too many values by itself.
 pub async fn dictionary_file_rows(schema: &Schema, slices: &[Slice], workers: &Workers) -> Result<Vec<u64>> {
     let fields = dictionary_fields(schema);
     let mut in_file: Option<Vec<_>> = None;
@@ -72,7 +72,7 @@ fn dictionary_fields(schema: &Schema) -> Vec<Field> {
     schema.fields().iter().filter(|field| field.contains_narrow_keys()).map(dictionaries_of).collect()
 }
 
-/// `None` stands for no file yet, or for values that are too many by themselves.
+/// Whether a slice's values fit in the current file. `None` means no file yet, or a slice with too many values alone.
 fn share_a_file(in_file: Option<&mut [DistinctValues]>, in_slice: Option<&[DistinctValues]>, fields: &[Field]) -> bool {
     in_file.zip(in_slice).is_some_and(|(in_file, in_slice)| try_extend(in_file, in_slice, fields))
 }
@@ -86,7 +86,7 @@ fn try_extend(values: &mut [DistinctValues], more: &[DistinctValues], fields: &[
 /// The values of each dictionary leaf in a slice, unless they are too many for one file.
 async fn values_that_fit(fields: &[Field], slice: &Slice, workers: &Workers) -> Result<Option<Vec<DistinctValues>>> {
     match distinct_values(fields, slice, workers).await {
-        // pylance 10 could write even a single page with too many.
+        // pylance 10 could write a single page with more values than its keys can number.
         Err(Error::DictionaryOverflow { .. }) => Ok(None),
         Err(error) => Err(error),
         Ok(values) => {

@@ -24,7 +24,7 @@ pub(super) const STORAGE_CLASS_KEY: &str = "lance-schema:storage-class";
 pub struct Field {
     pub(crate) record: Arc<WithUnknownFields<FieldRecord>>,
     pub(crate) children: Vec<Field>,
-    /// The type of the arrays that we read and write. For a blob that is its descriptor.
+    /// The type of the arrays that we read and write. For a blob, that is the type of its descriptor.
     pub(crate) data_type: DataType,
     /// A legacy table has one dictionary for a whole column.
     pub(crate) dictionary: Option<ArrayRef>,

@@ -54,12 +54,12 @@ impl Schema {
         std::str::from_utf8(self.metadata.get(key)?).ok()
     }
 
-    /// The same metadata over other fields.
+    /// A schema with this schema's metadata, and with `fields`.
     pub fn with_fields(&self, fields: Vec<Field>) -> Self {
         Self { fields, metadata: self.metadata.clone() }
     }
 
-    /// The same fields, with other metadata.
+    /// A schema with this schema's fields, and with `metadata`.
     pub fn with_metadata(&self, metadata: BTreeMap<String, Vec<u8>>) -> Self {
         Self { fields: self.fields.clone(), metadata }
     }

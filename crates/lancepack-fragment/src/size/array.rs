@@ -76,7 +76,7 @@ struct Measurement<'a> {
 }
 
 impl Measurement<'_> {
-    /// Reads a buffer of plain numbers. One that is encoded in any other way reads as none.
+    /// Reads a buffer of plain numbers. A buffer in any other encoding gives no numbers.
     async fn numbers(&self, encoding: &Option<Box<pb::ArrayEncoding>>) -> Result<Vec<u64>> {
         let Some(ArrayEncoding::Flat(flat)) = encoding.as_deref().and_then(without_nulls) else {
             return Ok(Vec::new());
@@ -105,7 +105,7 @@ impl Measurement<'_> {
         self.page.rows.saturating_mul(self.slot_bytes).saturating_add(content_bytes)
     }
 
-    /// Pushes each row by itself, if `each` has the content of every one, and the page as a whole otherwise.
+    /// Records the size of each row if `each` has one for every row, and otherwise the size of the whole page.
     fn push(&self, each: impl ExactSizeIterator<Item = u64>, content_bytes: u64, sizes: &mut RowSizes) {
         if each.len() as u64 != self.page.rows {
             return sizes.push(self.page.rows, self.page_bytes(content_bytes));

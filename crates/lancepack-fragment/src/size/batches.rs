@@ -11,9 +11,9 @@ use crate::ranges::ranges_within;
 pub struct Batch {
     /// Ascending ranges of physical rows.
     pub rows: Vec<Range<u32>>,
-    /// About the most that their values take.
+    /// About the most memory that the rows' decoded values take.
     pub decoded_bytes: u64,
-    /// What decoding any of them takes besides, such as a page's dictionary.
+    /// The further memory that decoding any of the rows takes, such as a page's dictionary.
     pub overhead_bytes: u64,
 }
 
@@ -27,7 +27,7 @@ impl Batch {
 /// Cuts ascending `rows` into batches of about `target_bytes`. A larger row is a batch by itself.
 pub(crate) fn cut_into_batches(columns: &[RowSizes], rows: &[Range<u32>], target_bytes: u64) -> Vec<Batch> {
     let overhead_bytes = columns.iter().map(|column| column.overhead_bytes).fold(0, u64::saturating_add);
-    // Each batch decodes its page's overhead again, so a page with a large one is read in fewer, larger batches.
+    // Each batch decodes its page's overhead again, so a page with a large overhead is read in fewer, larger batches.
     let target_bytes = target_bytes.max(overhead_bytes / 16);
     let last_end = rows.last().map_or(0, |last| last.end);
     // A few bytes can claim billions of huge rows, and the list of batches must not grow with that claim.

@@ -1,4 +1,4 @@
-//! How much memory rows take once they are decoded, found out before any is.
+//! How much memory rows take once they are decoded, found out without decoding them.
 //!
 //! Neither a page's stored size nor its first rows say that: a page may hold one long value for every row, or nulls
 //! followed by long lists. So each layout is measured from its own index, and from the sizes that it claims.
@@ -20,7 +20,8 @@ pub(crate) use self::row_sizes::{RowSizes, slot_bytes, total_bytes};
 use crate::file::{Body, FileColumns};
 use crate::{Field, Result};
 
-/// The sizes of the columns of `field`, all of whose leaves `file` has. Only those of `span` are sure to be known.
+/// The sizes of the columns of `field`, all of whose leaves `file` has. Only the sizes of the rows in `span` are sure
+/// to be known.
 pub(crate) async fn measure(
     file: &FileColumns,
     field: &Field,

@@ -13,14 +13,14 @@ use crate::file::dictionary::has_narrow_keys;
 /// A block's rows are of one size, or are small together, so sizes within it can be interpolated.
 #[derive(Debug)]
 pub(crate) struct RowSizes {
-    /// A row, and the bytes of all before it.
+    /// Pairs of a row and the total bytes of all rows before it.
     totals: Vec<(u64, u64)>,
     /// Neighbouring blocks are merged up to this size.
     block_bytes: u64,
     /// The bytes of a row that has not ended yet.
     pub(super) open_bytes: u64,
     pub(super) overhead_bytes: u64,
-    /// How many of these rows make one of the table's. Under a fixed-size list of structs, that is several.
+    /// How many of the column's rows make one row of the table: several under a fixed-size list of structs.
     pub(super) rows_per_row: u64,
     /// The rows that no batch may run across.
     pub(super) breaks: Vec<u64>,
@@ -54,7 +54,7 @@ impl RowSizes {
         self.totals[self.totals.len() - 1].0
     }
 
-    /// Adds `bytes`, and then ends `rows` rows. With no rows, the bytes go to the next that ends.
+    /// Adds `bytes`, and then ends `rows` rows. If `rows` is 0, the bytes count for the next row that ends.
     pub(crate) fn push(&mut self, rows: u64, bytes: u64) {
         self.open_bytes = self.open_bytes.saturating_add(bytes);
         if rows == 0 {

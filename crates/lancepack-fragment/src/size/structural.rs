@@ -146,7 +146,7 @@ impl Measurement<'_> {
         let stored = self.source.read(buffer).await?;
         let count = layout.num_dictionary_items;
         let bytes = decompressed_bytes(&stored, layout.dictionary.as_ref()).ok_or_else(|| self.impossible())?;
-        // The codec decompresses it, and copies it for each batch.
+        // The codec decompresses the dictionary, and copies it for each batch.
         self.sizes.note_overhead(2 * bytes);
         if !self.has_variable_width || count > bytes {
             return Ok(Vec::new());
@@ -164,7 +164,7 @@ impl Measurement<'_> {
         Ok(offsets.windows(2).map(|pair| pair[1].saturating_sub(pair[0]).min(bytes)).collect())
     }
 
-    /// One chunk of keys can stand for gigabytes, so each row is charged for its own.
+    /// One chunk of keys can stand for gigabytes, so each row is charged for the entry that its key names.
     async fn each_key(
         &mut self,
         layout: &MiniBlockLayout,

@@ -21,7 +21,7 @@ impl Codes {
         (self.codes.len() + 2 * self.entry_bytes.len()) as u64
     }
 
-    /// Whether a byte can still number the entries, if all of those of `page` are new.
+    /// Whether a byte could still number the entries, even if every entry of `page` were new.
     pub(super) fn has_room_for(&self, page: &Page) -> bool {
         as_coded_strings(page).is_none_or(|(entries, _)| self.code_of.len() + usize::from(entries) <= u8::MAX.into())
     }
@@ -34,7 +34,7 @@ impl Codes {
         (codes.len() as u64 == page.rows && codes.iter().copied().max()? <= entries).then_some(())?;
         let first = self.codes.len();
         rows.iter().for_each(|rows| self.codes.extend_from_slice(&codes[rows.start as usize..rows.end as usize]));
-        // The values of deleted rows stay behind.
+        // Copy only the entries that kept rows use, so that deleted rows' values are left out.
         let mut is_used = [false; 256];
         self.codes[first..].iter().for_each(|&code| is_used[usize::from(code)] = true);
         let mut new_codes = [0; 256];

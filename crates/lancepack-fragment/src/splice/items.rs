@@ -14,7 +14,7 @@ const BATCH_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct ItemCounts {
-    /// Each value has one, and so has each null or empty list.
+    /// How many levels there are: one for each value, and one for each null or empty list.
     pub levels: u64,
     pub values: u64,
 }
@@ -65,8 +65,8 @@ impl ItemCounts {
         Ok(Self::by_reading(source, &dropped, layout).await?.and_then(rest))
     }
 
-    /// Takes each row for one null or empty list, or else for nothing but values of one size. A row that mixes the
-    /// two is refused or counted short, which the page's own counts reveal.
+    /// Counts items from the rows' sizes alone, taking each row for one null or empty list, or for values of one size.
+    /// A row that mixes the two is refused or counted short, which the page's own counts reveal.
     fn by_size(rows: &[Range<u64>], layout: &FullZipLayout) -> Option<Self> {
         let Some(Details::BitsPerValue(bits @ 8..)) = layout.details else { return None };
         let control_bytes = full_zip::control_bytes(layout) as u64;

@@ -24,7 +24,7 @@ const NARROWEST_VECTOR_BYTES: u64 = 32;
 /// A version 2.0 page of nothing but nulls takes no room. It is merged with others only if that adds less than this.
 const MOST_FILLER_BYTES: u64 = 256 << 10;
 
-/// The layout that a spliced page will have, without its counts. Pages can be spliced into one if theirs are equal.
+/// The layout that a spliced page will have, without its counts. Pages with equal layouts can be spliced into one page.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum SpliceLayout {
     /// Rows of one size, and no index.
@@ -34,7 +34,7 @@ pub(crate) enum SpliceLayout {
     },
     /// A full-zip page, whose second buffer says where each row starts.
     Indexed(FullZipLayout),
-    /// This and the rest are the layouts of version 2.0, which [`array_layout`] describes.
+    /// This variant and those below are the layouts of version 2.0, which [`array_layout`] describes.
     Plain(Plain),
     Nulls,
     Strings,
@@ -62,7 +62,7 @@ fn is_per_value(encoding: Option<&CompressiveEncoding>) -> bool {
     }
 }
 
-/// Whether a page of packed structs has the members that `leaf` has now. One may have been dropped since.
+/// Whether a page of packed structs has the members that `leaf` has now. A member may have been dropped since.
 pub(super) fn has_members_of(page: &Page, leaf: &Field) -> bool {
     let values = match &page.layout {
         Layout::Array(_) => return page.layout == array_layout::packed_structs(&leaf.data_type),
@@ -97,7 +97,7 @@ impl SpliceLayout {
         }
     }
 
-    /// Where each of `rows` of a page of this layout starts in its file, and where the last ends. It is `None` unless
+    /// Where each of `rows` of a page of this layout starts in its file, and where the last ends. Returns `None` unless
     /// those bytes are all that a row has, so that rows can be spliced one by one.
     pub(crate) async fn row_starts(&self, source: &Source, page: &Page, rows: Range<u64>) -> Result<Option<Vec<u64>>> {
         let has_bitmaps = matches!(self, Self::Plain(plain) if plain.nulls_of(page) != Some([Nulls::None; 2]));

@@ -12,10 +12,10 @@ use crate::file::array_layout::{Nulls, Plain};
 use crate::file::page::{Layout, Page};
 use crate::ranges::row_count;
 
-/// What such a page has besides the runs of its values.
+/// What a plain page holds besides the runs of its values.
 #[derive(Default)]
 pub(super) struct Bitmaps {
-    /// Which rows are valid, and which of their items. Those past the end of either all are.
+    /// Which rows are valid, and which of their items. Anything past the end of a bitmap is valid.
     validity: [Bits; 2],
     /// Booleans take less than a byte, so they cannot be copied as runs.
     booleans: Bits,

@@ -11,7 +11,7 @@ use crate::file::page::{ALIGNMENT, Layout, Page};
 
 /// A page with this many bytes or values gains little from being merged with its neighbours.
 const FULL_PAGE: u64 = 1 << 20;
-/// The codec takes many times as long as our kernels, so a page that only it could merge is full sooner.
+/// The codec takes many times as long as our kernels, so a page that only the codec could merge counts as full sooner.
 const FULL_CODEC_PAGE: u64 = 128 << 10;
 /// Readers pay for each page of a column, and hardly notice this many. So a page with that share of the new file's
 /// rows is full too, unless it is so small that merging it costs nothing.
@@ -37,7 +37,7 @@ pub(crate) fn is_worth_copying(page: &Page, field: &Field, file_rows: u64, needs
 /// Pages that are copied together, so that all threads can share the work.
 #[derive(Default)]
 pub(crate) struct WholePages {
-    /// Their buffers are counted from the start of `parts`.
+    /// The pages, whose buffers are counted from the start of `parts`.
     pub pages: Vec<Page>,
     pub parts: Vec<Part>,
     pub bytes: u64,

@@ -16,7 +16,7 @@ const REMOVED: u32 = u32::MAX;
 const BYTES_PER_ENTRY: usize = 96;
 
 impl AnalyserSettings {
-    /// What cuts text into words.
+    /// The tokenizer, which cuts text into words.
     fn tokenizer(&self) -> Result<TextAnalyzer, String> {
         let code = || TextAnalyzer::builder(CodeLexTokenizer::new(self.index_operators));
         Ok(match self.base_tokenizer.as_str() {
@@ -36,7 +36,7 @@ impl AnalyserSettings {
         })
     }
 
-    /// What makes each word of a [`WordList`] into a term, or removes it.
+    /// The filters, which turn each word of a [`WordList`] into a term or remove the word.
     fn filters(&self) -> Result<TextAnalyzer, String> {
         let mut chain = TextAnalyzer::builder(WordList).dynamic();
         if let Some(length) = self.max_token_length {
@@ -96,7 +96,7 @@ impl Tokenizer for WordList {
 
 impl TokenStream for WordListStream<'_> {
     fn advance(&mut self) -> bool {
-        // A new token's position is the one before zero.
+        // A new token's position is `usize::MAX`, so the first word wraps round to position 0.
         self.token.position = self.token.position.wrapping_add(1);
         WordList::pop(&mut self.rest).map(|word| word.clone_into(&mut self.token.text)).is_some()
     }

@@ -4,7 +4,7 @@ use lance_tokenizer::Language;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-/// An analyser's settings, under the names that an index stores them by. Older indices lack the later ones.
+/// An analyser's settings, under the names that an index stores them by. Older indices lack the newer settings.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct AnalyserSettings {

@@ -1,4 +1,4 @@
-//! Adds rows to the sets: their keys are sorted together with the old ones, and the sets of equal keys are joined.
+//! Adds rows to the sets: their keys are sorted together with the old keys, and the sets of equal keys are joined.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

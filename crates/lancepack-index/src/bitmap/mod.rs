@@ -28,9 +28,9 @@ type RowSet = Vec<(u32, Option<RoaringBitmap>)>;
 #[derive(Clone, Copy, PartialEq)]
 enum KeysOfRow {
     Value,
-    /// Each item of its list.
+    /// Each item of the row's list.
     Items,
-    /// Each run of three letters or digits in its text.
+    /// Each run of three letters or digits in the row's text.
     Trigrams,
 }
 

@@ -26,9 +26,9 @@ struct Details {
 #[derive(Default)]
 pub(super) struct Documents {
     pub ids: Vec<u64>,
-    /// The place of each in its row's list, if elements are documents.
+    /// The place of each document in its row's list, if elements are documents.
     pub elements: Vec<u32>,
-    /// How many tokens each has.
+    /// How many tokens each document has.
     pub lengths: Vec<u32>,
     /// Each term with its postings. A posting is varints: the gap from the document before, the frequency, and then
     /// the gaps between positions if the index has those.

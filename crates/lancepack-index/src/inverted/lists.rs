@@ -25,7 +25,7 @@ pub(super) struct Renumbering {
 }
 
 impl Renumbering {
-    /// `lengths` are those of the documents that stay.
+    /// Numbers the next old documents. `lengths` has the length of each document that stays.
     pub(super) fn extend(&mut self, is_live: &BooleanArray, lengths: &[u32]) {
         let mut live = (self.documents..).zip(lengths.iter().copied());
         self.table.extend(

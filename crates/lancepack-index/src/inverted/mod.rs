@@ -42,7 +42,7 @@ const BYTES_PER_DOCUMENT: u64 = 12;
 
 /// The fragments whose documents a search must ignore.
 pub(crate) const DELETED_FRAGMENTS: &str = "deleted_fragments";
-/// Each partition costs a search something. One more is not worth it beside fewer rows than this, which join the new ones.
+/// Each partition costs a search something. So an old partition with fewer rows than this is merged with the new rows.
 const FEW_ROWS: u64 = 32_768;
 
 pub(crate) struct Inverted;
@@ -73,11 +73,11 @@ impl Family for Inverted {
 /// What a build does with the old partitions.
 #[derive(Clone, Copy, PartialEq)]
 enum OldPartitions {
-    /// They stay partitions of their own.
+    /// The old partitions stay as separate partitions.
     Carry,
-    /// Their documents are read back, and share a partition with the new ones.
+    /// The old documents are read back, and share a partition with the new documents.
     Reopen,
-    /// Their rows are indexed again from the table.
+    /// The old rows are indexed again from the table.
     Discard,
 }
 
@@ -97,7 +97,8 @@ async fn choose(build: &SegmentBuild, metadata: &FileReader, format: &FileReader
     Ok(if fits && !has_position_lists { OldPartitions::Reopen } else { OldPartitions::Discard })
 }
 
-/// Whether a fragment is both listed as deleted and covered. Its old documents cannot be told from its new ones.
+/// Whether a fragment is both listed as deleted and covered. Such a fragment's old documents cannot be told from its
+/// new documents.
 async fn hides_covered_fragment(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
     Ok(!hidden_fragments(metadata).await?.is_disjoint(build.segment.coverage()))
 }
@@ -148,7 +149,7 @@ async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
     build.finish(writer, &metadata, None).await
 }
 
-/// Returns whether the partition has any document left.
+/// Rewrites one partition without its dead documents, and returns whether any document is left.
 async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<bool> {
     let [docs_name, lists_name, tokens_name] =
         ["docs", "invert", "tokens"].map(|content| file_name(partition, content));

@@ -1,4 +1,5 @@
-//! Writes new partitions from rows. The postings of each step go through the external sort, which brings each term's together.
+//! Writes new partitions from rows. The postings of each step go through the external sort, which brings each term's
+//! postings together.
 
 use std::sync::Arc;
 
@@ -77,7 +78,7 @@ pub(super) async fn write_partitions(
 }
 
 struct Partition {
-    /// Their postings are in the sorter.
+    /// The partition's documents, without their postings, which are in the sorter.
     documents: Documents,
     total_tokens: u64,
     /// Each record is a term, with the number of a step's first document and then that step's postings.

@@ -114,7 +114,7 @@ enum Dictionary {
 }
 
 impl Dictionary {
-    /// An empty one, of the kind that an index's metadata names.
+    /// An empty dictionary, of the kind that an index's metadata names.
     fn like(metadata: &FileReader) -> Self {
         match metadata.schema().metadata("token_set_format") {
             Some("fst") => Self::Automaton(Box::default()),
@@ -143,7 +143,7 @@ impl Dictionary {
 
 /// Builds a dictionary on a second thread, since that takes about as long as encoding the posting lists does.
 pub(super) struct DictionaryBuilder {
-    /// The dictionary is in one of these two.
+    /// The dictionary, while no thread is adding to it.
     idle: Option<Dictionary>,
     working: Option<JoinHandle<Dictionary>>,
     chunk: BinaryBuilder,
@@ -172,7 +172,7 @@ impl DictionaryBuilder {
         self.next_job()().finish()
     }
 
-    /// Waits for the chunk before, and returns the job that adds this one.
+    /// Waits until the previous chunk has been added, and returns the job that adds the current chunk.
     fn next_job(&mut self) -> impl FnOnce() -> Dictionary + use<> {
         let joined =
             self.working.take().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

@@ -1,4 +1,4 @@
-//! Adds rows to a MinHash index. Their signatures follow the old ones, and the bands of all are sorted anew.
+//! Adds rows to a MinHash index. The new signatures follow the old signatures, and all bands are sorted anew.
 
 use std::sync::Arc;
 

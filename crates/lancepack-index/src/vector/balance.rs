@@ -31,8 +31,8 @@ impl PartitionLimits {
 
     /// Whether a build of the whole index should move the centroids, given the rows of each partition.
     ///
-    /// That means encoding every row again, so a few small partitions are no reason. Nor are many where the index
-    /// records no target, since its user may have asked for just that number.
+    /// Moving them means encoding every row again, so a few small partitions do not justify it. Many small partitions
+    /// do not either if the index records no target size, since the user may have asked for that many.
     pub(super) fn call_for_rebalancing(&self, sizes: &[u64]) -> bool {
         let largest = self.largest_rows().min(self.fitting_rows.unwrap_or(u64::MAX));
         let small = sizes.iter().filter(|&&rows| rows < self.settings.recorded_target.unwrap_or(0) / TOLERANCE).count();
@@ -45,8 +45,8 @@ impl PartitionLimits {
         let main = segments.iter().max_by_key(total).map_or(&[][..], Vec::as_slice);
         let partitions = main.len().max(1) as u64;
         let rows: u64 = segments.iter().flatten().chain(new_fragments).sum();
-        // A partition that is too large in the main segment already may be of equal vectors, which cannot be split.
-        // Trying that on every run would rewrite the whole index each time.
+        // A partition that is already too large in the main segment may consist of equal vectors, which cannot be
+        // split. Trying that on every run would rewrite the whole index each time.
         let has_outgrown = |(partition, &own): (usize, &u64)| {
             let same_model = segments.iter().filter(|sizes| sizes.len() == main.len());
             own <= self.largest_rows() && same_model.map(|sizes| sizes[partition]).sum::<u64>() > self.largest_rows()

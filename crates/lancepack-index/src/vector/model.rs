@@ -24,7 +24,8 @@ pub(super) struct StoredModel {
     pub centroids: Tensor,
     /// Describes the quantizer, and numbers the global buffers that it needs.
     pub storage: Value,
-    /// The same as the file has it, since parsing and printing may change the last digit of a number.
+    /// The text of `storage` exactly as the file has it, since parsing and printing may change the last digit of a
+    /// number.
     pub storage_text: String,
     /// The global buffers after the first, which says where the partitions are.
     pub buffers: Vec<Bytes>,
@@ -102,7 +103,7 @@ impl Model {
         })
     }
 
-    /// The same quantizer with other centroids.
+    /// This model's quantizer, with other centroids.
     pub(super) fn with_centroids(&self, centroids: &Centroids) -> Self {
         let element = self.stored.centroids.element().expect("its values were read");
         let centroids = Tensor::new(centroids.values(), centroids.count(), &element);
@@ -113,7 +114,7 @@ impl Model {
         self.centroids.dimension()
     }
 
-    /// About the memory that it takes: its centroids as they are stored, as floats, and laid out for searching.
+    /// About the memory that the model takes: its centroids as they are stored, as floats, and laid out for searching.
     pub(super) fn size_bytes(&self) -> u64 {
         3 * (size_of_val(self.centroids.values()) + self.stored.buffers.iter().map(Bytes::len).sum::<usize>()) as u64
     }

@@ -22,7 +22,7 @@ pub(super) enum Distance {
 }
 
 impl Distance {
-    /// In the order of their numbers in protobuf.
+    /// Every distance, in the order of its number in protobuf.
     const ALL: [(Self, &'static str); 4] =
         [(Self::L2, "l2"), (Self::Cosine, "cosine"), (Self::Dot, "dot"), (Self::Hamming, "hamming")];
 
@@ -75,7 +75,7 @@ struct Details {
     flat: Option<Numbers>,
 }
 
-/// The details of a graph and those of each quantizer are all up to three numbers.
+/// The details of a graph or of a quantizer. Each of these messages is up to three numbers.
 #[derive(Message)]
 struct Numbers {
     #[prost(uint32, tag = "1")]

@@ -22,12 +22,12 @@ use crate::{Error, Result};
 
 /// The sample has this many vectors for each centroid or codeword, if that takes little memory.
 const IDEAL_SAMPLE: u64 = 256;
-/// It has this many if the memory limit allows at all.
+/// The sample has at least this many vectors for each centroid or codeword, if the memory limit allows.
 const GOOD_SAMPLE: u64 = 64;
 
 struct Sample {
     floats: Vec<f32>,
-    /// How many of its vectors make up a partition of the target size.
+    /// How many of the sample's vectors make up a partition of the target size.
     target: f64,
     _memory: Reserved,
 }
@@ -61,7 +61,8 @@ async fn draw_sample(build: &Arc<SegmentBuild>, settings: Settings, dimension: u
         let mut floats = Vec::new();
         let mut seen = 0u64;
         while let Some(vectors) = steps.try_next().await? {
-            // Rows may have many vectors each. Once the sample is full, a vector replaces another by lot.
+            // Rows may have many vectors each. Once the sample is full, each further vector replaces a random one
+            // (reservoir sampling).
             for vector in vectors.floats.chunks(dimension) {
                 let place = if seen < capacity { seen } else { XxHash64::oneshot(0, &seen.to_le_bytes()) % (seen + 1) };
                 match floats.chunks_mut(dimension).nth(place as usize) {
@@ -83,7 +84,7 @@ async fn draw_sample(build: &Arc<SegmentBuild>, settings: Settings, dimension: u
                 found: seen,
             });
         }
-        // Most rows have no usable vector, so more of them are read.
+        // Most rows have no usable vector, so read a larger share of the rows.
         share = (16.0 * share).min(1.0);
     }
 }

@@ -41,8 +41,8 @@ pub(super) struct Vectors {
 }
 
 impl Vectors {
-    /// It leaves out vectors that have no distance from others: null ones, those whose length is not a finite
-    /// number, and under cosine those of length zero.
+    /// Takes the usable vectors out of `rows`. A vector is unusable if it is null, if its length is not finite, or if
+    /// its length is zero and the distance is cosine.
     pub(super) fn of(rows: &Rows, distance: Distance) -> Result<Self, ArrowError> {
         let (lists, owners): (ArrayRef, Vec<(usize, u64)>) = match item_type(rows.values.data_type()) {
             Some(vector) if vector.is_nested() => {

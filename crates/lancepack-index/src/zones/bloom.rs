@@ -33,7 +33,7 @@ fn false_positive_rate(values: u32, bytes: usize) -> f64 {
     (1..750).map(term).sum()
 }
 
-/// All filters of an index have one size. For the first, that is the smallest power of two that is precise enough.
+/// All filters of an index have one size. The first filter's size is the smallest power of two that is precise enough.
 pub(super) async fn filter_bytes(file: &FileReader, zone_rows: u32) -> Result<usize> {
     if file.rows() == 0 {
         let rate: f64 = required_metadata(file, "bloomfilter_probability")?;

@@ -28,8 +28,8 @@ fn ends_of(values: &ArrayRef, rows: impl Iterator<Item = usize>) -> Result<Optio
     ends.map(|(low, high)| take(values, &UInt32Array::from(vec![low as u32, high as u32]), None)).transpose()
 }
 
-/// Null ends for `zones` zones, if the zone map is on a dictionary column. Lance cannot compare the ends of one with a
-/// `LIKE` pattern and would skip the zone, so it leaves them out itself.
+/// Null ends for `zones` zones, if the zone map is on a dictionary column. Lance cannot compare a dictionary's ends
+/// with a `LIKE` pattern and would skip the zone, so Lance omits these ends too.
 pub(super) fn withheld_ends(template: &FileReader, zones: usize) -> Vec<(&'static str, ArrayRef)> {
     let nulls = |name| {
         let field = template.schema().field(name)?.to_arrow();
@@ -64,7 +64,7 @@ impl Extremes {
             self.ends.as_ref().map_or_else(|| Arc::new(NullArray::new(1)) as ArrayRef, |ends| ends.slice(which, 1))
         };
         let count = |count: u32| Arc::new(UInt32Array::from(vec![count])) as ArrayRef;
-        // Before NaNs were counted by sign, they counted as the highest value.
+        // In the older layout, which does not count NaNs by sign, a NaN counts as the highest value.
         let max_is_nan = self.nans > 0 && template.schema().field(NEGATIVE_NANS).is_none();
         let max = if max_is_nan { Arc::new(Float64Array::from(vec![f64::NAN])) } else { end(1) };
         let counts = [("null_count", self.nulls), ("nan_count", self.nans), (NEGATIVE_NANS, self.negative_nans)];

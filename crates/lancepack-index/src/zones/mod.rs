@@ -50,7 +50,7 @@ impl Family for Zones {
 
 /// Whether a segment is a zone map on a dictionary column that has its ends, and so makes Lance miss rows for `LIKE`.
 ///
-/// Release 0.1.0 wrote those, and writing the segment anew mends it. Nothing is read for a column of any other type.
+/// Release 0.1.0 wrote such segments, and rewriting a segment mends it. Nothing is read for a column of any other type.
 pub async fn has_misleading_zones(snapshot: &Snapshot, segment: &IndexSegment) -> Result<bool> {
     const ZONES_AT_ONCE: u32 = 4096;
     let is_indexed_dictionary = |field: &Field| {

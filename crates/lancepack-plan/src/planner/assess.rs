@@ -23,15 +23,15 @@ pub(super) struct Assessment<'a> {
     pub fragment: &'a Fragment,
     pub size_bytes: u64,
     pub candidate: Candidate,
-    /// Why it has to be rewritten, whatever its neighbours.
+    /// Why the fragment has to be rewritten, whatever its neighbours.
     pub reasons: Vec<Reason>,
-    /// The positions of the index segments that cover it, or `None` if it must stay as it is.
+    /// The positions of the index segments that cover the fragment, or `None` if it must stay as it is.
     pub covered_by: Option<Vec<usize>>,
     is_full: bool,
 }
 
 impl Assessment<'_> {
-    /// Whether it may take part in a compaction that keeps the order of rows.
+    /// Whether the fragment may take part in a compaction that keeps the order of rows.
     pub(super) fn is_candidate(&self) -> bool {
         self.covered_by.is_some() && (self.candidate.must_rewrite || !self.is_full)
     }

@@ -49,7 +49,7 @@ impl Planner<'_> {
     }
 }
 
-/// The smallest files, so that the least is written, and as many as it takes to leave `most_files`.
+/// Chooses enough files that `most_files` remain after the fold, and the smallest, so that the least is written.
 fn files_to_fold(mut files: Vec<DataFile>, most_files: usize, live_fields: &HashSet<i32>) -> Vec<DataFile> {
     let is_live = |file: &DataFile| file.field_ids.iter().any(|id| live_fields.contains(id));
     let live_count = files.iter().filter(|file| is_live(file)).count();

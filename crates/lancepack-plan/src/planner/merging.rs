@@ -34,7 +34,7 @@ impl Planner<'_> {
         Ok(tasks)
     }
 
-    /// The groups to rewrite among neighbours, which are those that gain by it unless `takes_all`.
+    /// The groups to rewrite among neighbours, within the budget. Without `takes_all`, only merges that pay are chosen.
     pub(super) fn affordable_groups(
         &self,
         members: &[Assessment],
@@ -58,7 +58,7 @@ impl Planner<'_> {
         self.task(members, self.size_limits().output_rows(&candidates(members)))
     }
 
-    /// The fragments that may merge with each other, in scan order. In tiers, those that will.
+    /// The lists of fragments that may merge with each other, in scan order. In tiers, every listed fragment merges.
     fn neighbourhoods<'f>(&self, policy: Policy, assessments: &[Assessment<'f>]) -> Vec<Vec<Assessment<'f>>> {
         let mut assessments = assessments.to_vec();
         assessments.iter_mut().filter(|assessment| !assessment.is_candidate()).for_each(|full| full.covered_by = None);

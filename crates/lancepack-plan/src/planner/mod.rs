@@ -28,12 +28,13 @@ pub fn plan(table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<
     plan_by(Policy::Neighbours, table, survey, options)
 }
 
-/// The same for a table that is fed all the time: a small fragment is rewritten only once it has peers of its own size.
+/// Chooses what to rewrite in a table with frequent appends. Fragments merge in size tiers, so that a small append
+/// never rewrites a large fragment.
 pub fn plan_in_tiers(table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
     plan_by(Policy::Tiers, table, survey, options)
 }
 
-/// Rewrites each fragment that `has_traces` by itself, so that no row moves to another.
+/// Rewrites each fragment that `has_traces` by itself, so that no row moves to another fragment.
 pub fn plan_purge(table: &Metadata, survey: &Survey, has_traces: impl Fn(&Fragment) -> bool) -> Result<Plan> {
     // The table's config is for its compactions. None of its limits, and no deferred remap, may apply here.
     let options = PlanOptions::default();
@@ -88,7 +89,8 @@ impl Planner<'_> {
             postponed_fragments = count(&all_tasks, &all_folds).saturating_sub(count(&tasks, &folds));
         }
         if tasks.is_empty() && self.migration.is_some() {
-            // Only the table's default version changes. A commit learns of a migration from a result, so there is one.
+            // Only the table's default version changes. A commit learns of a migration from a result, so add an empty
+            // task.
             tasks.push(self.task(&[], Vec::new()));
         }
         Ok(Plan { folds, postponed_fragments, ..self.plan_of(tasks, held_back) })

@@ -83,7 +83,7 @@ impl Planner<'_> {
         Ok(tasks)
     }
 
-    /// Each run and each fragment outside one as a part, in scan order, in lists of those that may become one run.
+    /// Makes a part of each run and of each unsorted fragment. The parts in one list may merge into one run.
     fn parts_that_may_merge<'a>(&self, placed: &[(&Assessment<'a>, Option<RunPlace>)]) -> Vec<Vec<Part<'a>>> {
         // An index segment covers a fragment wholly or not at all, so only fragments with the same segments merge.
         let mut classes = BTreeMap::<&[usize], Vec<Part>>::new();
@@ -162,7 +162,8 @@ impl Planner<'_> {
         Task { place: Some(place), sorts: all.live_rows > 0, ..task }
     }
 
-    /// Merges small fragments and drops deleted rows in the runs that stay. `taken` are the fragments of the others.
+    /// Merges small fragments and drops deleted rows in the runs that stay. `taken` are the fragments that a sort
+    /// rewrites.
     fn compact_within_runs(
         &self,
         placed: &[(&Assessment, Option<RunPlace>)],

@@ -16,10 +16,10 @@ use crate::{Error, FragmentId, Result, RowAddress};
 struct OldFragment {
     rows: u32,
     survivors: Survivors,
-    /// The position of its first survivor among all the rows that the commit writes.
+    /// The position of the fragment's first survivor among all the rows that the commit writes.
     first_position: u64,
     sorted: Option<Arc<SortedGroup>>,
-    /// The new address of its first survivor, if the others follow that one in the same fragment, as most do.
+    /// The new address of the first survivor, if all survivors follow it in one new fragment, as is usual.
     first_address: Option<RowAddress>,
 }
 
@@ -41,7 +41,7 @@ struct Commit {
 }
 
 impl OldFragment {
-    /// The position of a row among all those that the commit writes, and whether the row is rather left out.
+    /// The position of a row among all those that the commit writes, and whether the row is dropped instead.
     #[inline]
     fn locate(&self, offset: u32) -> (u64, bool) {
         let (position, is_dropped) = self.survivors.locate(offset);
@@ -79,7 +79,8 @@ impl Commit {
         Some(RowAddress::new(*id, (position - positions.start) as u32))
     }
 
-    /// Neighbours in an index are mostly in one fragment, before and after, so each of those is looked up only once.
+    /// Neighbours in an index are mostly in one fragment, before and after, so the old and the new fragment are looked
+    /// up once per stretch.
     fn map_all(&self, addresses: &mut [u64]) {
         for stretch in addresses.chunk_by_mut(|a, b| RowAddress(*a).fragment() == RowAddress(*b).fragment()) {
             let Some(old) = self.old.get(&RowAddress(stretch[0]).fragment().0) else { continue };
@@ -102,8 +103,8 @@ impl Commit {
 
 /// Maps old row addresses to new ones. Rows of fragments that it does not know stay where they are.
 ///
-/// It takes at most 1.5 bits for each old row, and next to nothing where few are deleted. A row that was sorted
-/// takes four bytes more. Clones share that.
+/// The map takes at most 1.5 bits for each old row, and next to nothing where few are deleted. A row that was sorted
+/// takes four bytes more. Clones share the memory.
 #[derive(Debug, Clone, Default)]
 pub struct RowMap {
     commits: Vec<Arc<Commit>>,
@@ -169,7 +170,7 @@ impl RowMap {
         self.commits.iter().try_fold(address, |address, commit| commit.get(address))
     }
 
-    /// Maps addresses where they are, which is faster than one by one.
+    /// Maps addresses in place, which is faster than calling [`get`](Self::get) for each.
     pub fn map_all(&self, addresses: &mut [u64]) {
         self.commits.iter().for_each(|commit| commit.map_all(addresses));
     }

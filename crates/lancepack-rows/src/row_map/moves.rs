@@ -25,7 +25,7 @@ pub struct RowMoves {
 pub struct Share {
     /// The position of the old fragment in [`RowMoves::old`].
     pub source: usize,
-    /// Ascending ranges of its physical rows.
+    /// Ascending ranges of the old fragment's physical rows.
     pub rows: Vec<Range<u32>>,
 }
 
@@ -40,8 +40,9 @@ impl RowMoves {
         self.new.iter().scan(0, |end, (_, rows)| Some(std::mem::replace(end, *end + rows)..*end))
     }
 
-    /// Carries one number for each row over. `read` gives those of an old fragment's physical rows, and `write` takes
-    /// those of each new fragment in turn. Unless the rows were sorted, it holds those of one of each at a time.
+    /// Carries one number for each row over the rewrite. `read` gives the numbers of an old fragment's physical rows,
+    /// and `write` takes the numbers of each new fragment. Unless rows were sorted, only one old and one new fragment
+    /// are held.
     pub fn carry_values<E: From<Error>>(
         &self,
         read: impl Fn(usize) -> Result<Vec<u64>, E>,
@@ -105,7 +106,7 @@ impl RowMoves {
 
     /// For each new fragment in turn, the rows that fill it. If the old rows run out, the last ones get too few.
     ///
-    /// This is before any permutation.
+    /// The shares are those before any permutation.
     pub fn shares(&self) -> impl Iterator<Item = Vec<Share>> + Send + '_ {
         let sources = self.old.iter().enumerate();
         let mut runs = sources

@@ -14,7 +14,8 @@ const READ_POSITIONS: u32 = 1 << 16;
 
 /// For each row of a group's new fragments, its position among the survivors of the old ones. Clones share it.
 ///
-/// It has every position exactly once. A long one is in a spill file, since a table without indices may never read it.
+/// A permutation has every position exactly once. A long permutation is in a spill file, since a table without indices
+/// may never read it.
 #[derive(Debug, Clone)]
 pub struct Permutation(Arc<Positions>);
 
@@ -36,7 +37,7 @@ pub struct PermutationBuilder {
 }
 
 impl PermutationBuilder {
-    /// It holds one of the pages of `workers` at most.
+    /// A builder that holds at most one page of `workers` in memory, and spills the rest.
     pub fn new(workers: &Workers) -> Self {
         Self { positions: Positions::default(), workers: workers.clone(), count: 0, balance: 0 }
     }
@@ -56,7 +57,7 @@ impl PermutationBuilder {
         Ok(())
     }
 
-    /// It panics if a position is missing or repeated, since a commit would then lose a row.
+    /// Panics if a position is missing or repeated, since a commit would then lose a row.
     pub fn finish(self) -> Permutation {
         assert_eq!(self.balance, 0, "a sort keeps every row once");
         Permutation(Arc::new(self.positions))
@@ -79,7 +80,7 @@ impl Permutation {
         self.bytes_of(0..self.rows())
     }
 
-    /// How many rows it orders.
+    /// How many rows the permutation orders.
     pub fn rows(&self) -> u32 {
         ((self.spilled_bytes() + self.0.rest.len()) / POSITION_BYTES) as u32
     }

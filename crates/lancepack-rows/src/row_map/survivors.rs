@@ -40,8 +40,8 @@ impl Survivors {
         (!is_dropped).then_some(position)
     }
 
-    /// How many survivors come before the item at `offset`, and whether it is dropped. Where many are, that cannot be
-    /// predicted, so nothing here branches on it.
+    /// How many survivors come before the item at `offset`, and whether it is dropped. With many dropped items a branch
+    /// would be unpredictable, so there is none.
     #[inline]
     pub(super) fn locate(&self, offset: u32) -> (u32, bool) {
         let (dropped_before, is_dropped) = match &self.0 {

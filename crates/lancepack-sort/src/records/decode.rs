@@ -11,7 +11,7 @@ pub(crate) struct Decoder {
     data_type: DataType,
     layout: Layout,
     nulls: NullBufferBuilder,
-    /// The bytes of the values. A boolean has a whole one until the end.
+    /// The bytes of the values. A boolean takes a whole byte until `finish` packs the bits.
     bytes: Vec<u8>,
     offsets: Vec<i64>,
     children: Vec<Decoder>,
@@ -52,7 +52,7 @@ impl Decoder {
         }
     }
 
-    /// Returns their sum.
+    /// Takes the lengths of `count` values off `input`, and returns their sum.
     fn read_lengths(&mut self, count: usize, input: &mut &[u8]) -> usize {
         let start = self.offsets[self.offsets.len() - 1];
         let mut sum = 0;

@@ -24,7 +24,7 @@ enum Values {
 
 impl Encoder {
     pub(crate) fn new(data: &ArrayData) -> Result<Self, ArrowError> {
-        // A typed array passes its offset on to its buffers and children. Only booleans keep one.
+        // A typed array passes its offset on to its buffers and children. Only booleans keep an offset.
         let data = make_array(data.clone()).to_data();
         let offsets = |is_large| match is_large {
             true => data.buffer::<i64>(0).iter().map(|&offset| offset as usize).collect(),

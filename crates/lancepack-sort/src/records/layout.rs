@@ -1,4 +1,4 @@
-//! What both directions must agree on.
+//! The layout of values in a record, on which the encoder and the decoder must agree.
 
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;

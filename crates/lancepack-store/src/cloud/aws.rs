@@ -40,7 +40,7 @@ pub(super) fn build(
         builder = builder.with_s3_express(true);
     }
     let provider = provider_of(&builder, options)?;
-    // This reports a bad value now, also where the store that is used is built later.
+    // Building a store here reports a bad option at once, even if the store that is used has to be built later.
     let store = builder.clone().build()?;
     let knows_endpoint = endpoint_of(&builder).is_some() || !names_a_profile();
     if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() && knows_endpoint {

@@ -27,7 +27,7 @@ const TUNING: [&str; 7] = [
     "new_table_",
 ];
 
-/// The environment variables that override an option. Of those for one option, the last counts.
+/// The environment variables that override an option. If several override one option, the last listed here wins.
 const OVERRIDING_VARIABLES: [(&str, &str); 5] = [
     ("AZURE_STORAGE_ALLOW_HTTP", "allow_http"),
     ("AZURE_STORAGE_USE_HTTP", "allow_http"),
@@ -38,7 +38,7 @@ const OVERRIDING_VARIABLES: [(&str, &str); 5] = [
 
 /// How to configure the store whose own keys are `K`.
 pub(super) struct Settings<K> {
-    /// Each key is there once.
+    /// The settings for object_store, with each key once.
     pub config: Vec<(K, String)>,
     pub client: ClientOptions,
     pub retry: RetryConfig,
@@ -79,9 +79,10 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
                 options.warn(format!("the storage option {key:?} is ignored, since it is unknown for {origin}"));
             }
         }
-        // A key's own name comes first, then that name in another case, then its other names in their order.
+        // Precedence for one key: its canonical name, then that name in another letter case, then its aliases.
         candidates.sort_by_key(|(key, name, _)| (!name.eq_ignore_ascii_case(key.as_ref()), *name != key.as_ref()));
-        // Any variable counts whose name is a key's, whatever it starts with. For Azure it is the last, and otherwise the first.
+        // Any variable named like a key counts, whatever its prefix. Of several, Azure takes the last, and others the
+        // first.
         if is_azure(origin) {
             variables.reverse();
         }

@@ -3,8 +3,8 @@
 /// Sorting needs room for up to one more copy of each record's place.
 const OVERHEAD_BYTES: usize = 2 * size_of::<Place>();
 
-/// The first bytes of a key, as numbers that compare as the bytes do. They decide most comparisons without a look at
-/// the rest, which would miss the cache.
+/// The first bytes of a key, as numbers that compare as the bytes do. A prefix decides most comparisons without a look
+/// at the rest, which would miss the cache.
 pub(super) type Prefix = [u64; 2];
 
 pub(super) fn prefix_of(key: &[u8]) -> Prefix {

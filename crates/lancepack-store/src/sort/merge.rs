@@ -10,7 +10,7 @@ use crate::Result;
 
 #[derive(Debug)]
 pub(super) enum Run {
-    /// Sorted records, and how many of them have been reached.
+    /// Sorted records, and how many of them the merge has read.
     Memory(Held, usize),
     Disk(RunReader),
 }

@@ -10,7 +10,7 @@ pub(super) const READ_BYTES: usize = 32 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 const HEADER_BYTES: usize = 2 * size_of::<u32>();
 
-/// Runs of about one size. They share a file, so that a large sort does not run out of file descriptors.
+/// Runs of about one size. The runs share one file, so that a large sort does not run out of file descriptors.
 #[derive(Debug)]
 pub(super) struct Level {
     file: SpillFile,

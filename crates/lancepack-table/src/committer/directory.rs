@@ -138,7 +138,7 @@ fn name_in_directory(path: &str) -> Option<&str> {
     path.strip_prefix(DIRECTORY)?.strip_prefix('/')
 }
 
-/// Not every store lists in order, but one that does not would never return a whole page in order by chance.
+/// Whether a first page holds the newest manifests. A store that lists out of order never sorts a whole page by chance.
 fn starts_with_the_newest(entries: &[Entry]) -> bool {
     let is_inverted = |entry: &Entry| {
         name_in_directory(&entry.path).and_then(parse_manifest_name).is_some_and(|(_, inverted)| inverted)

@@ -15,7 +15,7 @@ pub(crate) struct VersionSummary {
     pub version: Version,
     pub fingerprint: u64,
     pub fragment_ids: RoaringBitmap,
-    /// How many of those its transaction added.
+    /// How many fragments the version's transaction added.
     pub added_fragments: u64,
     pub max_fragment_id: Option<u32>,
     pub sibling_version: Option<Version>,
@@ -25,13 +25,13 @@ pub(crate) struct VersionSummary {
 /// What a transaction did.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Change {
-    /// Whatever it did to a fragment shows in that fragment's files and deletions.
+    /// Every change to a fragment shows in that fragment's files and deletions.
     Visible,
-    /// It reserved this many ids.
+    /// Reserved this many fragment ids.
     Reserved(u32),
-    /// It may have deleted every row of these fragments.
+    /// May have deleted every row of these fragments.
     Emptied(RoaringBitmap),
-    /// It replaced these fragments. One that kept its files and only got a new id is given with that id.
+    /// Replaced these fragments. A fragment that kept its files and only got a new id maps to that id.
     Rewrote(BTreeMap<u32, Option<u32>>),
     Restored(Version),
     Overwrote,

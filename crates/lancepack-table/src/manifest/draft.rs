@@ -47,7 +47,7 @@ impl DraftManifest {
         self.finish_with(version, now, transaction_file_name(transaction), &transaction.encode_to_vec())
     }
 
-    /// The same for a transaction that is encoded already, and stored as `transaction_file`.
+    /// The manifest file of `version`, for a transaction that is encoded already and stored as `transaction_file`.
     pub(crate) fn finish_with(
         mut self,
         version: Version,

@@ -11,7 +11,7 @@ pub(crate) const COVERING_INDICES: u64 = 1 << 7;
 pub(crate) const MIXED_VERSIONS: u64 = 1 << 8;
 pub(crate) const TAGGED_REUSE: u64 = 1 << 10;
 pub(crate) const MANAGED_BLOBS: u64 = 1 << 14;
-/// Some index stores addresses although row ids are stable, so a writer that moves rows must remap it. We do.
+/// Some index stores addresses although row ids are stable, so a writer that moves rows must remap that index.
 pub(crate) const ADDRESS_INDICES: u64 = 1 << 18;
 pub(crate) const INLINE_DELETIONS: u64 = 1 << 19;
 
@@ -20,7 +20,7 @@ pub(crate) const STICKY: u64 = MIXED_VERSIONS | MANAGED_BLOBS;
 /// Bits 0 to 5, the field id mark (15), and those named here.
 pub(crate) const WRITABLE: u64 =
     0b11_1111 | COVERING_INDICES | 1 << 15 | MIXED_VERSIONS | MANAGED_BLOBS | ADDRESS_INDICES | INLINE_DELETIONS;
-/// A tagged reuse index changes neither the rows nor which of the files that we know are in use.
+/// A tagged reuse index changes neither the rows nor which files are in use, so such a table can be read.
 pub(crate) const READABLE: u64 = WRITABLE | TAGGED_REUSE;
 
 /// Fails with the name of each of `flags` that is not `allowed`.

@@ -25,15 +25,15 @@ pub struct Fragment(pub(crate) Arc<WithUnknownFields<proto::Fragment>>);
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DataFile {
-    /// Its name in the manifest. The file is found under its [stored name](Self::stored_name).
+    /// The file's name in the manifest. The file is found under its [stored name](Self::stored_name).
     pub path: String,
-    /// Its version.
+    /// The file's format version.
     pub version: FileVersion,
-    /// Its size, if that was recorded.
+    /// The file's size, if the manifest records it.
     pub size_bytes: Option<u64>,
-    /// The ids of its fields.
+    /// The ids of the fields that the file stores.
     pub field_ids: Vec<i32>,
-    /// The base path that it is under, if not the table's own directory.
+    /// The base path that the file is under, if not the table's own directory.
     #[serde(skip)]
     pub base_id: Option<u32>,
 }
@@ -53,12 +53,12 @@ pub(crate) fn stored_name(name: &str) -> String {
 }
 
 impl DataFile {
-    /// Its name in the directory of data files, where `zürich.lance` is `z%C3%BCrich.lance`.
+    /// The file's name in the directory of data files, where `zürich.lance` is `z%C3%BCrich.lance`.
     pub fn stored_name(&self) -> String {
         stored_name(&self.path)
     }
 
-    /// Its path from the table's directory, if it is under no other base path.
+    /// The file's path from the table's directory, unless the file is under another base path.
     pub fn path_in_table(&self) -> String {
         format!("data/{}", self.stored_name())
     }
@@ -104,7 +104,7 @@ impl Fragment {
         FragmentId(self.0.id as u32)
     }
 
-    /// How many rows its files have, deleted ones included.
+    /// How many rows the fragment's files have, deleted ones included.
     pub fn physical_rows(&self) -> u32 {
         self.0.physical_rows as u32
     }
@@ -119,7 +119,7 @@ impl Fragment {
         self.physical_rows().saturating_sub(self.deleted_rows())
     }
 
-    /// Whether both have the same record of deleted rows.
+    /// Whether both fragments have the same record of deleted rows.
     pub fn has_same_deletions(&self, other: &Self) -> bool {
         self.0.deletions == other.0.deletions
     }
@@ -153,7 +153,8 @@ impl Fragment {
         self.0.files.iter().flat_map(|file| file.field_ids.iter().copied())
     }
 
-    /// Whether two of its files claim one field, as they could after release 0.10.5 had dropped a column and added another.
+    /// Whether two of the fragment's files claim one field, as they could after release 0.10.5 had dropped a column and
+    /// added another.
     pub fn has_a_field_twice(&self) -> bool {
         let mut seen = HashSet::new();
         self.0.files.len() > 1 && !self.field_ids().filter(|&id| id >= 0).all(|id| seen.insert(id))

@@ -1,4 +1,4 @@
-//! The fragments of one version, which it shares with other versions that have the same.
+//! The fragments of one version, decoded once and shared with the other versions that have them.
 
 use std::collections::HashMap;
 
@@ -19,12 +19,12 @@ pub(crate) struct FragmentList {
 }
 
 impl FragmentList {
-    /// Decodes the records of the manifest `file`, but takes those that `similar` has from there.
+    /// Decodes the records of the manifest `file`, and reuses the decoded fragments that `similar` has too.
     pub(crate) fn decode(records: &[&[u8]], similar: Option<&Self>, file: &str) -> Result<Self> {
         let hashes: Vec<_> = records.iter().map(|record| XxHash3_128::oneshot(record)).collect();
         let empty = Self::default();
         let similar = similar.unwrap_or(&empty);
-        // Both lists are in the order of ids, so the one after a match is most likely the next.
+        // Both lists are in the order of ids, so the fragment after the last match is the likeliest next match.
         let mut likely = 0;
         let mut fragments = Vec::with_capacity(records.len());
         for (&record, hash) in records.iter().zip(&hashes) {

@@ -53,7 +53,7 @@ fn split_off_fragments<'a>(
 }
 
 impl ParsedManifest {
-    /// The fragments that are in `similar` too are taken from there.
+    /// Parses a manifest file, and reuses the decoded fragments that `similar` has too.
     pub(crate) fn decode(bytes: &[u8], similar: Option<&FragmentList>, file: &str) -> Result<Self> {
         let mut record = WithUnknownFields::<proto::Manifest>::default();
         let fragments = split_off_fragments(message_at(bytes, footer_position(bytes), file)?, &mut record)
@@ -67,7 +67,7 @@ impl ParsedManifest {
             None => Default::default(),
             position => section(bytes, position, file)?,
         };
-        // Zeros parse as an empty list of indices. One that is truly empty ends where the next section starts.
+        // Zeros parse as an empty list of indices. A list that is truly empty ends where the next section starts.
         if let Some(position) = record.indices_position.filter(|_| indices.segments.is_empty()) {
             let starts = [record.transaction_position, record.old_transaction_position, footer_position(bytes)];
             if !starts.contains(&Some(position + size_of::<u32>() as u64)) {

@@ -23,11 +23,11 @@ pub struct IndexSegment {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct IndexFiles {
-    /// The name of their directory.
+    /// The name of the segment's directory.
     pub uuid: Uuid,
-    /// The path and the size of each.
+    /// The path and the size of each file.
     pub files: Vec<(String, u64)>,
-    /// The version of their layout, if it is not that of the segment which they are made from.
+    /// The version of the files' layout, if it differs from that of the segment that they were made from.
     pub index_version: Option<i32>,
 }
 
@@ -37,8 +37,8 @@ impl IndexFiles {
         Self { uuid, files, index_version: None }
     }
 
-    /// The UUID for a segment that [rules out stale entries](IndexSegment::rules_out_stale_entries). Lance's are of
-    /// version 4, and this one is of version 8.
+    /// The UUID for a segment that [rules out stale entries](IndexSegment::rules_out_stale_entries). Lance writes UUIDs
+    /// of version 4, so version 8 marks such a segment.
     pub fn stamped_uuid(random: Uuid) -> Uuid {
         uuid::Builder::from_custom_bytes(random.into_bytes()).into_uuid()
     }
@@ -94,19 +94,19 @@ impl IndexSegment {
         self.record.files = new.files.iter().map(file).collect();
     }
 
-    /// The name of its directory.
+    /// The name of the segment's directory.
     pub fn uuid(&self) -> Uuid {
         self.uuid
     }
 
-    /// Whether its writer made sure that no segment of its index has entries for rows that another one covers.
+    /// Whether the segment's writer made sure that no segment of the index has entries for rows that another covers.
     ///
-    /// That holds for the segments up to this one in the manifest, to which later ones are appended.
+    /// The guarantee holds for this segment and for those before it in the manifest. Later segments are appended.
     pub fn rules_out_stale_entries(&self) -> bool {
         self.uuid.get_version() == Some(uuid::Version::Custom)
     }
 
-    /// The name of its index.
+    /// The name of the segment's index.
     pub fn name(&self) -> &str {
         &self.record.name
     }
@@ -122,32 +122,33 @@ impl IndexSegment {
         indexed.flat_map(Field::descendants).map(Field::id).collect()
     }
 
-    /// The ids of the fragments that it covers, after any deferred remap. Some may be gone from the table.
+    /// The ids of the fragments that the segment covers, after any deferred remap. Some may be gone from the table.
     pub fn coverage(&self) -> &RoaringBitmap {
         &self.coverage
     }
 
-    /// Whether it covers a fragment.
+    /// Whether the segment covers a fragment.
     pub fn covers(&self, fragment: FragmentId) -> bool {
         self.coverage.contains(fragment.0)
     }
 
-    /// Whether the manifest says which fragments it covers, which the oldest releases did not record.
+    /// Whether the manifest says which fragments the segment covers, which the oldest releases did not record.
     pub(crate) fn has_coverage(&self) -> bool {
         !self.record.coverage.is_empty()
     }
 
-    /// The protobuf type of its details, such as `/lance.table.BTreeIndexDetails`. Old releases recorded none.
+    /// The protobuf type of the segment's details, such as `/lance.table.BTreeIndexDetails`. Old releases recorded
+    /// none.
     pub fn type_url(&self) -> Option<&str> {
         self.record.details.as_ref().map(|details| details.type_url.as_str())
     }
 
-    /// The protobuf bytes of its details.
+    /// The protobuf bytes of the segment's details.
     pub fn details(&self) -> &[u8] {
         self.record.details.as_ref().map_or(&[], |details| &details.value)
     }
 
-    /// The version of its type's layout.
+    /// The version of the segment's file layout, counted for each type of index.
     pub fn index_version(&self) -> i32 {
         self.record.index_version.unwrap_or(0)
     }
@@ -157,12 +158,12 @@ impl IndexSegment {
         self.record.files.iter().map(|file| (file.path.as_str(), file.size_bytes))
     }
 
-    /// Whether it also stores the values of other columns.
+    /// Whether the segment also stores the values of other columns.
     pub fn is_covering(&self) -> bool {
         !self.record.covering_field_ids.is_empty()
     }
 
-    /// Whether it is Lance's own bookkeeping, and no index of a column.
+    /// Whether the segment is Lance's own bookkeeping, and no index of a column.
     pub fn is_system(&self) -> bool {
         self.name().starts_with("__lance_") && self.field_ids().is_empty()
     }

@@ -11,7 +11,7 @@ use crate::transaction::{Evidence, Operation, Precondition, Transaction};
 use crate::{Error, Result, Snapshot};
 
 impl Snapshot {
-    /// Deletes rows by their addresses in this version. It is a conflict if one has moved since.
+    /// Deletes rows by their addresses in this version. Fails with a conflict if a row has moved since.
     pub async fn delete(&self, rows: &[RowAddress]) -> Result<Snapshot> {
         let mut offsets: BTreeMap<FragmentId, RoaringBitmap> = BTreeMap::new();
         for row in rows {

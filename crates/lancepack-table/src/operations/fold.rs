@@ -29,8 +29,8 @@ impl FoldedFiles {
         snapshot.fragment(self.old.id()).is_some_and(|fragment| fragment.files().any(|file| file.path == self.new.path))
     }
 
-    /// The fragment of `base` with the new file, unless the old ones have changed. Their names are random, and writing a
-    /// column again strikes it from the record of its old file, so equal records mean equal values.
+    /// The fragment of `base` with the new file, unless the old files have changed. File names are random, and
+    /// rewriting a column removes it from its old file's record, so equal records mean equal values.
     fn applied_to(&self, base: &Snapshot) -> Option<Fragment> {
         let mut fragment = base.fragment(self.old.id())?.clone();
         let holds = self.old.0.files.iter().all(|file| fragment.0.files.contains(file));
@@ -41,7 +41,8 @@ impl FoldedFiles {
 }
 
 impl Snapshot {
-    /// Commits those of `folds` whose old files are unchanged in the latest version. It is a conflict if there are none.
+    /// Commits the `folds` whose old files are unchanged in the latest version. Fails with a conflict if there are
+    /// none.
     pub async fn fold(&self, folds: &[FoldedFiles]) -> Result<Snapshot> {
         Transaction::new(self.table(), Vec::new()).commit(self, &mut Fold(folds)).await
     }

@@ -17,13 +17,13 @@ use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct NewSegment {
-    /// The segment whose name, column and details it shares.
+    /// The segment whose name, column and details the new segment shares.
     pub template: IndexSegment,
-    /// Its files.
+    /// The new segment's files.
     pub files: IndexFiles,
-    /// The ids of the fragments whose rows it has.
+    /// The ids of the fragments that the new segment covers.
     pub coverage: RoaringBitmap,
-    /// The segments that it takes the place of.
+    /// The segments that the new segment replaces.
     pub replaces: Vec<Uuid>,
 }
 
@@ -79,8 +79,9 @@ impl NewSegment {
 impl Snapshot {
     /// Commits segments that were built from this version. After an error their files are still there.
     ///
-    /// It lands after appends, deletes and updates. A fragment whose indexed column has been rewritten since is left out
-    /// of a segment's coverage. It conflicts with a compaction of their fragments, and with another change to their index.
+    /// The commit lands after appends, deletes and updates. A fragment whose indexed column has been rewritten since is
+    /// left out of a segment's coverage. The commit conflicts with a compaction of the covered fragments, and with
+    /// another change to the index.
     pub async fn replace_segments(&self, segments: &[NewSegment]) -> Result<Snapshot> {
         let mut operation = ReplaceSegments { read: self, segments, created_at: self.table().clock().now() };
         Transaction::new(self.table(), Vec::new()).commit(self, &mut operation).await

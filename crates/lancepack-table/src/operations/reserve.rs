@@ -9,7 +9,7 @@ use crate::manifest::{DraftManifest, proto};
 use crate::transaction::{Evidence, Operation, Transaction};
 use crate::{Error, Result, Snapshot};
 
-/// Fragment ids that no other writer will use. It hands each out once, in ascending order.
+/// Fragment ids that no other writer will use. Iterating gives each id once, in ascending order.
 #[derive(Debug)]
 #[must_use]
 pub struct Reservation {

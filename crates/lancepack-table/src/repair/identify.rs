@@ -1,7 +1,7 @@
 //! Finds the transaction of a lost manifest.
 //!
-//! What is left of the manifest may name it. Otherwise it is among the transaction files that no other manifest names, but
-//! so are those of writers that died or lost. One is taken only if everything in the table points to it.
+//! The remnant of the manifest may name the transaction. Otherwise the transaction is among the files that no other
+//! manifest names, as are those of writers that died or lost. A candidate is taken only if all evidence points to it.
 
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +16,8 @@ use crate::history::Change;
 use crate::manifest::{parse_transaction_name, proto, transaction_file_name};
 use crate::{ManifestDirectory, Result, Table, Version};
 
-/// A writer puts its manifest right after its transaction file. One that is older than this belongs to a writer that died.
+/// A writer puts its manifest right after its transaction file. A transaction file that is this much older than the
+/// commit belongs to a writer that died.
 const LONGEST_COMMIT: Duration = Duration::from_secs(60);
 /// Files that were written in order may seem to be out of order by this much.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
@@ -70,7 +71,7 @@ impl LostManifest {
         let chosen = match candidates[..] {
             [] => return Ok(Err("its transaction file is gone too".into())),
             [only] => only,
-            // Each of them is that of one of the lost versions, and they were written in turn.
+            // Each candidate belongs to one of the consecutive lost versions, and the oldest belongs to this version.
             [first, second, ..]
                 if candidates.len() == 1 + self.followers && unnamed[first].written < unnamed[second].written =>
             {

@@ -1,6 +1,7 @@
 //! Rebuilds a manifest that is empty, cut off or missing.
 //!
-//! A writer stores its transaction in a file of its own before it commits. That is applied again to the version before.
+//! A writer stores its transaction in a file of its own before it commits. Applying that transaction to the version
+//! before gives the manifest again.
 
 use std::time::SystemTime;
 
@@ -26,7 +27,7 @@ pub struct LostManifest {
     pub remnant: Bytes,
     /// When the file was last written, if it is there.
     pub modified: Option<SystemTime>,
-    /// How many lost versions follow it directly.
+    /// How many lost versions directly follow this version.
     pub followers: usize,
 }
 
@@ -55,13 +56,13 @@ impl Surroundings<'_> {
 pub struct RebuiltManifest {
     /// The version as it will be.
     pub snapshot: Snapshot,
-    /// Whether it, or a lost version before it, was a compaction that is left undone.
+    /// Whether this version, or a lost version before it, was a compaction that is left undone.
     pub undoes_rewrite: bool,
-    /// Whether it is a table's first, made from a transaction. That does not say whether row ids were to be stable.
+    /// Whether a table's first version was rebuilt from its transaction, which does not say if row ids are stable.
     pub may_lack_row_ids: bool,
-    /// Whether it is an overwrite, made from a transaction. Lance leaves the schema's metadata out of that.
+    /// Whether an overwrite was rebuilt from its transaction, from which Lance omits the schema's metadata.
     pub may_lack_metadata: bool,
-    /// Whether it has the version's rows without its indices.
+    /// Whether the rebuilt manifest has the version's rows but not its indices.
     pub lacks_indices: bool,
     bytes: Bytes,
 }
@@ -147,8 +148,8 @@ impl LostManifest {
         }
     }
 
-    /// Puts `rebuilt` in the place of what is left, in one step, or without one removes that. It fails with a conflict if
-    /// another writer has been there first.
+    /// Atomically replaces the remnant with `rebuilt`, or removes the remnant if `rebuilt` is `None`. It fails with a
+    /// conflict if another writer has been there first.
     pub async fn replace(&self, table: &Table, rebuilt: Option<&RebuiltManifest>) -> Result<()> {
         let (store, path) = (table.store(), table.manifest_path(self.version));
         let overtaken = || Err(Error::conflict(self.version, Conflict::ChangedDuringRepair));
@@ -186,7 +187,8 @@ impl LostManifest {
         }))
     }
 
-    /// The whole file, if only its footer was cut. It is up to three messages, each after its length, and then that footer.
+    /// The whole file, if only its footer was cut. A manifest file is up to three length-prefixed messages, and then
+    /// the footer.
     fn with_its_footer(&self) -> Option<Bytes> {
         let mut start = 0;
         for _ in 0..3 {
@@ -223,7 +225,7 @@ fn changing_nothing(read_version: u64, uuid: String) -> proto::Transaction {
     proto::Transaction { read_version, uuid, operation: Some(proto::Operation::Reserve(proto::Reserve { count: 0 })) }
 }
 
-/// Damage and absence become a reason, and any other failure stays one.
+/// Turns damage or a missing version into a reason for the report. Any other error is passed on.
 fn unless_lost<T>(outcome: Result<T>) -> Result<Result<T, String>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::Damaged || matches!(error, Error::NoSuchVersion { .. }) => {

@@ -16,8 +16,9 @@ use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, Resul
 
 /// Corrections to one version, which may be one that no other commit would accept.
 ///
-/// A fragment is named by its position among [those of that version](Snapshot::fragments), since its id may not be unique.
-/// Lance trusts the counts and the coverage in any version that we write, so correct all of those that are unreliable.
+/// A fragment is named by its position among [those of that version](Snapshot::fragments), since its id may not be
+/// unique. Lance trusts the counts and the coverage in any version that we write, so a mend must correct all that are
+/// unreliable.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Mend {
@@ -31,7 +32,7 @@ pub struct Mend {
 }
 
 impl Mend {
-    /// No corrections yet. They are committed even so, as a version that changes nothing.
+    /// Starts with no corrections. Committing none gives a new version that changes nothing.
     pub fn of(read: &Snapshot) -> Self {
         Self {
             read: read.clone(),
@@ -55,7 +56,7 @@ impl Mend {
         Snapshot(Arc::new(state))
     }
 
-    /// Puts a fragment that [`Snapshot::recounted`] gave in the place of the one that it was made from.
+    /// Puts a fragment that [`Snapshot::recounted`] gave in the place of the original fragment.
     pub fn set_fragment(&mut self, position: usize, recounted: Fragment) {
         self.fragments[position] = Some(recounted);
     }
@@ -105,7 +106,7 @@ impl Mend {
         self.segments.retain(|each| each.uuid() != segment);
     }
 
-    /// Makes a segment one that covers nothing, and has `files`. `details` are new protobuf details, after their type.
+    /// Makes a segment cover nothing, and gives it `files`. `details` are a protobuf type URL and new details.
     pub fn empty_segment(&mut self, segment: Uuid, files: &IndexFiles, details: Option<(String, Vec<u8>)>) {
         let Some(segment) = self.segments.iter_mut().find(|each| each.uuid() == segment) else { return };
         segment.set_files(files);
@@ -115,12 +116,13 @@ impl Mend {
         }
     }
 
-    /// Removes the fragment reuse index. No segment that may need it must stay.
+    /// Removes the fragment reuse index. The caller must remove every segment that may need the reuse index.
     pub fn drop_reuse_index(&mut self) {
         self.drops_reuse_index = true;
     }
 
-    /// Commits. It lands over other writers' changes to other fragments, unless the version had an old writer's defects.
+    /// Commits the corrections. The commit lands over other writers' changes to other fragments, unless the version had
+    /// an old writer's defects.
     pub async fn commit(mut self) -> Result<Snapshot> {
         let read = self.read.clone();
         let preconditions = vec![Precondition::ContentContinuesFrom(read.version())];

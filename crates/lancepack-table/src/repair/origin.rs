@@ -17,18 +17,18 @@ use crate::{Fragment, Result, Snapshot, Table, Version};
 pub struct Origin {
     /// The newest version from before the compaction that the table still has.
     pub before: Snapshot,
-    /// The fragments that it read, with the deletions that they had then.
+    /// The fragments that the compaction read, with the deletions that they had then.
     pub old: Vec<Fragment>,
-    /// The fragments that it wrote.
+    /// The fragments that the compaction wrote.
     pub new: Vec<Fragment>,
-    /// The release of lancepack that committed it, unless another program did.
+    /// The release of lancepack that committed the compaction, unless another program did.
     pub lancepack_release: Option<String>,
     /// Whether only columns moved between files, and each row kept its place.
     is_fold: bool,
 }
 
 impl Origin {
-    /// Whether it is known to be a compaction, which keeps rows in order unless the names of its files say that it sorted.
+    /// Whether the rewrite is known to be a compaction, which keeps rows in order unless its file names show a sort.
     ///
     /// Any program can commit a rewrite, with the rows in any order. Only a compaction reserves its fragment ids first.
     pub async fn is_compaction(&self) -> Result<bool> {
@@ -47,8 +47,8 @@ fn has_file(fragment: &Fragment, path: &str) -> bool {
 }
 
 impl Table {
-    /// The origin of each of the data files at `paths` that a compaction among `versions` wrote, if an older one of them is
-    /// left too. `versions` must be whole, and ascend.
+    /// The origin of each data file at `paths` that a compaction among `versions` wrote. The version before the
+    /// compaction must be among `versions` too. `versions` must be readable, and ascend.
     pub async fn origins(&self, paths: &[String], versions: &[Version]) -> Result<HashMap<String, Origin>> {
         let mut origins = HashMap::new();
         for pair in versions.windows(2).rev() {
@@ -77,7 +77,8 @@ impl Table {
         Ok(origins)
     }
 
-    /// The fragments whose files `version` folded, as they are in `before` and in it. A fold keeps deleted rows too.
+    /// The fragments whose files `version` folded, each as it is in `before` and in `version`. A fold keeps deleted
+    /// rows too.
     async fn folds_of(&self, before: Version, version: Version) -> Result<Vec<(Vec<Fragment>, Vec<Fragment>)>> {
         let Some(proto::Operation::DataReplacement(fold)) = self.operation_of(version).await? else {
             return Ok(Vec::new());

@@ -42,7 +42,7 @@ impl Replay<'_> {
     }
 
     fn checked(&self, record: Record) -> Replayed<Fragment> {
-        // Either would have set a feature flag that the version before does not have.
+        // Unknown fields or row ids would have set a feature flag that the version before does not have.
         if record.has_unknown_fields() || (record.row_ids.is_some() && !self.has_stable_row_ids()) {
             return Err("its transaction turns on a feature of Lance's, and cannot be applied again".into());
         }
@@ -50,7 +50,8 @@ impl Replay<'_> {
         if fragment.physical_rows() == 0 { Err(misfit("it does not count a fragment's rows")) } else { Ok(fragment) }
     }
 
-    /// Adds new fragments. One whose id is 0 has none yet. Rows that an update has moved come first, and have their ids.
+    /// Adds new fragments. A fragment with the id 0 has no id yet. Rows that an update has moved come first, and have
+    /// their ids.
     pub(super) fn add_fragments(&mut self, records: Vec<Record>) -> Replayed {
         for record in records {
             let mut fragment = self.checked(record)?;

@@ -92,7 +92,7 @@ pub(super) enum Operation {
 }
 
 impl Operation {
-    /// Whether it only moved rows or columns to other files, as a compaction or a fold does.
+    /// Whether the operation only moved rows or columns to other files, as a compaction or a fold does.
     pub(super) fn keeps_values(&self) -> bool {
         matches!(
             self,

@@ -53,8 +53,8 @@ impl Group {
         Self::reordered(read, old, new, None)
     }
 
-    /// The same, with the rows in the order of `permutation` if there is one. The remap of indices over such a group
-    /// cannot be deferred.
+    /// Like [`new`](Self::new), with the rows in the order of `permutation` if there is one. The remap of indices over
+    /// such a group cannot be deferred.
     pub fn reordered(
         read: &Snapshot,
         old: Vec<(FragmentId, DeletionVector)>,
@@ -131,7 +131,7 @@ impl Group {
         Ok(Self::from_parts(read, vec![source], vec![output]))
     }
 
-    /// Whether it only gives a new id to a fragment whose every row has been deleted since.
+    /// Whether the group only gives a new id to a fragment whose every row has been deleted since.
     ///
     /// No later version names that fragment's files, so a cleanup may have removed them, and it must not come back.
     pub(crate) fn renumbers_emptied_fragment(&self) -> bool {
@@ -175,7 +175,7 @@ impl Group {
         moves
     }
 
-    /// Whether its rows change their order.
+    /// Whether the group's rows change their order.
     pub fn is_reordered(&self) -> bool {
         self.permutation.is_some()
     }
@@ -322,7 +322,7 @@ impl Group {
         self.describe_with(|_| {})
     }
 
-    /// The same, after `edit` has changed the record of each old fragment.
+    /// The group as a transaction lists it, after `edit` has changed the record of each old fragment.
     pub(crate) fn describe_with(&self, edit: impl Fn(&mut proto::Fragment)) -> proto::RewriteGroup {
         let encode = |source: &Source| {
             let mut record = source.fragment.record();

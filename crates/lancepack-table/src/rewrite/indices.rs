@@ -17,12 +17,12 @@ use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum IndexChange {
-    /// These files, which know the new addresses, take its place.
+    /// These files, which have the new addresses, replace the segment.
     Replace(IndexFiles),
-    /// These files take its place and that of other segments of its index, and have more rows besides.
+    /// New files replace the segment and other segments of its index, and may add rows.
     ///
-    /// Lance lets an indexer that began earlier commit unless it covers a rewritten fragment. So each of the segments
-    /// must cover one, and each added fragment must be one.
+    /// Lance lets an indexer that began earlier commit unless it covers a rewritten fragment. So each merged segment
+    /// must cover a rewritten fragment, and each added fragment must be rewritten.
     Merge {
         /// The new files.
         files: IndexFiles,
@@ -31,11 +31,11 @@ pub enum IndexChange {
         /// The ids of the old fragments that no segment of the index covered.
         added: RoaringBitmap,
     },
-    /// It stores stable row ids, so only the ids of the fragments that it covers change.
+    /// The segment stores stable row ids, so only the ids of the fragments that it covers change.
     Keep,
-    /// Readers translate its addresses through the fragment reuse index.
+    /// Readers translate the segment's addresses through the fragment reuse index.
     Defer,
-    /// It does not cover the new fragments, which queries then scan.
+    /// The segment does not cover the new fragments, which queries then scan.
     DropCoverage,
 }
 
@@ -94,7 +94,7 @@ impl IndexChanges {
         Ok(())
     }
 
-    /// The segments of `base` as they are after the rewrite. Those with new files are added to `rewritten`.
+    /// The segments of `base` as they are after the rewrite. The segments with new files are added to `rewritten`.
     pub(super) fn apply(
         &self,
         base: &Snapshot,

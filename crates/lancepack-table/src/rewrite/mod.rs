@@ -18,7 +18,8 @@ use crate::{Error, Fragment, Result, Snapshot};
 
 /// A transaction that replaces fragments by others with the same rows.
 ///
-/// It lands after appends, deletes, updates and dropped columns, and checks its preconditions again on each attempt.
+/// A rewrite lands after appends, deletes, updates and dropped columns, and checks its preconditions again on each
+/// attempt.
 #[derive(Debug)]
 #[must_use]
 pub struct Rewrite {
@@ -48,20 +49,21 @@ impl Rewrite {
         &mut self.operation.groups
     }
 
-    /// Says what becomes of a segment of `base`. Each one that covers an old fragment needs this.
+    /// Says what becomes of a segment of `base`. Call this for each segment that covers an old fragment.
     ///
-    /// If one is deferred, none may be replaced. Lance lets an indexer that began earlier commit over a deferred
-    /// rewrite, and its segment would then stand beside the replacement, covering the same rows.
+    /// If any segment is deferred, none may be replaced. Lance lets an indexer that began earlier commit over a
+    /// deferred rewrite, and its segment would then stand beside the replacement, covering the same rows.
     pub fn change_index(&mut self, segment: Uuid, change: IndexChange) {
         self.operation.indices.changes.insert(segment, change);
     }
 
-    /// Makes it a conflict if the new ids would change scan order, as they may after another writer's rewrite.
+    /// Makes the commit fail with a conflict if the new ids would change scan order, as they may after another writer's
+    /// rewrite.
     pub fn require_same_order(&mut self) {
         self.operation.keeps_order = true;
     }
 
-    /// Also switches the table's default version. The commit fails if a data file of another would remain.
+    /// Also switches the table's default version. The commit fails if a data file of another version would remain.
     ///
     /// The new files must have the schema that [`Snapshot::schema_for`] gives. A balanced table loses its link to
     /// its sibling, so they must hold its blobs too.
@@ -75,7 +77,7 @@ impl Rewrite {
         self.transaction.end(outcome).await
     }
 
-    /// The same, but after a failure the rewrite and its files are still there, to be changed and tried again.
+    /// Commits, but keeps the rewrite and its files after a failure, so that the caller can change it and try again.
     pub async fn try_commit(&mut self) -> Result<Snapshot> {
         if self.operation.indices.defers() && self.operation.indices.replaces_any() {
             return Err(Error::PartlyDeferred);

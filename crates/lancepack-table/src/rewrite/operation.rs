@@ -20,7 +20,8 @@ pub(super) struct RewriteOperation {
     pub indices: IndexChanges,
     pub migration: Option<FileVersion>,
     pub keeps_order: bool,
-    /// The groups as the reuse index records them. They are kept, since encoding them would slow every attempt down.
+    /// The groups as the reuse index records them. The encoding is cached, since repeating it would slow every attempt
+    /// down.
     pub encoded_moves: Option<Vec<WithUnknownFields<proto::ReuseGroup>>>,
 }
 

@@ -7,7 +7,7 @@ use lancepack_rows::{RowAddress, RowId};
 use super::encoding::Segment;
 use crate::{Result, Snapshot};
 
-/// Finds the rows that have an id. An updated row keeps its id, so all but one of them are deleted.
+/// Finds the rows that have an id. An updated row keeps its id, so all but one of the rows with an id are deleted.
 #[derive(Debug)]
 pub(crate) struct RowIdIndex {
     /// Sorted by their lowest id.

@@ -13,7 +13,7 @@ use crate::{Error, Result, Snapshot, Version};
 pub struct SiblingLink {
     /// The sibling's version, unless the table has no blobs there.
     pub version: Option<Version>,
-    /// The versions of the table that the walk passed, newest first. Cleaning one up would lose the link.
+    /// The versions of the table that the walk passed, newest first. Removing any of them would lose the link.
     pub walked: Vec<Version>,
 }
 

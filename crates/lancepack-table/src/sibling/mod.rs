@@ -120,7 +120,7 @@ impl Sibling {
         Ok(slices)
     }
 
-    /// The sibling as if every row that is not live in `table` were deleted from it. It exists only in memory.
+    /// The sibling as if every row that is not live in `table` were deleted from it. The result exists only in memory.
     pub async fn without_dead_rows(&self, table: &Snapshot) -> Result<Snapshot> {
         let mut live: BTreeMap<FragmentId, roaring::RoaringBitmap> = BTreeMap::new();
         for fragment in table.fragments() {

@@ -60,7 +60,8 @@ impl Snapshot {
         }
     }
 
-    /// Whether a fragment has legacy files in a table of later ones. Release 0.16 could write that, and none can read it.
+    /// Whether a fragment mixes legacy and later formats with its table. Lance 0.16 could write that, and no release
+    /// can read it.
     pub fn has_stray_files(&self, fragment: &Fragment) -> bool {
         fragment
             .versions()

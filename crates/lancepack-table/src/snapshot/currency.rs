@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Snapshot;
 use crate::{Conflict, Error, Fragment, Result, VersionListing};
 
-/// For this long after a listing, a commit tries its luck without another. That is safe, since it lands only where no
-/// manifest is, and is confirmed afterwards. The limit keeps it out of the numbers that a cleanup has freed meanwhile.
+/// For this long after a listing, a commit skips a listing of its own. That is safe, since a manifest is created only
+/// where none exists, and is confirmed afterwards. The limit keeps the commit off numbers that a cleanup has freed.
 const LISTING_LIFETIME: Duration = Duration::from_secs(10);
 
 impl Snapshot {
@@ -38,12 +38,12 @@ impl Snapshot {
         listing.shows(self.version(), self.0.etag.as_ref())
     }
 
-    /// The same as [`is_stored`](Self::is_stored), without a request if `listing` has the answer.
+    /// Like [`is_stored`](Self::is_stored), but without a request if `listing` has the answer.
     pub(crate) async fn is_stored_by(&self, listing: &VersionListing) -> Result<bool> {
         Ok(self.is_shown_by(listing) || self.is_stored().await?)
     }
 
-    /// Whether the store still holds this very version. After a cleanup it does not, nor in a table created anew.
+    /// Whether the store still holds this very version. A cleanup removes it, and so does dropping the table.
     pub async fn is_stored(&self) -> Result<bool> {
         Ok(self.table().stored_fingerprint(self.version()).await? == Some(self.fingerprint()))
     }
@@ -52,7 +52,8 @@ impl Snapshot {
     pub(crate) async fn check_leads_to(&self, latest: &Self) -> Result<()> {
         let leads = match self.table().stored_fingerprint(self.version()).await? {
             Some(stored) => stored == self.fingerprint() && latest.version() >= self.version(),
-            // This version has been cleaned up. Data files have random names, so only its own table can share one.
+            // This version has been cleaned up. Data files have random names, so only a version of the same table can
+            // share a data file.
             None => {
                 let paths: HashSet<_> =
                     self.fragments().iter().flat_map(Fragment::files).map(|file| file.path).collect();

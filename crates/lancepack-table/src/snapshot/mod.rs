@@ -72,7 +72,7 @@ impl Snapshot {
 
     /// These fragment ids, and those of the fragments whose rows came to them by rewrites that were deferred.
     ///
-    /// Readers translate an index entry for any of those fragments into one for these.
+    /// Readers translate an index entry for any of the returned fragments into an entry for one of `fragments`.
     pub fn with_deferred_sources(&self, fragments: RoaringBitmap) -> RoaringBitmap {
         ReuseIndex::ancestry(self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries), fragments).1
     }

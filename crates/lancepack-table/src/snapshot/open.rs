@@ -38,12 +38,12 @@ impl Table {
         self.at_like(version, None).await
     }
 
-    /// The same, but the fragments that `similar` has too are shared with it, which saves time and memory.
+    /// Reads one version, and shares the fragments that `similar` has too, which saves time and memory.
     pub async fn at_like(&self, version: Version, similar: Option<&Snapshot>) -> Result<Snapshot> {
         Snapshot::decode(&self.without_history(), version, &self.required_manifest(version).await?, similar).await
     }
 
-    /// The branch that a client is on which has `manifest` open, as Lance serialises it, and the manifest's version.
+    /// The branch and the version that a Lance client has open, given the client's serialised `manifest`.
     ///
     /// It fails if the client is on a table that has since been replaced.
     pub async fn branch_of_open_manifest(&self, manifest: &[u8]) -> Result<(Self, Version)> {

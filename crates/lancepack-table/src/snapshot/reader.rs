@@ -9,7 +9,7 @@ use crate::{Result, Table, Version};
 /// How many manifests may be on their way from an object store.
 const MANIFESTS_AHEAD: usize = 8;
 
-/// Neighbouring versions have most of their fragments in common, and this decodes each of those only once.
+/// Reads versions in turn. Neighbouring versions share most of their fragments, and each is decoded only once.
 pub struct VersionReader {
     table: Table,
     manifests: BoxStream<'static, (Version, Result<StoredManifest>)>,

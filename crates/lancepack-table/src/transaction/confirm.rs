@@ -1,6 +1,6 @@
 //! Makes sure that a manifest which was just created has become a part of the history of the table that was read.
 //!
-//! Creating it where there was none does not prove that. A table can be dropped and created again, and then its version
+//! A successful conditional put does not prove that. A table can be dropped and created again, and then its version
 //! numbers repeat. A cleanup frees the numbers of old versions, so a slow writer can win a race that is long over.
 //! Manifests do not name their parents, so the proof has to come from their content.
 

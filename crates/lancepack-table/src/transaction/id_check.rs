@@ -6,7 +6,7 @@ use roaring::RoaringBitmap;
 use crate::history::Change;
 use crate::{Error, Result, Snapshot, Version};
 
-/// The ids of a commit's new fragments. It remembers how far it has got, so that a retry reads only new versions.
+/// The ids of a commit's new fragments. The check remembers its progress, so that a retry reads only new versions.
 #[derive(Debug)]
 pub(crate) struct IdCheck {
     ids: RoaringBitmap,

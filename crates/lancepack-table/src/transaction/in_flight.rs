@@ -14,23 +14,24 @@ use crate::{Result, Table, Version};
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct WriteInFlight {
-    /// The version that its writer read.
+    /// The version that the writer read.
     pub read: Version,
-    /// The version that it restores, if that is what it does.
+    /// The version that the commit restores, if it is a restore.
     pub restores: Option<Version>,
 }
 
 impl WriteInFlight {
     /// Whether `version` must stay until the commit has landed.
     ///
-    /// Lance takes a free number for the next one. If a cleanup has freed it, the commit succeeds outside the table's
-    /// history. And a writer that finds its number taken looks for conflicts in each version since the one that it read.
+    /// Lance commits to the first free number after the version that it read. If a cleanup has freed that number, the
+    /// commit succeeds outside the table's history. And a writer that finds its number taken looks for conflicts in
+    /// each version since the one that it read.
     pub fn needs(&self, version: Version) -> bool {
         version >= self.read || Some(version) == self.restores
     }
 }
 
-/// The id of a transaction of ours. It differs from Lance's in the version of the UUID.
+/// The id for one of our transactions: a UUID of version 8, where Lance writes version 4.
 pub(super) fn own_transaction_id(random: Uuid) -> String {
     uuid::Builder::from_custom_bytes(random.into_bytes()).into_uuid().to_string()
 }
@@ -38,7 +39,7 @@ pub(super) fn own_transaction_id(random: Uuid) -> String {
 impl Table {
     /// The commit that the file `name` under `_transactions` announces, unless a cleanup can do it no harm.
     ///
-    /// It can do none to our own upkeep, which changes no row and confirms each commit afterwards.
+    /// A cleanup cannot harm our own upkeep, which changes no row and confirms each commit afterwards.
     pub async fn write_in_flight(&self, name: &str) -> Result<Option<WriteInFlight>> {
         let Some((read, id)) = parse_transaction_name(name) else { return Ok(None) };
         let bytes = match self.store().read(&format!("_transactions/{name}")).await {

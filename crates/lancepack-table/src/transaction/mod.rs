@@ -61,7 +61,7 @@ impl Transaction {
         self.end(outcome).await
     }
 
-    /// The same, but after a failure the files stay for another try, until [`abandon`](Self::abandon) is called.
+    /// Commits, but after a failure keeps the files for another try, until [`abandon`](Self::abandon) is called.
     pub(crate) async fn try_commit(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
         let outcome = self.race(known, operation).await;
         if matches!(outcome, Ok(_) | Err(Error::CommitUnknown { .. })) {
@@ -118,7 +118,7 @@ impl Transaction {
 
     async fn race(&mut self, known: &Snapshot, operation: &mut impl Operation) -> Result<Snapshot> {
         self.table.check_can_commit().await?;
-        // Why an attempt on a version that may be stale has failed does not matter: the next one finds the true cause.
+        // `known` may be stale, so a failure to prepare is ignored here. The loop below finds the true cause.
         if known.take_recent_listing()
             && let Ok(draft) = self.prepare(known, operation).await
             && let Some(committed) = self.attempt(known, draft, operation).await?

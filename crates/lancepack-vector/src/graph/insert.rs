@@ -1,7 +1,7 @@
 //! Adds nodes to a graph.
 //!
-//! Nodes go in by batches. Those of one batch search the graph as it was before them, so threads need no locks and the
-//! result does not depend on their number.
+//! Nodes go in by batches. The nodes of a batch search the graph as it was before the batch, so threads need no locks,
+//! and the result does not depend on the number of threads.
 
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
@@ -42,7 +42,8 @@ impl Graph {
             self.entry = *first;
         }
         while !waiting.is_empty() && !threads.should_stop() {
-            // The same goes for a new topic in a large graph, so batches grow with the nodes that this call has added.
+            // A batch would also miss its own members in a topic that is new to a large graph, so batches grow with the
+            // nodes that this call has added.
             let size = (linked.min(8 * (count - waiting.len())) / NODES_PER_NEW_NODE).clamp(1, LARGEST_BATCH);
             let (batch, rest) = waiting.split_at(size.min(waiting.len()));
             self.link(points, batch, threads);

@@ -6,7 +6,7 @@ use crate::bytes::prefetch;
 /// Nodes, each with the nodes that its edges lead to.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Level {
-    /// In ascending order.
+    /// The nodes, in ascending order.
     pub(super) nodes: Vec<u32>,
     pub(super) edges: Vec<Vec<u32>>,
 }
@@ -21,9 +21,10 @@ pub(super) struct Candidate {
 /// How hard a search tries.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Effort {
-    /// How many candidates it keeps.
+    /// How many candidates the search keeps.
     width: usize,
-    /// It stops once it has followed the edges of `patience` candidates in a row without a change to the nearest `wanted`.
+    /// The search stops once it has followed the edges of `patience` candidates in a row without a change to the
+    /// nearest `wanted`.
     wanted: usize,
     patience: usize,
 }
@@ -34,8 +35,8 @@ impl Effort {
         Self { width: width.max(1), wanted: 0, patience: usize::MAX }
     }
 
-    /// A new node links to the nearest candidates, and where vectors form clusters, those are known long before the
-    /// search would end. The stopping rule is that of Teofili and Lin, "Patience in Proximity" (2025).
+    /// A new node links to the nearest candidates, and where vectors form clusters, the nearest candidates are known
+    /// long before the search would end. The stopping rule is that of Teofili and Lin, "Patience in Proximity" (2025).
     pub(super) fn for_linking(GraphOptions { neighbours, search_width, .. }: GraphOptions) -> Self {
         Self { wanted: neighbours, patience: (2 * neighbours).max(search_width / 4), ..Self::full(search_width) }
     }
@@ -59,7 +60,7 @@ impl Visited {
         self.mark = self.mark % u8::MAX + 1;
     }
 
-    /// Returns whether the node is new.
+    /// Adds a node, and returns whether it was new.
     #[inline]
     pub(super) fn insert(&mut self, node: u32) -> bool {
         std::mem::replace(&mut self.marks[node as usize], self.mark) != self.mark
@@ -163,7 +164,7 @@ pub(super) fn ranked(points: &dyn Points, node: u32, others: impl Iterator<Item 
 /// Chooses up to `most` neighbours that lie in different directions, from candidates that are sorted nearest first.
 ///
 /// A candidate is passed over if a chosen neighbour is nearer to it than the node is, since a search gets there through
-/// that neighbour. The nearest of those fill up to `least` places.
+/// that neighbour. If fewer than `least` are chosen, the nearest passed-over candidates fill the gap.
 pub(super) fn choose_neighbours(points: &dyn Points, candidates: &[Candidate], least: usize, most: usize) -> Vec<u32> {
     let mut chosen = Vec::with_capacity(most.min(candidates.len()));
     let mut passed_over = Vec::new();

@@ -15,7 +15,7 @@ pub use self::points::{BitPoints, FloatPoints, Points, ScalarPoints};
 #[derive(Debug, Clone, PartialEq)]
 pub struct Graph {
     options: GraphOptions,
-    /// The lowest comes first. None is empty.
+    /// The levels, lowest first. No level is empty.
     levels: Vec<Level>,
     entry: u32,
 }
@@ -26,8 +26,8 @@ impl Graph {
         Self { options, levels: Vec::new(), entry: 0 }
     }
 
-    /// Takes a stored graph. It returns `None` unless the lowest level has every node, and each other one a part of
-    /// the level below. Edges that leave their level are dropped.
+    /// Takes a stored graph. It returns `None` unless the lowest level has every node, and each higher level has a
+    /// subset of the level below. Edges that leave their level are dropped.
     pub fn from_levels(options: GraphOptions, mut levels: Vec<Level>, entry: u32) -> Option<Self> {
         levels.retain(|level| !level.nodes.is_empty());
         let Some(lowest) = levels.first() else { return Some(Self::new(options)) };
@@ -57,7 +57,7 @@ impl Graph {
         self.entry
     }
 
-    /// How many nodes it has.
+    /// How many nodes the graph has.
     pub fn node_count(&self) -> usize {
         self.levels.first().map_or(0, |lowest| lowest.nodes.len())
     }
@@ -100,7 +100,8 @@ impl Graph {
         self.entry = self.levels.last().map_or(0, |top| top.nodes[top.position(self.entry).unwrap_or(0)]);
     }
 
-    /// Makes every node of the lowest level reachable from the entry, by an edge from a near node that is.
+    /// Makes every node of the lowest level reachable from the entry, by adding an edge from a near node that is
+    /// reachable.
     fn connect(&mut self, points: &dyn Points) {
         let mut reached = vec![false; self.node_count()];
         let mut visited = Visited::new(self.node_count());

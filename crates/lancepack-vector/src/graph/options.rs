@@ -6,7 +6,7 @@
 pub struct GraphOptions {
     /// How many neighbours a new node chooses, known as M. On the lowest level a node may gather twice as many.
     pub neighbours: usize,
-    /// How many candidates the search for those keeps, known as `ef_construction`.
+    /// How many candidates the search for a new node's neighbours keeps, known as `ef_construction`.
     pub search_width: usize,
     /// The most levels.
     pub levels: usize,

@@ -7,11 +7,11 @@ use crate::{Metric, ScalarQuantizer};
 
 /// Vectors that are known by their positions.
 pub trait Points: Sync {
-    /// The distance between two of them.
+    /// The distance between two vectors.
     fn distance(&self, a: u32, b: u32) -> f32;
 
-    /// Replaces `out` by the distances from one of them to several. A search jumps about in memory, so it pays to ask
-    /// for the next vectors while the present one is compared.
+    /// Replaces `out` by the distances from one vector to several others. A search jumps about in memory, so it pays to
+    /// ask for the next vectors while the present one is compared.
     fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
         out.clear();
         out.extend(others.iter().map(|&other| self.distance(from, other)));

@@ -10,7 +10,8 @@ const GONE: u32 = u32::MAX;
 const CANDIDATES_PER_EDGE: usize = 16;
 
 impl Graph {
-    /// Keeps the nodes that `is_live` says, and numbers them anew in their order. `points` start with those.
+    /// Keeps the nodes that `is_live` says, and numbers them anew in their order. `points` must start with the kept
+    /// nodes.
     pub fn retain(&mut self, is_live: &[bool], points: &dyn Points, threads: Threads) {
         assert_eq!(is_live.len(), self.node_count());
         let mut live = 0;
@@ -57,7 +58,8 @@ struct Repair<'a> {
 }
 
 impl Repair<'_> {
-    /// The new edges of a node that stays. Lost ones are replaced from among the nodes that they led on to.
+    /// The new edges of a node that stays. An edge to a removed node is replaced by one to a neighbour of the removed
+    /// node.
     fn edges_of(&self, node: u32, visited: &mut Visited) -> Vec<u32> {
         let old_edges = self.old.edges_of(node);
         let number = |node: u32| self.numbers[node as usize];

@@ -9,7 +9,7 @@ use lancepack_table::{ManifestDirectory, Pin, Table, Version, WriteInFlight};
 use crate::Result;
 use crate::files::Listing;
 
-/// A writer whose transaction file is older than this is taken for dead. One that is killed holds a cleanup up no longer.
+/// A writer whose transaction file is older than this counts as dead, so a killed writer delays a cleanup no longer.
 const LONGEST_STALL: Duration = Duration::from_secs(3600);
 const TRANSACTIONS: &str = "_transactions/";
 
@@ -18,12 +18,12 @@ pub(super) struct Claims {
     pub pins: Vec<Pin>,
     pub writes: Vec<WriteInFlight>,
     reference_files: Vec<Entry>,
-    /// The names of the transaction files that have been looked at. It is `None` if all writers have been stopped.
+    /// The names of the transaction files that have been read, or `None` if the user has stopped all writers.
     transactions: Option<HashSet<String>>,
 }
 
 impl Claims {
-    /// Reads the tags and the branches. With `has_writers`, it also watches for transactions that `listing` does not have.
+    /// Reads the tags and the branches. With `has_writers`, later refreshes also find new transaction files.
     pub(super) async fn read(table: &Table, listing: &Listing, has_writers: bool) -> Result<Self> {
         let reference_files = table.reference_files().await?;
         let names = listing.files.iter().filter_map(|file| file.path.strip_prefix(TRANSACTIONS));
@@ -32,7 +32,7 @@ impl Claims {
         Ok(Self { table: table.clone(), pins, writes: Vec::new(), reference_files, transactions })
     }
 
-    /// Adds the writes that the recent transactions in `listing` announce, unless a version `is_named` by one already.
+    /// Adds a write in flight for each recent transaction file in `listing`, unless a version names that file.
     pub(super) async fn add_listed_writes(
         &mut self,
         listing: &Listing,
@@ -53,7 +53,7 @@ impl Claims {
         Ok(())
     }
 
-    /// Takes in the tags, the branches and the transactions that are new since the last look.
+    /// Reads the tags, the branches and the transaction files that have appeared since the last call.
     pub(super) async fn refresh(&mut self) -> Result<()> {
         let files = self.table.reference_files().await?;
         if files != self.reference_files {
@@ -74,7 +74,7 @@ impl Claims {
         self.pins.iter().map(|pin| pin.version).chain(self.writes.iter().filter_map(|write| write.restores)).collect()
     }
 
-    /// Those of `versions` that must stay.
+    /// The `versions` that a tag, a branch or a write in flight needs.
     pub(super) fn among(&self, versions: impl Iterator<Item = Version>) -> HashSet<Version> {
         let opened = self.opened_versions();
         versions
@@ -92,7 +92,7 @@ fn is_of_removed_version(
 ) -> bool {
     let next = Version(write.read.0.saturating_add(1));
     committed.range(next..).next().is_some_and(|(&later, &time)| {
-        // File times are coarse. If the version that it read is gone too, it may have been written just after a cleanup.
+        // File times are coarse, so a tie counts only while the version that the writer read is still there.
         later != next && (written < time || (written == time && committed.contains_key(&write.read)))
     })
 }

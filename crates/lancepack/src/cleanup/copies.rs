@@ -1,4 +1,4 @@
-//! Proves that the copies of rows decode, before the versions go that have the rows' older copy.
+//! Checks that rewritten rows decode, before a cleanup removes the older files that they were copied from.
 //!
 //! A compaction copies pages without decoding them, so it passes damage on unseen. Each copy is decoded once, by the cleanup
 //! that removes the version before it.
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub(super) struct Copies(HashMap<String, Version>);
 
 impl Copies {
-    /// Takes note of the files that `next` has and `expired` has not, unless all that it did was to add rows.
+    /// Notes the files that `next` has and `expired` lacks, unless `next` only added rows.
     pub(super) fn add_between(&mut self, expired: &Snapshot, next: &Snapshot) {
         let changed = expired.fragments_unlike(next);
         if changed.is_empty() {
@@ -32,7 +32,7 @@ impl Copies {
         self.0.extend(later.0);
     }
 
-    /// Forgets the copies that go together with their sources.
+    /// Forgets the copies that no remaining version needs.
     pub(super) fn keep_needed(&mut self, needed: &FileSet) {
         self.0.retain(|name, _| needed.may_contain(&format!("data/{name}")));
     }
@@ -54,7 +54,7 @@ pub(super) async fn check_copies_decode(
     copies.into_iter().for_each(|(name, version)| _ = replaced.entry(version).or_default().insert(name));
     for (version, copies) in replaced {
         let Some(snapshot) = read_unless_removed(latest.table(), version).await? else { continue };
-        // The rows have moved on since, and may have done so before the damage.
+        // These rows were copied again later, perhaps before the damage arose, so check the newer files instead.
         if !decode_files(workers, &snapshot, &copies).await?.is_empty() {
             let then: HashSet<_> =
                 snapshot.fragments().iter().flat_map(Fragment::files).map(|file| file.stored_name()).collect();

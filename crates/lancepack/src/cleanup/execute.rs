@@ -19,10 +19,10 @@ use crate::Result;
 use crate::database::CloneSearch;
 use crate::files::{FileSet, add_files_of_other_branches, add_needed_files};
 
-/// The most that the manifests in memory may take, whatever the memory limit.
+/// The most bytes of manifests that are held in memory, whatever the memory limit.
 const LARGEST_BATCH_BYTES: u64 = 64 << 20;
 
-/// Carries a plan out, and takes out of it what has come to be needed. Returns false if the table must be read again.
+/// Removes what `plan` lists, except what has been claimed since. Returns false if the table must be read again.
 pub(super) async fn execute_cleanup(
     workers: &Workers,
     latest: &Snapshot,
@@ -37,7 +37,7 @@ pub(super) async fn execute_cleanup(
         table.refresh_hint_to_latest().await?;
     }
     let mut kept = HashSet::new();
-    // They go oldest first, so that an interruption leaves the newer part of the history.
+    // Versions go oldest first, so that an interruption leaves the newer part of the history.
     for batch in batches(&plan.expired, LARGEST_BATCH_BYTES.min(workers.pool_bytes() / 2)) {
         let manifests = read_manifests(workers, table, batch).await?;
         // A table that has been created again has other manifests under the same names.
@@ -69,7 +69,7 @@ pub(super) async fn execute_cleanup(
     Ok(true)
 }
 
-/// Takes the files that clones need out of a plan. It looks for clones only if the plan removes a file that a clone could need.
+/// Takes the files that clones need out of a plan. The search is skipped if no file in the plan could be a clone's.
 pub(super) async fn spare_clones(
     workers: &Workers,
     table: &Table,
@@ -133,7 +133,7 @@ async fn remove_unclaimed(
     removed.map(|()| kept)
 }
 
-/// Cuts manifests into runs of at most `most_bytes`, or of one.
+/// Splits manifests into batches of at most `most_bytes`. A larger manifest is a batch by itself.
 fn batches(mut manifests: &[(Version, Entry)], most_bytes: u64) -> Vec<&[(Version, Entry)]> {
     let mut batches = Vec::new();
     while !manifests.is_empty() {

@@ -16,21 +16,21 @@ use crate::context::metadata_bytes;
 use crate::files::{FileSet, unless_removed};
 use crate::{Error, Result};
 
-/// A thread decodes its first version whole, so it needs this many to be worth starting.
+/// A thread has to decode its first manifest in full, so it is worth starting only for this many versions.
 const SHORTEST_STRETCH: usize = 16;
-/// Each thread holds versions of its own. Together those should not take more than about this.
+/// Each thread holds decoded manifests. All threads together should hold at most about this much.
 const STRETCHES_BYTES: u64 = 32 << 20;
 
 /// The oldest versions, up to the first that the retention keeps.
 pub(super) struct Expired {
-    /// Those that a tag or a branch refers to are among them, but count for neither `files` nor `unchanged`.
+    /// Versions that a tag or a branch names are included here, but left out of `files` and `unchanged`.
     pub versions: BTreeSet<Version>,
     pub files: FileSet,
     pub unchanged: UnchangedParts,
     pub copies: Copies,
     /// Whether a version was found that is too recent.
     has_ended: bool,
-    /// When that version was replaced, if that is known.
+    /// When the first version that is too recent was replaced, if known.
     pub next_to_expire: Option<SystemTime>,
 }
 
@@ -38,7 +38,7 @@ struct Criteria {
     latest: Snapshot,
     /// Every version of the table, ascending.
     versions: Vec<Version>,
-    /// What the versions are judged by, unless they have been chosen already.
+    /// The limit on age, or `None` if thinning has chosen the expired versions already.
     retention: Option<Retention>,
     now: SystemTime,
     referenced: Vec<Version>,
@@ -72,7 +72,7 @@ pub(super) async fn read_expired(
     });
     let read = move |stretch| {
         let criteria = criteria.clone();
-        // A failure counts only if no earlier stretch has ended the expired versions.
+        // A failure matters only if every version before this stretch has expired.
         async move { Ok::<_, Error>(criteria.read(stretch).await) }
     };
     let mut expired = Expired::none(latest);
@@ -90,7 +90,8 @@ pub(super) async fn read_expired(
     Ok(expired)
 }
 
-/// When each of the `candidates` among `versions` was committed and replaced. One that does not say is left out, and so stays.
+/// When each of the `candidates` among `versions` was committed and replaced. A version without a time is left out, and
+/// so stays.
 async fn read_times(
     workers: &Workers,
     latest: &Snapshot,
@@ -119,7 +120,7 @@ fn with_successors(candidates: &[Version], all: &[Version]) -> Vec<Version> {
     Vec::from_iter(candidates.iter().chain(candidates.iter().filter_map(successor)).copied().collect::<BTreeSet<_>>())
 }
 
-/// When a version had been replaced at the latest, given the next one that still exists. Its writer's clock may be behind.
+/// The latest time at which `version` can have been replaced. The clock of the writer of `next` may be behind.
 fn replaced_at(version: &Snapshot, next: &Snapshot) -> Option<SystemTime> {
     Some(version.committed_at()?.max(next.committed_at()?))
 }
@@ -159,7 +160,7 @@ impl Criteria {
             }
             waiting = is_candidate.then_some(next);
         }
-        // Another cleanup has removed its successor.
+        // Another cleanup has removed the candidate's successor.
         if let Some(candidate) = waiting {
             self.judge(&candidate, &self.latest, &mut expired).await?;
         }

@@ -12,8 +12,8 @@ use crate::{Error, Result};
 
 /// The parts of the latest version that every expired version has too.
 ///
-/// If one of these is damaged, so is every expired version, and removing those loses nothing. So only the other parts
-/// are checked, and the cost follows what has changed.
+/// Damage to such a part is in every expired version too, so removing those versions loses nothing. So only the other
+/// parts are checked, and the cost follows what has changed.
 pub(super) struct UnchangedParts {
     latest: Snapshot,
     fragments: HashSet<FragmentId>,
@@ -42,7 +42,7 @@ impl UnchangedParts {
     }
 }
 
-/// Fails if a file is missing or damaged that the latest version has, and some expired version does without.
+/// Fails if a file is missing or damaged which the latest version has and some expired version lacks.
 pub(super) async fn check_latest_is_whole(workers: &Workers, unchanged: UnchangedParts) -> Result<()> {
     workers.start_stage("checking the latest version", 0)?;
     let latest = &unchanged.latest;

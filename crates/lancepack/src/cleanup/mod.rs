@@ -36,7 +36,7 @@ pub(crate) struct Cleaned {
     pub settings: AutoCleanup,
     /// When the oldest version was replaced that stays only because it is recent.
     pub next_to_expire: Option<SystemTime>,
-    /// The files that no version names, and that stay because they are recent.
+    /// The recent files that no version names. They stay, since a write in flight may be about to commit them.
     pub in_flight: Vec<Entry>,
     /// The absolute names of the files outside the table's directory that any of its versions named.
     pub outside: Vec<String>,

@@ -47,7 +47,7 @@ pub(super) struct CleanupPlan {
     /// The versions to remove, oldest first, each with its manifest.
     pub expired: Vec<(Version, Entry)>,
     pub garbage: Vec<Entry>,
-    /// The files that no version names, and that stay because they are recent.
+    /// The recent files that no version names. They stay, since a write in flight may be about to commit them.
     pub in_flight: Vec<Entry>,
     pub outside: Vec<String>,
     /// The versions that the plan has taken into account.
@@ -101,7 +101,7 @@ pub(super) fn plan_cleanup(survey: CleanupSurvey, dry_run: bool) -> CleanupPlan 
 }
 
 impl CleanupPlan {
-    /// Whether it removes a file of a kind that a clone reads. A clone has manifests and transactions of its own.
+    /// Whether the plan removes a file of a kind that a clone reads. A clone has manifests and transactions of its own.
     pub(super) fn may_concern_clones(&self) -> bool {
         self.garbage.iter().any(|file| owner(&file.path).is_some() && !file.path.starts_with("_transactions/"))
     }
@@ -113,7 +113,7 @@ impl CleanupPlan {
         self.report.kept_for_clones.extend((self.garbage.len() < count).then(|| clone.uri.clone()));
     }
 
-    /// Takes versions out of the plan that were claimed after it was made. Their files are yet to be looked up.
+    /// Spares the versions that were claimed after planning. The caller must then look up their files.
     pub(super) fn keep_versions(&mut self, kept: &HashSet<Version>) {
         for (version, _) in self.expired.extract_if(.., |(version, _)| kept.contains(version)) {
             self.seen.remove(&version);

@@ -14,7 +14,7 @@ pub(super) const DELETES_AT_ONCE: usize = 1000;
 /// Removes files in any order, within the limits of `settings`.
 pub(super) async fn remove(workers: &Workers, table: &Table, paths: &[String], settings: &AutoCleanup) -> Result<()> {
     let as_usize = |limit: std::num::NonZeroU64| usize::try_from(limit.get()).unwrap_or(usize::MAX);
-    // The files of one batch are removed side by side, so a limit on that takes batches of one.
+    // A batch's files are removed concurrently, so a limit on concurrency needs batches of one file.
     let (at_once, batch_length) =
         settings.delete_concurrency.map_or((workers.threads(), DELETES_AT_ONCE), |limit| (as_usize(limit).min(64), 1));
     let per_second = settings.delete_rate_limit.map(as_usize);

@@ -28,7 +28,7 @@ pub struct CleanupOptions {
     pub delete_unverified: bool,
     /// Does not look for shallow clones, as where the table's neighbours may not be listed. A clone then loses its files.
     pub assume_no_clones: bool,
-    /// Keeps every version but these.
+    /// Removes only these versions.
     pub versions: Option<Vec<Version>>,
     /// Thins out the versions that `older_than` keeps, or all if there is no such limit.
     pub keep_one: Vec<KeepOne>,
@@ -79,11 +79,11 @@ impl CleanupOptions {
 pub struct CleanupReport {
     /// The table's path or URI.
     pub table: String,
-    /// Whether nothing was removed in fact.
+    /// Whether this was a dry run, which removes nothing.
     pub dry_run: bool,
     /// How many versions were removed.
     pub versions_removed: u64,
-    /// How many stay.
+    /// How many versions stay.
     pub versions_kept: u64,
     /// The expired versions that stay for a tag or a branch.
     pub kept_for_references: Vec<Version>,
@@ -95,7 +95,7 @@ pub struct CleanupReport {
     pub kept_for_clones: Vec<String>,
     /// How many files were removed, manifests included.
     pub files_removed: u64,
-    /// Their size.
+    /// The size of the removed files.
     pub bytes_freed: u64,
     /// The size of the files that no version names, and that are so recent that a write in flight may yet name them.
     pub bytes_in_flight: u64,

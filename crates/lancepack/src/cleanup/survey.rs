@@ -65,7 +65,7 @@ pub(super) async fn survey_for_cleanup(
     add_files_of_other_branches(workers, &mut needed, table).await?;
     let is_named = |path: &str| needed.may_contain(path) || named_by_expired.may_contain(path);
     claims.add_listed_writes(&listing, is_named, now).await?;
-    // A restore may have read its version's manifest just before an earlier cleanup removed that.
+    // A restore may have read its version's manifest just before an earlier cleanup removed the manifest.
     let needs_every_file =
         claims.writes.iter().any(|write| write.restores.is_some_and(|version| !seen.contains(&version)));
     let is_held = |version: &Version| needs_every_file || claims.writes.iter().any(|write| write.needs(*version));
@@ -119,8 +119,8 @@ pub(crate) async fn check_stands_alone(latest: &Snapshot) -> Result<()> {
     }
 }
 
-/// A balanced table finds its blobs by walking back to the last version that names its sibling. This takes the versions
-/// on that way out of `expired`, and returns them.
+/// A balanced table finds its blobs by walking back to the last version that names its sibling. Takes the versions that
+/// such a walk passes out of `expired`, and returns them.
 async fn retain_sibling_links(
     latest: &Snapshot,
     versions: &[Version],
@@ -128,7 +128,7 @@ async fn retain_sibling_links(
     expired: &mut BTreeSet<Version>,
 ) -> Result<Vec<Version>> {
     let mut retained = Vec::new();
-    // The walk from any version that stays leads through one of these, so only theirs need to be made.
+    // Every remaining version's walk passes one of these versions, so only their walks are needed.
     let after_gaps = versions.windows(2).filter(|pair| expired.contains(&pair[0]) && !expired.contains(&pair[1]));
     let starts: Vec<_> = after_gaps.map(|pair| &pair[1]).chain(referenced).copied().chain([latest.version()]).collect();
     for start in starts {

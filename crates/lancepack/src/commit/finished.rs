@@ -13,7 +13,7 @@ pub(crate) struct FinishedTask {
     pub group: Group,
     /// The data files that go if the task is not committed. The log is empty for a result that the user handed in.
     ///
-    /// They belong to the task and not to a transaction, since a transaction that loses is tried again with them.
+    /// The task owns the files, since a transaction that loses a race is tried again with the same files.
     pub files: UndoLog,
 }
 

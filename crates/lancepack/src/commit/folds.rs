@@ -8,7 +8,7 @@ use crate::report::Tally;
 use crate::work::Finished;
 use crate::{Error, Result};
 
-/// Returns the new version. It is a conflict if no fold's old files are unchanged.
+/// Returns the new version. Fails with a conflict if other writers have changed the files of every fold.
 pub(crate) async fn commit_folds(
     context: &Context,
     planned: &Snapshot,

@@ -1,4 +1,4 @@
-//! Gives new fragments their ids. A table is scanned in the order of those ids, so they decide the order of rows.
+//! Gives new fragments their ids. A table is scanned in the order of those ids, so the ids decide the order of rows.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -16,7 +16,7 @@ pub(super) fn overtaken_fragments(snapshot: &Snapshot, groups: &[Group]) -> Vec<
 
 /// Reserves ids, and hands them out in scan order. Returns the version of the reservation, and the groups rebased on it.
 ///
-/// To preserve the order, each fragment that would be overtaken gets a new id too, in a group of its own.
+/// With `preserve_order`, each later fragment that is not rewritten gets a new id too, in a group of its own.
 pub(super) async fn assign_fragment_ids(
     latest: &Snapshot,
     mut groups: Vec<Group>,
@@ -33,7 +33,7 @@ pub(super) async fn assign_fragment_ids(
     }
     // Whatever is appended after the reservation gets higher ids, and so stays behind our fragments.
     let mut ids = match latest.reserve(ids_needed).await {
-        // A reservation names none of our files, so one that may have been lost can simply be made again.
+        // A reservation names none of our files, so reserving again after an unknown outcome is safe.
         Err(TableError::CommitUnknown { version, source }) => {
             tracing::info!(%source, "reserving fragment ids again");
             return Err(Error::conflict(version, Conflict::ReservationUnknown));

@@ -1,4 +1,4 @@
-//! Decides what a commit does to each index, and does it.
+//! Remaps, merges, defers or uncovers each index segment that a rewrite touches.
 
 use lancepack_index::IndexKind;
 use lancepack_plan::{Outcome, PlanOptions, SegmentResult, SegmentTask, Work};
@@ -19,7 +19,7 @@ pub(crate) struct IndexPolicy<'a> {
     pub context: &'a Context,
 }
 
-/// What it did to them.
+/// What a commit did to indices.
 #[derive(Default)]
 pub(super) struct IndexWork {
     pub reports: Vec<IndexReport>,
@@ -36,7 +36,7 @@ impl IndexWork {
     }
 }
 
-/// A segment to write, with the unindexed fragments that it takes in if it is more than a remap.
+/// A segment to write, and the unindexed fragments to add to it. A plain remap has `None`.
 type Build = (SegmentTask, Option<RoaringBitmap>);
 
 impl IndexPolicy<'_> {

@@ -1,4 +1,4 @@
-//! Merges index segments, and adds rows to them, in the commit of a rewrite that has to write them anyway.
+//! Merges index segments, and adds rows to them, in a rewrite's commit, which writes those segments anyway.
 
 use lancepack_plan::{ModelWork, SegmentTask};
 use lancepack_table::{Group, IndexSegment, Snapshot};
@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use crate::Result;
 use crate::context::Context;
 
-/// Fragments that are to end up in one segment of an index, so that a group may take any of them.
+/// Fragments that are to end up in one segment of an index, so that a rewrite may merge any of them.
 #[derive(Debug, Clone)]
 pub(crate) struct PlannedMerge {
     index: String,
@@ -16,8 +16,8 @@ pub(crate) struct PlannedMerge {
 
 /// Whether a task's work may be done in the commit of a rewrite.
 ///
-/// A segment of stable row ids need not be written there at all. And a build that its rows may yet refuse, for want of
-/// vectors to train on or for a JSON value of another type, must not take the rewrite down with it.
+/// A rewrite need not write a segment of stable row ids at all. And a build that may still be refused, for too few
+/// vectors or for a JSON value of another type, must not make the rewrite fail.
 pub(crate) async fn can_build_in_rewrite(context: &Context, snapshot: &Snapshot, task: &SegmentTask) -> Result<bool> {
     let Some(template) = snapshot.segment(task.template) else { return Ok(false) };
     let kind = context.kind_of(snapshot, template).await?;
@@ -29,7 +29,7 @@ impl PlannedMerge {
         Self { index: task.index.clone(), fragments: task.coverage(snapshot) }
     }
 
-    /// Whether it lets `segment` cover only a part of `group`.
+    /// Whether this merge lets `segment` cover only a part of `group`.
     pub(super) fn allows(&self, segment: &IndexSegment, group: &Group) -> bool {
         segment.name() == self.index && self.includes(group)
     }
@@ -38,8 +38,8 @@ impl PlannedMerge {
         group.old_ids().all(|id| self.fragments.contains(id.0))
     }
 
-    /// The build of one segment from those that cover any of its `groups` and from the groups' other rows, with the
-    /// fragments of those rows. It is `None` where a plain remap does the same, or no segment is touched.
+    /// The task that merges the segments which cover any of `groups` and adds the groups' unindexed rows, with the
+    /// fragments of those rows. Returns `None` if a plain remap is enough, or if no segment is touched.
     pub(super) fn task(&self, base: &Snapshot, groups: &[Group]) -> Option<(SegmentTask, RoaringBitmap)> {
         let rewritten: RoaringBitmap =
             groups.iter().filter(|group| self.includes(group)).flat_map(Group::old_ids).map(|id| id.0).collect();

@@ -1,4 +1,4 @@
-//! Commits the results of tasks that the user has run, wherever and whenever that was.
+//! Commits the results of tasks that the user has run, on any machine and at any earlier time.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -71,7 +71,7 @@ async fn check_is_recent(planned: &Snapshot, result: &TaskResult) -> Result<()> 
     Ok(())
 }
 
-/// Splits results into those that are in `latest` and those that are not. One that is given twice counts once.
+/// Splits results into the committed and the uncommitted. A result that is given twice counts once.
 fn partition_by_committed<'a>(
     results: &'a [TaskResult],
     latest: &Snapshot,
@@ -84,7 +84,8 @@ fn partition_by_committed<'a>(
         .filter(|result| seen.insert((result.task.version, &result.task.fragments, paths(result).next())));
     distinct.partition(|result| match paths(result).next() {
         Some(_) => paths(result).any(|path| in_table.contains(path)),
-        // A task whose rows were all deleted writes no file, so it shows only in that its fragments are gone.
+        // A task whose rows were all deleted writes no file, so the only sign of its commit is that its fragments are
+        // gone.
         None => {
             let task = &result.task;
             task.version < latest.version()

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 /// How often a commit starts over with the same data files, because an index or the order of fragments changed under it.
 const ATTEMPTS: u32 = 6;
-/// How often a migration takes in the fragments that were appended while it took in the last ones.
+/// How often a migration catches up with fragments that writers have appended during its last round.
 const MIGRATION_ROUNDS: u32 = 5;
 
 /// What becomes of a result that another writer has overtaken.
@@ -26,7 +26,7 @@ const MIGRATION_ROUNDS: u32 = 5;
 pub(super) enum OnConflict {
     /// The whole commit fails.
     Fail,
-    /// The others are committed without it.
+    /// The other results are committed without the overtaken result.
     DropResult,
 }
 
@@ -59,7 +59,7 @@ pub(crate) async fn commit_rewrites(
     RewriteCommit { policy, migration: first.migration, on_conflict, tasks, tally }.commit(latest).await
 }
 
-/// Whether a task that only merges had to split its rows again for their dictionaries, and so saved no fragment.
+/// Whether a merge of small fragments had to split its output for a dictionary column, and so saved no fragment.
 fn saves_nothing(TaskResult { task, outputs, .. }: &TaskResult) -> bool {
     let was_split = outputs.len() > task.output_rows.len();
     was_split && task.reasons == [Reason::SmallFragments] && outputs.len() >= task.fragments.len()
@@ -97,7 +97,7 @@ impl RewriteCommit<'_> {
         })
     }
 
-    /// Rebases each task onto `latest`, and deals with those that conflict with it.
+    /// Rebases each task onto `latest`. A task that conflicts is dropped, or fails the commit.
     async fn rebase_tasks(&mut self, latest: &Snapshot) -> Result<()> {
         let mut position = 0;
         let mut claimed = HashSet::new();

@@ -18,7 +18,8 @@ struct Built {
     files: UndoLog,
 }
 
-/// Returns the latest version that it has seen. An index that refused its rows is noted in the tally as skipped.
+/// Commits the segments in `batch`, and returns the latest version seen. An index that refused its rows is noted in the
+/// tally as skipped.
 pub(crate) async fn commit_segments(
     context: &Context,
     planned: &Snapshot,
@@ -26,8 +27,8 @@ pub(crate) async fn commit_segments(
     tally: &mut Tally,
 ) -> Result<Snapshot> {
     let mut built = Vec::new();
-    // The indices in which an old segment stays that was to be replaced. That segment may have stale entries for the
-    // rows of the index's other new segments, so none of those may be committed.
+    // The indices where a replacement failed. The old segment stays, and may have stale entries for the rows of the
+    // index's other new segments, so none of those segments may be committed.
     let mut blocked = HashSet::new();
     for Finished { work, outcome, files } in batch {
         let (Work::Segment(task), Outcome::Segment(result)) = (work, outcome) else {

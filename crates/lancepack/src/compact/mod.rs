@@ -1,4 +1,4 @@
-//! Compacts, sorts, folds or migrates a table. Its options decide which.
+//! Compacts, sorts, folds or migrates a table. The options decide which.
 
 mod sibling;
 
@@ -17,7 +17,7 @@ pub(crate) struct Compaction<'a> {
     goal: Goal,
     /// How the indices will be brought up to date afterwards. Fragments that will then share a segment may merge.
     index_options: Option<&'a IndexOptions>,
-    /// The survey for the first plan, which the report's figures needed already.
+    /// The survey that gave the report's first figures, kept so that the first plan need not repeat it.
     first_survey: Option<Survey>,
 }
 
@@ -67,8 +67,8 @@ impl Job for Compaction<'_> {
         survey.done = tally.own_fragments(latest);
         let mut merges = Vec::new();
         if let Some(options) = self.index_options {
-            // The groups may count on two kinds of future segments: those that a rewrite's own commit can build, and those
-            // that will hold nothing but new rows.
+            // The planner may merge fragments that will share a future segment, if the rewrite's own commit can build
+            // that segment, or if the segment will hold only new rows.
             for task in plan_indices(context, latest, options, &tally.finished_indices).await?.tasks {
                 if can_build_in_rewrite(context, latest, &task).await? {
                     merges.push(PlannedMerge::of(latest, &task));

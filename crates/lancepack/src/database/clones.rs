@@ -1,8 +1,8 @@
 //! Finds the shallow clones of a table, and the files that they need.
 //!
 //! A clone reads its source's files through a base path, and the source has no record of it. So we look at the tables
-//! around the source. One manifest of each shows whether it has base paths, and only those that may lead to the source are
-//! read in full.
+//! around the source. One manifest shows whether a table has base paths, and only the tables whose base paths may lead
+//! to the source are read in full.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -19,9 +19,10 @@ use crate::{Error, Result};
 /// A table's directory may be a home directory or a whole bucket, so the search enters only this many directories there.
 const MOST_ENTERED_ON_DISK: usize = 2000;
 const MOST_ENTERED_IN_BUCKET: usize = 200;
-/// A prefix that starts with this many files of its own is not listed further. It is a heap of files, not of tables.
+/// A prefix that starts with this many files of its own is not listed further. Such a prefix is unlikely to hold
+/// tables.
 const HEAP_FILES: usize = 1000;
-/// A pass over a database looks for new tables about once for each this-many-th part of its tables.
+/// About how many times a pass over a database lists the database again, to find new tables.
 const LOOKS_IN_A_PASS: usize = 100;
 
 /// A table that may be a clone, and the files that it needs outside its own directory.
@@ -53,7 +54,7 @@ struct Area {
 
 struct Neighbour {
     table: Table,
-    /// Those of all of its branches, unless one has no manifest that says.
+    /// The base paths of all branches, or `None` if some branch has no readable manifest.
     base_paths: Option<Vec<String>>,
     needed: OnceCell<Result<Arc<FileSet>, Arc<Error>>>,
 }
@@ -66,7 +67,7 @@ impl CloneSearch {
         Self { database: Some(database.clone()), nested: nested.cloned().collect(), ..Default::default() }
     }
 
-    /// The tables that may need files of `table`. `inside` are those that a listing of its own files has shown.
+    /// The tables that may need files of `table`. `inside` are the tables nested in its directory.
     ///
     /// It fails if a table or a directory cannot be read, since that may be a clone that needs any file.
     pub(crate) async fn clones_of(
@@ -102,7 +103,7 @@ impl CloneSearch {
 }
 
 impl Area {
-    /// Finds the tables under `root`. Those that are `known` cost no request.
+    /// Finds the tables under `root`. The `known` tables cost no request.
     async fn walk(
         workers: &Workers,
         root: &Store,
@@ -131,8 +132,8 @@ impl Area {
         Ok(area)
     }
 
-    /// The names of the tables that a table's base paths lead to. A path that leads to none may be another spelling of any,
-    /// and a relative one starts from a directory that we cannot know.
+    /// The names of the tables that a table's base paths lead to. Returns `None`, for any table, if a path is relative
+    /// or leads to no known table, since it may be another spelling of a table's path.
     fn sources_of(&self, neighbour: &Neighbour) -> Option<HashSet<String>> {
         let mut sources = HashSet::new();
         for path in neighbour.base_paths.as_ref()? {

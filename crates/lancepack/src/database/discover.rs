@@ -11,9 +11,9 @@ use crate::{Error, Result};
 /// A table, or a directory that cannot be listed and so may be one.
 #[derive(Debug)]
 pub(crate) struct Member {
-    /// Its path from the database, or its own name if it is all that was asked for.
+    /// The table's path from the database, or its own name if the table itself was named.
     pub name: String,
-    /// The other paths from the database that links give it.
+    /// The table's other paths from the database, through symbolic links.
     pub aliases: Vec<String>,
     pub store: Store,
     pub failure: Option<Arc<Error>>,

@@ -21,15 +21,16 @@ use crate::{Error, Result};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct FoundTable {
-    /// Its path from the database.
+    /// The table's path from the database.
     pub name: String,
-    /// Its absolute path or URI, or that of the chosen branch.
+    /// The absolute path or URI of the table, or of the chosen branch.
     pub uri: String,
     /// The table, or why it cannot be opened.
     pub table: Result<Table, Arc<Error>>,
 }
 
-/// Opens the chosen tables at or under `root`, in the order of their names. One that cannot be opened stops no other.
+/// Opens the chosen tables at or under `root`, in the order of their names. A table that cannot be opened stops no
+/// other.
 pub(crate) async fn open_all(workers: &Workers, root: &Store, selection: &Selection) -> Result<Vec<FoundTable>> {
     let mut found = Vec::new();
     let patterns = selection.patterns(root)?;

@@ -8,15 +8,15 @@ use crate::{Error, Result};
 
 /// Which tables of a database to act on. The default is all of them, each on its main branch.
 ///
-/// A pattern such as `logs_*` is tried on a table's path from the database, on its name with and without its namespaces,
-/// and on each of those namespaces. It may also be the table's path or URI, or a list with commas.
+/// A pattern such as `logs_*` is tried on a table's path from the database, on its name with and without its
+/// namespaces, and on each of those namespaces. A pattern may also be a table's path or URI, or a list with commas.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Selection {
     /// A table must match one of these patterns, if there are any.
     pub include: Vec<String>,
-    /// It must match none of these, in any letter case.
+    /// A table must match none of these patterns, in any letter case.
     pub exclude: Vec<String>,
     /// Acts on this branch of each table, and passes over the tables that do not have it.
     pub branch: Option<String>,
@@ -32,19 +32,19 @@ pub(crate) struct Patterns {
 struct TypedPattern {
     text: String,
     whole: Meanings,
-    /// The items, if it may be a list.
+    /// The pattern's items, in case the user typed a list.
     items: Vec<Meanings>,
 }
 
 struct Meanings {
     globs: Vec<Pattern>,
-    /// The absolute name that it has as a path, with its links resolved.
+    /// The pattern read as a path: absolute, and with its links resolved.
     location: Option<String>,
     has_wildcard: bool,
 }
 
 impl Selection {
-    /// It fails if one is no pattern.
+    /// Parses the patterns. Fails if any is malformed.
     pub(crate) fn patterns(&self, database: &Store) -> Result<Patterns> {
         let read = |option, texts: &[String]| {
             texts.iter().map(|text| TypedPattern::read(option, text, database)).collect::<Result<_>>()
@@ -64,7 +64,8 @@ impl Patterns {
         (self.include.is_empty() || matches(&self.include, true)) && !matches(&self.exclude, false)
     }
 
-    /// Fails if a name to exclude is no table's. It is then a mistake, and the table that was meant would lose its history.
+    /// Fails if a name to exclude matches no table. Such a name is mistyped, and the table that was meant would lose
+    /// its history.
     pub(crate) fn check_exclusions(&self, database: &Store, members: &[Member]) -> Result<()> {
         const TABLES_SHOWN: usize = 20;
         let fits_any = |meanings: &Meanings| members.iter().any(|member| meanings.fit(member, false));
@@ -117,7 +118,7 @@ impl Meanings {
     fn fit(&self, member: &Member, is_case_sensitive: bool) -> bool {
         let fits = |glob: &Pattern, name: &str| match is_case_sensitive {
             true => glob.matches(name),
-            // The library folds the case of ASCII alone.
+            // The `glob` crate ignores the case of ASCII letters only.
             false => {
                 glob.matches_with(name, MatchOptions::default()) || glob.as_str().to_lowercase() == name.to_lowercase()
             }

@@ -42,7 +42,7 @@ pub(crate) struct Place {
 /// What a visit found in a directory.
 pub(crate) struct Visit<T> {
     pub found: Option<T>,
-    /// The directories inside it to visit next.
+    /// The subdirectories to visit next.
     pub directories: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Walk<T> {
     pub aliases: Vec<Place>,
 }
 
-/// Visits `root` and what is under it. It enters at most `most_entered` directories, and still visits all that is in those.
+/// Visits `root` and the directories below. Enters at most `most_entered` directories, but visits all their children.
 pub(crate) async fn walk<T, F: Future<Output = Result<Visit<T>>>>(
     workers: &Workers,
     root: &Store,
@@ -93,8 +93,8 @@ pub(crate) async fn walk<T, F: Future<Output = Result<Visit<T>>>>(
 }
 
 impl Place {
-    /// It is `None` where no table can be: at a name that is no valid path, such as one with a control character, and in
-    /// the system's own directories.
+    /// The subdirectory `name`, or `None` where no table can be: at a name that is no valid path, such as one with a
+    /// control character, and in the system's own directories.
     fn child(&self, name: String) -> Option<Self> {
         let mut store = self.store.child(&name).ok()?;
         if store.is_local() {

@@ -10,8 +10,8 @@ use crate::Result;
 
 const DIRECTORIES: [&str; 5] = ["data", "_deletions", "_transactions", "_indices", Sibling::DIRECTORY];
 
-/// The path by which a manifest would refer to a file, if we know its kind: that of its directory for an index file,
-/// that of its data file for a sidecar, and its own otherwise.
+/// The path by which a manifest refers to a file: the segment's directory for an index file, the data file for a blob
+/// sidecar, and otherwise the file's own path. Returns `None` for a file of an unknown kind.
 pub(crate) fn owner(path: &str) -> Option<String> {
     let (directory, rest) = path.split_once('/').filter(|_| !is_leftover(path))?;
     let extension = rest.rsplit_once('.').map_or("", |(_, extension)| extension);
@@ -38,7 +38,7 @@ pub(crate) fn owner(path: &str) -> Option<String> {
     }
 }
 
-/// Whether a writer made this file only to rename it, so that one which stays was left by a crash.
+/// Whether this is a temporary file, which a writer renames at once unless it crashes.
 fn is_leftover(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     let is_upload =
@@ -64,7 +64,7 @@ pub(crate) struct Listing {
     pub versions: Vec<Version>,
     /// Whether there is a dataset where a balanced table keeps its sibling.
     pub has_sibling: bool,
-    /// The other tables that lie among these files. None of theirs is listed.
+    /// The other tables that lie among these files. Their files are not listed.
     pub nested_tables: Vec<Store>,
 }
 

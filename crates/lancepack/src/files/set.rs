@@ -19,7 +19,7 @@ pub(crate) struct FileSet {
     scanned: HashSet<String>,
     /// For each table that has been asked, whether it has files of managed blobs.
     has_blob_files: HashMap<String, bool>,
-    /// The version that was added last. The files of the fragments that the next shares with it are here already.
+    /// The version that was added last. The next version's files need adding only where its fragments differ.
     last_added: Option<Snapshot>,
 }
 
@@ -104,7 +104,7 @@ impl FileSet {
         Ok(())
     }
 
-    /// A manifest that was rebuilt may lack the flag that says so, and then only the files show it.
+    /// Whether the table may have managed blobs. A rebuilt manifest may lack the feature flag, so look for files too.
     async fn may_have_managed_blobs(&mut self, snapshot: &Snapshot) -> Result<bool> {
         let store = snapshot.table().store();
         if !snapshot.has_managed_blobs() && !self.has_blob_files.contains_key(&store.name()) {

@@ -12,8 +12,8 @@ use crate::{Error, Result};
 /// How often a listing may end in a version that is gone before we have read it.
 const LISTING_ATTEMPTS: u32 = 16;
 
-/// The versions that have a manifest, and those that were committed after the newest of them and have none. Only the file in
-/// which Lance notes the latest version shows those.
+/// The versions that have a manifest, and the newer versions whose manifests are lost. Only Lance's hint at the latest
+/// version reveals the lost versions.
 pub(crate) async fn listed_and_missing_versions(table: &Table) -> Result<(Vec<Version>, Vec<Version>)> {
     let missing = table.lost_newest_versions().await?;
     Ok((table.versions().await?, missing))
@@ -33,7 +33,8 @@ pub(crate) async fn unless_removed<T>(table: &Table, version: Version, outcome: 
     }
 }
 
-/// A branch counts even without base paths, since older releases allow the name `a/data`, which puts its files among those of `a`.
+/// Whether a version may need files outside its directory. Any branch may, since older releases allow the name
+/// `a/data`, which puts its files among those of `a`.
 fn has_base_paths(snapshot: &Snapshot) -> bool {
     snapshot.base_paths().next().is_some() || snapshot.branch().is_some()
 }
@@ -44,7 +45,7 @@ pub(crate) async fn add_files_of_clone(workers: &Workers, files: &mut FileSet, t
     add_files_of_other_branches(workers, files, table).await
 }
 
-/// The same in its other branches alone.
+/// Adds the files that the other branches of `table` may need outside their own directories.
 pub(crate) async fn add_files_of_other_branches(workers: &Workers, files: &mut FileSet, table: &Table) -> Result<()> {
     for branch in table.other_branches().await? {
         add_files_with_base_paths(workers, files, &branch).await?;
@@ -52,7 +53,7 @@ pub(crate) async fn add_files_of_other_branches(workers: &Workers, files: &mut F
     Ok(())
 }
 
-/// The same in this branch alone.
+/// Adds the files of this branch's versions that have base paths.
 pub(crate) async fn add_files_with_base_paths(workers: &Workers, files: &mut FileSet, table: &Table) -> Result<()> {
     add_needed_files(workers, files, table, &mut BTreeSet::new(), has_base_paths).await
 }
@@ -77,7 +78,7 @@ pub(crate) async fn add_needed_files(
                 seen.insert(version);
             }
         }
-        // If the latest was removed, there are later ones that the listing missed, and they need its files.
+        // If the latest was removed, the listing missed later versions, which need its files.
         if latest.is_some_and(|latest| seen.contains(&latest)) {
             return Ok(());
         }

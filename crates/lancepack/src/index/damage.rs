@@ -6,8 +6,8 @@ use lancepack_table::Snapshot;
 use crate::context::Context;
 use crate::{Error, Result};
 
-/// Runs `work` on the latest version. If that meets a damaged index, it runs again without that index, as it would beside
-/// an index that cannot be remapped. The damage is then the error, once the other indices have their new rows.
+/// Runs `work` on the latest version. If `work` meets a damaged index, runs it again with that index treated as one
+/// that cannot be remapped. The damage is reported after the other indices have their new rows.
 pub(crate) async fn passing_over_damage<T, F: Future<Output = Result<T>>>(
     context: &Context,
     mut latest: Snapshot,

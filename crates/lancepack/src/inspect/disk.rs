@@ -1,5 +1,5 @@
-//! Accounts for every byte under a table. Each file counts once, for the first that needs it of: the latest version, the
-//! tags and branches, and the older versions.
+//! Accounts for every byte under a table. Each file counts once: for the latest version if that needs the file, else
+//! for a tag or a branch, else for the older versions.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -18,7 +18,7 @@ pub(super) struct Ledger {
     parts: BTreeMap<(DiskUse, Option<String>), DiskPart>,
     /// The size of Lance's files, manifests aside, that the latest version does not need.
     pub reclaimable_bytes: u64,
-    /// The data files of the latest version that a compaction would make garbage: its own, which no tag or branch keeps.
+    /// The data files of the latest version that a compaction would free, since no tag or branch keeps them.
     pub unpinned: HashSet<String>,
 }
 

@@ -26,7 +26,7 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     let mut survey = survey(context, &latest).await?;
     let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
     let (compaction_tasks, refusal) = match plan {
-        // No option was given, so a wrong one is in the table's config.
+        // No option was given, so the wrong value is in the table's config.
         Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
             (0, Some(error.to_string()))
         }
@@ -70,7 +70,7 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     Ok(health)
 }
 
-/// What `optimize` would do. What keeps it from that is in the refusal, or for `verify` to report.
+/// What `optimize` would do, or `None` if planning fails. The refusal, or else `verify`, reports the cause.
 async fn plan_upkeep(context: &Context, table: &Table) -> Option<OptimizePlan> {
     let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
     // To look for clones would make the inspection of a database read every table once for each other.

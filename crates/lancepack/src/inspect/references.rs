@@ -14,11 +14,11 @@ use crate::{Error, Result};
 pub(super) struct Holder {
     pub kind: DiskUse,
     pub name: String,
-    /// The positions of the files that it keeps, among those that were asked about.
+    /// The files that the tag or the branch keeps, as positions in the list given to `find_holders`.
     pub files: Vec<usize>,
 }
 
-/// Damage is for `verify` to report. Here the files of what cannot be read are only left unexplained.
+/// Damage is for `verify` to report. An inspection only leaves the files of an unreadable version unexplained.
 fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result<T> {
     match outcome.map_err(Into::into) {
         Err(error) if [ErrorKind::Damaged, ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
@@ -28,7 +28,7 @@ fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result
     }
 }
 
-/// Says which of `files` each tag and branch keeps. It also takes the paths that any keeps out of `unpinned`.
+/// Says which of `files` each tag and branch keeps. Removes every kept path from `unpinned`.
 pub(super) async fn find_holders(
     workers: &Workers,
     table: &Table,
@@ -73,7 +73,7 @@ pub(super) async fn find_holders(
     Ok(holders)
 }
 
-/// Adds the files of those of `versions` that can be read.
+/// Adds the files of each readable version among `versions`.
 pub(super) async fn add_readable_versions(
     workers: &Workers,
     files: &mut FileSet,

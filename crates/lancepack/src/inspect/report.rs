@@ -14,16 +14,16 @@ use crate::Stats;
 pub struct Health {
     /// The table's path or URI.
     pub table: String,
-    /// Its size.
+    /// The latest version in figures.
     #[serde(flatten)]
     pub stats: Stats,
-    /// How many versions it keeps.
+    /// How many versions the table keeps.
     pub versions: u64,
     /// Whether rows keep their ids when they move.
     pub stable_row_ids: bool,
-    /// Whether its blobs are in a sibling dataset.
+    /// Whether the table is a balanced table, whose blobs are in a sibling dataset.
     pub balanced: bool,
-    /// The fragments by their size, from the first bucket that has any to the last.
+    /// The fragments by their size, from the smallest fragment's bucket to the largest's.
     pub fragment_sizes: Vec<SizeBucket>,
     /// About how many bytes deleted rows take.
     pub deleted_bytes: u64,
@@ -62,23 +62,23 @@ impl Health {
 pub enum DiskUse {
     /// The rows that a scan of the latest version returns.
     LiveRows,
-    /// The deleted rows in its data files, by their share of the rows, and its deletion files.
+    /// The latest version's deleted rows, estimated by their share of each file's rows, and its deletion files.
     DeletedRows,
-    /// The dropped columns in its data files.
+    /// The dropped columns in the latest version's data files.
     DroppedColumns,
-    /// One of its indices.
+    /// One index of the latest version.
     Index,
-    /// Its manifest and its transaction, and the records of tags and branches.
+    /// The latest manifest and its transaction, and the records of tags and branches.
     Metadata,
     /// The dataset that holds a balanced table's blobs.
     Sibling,
     /// Old files that one tag alone keeps.
     Tag,
-    /// A branch's own files, and the old ones that it alone keeps.
+    /// A branch's own files, and the old files that only this branch keeps.
     Branch,
     /// Old files that several tags or branches keep.
     SharedByReferences,
-    /// What only other older versions need, with their manifests.
+    /// The manifests of older versions, and the files that only those versions need.
     OldVersions,
     /// Files that no version names: those of writes that failed, or are in flight.
     Orphans,
@@ -90,13 +90,13 @@ pub enum DiskUse {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DiskPart {
-    /// The use.
+    /// What the bytes are for.
     pub kind: DiskUse,
     /// The name of the index, the tag or the branch, or the directory of other files.
     pub name: Option<String>,
-    /// The bytes. Those of all parts add up to the size of the table's directory.
+    /// The part's size. The sizes of all parts add up to the size of the table's directory.
     pub bytes: u64,
-    /// What a tag or a branch keeps together with others. That is in the `bytes` of the shared part.
+    /// The bytes that this tag or branch keeps together with others. They count in the shared part's `bytes`.
     pub shared_bytes: u64,
 }
 
@@ -104,7 +104,7 @@ pub struct DiskPart {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct WouldFree {
-    /// What its cleanup would remove at once.
+    /// The bytes that a cleanup would remove now.
     pub now_bytes: u64,
     /// About how much less the table would take besides, once today's versions have expired.
     pub later_bytes: u64,
@@ -114,9 +114,9 @@ pub struct WouldFree {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct SizeBucket {
-    /// They are smaller than this, and not in the bucket before.
+    /// The fragments are smaller than this, and too large for the bucket before.
     pub below_bytes: u64,
-    /// How many there are.
+    /// How many fragments are in the range.
     pub fragments: u64,
 }
 
@@ -124,14 +124,14 @@ pub struct SizeBucket {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct IndexHealth {
-    /// Its name.
+    /// The index's name.
     pub name: String,
-    /// Its type, such as `IVF_PQ`.
+    /// The index's type, such as `IVF_PQ`.
     pub kind: String,
-    /// How many segments it has.
+    /// How many segments the index has.
     pub segments: u64,
-    /// The rows that it does not cover.
+    /// The rows that the index does not cover.
     pub unindexed_rows: u64,
-    /// Whether compaction can carry it along.
+    /// Whether a compaction can remap the index.
     pub remappable: bool,
 }

@@ -1,6 +1,6 @@
 //! Tells with two or three requests that a table which needed nothing still needs nothing.
 //!
-//! Whatever this overlooks is only done later: an idle table is left alone, never changed.
+//! Work that this check overlooks is only postponed: an idle table is left alone, never changed.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,8 @@ use super::report::{TableOutcome, TableState};
 use crate::cleanup::Cleaned;
 use crate::{CleanupReport, Result};
 
-/// Some garbage arises without a commit, such as the files of a writer that crashed, so no table rests for longer.
+/// Some garbage arises without a commit, such as the files of a writer that crashed, so every table is examined at
+/// least this often.
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
 /// A version that needs no compaction or indexing, and the cleanup that was done after it.

@@ -28,7 +28,7 @@ pub struct Maintenance {
     options: MaintainOptions,
     /// Whether a pass has found a table for each name to exclude. Those tables may be dropped later.
     has_checked_exclusions: bool,
-    /// The tables that others lie inside, which every pass therefore lists.
+    /// The tables with other tables nested in them. Every pass lists these directories, even if they are idle.
     outer_tables: HashSet<String>,
     /// The tables in which the last pass found nothing to compact or index, by the location of their main branch.
     idle: HashMap<String, IdleTable>,
@@ -38,7 +38,7 @@ pub struct Maintenance {
 struct Visit<'a> {
     member: &'a Member,
     table: Table,
-    /// The position of its outcome.
+    /// The position of the table's outcome in the pass.
     position: usize,
 }
 
@@ -56,7 +56,7 @@ impl Maintenance {
         self.workers = self.workers.working_for(Run::current());
         let mut still_idle = HashMap::new();
         for (uri, idle) in &self.idle {
-            // Whatever went wrong will do so again when the table is looked at in full, and is reported there.
+            // A failure here recurs when the table is looked at in full, and is reported there.
             if self.workers.check().is_ok() && idle.still_holds().await.unwrap_or(false) {
                 still_idle.insert(uri.clone(), idle.outcome());
             }
@@ -102,7 +102,7 @@ impl Maintenance {
         if outcomes.is_empty() { Err(Error::NothingSelected { uri: self.root.uri() }) } else { Ok(outcomes) }
     }
 
-    /// Returns the latest version if it needed no work. `known` is one that needed none before.
+    /// Compacts and indexes a table. Returns its state if it needed no work. `known` is the last such state.
     #[tracing::instrument(name = "optimize", skip_all, fields(table = outcome.table))]
     async fn optimize(
         &self,

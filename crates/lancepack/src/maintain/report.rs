@@ -13,12 +13,12 @@ use crate::{CleanupReport, Error, IndexingReport, OptimizeOptions, OptimizePlan,
 #[serde(default)]
 #[non_exhaustive]
 pub struct MaintainOptions {
-    /// The tables to act on. What the other tables need of their files still stays.
+    /// The tables to act on. Files that excluded clones need still stay.
     pub selection: Selection,
     /// How to compact, index and clean up each table.
     pub optimize: OptimizeOptions,
     /// Also cleans up the tables for which neither those options nor the config `lance.auto_cleanup` give a retention.
-    /// They keep seven days of versions.
+    /// Such tables keep seven days of versions.
     pub cleans_all: bool,
     /// Only plans, and writes nothing.
     pub dry_run: bool,
@@ -42,7 +42,7 @@ pub struct TableOutcome {
     pub cleanup: Option<CleanupReport>,
     /// The message of each failure.
     pub errors: Vec<String>,
-    /// The same failures, as values to match on.
+    /// The failures behind `errors`, as values to match on.
     #[serde(skip)]
     pub failures: Vec<Failure>,
     /// Whether the options or the table's config ask for a cleanup.
@@ -56,9 +56,9 @@ pub struct TableOutcome {
 pub struct TableState {
     /// The latest version.
     pub version: Version,
-    /// Its fragments.
+    /// How many fragments the table has.
     pub fragments: u64,
-    /// The most rows that any of its indices lacks.
+    /// The most rows that any index of the table lacks.
     pub unindexed_rows: u64,
 }
 
@@ -80,7 +80,7 @@ impl TableOutcome {
         indices.chain(self.compaction.as_ref().map(|report| report.bytes_written)).sum()
     }
 
-    /// Puts the worst first: the tables that failed, and then those that needed the most work. Equals keep their order.
+    /// Puts the worst first: the tables that failed, and then those that needed the most work. Ties keep their order.
     pub fn sort_worst_first(outcomes: &mut [Self]) {
         // Work is counted and not weighed in bytes. Strings are compressed with a dictionary from a random sample, so
         // the same rows come out at a slightly different size each time.
@@ -107,9 +107,9 @@ impl TableOutcome {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Failure {
-    /// Its compaction failed, or the indexing that goes with it.
+    /// The table's compaction or indexing failed.
     Compaction(Arc<Error>),
-    /// Its cleanup failed.
+    /// The table's cleanup failed.
     Cleanup(Arc<Error>),
 }
 

@@ -18,11 +18,11 @@ pub(crate) enum Goal {
     Compaction,
     /// A compaction in which small fragments merge only with fragments of about their own size.
     Tiers,
-    /// A compaction if the table has to be migrated, and nothing otherwise.
+    /// Only a migration. If the table is at the target version already, the plan is empty.
     Migration,
 }
 
-/// Plans on one version. What it finds out on the way is added to `survey`.
+/// Plans on one version. Facts that are read during planning are added to `survey`.
 pub(crate) async fn plan_compaction(
     context: &Context,
     snapshot: &Snapshot,

@@ -4,7 +4,8 @@
 //! segment's files. Once another segment covers the fragment, a search may believe the old entries again. So the old
 //! segment is written anew, without them, in the same commit.
 //!
-//! A row that moves to a newer fragment leaves an entry too. Lance ignores that one, even if the row keeps a stable id.
+//! A row that moves to a newer fragment leaves an entry too. Lance ignores such an entry, even if the row keeps a
+//! stable id.
 //!
 //! A zone map that misleads Lance is found and written anew in the same way.
 
@@ -20,7 +21,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use crate::Result;
 use crate::context::Context;
 
-/// How many earlier versions are read to save reading the entries of a segment.
+/// At most this many earlier manifests are read in the attempt to avoid reading a segment's entries.
 const MOST_PROBES: usize = 8;
 
 /// Adds a task for each segment that would have stale entries after `tasks`, in the indices that `is_wanted` accepts.
@@ -102,14 +103,14 @@ pub(crate) async fn has_entries_for(
 struct Probe {
     version: Version,
     next_fragment_id: u64,
-    /// It is empty for a version that is gone.
+    /// The version's index segments, or none if the version is gone.
     segments: HashSet<uuid::Uuid>,
 }
 
-/// Whether some version had the segment already, and had not yet given out the ids of `fragments`.
+/// Whether the segment is older than `fragments`: some version had the segment before their ids were given out.
 ///
-/// That is the usual case, and it spares a run with a few new rows from reading a large segment. `probes` are the versions
-/// that have been read so far.
+/// Such a segment cannot have entries for `fragments`, so a run with a few new rows need not read a large segment.
+/// `probes` are the versions that have been read so far.
 async fn is_older_than(
     snapshot: &Snapshot,
     segment: &IndexSegment,
@@ -132,7 +133,7 @@ async fn is_older_than(
         if before <= after + 1 || probes.len() == MOST_PROBES {
             return Ok(false);
         }
-        // Most commits add one fragment, which gives the first guess. Each later one goes twice as far back.
+        // Most commits add one fragment, which gives the first guess. Each later guess goes twice as far back.
         let distance = (fragments.len() as u64).max(snapshot.version().0 - before);
         let guess = before.checked_sub(distance).filter(|&guess| guess > after).unwrap_or(after.midpoint(before));
         probes.push(Probe::read(snapshot, Version(guess)).await?);

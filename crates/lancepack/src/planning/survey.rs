@@ -12,13 +12,14 @@ use lancepack_table::{Fragment, Metadata, Snapshot};
 use crate::context::Context;
 use crate::{Report, Result, Stats};
 
-/// What a commit holds for each sorted row: to remap indices, in result files, and to move row ids and lineage.
+/// The memory that a commit needs for each sorted row: to remap indices, in result files, and to move row ids and
+/// lineage.
 const INDEXED_ROW_BYTES: u64 = 4;
 const SENT_ROW_BYTES: u64 = 32;
 const STABLE_ROW_BYTES: u64 = 128;
 
-/// The most sorted rows that one commit has memory for, unless it needs none for them. `are_sent` says whether tasks
-/// run in other processes.
+/// The most sorted rows that one commit has memory for, or `None` if sorted rows cost the commit no memory. `are_sent`
+/// says whether tasks run in other processes.
 pub(crate) fn max_sort_rows(context: &Context, snapshot: &Metadata, are_sent: bool) -> Option<u64> {
     let has_indices = snapshot.segments().iter().any(|segment| !segment.is_system());
     let costs = [
@@ -93,7 +94,8 @@ pub(super) async fn find_dictionary_cuts(
     }
 }
 
-/// Adds the files that hold large blobs to their fragments' sizes. Without a blob column, they are a dropped one's.
+/// Adds the files that hold large blobs to their fragments' sizes. Without a blob column, the files belong to a dropped
+/// column.
 async fn add_sidecars(snapshot: &Snapshot, survey: &mut Survey, has_blob_column: bool) -> Result<()> {
     let mut sidecar_bytes: HashMap<String, u64> = HashMap::new();
     let data_files = snapshot.table().store().child("data")?.list("").await?;

@@ -9,7 +9,7 @@ use crate::database::TableClone;
 use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::{CleanupReport, Result};
 
-/// Names what needs one of the table's files other than those that `is_clean` accepts.
+/// Describes each tag, branch or clone that needs a file which `is_clean` does not accept.
 pub(super) async fn find_blockers(
     table: &Table,
     clones: &[TableClone],
@@ -31,7 +31,7 @@ pub(super) async fn find_blockers(
             blockers.push(format!("{name} keeps version {version}. If nobody needs that, delete it, and purge again."));
         }
     }
-    // A branch that is purged answers for its own files. `other_locations` names those of its parents.
+    // A branch that is purged covers its own files. `other_locations` reports the files of its parents.
     let is_main = table.main_directory().await?.1.is_none();
     for branch in table.other_branches().await?.iter().filter(|_| is_main) {
         blockers.push(format!(
@@ -66,7 +66,7 @@ pub(super) fn other_locations(outside: &[String], is_clean: impl Fn(&str) -> boo
 
 /// Names what others did during the purge to keep old files: a new clone, a write in flight, or a commit such as a restore.
 ///
-/// `clones` and `old_files` are those that there were at its start.
+/// `clones` and `old_files` are as they were when the purge began.
 pub(super) async fn find_latecomers(
     table: &Table,
     cleanup: &CleanupReport,

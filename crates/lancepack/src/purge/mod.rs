@@ -92,7 +92,7 @@ impl Purge<'_> {
         let orphans = find_orphans(workers, table, unnamed).await?;
         report.has_unverified_files = orphans.is_some();
         report.kept_by.extend(orphans);
-        // A sibling that stays is named only if nothing else explains that.
+        // A remaining sibling dataset is reported only if no other blocker explains why it stays.
         let names_sibling = !options.dry_run && report.kept_by.is_empty();
         report.kept_by.extend(find_foreign_files(table, names_sibling).await?);
         Ok(report)

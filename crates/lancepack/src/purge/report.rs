@@ -26,7 +26,7 @@ pub struct PurgeOptions {
 pub struct PurgeReport {
     /// The table's path or URI.
     pub table: String,
-    /// Whether nothing was changed in fact.
+    /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,
     /// How many deleted rows the latest version's files still had.
     pub deleted_rows: u64,
@@ -40,7 +40,7 @@ pub struct PurgeReport {
     pub cleanup: CleanupReport,
     /// What may still hold deleted rows, each with what to do about it. The purge is complete only if this is empty.
     pub kept_by: Vec<String>,
-    /// Whether recent files that no version names are among those. [`PurgeOptions::delete_unverified`] removes them.
+    /// Whether `kept_by` lists recent files that no version names. [`PurgeOptions::delete_unverified`] removes them.
     #[serde(skip)]
     pub has_unverified_files: bool,
 }

@@ -32,7 +32,7 @@ pub(super) async fn remove_side_copies(table: &Table, with_sibling: bool) -> Res
     Ok(table.store().delete(&Vec::from_iter(copies)).await?)
 }
 
-/// Names the files of `unnamed` that no version has come to name, and that are still there.
+/// Describes the `unnamed` files that are still there after a short wait, and that still no version names.
 pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
     if !unnamed.is_empty() {
         table.clock().sleep(COMMIT_WAIT).await;
@@ -50,7 +50,7 @@ pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: 
     }))
 }
 
-/// Names the files that are of no kind that a table has, and `with_sibling` those of a former sibling dataset.
+/// Describes the files that are not Lance's. With `with_sibling`, a former sibling dataset's files count too.
 pub(super) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Result<Option<String>> {
     let mut files = table.store().list("").await?;
     // This listing comes second, so that a file which a writer adds in between is not taken for a foreign one.

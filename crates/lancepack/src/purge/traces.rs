@@ -12,8 +12,8 @@ use lancepack_table::{DataFile, Fragment, Snapshot, Version};
 use crate::Result;
 use crate::files::read_unless_removed;
 
-/// The ids of the fields whose files keep what no row has: a dictionary its unused values, and a managed blob the other
-/// blobs of the file that it shares.
+/// The ids of the fields whose files may keep values that no row has. A dictionary keeps unused values, and a managed
+/// blob shares its file with other blobs.
 pub(super) fn sharing_field_ids(snapshot: &Snapshot) -> HashSet<i32> {
     let shares = |field: &&Field| {
         matches!(field.to_arrow().data_type(), DataType::Dictionary(..))
@@ -32,7 +32,7 @@ pub(super) struct Traces {
 
 impl Traces {
     pub(super) async fn new(snapshot: &Snapshot, are_everywhere: bool) -> Result<Self> {
-        // No value had been in the table, and so none was gone from it, when its first files were written.
+        // The first version's files were written before any value was deleted, so they have no remnants.
         let first = read_unless_removed(snapshot.table(), Version(1)).await?;
         let files = first
             .iter()
@@ -42,7 +42,8 @@ impl Traces {
         Ok(Self { are_everywhere, has_remnants: files.map(|file| (file.path, false)).collect() })
     }
 
-    /// The fragments of `snapshot` that may have traces. It decodes the files of those that the manifest does not give away.
+    /// The fragments of `snapshot` that may have traces. Where the manifest cannot tell, the fragment's files are
+    /// decoded.
     pub(super) async fn find(&mut self, workers: &Workers, snapshot: &Snapshot) -> Result<HashSet<FragmentId>> {
         let live: HashSet<_> = snapshot.schema().all_fields().map(Field::id).collect();
         let sharing = sharing_field_ids(snapshot);

@@ -18,7 +18,7 @@ use crate::verify::{Checker, Findings, check_sibling};
 use crate::work::roll_back_on_failure;
 use crate::{Result, TablePart};
 
-/// The plan, which each of its parts adds to in turn. Nothing is written while it is made.
+/// The plan for repairing fragments and indices. Each step of planning adds to it, and writes nothing.
 pub(super) struct ContentRepair {
     pub workers: Workers,
     /// The version to repair, as it is stored.
@@ -29,11 +29,11 @@ pub(super) struct ContentRepair {
     pub mend: Mend,
     pub notes: Notes,
     pub new_files: Vec<NewFile>,
-    /// The segments that start again from nothing.
+    /// The damaged segments, each with the empty segment that takes its place.
     pub blanks: Vec<(Uuid, BlankSegment)>,
     /// The names of the indices that lose rows, and have to take them in again.
     pub to_index: BTreeSet<String>,
-    /// Whether it does more than to correct what an old writer recorded.
+    /// Whether the plan mends damage, beyond correcting what an old writer recorded wrongly.
     pub has_damage: bool,
 }
 
@@ -101,7 +101,7 @@ impl ContentRepair {
         !self.notes.actions.is_empty()
     }
 
-    /// Writes the new files and commits. After a failure none of them stays.
+    /// Writes the new files and commits. A failure removes the new files.
     pub(super) async fn commit(&self) -> Result<Snapshot> {
         let table = self.latest.table();
         table.check_can_commit().await?;

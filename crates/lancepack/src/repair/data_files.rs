@@ -1,6 +1,6 @@
 //! Plans what becomes of each data file that is missing or damaged.
 //!
-//! The best is to rebuild it from older files, the next best to keep the rows of it that decode, and the last to give it up.
+//! In order of preference: rebuild the file from older files, keep the rows that still decode, or give the file up.
 
 use std::collections::HashMap;
 
@@ -65,7 +65,7 @@ impl ContentRepair {
         Ok(())
     }
 
-    /// `damaged` are all damaged files of the fragment, and `deleted` its deleted rows unless their file is lost too.
+    /// Plans to keep the rows of `file` that decode. `deleted` is `None` if the fragment's deletion file is lost too.
     async fn salvage(
         &self,
         position: usize,
@@ -128,7 +128,8 @@ impl ContentRepair {
         }
     }
 
-    /// Gives files up, and with them as little as possible. Returns whether the fragment stays.
+    /// Drops lost files: their columns become null if possible, and otherwise the fragment goes. Returns whether the
+    /// fragment stays.
     fn drop_files(
         &mut self,
         snapshot: &Snapshot,

@@ -13,8 +13,8 @@ use crate::files::unless_removed;
 use crate::{Result, TablePart};
 
 impl ContentRepair {
-    /// Rows are only ever added to a fragment's deletions, and the manifest says how many there were. So if as many are
-    /// known to be deleted from elsewhere, those are the very rows.
+    /// Rebuilds lost deletion files. A fragment's deletions only grow, and the manifest has their number. So if older
+    /// versions and stable row ids reveal that many deleted rows, those rows are exactly the lost set.
     pub(super) async fn plan_deletions(&mut self, damaged: &[DamagedFragment]) -> Result<()> {
         let has_lost_them = |each: &&DamagedFragment| {
             !self.mend.removes(each.position)
@@ -96,7 +96,7 @@ impl ContentRepair {
     }
 }
 
-/// A fragment can get a new id, but its data files are its own.
+/// Whether two records are of one fragment. A fragment can get a new id, but never shares its data files.
 fn share_a_file(one: &Fragment, other: &Fragment) -> bool {
     one.files().any(|file| other.files().any(|its| its.path == file.path))
 }

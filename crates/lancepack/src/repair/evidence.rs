@@ -8,13 +8,14 @@ use lancepack_table::Table;
 
 use crate::Result;
 
-/// Nothing in it has a name that Lance or a cleanup would take for a part of the table.
+/// Where damaged files are backed up. No file there has a name that Lance or a cleanup would take for a part of the
+/// table.
 pub(crate) const EVIDENCE_DIRECTORY: &str = "_damaged";
 
 /// A file that has not changed for this long is taken to be as complete as it will get.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
-/// Those of the damaged files with these absolute `names` that are inside the table's own directory.
+/// The damaged files with these absolute `names`, as far as they are inside the table's own directory.
 pub(super) async fn damaged_entries(store: &Store, names: &BTreeSet<String>) -> Result<Vec<Entry>> {
     let root = store.name_of("");
     let paths = || names.iter().filter_map(|name| Some(name.strip_prefix(&root)?.trim_start_matches('/')));

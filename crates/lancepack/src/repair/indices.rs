@@ -92,10 +92,12 @@ impl ContentRepair {
         Ok(())
     }
 
-    /// A blank segment in the place of one whose stop words are unknown, and the words for its settings.
+    /// Finds stop words for a full-text segment that has lost them. Returns a blank segment, and a description for the
+    /// report.
     ///
-    /// Another damaged segment of the index may still have them. So may an older one, but the index may have been created
-    /// anew since, so to take those is a loss. It is one too where other files are left that a backup could complete.
+    /// Another damaged segment of the index may still have the stop words. An older version's stop words count as a
+    /// loss, since the index may have been created anew since. The language's default counts as a loss if other files
+    /// of the segment remain, which a backup could complete.
     async fn find_stop_words(
         &mut self,
         snapshot: &Snapshot,
@@ -140,7 +142,7 @@ impl ContentRepair {
         Ok(None)
     }
 
-    /// Reads from its entries what each segment of unreliable coverage covers. Returns the damage that this met.
+    /// Works out each unreliable segment's coverage from its entries. Returns the damage found on the way.
     async fn correct_coverage(&mut self) -> Result<HashMap<Uuid, Findings>> {
         let snapshot = self.mend.preview();
         let mut findings = HashMap::<Uuid, Findings>::new();
@@ -161,7 +163,7 @@ impl ContentRepair {
         Ok(findings)
     }
 
-    /// The fragments whose live rows all have an entry. To leave one out is safe, since Lance then scans it.
+    /// The fragments whose live rows all have an entry. Leaving a fragment out is safe, since Lance then scans it.
     async fn true_coverage(&self, snapshot: &Snapshot, segment: &IndexSegment) -> Result<RoaringBitmap> {
         let mut coverage = RoaringBitmap::new();
         let kind = IndexKind::of(snapshot, segment).await?;

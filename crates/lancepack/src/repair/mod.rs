@@ -1,6 +1,7 @@
-//! Mends a damaged table. The whole repair is planned first, so one that would lose rows is refused with nothing changed.
+//! Mends a damaged table. The whole repair is planned first, so a repair that would lose rows is refused with nothing
+//! changed.
 //!
-//! The manifests are mended first, each in one step. Then the fragments and indices are, in one commit.
+//! Lost manifests are rebuilt first, each in one atomic step. Then one commit mends the fragments and the indices.
 
 mod content;
 mod data_files;
@@ -79,7 +80,7 @@ impl Repair<'_> {
         if history.has_work() && !options.dry_run {
             history.execute().await?;
             if content.has_work() {
-                // The next round finds what stays damaged again.
+                // The next round will report the remaining damage, so do not report it twice.
                 Notes { remaining: Vec::new(), ..history.notes }.add_to(report);
                 return Ok(false);
             }
@@ -101,7 +102,7 @@ impl Repair<'_> {
     }
 }
 
-/// The latest version, after a commit that corrects an old writer's counts and coverage if it needs only that.
+/// The latest version. If its only defect is an old writer's wrong counts or coverage, a commit corrects that first.
 pub(crate) async fn latest_corrected(context: &Context, table: &Table) -> Result<Snapshot> {
     let latest = table.latest().await?;
     if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {

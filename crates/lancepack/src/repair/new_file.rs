@@ -9,14 +9,14 @@ use lancepack_table::DataFile;
 use crate::Result;
 
 pub(super) struct NewFile {
-    /// The position of its fragment in the latest version.
+    /// The position of the file's fragment in the latest version.
     pub position: usize,
-    /// The paths of the files that it takes the place of.
+    /// The paths of the files that the new file replaces.
     pub replaces: Vec<String>,
     pub path: String,
     pub schema: Schema,
     pub version: FileVersion,
-    /// Its rows or, if it comes out of a sort, all the rows that go into that.
+    /// The file's rows or, if a sort wrote the file, all input rows of that sort.
     pub slices: Vec<Slice>,
     pub sort: Option<Sort>,
 }
@@ -26,14 +26,14 @@ pub(super) struct Sort {
     pub order: Order,
     /// A path and the number of rows for each file.
     pub outputs: Vec<(String, u32)>,
-    /// The position among those of the one that was lost.
+    /// The position of the lost file in `outputs`.
     pub wanted: usize,
-    /// The position of another that the first sort wrote and that is still whole, with its fragment.
+    /// Another output of the original sort that is still whole, to check the order against: its position and its files.
     pub witness: Option<(usize, FragmentFiles)>,
 }
 
 impl NewFile {
-    /// `directory` is that of data files, and logs what is written to it.
+    /// Writes the file into `directory`, the table's data directory, through a handle that logs new files.
     pub(super) async fn write(&self, directory: &Store, workers: &Workers) -> Result<DataFile> {
         // Copying pages undecoded could carry damage over.
         let mut options = RewriteOptions::new(self.version);
@@ -55,7 +55,7 @@ impl NewFile {
             if let Some((position, first)) = witness {
                 check_rewrite(self.schema.fields(), &whole(*position), first.clone(), workers).await?;
             }
-            // The sort's own files all go again, with whatever files hold their blobs.
+            // Copy the wanted output, since all files of the sort, with their blob files, are removed below.
             Ok(rewrite(directory, &self.path, &self.schema, &whole(*wanted), &options, workers).await?.0.into())
         };
         let written = written.await;

@@ -38,7 +38,8 @@ impl ContentRepair {
         Ok(())
     }
 
-    /// Checks every fragment. One whose files are whole and agree with each other only gets their counts.
+    /// Checks every fragment. If a fragment's files are whole and only its recorded counts are wrong, corrects the
+    /// counts.
     pub(super) async fn find_damaged_fragments(&mut self) -> Result<Vec<DamagedFragment>> {
         let checker = self.checker();
         let findings = check_fragments(&self.workers, checker.clone()).await?;
@@ -47,7 +48,7 @@ impl ContentRepair {
             let findings = Vec::from_iter(findings);
             let fragment = checker.snapshot.fragments()[position].clone();
             let recounted = checker.snapshot.recounted(&fragment).await?;
-            // A file with fewer rows might be another in its place, unless it has the size that was recorded.
+            // A file with fewer rows than recorded may be the wrong file, unless the manifest also has its size.
             let loses_no_row = recounted.physical_rows() >= fragment.physical_rows() || fragment.size_bytes().is_some();
             if recounted != fragment
                 && loses_no_row

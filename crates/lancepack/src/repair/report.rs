@@ -22,13 +22,13 @@ pub struct RepairOptions {
 pub struct RepairReport {
     /// The table's path or URI.
     pub table: String,
-    /// Whether nothing was changed in fact.
+    /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,
-    /// The damage. It is empty if the table was whole.
+    /// The damage that was found. The list is empty if the table was whole.
     pub problems: Vec<String>,
-    /// What mends it.
+    /// The steps that mend the damage.
     pub actions: Vec<String>,
-    /// The rows and values that are lost by that, and the deleted rows that come back.
+    /// The rows and values that the repair loses, and the deleted rows that come back.
     pub losses: Vec<String>,
     /// The damage that stays, because we know no way to mend it.
     pub remaining: Vec<String>,

@@ -12,13 +12,13 @@ use roaring::RoaringBitmap;
 use crate::Result;
 use crate::verify::Checker;
 
-/// A run of rows that does not decode is halved, this many times for one file. That finds a few bad rows exactly, and
+/// Bad rows are found by bisection, with at most this many steps for one file. That finds a few bad rows exactly, and
 /// the edges of a large damage to a thousandth of its length.
 const MOST_HALVINGS: usize = 2048;
-/// With more stand-ins than this, next to nothing of the file is left.
+/// A file that needs more slices than this has too few readable rows to be worth salvaging.
 const MOST_SLICES: usize = 10_000;
 
-/// The rows of `file`, which is one data file by itself, that do not decode. It is `None` if no row does.
+/// The rows of `file`, which is one data file by itself, that do not decode. Returns `None` if no row decodes.
 pub(super) async fn unreadable_rows(checker: &Checker, file: &FragmentFiles) -> Result<Option<RoaringBitmap>> {
     let reader = match FragmentReader::open(file.clone()).await {
         Err(error) if error.kind() == ErrorKind::Damaged => return Ok(None),
@@ -45,8 +45,8 @@ pub(super) async fn unreadable_rows(checker: &Checker, file: &FragmentFiles) -> 
 
 /// The rows of a new file in the place of `file`, each at its old offset.
 ///
-/// Those that are `unreadable` come from `nulls`, which has none of the file's columns. Without that they are copies of other
-/// rows, and must be deleted.
+/// The `unreadable` rows come from `nulls`, which lacks the file's columns. Without `nulls` they are filled with copies
+/// of other rows, and the caller must delete them.
 pub(super) fn salvaged_slices(
     file: FragmentFiles,
     unreadable: &RoaringBitmap,

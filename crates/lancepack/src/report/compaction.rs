@@ -14,9 +14,9 @@ pub struct Stats {
     pub version: Version,
     /// The version that new data files get.
     pub file_version: FileVersion,
-    /// How many fragments it has.
+    /// How many fragments the version has.
     pub fragments: u64,
-    /// How many data files they have.
+    /// How many data files the fragments have.
     pub data_files: u64,
     /// The rows that a scan returns.
     pub rows: u64,
@@ -47,17 +47,18 @@ impl Stats {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum IndexAction {
-    /// Its files were written anew, without the entries of deleted rows.
+    /// The index's files were written anew, without the entries of deleted rows.
     Remapped,
-    /// The same, although deferring was asked for: that would have broken it or another index, or rows were sorted.
+    /// The index was remapped although deferring was asked for, since deferring would break some index, or rows were
+    /// sorted.
     RemappedNotDeferred,
-    /// Its files stay, and readers translate their addresses.
+    /// The index's files stay, and readers translate their addresses.
     Deferred,
-    /// Its files stay: they hold stable row ids, few of them dead.
+    /// The index's files stay, since they hold stable row ids and few entries are dead.
     Kept,
-    /// It does not cover the new fragments.
+    /// The index does not cover the new fragments.
     CoverageDropped,
-    /// It was remapped, and in the same write took in new rows or other segments.
+    /// The index was remapped, and in the same write took in new rows or other segments.
     Extended,
 }
 
@@ -65,11 +66,11 @@ pub enum IndexAction {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct IndexReport {
-    /// Its name.
+    /// The index's name.
     pub name: String,
-    /// Its type, such as `IVF_PQ`.
+    /// The index's type, such as `IVF_PQ`.
     pub kind: String,
-    /// What became of it.
+    /// What became of the index.
     pub action: IndexAction,
 }
 
@@ -83,7 +84,7 @@ pub struct Report {
     pub before: Stats,
     /// The table at the end, with what other writers did meanwhile.
     pub after: Stats,
-    /// The versions that hold our rewrites. It is empty if there was nothing to do.
+    /// The versions that hold our rewrites. The list is empty if there was nothing to do.
     pub commits: Vec<Version>,
     /// How many tasks' results were committed.
     pub tasks: u64,
@@ -93,7 +94,7 @@ pub struct Report {
     pub replanned: u64,
     /// How many fragments were rewritten.
     pub fragments_removed: u64,
-    /// How many took their place.
+    /// How many new fragments replaced the rewritten fragments.
     pub fragments_added: u64,
     /// How many bytes were spliced, repacked and encoded again.
     pub paths: PathBytes,
@@ -109,9 +110,9 @@ pub struct Report {
     pub sorted_rows: u64,
     /// How many fragments had some of their data files folded into one.
     pub fragments_folded: u64,
-    /// How many files those were.
+    /// How many data files were folded.
     pub files_folded: u64,
-    /// How many more fragments need work, and wait for a later run because of a limit on what one reads.
+    /// How many more fragments need work, and wait for a later run because of a `max_source_*` limit.
     pub postponed_fragments: u64,
     /// The size of the new data files, without their blobs' own files, and of the indices that were only remapped.
     pub bytes_written: u64,

@@ -23,27 +23,27 @@ pub struct IndexPlan {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SkipCause {
-    /// We cannot add rows to its kind, or these rows to it.
+    /// lancepack cannot extend this type of index, or cannot index these rows.
     Unsupported,
-    /// It has too few vectors to be trained on yet.
+    /// The column has too few vectors to train the index yet.
     TooFewVectors,
 }
 
-/// An index that is left as it is. It still answers rightly, since Lance scans the rows that it lacks.
+/// An index that is left as it is. Queries stay correct, since Lance scans the unindexed rows.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SkippedIndex {
-    /// Its name.
+    /// The index's name.
     pub name: String,
-    /// Its type, such as `RTREE`.
+    /// The index's type, such as `RTREE`.
     pub kind: String,
-    /// The rows that it lacks.
+    /// How many rows the index lacks.
     pub unindexed_rows: u64,
-    /// Why, as a value to match on.
+    /// Why the index was skipped, as a value to match on.
     pub cause: SkipCause,
-    /// Why, for a person to read.
+    /// Why the index was skipped, for a person to read.
     pub reason: String,
-    /// The call of pylance that takes its rows in, if waiting will not do.
+    /// The pylance call that indexes the rows, unless waiting for more rows is the remedy.
     pub instead: Option<String>,
 }
 
@@ -70,19 +70,19 @@ impl SkippedIndex {
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct IndexUpdate {
-    /// Its name.
+    /// The index's name.
     pub name: String,
-    /// Its type, such as `IVF_PQ`.
+    /// The index's type, such as `IVF_PQ`.
     pub kind: String,
-    /// How many rows it took in.
+    /// How many rows were added to the index.
     pub rows_added: u64,
     /// How many segments were written.
     pub segments_written: u64,
-    /// How many those took the place of.
+    /// How many old segments the new segments replaced.
     pub segments_replaced: u64,
     /// The size of the new files.
     pub bytes_written: u64,
-    /// Whether its centroids and its quantizer were trained afresh.
+    /// Whether the index's centroids and quantizer were trained afresh.
     pub trained: bool,
 }
 
@@ -92,7 +92,7 @@ pub struct IndexUpdate {
 pub struct IndexingReport {
     /// The table's path or URI.
     pub table: String,
-    /// The versions that hold our segments. It is empty if there was nothing to do.
+    /// The versions that hold our segments. The list is empty if there was nothing to do.
     pub commits: Vec<Version>,
     /// The indices that changed.
     pub indices: Vec<IndexUpdate>,

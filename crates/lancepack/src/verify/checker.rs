@@ -63,7 +63,7 @@ impl Checker {
         Ok(findings)
     }
 
-    /// Checks one data file of a fragment, which `file` has alone.
+    /// Checks one data file of a fragment. `file` is the fragment reduced to that data file.
     pub(crate) async fn check_file(self, fragment: Fragment, file: FragmentFiles) -> Result<Findings> {
         let mut findings = Findings::default();
         findings.note(TablePart::DataFile(fragment.id()), self.check_data_file(&fragment, file).await)?;

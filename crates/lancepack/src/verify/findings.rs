@@ -16,7 +16,7 @@ use crate::{Error, Result};
 pub struct Finding {
     /// What is damaged.
     pub part: TablePart,
-    /// How it is damaged.
+    /// What is wrong with the part's file.
     pub damage: Damage,
 }
 
@@ -49,13 +49,13 @@ pub enum TablePart {
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Damage {
-    /// It is not there.
+    /// The file is not there.
     Missing { file: String },
-    /// It does not hold what it should.
+    /// The file does not hold what it should.
     Corrupt { file: String, problem: String },
-    /// It is named by a path that leads out of the table.
+    /// The file is named by a path that leads out of the table.
     EscapingPath { root: String, path: String },
-    /// It has this `damage`, and is needed `by` a tag or a branch.
+    /// The file has this `damage`, and is needed `by` a tag or a branch.
     Needed { by: String, damage: Box<Damage> },
 }
 
@@ -91,7 +91,8 @@ impl fmt::Display for Damage {
     }
 }
 
-/// Findings in the order of their messages. Several checks may meet the same damage, and the first to do so counts.
+/// Findings in the order of their messages. Several checks may meet the same damage, and only the first finding is
+/// kept.
 #[derive(Default)]
 pub(crate) struct Findings(BTreeMap<String, Finding>);
 

@@ -74,7 +74,8 @@ pub(crate) async fn check_sibling(workers: &Workers, checker: &Checker) -> Resul
     Ok((sibling.snapshot().fragments().len(), findings))
 }
 
-/// Checks the files of some segments, the deletions of some fragments, and the data files of those that are marked.
+/// Checks the files of some segments, the deletions of some fragments, and the data files of the fragments that are
+/// paired with `true`.
 pub(crate) async fn check_parts(
     workers: &Workers,
     checker: &Checker,

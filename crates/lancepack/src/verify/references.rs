@@ -26,8 +26,8 @@ struct Checked {
     segments: HashSet<Uuid>,
 }
 
-/// Checks each tagged version, and the latest version of each branch that starts from this one. `checker` is that of
-/// the latest version, whose own files are left out.
+/// Checks each tagged version, and the latest version of each branch that starts from this branch. `checker` holds the
+/// latest version, whose own files are skipped.
 pub(crate) async fn check_references(workers: &Workers, checker: &Checker) -> Result<Findings> {
     let latest = &checker.snapshot;
     let table = latest.table();
@@ -50,7 +50,7 @@ pub(crate) async fn check_references(workers: &Workers, checker: &Checker) -> Re
                 own.add(TablePart::Reference, Damage::Missing { file: table.manifest_name(pin.version) });
             }
             Err(TableError::NotATable { uri }) => own.add(TablePart::Reference, Damage::Missing { file: uri }),
-            // The check of this branch's manifests reports that one.
+            // A tagged version's damaged manifest is reported by the check of all manifests.
             Err(error) if error.kind() == ErrorKind::Damaged && pin.kind == PinKind::Tag => {}
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             opened => {

@@ -20,17 +20,17 @@ pub struct VerifyOptions {
 pub struct VerifyReport {
     /// The table's path or URI.
     pub table: String,
-    /// The version whose files were checked. Of those that no tag names, only the manifests were.
+    /// The version whose files were checked. Of older versions without a tag, only the manifests were checked.
     pub version: Version,
     /// Whether every page was decoded.
     pub deep: bool,
     /// How many fragments were checked.
     pub fragments: u64,
-    /// How many index segments were.
+    /// How many index segments were checked.
     pub index_segments: u64,
-    /// The message of each finding, which names its file. It is empty if the table is whole.
+    /// The message of each finding, which names its file. The list is empty if the table is whole.
     pub problems: Vec<String>,
-    /// The same findings, as values to match on.
+    /// The findings behind `problems`, as values to match on.
     #[serde(skip)]
     pub findings: Vec<Finding>,
 }

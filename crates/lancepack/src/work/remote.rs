@@ -1,4 +1,4 @@
-//! Both ends of the way to another process: what work needs to travel, and the failures that travel back as values.
+//! Sends work to a caller's executor, and brings back the failures that the driver can work around.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use lancepack_table::{Conflict, MovedRows, Snapshot};
 
 use crate::{Error, Executor, Result};
 
-/// The driver's end. It makes a caller's executor behave as this process's threads do.
+/// Makes a caller's executor behave as this process's threads do.
 #[derive(Debug)]
 pub(super) struct Remote {
     pub executor: Arc<dyn Executor>,
@@ -56,7 +56,7 @@ impl Executor for Remote {
     }
 }
 
-/// The worker's end. It turns the failures that the driver can work around into values.
+/// Runs on the worker, and turns the failures that the driver can work around into values.
 pub(crate) fn as_reply(result: Result<WorkResult>) -> Result<WorkResult> {
     let Err(error) = result else { return result };
     let outcome = match error.file_error() {

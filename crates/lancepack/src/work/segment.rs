@@ -10,7 +10,7 @@ use crate::context::{Context, metadata_bytes};
 use crate::error::refusal_reason;
 use crate::{Error, Result};
 
-/// The task results and the groups hold the same deletion bitmaps as the row map, in other forms.
+/// The task results and the groups hold copies of the row map's deletion bitmaps, which count against the memory limit.
 const COPIES_OF_ROW_MAP: u64 = 4;
 
 /// What all segments of one commit are built with.

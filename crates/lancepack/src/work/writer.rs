@@ -42,10 +42,10 @@ pub(super) struct NewFiles {
 }
 
 impl TaskWriter {
-    /// Smaller outputs, after one had more dictionary values than its keys can number.
+    /// The rows of smaller outputs, after an output had more dictionary values than its keys can number.
     ///
-    /// They are cut where values add up. If they do nowhere, a new fragment has too many pages, and each is halved. So is
-    /// each of a sort's, whose rows are not known before it has run.
+    /// An output is cut where the distinct values of its inputs exceed the keys. If no such place exists, or if the
+    /// task sorts and the order of rows is not known yet, each output is halved.
     pub(super) async fn split_for_dictionaries(&self, task: &Task, outputs: &[Vec<Input>]) -> Result<Vec<u32>> {
         let mut output_rows = Vec::new();
         for inputs in outputs {
@@ -184,7 +184,7 @@ impl TaskWriter {
     }
 }
 
-/// A file that is not committed yet, as a fragment with the base paths of one of its sources.
+/// Describes a new, uncommitted file as a fragment, so that it can be read back. Blobs use the base paths of `source`.
 pub(super) fn locate(directory: &Store, file: &DataFile, rows: u32, source: &Slice) -> FragmentFiles {
     let mut located = DataFileRef::new(directory.clone(), &file.path, file.field_ids.clone());
     located.size_bytes = file.size_bytes;

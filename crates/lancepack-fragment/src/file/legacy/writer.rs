@@ -18,8 +18,8 @@ type Refusal = &'static str;
 const NULLS: Refusal = "it has nulls that this version does not store";
 
 pub(crate) struct LegacyWriter {
-    /// The length of every batch but the last. Lance works out a row's offset from the length of the first batch, so
-    /// in a file with uneven ones a later delete would hit the wrong rows.
+    /// The length of every batch but the last. Lance works out a row's offset from the length of the first batch, so in
+    /// a file with uneven batches a later delete would hit the wrong rows.
     pub batch_rows: Option<usize>,
     /// The rows of the next batch, in pieces that have an array for each field.
     pending: Vec<Vec<ArrayRef>>,
@@ -176,7 +176,7 @@ fn put_values(out: &mut Vec<u8>, base: u64, array: &ArrayRef) -> Result<u64, Ref
 impl Schema {
     /// Encodes the values of each dictionary field, as a legacy manifest or file must begin with them.
     ///
-    /// It also returns the schema with the positions of those values.
+    /// Also returns the schema with the positions of those values.
     pub fn store_legacy_dictionaries(&self) -> Result<(Vec<u8>, Schema)> {
         let mut bytes = Vec::new();
         let mut failure = None;
