@@ -73,34 +73,26 @@ def index(table: TableLike, names: Names = None, *, dry_run: bool = False, **opt
         return build(IndexingReport, call.index(given))
 
 
+class OptimizeOptions(PlanOptions, total=False):
+    """What `optimize` takes, under the names of LanceDB's `Table.optimize`."""
+
+    cleanup_older_than: timedelta | str | None
+    retain_versions: int | None
+    retrain: bool
+    max_rows_per_segment: int | None
+    compaction_options: Mapping[str, Any] | None
+    delete_unverified: bool
+    assume_no_clones: bool
+
+
 @overload
 def optimize(
-    table: TableLike,
-    *,
-    cleanup_older_than: timedelta | str | None = None,
-    retain_versions: int | None = None,
-    retrain: bool = False,
-    max_rows_per_segment: int | None = None,
-    compaction_options: Mapping[str, Any] | None = None,
-    delete_unverified: bool = False,
-    assume_no_clones: bool = False,
-    dry_run: Literal[False] = False,
-    **options: Unpack[PlanOptions],
+    table: TableLike, *, dry_run: Literal[False] = False, **options: Unpack[OptimizeOptions]
 ) -> OptimizeReport: ...
+
+
 @overload
-def optimize(
-    table: TableLike,
-    *,
-    cleanup_older_than: timedelta | str | None = None,
-    retain_versions: int | None = None,
-    retrain: bool = False,
-    max_rows_per_segment: int | None = None,
-    compaction_options: Mapping[str, Any] | None = None,
-    delete_unverified: bool = False,
-    assume_no_clones: bool = False,
-    dry_run: Literal[True],
-    **options: Unpack[PlanOptions],
-) -> OptimizePlan: ...
+def optimize(table: TableLike, *, dry_run: Literal[True], **options: Unpack[OptimizeOptions]) -> OptimizePlan: ...
 def optimize(
     table: TableLike,
     *,

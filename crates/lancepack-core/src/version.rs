@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// A version of the Lance file format, oldest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 #[non_exhaustive]
 pub enum FileVersion {
@@ -16,6 +16,7 @@ pub enum FileVersion {
     /// Version 2.1.
     V2_1,
     /// Version 2.2.
+    #[default]
     V2_2,
 }
 

@@ -8,9 +8,9 @@ use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder};
 use lancepack_core::{FileVersion, catch_panics};
 use lancepack_store::{Source, Store};
 
-use crate::file::FileColumns;
+use crate::file::{FileColumns, blobs};
 use crate::size::{self, Batch, RowSizes};
-use crate::{Error, Field, Result, blob, nested};
+use crate::{Error, Field, Result, nested};
 
 /// Where one data file is, and which fields it has.
 #[derive(Debug, Clone)]
@@ -131,9 +131,9 @@ impl FragmentReader {
         for (index, file) in self.files.iter().enumerate() {
             let present = fields.iter().enumerate().filter_map(|(at, field)| Some((at, self.part_in(index, field)?)));
             let (positions, present): (Vec<_>, Vec<_>) = present.unzip();
-            let stored = present.iter().map(|field| blob::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
+            let stored = present.iter().map(|field| blobs::stored_field(field, file)).collect::<Result<Vec<_>>>()?;
             for ((at, field), array) in positions.into_iter().zip(present).zip(file.read(&stored, rows).await?) {
-                let array = catch_panics(|| blob::to_descriptors(&field, array))
+                let array = catch_panics(|| blobs::to_descriptors(&field, array))
                     .map_err(|problem| file.source.damaged(problem))?;
                 parts[at].push((field, array));
             }

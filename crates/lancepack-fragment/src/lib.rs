@@ -3,10 +3,12 @@
 mod bits;
 mod blob;
 mod data_types;
+mod descriptor;
 mod file;
 mod fragment;
 mod nested;
 mod ranges;
+mod reader;
 mod remnants;
 mod reorder;
 mod repack;
@@ -14,14 +16,15 @@ mod rewrite;
 mod schema;
 mod size;
 mod splice;
+mod write;
 
 pub use arrow;
 pub use file::dictionary::gather;
-pub use file::{FileReader, FileWriter, WrittenFile};
 pub use fragment::{DataFileRef, FragmentFiles, FragmentReader};
 pub use lancepack_core::{Error, FileVersion, Result};
 pub use lancepack_rows::DeletionVector;
 pub use lancepack_store::{Store, StoreOptions, Workers, object_store};
+pub use reader::FileReader;
 pub use reorder::{CarriedRows, ReorderedFile, Reordering, Turn, check_reordering};
 pub use rewrite::{
     PathBytes, RewriteOptions, Slice, check_rewrite, dictionary_cuts, dictionary_file_rows, rewrite, scan,
@@ -29,3 +32,4 @@ pub use rewrite::{
 pub use roaring;
 pub use schema::{Field, Schema};
 pub use size::Batch;
+pub use write::{FileWriter, WrittenFile};

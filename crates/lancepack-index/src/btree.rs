@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_e
 use arrow::compute::{concat, concat_batches, sort, take};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use async_trait::async_trait;
+use futures::{TryStreamExt};
 use lancepack_core::FileVersion;
 use lancepack_core::wire::little_endian;
 use lancepack_fragment::{FileReader, FileWriter};
@@ -25,13 +25,56 @@ pub(crate) const DEFAULT_PAGE_ROWS: usize = 4096;
 
 pub(crate) struct BTree;
 
+#[async_trait]
 impl Family for BTree {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        rebuild(build).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        let lookup = build.open(LOOKUP).await?;
+        let names = data_files(&lookup)?;
+        let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
+        let page_rows = metadata_value(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
+        let is_legacy = build.version_like(&first) == FileVersion::Legacy;
+        let writer = build.create(DATA, &first)?;
+        let mut pages = PageWriter { writer, template: &first, is_legacy, page_rows, rest: None, bounds: Vec::new() };
+        if build.adds_rows() {
+            write_extended(build, &names, &mut pages).await?;
+        } else {
+            for (position, name) in names.iter().enumerate() {
+                let file = if position == 0 { first.clone() } else { build.open(name).await? };
+                let (steps, largest_bytes) = build.steps(&file).await?;
+                let _memory = build.reserve(largest_bytes, 0).await?;
+                let mut batches = build.translated(&file, steps, id_column(&file));
+                while let Some((batch, _)) = batches.try_next().await? {
+                    pages.push(batch).await?;
+                }
+            }
+        }
+        if let Some(rest) = pages.rest.take() {
+            pages.write(&rest).await?;
+        }
+        let PageWriter { writer, bounds, .. } = pages;
+        build.finish(writer, &first, None).await?;
+
+        let none = new_empty_array(first.schema().to_arrow().field(0).data_type());
+        let extreme = |end: usize| {
+            let values: Vec<_> = bounds.iter().map(|(ends, _)| ends.slice(end, 1)).chain([none.clone()]).collect();
+            concat(&Vec::from_iter(values.iter().map(AsRef::as_ref))).map_err(|error| first.damaged(error))
+        };
+        let nulls = Arc::new(UInt32Array::from_iter_values(bounds.iter().map(|(_, nulls)| *nulls)));
+        let numbers = Arc::new(UInt32Array::from_iter_values(0..bounds.len() as u32));
+        let batch = batch_of(
+            &lookup,
+            &[("min", extreme(0)?), ("max", extreme(1)?), ("null_count", nulls), ("page_idx", numbers)],
+        )?;
+        let mut writer = build.create(LOOKUP, &lookup)?;
+        if names != [DATA] {
+            writer.set_metadata("range_partitioned", "false");
+        }
+        writer.write(&batch).await?;
+        build.finish(writer, &lookup, None).await
     }
 
-    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        rows_in(directory, names, DATA).boxed()
+    async fn entries(&self, directory: &Store, names: &[String]) -> Result<u64> {
+        rows_in(directory, names, DATA).await
     }
 }
 
@@ -43,50 +86,6 @@ fn data_files(lookup: &FileReader) -> Result<Vec<String>> {
     let parts = lookup.schema().metadata("page_num_per_range_partition").unwrap_or_default();
     let parts: Vec<(u64, u32)> = serde_json::from_str(parts).map_err(|error| lookup.damaged(error))?;
     Ok(parts.iter().map(|(id, _)| format!("part_{id}_{DATA}")).collect())
-}
-
-async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
-    let lookup = build.open(LOOKUP).await?;
-    let names = data_files(&lookup)?;
-    let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
-    let page_rows = metadata_value(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
-    let is_legacy = build.version_like(&first) == FileVersion::Legacy;
-    let writer = build.create(DATA, &first)?;
-    let mut pages = PageWriter { writer, template: &first, is_legacy, page_rows, rest: None, bounds: Vec::new() };
-    if build.adds_rows() {
-        write_extended(build, &names, &mut pages).await?;
-    } else {
-        for (position, name) in names.iter().enumerate() {
-            let file = if position == 0 { first.clone() } else { build.open(name).await? };
-            let (steps, largest_bytes) = build.steps(&file).await?;
-            let _memory = build.reserve(largest_bytes, 0).await?;
-            let mut batches = build.translated(&file, steps, id_column(&file));
-            while let Some((batch, _)) = batches.try_next().await? {
-                pages.push(batch).await?;
-            }
-        }
-    }
-    if let Some(rest) = pages.rest.take() {
-        pages.write(&rest).await?;
-    }
-    let PageWriter { writer, bounds, .. } = pages;
-    build.finish(writer, &first, None).await?;
-
-    let none = new_empty_array(first.schema().to_arrow().field(0).data_type());
-    let extreme = |end: usize| {
-        let values: Vec<_> = bounds.iter().map(|(ends, _)| ends.slice(end, 1)).chain([none.clone()]).collect();
-        concat(&Vec::from_iter(values.iter().map(AsRef::as_ref))).map_err(|error| first.damaged(error))
-    };
-    let nulls = Arc::new(UInt32Array::from_iter_values(bounds.iter().map(|(_, nulls)| *nulls)));
-    let numbers = Arc::new(UInt32Array::from_iter_values(0..bounds.len() as u32));
-    let batch =
-        batch_of(&lookup, &[("min", extreme(0)?), ("max", extreme(1)?), ("null_count", nulls), ("page_idx", numbers)])?;
-    let mut writer = build.create(LOOKUP, &lookup)?;
-    if names != [DATA] {
-        writer.set_metadata("range_partitioned", "false");
-    }
-    writer.write(&batch).await?;
-    build.finish(writer, &lookup, None).await
 }
 
 fn id_column(file: &FileReader) -> &str {

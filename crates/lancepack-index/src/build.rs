@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::DataType;
+use async_trait::async_trait;
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{StreamExt};
 use lancepack_core::{Error as FileError, FileVersion};
 use lancepack_fragment::{FileReader, FileWriter, Schema};
 use lancepack_store::{Reserved, Sink, Source, Store, Workers};
@@ -20,21 +20,22 @@ use crate::files::{filtered, numbers};
 use crate::{Additions, Assessment, Error, Result, Translation};
 
 /// A family: the types of index that lay their files out in the same way.
+#[async_trait]
 pub(crate) trait Family: Sync {
     /// Writes the segment's files anew, with each entry translated, those of dead rows left out, and any new rows added.
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>>;
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()>;
 
     /// Passes the id of each entry through the build's translation, which keeps none. A rebuild then writes next to nothing.
-    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        self.rebuild(build)
+    async fn visit_ids(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        self.rebuild(build).await
     }
 
     /// How many rows have an entry, dead ones included.
-    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>>;
+    async fn entries(&self, directory: &Store, names: &[String]) -> Result<u64>;
 
     /// Looks at the segments of an index that has rows to take in, and fails if we cannot add rows to it.
-    fn assess<'a>(&self, _: &'a Snapshot, _: &'a [IndexSegment], _: &'a Workers) -> BoxFuture<'a, Result<Assessment>> {
-        async { Ok(Assessment::default()) }.boxed()
+    async fn assess(&self, _: &Snapshot, _: &[IndexSegment], _: &Workers) -> Result<Assessment> {
+        Ok(Assessment::default())
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy)]
 pub(crate) enum Format {
     Plain = 1,
-    /// It has an order to put rows in, or the permutation that a sort gave them.
+    /// The file has an order to put rows in, or the permutation that a sort gave them.
     WithOrder = 2,
 }
 

@@ -1,10 +1,10 @@
 //! The operations, as methods of a call. Each returns its report as JSON and as text for people.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use lancepack::{
-    CleanupOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions,
-    RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
+    CleanupOptions, Engine, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan, PlanOptions,
+    PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
 use lancepack_table::{Keys, Version};
@@ -33,6 +33,19 @@ fn reply_with_tasks<T: Serialize>(report: &T, render: fn(&T) -> String, at: &str
     (value.to_string(), sanitized(&render(report)))
 }
 
+impl Call {
+    /// Runs an operation on the table, and describes its report with the time that the operation took.
+    fn timed<T: Serialize + Send + 'static, F: Future<Output = lancepack::Result<T>> + Send>(
+        &self,
+        py: Python<'_>,
+        render: fn(&T, Duration) -> String,
+        operation: impl FnOnce(Engine, Table) -> F + Send + 'static,
+    ) -> PyResult<Reply> {
+        let started = Instant::now();
+        Ok(reply(&self.on_table(py, operation)?, |report| render(report, started.elapsed())))
+    }
+}
+
 #[pymethods]
 impl Call {
     #[new]
@@ -47,16 +60,11 @@ impl Call {
     }
 
     fn compact(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
-        let started = Instant::now();
-        let report = self.on_table(py, async move |engine, table| engine.compact(&table, &options.0).await)?;
-        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+        self.timed(py, text::report, async move |engine, table| engine.compact(&table, &options.0).await)
     }
 
     fn migrate(&self, py: Python<'_>, version: Given<FileVersion>, options: Given<PlanOptions>) -> PyResult<Reply> {
-        let started = Instant::now();
-        let report =
-            self.on_table(py, async move |engine, table| engine.migrate(&table, version.0, &options.0).await)?;
-        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+        self.timed(py, text::report, async move |engine, table| engine.migrate(&table, version.0, &options.0).await)
     }
 
     fn plan(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
@@ -81,19 +89,15 @@ impl Call {
     }
 
     fn commit(&self, py: Python<'_>, result_files: Vec<String>) -> PyResult<Reply> {
-        let started = Instant::now();
-        let report = self.on_table(py, async move |engine, table| {
+        self.timed(py, text::report, async move |engine, table| {
             let results = result_files.iter().map(|file| TaskResult::from_json(file.as_bytes(), "a result"));
             let results = results.collect::<Result<Vec<_>, _>>()?;
             engine.commit(&table, &results).await
-        })?;
-        Ok(reply(&report, |report| text::report(report, started.elapsed())))
+        })
     }
 
     fn index(&self, py: Python<'_>, options: Given<IndexOptions>) -> PyResult<Reply> {
-        let started = Instant::now();
-        let report = self.on_table(py, async move |engine, table| engine.index(&table, &options.0).await)?;
-        Ok(reply(&report, |report| text::indexing(report, started.elapsed())))
+        self.timed(py, text::indexing, async move |engine, table| engine.index(&table, &options.0).await)
     }
 
     fn plan_index(&self, py: Python<'_>, options: Given<IndexOptions>) -> PyResult<Reply> {
@@ -102,9 +106,7 @@ impl Call {
     }
 
     fn optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
-        let started = Instant::now();
-        let report = self.on_table(py, async move |engine, table| engine.optimize(&table, &options.0).await)?;
-        Ok(reply(&report, |report| text::optimization(report, started.elapsed())))
+        self.timed(py, text::optimization, async move |engine, table| engine.optimize(&table, &options.0).await)
     }
 
     fn plan_optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {

@@ -146,10 +146,7 @@ impl Remapper {
         let snapshot = self.snapshot.clone();
         let fragments = self.snapshot.fragments();
         let fragments = fragments.iter().filter(|fragment| ids.contains(fragment.id().0)).cloned().collect();
-        let read = move |fragment: Fragment| {
-            let snapshot = snapshot.clone();
-            async move { snapshot.deletions(&fragment).await.map(|deleted| (fragment, deleted)) }
-        };
+        let read = async move |fragment| snapshot.deletions(&fragment).await.map(|deleted| (fragment, deleted));
         Ok(workers.map(self.snapshot.table().store().concurrency(1), fragments, read).await?)
     }
 

@@ -174,11 +174,8 @@ impl Output {
     async fn fill(self: &Arc<Self>, file: ReorderedFile, rows: u32) -> Result<ReorderedFile> {
         lock(&self.merge).file = Some((file, rows));
         let output = self.clone();
-        let write = move |()| {
-            let output = output.clone();
-            // After a failure the other threads find no file, and stop.
-            async move { output.write_batches().await.inspect_err(|_| lock(&output.merge).file = None) }
-        };
+        // After a failure the other threads find no file, and stop.
+        let write = async move |()| output.write_batches().await.inspect_err(|_| lock(&output.merge).file = None);
         self.workers.map(self.workers.threads(), vec![(); self.workers.threads()], write).await?;
         Ok(lock(&self.merge).file.take().expect("nothing has failed").0)
     }

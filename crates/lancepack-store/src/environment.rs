@@ -1,6 +1,5 @@
 //! The clock and the randomness. They are passed in, so that one seed can replay a whole simulation.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
@@ -31,34 +30,14 @@ impl Environment for System {
     }
 }
 
-/// The time of an [`Environment`].
-#[derive(Clone, Copy)]
-pub struct Clock<'a>(pub(crate) &'a Arc<dyn Environment>);
-
-impl Clock<'_> {
-    /// The current time.
-    pub fn now(self) -> SystemTime {
-        self.0.now()
-    }
-
-    /// Waits for `duration`.
-    pub async fn sleep(self, duration: Duration) {
-        self.0.pause(duration).await;
-    }
-}
-
-/// The random values of an [`Environment`].
-#[derive(Clone, Copy)]
-pub struct Randomness<'a>(pub(crate) &'a Arc<dyn Environment>);
-
-impl Randomness<'_> {
+impl dyn Environment {
     /// A new random UUID.
-    pub fn uuid(self) -> Uuid {
-        uuid::Builder::from_random_bytes(self.0.random().to_le_bytes()).into_uuid()
+    pub fn uuid(&self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.random().to_le_bytes()).into_uuid()
     }
 
-    /// A random duration below `longest`. Rival writers that wait this long do not retry at the same moment.
-    pub fn jitter(self, longest: Duration) -> Duration {
-        longest.mul_f64(f64::from(self.0.random() as u16) / 65536.0)
+    /// Waits for a random time below `longest`, so that rival writers do not try again at the same moment.
+    pub async fn back_off(&self, longest: Duration) {
+        self.pause(longest.mul_f64(f64::from(self.random() as u16) / 65536.0)).await;
     }
 }

@@ -21,7 +21,7 @@ mod workers;
 
 pub use disk::flush_on_close;
 pub use entry::{ETag, Entry};
-pub use environment::{Clock, Environment, Randomness};
+pub use environment::Environment;
 pub use lancepack_core::{Error, Result};
 pub use object_store;
 pub use options::StoreOptions;

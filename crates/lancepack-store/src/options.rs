@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use lancepack_core::Cause;
 use lancepack_core::message::{REDACTED, without_url_credentials};
 
+use crate::Environment;
 use crate::environment::System;
-use crate::{Clock, Environment, Randomness};
 
 /// Lance's own option that asks for local files to be synced.
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
@@ -57,16 +57,6 @@ impl fmt::Debug for StoreOptions {
 }
 
 impl StoreOptions {
-    /// The clock.
-    pub fn clock(&self) -> Clock<'_> {
-        Clock(&self.environment)
-    }
-
-    /// The source of random names and delays.
-    pub fn randomness(&self) -> Randomness<'_> {
-        Randomness(&self.environment)
-    }
-
     /// The warnings about storage options that were ignored, since the last call. Each comes only once.
     pub fn take_warnings(&self) -> Vec<String> {
         let mut learnt = self.learnt();

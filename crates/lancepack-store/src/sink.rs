@@ -69,10 +69,7 @@ impl Sink {
                     }
                 } else {
                     let file = file.clone();
-                    let write = move |segment| {
-                        let file = file.clone();
-                        async move { file.write(segment).await }
-                    };
+                    let write = async move |segment| file.write(segment).await;
                     self.workers.map(self.workers.threads(), segments, write).await?;
                 }
                 Ok(position)

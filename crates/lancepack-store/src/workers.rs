@@ -177,7 +177,7 @@ impl Workers {
         &self,
         store: &Store,
         items: Vec<T>,
-        job: impl Fn(T) -> F + Send + Sync + 'static,
+        job: impl FnOnce(T) -> F + Clone + Send + Sync + 'static,
     ) -> Result<Vec<R>, E>
     where
         T: Send + 'static,
@@ -188,7 +188,7 @@ impl Workers {
         self.map(store.concurrency(self.threads), items, job).await
     }
 
-    /// Runs `job` on each item, `at_once` at a time, and returns the results in order.
+    /// Runs a clone of `job` on each item, `at_once` at a time, and returns the results in order.
     ///
     /// After a failure no further job starts, and those running are awaited: when this returns, nothing is
     /// writing any more, so the caller can remove what was written.
@@ -196,7 +196,7 @@ impl Workers {
         &self,
         at_once: usize,
         items: Vec<T>,
-        job: impl Fn(T) -> F + Send + Sync + 'static,
+        job: impl FnOnce(T) -> F + Clone + Send + Sync + 'static,
     ) -> Result<Vec<R>, E>
     where
         T: Send + 'static,
@@ -215,7 +215,7 @@ impl Workers {
                 let mut results = Vec::new();
                 while let Some((index, item)) = next() {
                     workers.check()?;
-                    results.push((index, job(item).await.inspect_err(|_| failed.store(true, Relaxed))?));
+                    results.push((index, job.clone()(item).await.inspect_err(|_| failed.store(true, Relaxed))?));
                 }
                 Ok::<_, E>(results)
             })

@@ -122,7 +122,7 @@ impl ReuseIndex {
     pub(crate) async fn store(entries: Vec<Entry>, store: &Store, built_on: Version) -> Result<IndexSegment> {
         let coverage = entries.iter().flat_map(|entry| &entry.groups).flat_map(|group| ids(&group.new)).collect();
         let chain = proto::ReuseChain { entries };
-        let mut files = IndexFiles::new(store.options().randomness().uuid(), Vec::new());
+        let mut files = IndexFiles::new(store.options().environment.uuid(), Vec::new());
         let size_bytes = chain.encoded_len();
         let details = if size_bytes <= LARGEST_INLINE_BYTES {
             proto::ReuseDetails { inline: Some(chain.into()), external: None }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use lancepack_core::Error as FileError;
-use lancepack_store::{Clock, ETag, Entry, Randomness, Store, StoreOptions};
+use lancepack_store::{ETag, Entry, Environment, Store, StoreOptions};
 use tokio::sync::OnceCell;
 
 use crate::history::HistoryCache;
@@ -93,14 +93,9 @@ impl Table {
         self.manifests.store()
     }
 
-    /// The clock that stamps the table's versions.
-    pub fn clock(&self) -> Clock<'_> {
-        self.store().options().clock()
-    }
-
-    /// The source of the random names of the table's files.
-    pub fn randomness(&self) -> Randomness<'_> {
-        self.store().options().randomness()
+    /// The clock that stamps the table's versions, and the source of its files' random names.
+    pub fn environment(&self) -> &(dyn Environment + 'static) {
+        &*self.store().options().environment
     }
 
     /// The usual path of a version's manifest, from the table's directory.
@@ -188,7 +183,7 @@ impl Table {
             if self.store().is_local() {
                 return Ok(());
             }
-            let path = format!("_transactions/probe-{}.txn", self.randomness().uuid());
+            let path = format!("_transactions/probe-{}.txn", self.environment().uuid());
             self.store().put(&path, Vec::new()).await?;
             let second = self.store().put_if_absent(&path, Vec::new()).await;
             // Cleanup removes a probe that stays behind.

@@ -1,6 +1,6 @@
 //! Errors as the command and Python show them. The library names no flag and no function, so each adds its own spelling.
 
-use lancepack::{Error, ErrorKind, Failure, TableOutcome};
+use lancepack::{Error, ErrorKind, TableOutcome};
 use lancepack_core::Error as FileError;
 use lancepack_plan::Error as PlanError;
 use lancepack_table::{Conflict, Error as TableError};
@@ -34,8 +34,7 @@ impl Interface {
     pub fn present(self, outcomes: &mut [TableOutcome]) {
         TableOutcome::sort_worst_first(outcomes);
         for TableOutcome { errors, failures, .. } in outcomes {
-            let describe = |failure: &Failure| format!("{failure}{}", self.remedy(failure.error()).unwrap_or_default());
-            *errors = failures.iter().map(describe).collect();
+            errors.iter_mut().zip(failures).for_each(|(message, error)| message.extend(self.remedy(error)));
         }
     }
 

@@ -32,7 +32,7 @@ pub use lancepack_core::{ErrorKind, FileVersion};
 pub use lancepack_plan::{IndexOptions, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
 pub use lancepack_store::{Run, Store, StoreOptions, object_store};
 pub use lancepack_table::{self as table, Table};
-pub use maintain::{Failure, MaintainOptions, Maintenance, TableOutcome, TableState};
+pub use maintain::{MaintainOptions, Maintenance, TableOutcome, TableState};
 pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};
 pub use purge::{PurgeOptions, PurgeReport};
 pub use repair::{RepairOptions, RepairReport};

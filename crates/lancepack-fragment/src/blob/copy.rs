@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef};
 use lancepack_store::{Part, Sink, Source, Store, Workers};
 use tokio::sync::Mutex;
 
-use super::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
 use super::locate::{Locator, sidecar_path};
+use crate::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
 use crate::{Error, Field, FragmentReader, Result, nested};
 
 /// Lance's defaults for where a blob goes by its size.

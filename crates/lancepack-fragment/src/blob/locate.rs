@@ -9,8 +9,8 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use lancepack_core::catch_panics;
 use lancepack_store::{Part, Source, Store};
 
-use super::descriptor::{DEDICATED, Descriptor, EXTERNAL, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors};
-use super::encoding::loaded_field;
+use crate::descriptor::{DEDICATED, Descriptor, EXTERNAL, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors};
+use crate::file::blobs::loaded_field;
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, nested};
 
 /// How many sidecars stay open.

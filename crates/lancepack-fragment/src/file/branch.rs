@@ -10,7 +10,7 @@ use lancepack_core::{FileVersion, catch_panics};
 use super::fixed_lists;
 use crate::{Field, nested};
 
-pub(super) const NULL_STRUCTS: &str = "it has null structs, which need version 2.1";
+pub(crate) const NULL_STRUCTS: &str = "it has null structs, which need version 2.1";
 
 /// The part of a top-level field that one column holds.
 #[derive(Clone)]

@@ -147,12 +147,12 @@ pub(crate) struct Encoded {
 }
 
 /// The codec's encoder for one column.
-pub(super) struct Encoder(Box<dyn FieldEncoder>);
+pub(crate) struct Encoder(Box<dyn FieldEncoder>);
 
 type Problem = Box<dyn std::error::Error>;
 
 impl Encoder {
-    pub(super) fn new(field: &Field, version: FileVersion) -> Result<Self, String> {
+    pub(crate) fn new(field: &Field, version: FileVersion) -> Result<Self, String> {
         let strategy = match version {
             FileVersion::Legacy | FileVersion::V2_0 => versions::v2_0::encoding_strategy(),
             FileVersion::V2_1 => versions::v2_1::encoding_strategy(Default::default()),
@@ -167,7 +167,7 @@ impl Encoder {
     }
 
     /// Encodes `arrays`, which start at the file's row `first_row`, into one page or a few.
-    pub(super) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
+    pub(crate) fn encode(&mut self, arrays: &[ArrayRef], mut first_row: u64) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
             // Only the blob encoders write outside pages, and we place blobs ourselves.
@@ -186,7 +186,7 @@ impl Encoder {
 
     /// Returns the pages that the codec writes only at the end of a file, as it does for an empty struct in version
     /// 2.0.
-    pub(super) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
+    pub(crate) fn finish(&mut self) -> Result<Vec<Encoded>, String> {
         catch_panics(|| -> Result<_, Problem> {
             let _spawning = encoder_runtime().enter();
             let columns = wait(self.0.finish(&mut OutOfLineBuffers::new(0, ALIGNMENT)))?;

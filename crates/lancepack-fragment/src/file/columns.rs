@@ -7,7 +7,7 @@ use lancepack_core::FileVersion;
 use lancepack_store::Source;
 
 use super::footer::{Footer, Tail};
-use super::legacy::LegacyFile;
+use super::legacy_layout::LegacyFile;
 use super::page::Column;
 use crate::{Field, Result};
 
@@ -40,7 +40,7 @@ impl FileColumns {
         Ok(file)
     }
 
-    pub(super) fn assign(&mut self, field_ids: &[i32], columns: &[i32]) {
+    pub(crate) fn assign(&mut self, field_ids: &[i32], columns: &[i32]) {
         // A legacy page table has a row for every id from the file's first on, whether or not the file has it.
         let first_id =
             field_ids.iter().copied().enumerate().find(|(_, id)| *id >= 0).map_or(0, |(at, id)| id - at as i32);

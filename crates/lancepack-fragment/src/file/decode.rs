@@ -16,7 +16,7 @@ use crate::{Field, Result};
 const LOCAL_FIELDS_AT_ONCE: usize = 8;
 
 /// Decodes ascending `rows` of `fields`, all of whose leaves `file` has.
-pub(super) async fn decode(file: &FileColumns, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
+pub(crate) async fn decode(file: &FileColumns, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
     let mut arrays = Vec::with_capacity(fields.len());
     for fields in fields.chunks(if file.source.is_remote() { usize::MAX } else { LOCAL_FIELDS_AT_ONCE }) {
         let mut projection = Projection::default();

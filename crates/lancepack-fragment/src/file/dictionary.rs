@@ -46,7 +46,7 @@ impl Field {
 }
 
 /// The field with each dictionary replaced by its keys.
-pub(super) fn with_dictionary_keys(field: &Field) -> Field {
+pub(crate) fn with_dictionary_keys(field: &Field) -> Field {
     field.map_leaves(&mut |leaf| match &leaf.data_type {
         DataType::Dictionary(keys, _) => leaf.retyped((**keys).clone()),
         _ => leaf.clone(),
@@ -122,7 +122,7 @@ impl DistinctValues {
 
 /// The dictionary values in the pages of one leaf so far.
 #[derive(Default)]
-pub(super) struct PageValueCount {
+pub(crate) struct PageValueCount {
     pages: usize,
     /// The number of dictionary values, summed over the pages.
     values: usize,
@@ -132,7 +132,7 @@ pub(super) struct PageValueCount {
 impl PageValueCount {
     /// Counts an array that became `pages` pages, and says whether readers can still join the dictionaries of any of
     /// the pages.
-    pub(super) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
+    pub(crate) fn add(&mut self, leaf: &Field, array: &ArrayRef, pages: usize) -> Result<bool> {
         let capacity = capacity(leaf).unwrap_or(usize::MAX);
         let mut page = DistinctValues::default();
         page.add(array)?;
@@ -168,7 +168,7 @@ pub fn gather(field: &Field, arrays: &[ArrayRef], places: &[(usize, usize)]) -> 
 /// Joins arrays of a field that has dictionaries into one. It fails if the keys cannot number all the values.
 ///
 /// `make_error` makes the error for any other failure, since only the caller knows where the arrays came from.
-pub(super) fn join(
+pub(crate) fn join(
     field: &Field,
     arrays: &[ArrayRef],
     make_error: impl FnOnce(String) -> Error,

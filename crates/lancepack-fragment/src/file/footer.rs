@@ -102,7 +102,7 @@ impl Footer {
 }
 
 /// Appends everything that follows the pages. `buffers` are the global buffers from 1 on.
-pub(super) async fn write(
+pub(crate) async fn write(
     sink: &Sink,
     version: FileVersion,
     (schema, rows): (SchemaRecord, u64),

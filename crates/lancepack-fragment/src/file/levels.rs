@@ -33,7 +33,7 @@ impl Levels {
 
 /// Whether Lance would take the null or empty lists above a struct for rows of that struct. That happens if the struct
 /// has nulls, and some list inside it is never null or empty.
-pub(super) fn are_miscounted(layers: &[i32]) -> bool {
+pub(crate) fn are_miscounted(layers: &[i32]) -> bool {
     const ALL_VALID_LIST: i32 = RepDefLayer::RepdefAllValidList as i32;
     let mut outwards = layers.iter();
     outwards.any(|&layer| layer == ALL_VALID_LIST)

@@ -52,7 +52,7 @@ fn touched_pages(file: &FileColumns, leaf: &Field, rows: &[Range<u32>]) -> Resul
 }
 
 /// Whether reading `rows` of `field` at once could meet one of the faults.
-pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) -> Result<bool> {
+pub(crate) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) -> Result<bool> {
     let is_list = |field: &Field| !field.is_leaf() && !matches!(field.data_type, DataType::Struct(_));
     let has_lists = field.descendants().any(is_list);
     // Before version 2.1, the pages of a nested column cannot be read apart.
@@ -77,7 +77,7 @@ pub(super) fn is_needed(file: &FileColumns, field: &Field, rows: &[Range<u32>]) 
 }
 
 /// Reads each page of each leaf by itself, and puts the field together from those.
-pub(super) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
+pub(crate) async fn read(file: &FileColumns, field: &Field, rows: &[Range<u32>]) -> Result<ArrayRef> {
     let damaged = |problem| file.source.damaged(problem);
     let as_lists = field.with_maps_as_lists();
     let mut parts = Vec::new();

@@ -8,9 +8,10 @@ use lancepack_store::{Store, Workers};
 
 use super::dictionaries::Dictionaries;
 use super::sources::{self, Sources};
+use crate::file::blobs;
 use crate::ranges::row_count;
 use crate::rewrite::{Piece, legacy};
-use crate::{Field, Result, RewriteOptions, Schema, Slice, blob};
+use crate::{Field, Result, RewriteOptions, Schema, Slice};
 
 /// What the readers and the writers of one reordering share.
 pub(super) struct Shared {
@@ -52,7 +53,7 @@ impl Shared {
 
     /// A legacy file stores a blob as it does any other bytes, so for a legacy file the blob's bytes are carried.
     pub(super) fn as_read(&self, field: &Field) -> Field {
-        if self.is_legacy() { blob::loaded_field(field) } else { field.clone() }
+        if self.is_legacy() { blobs::loaded_field(field) } else { field.clone() }
     }
 
     /// Reading a row counts as half of the work on it, and writing it as the other half.

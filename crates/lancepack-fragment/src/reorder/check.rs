@@ -14,7 +14,8 @@ use lancepack_core::catch_panics;
 use lancepack_rows::Permutation;
 use lancepack_store::{Store, Workers};
 
-use crate::blob::{self, Descriptor, Locator};
+use crate::blob::Locator;
+use crate::descriptor::{Descriptor, descriptors};
 use crate::rewrite::{Piece, for_each_piece};
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Slice, nested};
 
@@ -100,7 +101,7 @@ impl Sums {
             }
             let mut locator = Locator::new(reader, leaf);
             let mut hashes = Vec::new();
-            for blob in blob::descriptors(&array).collect::<Vec<_>>() {
+            for blob in descriptors(&array).collect::<Vec<_>>() {
                 hashes.push(match blob {
                     Some(blob) => Some(self.hash_blob(&mut locator, &blob).await?),
                     None => None,

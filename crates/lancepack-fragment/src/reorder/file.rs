@@ -15,7 +15,8 @@ use lancepack_store::Sink;
 use super::carry::Shared;
 use super::relay::{Leg, Relay};
 use crate::blob::Sidecars;
-use crate::file::{Branch, ColumnWriter};
+use crate::file::Branch;
+use crate::write::ColumnWriter;
 use crate::{Error, FileWriter, PathBytes, Result, WrittenFile, nested};
 
 /// A column's part of a batch is a page of its own if it fills at least one in this many parts of a page.

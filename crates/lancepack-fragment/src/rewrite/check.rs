@@ -4,7 +4,8 @@ use arrow::array::{Array, ArrayRef};
 use lancepack_store::Workers;
 
 use super::Slice;
-use crate::blob::{self, Descriptor, Locator};
+use crate::blob::Locator;
+use crate::descriptor::{Descriptor, descriptors};
 use crate::{Error, Field, FragmentFiles, FragmentReader, Result, nested};
 
 /// Fails unless the rows of `rewritten` are those of `slices`, in every one of `fields`, blobs included.
@@ -55,7 +56,7 @@ async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) ->
         nested::leaves(field, old.1).into_iter().zip(nested::leaves(field, new.1))
     {
         if leaf.is_blob() {
-            let pairs: Vec<_> = blob::descriptors(&before).zip(blob::descriptors(&after)).collect();
+            let pairs: Vec<_> = descriptors(&before).zip(descriptors(&after)).collect();
             let mut locators = (Locator::new(old.0, leaf), Locator::new(new.0, leaf));
             for pair in pairs {
                 let same = match pair {

@@ -13,11 +13,12 @@ use super::inputs::{self, InputRun, Output, can_be_read_alone};
 use super::items::wrong_length;
 use super::window::Window;
 use crate::blob::Sidecars;
+use crate::file::Branch;
 use crate::file::dictionary::{is_dictionary, without_unused_values};
-use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::remnants::blanked;
 use crate::repack::InputPage;
+use crate::write::ColumnWriter;
 use crate::{Field, Result, nested};
 
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
@@ -82,10 +83,9 @@ impl WindowRewrite {
         let mut writers = (0..last).map(|_| column.sequel()).collect::<Result<Vec<_>>>()?;
         writers.insert(0, column);
         let job = self.clone();
-        let write = move |(position, (column, inputs))| {
-            let job = job.clone();
+        let write = async move |(position, (column, inputs))| {
             let max_buffered_bytes = if position == last { job.max_buffered_bytes } else { 0 };
-            async move { job.write(index, column, inputs, is_minor, max_buffered_bytes).await }
+            job.write(index, column, inputs, is_minor, max_buffered_bytes).await
         };
         let stripes = writers.into_iter().zip(stripes).enumerate().collect();
         let mut written = self.workers.map(self.workers.threads(), stripes, write).await?.into_iter();

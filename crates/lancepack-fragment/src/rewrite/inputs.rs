@@ -9,11 +9,12 @@ use lancepack_store::Source;
 
 use super::window::Window;
 use super::{RewriteOptions, items};
+use crate::file::Branch;
 use crate::file::page::{Layout, Page};
-use crate::file::{Branch, ColumnWriter};
 use crate::ranges::{ranges_within, row_count};
 use crate::repack::Shape;
 use crate::splice::{SpliceLayout, is_worth_copying};
+use crate::write::ColumnWriter;
 use crate::{Field, FragmentReader, Result, Schema};
 
 /// Splicing less than this between pages of another kind would leave a pile of tiny pages.

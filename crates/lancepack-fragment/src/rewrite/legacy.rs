@@ -8,6 +8,7 @@ use lancepack_store::Workers;
 
 use super::Slice;
 use super::window::Window;
+use crate::file::blobs;
 use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
 use crate::{Field, FileWriter, FragmentReader, Result, blob};
@@ -19,7 +20,7 @@ const COPIES: u64 = 4;
 ///
 /// All batches have one length, so it must suit the widest rows of the whole file before the first is written.
 pub(crate) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Workers) -> Result<(u32, u64)> {
-    let fields: Vec<_> = fields.iter().map(blob::loaded_field).collect();
+    let fields: Vec<_> = fields.iter().map(blobs::loaded_field).collect();
     let piece_bytes = workers.page_bytes() / 4;
     let mut sizes = [RowSizes::new(piece_bytes)];
     let mut largest_piece_bytes = piece_bytes;
@@ -53,7 +54,7 @@ pub(crate) async fn batch_size(fields: &[Field], slices: &[Slice], workers: &Wor
 /// Reads rows with the bytes of their blobs, since a legacy file stores a blob as it does any other bytes.
 pub(crate) async fn read(reader: &FragmentReader, fields: &[Field], rows: &[Range<u32>]) -> Result<Vec<ArrayRef>> {
     if reader.files.iter().all(|file| file.version == FileVersion::Legacy) {
-        return reader.read(&Vec::from_iter(fields.iter().map(blob::loaded_field)), rows).await;
+        return reader.read(&Vec::from_iter(fields.iter().map(blobs::loaded_field)), rows).await;
     }
     let mut arrays = reader.read(fields, rows).await?;
     for (field, array) in fields.iter().zip(&mut arrays).filter(|(field, _)| field.has_blobs()) {
@@ -70,7 +71,7 @@ pub(super) async fn write(
     workers: &Workers,
 ) -> Result<u64> {
     let fields = writer.schema.fields().to_vec();
-    let loaded: Vec<_> = fields.iter().map(blob::loaded_field).collect();
+    let loaded: Vec<_> = fields.iter().map(blobs::loaded_field).collect();
     let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
     let mut total_bytes = 0;
     for (reader, rows) in window {

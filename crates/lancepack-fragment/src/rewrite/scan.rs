@@ -42,30 +42,24 @@ pub(crate) async fn for_each_piece<F: Future<Output = Result<()>> + Send + 'stat
     while !windows.is_empty() {
         let (window, _) = windows.next().await?;
         let state = shared.clone();
-        let measure = move |(reader, rows): (Arc<FragmentReader>, Arc<[_]>)| {
-            let state = state.clone();
-            async move { reader.batches(&state.0, &rows, target_bytes).await.map(|batches| (reader, batches)) }
+        let measure = async move |(reader, rows): (Arc<FragmentReader>, Arc<[_]>)| {
+            reader.batches(&state.0, &rows, target_bytes).await.map(|batches| (reader, batches))
         };
         let mut pieces = Vec::new();
         for (reader, batches) in workers.map(workers.threads(), window, measure).await? {
             for batch in batches {
                 let next_row = first_row + row_count(&batch.rows);
-                pieces.push((
-                    batch.memory_bytes(copies),
-                    Piece { reader: reader.clone(), slice, first_row, rows: batch.rows },
-                ));
+                let memory_bytes = batch.memory_bytes(copies);
+                pieces.push((memory_bytes, Piece { reader: reader.clone(), slice, first_row, rows: batch.rows }));
                 first_row = next_row;
             }
             slice += 1;
         }
         let state = shared.clone();
-        let run = move |(memory_bytes, piece)| {
-            let state = state.clone();
-            async move {
-                let (_, workers, job) = &*state;
-                let _memory = workers.reserve(memory_bytes, "a batch of whole rows").await?;
-                job(piece).await
-            }
+        let run = async move |(memory_bytes, piece)| {
+            let (_, workers, job) = &*state;
+            let _memory = workers.reserve(memory_bytes, "a batch of whole rows").await?;
+            job(piece).await
         };
         workers.map(workers.threads(), pieces, run).await?;
     }

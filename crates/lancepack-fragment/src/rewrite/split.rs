@@ -30,11 +30,8 @@ pub async fn dictionary_cuts(schema: &Schema, slices: &[Slice], workers: &Worker
     let mut cuts = Vec::new();
     for (first, slices) in (0..).step_by(SLICES_AT_ONCE).zip(slices.chunks(SLICES_AT_ONCE)) {
         let shared = (fields.clone(), workers.clone());
-        let values_of = move |slice: Slice| {
-            let (fields, workers) = shared.clone();
-            async move { values_that_fit(&fields, &slice, &workers).await }
-        };
-        let values = workers.map(file.directory.concurrency(workers.threads()), slices.to_vec(), values_of).await?;
+        let values_of = async move |slice| values_that_fit(&shared.0, &slice, &shared.1).await;
+        let values = workers.map_reads(&file.directory, slices.to_vec(), values_of).await?;
         for (position, in_slice) in (first..).zip(values) {
             if !share_a_file(in_file.as_deref_mut(), in_slice.as_deref(), &fields) {
                 cuts.extend((position > 0).then_some(position));

@@ -11,7 +11,7 @@ use lancepack_core::wire::{FieldRecord, WithUnknownFields};
 use lancepack_core::{FileVersion, catch_panics};
 use prost::Message;
 
-use crate::blob::descriptor_type;
+use crate::descriptor::descriptor_type;
 use crate::{Error, Result};
 
 pub(super) const BLOB_KEY: &str = "lance-encoding:blob";

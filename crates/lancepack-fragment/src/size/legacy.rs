@@ -8,7 +8,8 @@ use futures::future::BoxFuture;
 use super::row_sizes::{RowSizes, slot_bytes, total_bytes};
 use crate::data_types::offset_width;
 use crate::file::FileColumns;
-use crate::file::legacy::{LegacyFile, read_offsets};
+use crate::file::legacy_layout::LegacyFile;
+use crate::file::legacy_reader::read_offsets;
 use crate::{Field, Result};
 
 /// The decoded sizes of the rows of `field` in `span`.

@@ -113,7 +113,7 @@ pub(crate) async fn write(
     workers: &Workers,
 ) -> WrittenFile {
     let schema = schema_of(array);
-    let path = store.options().randomness().uuid().to_string();
+    let path = store.options().environment.uuid().to_string();
     let mut writer = FileWriter::create(store, &path, schema.clone(), version, workers).unwrap();
     writer.write(&RecordBatch::try_new(Arc::new(schema.to_arrow()), vec![array.clone()]).unwrap()).await.unwrap();
     let file = writer.finish().await.unwrap();

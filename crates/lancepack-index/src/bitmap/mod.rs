@@ -8,8 +8,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use async_trait::async_trait;
+use futures::{TryStreamExt};
 use lancepack_core::catch_panics;
 use lancepack_fragment::{FileReader, FileWriter};
 use lancepack_store::Store;
@@ -186,12 +186,13 @@ impl RowSets {
     }
 }
 
+#[async_trait]
 impl Family for RowSets {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        self.rebuild_file(build).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        self.rebuild_file(build).await
     }
 
-    fn entries<'a>(&self, directory: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        self.count(directory).boxed()
+    async fn entries(&self, directory: &Store, _: &[String]) -> Result<u64> {
+        self.count(directory).await
     }
 }

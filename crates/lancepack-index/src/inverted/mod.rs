@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::UInt32Type;
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use async_trait::async_trait;
+use futures::{TryStreamExt};
 use lancepack_core::catch_panics;
 use lancepack_fragment::FileReader;
 use lancepack_store::{Store, Workers};
@@ -47,26 +47,56 @@ const FEW_ROWS: u64 = 32_768;
 
 pub(crate) struct Inverted;
 
+#[async_trait]
 impl Family for Inverted {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        rebuild(build).boxed()
-    }
-
-    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        rows_in(directory, names, "_docs.lance").boxed()
-    }
-
-    fn assess<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        segments: &'a [IndexSegment],
-        _: &'a Workers,
-    ) -> BoxFuture<'a, Result<Assessment>> {
-        let assess = async move {
-            let metadata = FileReader::open(&snapshot.directory_of(&segments[0])?, METADATA).await?;
-            inverter(snapshot, &segments[0], &metadata, 0).map(|_| Assessment::default())
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        let metadata = build.open(METADATA).await?;
+        let partitions: Vec<u64> = serde_json::from_value(required_metadata(&metadata, "partitions")?)
+            .map_err(|error| metadata.damaged(error))?;
+        let format = match partitions.first() {
+            Some(&partition) if build.adds_rows() => build.open(&file_name(partition, "invert")).await?,
+            _ => metadata.clone(),
         };
-        assess.boxed()
+        let old = if build.adds_rows() { choose(build, &metadata, &format).await? } else { OldPartitions::Carry };
+        let mut remaining = Vec::new();
+        for &partition in partitions.iter().filter(|_| old == OldPartitions::Carry) {
+            if rebuild_partition(build, partition).await? {
+                remaining.push(partition);
+            }
+        }
+        let hidden = hidden_fragments(&metadata).await?;
+        // No dead document is left, and a fragment that stayed listed would be hidden once it is indexed again.
+        let still_hidden = if build.adds_rows() { RoaringBitmap::new() } else { &hidden & build.segment.coverage() };
+        if build.adds_rows() {
+            let first = remaining.iter().max().map_or(0, |last| last + 1);
+            let reopened = if old == OldPartitions::Reopen { &partitions[..] } else { &[] };
+            let fragments = build.unindexed(old != OldPartitions::Discard);
+            remaining.extend(partition::write_partitions(build, &metadata, &format, reopened, fragments, first).await?);
+        } else if remaining == partitions && still_hidden == hidden {
+            return build.copy(METADATA).await;
+        }
+        let mut rows = metadata.read(0..metadata.rows()).await?;
+        if still_hidden != hidden {
+            let mut set = Vec::new();
+            still_hidden.serialize_into(&mut set).expect("writing to memory cannot fail");
+            rows = batch_of(
+                &metadata,
+                &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([set])) as ArrayRef)],
+            )?;
+        }
+        let mut writer = build.create(METADATA, &metadata)?;
+        writer.write(&rows).await?;
+        writer.set_metadata("partitions", serde_json::Value::from(remaining).to_string());
+        build.finish(writer, &metadata, None).await
+    }
+
+    async fn entries(&self, directory: &Store, names: &[String]) -> Result<u64> {
+        rows_in(directory, names, "_docs.lance").await
+    }
+
+    async fn assess(&self, snapshot: &Snapshot, segments: &[IndexSegment], _: &Workers) -> Result<Assessment> {
+        let metadata = FileReader::open(&snapshot.directory_of(&segments[0])?, METADATA).await?;
+        inverter(snapshot, &segments[0], &metadata, 0).map(|_| Assessment::default())
     }
 }
 
@@ -109,44 +139,6 @@ async fn hidden_fragments(metadata: &FileReader) -> Result<RoaringBitmap> {
     let sets = batch.column_by_name(DELETED_FRAGMENTS).and_then(|sets| sets.as_binary_opt::<i32>());
     let Some(bytes) = sets.and_then(|sets| sets.iter().next()?) else { return Ok(RoaringBitmap::new()) };
     Ok(catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?)
-}
-
-async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
-    let metadata = build.open(METADATA).await?;
-    let partitions: Vec<u64> =
-        serde_json::from_value(required_metadata(&metadata, "partitions")?).map_err(|error| metadata.damaged(error))?;
-    let format = match partitions.first() {
-        Some(&partition) if build.adds_rows() => build.open(&file_name(partition, "invert")).await?,
-        _ => metadata.clone(),
-    };
-    let old = if build.adds_rows() { choose(build, &metadata, &format).await? } else { OldPartitions::Carry };
-    let mut remaining = Vec::new();
-    for &partition in partitions.iter().filter(|_| old == OldPartitions::Carry) {
-        if rebuild_partition(build, partition).await? {
-            remaining.push(partition);
-        }
-    }
-    let hidden = hidden_fragments(&metadata).await?;
-    // No dead document is left, and a fragment that stayed listed would be hidden once it is indexed again.
-    let still_hidden = if build.adds_rows() { RoaringBitmap::new() } else { &hidden & build.segment.coverage() };
-    if build.adds_rows() {
-        let first = remaining.iter().max().map_or(0, |last| last + 1);
-        let reopened = if old == OldPartitions::Reopen { &partitions[..] } else { &[] };
-        let fragments = build.unindexed(old != OldPartitions::Discard);
-        remaining.extend(partition::write_partitions(build, &metadata, &format, reopened, fragments, first).await?);
-    } else if remaining == partitions && still_hidden == hidden {
-        return build.copy(METADATA).await;
-    }
-    let mut rows = metadata.read(0..metadata.rows()).await?;
-    if still_hidden != hidden {
-        let mut set = Vec::new();
-        still_hidden.serialize_into(&mut set).expect("writing to memory cannot fail");
-        rows = batch_of(&metadata, &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([set])) as ArrayRef)])?;
-    }
-    let mut writer = build.create(METADATA, &metadata)?;
-    writer.write(&rows).await?;
-    writer.set_metadata("partitions", serde_json::Value::from(remaining).to_string());
-    build.finish(writer, &metadata, None).await
 }
 
 /// Rewrites one partition without its dead documents, and returns whether any document is left.

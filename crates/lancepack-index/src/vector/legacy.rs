@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use lancepack_core::declare_tags;
 use lancepack_core::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
 use lancepack_store::{Sink, Source, Store, Workers};
@@ -103,59 +102,50 @@ pub(crate) async fn describe(directory: &Store) -> Result<(String, Option<&'stat
     })
 }
 
+#[async_trait]
 impl Family for LegacyPq {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        rebuild(build).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        let mut file = File::open(&build.from).await?;
+        if build.adds_rows() || build.additions.model == ModelChange::Retrain {
+            return build_afresh(build, file.settings(&build.segment)?).await;
+        }
+        let source = file.source.clone();
+        let sink = Sink::create(&build.to, INDEX, source.size_bytes(), &build.workers)?;
+        let (partitions, code_bytes) = file.parts().ok_or_else(|| build.unsupported("it is not IVF_PQ"))?;
+        let size = |rows: u32| u64::from(rows).saturating_mul(code_bytes + 8);
+        let _memory = build
+            .reserve(0, 2 * size(partitions.lengths.iter().copied().max().unwrap_or(0)).min(source.size_bytes()))
+            .await?;
+        for (offset, rows) in partitions.offsets.iter_mut().zip(&mut partitions.lengths) {
+            let old = source.read(source.span(*offset, size(*rows))?).await?;
+            let (codes, ids) = old.split_at(*rows as usize * code_bytes as usize);
+            let mut new = Vec::with_capacity(old.len());
+            let mut new_ids = Vec::new();
+            for (code, id) in codes.chunks(code_bytes as usize).zip(ids.chunks(8)) {
+                if let Some(id) = build.translation.get(little_endian(id)) {
+                    new.extend_from_slice(code);
+                    new_ids.extend(id.to_le_bytes());
+                }
+            }
+            *rows = (new_ids.len() / 8) as u32;
+            new.extend(new_ids);
+            *offset = sink.append_bytes(new, 1).await?;
+        }
+        let mut description = Vec::new();
+        put_framed(&mut description, &file.description);
+        let position = sink.append_bytes(description, 1).await?;
+        sink.append_bytes([&position.to_le_bytes()[..], &file.footer[8..]].concat(), 1).await?;
+        build.add_file(INDEX, sink.finish().await?);
+        Ok(())
     }
 
-    fn entries<'a>(&self, directory: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
+    async fn entries(&self, directory: &Store, _: &[String]) -> Result<u64> {
         let count = |(partitions, _): (&mut Partitions, u64)| partitions.lengths.iter().copied().map(u64::from).sum();
-        async move { Ok(File::open(directory).await?.parts().map_or(0, count)) }.boxed()
+        Ok(File::open(directory).await?.parts().map_or(0, count))
     }
 
     /// No current release writes this layout, so an index that takes new rows is trained again in the newer one.
-    fn assess<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        segments: &'a [IndexSegment],
-        _: &'a Workers,
-    ) -> BoxFuture<'a, Result<Assessment>> {
-        async { File::open(&snapshot.directory_of(&segments[0])?).await?.settings(&segments[0]).map(needs_training) }
-            .boxed()
+    async fn assess(&self, snapshot: &Snapshot, segments: &[IndexSegment], _: &Workers) -> Result<Assessment> {
+        File::open(&snapshot.directory_of(&segments[0])?).await?.settings(&segments[0]).map(needs_training)
     }
-}
-
-async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
-    let mut file = File::open(&build.from).await?;
-    if build.adds_rows() || build.additions.model == ModelChange::Retrain {
-        return build_afresh(build, file.settings(&build.segment)?).await;
-    }
-    let source = file.source.clone();
-    let sink = Sink::create(&build.to, INDEX, source.size_bytes(), &build.workers)?;
-    let (partitions, code_bytes) = file.parts().ok_or_else(|| build.unsupported("it is not IVF_PQ"))?;
-    let size = |rows: u32| u64::from(rows).saturating_mul(code_bytes + 8);
-    let _memory = build
-        .reserve(0, 2 * size(partitions.lengths.iter().copied().max().unwrap_or(0)).min(source.size_bytes()))
-        .await?;
-    for (offset, rows) in partitions.offsets.iter_mut().zip(&mut partitions.lengths) {
-        let old = source.read(source.span(*offset, size(*rows))?).await?;
-        let (codes, ids) = old.split_at(*rows as usize * code_bytes as usize);
-        let mut new = Vec::with_capacity(old.len());
-        let mut new_ids = Vec::new();
-        for (code, id) in codes.chunks(code_bytes as usize).zip(ids.chunks(8)) {
-            if let Some(id) = build.translation.get(little_endian(id)) {
-                new.extend_from_slice(code);
-                new_ids.extend(id.to_le_bytes());
-            }
-        }
-        *rows = (new_ids.len() / 8) as u32;
-        new.extend(new_ids);
-        *offset = sink.append_bytes(new, 1).await?;
-    }
-    let mut description = Vec::new();
-    put_framed(&mut description, &file.description);
-    let position = sink.append_bytes(description, 1).await?;
-    sink.append_bytes([&position.to_le_bytes()[..], &file.footer[8..]].concat(), 1).await?;
-    build.add_file(INDEX, sink.finish().await?);
-    Ok(())
 }

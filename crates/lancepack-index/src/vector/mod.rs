@@ -18,8 +18,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use async_trait::async_trait;
 use lancepack_core::FileVersion;
 use lancepack_fragment::FileReader;
 use lancepack_store::{Store, Workers};
@@ -65,48 +64,40 @@ pub(crate) async fn details_from_files(segment: &IndexSegment, directory: &Store
     Ok(settings.filter(is_known).map(|settings| ("/lance.index.pb.VectorIndexDetails".into(), settings.to_details())))
 }
 
+#[async_trait]
 impl Family for Ivf {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        extend::rebuild(build).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        extend::rebuild(build).await
     }
 
-    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        async { old::OldSegment::open(&build.from).await?.live_sizes(build).await.map(drop) }.boxed()
+    async fn visit_ids(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        old::OldSegment::open(&build.from).await?.live_sizes(build).await.map(drop)
     }
 
-    fn entries<'a>(&self, directory: &'a Store, names: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        rows_in(directory, names, AUXILIARY).boxed()
+    async fn entries(&self, directory: &Store, names: &[String]) -> Result<u64> {
+        rows_in(directory, names, AUXILIARY).await
     }
 
-    fn assess<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        segments: &'a [IndexSegment],
-        workers: &'a Workers,
-    ) -> BoxFuture<'a, Result<Assessment>> {
-        extend::assess(snapshot, segments, workers).boxed()
+    async fn assess(&self, snapshot: &Snapshot, segments: &[IndexSegment], workers: &Workers) -> Result<Assessment> {
+        extend::assess(snapshot, segments, workers).await
     }
 }
 
+#[async_trait]
 impl Family for Untrained {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        extend::build_afresh(build, Settings::declared(&build.segment)).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        extend::build_afresh(build, Settings::declared(&build.segment)).await
     }
 
-    fn visit_ids<'a>(&self, _: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        async { Ok(()) }.boxed()
+    async fn visit_ids(&self, _: &Arc<SegmentBuild>) -> Result<()> {
+        Ok(())
     }
 
-    fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        async { Ok(0) }.boxed()
+    async fn entries(&self, _: &Store, _: &[String]) -> Result<u64> {
+        Ok(0)
     }
 
-    fn assess<'a>(
-        &self,
-        _: &'a Snapshot,
-        segments: &'a [IndexSegment],
-        _: &'a Workers,
-    ) -> BoxFuture<'a, Result<Assessment>> {
-        async { Ok(extend::needs_training(Settings::declared(&segments[0]))) }.boxed()
+    async fn assess(&self, _: &Snapshot, segments: &[IndexSegment], _: &Workers) -> Result<Assessment> {
+        Ok(extend::needs_training(Settings::declared(&segments[0])))
     }
 }

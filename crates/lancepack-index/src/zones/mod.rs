@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, UInt64Type};
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryStreamExt};
+use async_trait::async_trait;
+use futures::{TryStreamExt};
 use lancepack_fragment::{Field, FileReader, FragmentReader};
 use lancepack_rows::{FragmentId, RowAddress};
 use lancepack_store::Store;
@@ -33,18 +33,19 @@ pub(crate) enum Zones {
     Bloom,
 }
 
+#[async_trait]
 impl Family for Zones {
-    fn rebuild<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        self.rebuild_file(build).boxed()
+    async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        self.rebuild_file(build).await
     }
 
-    fn visit_ids<'a>(&self, build: &'a Arc<SegmentBuild>) -> BoxFuture<'a, Result<()>> {
-        self.visit_first_rows(build).boxed()
+    async fn visit_ids(&self, build: &Arc<SegmentBuild>) -> Result<()> {
+        self.visit_first_rows(build).await
     }
 
     /// A zone map has no entry for each row. Only segments that store stable row ids are counted, and zones never do.
-    fn entries<'a>(&self, _: &'a Store, _: &'a [String]) -> BoxFuture<'a, Result<u64>> {
-        async { Ok(0) }.boxed()
+    async fn entries(&self, _: &Store, _: &[String]) -> Result<u64> {
+        Ok(0)
     }
 }
 

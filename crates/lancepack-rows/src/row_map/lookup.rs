@@ -5,9 +5,8 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::UInt64Array;
 use foldhash::HashMap;
-use roaring::{RoaringBitmap, RoaringTreemap};
+use roaring::RoaringBitmap;
 
 use super::{Permutation, RowMoves, Survivors};
 use crate::{Error, FragmentId, Result, RowAddress};
@@ -175,17 +174,6 @@ impl RowMap {
         self.commits.iter().for_each(|commit| commit.map_all(addresses));
     }
 
-    /// Maps an array of addresses. A deleted row becomes null.
-    pub fn map_array(&self, addresses: &UInt64Array) -> UInt64Array {
-        addresses.unary_opt(|address| Some(self.get(RowAddress(address))?.0))
-    }
-
-    /// Maps a set of addresses, leaving out deleted rows.
-    pub fn map_bitmap(&self, addresses: &RoaringTreemap) -> RoaringTreemap {
-        let moved = addresses.iter().filter_map(|address| self.get(RowAddress(address)));
-        RoaringTreemap::from_bitmaps(bitmaps_by_fragment(moved.map(|address| address.0), |_| {}))
-    }
-
     /// The addresses that a rewrite left out, as ascending ranges. The cost follows the runs, not the rows.
     ///
     /// In a composed map each is the address that the row had just before the rewrite that dropped it.
@@ -250,8 +238,10 @@ pub fn bitmaps_by_fragment(
 mod tests {
     use std::collections::HashMap;
 
+    use arrow::array::UInt64Array;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use roaring::RoaringTreemap;
 
     use super::*;
 
@@ -274,49 +264,50 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..Default::default() })]
 
-        #[test]
-        fn listing_and_looking_up_rows_agree_with_a_hash_map(
-            sizes in prop::collection::vec(0..2000u32, 1..5),
-            shares in [prop::sample::select(vec![0u64, 2, 150, 990, 1000]), prop::sample::select(vec![0u64, 300])],
-            cut in 50..3000usize,
-        ) {
-            let old: Vec<_> = (0..).map(FragmentId).zip(sizes).collect();
-            let (first, model) = rewrite(&old, shares[0], cut, 100);
-            let (second, later) = rewrite(&first.new[first.new.len() / 2..], shares[1], 700, 1000);
-            for (shares, (new_id, _)) in first.shares().zip(&first.new) {
-                let old = shares.into_iter().flat_map(|share| {
-                    let id = first.old[share.source].0;
-                    share.rows.into_iter().flatten().map(move |row| RowAddress::new(id, row).0)
-                });
-                for (row, old) in (0..).zip(old) {
-                    prop_assert_eq!(model[&old], Some(RowAddress::new(*new_id, row).0));
+            #[test]
+            fn listing_and_looking_up_rows_agree_with_a_hash_map(
+                sizes in prop::collection::vec(0..2000u32, 1..5),
+                shares in [prop::sample::select(vec![0u64, 2, 150, 990, 1000]), prop::sample::select(vec![0u64, 300])],
+                cut in 50..3000usize,
+            ) {
+                let old: Vec<_> = (0..).map(FragmentId).zip(sizes).collect();
+                let (first, model) = rewrite(&old, shares[0], cut, 100);
+                let (second, later) = rewrite(&first.new[first.new.len() / 2..], shares[1], 700, 1000);
+                for (shares, (new_id, _)) in first.shares().zip(&first.new) {
+                    let old = shares.into_iter().flat_map(|share| {
+                        let id = first.old[share.source].0;
+                        share.rows.into_iter().flatten().map(move |row| RowAddress::new(id, row).0)
+                    });
+                    for (row, old) in (0..).zip(old) {
+                        prop_assert_eq!(model[&old], Some(RowAddress::new(*new_id, row).0));
+                    }
                 }
+                let listed = first.shares().flatten().flat_map(|share| share.rows).flatten().count();
+                prop_assert_eq!(listed, model.values().flatten().count());
+
+                let map = RowMap::new([first]).unwrap();
+                let missing: RoaringTreemap = model.iter().filter(|(_, new)| new.is_none()).map(|(old, _)| *old).collect();
+                prop_assert_eq!(map.missing().flatten().collect::<Vec<_>>(), missing.iter().collect::<Vec<_>>());
+                prop_assert!(map.missing().collect::<Vec<_>>().is_sorted_by(|a, b| a.end < b.start));
+
+                let both = map.then(&RowMap::new([second]).unwrap());
+                let addresses = UInt64Array::from_iter_values(model.keys().copied().chain([77 << 32]));
+                let step = |model: &Model, address| model.get(&address).copied().unwrap_or(Some(address));
+                let expected: UInt64Array = addresses.values().iter().map(|&old| step(&later, step(&model, old)?)).collect();
+                let found = addresses.values().iter().map(|&old| Some(both.get(RowAddress(old))?.0));
+    prop_assert_eq!(&UInt64Array::from_iter(found), &expected);
+                let mut pairs: Vec<_> = addresses.values().iter().copied().zip(&expected).collect();
+                pairs.sort_unstable();
+                let (mut all, expected_of_all): (Vec<_>, Vec<_>) =
+                    pairs.into_iter().map(|(old, new)| (old, new.unwrap_or(RowMap::DELETED))).unzip();
+                both.map_all(&mut all);
+                prop_assert_eq!(all, expected_of_all);
+                let set = RoaringTreemap::from_bitmaps(bitmaps_by_fragment(expected.iter().flatten(), |_| {}));
+                prop_assert_eq!(set, expected.iter().flatten().collect::<RoaringTreemap>());
             }
-            let listed = first.shares().flatten().flat_map(|share| share.rows).flatten().count();
-            prop_assert_eq!(listed, model.values().flatten().count());
-
-            let map = RowMap::new([first]).unwrap();
-            let missing: RoaringTreemap = model.iter().filter(|(_, new)| new.is_none()).map(|(old, _)| *old).collect();
-            prop_assert_eq!(map.missing().flatten().collect::<Vec<_>>(), missing.iter().collect::<Vec<_>>());
-            prop_assert!(map.missing().collect::<Vec<_>>().is_sorted_by(|a, b| a.end < b.start));
-
-            let both = map.then(&RowMap::new([second]).unwrap());
-            let addresses = UInt64Array::from_iter_values(model.keys().copied().chain([77 << 32]));
-            let step = |model: &Model, address| model.get(&address).copied().unwrap_or(Some(address));
-            let expected: UInt64Array = addresses.values().iter().map(|&old| step(&later, step(&model, old)?)).collect();
-            prop_assert_eq!(&both.map_array(&addresses), &expected);
-            let mut pairs: Vec<_> = addresses.values().iter().copied().zip(&expected).collect();
-            pairs.sort_unstable();
-            let (mut all, expected_of_all): (Vec<_>, Vec<_>) =
-                pairs.into_iter().map(|(old, new)| (old, new.unwrap_or(RowMap::DELETED))).unzip();
-            both.map_all(&mut all);
-            prop_assert_eq!(all, expected_of_all);
-            let set = addresses.values().iter().collect();
-            prop_assert_eq!(both.map_bitmap(&set), expected.iter().flatten().collect::<RoaringTreemap>());
         }
-    }
 
     #[test]
     fn sorted_rows_are_found_and_carried_where_the_permutation_puts_them() {

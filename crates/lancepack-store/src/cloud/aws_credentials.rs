@@ -39,7 +39,7 @@ impl CredentialProvider for CachedCredentials {
 
     async fn get_credential(&self) -> Result<Arc<AwsCredential>> {
         let mut cached = self.cached.lock().await;
-        let needed_until = self.options.clock().now() + RENEWAL_MARGIN;
+        let needed_until = self.options.environment.now() + RENEWAL_MARGIN;
         if let Some((credential, expiry)) = &*cached
             && expiry.is_none_or(|expiry| expiry > needed_until)
         {

@@ -52,7 +52,7 @@ pub(crate) async fn wait_for_copy(
         let attributes = objects.get_opts(path, GetOptions { head: true, ..Default::default() }).await?.attributes;
         match attributes.get(&Attribute::Metadata(STATUS_KEY.into())).map(AsRef::as_ref) {
             None | Some("success") => return Ok(None),
-            Some("pending") => options.clock().sleep(pause).await,
+            Some("pending") => options.environment.pause(pause).await,
             Some(status) => return Ok(Some(status.to_owned())),
         }
         pause = LONGEST_PAUSE.min(2 * pause);

@@ -53,7 +53,7 @@ impl Committer for PlainCommitter {
                 Err(FileError::Missing { .. }) if store.is_local() && !was_taken => return Err(failure.into()),
                 Err(_) => unresolved = Some(failure),
             }
-            store.options().clock().sleep(store.options().randomness().jitter(LONGEST_PAUSE)).await;
+            store.options().environment.back_off(LONGEST_PAUSE).await;
         }
         Err(Error::commit_unknown(version, unresolved.expect("every attempt failed")))
     }

@@ -40,10 +40,8 @@ pub struct DataFile {
 
 impl From<WrittenFile> for DataFile {
     fn from(file: WrittenFile) -> Self {
-        let path = file.path;
-        let version = file.version;
-        let field_ids = file.field_ids;
-        Self { path, version, size_bytes: Some(file.size_bytes), field_ids, base_id: None }
+        let WrittenFile { path, version, size_bytes, field_ids, .. } = file;
+        Self { path, version, size_bytes: Some(size_bytes), field_ids, base_id: None }
     }
 }
 
@@ -203,7 +201,7 @@ impl Fragment {
         read: Version,
         deleted: &DeletionVector,
     ) -> Result<()> {
-        let (high, low) = store.options().randomness().uuid().as_u64_pair();
+        let (high, low) = store.options().environment.uuid().as_u64_pair();
         let read_version = read.0;
         let id = high ^ low;
         let count = deleted.count();

@@ -30,10 +30,8 @@ impl Operation for AddIndex {
         let mut draft = base.draft();
         draft.segments.retain(|segment| segment.name() != self.0.name());
         draft.segments.push(self.0.clone());
-        Ok((
-            draft,
-            proto::Operation::CreateIndex(proto::CreateIndex { segments: vec![self.0.encode()], removed: Vec::new() }),
-        ))
+        let described = proto::CreateIndex { segments: vec![self.0.encode()], removed: Vec::new() };
+        Ok((draft, proto::Operation::CreateIndex(described)))
     }
 }
 

@@ -32,15 +32,9 @@ struct Restore<'a>(&'a Snapshot);
 
 impl Operation for Restore<'_> {
     async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
-        Ok((
-            self.0.draft_to_restore_on(base),
-            proto::Operation::Restore(proto::Restore { version: self.0.version().0 }),
-        ))
+        let described = proto::Restore { version: self.0.version().0 };
+        Ok((self.0.draft_to_restore_on(base), proto::Operation::Restore(described)))
     }
 }
 
-impl Evidence for Restore<'_> {
-    async fn is_visible_in(&self, _: &Snapshot, is_successor: bool) -> Result<bool> {
-        Ok(is_successor)
-    }
-}
+impl Evidence for Restore<'_> {}

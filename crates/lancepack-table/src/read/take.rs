@@ -47,18 +47,13 @@ impl Snapshot {
             (job, jobs[job].partition_point(|earlier| earlier < address))
         };
         let places: Vec<_> = addresses.iter().map(place).collect();
-        let snapshot = self.clone();
         let shared = projection.clone();
-        let read = move |rows: Vec<RowAddress>| {
-            let snapshot = snapshot.clone();
-            let projection = shared.clone();
-            async move {
-                let fragment = snapshot.existing(rows[0].fragment())?;
-                let offsets = Vec::from_iter(rows.iter().map(|row| row.offset()));
-                projection.read(fragment, &projection.open(fragment).await?, &ranges(&offsets)).await
-            }
+        let read = async move |rows: Vec<RowAddress>| {
+            let fragment = shared.snapshot.existing(rows[0].fragment())?;
+            let offsets = Vec::from_iter(rows.iter().map(|row| row.offset()));
+            shared.read(fragment, &shared.open(fragment).await?, &ranges(&offsets)).await
         };
-        let batches = workers.map(self.table().store().concurrency(workers.threads()), jobs, read).await?;
+        let batches = workers.map_reads(self.table().store(), jobs, read).await?;
         let empty = projection.empty().await?;
         let gather = |(column, field)| match batches.is_empty() {
             true => Ok(empty.column(column).clone()),
@@ -118,11 +113,7 @@ impl Snapshot {
         workers: &Workers,
     ) -> Result<BTreeMap<FragmentId, RoaringBitmap>> {
         let snapshot = self.clone();
-        let read = move |id| {
-            let snapshot = snapshot.clone();
-            async move { Ok::<_, Error>((id, snapshot.live_offsets(snapshot.existing(id)?).await?)) }
-        };
-        let at_once = self.table().store().concurrency(workers.threads());
-        Ok(workers.map(at_once, ids.into_iter().collect(), read).await?.into_iter().collect())
+        let read = async move |id| Ok::<_, Error>((id, snapshot.live_offsets(snapshot.existing(id)?).await?));
+        Ok(workers.map_reads(self.table().store(), ids.into_iter().collect(), read).await?.into_iter().collect())
     }
 }

@@ -185,11 +185,7 @@ impl Operation for Mend {
     }
 }
 
-impl Evidence for Mend {
-    async fn is_visible_in(&self, _: &Snapshot, is_successor: bool) -> Result<bool> {
-        Ok(is_successor)
-    }
-}
+impl Evidence for Mend {}
 
 impl Snapshot {
     /// The fragment with the numbers of rows and of deleted rows that its files have. What is damaged is not counted.

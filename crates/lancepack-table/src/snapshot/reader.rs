@@ -46,9 +46,3 @@ impl VersionReader {
         Some((version, outcome))
     }
 }
-
-impl std::fmt::Debug for VersionReader {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("VersionReader").field("table", &self.table).finish_non_exhaustive()
-    }
-}

@@ -23,6 +23,8 @@ pub(crate) trait Evidence {
     /// Whether the change can be seen in `later`, the first version after ours that still exists.
     ///
     /// `is_successor` says that `later` is the very next version, and that its fragments are ours as changed by its
-    /// own transaction.
-    fn is_visible_in(&self, later: &Snapshot, is_successor: bool) -> impl Future<Output = Result<bool>> + Send;
+    /// own transaction. That is all the evidence for a change that leaves no mark of its own.
+    fn is_visible_in(&self, _later: &Snapshot, is_successor: bool) -> impl Future<Output = Result<bool>> + Send {
+        std::future::ready(Ok(is_successor))
+    }
 }

@@ -38,7 +38,7 @@ async fn a_restore_or_another_rewrite_is_a_conflict() {
             false => transaction(&read, merged(&read, &read.fragments()[1..], STABLE).await).await.commit().await,
         };
         let expected =
-            if restores { Conflict::Restored } else { Conflict::FragmentCompacted { fragment: FragmentId(0) } };
+            if restores { Conflict::Restored } else { Conflict::FragmentCompacted { fragment: FragmentId(1) } };
         assert_eq!(conflict(ours.commit().await), expected);
         assert_eq!(read.table().latest_version().await.unwrap(), theirs.unwrap().version());
     }
@@ -68,7 +68,7 @@ async fn a_rewrite_cannot_land_after_a_version_that_nobody_can_read_any_more() {
 async fn a_rewrite_must_say_what_becomes_of_each_index_over_its_fragments() {
     let read = table(&[5, 5], STABLE, false).await;
     let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
-    let files = IndexFiles::new(read.table().randomness().uuid(), Vec::new());
+    let files = IndexFiles::new(read.table().environment().uuid(), Vec::new());
     read.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap();
     assert!(matches!(conflict(rewrite.try_commit().await), Conflict::IndexRebuilt { .. }));
 
@@ -206,7 +206,7 @@ async fn an_append_lands_after_its_own_version_was_cleaned_up() {
 async fn a_commit_cannot_defer_one_segment_and_replace_another() {
     let read = table(&[5, 5], STABLE, false).await;
     let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
-    let uuid = || read.table().store().options().randomness().uuid();
+    let uuid = || read.table().store().options().environment.uuid();
     rewrite.change_index(uuid(), IndexChange::Defer);
     rewrite.change_index(uuid(), IndexChange::Replace(IndexFiles::new(uuid(), Vec::new())));
     assert!(matches!(rewrite.commit().await, Err(Error::PartlyDeferred)));

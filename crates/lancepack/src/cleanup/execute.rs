@@ -87,14 +87,9 @@ pub(super) async fn spare_clones(
 /// The content of each manifest that another cleanup has not removed already.
 async fn read_manifests(workers: &Workers, table: &Table, batch: &[(Version, Entry)]) -> Result<Vec<(Version, Bytes)>> {
     let store = table.store().clone();
-    let read = move |(version, file): (Version, Entry)| {
-        let store = store.clone();
-        async move {
-            match store.read(&file.path).await {
-                Err(FileError::Missing { .. }) => Ok::<_, FileError>(None),
-                bytes => Ok(Some((version, bytes?))),
-            }
-        }
+    let read = async move |(version, file): (Version, Entry)| match store.read(&file.path).await {
+        Err(FileError::Missing { .. }) => Ok(None),
+        bytes => bytes.map(|bytes| Some((version, bytes))),
     };
     Ok(workers.map_reads(table.store(), batch.to_vec(), read).await?.into_iter().flatten().collect())
 }

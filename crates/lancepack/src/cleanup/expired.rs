@@ -62,19 +62,17 @@ pub(super) async fn read_expired(
     let retention = (!thins).then(|| retention.clone());
     let threads = (STRETCHES_BYTES / metadata_bytes(latest).max(1)).clamp(1, workers.threads() as u64) as usize;
     let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
+    let (versions, workers_of_threads) = (versions.to_vec(), workers.clone());
     let criteria = Arc::new(Criteria {
         latest: latest.clone(),
-        versions: versions.to_vec(),
+        versions,
         retention,
         now,
         referenced,
-        workers: workers.clone(),
+        workers: workers_of_threads,
     });
-    let read = move |stretch| {
-        let criteria = criteria.clone();
-        // A failure matters only if every version before this stretch has expired.
-        async move { Ok::<_, Error>(criteria.read(stretch).await) }
-    };
+    // A failure matters only if every version before its stretch has expired.
+    let read = async move |stretch| Ok::<_, Error>(criteria.read(stretch).await);
     let mut expired = Expired::none(latest);
     for stretch in workers.map(threads, stretches.map(<[_]>::to_vec).collect(), read).await? {
         let stretch = stretch?;
@@ -103,7 +101,7 @@ async fn read_times(
     let mut reader = latest.table().read_versions(versions);
     while let Some((version, outcome)) = reader.next().await {
         workers.check()?;
-        let Some(next) = unless_removed(latest.table(), version, outcome.map_err(Into::into)).await? else {
+        let Some(next) = unless_removed(latest.table(), version, outcome).await? else {
             continue;
         };
         let candidate = previous.replace(next.clone()).filter(|each| candidates.binary_search(&each.version()).is_ok());
@@ -148,7 +146,7 @@ impl Criteria {
         while let Some((version, outcome)) = reader.next().await {
             self.workers.check()?;
             let is_candidate = candidates.binary_search(&version).is_ok();
-            let Some(next) = unless_removed(table, version, outcome.map_err(Into::into)).await? else {
+            let Some(next) = unless_removed(table, version, outcome).await? else {
                 expired.versions.extend(is_candidate.then_some(version));
                 continue;
             };

@@ -20,9 +20,9 @@ use lancepack_table::{Error as TableError, PinKind, Table};
 
 use self::copies::check_copies_decode;
 use self::execute::{execute_cleanup, spare_clones};
-use self::plan::plan_cleanup;
+use self::plan::CleanupPlan;
 pub use self::report::{CleanupOptions, CleanupReport};
-use self::survey::survey_for_cleanup;
+use self::survey::plan_cleanup;
 pub(crate) use self::survey::{check_stands_alone, is_catalogue};
 use crate::Result;
 use crate::context::ROUNDS;
@@ -84,15 +84,12 @@ impl<'a> Cleanup<'a> {
             workers.start_stage("reading versions", 0)?;
             // Files are listed before versions are read, so a file that is written from here on cannot be removed.
             let listing = list_table(table).await?;
-            let versions = listing.versions.clone();
-            let latest = versions.iter().rfind(|version| !version.is_detached());
+            let latest = listing.versions.iter().rfind(|version| !version.is_detached());
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
             let settings = options.settings(&latest)?;
             let planned = async {
-                let survey =
-                    survey_for_cleanup(workers, &latest, listing, &versions, options, &settings.retention).await?;
-                let mut plan = plan_cleanup(survey, options.dry_run);
+                let mut plan = plan_cleanup(workers, &latest, listing, options, &settings.retention).await?;
                 spare_clones(workers, table, &mut plan, clones.as_deref_mut()).await?;
                 if !options.dry_run {
                     check_copies_decode(workers, &latest, std::mem::take(&mut plan.copies)).await?;
@@ -113,13 +110,8 @@ impl<'a> Cleanup<'a> {
             {
                 let report = plan.report();
                 tracing::info!(report.versions_removed, report.bytes_freed, report.dry_run, "cleaned up");
-                return Ok(Cleaned {
-                    report,
-                    outside: plan.outside,
-                    settings,
-                    next_to_expire: plan.next_to_expire,
-                    in_flight: plan.in_flight,
-                });
+                let CleanupPlan { outside, next_to_expire, in_flight, .. } = plan;
+                return Ok(Cleaned { report, outside, settings, next_to_expire, in_flight });
             }
         }
         Err(TableError::Contended { attempts: ROUNDS }.into())

@@ -1,6 +1,6 @@
 //! Decides which files a cleanup removes. It reads nothing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, SystemTime};
 
 use lancepack_store::{Entry, Store};
@@ -10,36 +10,35 @@ use super::CleanupReport;
 use super::claims::Claims;
 use super::copies::Copies;
 use crate::database::TableClone;
-use crate::files::{FileSet, Listing, owner};
+use crate::files::{FileSet, owner};
 
 /// A file that no version names may belong to a write in flight for this long. Lance waits as long.
 const LONGEST_WRITE: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// All that a cleanup has read.
-pub(super) struct CleanupSurvey {
-    pub table: Store,
+/// All that a cleanup knows about who needs which file.
+pub(super) struct Evidence {
+    /// The absolute name of the table's directory.
+    pub root: String,
     pub now: SystemTime,
     pub deletes_unverified: bool,
-    pub listing: Listing,
-    pub version_count: usize,
-    /// The versions to remove, each with the path of its manifest.
-    pub expired: BTreeMap<Version, String>,
-    /// When the oldest version was replaced that stays only because it is recent.
-    pub next_to_expire: Option<SystemTime>,
-    pub kept_for_references: Vec<Version>,
-    pub kept_for_sibling: Vec<Version>,
-    pub kept_for_writes: Vec<Version>,
     /// Whether a write in flight needs files, and nothing says which.
     pub needs_every_file: bool,
-    pub claims: Claims,
-    pub copies: Copies,
     pub named_by_expired: FileSet,
     /// What the versions that stay need, those of branches included.
     pub needed: FileSet,
-    /// The absolute names of the files outside the table's directory that any of its versions names.
-    pub outside: Vec<String>,
-    /// The versions that have been read, expired or not.
-    pub seen: BTreeSet<Version>,
+}
+
+impl Evidence {
+    /// Splits the files that no remaining version needs into garbage, and files that a write in flight may yet commit.
+    pub(super) fn sort_out(&self, files: Vec<Entry>) -> (Vec<Entry>, Vec<Entry>) {
+        // A file that a version has named belongs to no write in flight, however recent it is.
+        let is_garbage = |file: &Entry| {
+            let is_abandoned = self.now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_WRITE);
+            !self.needs_every_file
+                && (self.deletes_unverified || is_abandoned || self.named_by_expired.contains(&self.root, &file.path))
+        };
+        files.into_iter().filter(|file| !self.needed.may_contain(&file.path)).partition(is_garbage)
+    }
 }
 
 /// What a cleanup will remove. A dry run prints its report.
@@ -49,6 +48,7 @@ pub(super) struct CleanupPlan {
     pub garbage: Vec<Entry>,
     /// The recent files that no version names. They stay, since a write in flight may be about to commit them.
     pub in_flight: Vec<Entry>,
+    /// The absolute names of the files outside the table's directory that any of its versions names.
     pub outside: Vec<String>,
     /// The versions that the plan has taken into account.
     pub seen: BTreeSet<Version>,
@@ -56,48 +56,11 @@ pub(super) struct CleanupPlan {
     /// The files that must decode before the expired versions may go.
     pub copies: Copies,
     pub nested_tables: Vec<Store>,
+    /// When the oldest version was replaced that stays only because it is recent.
     pub next_to_expire: Option<SystemTime>,
-    version_count: usize,
+    pub version_count: usize,
     /// The report, without its figures.
-    report: CleanupReport,
-}
-
-pub(super) fn plan_cleanup(survey: CleanupSurvey, dry_run: bool) -> CleanupPlan {
-    let root = survey.table.name();
-    // A file that a version has named belongs to no write in flight, however recent it is.
-    let is_garbage = |file: &Entry| {
-        let is_abandoned = survey.now.duration_since(file.modified).is_ok_and(|age| age > LONGEST_WRITE);
-        !survey.needs_every_file
-            && (survey.deletes_unverified || is_abandoned || survey.named_by_expired.contains(&root, &file.path))
-    };
-    let unneeded = survey.listing.files.into_iter().filter(|file| !survey.needed.may_contain(&file.path));
-    let (garbage, in_flight) = unneeded.partition(is_garbage);
-    let mut manifests: HashMap<_, _> =
-        survey.listing.manifests.into_iter().map(|file| (file.path.clone(), file)).collect();
-    CleanupPlan {
-        expired: survey
-            .expired
-            .into_iter()
-            .filter_map(|(version, path)| Some((version, manifests.remove(&path)?)))
-            .collect(),
-        garbage,
-        in_flight,
-        outside: survey.outside,
-        seen: survey.seen,
-        claims: survey.claims,
-        copies: survey.copies,
-        nested_tables: survey.listing.nested_tables,
-        next_to_expire: survey.next_to_expire,
-        version_count: survey.version_count,
-        report: CleanupReport {
-            table: survey.table.uri(),
-            dry_run,
-            kept_for_references: survey.kept_for_references,
-            kept_for_sibling: survey.kept_for_sibling,
-            kept_for_writes: survey.kept_for_writes,
-            ..Default::default()
-        },
-    }
+    pub report: CleanupReport,
 }
 
 impl CleanupPlan {
@@ -167,26 +130,29 @@ mod tests {
         }
         let table = Table::open_store(store.clone()).await.unwrap();
         let listing = list_table(&table).await.unwrap();
-        let survey = CleanupSurvey {
-            table: store.clone(),
-            claims: Claims::read(&table, &listing, true).await.unwrap(),
-            copies: Copies::default(),
-            needs_every_file: false,
-            kept_for_writes: Vec::new(),
+        let evidence = Evidence {
+            root: store.name(),
             now: SystemTime::now() + age,
             deletes_unverified: false,
-            listing,
-            version_count: 2,
-            expired: BTreeMap::from([(Version(1), "_versions/1.manifest".to_owned())]),
-            next_to_expire: None,
-            kept_for_references: Vec::new(),
-            kept_for_sibling: Vec::new(),
+            needs_every_file: false,
             named_by_expired: set("memory://table", &["data/kept.lance", "data/old.lance", "data/cloned.lance", INDEX]),
             needed: set("memory://table", &["data/kept.lance"]),
+        };
+        let claims = Claims::read(&table, &listing, true).await.unwrap();
+        let (garbage, in_flight) = evidence.sort_out(listing.files);
+        let mut plan = CleanupPlan {
+            expired: vec![(Version(1), listing.manifests[0].clone())],
+            garbage,
+            in_flight,
             outside: Vec::new(),
             seen: BTreeSet::new(),
+            claims,
+            copies: Copies::default(),
+            nested_tables: Vec::new(),
+            next_to_expire: None,
+            version_count: 2,
+            report: CleanupReport::default(),
         };
-        let mut plan = plan_cleanup(survey, true);
         plan.keep_files_of(&TableClone {
             uri: "clone".into(),
             needed: set("../spelt/another/way", &["data/cloned.lance"]).into(),

@@ -1,30 +1,29 @@
 //! Reads which versions have expired, and which files they and the other versions name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use lancepack_core::ErrorKind;
 use lancepack_plan::Retention;
 use lancepack_store::Workers;
 use lancepack_table::{PinKind, Sibling, Snapshot, Table, Version};
 
-use super::CleanupOptions;
 use super::claims::Claims;
 use super::expired::{Expired, read_expired};
 use super::latest::check_latest_is_whole;
-use super::plan::CleanupSurvey;
+use super::plan::{CleanupPlan, Evidence};
+use super::{CleanupOptions, CleanupReport};
 use crate::files::{FileSet, Listing, add_files_of_other_branches, add_needed_files, read_unless_removed};
 use crate::{Error, Result};
 
-pub(super) async fn survey_for_cleanup(
+pub(super) async fn plan_cleanup(
     workers: &Workers,
     latest: &Snapshot,
     listing: Listing,
-    versions: &[Version],
     options: &CleanupOptions,
     retention: &Retention,
-) -> Result<CleanupSurvey> {
-    let table = latest.table();
-    let now = table.clock().now();
+) -> Result<CleanupPlan> {
+    let (table, versions) = (latest.table(), &listing.versions);
+    let now = table.environment().now();
     check_stands_alone(latest).await?;
     table.check_newest_is_there().await?;
     let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;
@@ -75,24 +74,24 @@ pub(super) async fn survey_for_cleanup(
         add_needed_files(workers, &mut needed, table, &mut seen, |_| true).await?;
     }
     copies.keep_needed(&needed);
-    Ok(CleanupSurvey {
-        table: table.store().clone(),
-        claims,
-        copies: if expired.is_empty() { Default::default() } else { copies },
-        needs_every_file,
-        kept_for_writes,
-        now,
-        deletes_unverified: options.delete_unverified,
-        listing,
-        version_count: versions.len(),
-        expired: expired.into_iter().map(|version| (version, table.manifest_path(version))).collect(),
-        next_to_expire,
-        kept_for_references,
-        kept_for_sibling,
-        named_by_expired,
-        needed,
+    let (root, deletes_unverified) = (table.store().name(), options.delete_unverified);
+    let evidence = Evidence { root, now, deletes_unverified, needs_every_file, named_by_expired, needed };
+    let (garbage, in_flight) = evidence.sort_out(listing.files);
+    let mut manifests: HashMap<_, _> = listing.manifests.into_iter().map(|file| (file.path.clone(), file)).collect();
+    let with_manifest = |&version| Some((version, manifests.remove(&table.manifest_path(version))?));
+    let report = CleanupReport { table: table.store().uri(), dry_run: options.dry_run, ..Default::default() };
+    Ok(CleanupPlan {
+        expired: expired.iter().filter_map(with_manifest).collect(),
+        garbage,
+        in_flight,
         outside,
         seen,
+        claims,
+        copies: if expired.is_empty() { Default::default() } else { copies },
+        nested_tables: listing.nested_tables,
+        next_to_expire,
+        version_count: versions.len(),
+        report: CleanupReport { kept_for_references, kept_for_sibling, kept_for_writes, ..report },
     })
 }
 

@@ -153,9 +153,8 @@ impl RewriteCommit<'_> {
         tracing::info!(version = %committed.version(), tasks = self.tasks.len(), "committed a rewrite");
         for FinishedTask { result, .. } in self.tasks.drain(..) {
             self.tally.compaction.add_result(&result);
-            self.tally
-                .own_files
-                .extend(result.outputs.into_iter().flat_map(|output| output.files).map(|file| file.path));
+            let files = result.outputs.into_iter().flat_map(|output| output.files);
+            self.tally.own_files.extend(files.map(|file| file.path));
         }
         self.tally.compaction.commits.push(committed.version());
         self.tally.compaction.order_changed |= order_changed;
@@ -169,12 +168,9 @@ impl RewriteCommit<'_> {
     async fn check_new_files(&self, latest: &Snapshot) -> Result<()> {
         let new = self.tasks.iter().flat_map(|task| task.group.new_fragments()).cloned().collect();
         let snapshot = latest.clone();
-        let check = move |fragment: Fragment| {
-            let snapshot = snapshot.clone();
-            async move {
-                let reader = FragmentReader::open(snapshot.files_of(&fragment)?).await?;
-                check_blobs(&snapshot, &fragment, &reader).await
-            }
+        let check = async move |fragment: Fragment| {
+            let reader = FragmentReader::open(snapshot.files_of(&fragment)?).await?;
+            check_blobs(&snapshot, &fragment, &reader).await
         };
         self.policy.context.workers.map_reads(latest.table().store(), new, check).await.map(drop)
     }

@@ -21,12 +21,16 @@ pub(crate) async fn listed_and_missing_versions(table: &Table) -> Result<(Vec<Ve
 
 /// Reads a version that a listing named, unless another cleanup has removed it since.
 pub(crate) async fn read_unless_removed(table: &Table, version: Version) -> Result<Option<Snapshot>> {
-    unless_removed(table, version, table.at(version).await.map_err(Into::into)).await
+    unless_removed(table, version, table.at(version).await).await
 }
 
 /// A file that is missing is no damage if the version that names it has gone too.
-pub(crate) async fn unless_removed<T>(table: &Table, version: Version, outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
+pub(crate) async fn unless_removed<T>(
+    table: &Table,
+    version: Version,
+    read: Result<T, impl Into<Error>>,
+) -> Result<Option<T>> {
+    match read.map_err(Into::into) {
         Err(Error::Table { source: lancepack_table::Error::NoSuchVersion { .. } }) => Ok(None),
         Err(error) if error.kind() == ErrorKind::Damaged && !table.has_version(version).await? => Ok(None),
         outcome => outcome.map(Some),
@@ -72,7 +76,7 @@ pub(crate) async fn add_needed_files(
         let mut reader = table.read_versions(versions.into_iter().filter(|version| !seen.contains(version)).collect());
         while let Some((version, outcome)) = reader.next().await {
             workers.check()?;
-            if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await?
+            if let Some(snapshot) = unless_removed(table, version, outcome).await?
                 && (!wanted(&snapshot) || unless_removed(table, version, files.add(&snapshot).await).await?.is_some())
             {
                 seen.insert(version);

@@ -10,9 +10,10 @@ use lancepack_core::ErrorKind;
 use lancepack_plan::AutoCleanup;
 use lancepack_store::{Run, Store, Workers};
 use lancepack_table::Table;
+use tracing::Instrument;
 
 use self::idle::IdleTable;
-pub use self::report::{Failure, MaintainOptions, TableOutcome, TableState};
+pub use self::report::{MaintainOptions, TableOutcome, TableState};
 use crate::cleanup::{Cleanup, is_catalogue};
 use crate::context::Context;
 use crate::database::{CloneSearch, Member, find_tables};
@@ -90,11 +91,11 @@ impl Maintenance {
                     match self.optimize(&table, known, &mut outcome).await {
                         Ok(idle) => self.idle.extend(idle.map(|idle| (member.store.uri(), idle))),
                         Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
-                        Err(error) => outcome.add_failure(Failure::Compaction(Arc::new(error))),
+                        Err(error) => outcome.add_failure("compaction", Arc::new(error)),
                     }
                     visits.extend(outcome.is_cleaned.then_some(Visit { member, table, position: outcomes.len() }));
                 }
-                Err(error) => outcome.add_failure(Failure::Compaction(error)),
+                Err(error) => outcome.add_failure("compaction", error),
             }
             outcomes.push(outcome);
         }
@@ -150,12 +151,7 @@ impl Maintenance {
         let mut cleanup = Cleanup::new(&self.workers, &options);
         cleanup.clones = CloneSearch::within(&self.root, members.iter().map(|member| &member.store));
         for Visit { member, table, position } in visits {
-            match tracing::Instrument::instrument(
-                cleanup.run(&table),
-                tracing::info_span!("cleanup", table = table.store().uri()),
-            )
-            .await
-            {
+            match cleanup.run(&table).instrument(tracing::info_span!("cleanup", table = table.store().uri())).await {
                 Ok(cleaned) => {
                     outcomes[position].cleanup = Some(cleaned.report.clone());
                     if let Some(idle) = self.idle.get_mut(&member.store.uri()).filter(|_| !options.dry_run) {
@@ -164,7 +160,7 @@ impl Maintenance {
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Cancelled => break,
-                Err(error) => outcomes[position].add_failure(Failure::Cleanup(error.into())),
+                Err(error) => outcomes[position].add_failure("cleanup", error.into()),
             }
         }
     }

@@ -1,6 +1,5 @@
 //! The options of maintenance, and what a pass reports for each table.
 
-use std::fmt;
 use std::sync::Arc;
 
 use lancepack_table::{Snapshot, Version};
@@ -42,9 +41,9 @@ pub struct TableOutcome {
     pub cleanup: Option<CleanupReport>,
     /// The message of each failure.
     pub errors: Vec<String>,
-    /// The failures behind `errors`, as values to match on.
+    /// The failure behind each of `errors`, as values to match on.
     #[serde(skip)]
-    pub failures: Vec<Failure>,
+    pub failures: Vec<Arc<Error>>,
     /// Whether the options or the table's config ask for a cleanup.
     #[serde(skip)]
     pub(super) is_cleaned: bool,
@@ -97,36 +96,8 @@ impl TableOutcome {
         });
     }
 
-    pub(super) fn add_failure(&mut self, failure: Failure) {
-        self.errors.push(failure.to_string());
-        self.failures.push(failure);
-    }
-}
-
-/// A step of a table's maintenance that failed.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub enum Failure {
-    /// The table's compaction or indexing failed.
-    Compaction(Arc<Error>),
-    /// The table's cleanup failed.
-    Cleanup(Arc<Error>),
-}
-
-impl Failure {
-    /// The cause.
-    pub fn error(&self) -> &Error {
-        let (Self::Compaction(error) | Self::Cleanup(error)) = self;
-        error
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self {
-            Self::Compaction(_) => "compaction failed",
-            Self::Cleanup(_) => "cleanup failed",
-        };
-        write!(f, "{what}: {}", self.error())
+    pub(super) fn add_failure(&mut self, step: &str, error: Arc<Error>) {
+        self.errors.push(format!("{step} failed: {error}"));
+        self.failures.push(error);
     }
 }

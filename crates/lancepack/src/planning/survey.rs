@@ -53,15 +53,13 @@ pub(crate) async fn survey(context: &Context, snapshot: &Snapshot) -> Result<Sur
     let may_have_sidecars = snapshot.schema().all_fields().any(Field::is_blob_v2);
     let any_dropped = unmeasured.iter().any(|(_, dropped)| *dropped);
     let read = snapshot.clone();
-    let measure = move |(fragment, has_dropped): (Fragment, bool)| {
-        let snapshot = read.clone();
-        async move { Ok::<_, crate::Error>((fragment.id(), measure(&snapshot, &fragment, has_dropped).await?)) }
+    let measure = async move |(fragment, has_dropped): (Fragment, bool)| {
+        measure(&read, &fragment, has_dropped).await.map(|measured| (fragment.id(), measured))
     };
     survey.measured = workers.map_reads(store, unmeasured, measure).await?.into_iter().collect();
-    if !may_have_sidecars && !any_dropped {
-        return Ok(survey);
+    if may_have_sidecars || any_dropped {
+        add_sidecars(snapshot, &mut survey, may_have_sidecars).await?;
     }
-    add_sidecars(snapshot, &mut survey, may_have_sidecars).await?;
     Ok(survey)
 }
 
@@ -73,19 +71,14 @@ pub(super) async fn find_dictionary_cuts(
     snapshot: &Snapshot,
     tasks: Vec<Task>,
 ) -> Result<Vec<FragmentId>> {
-    let read = snapshot.clone();
-    let shared = workers.clone();
-    let cuts_of = move |task: Task| {
-        let snapshot = read.clone();
-        let workers = shared.clone();
-        async move {
-            let mut slices = Vec::new();
-            for fragment in task.fragments.iter().filter_map(|&id| snapshot.fragment(id)) {
-                slices.push(snapshot.live_slice(fragment).await?);
-            }
-            let cuts = dictionary_cuts(snapshot.schema(), &slices, &workers).await?;
-            Ok::<_, crate::Error>(Vec::from_iter(cuts.into_iter().map(|position| task.fragments[position])))
+    let (read, shared) = (snapshot.clone(), workers.clone());
+    let cuts_of = async move |task: Task| {
+        let mut slices = Vec::new();
+        for fragment in task.fragments.iter().filter_map(|&id| read.fragment(id)) {
+            slices.push(read.live_slice(fragment).await?);
         }
+        let cuts = dictionary_cuts(read.schema(), &slices, &shared).await?;
+        Ok::<_, crate::Error>(Vec::from_iter(cuts.into_iter().map(|position| task.fragments[position])))
     };
     match workers.map_reads(snapshot.table().store(), tasks, cuts_of).await {
         // The task will report the damage. A plan, and so `inspect`, can do without the cuts.

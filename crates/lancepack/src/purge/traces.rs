@@ -68,7 +68,7 @@ impl Traces {
         }
         workers.start_stage("looking for traces", unknown.iter().filter_map(|(file, _)| file.size_bytes).sum())?;
         let (read, shared) = (snapshot.clone(), workers.clone());
-        let search = move |(file, alone)| search_file(read.clone(), file, alone, shared.clone());
+        let search = async move |(file, alone)| search_file(&read, file, alone, &shared).await;
         self.has_remnants.extend(workers.map_reads(snapshot.table().store(), unknown, search).await?);
         found.extend(
             others.into_iter().filter(|each| each.files().any(|file| self.has_remnants.get(&file.path) == Some(&true))),
@@ -78,16 +78,16 @@ impl Traces {
 }
 
 async fn search_file(
-    snapshot: Snapshot,
+    table: &Snapshot,
     file: DataFile,
     alone: FragmentFiles,
-    workers: Workers,
+    workers: &Workers,
 ) -> Result<(String, bool)> {
     let reader = FragmentReader::open(alone).await?;
     let mut has_remnants = false;
-    for field in snapshot.schema().stored_in(&file.field_ids).fields() {
+    for field in table.schema().stored_in(&file.field_ids).fields() {
         workers.check()?;
-        has_remnants = has_remnants || reader.has_remnants(field, &workers).await?;
+        has_remnants = has_remnants || reader.has_remnants(field, workers).await?;
     }
     workers.advance(file.size_bytes.unwrap_or(0));
     Ok((file.path, has_remnants))

@@ -61,7 +61,7 @@ impl ContentRepair {
         let mut reader = table.read_versions(self.history.clone());
         while let Some((version, outcome)) = reader.next().await.filter(|_| !waiting.is_empty()) {
             self.workers.check()?;
-            let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? else { continue };
+            let Some(snapshot) = unless_removed(table, version, outcome).await? else { continue };
             let has_the_file = |each: &mut &DamagedFragment| {
                 snapshot.fragment(each.fragment.id()).is_some_and(|then| then.has_same_deletions(&each.fragment))
             };

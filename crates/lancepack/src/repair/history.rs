@@ -127,7 +127,7 @@ async fn list_unnamed(workers: &Workers, table: &Table, whole: Vec<Version>) -> 
     let mut reader = table.read_versions(whole);
     while let Some((version, outcome)) = reader.next().await {
         workers.check()?;
-        if let Some(snapshot) = unless_removed(table, version, outcome.map_err(Into::into)).await? {
+        if let Some(snapshot) = unless_removed(table, version, outcome).await? {
             named.add_files(&snapshot)?;
         }
     }
@@ -147,7 +147,7 @@ async fn read_every_manifest(workers: &Workers, table: &Table, notes: &mut Notes
     while let Some((version, outcome)) = reader.next().await {
         workers.check()?;
         versions.lost.remove(&version);
-        let error = match unless_removed(table, version, outcome.map_err(Into::into)).await {
+        let error = match unless_removed(table, version, outcome).await {
             Ok(snapshot) => {
                 let list = if version.is_detached() { &mut versions.detached } else { &mut versions.whole };
                 list.extend(snapshot.map(|_| version));

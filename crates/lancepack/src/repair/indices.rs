@@ -129,7 +129,7 @@ impl ContentRepair {
         let mut seen = HashSet::from([segment.uuid()]);
         let mut reader = table.read_versions(self.history.iter().rev().copied().collect());
         while let Some((version, outcome)) = reader.next().await {
-            let Some(older) = unless_removed(table, version, outcome.map_err(Into::into)).await? else { continue };
+            let Some(older) = unless_removed(table, version, outcome).await? else { continue };
             for other in older.segments() {
                 if (other.name(), other.details()) == (segment.name(), segment.details()) && seen.insert(other.uuid()) {
                     let blank = BlankSegment::like(&older, other).await?;

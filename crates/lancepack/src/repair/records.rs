@@ -12,7 +12,7 @@ use crate::{Finding, Result};
 
 /// A fragment with a file that is missing or damaged.
 pub(super) struct DamagedFragment {
-    /// Its position among the latest version's fragments, whose ids may not be unique.
+    /// The fragment's position among the latest version's fragments, whose ids may not be unique.
     pub position: usize,
     /// The fragment, with its counts corrected.
     pub fragment: Fragment,
@@ -26,10 +26,7 @@ impl ContentRepair {
         }
         self.workers.start_stage("counting rows", 0)?;
         let latest = self.latest.clone();
-        let recount = move |fragment: Fragment| {
-            let latest = latest.clone();
-            async move { latest.recounted(&fragment).await }
-        };
+        let recount = async move |fragment| latest.recounted(&fragment).await;
         let fragments =
             self.workers.map_reads(self.latest.table().store(), self.latest.fragments().to_vec(), recount).await?;
         fragments.into_iter().enumerate().for_each(|(position, fragment)| self.mend.set_fragment(position, fragment));

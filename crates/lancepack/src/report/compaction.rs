@@ -7,7 +7,7 @@ use lancepack_table::{Metadata, Version};
 use serde::Serialize;
 
 /// One version of a table, in figures.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The version.
@@ -75,7 +75,7 @@ pub struct IndexReport {
 }
 
 /// The outcome of a compaction, a migration or a commit.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The table's path or URI.
@@ -123,28 +123,7 @@ pub struct Report {
 impl Report {
     pub(crate) fn starting(snapshot: &Metadata, survey: &Survey) -> Self {
         let before = Stats::of(snapshot, survey);
-        Self {
-            table: snapshot.uri().to_owned(),
-            after: before.clone(),
-            before,
-            commits: Vec::new(),
-            tasks: 0,
-            already_committed: 0,
-            replanned: 0,
-            fragments_removed: 0,
-            fragments_added: 0,
-            paths: PathBytes::default(),
-            indices: Vec::new(),
-            held_back: Vec::new(),
-            order_changed: false,
-            order_keys: None,
-            sorted_rows: 0,
-            fragments_folded: 0,
-            files_folded: 0,
-            postponed_fragments: 0,
-            bytes_written: 0,
-            sibling: None,
-        }
+        Self { table: snapshot.uri().to_owned(), after: before.clone(), before, ..Self::default() }
     }
 
     pub(crate) fn add_indices(&mut self, reports: Vec<IndexReport>) {

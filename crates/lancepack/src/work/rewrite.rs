@@ -19,10 +19,7 @@ pub(super) async fn run_rewrite(writer: &TaskWriter, task: Task, files: &UndoLog
         return Err(bad("its rows do not add up"));
     }
     let snapshot = writer.snapshot.clone();
-    let read = move |fragment: Fragment| {
-        let snapshot = snapshot.clone();
-        async move { snapshot.deletions(&fragment).await }
-    };
+    let read = async move |fragment| snapshot.deletions(&fragment).await;
     let deleted = writer.workers.map(directory.concurrency(1), fragments.clone(), read).await?;
     let mut versions = file_versions_to_try(&writer.snapshot, &task, &fragments)?.into_iter();
     let mut version = versions.next().expect("there is one");

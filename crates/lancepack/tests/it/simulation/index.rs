@@ -34,7 +34,7 @@ pub(super) async fn build(snapshot: &Snapshot) -> lancepack::Result<Version> {
     .unwrap();
     let store = snapshot.table().store();
     let schema = Schema::from_arrow(&batch.schema())?;
-    let uuid = store.options().randomness().uuid();
+    let uuid = store.options().environment.uuid();
     let mut writer = FileWriter::create(
         &store.child(&format!("_indices/{uuid}"))?,
         FILE,

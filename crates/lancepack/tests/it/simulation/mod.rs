@@ -56,6 +56,7 @@ struct Simulation {
     next_id: AtomicI64,
     is_staged: bool,
     achieved: Achieved,
+    has_stopped_writers: std::sync::atomic::AtomicBool,
 }
 
 /// How much upkeep has landed.
@@ -100,8 +101,13 @@ impl Simulation {
         let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + if is_ahead { 7200 } else { 0 };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let world = Arc::new(World { live, archive, events, record, tagged, rng, fault_rate, start });
-        let simulation =
-            Arc::new(Self { world: world.clone(), next_id: 0.into(), is_staged, achieved: Achieved::default() });
+        let simulation = Arc::new(Self {
+            world: world.clone(),
+            next_id: 0.into(),
+            is_staged,
+            achieved: Achieved::default(),
+            has_stopped_writers: false.into(),
+        });
         let mut options = CreateOptions::default();
         options.file_version = VERSIONS[world.below(4) as usize];
         options.stable_row_ids = world.chance(0.4);
@@ -281,7 +287,8 @@ async fn race(seed: u64, is_staged: bool) -> Arc<Simulation> {
     for actor in actors {
         actor.await.unwrap();
     }
-    // Beside other writers a purge is seldom complete.
+    // Beside other writers a purge is seldom complete. Alone, it may remove what their failures have left.
+    simulation.has_stopped_writers.store(true, Relaxed);
     simulation.clone().live(Role::Purger, world.chance(0.25).into()).await;
     simulation
 }
@@ -321,7 +328,7 @@ fn every_version_agrees_with_the_model() {
     });
     let [commits, folds, purges] = totals.each_ref().map(|total| total.load(Relaxed));
     println!("{seeds} seeds passed, with {commits} commits of upkeep, {folds} folds and {purges} complete purges");
-    let is_enough = commits >= seeds && folds >= seeds / 10 && purges >= seeds / 100;
+    let is_enough = commits >= seeds && folds >= seeds / 10 && purges >= seeds / 20;
     assert!(seeds < 200 || is_enough, "too little work landed for the simulation to show anything");
 }
 

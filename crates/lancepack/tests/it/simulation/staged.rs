@@ -56,7 +56,7 @@ impl Committer for StagedCommitter {
 
     async fn publish(&self, manifests: &ManifestDirectory, version: Version, manifest: Bytes) -> Result<Publication> {
         let (store, path, world) = (manifests.store(), manifests.path_of(version), &self.0.world);
-        let ours = Claim { staged: format!("{path}-{}", store.options().randomness().uuid()), is_finished: false };
+        let ours = Claim { staged: format!("{path}-{}", store.options().environment.uuid()), is_finished: false };
         store.put(&ours.staged, manifest.clone()).await?;
         let claim = async {
             let winner = world.record.lock().unwrap().entry(version).or_insert(ours.clone()).clone();

@@ -81,7 +81,9 @@ impl Simulation {
 
     /// After a purge that calls itself complete, no data file may have a row that had been deleted when it began.
     pub(super) async fn purge(&self, engine: &Engine, table: &Table, connection: &Connection) -> Result<Vec<Version>> {
-        let report = engine.purge(table, &PurgeOptions::default()).await?;
+        let mut options = PurgeOptions::default();
+        options.delete_unverified = self.has_stopped_writers.load(Relaxed);
+        let report = engine.purge(table, &options).await?;
         if !report.kept_by.is_empty() {
             return Ok(report.commits);
         }

@@ -1,4 +1,6 @@
 //! Descriptors, which say where the bytes of a blob are.
+//!
+//! Whatever its encoding on disk, we hold a blob as the descriptor of Lance's second blob format, "blob v2".
 
 use std::sync::Arc;
 
@@ -7,17 +9,17 @@ use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, UInt8Type, UInt32Type, UInt64Type};
 
 /// In the data file itself.
-pub(super) const INLINE: u8 = 0;
+pub(crate) const INLINE: u8 = 0;
 /// In a sidecar, a file beside the data file, together with other blobs.
-pub(super) const PACKED: u8 = 1;
+pub(crate) const PACKED: u8 = 1;
 /// In a sidecar of its own.
-pub(super) const DEDICATED: u8 = 2;
+pub(crate) const DEDICATED: u8 = 2;
 /// In a file outside the table.
-pub(super) const EXTERNAL: u8 = 3;
+pub(crate) const EXTERNAL: u8 = 3;
 /// In a file of the table that the descriptor names, under the data file's base path.
-pub(super) const MANAGED: u8 = 4;
+pub(crate) const MANAGED: u8 = 4;
 /// In a file of the table, where the descriptor names both the file and its base path.
-pub(super) const MANAGED_WITH_BASE: u8 = 5;
+pub(crate) const MANAGED_WITH_BASE: u8 = 5;
 
 /// Where one blob's bytes are.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,7 +39,7 @@ impl Descriptor {
     }
 }
 
-pub(super) fn descriptor_fields() -> Fields {
+pub(crate) fn descriptor_fields() -> Fields {
     use DataType::*;
     let columns = [("kind", UInt8), ("position", UInt64), ("size", UInt64), ("blob_id", UInt32), ("blob_uri", Utf8)];
     columns.into_iter().map(|(name, data_type)| ArrowField::new(name, data_type, false)).collect()
@@ -60,7 +62,7 @@ pub(crate) fn descriptors(array: &ArrayRef) -> impl Iterator<Item = Option<Descr
     })
 }
 
-pub(super) fn to_array(blobs: &[Option<Descriptor>]) -> ArrayRef {
+pub(crate) fn to_array(blobs: &[Option<Descriptor>]) -> ArrayRef {
     let blank = Descriptor::default();
     let each = || blobs.iter().map(|blob| blob.as_ref().unwrap_or(&blank));
     let columns: Vec<ArrayRef> = vec![

@@ -11,11 +11,12 @@ use lancepack_core::catch_panics;
 use lancepack_core::wire::little_endian;
 use lancepack_store::Source;
 
-use super::LegacyFile;
+use super::FileColumns;
+use super::dictionary::{with_dictionary_keys, with_values};
+use super::legacy_layout::LegacyFile;
 use crate::data_types::{fixed_width, offset_width};
-use crate::file::FileColumns;
-use crate::file::dictionary::{with_dictionary_keys, with_values};
-use crate::{Error, Field, Result, Schema, blob, nested};
+use crate::descriptor::describe_ranges;
+use crate::{Error, Field, Result, Schema, nested};
 
 /// Rows this close together are read in one piece.
 const NEAR_ROWS: u32 = 64;
@@ -79,7 +80,7 @@ impl LegacyFile {
             match &field.data_type {
                 _ if field.is_blob() => {
                     let offsets = read_offsets(source, position, 8, &rows).await?;
-                    Ok(blob::describe_ranges(&offsets, field.record.nullable))
+                    Ok(describe_ranges(&offsets, field.record.nullable))
                 }
                 DataType::List(_) | DataType::LargeList(_) => {
                     let width = offset_width(&field.data_type);

@@ -8,14 +8,15 @@ use bytes::Bytes;
 use lancepack_core::FileVersion;
 use lancepack_store::{Sink, Store, Workers};
 
-use super::array_layout::{self, as_lists};
-use super::branch::Branch;
-use super::column_writer::ColumnWriter;
-use super::footer::{self, ALIGNMENT};
+use super::column::ColumnWriter;
 use super::legacy::LegacyWriter;
-use super::page::{Column, Page};
+use crate::file::array_layout::as_lists;
+use crate::file::branch::Branch;
+use crate::file::footer::ALIGNMENT;
+use crate::file::page::{Column, Page};
+use crate::file::{array_layout, blobs, footer};
 use crate::schema::stored_fields;
-use crate::{Error, Field, Result, Schema, blob};
+use crate::{Error, Field, Result, Schema};
 
 /// A finished file, with what a manifest records about it.
 #[derive(Debug, Clone, PartialEq)]
@@ -159,7 +160,7 @@ impl FileWriter {
         } else {
             let columns = self.finish_columns().await?;
             assert_eq!(columns.len(), field_ids.len(), "each stored field has one column");
-            let schema = self.schema.with_fields(self.schema.fields().iter().map(blob::recorded_field).collect());
+            let schema = self.schema.with_fields(self.schema.fields().iter().map(blobs::recorded_field).collect());
             footer::write(&self.sink, self.version, (schema.to_record(), self.rows), &columns, &self.buffers).await?;
         }
         let size_bytes = self.sink.finish().await?;

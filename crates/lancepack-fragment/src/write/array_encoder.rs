@@ -4,11 +4,12 @@ use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::datatypes::DataType;
 use lancepack_core::{FileVersion, catch_panics};
 
-use super::branch::{Branch, NULL_STRUCTS};
-use super::codec::{Encoded, Encoder};
-use super::dictionary::{self, PageValueCount, is_dictionary};
-use super::levels::are_miscounted;
-use crate::{Error, Field, Result, blob, nested};
+use crate::file::branch::{Branch, NULL_STRUCTS};
+use crate::file::codec::{Encoded, Encoder};
+use crate::file::dictionary::{PageValueCount, is_dictionary};
+use crate::file::levels::are_miscounted;
+use crate::file::{blobs, dictionary};
+use crate::{Error, Field, Result, nested};
 
 pub(super) struct ArrayEncoder {
     field: Field,
@@ -33,8 +34,8 @@ impl ArrayEncoder {
         let encoder = match needs_2_2.filter(|_| version < FileVersion::V2_2) {
             Some(what) => Err(format!("{what} need version 2.2")),
             None if !(1..1 << 32).contains(&branch.repeats) => Err("a fixed-size list has an impossible size".into()),
-            None => blob::encoded_field(&branch.path, version)
-                .and_then(|_| blob::encoded_field(field, version))
+            None => blobs::encoded_field(&branch.path, version)
+                .and_then(|_| blobs::encoded_field(field, version))
                 .and_then(|field| Encoder::new(&field, version)),
         };
         let encoder =
@@ -87,7 +88,7 @@ impl ArrayEncoder {
             arrays = vec![self.join_dictionaries(&arrays)?];
         }
         let prepare = |array: &ArrayRef| {
-            blob::encoded_array(&self.field, &nested::without_inherited_nulls(&self.field, array)?, self.version)
+            blobs::encoded_array(&self.field, &nested::without_inherited_nulls(&self.field, array)?, self.version)
         };
         let prepared: Result<Vec<_>, _> = arrays.iter().map(prepare).collect();
         let prepared = prepared.map_err(|error| self.refusal(error.to_string()))?;

@@ -8,8 +8,8 @@ use lancepack_store::Source;
 use prost::Message;
 use tokio::sync::OnceCell;
 
+use super::footer::Tail;
 use crate::Result;
-use crate::file::footer::Tail;
 
 #[derive(Message)]
 pub(crate) struct Metadata {

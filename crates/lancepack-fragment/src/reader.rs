@@ -10,13 +10,12 @@ use lancepack_core::wire::SchemaRecord;
 use lancepack_store::{Source, Store};
 use prost::Message;
 
-use super::columns::{Body, FileColumns};
-use super::decode::decode;
-use super::footer::REMOTE_TAIL_BYTES;
-use super::page_by_page;
+use crate::file::decode::decode;
+use crate::file::footer::REMOTE_TAIL_BYTES;
+use crate::file::{Body, FileColumns, page_by_page};
 use crate::schema::stored_fields;
-use crate::size::{self, Batch};
-use crate::{Field, Result, Schema};
+use crate::size::Batch;
+use crate::{Field, Result, Schema, size};
 
 impl FileColumns {
     /// Decodes ascending `rows` of `fields`, all of whose leaves this file has.

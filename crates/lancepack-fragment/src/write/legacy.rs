@@ -9,9 +9,10 @@ use lancepack_core::FileVersion;
 use lancepack_core::wire::{DictionaryPlace, put_framed, short_footer};
 use lancepack_store::Sink;
 
-use super::layout::Metadata;
 use crate::data_types::{fixed_width, offset_width};
+use crate::file::blobs;
 use crate::file::dictionary::with_dictionary_keys;
+use crate::file::legacy_layout::Metadata;
 use crate::{Error, Field, Result, Schema, nested};
 
 type Refusal = &'static str;
@@ -90,7 +91,7 @@ impl LegacyWriter {
     }
 
     fn put_column(&mut self, out: &mut Vec<u8>, field: &Field, arrays: &[ArrayRef]) -> Result<(), Refusal> {
-        let field = &crate::blob::loaded_field(field);
+        let field = &blobs::loaded_field(field);
         let keys = arrays.iter().map(|array| strip_dictionaries(field, array)).collect::<Result<Vec<_>, _>>()?;
         let stored = with_dictionary_keys(field);
         self.put(out, &stored, &nested::concat(&stored.data_type, &keys).map_err(|_| "a batch of it is too large")?)

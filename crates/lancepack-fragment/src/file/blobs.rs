@@ -6,14 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt64Array};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, UInt64Type};
 use arrow::error::ArrowError;
 use lance_encoding::format::pb::column_encoding::ColumnEncoding;
-use lance_encoding::format::pb::{self};
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
-use lance_encoding::format::pb21::{self};
+use lance_encoding::format::{pb, pb21};
 use lancepack_core::FileVersion;
 
-use super::descriptor::{Descriptor, descriptor_fields, descriptor_type, descriptors, to_array};
-use crate::file::FileColumns;
-use crate::file::page::{Column, Layout, NULLABLE};
+use super::FileColumns;
+use super::page::{Column, Layout, NULLABLE};
+use crate::descriptor::{Descriptor, descriptor_fields, descriptor_type, descriptors, to_array};
 use crate::{Field, Result, nested};
 
 fn legacy_fields(nullable: bool) -> Fields {

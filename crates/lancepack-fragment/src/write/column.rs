@@ -6,25 +6,20 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_core::FileVersion;
-use lancepack_store::{Part, Sink, Source};
+use lancepack_store::{Sink, Source};
 
 use super::array_encoder::ArrayEncoder;
-use super::array_layout;
-use super::branch::Branch;
-use super::codec::Encoded;
-use super::page::{ALIGNMENT, Column, Layout, Page};
+use super::pages::{PAGE_BYTES, WrittenPages, in_memory};
+use crate::file::branch::Branch;
+use crate::file::page::{ALIGNMENT, Column, Page};
+use crate::file::{array_layout, blobs};
 use crate::repack::{InputPage, Packed, Packer, Shape, Stop};
 use crate::splice::{SpliceLayout, SplicedPage, WholePages};
-use crate::{Error, Field, Result, blob, nested};
+use crate::{Error, Field, Result, nested};
 
 /// Spliced rows never pass through memory, so this many bytes can be collected and then copied by all threads at once.
 const SPLICED_BYTES: u64 = 16 << 20;
-/// Lance scans pages of about this size fastest.
-const PAGE_BYTES: u64 = 8 << 20;
-/// A take pays for each page that it touches, so even a page of very wide rows gets this many rows.
-const FEWEST_PAGE_ROWS: u64 = 3072;
 
 /// The page that is being filled, in the form that its path needs.
 #[derive(Default)]
@@ -41,15 +36,13 @@ enum OpenPage {
 pub(crate) struct ColumnWriter {
     pub branch: Branch,
     version: FileVersion,
-    sink: Sink,
     page_bytes: u64,
     /// Whether rows may be repacked or spliced. If not, the codec encodes them all.
     use_fast_paths: bool,
     /// What our own kernels need to know, if they can encode this field.
     pub shape: Option<Arc<Shape>>,
     encoder: ArrayEncoder,
-    column: Column,
-    written_rows: u64,
+    written: WrittenPages,
     expected_rows: u64,
     open_page: OpenPage,
 }
@@ -67,11 +60,9 @@ impl ColumnWriter {
             shape: Shape::of(&branch.stored, branch.repeats, version).filter(|_| use_fast_paths),
             branch,
             version,
-            sink,
             page_bytes,
             use_fast_paths,
-            column: Column::default(),
-            written_rows: 0,
+            written: WrittenPages { sink, column: Column::default(), rows: 0 },
             expected_rows: 0,
             open_page: OpenPage::Nothing,
         })
@@ -84,14 +75,14 @@ impl ColumnWriter {
 
     /// A second writer for the column's later rows, which can work concurrently. The field's pages must be independent.
     pub(crate) fn sequel(&self) -> Result<Self> {
-        Self::new(self.branch.clone(), self.version, self.sink.clone(), self.page_bytes, self.use_fast_paths)
+        Self::new(self.branch.clone(), self.version, self.written.sink.clone(), self.page_bytes, self.use_fast_paths)
     }
 
     /// Puts the rows of a [sequel](Self::sequel) after this writer's own.
     pub(crate) async fn continue_with(&mut self, sequel: Self) -> Result<()> {
         self.flush().await?;
-        for page in sequel.column.pages {
-            self.add_page(page.rows, page.layout, page.buffers);
+        for page in sequel.written.column.pages {
+            self.written.add_page(page.rows, page.layout, page.buffers);
         }
         self.open_page = sequel.open_page;
         Ok(())
@@ -286,15 +277,17 @@ impl ColumnWriter {
                 let row_bytes = page.splice.row_bytes();
                 let (rows, layout, buffers) = page.finish();
                 let row_bytes = row_bytes.filter(|_| buffers.len() == 1);
-                self.write_rows(rows, layout, buffers).await?;
-                row_bytes.into_iter().for_each(|row_bytes| self.split_last_page(row_bytes));
+                self.written.write_rows(rows, layout, buffers).await?;
+                row_bytes
+                    .into_iter()
+                    .for_each(|row_bytes| self.written.split_last_page(row_bytes, self.branch.repeats));
                 Ok(())
             }
             OpenPage::Copying(WholePages { pages, parts, .. }) => {
-                let start = self.sink.append(parts, ALIGNMENT).await?;
+                let start = self.written.sink.append(parts, ALIGNMENT).await?;
                 for page in pages {
                     let buffers = page.buffers.iter().map(|buffer| start + buffer.start..start + buffer.end).collect();
-                    self.add_page(page.rows, page.layout, buffers);
+                    self.written.add_page(page.rows, page.layout, buffers);
                 }
                 Ok(())
             }
@@ -302,7 +295,7 @@ impl ColumnWriter {
             OpenPage::Packing(packer) => {
                 let rows = packer.rows();
                 match packer.finish().map_err(|reason| self.encoder.refusal(reason))? {
-                    Packed::Page(layout, buffers) => self.write_rows(rows, layout, in_memory(buffers)).await,
+                    Packed::Page(layout, buffers) => self.written.write_rows(rows, layout, in_memory(buffers)).await,
                     Packed::ForCodec(array) => self.encode(vec![array]).await,
                 }
             }
@@ -311,71 +304,24 @@ impl ColumnWriter {
 
     async fn encode(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
         let rows: u64 = arrays.iter().map(|array| array.len() as u64).sum();
-        let pages = self.encoder.encode(arrays, self.written_rows)?;
-        self.write_encoded(pages).await?;
-        self.written_rows += rows;
+        let pages = self.encoder.encode(arrays, self.written.rows)?;
+        self.written.write_encoded(pages).await?;
+        self.written.rows += rows;
         Ok(())
-    }
-
-    async fn write_encoded(&mut self, pages: Vec<Encoded>) -> Result<()> {
-        for Encoded { rows, first_row, buffers, layout } in pages {
-            let buffers = self.write_buffers(in_memory(buffers)).await?;
-            self.column.pages.push(Page { rows, first_row, buffers, layout });
-        }
-        Ok(())
-    }
-
-    async fn write_rows(&mut self, rows: u64, layout: Layout, buffers: Vec<Vec<Part>>) -> Result<()> {
-        let buffers = self.write_buffers(buffers).await?;
-        self.add_page(rows, layout, buffers);
-        Ok(())
-    }
-
-    fn add_page(&mut self, rows: u64, layout: Layout, buffers: Vec<Range<u64>>) {
-        self.column.pages.push(Page { rows, first_row: self.written_rows, buffers, layout });
-        self.written_rows += rows;
-    }
-
-    /// Rows of one size can be written as one run, and then be described as several pages.
-    fn split_last_page(&mut self, row_bytes: u64) {
-        let whole = self.column.pages.pop().expect("one was just written");
-        let pages = whole.size_bytes().div_ceil(PAGE_BYTES).min(whole.rows / FEWEST_PAGE_ROWS).max(1);
-        let page_rows = whole.rows.div_ceil(pages).next_multiple_of(ALIGNMENT * self.branch.repeats);
-        for first in (0..whole.rows).step_by(page_rows as usize) {
-            let rows = page_rows.min(whole.rows - first);
-            let mut layout = whole.layout.clone();
-            if let Layout::Structural(Structure::FullZipLayout(zipped)) = &mut layout {
-                zipped.num_items = rows as u32;
-                zipped.num_visible_items = rows as u32;
-            }
-            let start = whole.buffers[0].start + first * row_bytes;
-            let bytes = start..start + rows * row_bytes;
-            self.column.pages.push(Page { rows, first_row: whole.first_row + first, buffers: vec![bytes], layout });
-        }
-    }
-
-    async fn write_buffers(&mut self, buffers: Vec<Vec<Part>>) -> Result<Vec<Range<u64>>> {
-        let mut places = Vec::with_capacity(buffers.len());
-        for parts in buffers {
-            let length: u64 = parts.iter().map(Part::length).sum();
-            let position = self.sink.append(parts, ALIGNMENT).await?;
-            places.push(position..position + length);
-        }
-        Ok(places)
     }
 
     /// Writes what is left, and checks that the column got exactly `rows` rows of its branch.
     pub(crate) async fn finish(mut self, rows: u64) -> Result<Column> {
         let rows = rows * self.branch.repeats;
         self.flush().await?;
-        if self.written_rows != rows {
-            return Err(self.encoder.refusal(format!("it has {} rows instead of {rows}", self.written_rows)));
+        if self.written.rows != rows {
+            return Err(self.encoder.refusal(format!("it has {} rows instead of {rows}", self.written.rows)));
         }
         if !self.branch.is_offsets {
             let last_pages = self.encoder.finish()?;
-            self.write_encoded(last_pages).await?;
+            self.written.write_encoded(last_pages).await?;
         }
-        if self.column.pages.is_empty() && self.branch.depth > 0 {
+        if self.written.column.pages.is_empty() && self.branch.depth > 0 {
             // Every list above this column is empty. Readers still need a page, since they learn the column's encoding
             // from it.
             let field = &self.branch.stored;
@@ -384,17 +330,13 @@ impl ColumnWriter {
                 DataType::Struct(_) => (array_layout::packed_structs(&field.data_type), 1),
                 _ => (array_layout::all_null(), 0),
             };
-            self.write_rows(0, layout, in_memory(vec![Bytes::new(); buffers])).await?;
+            self.written.write_rows(0, layout, in_memory(vec![Bytes::new(); buffers])).await?;
         }
         // Readers fetch the pages of all columns in the order of the file's rows.
-        self.column.pages.iter_mut().for_each(|page| page.first_row /= self.branch.repeats);
-        blob::mark_column(&self.branch.stored, self.version, &mut self.column);
-        Ok(self.column)
+        self.written.column.pages.iter_mut().for_each(|page| page.first_row /= self.branch.repeats);
+        blobs::mark_column(&self.branch.stored, self.version, &mut self.written.column);
+        Ok(self.written.column)
     }
-}
-
-fn in_memory(buffers: Vec<Bytes>) -> Vec<Vec<Part>> {
-    buffers.into_iter().map(|bytes| vec![Part::Bytes(bytes)]).collect()
 }
 
 /// Even an array of nulls costs the encoder something for each row.
