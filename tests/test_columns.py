@@ -75,7 +75,7 @@ def test_legacy_batches_are_even_whatever_the_widths_of_rows(widths, path):
 
 
 def test_uneven_legacy_batches_of_the_first_release_are_named_and_mended(path):
-    assert "--force-rewrite" in command("verify", vintage("uneven-lancepack-0.1.0", path), code=FAILURE)
+    assert "force_rewrite" in command("verify", vintage("uneven-lancepack-0.1.0", path), code=FAILURE)
     command("compact", path, "--force-rewrite")
     command("verify", path)
     lance.dataset(path).delete("id % 7 = 3")

@@ -10,12 +10,12 @@ use lancepack_text::{self as text, Bar, Interface};
 use serde_json::json;
 
 use crate::args::{Cli, Command};
+use crate::database;
 use crate::error::{Error, FAILURE, Result};
 use crate::files::{persist, read, stage, write_tasks};
 use crate::metrics::MetricsFile;
 use crate::options::Rewrite;
-use crate::output::{Output, print_rows};
-use crate::{database, rows};
+use crate::output::{self, Output, print_rows};
 
 pub(crate) async fn execute(cli: Cli, engine: Engine, run: Run, bar: Bar) -> Result<u8> {
     let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone(), run };
@@ -73,13 +73,8 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
                 let next = files.first().map(|file| {
                     format!("\nNext, for each of them: {} --out RESULT", text::command("run", &file.to_string_lossy()))
                 });
-                format!(
-                    "{}\nWrote {} task files to {}.{}",
-                    text::plan(&plan),
-                    files.len(),
-                    out.display(),
-                    next.unwrap_or_default()
-                )
+                let (count, next) = (files.len(), next.unwrap_or_default());
+                format!("{}\nWrote {count} task files to {}.{next}", text::plan(&plan), out.display())
             })
         }
         Command::Run { task, out } => {
@@ -190,7 +185,7 @@ async fn rewrite(table: Table, args: Rewrite, only_migration: bool, output: &Out
 fn show_rows(rows: &RecordBatch, out: Option<&Path>, output: &Output) -> Result<u8> {
     let Some(out) = out else {
         output.bar.clear();
-        print_rows(&if output.json { rows::as_json(rows)?.to_string() } else { rows::as_text(rows)? });
+        print_rows(&if output.json { output::rows_as_json(rows)?.to_string() } else { output::rows_as_text(rows)? });
         return Ok(0);
     };
     let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &rows.schema())?;

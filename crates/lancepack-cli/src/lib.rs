@@ -9,7 +9,6 @@ mod metrics;
 mod options;
 mod output;
 mod parse;
-mod rows;
 
 use std::ffi::OsString;
 

@@ -67,11 +67,8 @@ impl MetricsFile {
                 self.samples.entry((LAST_PASS.to_owned(), String::new())).or_default();
             }
         }
-        persist(
-            stage(&self.path)?,
-            self.text().expect("the metrics have valid and distinct names").as_bytes(),
-            &self.path,
-        )
+        let text = self.text().expect("the metrics have valid and distinct names");
+        persist(stage(&self.path)?, text.as_bytes(), &self.path)
     }
 
     /// The tables that are not among `outcomes` have been dropped, and their series end.

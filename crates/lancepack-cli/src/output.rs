@@ -4,11 +4,18 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::{Duration, Instant, SystemTime};
 
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use bytesize::ByteSize;
+use comfy_table::{Table, presets};
 use lancepack::{Engine, Run};
 use lancepack_core::message::{escaped, sanitized};
-use lancepack_text::{self as text, Bar};
+use lancepack_text as text;
+use lancepack_text::{Bar, printable};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::{Dispatch, Level};
 
 /// Prints a line. A closed pipe is no failure, since the work is done by then.
@@ -73,4 +80,40 @@ impl Output {
     pub(crate) fn report(&self, report: &lancepack::Report) -> u8 {
         self.timed(report, text::report)
     }
+}
+
+const LONGEST_CELL: usize = 60;
+
+pub(crate) fn rows_as_text(batch: &RecordBatch) -> Result<String, ArrowError> {
+    let options = FormatOptions::new().with_null("null");
+    let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let cell = |column: usize, row: usize| {
+        let array = batch.column(column);
+        let text = match array.data_type() {
+            DataType::LargeBinary
+                if array.is_valid(row) && array.as_binary::<i64>().value(row).len() > LONGEST_CELL =>
+            {
+                format!("<{}>", ByteSize(array.as_binary::<i64>().value(row).len() as u64))
+            }
+            _ => columns[column].value(row).to_string(),
+        };
+        printable(&text.char_indices().nth(LONGEST_CELL).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end])))
+    };
+    let mut table = Table::new();
+    table
+        .load_preset(presets::UTF8_FULL_CONDENSED)
+        .set_header(batch.schema().fields().iter().map(|field| printable(field.name())));
+    table.add_rows((0..batch.num_rows()).map(|row| Vec::from_iter((0..columns.len()).map(|column| cell(column, row)))));
+    Ok(table.to_string())
+}
+
+/// An object for each row.
+pub(crate) fn rows_as_json(batch: &RecordBatch) -> Result<Value, ArrowError> {
+    let mut writer = arrow_json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .build::<_, arrow_json::writer::JsonArray>(Vec::new());
+    writer.write(batch)?;
+    writer.finish()?;
+    serde_json::from_slice(&writer.into_inner()).map_err(|error| ArrowError::JsonError(error.to_string()))
 }

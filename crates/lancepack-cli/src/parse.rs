@@ -14,11 +14,8 @@ pub(crate) fn positive(text: &str) -> Result<u64, String> {
 
 pub(crate) fn share(text: &str) -> Result<f64, String> {
     let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    number
-        .trim()
-        .parse::<f64>()
-        .map(|number| number / whole)
-        .map_err(|_| format!("{text:?} is no share, such as 0.1 or 10%"))
+    let number: f64 = number.trim().parse().map_err(|_| format!("{text:?} is no share, such as 0.1 or 10%"))?;
+    Ok(number / whole)
 }
 
 pub(crate) fn keep_one(text: &str) -> Result<KeepOne, ParseError> {
@@ -32,10 +29,8 @@ pub(crate) struct List<T>(pub Vec<T>);
 
 pub(crate) fn list<T: std::str::FromStr>(text: &str) -> Result<List<T>, String> {
     let items = text.split([',', ' ', '\n', '[', ']']).filter(|item| !item.is_empty());
-    items
-        .map(|item| item.parse().map_err(|_| format!("{item:?} is no whole number in range")))
-        .collect::<Result<_, _>>()
-        .map(List)
+    let numbers = items.map(|item| item.parse().map_err(|_| format!("{item:?} is no whole number in range")));
+    numbers.collect::<Result<_, _>>().map(List)
 }
 
 /// Splits `KEY=VALUE`. Gives no error message, since a message would repeat what may be a secret.

@@ -113,7 +113,6 @@ impl<M: Declared> Message for WithUnknownFields<M> {
 
 /// One field of a schema, as manifests and files store it.
 #[derive(Clone, PartialEq, Message)]
-#[non_exhaustive]
 pub struct FieldRecord {
     /// The field's name.
     #[prost(string, tag = "2")]
@@ -150,7 +149,6 @@ declare_tags!(FieldRecord, 2..=11);
 
 /// Where a legacy table keeps the values of a dictionary field.
 #[derive(Clone, PartialEq, Message)]
-#[non_exhaustive]
 pub struct DictionaryPlace {
     /// The position of the values in the manifest or file.
     #[prost(uint64, tag = "1")]

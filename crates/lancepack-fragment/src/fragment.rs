@@ -14,7 +14,6 @@ use crate::{Error, Field, Result, nested};
 
 /// Where one data file is, and which fields it has.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct DataFileRef {
     /// The directory of data files.
     pub directory: Store,
@@ -39,7 +38,6 @@ impl DataFileRef {
 
 /// The files of one fragment.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct FragmentFiles {
     /// The data files. A field that none of them has reads as null.
     pub files: Vec<DataFileRef>,

@@ -49,13 +49,10 @@ pub(crate) fn assemble(
         DataType::FixedSizeList(item, size) => {
             Arc::new(FixedSizeListArray::try_new(item.clone(), *size, children.remove(0), nulls)?)
         }
-        DataType::Map(entry, sorted) => Arc::new(MapArray::try_new(
-            entry.clone(),
-            short_offsets(),
-            children[0].as_struct().clone(),
-            nulls,
-            *sorted,
-        )?),
+        DataType::Map(entry, sorted) => {
+            let entries = children[0].as_struct().clone();
+            Arc::new(MapArray::try_new(entry.clone(), short_offsets(), entries, nulls, *sorted)?)
+        }
         other => return Err(ArrowError::SchemaError(format!("{other} cannot have children"))),
     })
 }

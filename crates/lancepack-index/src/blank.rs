@@ -40,7 +40,6 @@ pub struct BlankSegment {
 /// What is known of the words that a full-text index leaves out. Only the index's files record these stop words, which
 /// decide what a search finds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum StopWords {
     /// The index uses its language's stop words, or none.
     #[default]
@@ -171,8 +170,7 @@ impl BlankSegment {
         let uuid = snapshot.table().environment().uuid();
         let directory = table.child(&format!("_indices/{uuid}"))?;
         let version = snapshot.file_version().max(FileVersion::V2_0);
-        let mut written = IndexFiles::new(uuid, Vec::new());
-        written.index_version = self.index_version;
+        let mut written = IndexFiles { uuid, files: Vec::new(), index_version: self.index_version };
         for file in &self.files {
             let schema = Schema::from_arrow(&file.rows.schema())?;
             let mut writer = FileWriter::create(&directory, file.name, schema, version, workers)?;
@@ -257,11 +255,8 @@ impl Remains<'_> {
         let mut details = String::new();
         self.details.iter().for_each(|byte| write!(details, "{byte:02x}").expect("writing to memory cannot fail"));
         let file = |name, fields: [Vec<Field>; 2]| {
-            BlankFile::new(name, fields.concat()).with("minhash_lsh_details", &details).like(
-                old.as_ref(),
-                "minhash_lsh_index_version",
-                self.segment.index_version(),
-            )
+            let file = BlankFile::new(name, fields.concat()).with("minhash_lsh_details", &details);
+            file.like(old.as_ref(), "minhash_lsh_index_version", self.segment.index_version())
         };
         let bands =
             file(minhash::BANDS, [required(DataType::UInt64, &["band_key"]), required(DataType::UInt32, &["doc_id"])])

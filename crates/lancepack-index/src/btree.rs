@@ -7,7 +7,7 @@ use arrow::compute::{concat, concat_batches, sort, take};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use async_trait::async_trait;
-use futures::{TryStreamExt};
+use futures::TryStreamExt;
 use lancepack_core::FileVersion;
 use lancepack_core::wire::little_endian;
 use lancepack_fragment::{FileReader, FileWriter};
@@ -61,10 +61,8 @@ impl Family for BTree {
         };
         let nulls = Arc::new(UInt32Array::from_iter_values(bounds.iter().map(|(_, nulls)| *nulls)));
         let numbers = Arc::new(UInt32Array::from_iter_values(0..bounds.len() as u32));
-        let batch = batch_of(
-            &lookup,
-            &[("min", extreme(0)?), ("max", extreme(1)?), ("null_count", nulls), ("page_idx", numbers)],
-        )?;
+        let columns = [("min", extreme(0)?), ("max", extreme(1)?), ("null_count", nulls), ("page_idx", numbers)];
+        let batch = batch_of(&lookup, &columns)?;
         let mut writer = build.create(LOOKUP, &lookup)?;
         if names != [DATA] {
             writer.set_metadata("range_partitioned", "false");

@@ -9,12 +9,13 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
 use lancepack_core::{Error as FileError, FileVersion};
 use lancepack_fragment::{FileReader, FileWriter, Schema};
 use lancepack_store::{Reserved, Sink, Source, Store, Workers};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
+use lancepack_vector::Threads;
 
 use crate::files::{filtered, numbers};
 use crate::{Additions, Assessment, Error, Result, Translation};
@@ -264,4 +265,12 @@ pub(crate) fn split_range(rows: Range<u32>, step: u32) -> Vec<Range<u32>> {
 
 pub(crate) fn live_rows(fragments: &[Fragment]) -> u64 {
     fragments.iter().map(|fragment| u64::from(fragment.live_rows())).sum()
+}
+
+/// Runs `job`, and fails if the build was cancelled meanwhile, which leaves the result unfinished.
+pub(super) fn with_threads<R>(build: &SegmentBuild, job: impl FnOnce(Threads) -> R) -> Result<R> {
+    let is_cancelled = || build.workers.check().is_err();
+    let result = job(Threads::new(build.workers.threads()).stopping_when(&is_cancelled));
+    build.workers.check()?;
+    Ok(result)
 }

@@ -86,9 +86,7 @@ impl<'a> SegmentReader<'a> {
         self.family.rebuild(&build).await?;
         let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
         files.sort();
-        let mut files = IndexFiles::new(uuid, files);
-        files.index_version = build.index_version.get().copied();
-        Ok(files)
+        Ok(IndexFiles { uuid, files, index_version: build.index_version.get().copied() })
     }
 
     fn start_build(

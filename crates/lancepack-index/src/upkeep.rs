@@ -5,7 +5,6 @@ use lancepack_table::Fragment;
 
 /// What becomes of the centroids and the quantizer of a vector index. Other indices have no such model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ModelChange {
     /// The centroids and the quantizer stay.
     #[default]
@@ -18,7 +17,6 @@ pub enum ModelChange {
 
 /// What a build does besides carrying a segment's entries over. The default is nothing.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Additions {
     /// The fragments whose live rows are read and indexed.
     pub fragments: Vec<Fragment>,
@@ -47,7 +45,6 @@ impl Default for Additions {
 
 /// What the files of an index say about adding rows to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Assessment {
     /// What the index's model needs. Any change to the model takes a build of the whole index.
     pub model: ModelChange,

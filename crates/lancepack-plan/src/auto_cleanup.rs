@@ -10,7 +10,6 @@ use crate::{Error, KeepOne, Result, Retention};
 
 /// The table's config `lance.auto_cleanup.*`.
 #[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
 pub struct AutoCleanup {
     /// Which versions expire.
     pub retention: Retention,

@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 
 mod auto_cleanup;
-mod choices;
 mod choose;
 mod error;
 mod options;
@@ -19,11 +18,10 @@ mod tiers;
 mod work;
 
 pub use auto_cleanup::AutoCleanup;
-pub use choices::{BudgetMode, Scope, Storage};
 pub use error::{Error, Result};
 pub use lancepack_fragment as fragment;
 pub use lancepack_table as table;
-pub use options::PlanOptions;
+pub use options::{BudgetMode, PlanOptions, Scope, Storage};
 pub use plan::{Fold, HeldBack, Plan};
 pub use planner::{plan, plan_in_tiers, plan_purge};
 pub use retention::{KeepOne, Retention};

@@ -32,7 +32,6 @@ impl KeepOne {
 
 /// The limits past which a version expires. A version must be past every given limit. The latest version never expires.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Retention {
     /// The version must have been replaced by the next version this long ago, unless a rule of `keep_one` removes it
     /// sooner. With no limit at all, that is seven days.

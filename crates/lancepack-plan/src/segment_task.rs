@@ -13,7 +13,6 @@ use crate::task_file::{bad_file, fingerprint};
 /// What a build may do to the centroids and the quantizer of a vector index.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum ModelWork {
     /// The centroids and the quantizer stay.
     #[default]
@@ -28,7 +27,6 @@ pub enum ModelWork {
 
 /// One segment to write: to take in new rows, to merge others, to follow a rewrite, or all three. It holds no credentials.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct SegmentTask {
     /// The table's absolute path or URI.
     pub table: String,
@@ -110,10 +108,8 @@ impl SegmentTask {
 
     /// Attaches the rewrite that the segment is committed with, for a worker in another process.
     pub fn set_moves<'a>(&mut self, groups: impl IntoIterator<Item = &'a MovedRows>) -> lancepack_table::Result<()> {
-        self.moves = groups
-            .into_iter()
-            .map(|group| group.encode().map(|bytes| BASE64_STANDARD.encode(bytes)))
-            .collect::<Result<_, _>>()?;
+        let encoded = groups.into_iter().map(|group| group.encode().map(|bytes| BASE64_STANDARD.encode(bytes)));
+        self.moves = encoded.collect::<Result<_, _>>()?;
         Ok(())
     }
 
@@ -121,18 +117,14 @@ impl SegmentTask {
     pub fn moves(&self) -> Result<Vec<MovedRows>> {
         let name = format!("the task for index {:?}", self.index);
         let decode = |text: &String| MovedRows::decode(&BASE64_STANDARD.decode(text).ok()?, &name).ok();
-        self.moves
-            .iter()
-            .map(decode)
-            .collect::<Option<_>>()
-            .ok_or_else(|| bad_file(&name, "task", "its row map is broken"))
+        let groups: Option<_> = self.moves.iter().map(decode).collect();
+        groups.ok_or_else(|| bad_file(&name, "task", "its row map is broken"))
     }
 }
 
 /// How a [`SegmentTask`] ended. The table does not change before its files are committed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum SegmentResult {
     /// The task wrote these files.
     Written(IndexFiles),

@@ -70,7 +70,6 @@ impl IndexOptions {
 
 /// What the files of an index say, and its manifest does not. The default suits any scalar index.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct IndexSurvey {
     /// Whether the index links its vectors in HNSW graphs.
     pub is_graph: bool,

@@ -10,7 +10,6 @@ const ENDING: &str = ".lance";
 
 /// A place in a sorted run. A run is the fragments that one sort writes: each is in order, and none overlaps another.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct RunPlace {
     /// The [code](lancepack_sort::Order::code) of the run's order.
     pub order: String,

@@ -10,7 +10,6 @@ use crate::SegmentTask;
 
 /// What the planner needs to know and a manifest does not say. The default says that there is nothing more.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Survey {
     /// The fragments whose size is not in the manifest, or that have dropped columns.
     pub measured: HashMap<FragmentId, Measured>,
@@ -31,7 +30,6 @@ pub struct Survey {
 
 /// A fragment's size, by its files.
 #[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
 pub struct Measured {
     /// All of the fragment's bytes, with those of its blobs.
     pub size_bytes: u64,

@@ -85,19 +85,11 @@ pub struct Task {
 
 /// A fragment that a task wrote. It gets its id at the commit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Output {
     /// How many rows the fragment has.
     pub rows: u32,
     /// The fragment's data files.
     pub files: Vec<DataFile>,
-}
-
-impl Output {
-    /// Describes files that have been written.
-    pub fn new(rows: u32, files: Vec<DataFile>) -> Self {
-        Self { rows, files }
-    }
 }
 
 /// What a task wrote. The table does not change before this is committed.

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use tracing::Level;
 use tracing::instrument::WithSubscriber;
 
+use crate::convert::{exception, raised};
 use crate::executor::PythonExecutor;
-use crate::failure::{exception, raised};
 
 /// Python's numbers for the levels of a log.
 const LEVELS: [(Level, u8); 3] = [(Level::DEBUG, 10), (Level::INFO, 20), (Level::WARN, 30)];

@@ -1,11 +1,9 @@
 //! The native part of the Python package. `python/lancepack/_native.pyi` declares it, and the package wraps it.
 
-mod arguments;
 mod call;
+mod convert;
 mod executor;
-mod failure;
 mod operations;
-mod rows;
 
 use std::ffi::OsString;
 
@@ -22,8 +20,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     lancepack::silence_panics();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<call::Call>()?;
-    module.add_class::<rows::Rows>()?;
-    module.add_function(wrap_pyfunction!(arguments::size, module)?)?;
-    module.add_function(wrap_pyfunction!(arguments::duration, module)?)?;
+    module.add_class::<convert::Rows>()?;
+    module.add_function(wrap_pyfunction!(convert::size, module)?)?;
+    module.add_function(wrap_pyfunction!(convert::duration, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

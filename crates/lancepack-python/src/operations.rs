@@ -8,15 +8,15 @@ use lancepack::{
 };
 use lancepack_core::message::sanitized;
 use lancepack_table::{Keys, Version};
-use lancepack_text::{self as text, Interface};
+use lancepack_text as text;
+use lancepack_text::Interface;
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::arguments::Given;
 use crate::call::{Call, Resources};
+use crate::convert::{Given, Rows};
 use crate::executor::PythonExecutor;
-use crate::rows::Rows;
 
 type Reply = (String, String);
 

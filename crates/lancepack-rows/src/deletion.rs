@@ -14,7 +14,6 @@ use crate::{Error, Result};
 
 /// How a deletion vector is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum DeletionFormat {
     /// An Arrow IPC file with one column of offsets.
     Arrow,

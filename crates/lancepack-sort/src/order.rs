@@ -16,7 +16,6 @@ const UNORDERED_EXTENSIONS: [&str; 3] = ["lance.json", "arrow.json", "lance.bflo
 /// A key that rows cannot be ordered by.
 #[derive(Debug, Snafu)]
 #[snafu(display("rows cannot be ordered by {key:?}: {problem}"))]
-#[non_exhaustive]
 pub struct BadKey {
     /// The key, as it was typed.
     pub key: String,

@@ -23,7 +23,6 @@ const COPIES: u64 = 5;
 
 /// What a sort wrote.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct SortedFiles {
     /// The files, in the order of their rows.
     pub files: Vec<WrittenFile>,
@@ -104,13 +103,8 @@ struct Input {
 
 impl Input {
     fn add(&self, rows: &CarriedRows) -> Result<()> {
-        let keys = self
-            .order
-            .keys
-            .iter()
-            .zip(&rows.keys)
-            .map(|(key, column)| key.encode(column))
-            .collect::<Result<Vec<_>>>()?;
+        let keys = self.order.keys.iter().zip(&rows.keys).map(|(key, column)| key.encode(column));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let encoders: Result<Vec<_>, _> = rows.columns.iter().map(|column| Encoder::new(&column.to_data())).collect();
         let encoders = encoders.map_err(unsortable)?;
         let mut sorter = lock(&self.idle_sorters).pop().unwrap_or_else(|| self.workers.sorter());

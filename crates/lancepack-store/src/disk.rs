@@ -96,10 +96,8 @@ pub(crate) fn link(old: &Path, new: &Path, fsync: bool) -> Result<bool> {
     }
     let linked = create_parents(new).and_then(|()| fs::hard_link(old, new));
     if linked.is_ok() && fsync {
-        File::open(new)
-            .and_then(|file| file.sync_all())
-            .and_then(|()| sync_parents(new))
-            .map_err(|e| failure(new, e))?;
+        let synced = File::open(new).and_then(|file| file.sync_all()).and_then(|()| sync_parents(new));
+        synced.map_err(|error| failure(new, error))?;
     }
     Ok(linked.is_ok())
 }

@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 /// A file that a listing found.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Entry {
     /// The file's path from the store's root.
     pub path: String,

@@ -109,11 +109,8 @@ impl LocalFile {
     pub(crate) fn finish(&self, fsync: bool) -> Result<u64> {
         let size = self.end.load(Relaxed);
         let sync = || if fsync { self.file.sync_all().and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
-        self.write_queued()
-            .and_then(|()| self.file.set_len(size))
-            .and_then(|()| sync())
-            .and_then(|()| flush_on_close(&self.file))
-            .map_err(|error| failure(&self.path, error))?;
+        let written = self.write_queued().and_then(|()| self.file.set_len(size)).and_then(|()| sync());
+        written.and_then(|()| flush_on_close(&self.file)).map_err(|error| failure(&self.path, error))?;
         Ok(size)
     }
 }

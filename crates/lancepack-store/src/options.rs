@@ -78,11 +78,8 @@ impl StoreOptions {
 
     /// The value of a storage option, whose key may be in any case.
     pub(crate) fn value_of(&self, key: &str) -> Option<&str> {
-        self.base_options
-            .iter()
-            .chain(&self.storage_options)
-            .find(|(given, _)| given.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value.trim())
+        let mut options = self.base_options.iter().chain(&self.storage_options);
+        options.find(|(given, _)| given.eq_ignore_ascii_case(key)).map(|(_, value)| value.trim())
     }
 
     pub(crate) fn syncs(&self) -> bool {

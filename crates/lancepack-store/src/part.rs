@@ -11,7 +11,6 @@ pub(crate) const SEGMENT_BYTES: u64 = 4 << 20;
 
 /// Bytes to be written.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub enum Part {
     /// Bytes in memory.
     Bytes(Bytes),

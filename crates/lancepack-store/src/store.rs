@@ -167,11 +167,8 @@ impl Store {
     /// The directories that this one is in: its parent, and that of the link through which it was opened.
     pub fn enclosing(&self) -> Vec<Self> {
         let parent = self.root.parent();
-        let of_link = self
-            .backend
-            .typed_in
-            .iter()
-            .filter(|(opened, typed_in)| *opened == self.root && Some(typed_in) != parent.as_ref());
+        let as_typed = self.backend.typed_in.iter().filter(|(opened, _)| *opened == self.root);
+        let of_link = as_typed.filter(|(_, typed_in)| Some(typed_in) != parent.as_ref());
         let roots = parent.iter().chain(of_link.map(|(_, typed_in)| typed_in));
         roots.map(|root| Self { root: root.clone(), ..self.clone() }).collect()
     }

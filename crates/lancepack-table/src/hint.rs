@@ -13,6 +13,11 @@ use crate::{ManifestDirectory, Result, Table, Version};
 const PLAUSIBLE_GAP: u64 = 64;
 const LARGEST_GAP: u64 = 1 << 20;
 
+#[derive(serde::Deserialize)]
+struct Hint {
+    version: Version,
+}
+
 impl Table {
     /// Makes the file that tells Lance the latest version name `version`, if the table has such a file.
     pub async fn refresh_hint(&self, version: Version) -> Result<()> {
@@ -31,10 +36,7 @@ impl Table {
     pub async fn hinted_version(&self) -> Result<Option<Version>> {
         match self.store().read(&ManifestDirectory::hint_path()).await {
             Err(FileError::Missing { .. }) => Ok(None),
-            bytes => Ok(serde_json::from_slice::<serde_json::Value>(&bytes?)
-                .ok()
-                .and_then(|hint| hint["version"].as_u64())
-                .map(Version)),
+            bytes => Ok(serde_json::from_slice(&bytes?).ok().map(|Hint { version }| version)),
         }
     }
 

@@ -48,11 +48,8 @@ fn postponed(fragments: u64) -> Option<String> {
 pub(crate) fn remarks(report: &Report) -> Vec<String> {
     let mut lines = Vec::from_iter(report.indices.iter().map(|found| index(found, report.sorted_rows > 0)));
     if report.files_folded > 0 {
-        lines.push(format!(
-            "Folded {} into {}.",
-            plural(report.files_folded, "column file"),
-            count(report.fragments_folded)
-        ));
+        let (files, into) = (plural(report.files_folded, "column file"), count(report.fragments_folded));
+        lines.push(format!("Folded {files} into {into}."));
     }
     lines.extend(report.held_back.iter().map(held_back));
     lines.extend(postponed(report.postponed_fragments));
@@ -89,10 +86,8 @@ pub fn plan(plan: &Plan) -> String {
     if !plan.folds.is_empty() {
         let files = plural(plan.folds.iter().map(|fold| fold.files.len() as u64).sum(), "column file");
         let bytes = size(plan.folds.iter().map(|fold| fold.source_bytes).fold(0, u64::saturating_add));
-        lines.push(format!(
-            "`compact` and `optimize` also fold {files} ({bytes}) into {}.",
-            count(plan.folds.len() as u64)
-        ));
+        let into = count(plan.folds.len() as u64);
+        lines.push(format!("`compact` and `optimize` also fold {files} ({bytes}) into {into}."));
     }
     lines.extend(plan.held_back.iter().map(held_back));
     lines.extend(postponed(plan.postponed_fragments));

@@ -56,6 +56,10 @@ impl Interface {
             (Error::Table { source: TableError::OldWriterDefect { .. } }, _) => {
                 format!(": run {}", operation("repair"))
             }
+            // The library's advice starts with the name of the operation.
+            (Error::Table { source: TableError::Balanced { instead, .. } }, _) => {
+                format!(": use {}", operation(instead.split(' ').next()?))
+            }
             (_, Some(FileError::Spill { .. })) => {
                 format!("; {} names another directory", self.either("--spill-dir", "spill_dir"))
             }

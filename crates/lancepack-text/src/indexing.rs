@@ -73,23 +73,15 @@ fn update(index: &IndexUpdate) -> String {
     let segments = plural(index.segments_written, "segment");
     let replaced =
         if index.segments_replaced > 0 { format!(" in place of {}", index.segments_replaced) } else { String::new() };
-    format!(
-        "Index {:?} ({}): {trained}{rows} added; wrote {segments} ({}){replaced}.",
-        index.name,
-        index.kind,
-        size(index.bytes_written)
-    )
+    let (name, kind, bytes) = (&index.name, &index.kind, size(index.bytes_written));
+    format!("Index {name:?} ({kind}): {trained}{rows} added; wrote {segments} ({bytes}){replaced}.")
 }
 
 fn skipped(index: &SkippedIndex) -> String {
     let rows = plural(index.unindexed_rows, "row");
     let instead = index.instead.as_ref().map_or(String::new(), |call| format!(" In pylance, run {call}"));
-    format!(
-        "Index {:?} ({}) still lacks {rows}: {}.{instead}",
-        index.name,
-        printable(&index.kind),
-        printable(&index.reason)
-    )
+    let (name, kind, reason) = (&index.name, printable(&index.kind), printable(&index.reason));
+    format!("Index {name:?} ({kind}) still lacks {rows}: {reason}.{instead}")
 }
 
 fn task_row(task: &SegmentTask) -> [String; 5] {

@@ -8,7 +8,6 @@ mod indexing;
 mod log;
 pub mod parse;
 mod progress;
-mod rescue;
 mod upkeep;
 
 pub use compaction::{plan, report, result};
@@ -18,5 +17,4 @@ pub use format::{command, printable};
 pub use indexing::{index_plan, indexing, optimization, optimize_plan};
 pub use log::logger;
 pub use progress::{Bar, TICK};
-pub use rescue::{purge, repair};
-pub use upkeep::{cleanup, health, verification};
+pub use upkeep::{cleanup, health, purge, repair, verification};

@@ -72,10 +72,8 @@ impl Centroids {
     /// The rows of `sample` that belong to each centroid.
     fn clusters(&self, sample: &[f32], threads: Threads) -> Vec<Vec<usize>> {
         let mut clusters = vec![Vec::new(); self.count()];
-        self.assign(sample, threads)
-            .into_iter()
-            .enumerate()
-            .for_each(|(row, index)| clusters[index as usize].push(row));
+        let assigned = self.assign(sample, threads);
+        assigned.into_iter().enumerate().for_each(|(row, index)| clusters[index as usize].push(row));
         clusters
     }
 

@@ -20,7 +20,6 @@ pub struct RabitQuantizer {
 /// One encoded vector. Its distance from a rotated query `q` is about `add + scale × (q · code)`, plus the query's
 /// own distance from the centroid.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct RabitCode {
     /// A bit for each dimension, lowest first, that is set where the value is positive. As a code, each is ±½.
     pub signs: Vec<u8>,

@@ -52,11 +52,8 @@ fn map_blobs(
     convert: impl Fn(&Field, ArrayRef) -> ArrayRef,
 ) -> Result<ArrayRef, ArrowError> {
     let leaves = nested::leaves(field, array).into_iter();
-    nested::with_leaves(
-        target,
-        array,
-        &mut leaves.map(|(leaf, array)| if leaf.is_blob() { convert(leaf, array) } else { array }),
-    )
+    let mut converted = leaves.map(|(leaf, array)| if leaf.is_blob() { convert(leaf, array) } else { array });
+    nested::with_leaves(target, array, &mut converted)
 }
 
 /// Turns what the codec returned for a [`stored_field`] into descriptors.
@@ -146,12 +143,8 @@ pub(crate) fn encoded_array(field: &Field, array: &ArrayRef, version: FileVersio
         return Ok(legacy_array(&levels[levels.len() - 1], false, |row| (level(row) as u64) << 16));
     }
     let target = encoded_field(field, version).map_err(ArrowError::SchemaError)?;
-    map_blobs(
-        field,
-        &target,
-        array,
-        |leaf, array| if leaf.is_blob_v2() { array } else { legacy_array(&array, true, |_| 1) },
-    )
+    let encode = |leaf: &Field, array| if leaf.is_blob_v2() { array } else { legacy_array(&array, true, |_| 1) };
+    map_blobs(field, &target, array, encode)
 }
 
 /// Marks a column of legacy blobs as such, which is how readers know to follow their descriptors.

@@ -159,10 +159,10 @@ impl FileColumns {
 
     /// Fails if Lance would misplace the rows of a legacy file.
     pub(crate) fn check_batches(&self) -> Result<()> {
+        let problem = "its batches differ in length, so Lance would delete the wrong rows from it; a compaction with the \
+                       option force_rewrite mends that";
         match &self.body {
-            Body::Legacy(file) if !file.has_even_batches() => {
-                Err(self.source.damaged("its batches differ in length, so Lance would delete the wrong rows from it"))
-            }
+            Body::Legacy(file) if !file.has_even_batches() => Err(self.source.damaged(problem)),
             _ => Ok(()),
         }
     }

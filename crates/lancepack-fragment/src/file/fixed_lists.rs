@@ -90,18 +90,14 @@ pub(super) fn contract(field: &Field, array: &ArrayRef) -> Result<ArrayRef> {
     let nulls = array.nulls().map(|nulls| NullBuffer::from_iter(nulls.iter().step_by(repeats)));
     let child = contract(&field.children[0], &nested::children(array)[0])?;
     match &field.data_type {
-        DataType::List(item) => Ok(Arc::new(GenericListArray::<i32>::try_new(
-            item.clone(),
-            contracted_offsets(array, repeats),
-            child,
-            nulls,
-        )?)),
-        DataType::LargeList(item) => Ok(Arc::new(GenericListArray::<i64>::try_new(
-            item.clone(),
-            contracted_offsets(array, repeats),
-            child,
-            nulls,
-        )?)),
+        DataType::List(item) => {
+            let offsets = contracted_offsets(array, repeats);
+            Ok(Arc::new(GenericListArray::<i32>::try_new(item.clone(), offsets, child, nulls)?))
+        }
+        DataType::LargeList(item) => {
+            let offsets = contracted_offsets(array, repeats);
+            Ok(Arc::new(GenericListArray::<i64>::try_new(item.clone(), offsets, child, nulls)?))
+        }
         _ => nested::assemble(field, array, nulls, vec![child]),
     }
 }

@@ -73,10 +73,8 @@ impl<'a> Tail<'a> {
 
     async fn offset_table(&mut self, position: u64, count: u64) -> Result<Vec<Range<u64>>> {
         let table = self.get(position, count * 16).await?;
-        table
-            .chunks_exact(16)
-            .map(|pair| self.source.span(little_endian(&pair[..8]), little_endian(&pair[8..])))
-            .collect()
+        let span = |pair: &[u8]| self.source.span(little_endian(&pair[..8]), little_endian(&pair[8..]));
+        table.chunks_exact(16).map(span).collect()
     }
 }
 

@@ -35,7 +35,6 @@ pub(super) struct Shared {
 
 /// Some rows that follow each other in the old fragments.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct CarriedRows {
     /// How many rows of all the slices come before these rows.
     pub first_row: u64,

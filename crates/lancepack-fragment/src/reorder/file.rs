@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::UInt32Type;
 use lancepack_store::Sink;
+use tokio::sync::oneshot;
+use tokio::sync::oneshot::{Receiver, Sender};
 
 use super::carry::Shared;
-use super::relay::{Leg, Relay};
 use crate::blob::Sidecars;
 use crate::file::Branch;
 use crate::write::ColumnWriter;
@@ -55,22 +56,13 @@ impl ReorderedFile {
         let Shared { directory, schema, options, workers, .. } = &*shared;
         let sink = Sink::create(directory, path, (shared.row_bytes * f64::from(rows)) as u64, workers)?;
         let sidecars = Sidecars::new(directory, path, sink.clone(), workers);
-        let mut writer = FileWriter::with_sink(
-            sink.clone(),
-            path,
-            schema.clone(),
-            options.version,
-            workers,
-            !options.reencode_only,
-        )?;
+        let is_fast = !options.reencode_only;
+        let mut writer = FileWriter::with_sink(sink.clone(), path, schema.clone(), options.version, workers, is_fast)?;
         if let Some(rows) = NonZeroUsize::new(shared.legacy_batch_rows as usize) {
             writer.set_legacy_batch_rows(rows);
         }
-        let (branches, columns) = writer
-            .columns
-            .drain(..)
-            .map(|(index, column)| ((index, column.branch.clone()), Relay::new(column)))
-            .unzip();
+        let relayed = |(index, column): (usize, ColumnWriter)| ((index, column.branch.clone()), Relay::new(column));
+        let (branches, columns) = writer.columns.drain(..).map(relayed).unzip();
         let output = Output { shared, sink, sidecars, branches, spliced_bytes: 0.into(), blob_bytes: 0.into() };
         Ok(Self { output: Arc::new(output), writer: Relay::new(writer), columns })
     }
@@ -180,5 +172,70 @@ impl Output {
         // The more pages a column of narrow dictionary keys has, the fewer values a file can have.
         let shares = if field.contains_narrow_keys() { 1 } else { self.branches.len() as u64 };
         column.release(BUFFERED_PAGES * workers.page_bytes() / shares).await
+    }
+}
+
+/// Where the value will be after the last leg that has been handed out.
+pub(super) struct Relay<T>(Receiver<T>);
+
+/// One job's turn with the value.
+pub(super) struct Leg<T>(Receiver<T>, Sender<T>);
+
+impl<T> Relay<T> {
+    pub(super) fn new(value: T) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        let _ = sender.send(value);
+        Self(receiver)
+    }
+
+    pub(super) fn next_leg(&mut self) -> Leg<T> {
+        let (sender, receiver) = oneshot::channel();
+        Leg(std::mem::replace(&mut self.0, receiver), sender)
+    }
+
+    /// The value, unless a job has failed and dropped it.
+    pub(super) async fn finish(self) -> Option<T> {
+        self.0.await.ok()
+    }
+}
+
+impl<T> Leg<T> {
+    /// Waits for the value, unless an earlier job has failed, and returns it with a function that passes it on.
+    pub(super) async fn start(self) -> Option<(T, impl FnOnce(T))> {
+        let pass_on = |value| {
+            drop(self.1.send(value));
+            // Tokio reserves the last woken task for the waking thread, which is about to be busy for long. Spawning an
+            // empty task takes that slot, so that an idle thread can steal the next job.
+            tokio::spawn(async {});
+        };
+        Some((self.0.await.ok()?, pass_on))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn the_next_job_runs_while_the_one_before_keeps_its_thread_busy() {
+        let mut relay = Relay::new(7);
+        let (first, second) = (relay.next_leg(), relay.next_leg());
+        let (report, reports) = std::sync::mpsc::channel();
+        let (say_waiting, is_waiting) = oneshot::channel();
+        tokio::spawn(async move {
+            let mut start = Box::pin(second.start());
+            assert!(futures::FutureExt::now_or_never(&mut start).is_none());
+            say_waiting.send(()).unwrap();
+            report.send(start.await.unwrap().0).unwrap();
+        });
+        is_waiting.await.unwrap();
+        let busy = tokio::spawn(async move {
+            let (value, pass_on) = first.start().await.unwrap();
+            pass_on(value + 1);
+            reports.recv_timeout(Duration::from_secs(60))
+        });
+        assert_eq!(busy.await.unwrap(), Ok(8));
     }
 }

@@ -8,7 +8,6 @@ mod carry;
 mod check;
 mod dictionaries;
 mod file;
-mod relay;
 mod sources;
 
 use std::sync::Arc;

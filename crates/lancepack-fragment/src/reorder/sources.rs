@@ -65,7 +65,7 @@ impl Sources {
         let fields = candidates.clone();
         let version = options.version;
         let open = move |slice: Slice| open(slice.fragment, fields.clone(), blobs.clone(), version);
-        let opened = workers.map(directory.concurrency(workers.threads()), slices.to_vec(), open).await?;
+        let opened = workers.map_reads(directory, slices.to_vec(), open).await?;
         let (slices, found): (_, Vec<_>) = opened.into_iter().unzip();
         let splice_of = |(position, field): (usize, &Field)| {
             let (layout, _) = found.first()?[position].as_ref()?;

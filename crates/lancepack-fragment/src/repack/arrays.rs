@@ -7,8 +7,7 @@ use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
-use super::levels::RowLevels;
-use super::nesting::{Layer, Nesting};
+use super::nesting::{Layer, Nesting, RowLevels};
 use crate::nested;
 
 /// Appends the levels of `array`, and returns the slices of its leaf that they have slots for.

@@ -11,8 +11,8 @@ use lancepack_store::Source;
 
 use super::decode::Problem;
 use super::level_decoder::LevelDecoder;
-use super::levels::RowLevels;
-use super::place::{ChunkPlace, Placer};
+use super::nesting::RowLevels;
+use super::select::{ChunkPlace, Placer};
 use super::shape::{LEVELS, LONG_VALUE_BYTES, Shape};
 use super::slices::count_where;
 use crate::Result;
@@ -129,10 +129,6 @@ fn decode_levels(
     let (def_encoding, def_count) = describe(definition, &layout.def_compression, layout.num_def_values).unzip();
     let count = rep_count.or(def_count).filter(|&count| def_count.is_none_or(|other| other == count));
     let decoder = LevelDecoder::new(&shape.nesting, &layout.layers, rep_encoding.as_ref(), def_encoding.as_ref())?;
-    decoder.decode(
-        Some(repetition.clone().into()),
-        Some(definition.clone().into()),
-        count.ok_or("unknown framing")?,
-        levels,
-    )
+    let count = count.ok_or("unknown framing")?;
+    decoder.decode(Some(repetition.clone().into()), Some(definition.clone().into()), count, levels)
 }

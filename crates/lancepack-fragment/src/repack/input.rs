@@ -9,9 +9,9 @@ use lancepack_store::Source;
 
 use super::constant::ConstantPage;
 use super::decode::{Decoded, PageDictionary};
-use super::levels::RowLevels;
 use super::mini_block::MiniBlockPage;
-use super::place::ChunkPlace;
+use super::nesting::RowLevels;
+use super::select::ChunkPlace;
 use super::shape::Shape;
 use crate::Result;
 use crate::file::page::{Layout, Page};

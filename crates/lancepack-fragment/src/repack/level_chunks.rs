@@ -5,16 +5,15 @@ use std::ops::Range;
 
 use arrow::datatypes::ToByteSlice;
 use bytes::Bytes;
+use lance_encoding::format::pb21;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
-use lance_encoding::format::pb21::{self, CompressiveEncoding, MiniBlockLayout};
+use lance_encoding::format::pb21::{CompressiveEncoding, MiniBlockLayout};
 use lancepack_core::FileVersion;
 use memchr::{memchr_iter, memrchr};
 
-use super::bit_packing::{BLOCK, pack_block};
-use super::levels::RowLevels;
-use super::nesting::Nesting;
-use super::slices::{count_runs, leading_run};
+use super::nesting::{Nesting, RowLevels};
+use super::slices::{BLOCK, count_runs, leading_run, pack_block};
 use crate::file::page::{Layout, encoding, flat};
 
 /// The most values that Lance puts in a chunk.

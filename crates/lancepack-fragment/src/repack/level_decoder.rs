@@ -7,8 +7,7 @@ use lance_encoding::format::pb21::CompressiveEncoding;
 
 use super::decode::{Decoded, Problem, block_decompressor};
 use super::level_chunks::run_lengths;
-use super::levels::RowLevels;
-use super::nesting::{Nesting, Numbering};
+use super::nesting::{Nesting, Numbering, RowLevels};
 use super::shape::LEVELS;
 
 enum Method {

@@ -13,8 +13,8 @@ use lancepack_store::Source;
 
 use super::decode::{Decoded, PageDictionary, Problem, block_decompressor};
 use super::level_decoder::LevelDecoder;
-use super::levels::RowLevels;
-use super::place::{ChunkPlace, Placer};
+use super::nesting::RowLevels;
+use super::select::{ChunkPlace, Placer};
 use super::shape::{INDICES, Shape, ValueKind, under_fsst, under_scheme};
 use crate::Result;
 use crate::file::compression::{chunk_bytes, decompressed_bytes, is_block_compressed};

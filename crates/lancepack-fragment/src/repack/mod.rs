@@ -4,7 +4,6 @@
 //! structs and lists the leaf is in.
 
 mod arrays;
-mod bit_packing;
 mod booleans;
 mod chunks;
 mod constant;
@@ -14,13 +13,10 @@ mod hinted;
 mod input;
 mod level_chunks;
 mod level_decoder;
-mod levels;
 mod mini_block;
 mod nesting;
 mod numbers;
-mod packed;
 mod packer;
-mod place;
 mod select;
 mod shape;
 mod slices;
@@ -29,7 +25,6 @@ mod symbols;
 mod text;
 mod values;
 mod wide;
-mod zipped;
 
 pub(crate) use self::input::InputPage;
 pub(crate) use self::packer::{Packed, Packer, Stop};

@@ -5,16 +5,16 @@ use std::ops::Range;
 use arrow::array::{ArrayData, ArrayDataBuilder};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, ToByteSlice};
+use lance_encoding::format::pb21;
+use lance_encoding::format::pb21::CompressiveEncoding;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
-use lance_encoding::format::pb21::{self, CompressiveEncoding};
 use lancepack_core::FileVersion;
 
-use super::bit_packing::{BLOCK, Word, pack_block};
 use super::chunks::{ChunkWriter, Entries};
 use super::decode::{Decoded, PageDictionary, aligned};
 use super::distinct::{dictionary, repeat_over_nulls};
 use super::level_chunks::{LONGEST_RUN, run_lengths};
-use super::slices::{any_bits, append_ranges, count_runs};
+use super::slices::{BLOCK, Word, any_bits, append_ranges, count_runs, pack_block};
 use super::values::{Form, Values};
 use crate::file::page::{encoding, flat};
 

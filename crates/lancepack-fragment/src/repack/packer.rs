@@ -12,7 +12,7 @@ use super::booleans::Booleans;
 use super::chunks::ChunkWriter;
 use super::input::{ChunkValues, InputPage};
 use super::level_chunks::{LevelChunks, MOST_CHUNK_VALUES, page_without_values};
-use super::levels::RowLevels;
+use super::nesting::RowLevels;
 use super::numbers::Numbers;
 use super::select::Selection;
 use super::shape::{Shape, ValueKind};

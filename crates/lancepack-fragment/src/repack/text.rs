@@ -9,8 +9,9 @@ use arrow::datatypes::DataType;
 use bytes::Bytes;
 use fsst::fsst::{FSST_LEAST_INPUT_MAX_LENGTH, FSST_LEAST_INPUT_SIZE};
 use hashbrown::HashTable;
+use lance_encoding::format::pb21;
+use lance_encoding::format::pb21::CompressiveEncoding;
 use lance_encoding::format::pb21::compressive_encoding::Compression;
-use lance_encoding::format::pb21::{self, CompressiveEncoding};
 use lancepack_core::FileVersion;
 
 use super::chunks::{ChunkWriter, Entries};
@@ -18,8 +19,7 @@ use super::decode::{Decoded, PageDictionary};
 use super::distinct::{MOST_DICTIONARY_ENTRIES, estimate_distinct, repeat_over_nulls};
 use super::shape::{LONG_VALUE_BYTES, Shape, ValueKind};
 use super::strings::{Strings, are_equal};
-use super::values::{Form, Values};
-use super::zipped::LongStrings;
+use super::values::{Form, LongStrings, Values};
 use crate::file::page::encoding;
 
 /// Two values of this size still fit in a chunk.

@@ -8,9 +8,8 @@ mod column;
 mod inputs;
 mod items;
 pub(crate) mod legacy;
-mod options;
+mod request;
 mod scan;
-mod slice;
 mod split;
 mod window;
 
@@ -22,10 +21,9 @@ use lancepack_store::{Sink, Store, Workers};
 use tokio::sync::Semaphore;
 
 pub use self::check::check_rewrite;
-pub use self::options::{PathBytes, RewriteOptions};
+pub use self::request::{PathBytes, RewriteOptions, Slice};
 pub use self::scan::scan;
 pub(crate) use self::scan::{Piece, SCAN_COPIES, for_each_piece};
-pub use self::slice::Slice;
 pub use self::split::{dictionary_cuts, dictionary_file_rows};
 use self::window::Windows;
 use crate::blob::Sidecars;

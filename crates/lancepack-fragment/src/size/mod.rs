@@ -4,7 +4,6 @@
 //! followed by long lists. So each layout is measured from its own index, and from the sizes that it claims.
 
 mod array;
-mod batches;
 mod legacy;
 mod row_sizes;
 mod structural;
@@ -13,10 +12,9 @@ use std::ops::Range;
 
 use lancepack_core::FileVersion;
 
-pub use self::batches::Batch;
-pub(crate) use self::batches::cut_into_batches;
+pub use self::row_sizes::Batch;
 use self::row_sizes::end_page;
-pub(crate) use self::row_sizes::{RowSizes, slot_bytes, total_bytes};
+pub(crate) use self::row_sizes::{RowSizes, cut_into_batches, slot_bytes, total_bytes};
 use crate::file::{Body, FileColumns};
 use crate::{Field, Result};
 

@@ -39,10 +39,8 @@ impl ItemCounts {
         let whole = Self { levels: layout.num_items.into(), values: layout.num_visible_items.into() };
         let all = 0..starts.len() as u32 - 1;
         let spans = |rows: &[Range<u32>]| -> Vec<_> {
-            rows.iter()
-                .flat_map(Range::clone)
-                .map(|row| base + starts[row as usize]..base + starts[row as usize + 1])
-                .collect()
+            let bytes_of = |row: u32| base + starts[row as usize]..base + starts[row as usize + 1];
+            rows.iter().flat_map(Range::clone).map(bytes_of).collect()
         };
         if rows == std::slice::from_ref(&all) {
             return Ok(Some(whole));

@@ -278,9 +278,7 @@ impl ColumnWriter {
                 let (rows, layout, buffers) = page.finish();
                 let row_bytes = row_bytes.filter(|_| buffers.len() == 1);
                 self.written.write_rows(rows, layout, buffers).await?;
-                row_bytes
-                    .into_iter()
-                    .for_each(|row_bytes| self.written.split_last_page(row_bytes, self.branch.repeats));
+                row_bytes.into_iter().for_each(|bytes| self.written.split_last_page(bytes, self.branch.repeats));
                 Ok(())
             }
             OpenPage::Copying(WholePages { pages, parts, .. }) => {

@@ -20,7 +20,6 @@ use crate::{Error, Field, Result, Schema};
 
 /// A finished file, with what a manifest records about it.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct WrittenFile {
     /// The path that the file was created under.
     pub path: String,

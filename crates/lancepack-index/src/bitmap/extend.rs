@@ -76,11 +76,8 @@ impl RowSets {
             KeysOfRow::Items => {
                 let lists = as_lists(&rows.values, item_type(rows.values.data_type()).unwrap_or(&DataType::Null))?;
                 null_lists.extend((0..lists.len()).filter(|&row| lists.is_null(row)).map(|row| rows.ids[row]));
-                let pairs = rows
-                    .ids
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
+                let pairs =
+                    (0..).zip(&rows.ids).flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
                 (lists.values().clone(), pairs.collect())
             }
             KeysOfRow::Trigrams => {

@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, Rec
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
-use futures::{TryStreamExt};
+use futures::TryStreamExt;
 use lancepack_core::catch_panics;
 use lancepack_fragment::{FileReader, FileWriter};
 use lancepack_store::Store;

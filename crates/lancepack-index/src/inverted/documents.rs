@@ -4,13 +4,16 @@ use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lance_jsonb::RawJsonb;
-use lancepack_table::IndexSegment;
+use lancepack_fragment::FileReader;
+use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
 use serde_json::Value;
 
 use super::blocks::put_varint;
 use crate::analyser::{Analyser, AnalyserSettings, Analysers};
-use crate::rows::{Rows, as_lists, item_type, items_of};
+use crate::files::required_metadata;
+use crate::rows::{IndexedColumn, Rows, as_lists, item_type, items_of};
+use crate::{Error, Result};
 
 /// The column of a partition's documents that has each one's place in its row's list.
 pub(super) const ELEMENTS: &str = "_doc_index_0";
@@ -179,4 +182,20 @@ fn analyse_json(analyser: &mut Analyser, value: &Value, path: &str, found: &mut 
     for leaf in leaves {
         found.push((analyser.terms.number(&leaf), found.len() as u32));
     }
+}
+
+pub(super) fn file_name(partition: u64, content: &str) -> String {
+    format!("part_{partition}_{content}.lance")
+}
+
+/// The analyser's settings come from the index's files, since its details lack custom stop words.
+pub(super) fn inverter(
+    snapshot: &Snapshot,
+    segment: &IndexSegment,
+    metadata: &FileReader,
+    memory_bytes: u64,
+) -> Result<Inverter> {
+    let params: String = required_metadata(metadata, "params")?;
+    let column = IndexedColumn::of(snapshot, segment)?.data_type();
+    Inverter::new(segment, &params, &column, memory_bytes).map_err(|problem| Error::cannot_extend(segment, problem))
 }

@@ -155,11 +155,8 @@ impl<'a> ListRewriter<'a> {
                 let bytes = stream.get(
                     *offsets.get(number)? as usize..offsets.get(number + 1).map_or(stream.len(), |end| *end as usize),
                 )?;
-                self.stream.decode(
-                    bytes,
-                    postings.clone().map(|(_, frequency)| *frequency as usize).sum(),
-                    &mut self.block_positions,
-                )?;
+                let count = postings.clone().map(|(_, frequency)| *frequency as usize).sum();
+                self.stream.decode(bytes, count, &mut self.block_positions)?;
                 let mut rest = &self.block_positions[..];
                 for (document, &frequency) in postings {
                     let positions = rest.split_off(..frequency as usize)?;

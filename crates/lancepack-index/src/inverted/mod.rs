@@ -4,15 +4,11 @@
 //! New rows become new partitions.
 
 mod blocks;
-mod byte_lists;
 mod documents;
 mod encoder;
-mod layout;
 mod lists;
 mod partition;
 mod positions;
-mod reopen;
-mod scores;
 mod tokens;
 
 use std::ops::Range;
@@ -21,15 +17,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::UInt32Type;
 use async_trait::async_trait;
-use futures::{TryStreamExt};
+use futures::TryStreamExt;
 use lancepack_core::catch_panics;
 use lancepack_fragment::FileReader;
 use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
+use self::documents::{file_name, inverter};
 use self::encoder::POSITION_LISTS;
-use self::layout::{file_name, inverter};
 use self::lists::Renumbering;
 use crate::build::{Family, SegmentBuild, live_rows};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
@@ -79,10 +75,8 @@ impl Family for Inverted {
         if still_hidden != hidden {
             let mut set = Vec::new();
             still_hidden.serialize_into(&mut set).expect("writing to memory cannot fail");
-            rows = batch_of(
-                &metadata,
-                &[(DELETED_FRAGMENTS, Arc::new(BinaryArray::from_iter_values([set])) as ArrayRef)],
-            )?;
+            let fragments: ArrayRef = Arc::new(BinaryArray::from_iter_values([set]));
+            rows = batch_of(&metadata, &[(DELETED_FRAGMENTS, fragments)])?;
         }
         let mut writer = build.create(METADATA, &metadata)?;
         writer.write(&rows).await?;

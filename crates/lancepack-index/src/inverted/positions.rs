@@ -3,8 +3,7 @@
 use lance_bitpacking::BitPacker4x;
 use lancepack_fragment::FileReader;
 
-use super::blocks::{pack, pack_ascending, put_varint, unpack, varint};
-use super::byte_lists::ByteListBuilder;
+use super::blocks::{ByteListBuilder, pack, pack_ascending, put_varint, unpack, varint};
 use crate::Result;
 
 const GROUP: usize = 128;

@@ -30,12 +30,8 @@ pub(super) async fn remove(build: &SegmentBuild, name: &str, file: &FileReader, 
             let new: Vec<_> =
                 numbers::<UInt32Type>(file, &batch, "_token_id")?.iter().map(|&old| renumber(old)).collect();
             let is_live: BooleanArray = new.iter().map(|new| Some(new.is_some())).collect();
-            filtered(
-                file,
-                &batch,
-                &is_live,
-                &[("_token_id", Arc::new(UInt32Array::from_iter_values(new.into_iter().flatten())))],
-            )?
+            let ids = UInt32Array::from_iter_values(new.into_iter().flatten());
+            filtered(file, &batch, &is_live, &[("_token_id", Arc::new(ids))])?
         }
     };
     let mut writer = build.create(name, file)?;

@@ -11,7 +11,6 @@ mod old;
 mod partitions;
 mod settings;
 mod tensor;
-mod threads;
 mod train;
 mod vectors;
 mod writer;

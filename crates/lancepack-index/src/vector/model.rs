@@ -144,10 +144,7 @@ impl StoredModel {
                     true => Rotation::Matrix(floats_in("rotate_mat_position")?),
                     false => Rotation::Fast(bytes_at("fast_rotation_signs")?),
                 };
-                Quantizer::Rabit(RabitQuantizer::new(
-                    Some(rotation).filter(|rotation| rotation.fits(dimension))?,
-                    bits,
-                )?)
+                Quantizer::Rabit(RabitQuantizer::new(rotation.fits(dimension).then_some(rotation)?, bits)?)
             }
         })
     }

@@ -77,10 +77,8 @@ pub(super) fn to_floats(values: &ArrayRef) -> Result<Vec<f32>, ArrowError> {
 
 pub(super) fn to_bytes(values: &[f32], element: &DataType) -> Vec<u8> {
     if *element == DataType::UInt8 {
-        return values
-            .chunks(8)
-            .map(|bits| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit >= 0.5)))
-            .collect();
+        let byte_of = |bits: &[f32]| bits.iter().rev().fold(0, |byte, &bit| byte << 1 | u8::from(bit >= 0.5));
+        return values.chunks(8).map(byte_of).collect();
     }
     bytes_of(&cast(&Float32Array::from(values.to_vec()), element).expect("floats convert to each other")).to_vec()
 }

@@ -14,9 +14,8 @@ use super::entries::subtract_centroids;
 use super::model::{FIRST_MODEL_BUFFER, Model, StoredModel};
 use super::settings::{Compression, Settings};
 use super::tensor::{Tensor, floats_per_value};
-use super::threads::with_threads;
 use super::vectors::{VectorType, Vectors};
-use crate::build::{SegmentBuild, live_rows};
+use crate::build::{SegmentBuild, live_rows, with_threads};
 use crate::rows::Scan;
 use crate::{Error, Result};
 

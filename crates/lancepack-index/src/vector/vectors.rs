@@ -47,11 +47,8 @@ impl Vectors {
         let (lists, owners): (ArrayRef, Vec<(usize, u64)>) = match item_type(rows.values.data_type()) {
             Some(vector) if vector.is_nested() => {
                 let lists = as_lists(&rows.values, vector)?;
-                let owners = rows
-                    .ids
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
+                let owners =
+                    (0..).zip(&rows.ids).flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
                 (lists.values().clone(), owners.collect())
             }
             _ => (rows.values.clone(), rows.ids.iter().copied().enumerate().collect()),

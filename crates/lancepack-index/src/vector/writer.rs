@@ -17,8 +17,7 @@ use super::model::Model;
 use super::old::{AUXILIARY, OldSegment};
 use super::partitions::{INDEX, IVF_KEY, Layout, Partitions};
 use super::settings::{GRAPHS_KEY, INDEX_KEY, STORAGE_KEY};
-use super::threads::with_threads;
-use crate::build::SegmentBuild;
+use crate::build::{SegmentBuild, with_threads};
 use crate::files::{batch_from, required_metadata};
 use crate::{Error, Result};
 
@@ -179,10 +178,8 @@ impl<'a> GraphWriter<'a> {
         };
         let buffer = self.writer.add_buffer(partitions.encode_to_vec()).await?;
         self.writer.set_metadata(IVF_KEY, buffer.to_string());
-        self.writer.set_metadata(
-            INDEX_KEY,
-            json!({ "type": settings.name(), "distance_type": settings.distance.name() }).to_string(),
-        );
+        let description = json!({ "type": settings.name(), "distance_type": settings.distance.name() });
+        self.writer.set_metadata(INDEX_KEY, description.to_string());
         let key = if settings.graph.is_some() { GRAPHS_KEY } else { "lance:flat" };
         self.writer.set_metadata(key, Value::from(self.descriptions).to_string());
         self.build.close(self.writer).await

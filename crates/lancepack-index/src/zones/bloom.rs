@@ -42,9 +42,8 @@ pub(super) async fn filter_bytes(file: &FileReader, zone_rows: u32) -> Result<us
     }
     let first = file.read_column(DATA, 0..file.rows().min(1)).await?;
     let size = first.as_binary_opt::<i32>().and_then(|filters| filters.iter().next()?).map(<[u8]>::len);
-    Ok(size
-        .filter(|size| *size > 0 && size.is_multiple_of(BLOCK_BYTES))
-        .ok_or_else(|| file.damaged("it has no filter"))?)
+    let size = size.filter(|size| *size > 0 && size.is_multiple_of(BLOCK_BYTES));
+    Ok(size.ok_or_else(|| file.damaged("it has no filter"))?)
 }
 
 pub(super) struct Filter {

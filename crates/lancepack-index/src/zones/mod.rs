@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, UInt64Type};
 use async_trait::async_trait;
-use futures::{TryStreamExt};
+use futures::TryStreamExt;
 use lancepack_fragment::{Field, FileReader, FragmentReader};
 use lancepack_rows::{FragmentId, RowAddress};
 use lancepack_store::Store;

@@ -7,8 +7,7 @@ use lancepack_fragment::Field;
 use lancepack_rows::FragmentId;
 use lancepack_table::DataFile;
 
-use super::assess::{Assessment, Planner};
-use super::budget::SourceBudget;
+use super::assess::{Assessment, Planner, SourceBudget};
 use crate::Fold;
 use crate::task_file::fingerprint;
 

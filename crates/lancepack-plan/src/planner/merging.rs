@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use super::assess::{Assessment, Planner};
-use super::budget::SourceBudget;
+use super::assess::{Assessment, Planner, SourceBudget};
 use crate::choose::Candidate;
 use crate::tiers::choose_by_tier;
 use crate::{Result, Task};
@@ -71,11 +70,8 @@ impl Planner<'_> {
             for class in assessments.chunk_by_mut(|a, b| a.covered_by == b.covered_by) {
                 let candidates = candidates(class);
                 let chosen = choose_by_tier(&candidates, &self.size_limits(), table_rows);
-                class
-                    .iter_mut()
-                    .zip(chosen)
-                    .filter(|(_, is_chosen)| !is_chosen)
-                    .for_each(|(assessment, _)| assessment.covered_by = None);
+                let waiting = class.iter_mut().zip(chosen).filter(|(_, is_chosen)| !is_chosen);
+                waiting.for_each(|(assessment, _)| assessment.covered_by = None);
             }
             assessments.retain(|assessment| assessment.covered_by.is_some() || !may_move);
         }

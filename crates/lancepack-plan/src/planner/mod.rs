@@ -1,7 +1,6 @@
 //! Turns a table's metadata into tasks.
 
 mod assess;
-mod budget;
 mod folding;
 mod merging;
 mod sorting;
@@ -12,8 +11,7 @@ use lancepack_core::FileVersion;
 use lancepack_sort::Order;
 use lancepack_table::{Fragment, IndexSegment, Metadata, Migration};
 
-use self::assess::{Assessment, Planner};
-use self::budget::SourceBudget;
+use self::assess::{Assessment, Planner, SourceBudget};
 use self::merging::Policy;
 use crate::options::{DEFAULT_MAX_BYTES, DEFAULT_TARGET_ROWS};
 use crate::{Error, Fold, HeldBack, Plan, PlanOptions, Reason, Result, RunPlace, Scope, Stamps, Survey, Task};

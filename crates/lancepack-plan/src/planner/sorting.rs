@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use lancepack_rows::FragmentId;
 use lancepack_sort::Order;
 
-use super::assess::{Assessment, Planner};
-use super::budget::SourceBudget;
+use super::assess::{Assessment, Planner, SourceBudget};
 use crate::choose::Candidate;
 use crate::options::DEFAULT_MAX_SORT_BYTES;
 use crate::tiers::{Tiered, merge_in_tiers};
@@ -122,10 +121,8 @@ impl Planner<'_> {
     fn pack_unsorted<'a>(&self, parts: Vec<Part<'a>>) -> Vec<Part<'a>> {
         let (mut runs, unsorted): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.runs > 0);
         for part in unsorted {
-            match runs
-                .last_mut()
-                .filter(|last| last.runs == 0 && self.fits_in_one_sort([&**last, &part].into_iter(), 1))
-            {
+            let has_room = |last: &Part| last.runs == 0 && self.fits_in_one_sort([last, &part].into_iter(), 1);
+            match runs.last_mut().filter(|last| has_room(last)) {
                 Some(last) => last.push(&part.unsorted[0], false),
                 None => runs.push(part),
             }

@@ -9,7 +9,6 @@ use crate::{DeletionVector, Error, FragmentId, Result};
 
 /// Fragments whose surviving rows became the rows of other fragments.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct RowMoves {
     /// Each old fragment, with its physical rows and those of them that did not survive.
     pub old: Vec<(FragmentId, u32, DeletionVector)>,
@@ -21,7 +20,6 @@ pub struct RowMoves {
 
 /// The rows that one old fragment gives to one new fragment.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct Share {
     /// The position of the old fragment in [`RowMoves::old`].
     pub source: usize,

@@ -1,18 +1,20 @@
 //! Fills in what the options leave open for S3: the credentials, the region and the endpoint.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use aws_config::ecs::EcsCredentialsProvider;
 use aws_config::meta::region::ProvideRegion;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
-use aws_credential_types::provider::SharedCredentialsProvider;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, resolve_bucket_region};
-use object_store::{ClientConfigKey, ClientOptions, Error, ObjectStore, Result};
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, resolve_bucket_region};
+use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error, ObjectStore, Result};
+use tokio::sync::Mutex;
 
-use super::aws_credentials::CachedCredentials;
 use super::deferred::DeferredStore;
 use super::settings::PROVIDER_SCHEME;
 use crate::StoreOptions;
@@ -124,4 +126,55 @@ fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
     let keys = [ClientConfigKey::ProxyUrl, ClientConfigKey::ProxyCaCertificate, ClientConfigKey::ProxyExcludes];
     let settings = keys.into_iter().filter_map(|key| Some((key, builder.get_config_value(&Key::Client(key))?)));
     settings.fold(ClientOptions::new(), |client, (key, value)| client.with_config(key, value))
+}
+
+/// Credentials must outlast the request that they sign, with its retries.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(180);
+
+pub(super) struct CachedCredentials {
+    source: SharedCredentialsProvider,
+    options: StoreOptions,
+    /// The credentials, and when they expire if they do.
+    cached: Mutex<Option<(Arc<AwsCredential>, Option<SystemTime>)>>,
+}
+
+impl CachedCredentials {
+    pub(super) fn new(source: SharedCredentialsProvider, options: StoreOptions) -> Self {
+        Self { source, options, cached: Mutex::default() }
+    }
+}
+
+impl std::fmt::Debug for CachedCredentials {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("CachedCredentials")
+    }
+}
+
+#[async_trait]
+impl CredentialProvider for CachedCredentials {
+    type Credential = AwsCredential;
+
+    async fn get_credential(&self) -> Result<Arc<AwsCredential>> {
+        let mut cached = self.cached.lock().await;
+        let needed_until = self.options.environment.now() + RENEWAL_MARGIN;
+        if let Some((credential, expiry)) = &*cached
+            && expiry.is_none_or(|expiry| expiry > needed_until)
+        {
+            return Ok(credential.clone());
+        }
+        let fresh = self.source.provide_credentials().await.map_err(|error| {
+            // The debug form of these errors has the service's whole reply, so only their messages are kept.
+            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let causes = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+            Error::Generic { store: "S3", source: format!("no AWS credentials: {causes}").into() }
+        })?;
+        let credential = Arc::new(AwsCredential {
+            key_id: fresh.access_key_id().to_owned(),
+            secret_key: fresh.secret_access_key().to_owned(),
+            token: fresh.session_token().map(str::to_owned),
+        });
+        self.options.note_secrets([credential.secret_key.clone()].into_iter().chain(credential.token.clone()));
+        *cached = Some((credential.clone(), fresh.expiry()));
+        Ok(credential)
+    }
 }

@@ -1,7 +1,6 @@
 //! Connects to S3, Google Cloud Storage or Azure.
 
 mod aws;
-mod aws_credentials;
 mod azure_copy;
 mod deferred;
 mod settings;

@@ -2,14 +2,12 @@
 
 mod held;
 mod merge;
-mod runs;
 
 use std::ops::RangeInclusive;
 
 use self::held::Held;
-use self::merge::Run;
 pub use self::merge::Sorted;
-use self::runs::{Level, READ_BYTES};
+use self::merge::{Level, READ_BYTES, Run};
 use crate::{Result, SpillDirectory};
 
 /// How many runs of one size are merged into one. The more, the fewer times each record is written.

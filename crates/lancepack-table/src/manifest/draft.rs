@@ -106,10 +106,8 @@ impl DraftManifest {
         record.old_transaction_position = None;
         record.indices_position = (!self.segments.is_empty()).then_some(bytes.len() as u64);
         if record.indices_position.is_some() {
-            put_framed(
-                &mut bytes,
-                &proto::Indices { segments: self.segments.iter().map(IndexSegment::encode).collect() },
-            );
+            let segments = self.segments.iter().map(IndexSegment::encode).collect();
+            put_framed(&mut bytes, &proto::Indices { segments });
         }
         let is_inline = transaction.len() <= LARGEST_INLINE_TRANSACTION_BYTES;
         record.transaction_position = is_inline.then_some(bytes.len() as u64);

@@ -1,11 +1,15 @@
 //! Reads the bytes of a manifest file.
 
+use std::collections::HashMap;
+
 use lancepack_core::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use lancepack_fragment::Schema;
+use lancepack_rows::FragmentId;
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint};
+use twox_hash::XxHash3_128;
 
-use super::{FragmentList, IndexSegment, flags, proto};
+use super::{Fragment, IndexSegment, flags, proto};
 use crate::{Error, Result};
 
 /// A manifest file, taken apart.
@@ -76,5 +80,94 @@ impl ParsedManifest {
         }
         let segments = indices.segments.into_iter().map(|record| IndexSegment::decode(record, file));
         Ok(Self { record, schema, fragments, segments: segments.collect::<Result<_>>()? })
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FragmentList {
+    fragments: Vec<Fragment>,
+    /// A 128-bit hash of each fragment's stored record.
+    hashes: Vec<u128>,
+    positions: HashMap<FragmentId, usize, foldhash::fast::RandomState>,
+}
+
+impl FragmentList {
+    /// Decodes the records of the manifest `file`, and reuses the decoded fragments that `similar` has too.
+    pub(crate) fn decode(records: &[&[u8]], similar: Option<&Self>, file: &str) -> Result<Self> {
+        let hashes: Vec<_> = records.iter().map(|record| XxHash3_128::oneshot(record)).collect();
+        let empty = Self::default();
+        let similar = similar.unwrap_or(&empty);
+        // Both lists are in the order of ids, so the fragment after the last match is the likeliest next match.
+        let mut likely = 0;
+        let mut fragments = Vec::with_capacity(records.len());
+        for (&record, hash) in records.iter().zip(&hashes) {
+            if similar.hashes.get(likely) == Some(hash) {
+                fragments.push(similar.fragments[likely].clone());
+                likely += 1;
+                continue;
+            }
+            let mut record =
+                WithUnknownFields::<proto::Fragment>::decode(record).map_err(|error| Error::damaged(file, error))?;
+            record.files.shrink_to_fit();
+            let fragment = Fragment::from_record(record, file)?;
+            likely = similar.positions.get(&fragment.id()).map_or(likely, |position| position + 1);
+            fragments.push(fragment);
+        }
+        let positions = fragments.iter().map(Fragment::id).zip(0..).collect();
+        Ok(Self { fragments, hashes, positions })
+    }
+
+    pub(crate) fn all(&self) -> &[Fragment] {
+        &self.fragments
+    }
+
+    pub(crate) fn get(&self, id: FragmentId) -> Option<&Fragment> {
+        self.positions.get(&id).map(|&position| &self.fragments[position])
+    }
+
+    /// Changes the fragments in memory. `edit` must leave their ids as they are.
+    pub(crate) fn edit_each(&mut self, mut edit: impl FnMut(&mut Fragment)) {
+        for (fragment, hash) in self.fragments.iter_mut().zip(&mut self.hashes) {
+            edit(fragment);
+            *hash = XxHash3_128::oneshot(&fragment.0.encode_to_vec());
+        }
+    }
+
+    pub(crate) fn has_unique_ids(&self) -> bool {
+        self.positions.len() == self.fragments.len()
+    }
+
+    /// The fragments whose records `other` does not have.
+    pub(crate) fn missing_from<'a>(&'a self, other: &Self) -> Vec<&'a Fragment> {
+        let is_there =
+            |fragment: &Fragment, hash| other.positions.get(&fragment.id()).is_some_and(|&at| other.hashes[at] == hash);
+        let pairs = self.fragments.iter().zip(&self.hashes);
+        pairs.filter(|&(fragment, &hash)| !is_there(fragment, hash)).map(|(fragment, _)| fragment).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn list(rows_by_id: &[(u64, u64)], similar: Option<&FragmentList>) -> FragmentList {
+        let encode = |&(id, physical_rows): &(u64, u64)| {
+            proto::Fragment { id, physical_rows, ..Default::default() }.encode_to_vec()
+        };
+        let records: Vec<_> = rows_by_id.iter().map(encode).collect();
+        FragmentList::decode(&Vec::from_iter(records.iter().map(Vec::as_slice)), similar, "the manifest").unwrap()
+    }
+
+    #[test]
+    fn unchanged_fragments_are_shared_and_changed_ones_are_not() {
+        let old = list(&[(0, 5), (1, 5), (2, 5), (3, 5), (4, 5), (5, 5)], None);
+        let next = [(0, 5), (1, 6), (2, 5), (4, 5), (5, 5), (6, 5)];
+        let new = list(&next, Some(&old));
+        assert_eq!(new.all(), list(&next, None).all());
+        let is_shared = |id| Arc::ptr_eq(&new.get(FragmentId(id)).unwrap().0, &old.get(FragmentId(id)).unwrap().0);
+        assert!([0, 2, 5].into_iter().all(is_shared) && !is_shared(1));
+        assert_eq!(Vec::from_iter(new.missing_from(&old).into_iter().map(|fragment| fragment.id().0)), [1, 6]);
     }
 }

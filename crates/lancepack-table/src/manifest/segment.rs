@@ -21,7 +21,6 @@ pub struct IndexSegment {
 
 /// The files of a new segment, in `_indices/{uuid}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct IndexFiles {
     /// The name of the segment's directory.
     pub uuid: Uuid,

@@ -1,6 +1,5 @@
 //! Reads the rows of a version.
 
-mod projection;
 mod scan;
 mod take;
 

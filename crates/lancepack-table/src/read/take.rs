@@ -9,7 +9,7 @@ use lancepack_rows::{FragmentId, RowAddress, RowId};
 use lancepack_store::Workers;
 use roaring::RoaringBitmap;
 
-use super::projection::{Projection, ranges};
+use super::scan::{Projection, ranges};
 use crate::row_ids::RowIdIndex;
 use crate::{Error, Result, Snapshot};
 
@@ -37,11 +37,8 @@ impl Snapshot {
         unique.dedup();
         // A large request for one fragment is still shared among the threads.
         let share = unique.len().div_ceil(workers.threads()).max(64);
-        let jobs: Vec<Vec<RowAddress>> = unique
-            .chunk_by(|a, b| a.fragment() == b.fragment())
-            .flat_map(|run| run.chunks(share))
-            .map(Vec::from)
-            .collect();
+        let of_each_fragment = unique.chunk_by(|a, b| a.fragment() == b.fragment());
+        let jobs = Vec::from_iter(of_each_fragment.flat_map(|run| run.chunks(share)).map(Vec::from));
         let place = |address: &RowAddress| {
             let job = jobs.partition_point(|job| job[0] <= *address) - 1;
             (job, jobs[job].partition_point(|earlier| earlier < address))

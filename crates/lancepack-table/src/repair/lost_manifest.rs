@@ -19,7 +19,6 @@ use crate::{Conflict, Error, Result, Snapshot, Table, Version};
 
 /// A version whose manifest cannot be read.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct LostManifest {
     /// The version.
     pub version: Version,
@@ -52,7 +51,6 @@ impl Surroundings<'_> {
 
 /// A manifest that has been worked out, and not stored yet.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct RebuiltManifest {
     /// The version as it will be.
     pub snapshot: Snapshot,

@@ -48,10 +48,8 @@ impl Mend {
     pub fn preview(&self) -> Snapshot {
         let mut state = (*self.read.0).clone();
         let mut corrected = self.fragments.iter();
-        state
-            .metadata
-            .fragments
-            .edit_each(|fragment| corrected.next().into_iter().flatten().for_each(|new| *fragment = new.clone()));
+        let fragments = &mut state.metadata.fragments;
+        fragments.edit_each(|fragment| corrected.next().into_iter().flatten().for_each(|new| *fragment = new.clone()));
         state.metadata.segments = self.segments.clone();
         Snapshot(Arc::new(state))
     }
@@ -89,10 +87,8 @@ impl Mend {
 
     /// Says which fragments a segment covers.
     pub fn set_coverage(&mut self, segment: Uuid, coverage: RoaringBitmap) {
-        self.segments
-            .iter_mut()
-            .filter(|each| each.uuid() == segment)
-            .for_each(|each| each.set_coverage(coverage.clone()));
+        let named = self.segments.iter_mut().filter(|each| each.uuid() == segment);
+        named.for_each(|each| each.set_coverage(coverage.clone()));
     }
 
     /// Takes a fragment out of the coverage of each segment that `is_stale` names.

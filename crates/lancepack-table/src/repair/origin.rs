@@ -13,7 +13,6 @@ use crate::{Fragment, Result, Snapshot, Table, Version};
 
 /// One group of a compaction, as its transaction lists it.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Origin {
     /// The newest version from before the compaction that the table still has.
     pub before: Snapshot,
@@ -67,10 +66,8 @@ impl Table {
                     let lancepack_release =
                         writer.filter(|writer| writer.library == "lancepack").map(|writer| writer.version);
                     let before = self.at(pair[0]).await?;
-                    origins.insert(
-                        path.clone(),
-                        Origin { before, old: old.clone(), new: new.clone(), lancepack_release, is_fold },
-                    );
+                    let origin = Origin { before, old: old.clone(), new: new.clone(), lancepack_release, is_fold };
+                    origins.insert(path.clone(), origin);
                 }
             }
         }

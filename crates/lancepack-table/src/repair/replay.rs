@@ -120,10 +120,8 @@ impl Replay<'_> {
 
     fn create_index(&mut self, index: proto::CreateIndex) -> Replayed {
         let decode = |records: Vec<_>| {
-            records
-                .into_iter()
-                .map(|record| IndexSegment::decode(record, "the transaction").map_err(misfit))
-                .collect::<Replayed<Vec<_>>>()
+            let segments = records.into_iter().map(|record| IndexSegment::decode(record, "the transaction"));
+            segments.collect::<Result<Vec<_>, _>>().map_err(misfit)
         };
         let (added, removed) = (decode(index.segments)?, decode(index.removed)?);
         self.draft.segments.retain(|old| added.iter().chain(&removed).all(|named| named.uuid() != old.uuid()));
@@ -162,11 +160,8 @@ impl Replay<'_> {
             flags::set(word, flags::COVERING_INDICES, segments.iter().any(IndexSegment::is_covering));
             *word |= if has_managed_blobs { flags::MANAGED_BLOBS } else { 0 };
         }
-        flags::set(
-            &mut record.writer_flags,
-            flags::ADDRESS_INDICES,
-            has_stable_row_ids && segments.iter().any(needs_remap_flag),
-        );
+        let has_address_indices = has_stable_row_ids && segments.iter().any(needs_remap_flag);
+        flags::set(&mut record.writer_flags, flags::ADDRESS_INDICES, has_address_indices);
     }
 
     /// Removes the files and the indices of dropped columns, and the coverage of columns that were written again.

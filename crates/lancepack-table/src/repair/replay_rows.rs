@@ -71,11 +71,8 @@ impl Replay<'_> {
 
     fn give_row_ids(&mut self, fragment: &mut Fragment) -> Replayed {
         let rows = fragment.physical_rows();
-        let moved = fragment
-            .0
-            .row_ids
-            .as_ref()
-            .map(|bytes| RowIds::decode_up_to(bytes, rows).ok_or_else(|| misfit("its row ids are broken")));
+        let decode = |bytes: &_| RowIds::decode_up_to(bytes, rows).ok_or_else(|| misfit("its row ids are broken"));
+        let moved = fragment.0.row_ids.as_deref().map(decode);
         let mut ids = Vec::from_iter(moved.transpose()?.iter().flat_map(RowIds::iter));
         let mut created = self.created_at(&ids).map_err(misfit)?;
         let first = self.draft.record.next_row_id;

@@ -74,12 +74,7 @@ impl IndexChanges {
     fn merge_segments(&self, base: &Snapshot, segments: &mut Vec<IndexSegment>, groups: &[GroupIds]) -> Result<()> {
         for (uuid, change) in &self.changes {
             let IndexChange::Merge { absorbed, added, .. } = change else { continue };
-            let name = self
-                .planned_on
-                .segments()
-                .iter()
-                .find(|planned| planned.uuid() == *uuid)
-                .map_or("", IndexSegment::name);
+            let name = self.planned_on.segment(*uuid).map_or("", IndexSegment::name);
             let conflict =
                 || Error::conflict(base.version(), Conflict::IndexCoverageChanged { index: name.to_owned() });
             let is_touched =

@@ -3,18 +3,23 @@
 mod group;
 mod indices;
 mod moved_rows;
-mod operation;
+
+use std::collections::{BTreeMap, HashSet};
 
 use lancepack_core::FileVersion;
+use lancepack_core::wire::WithUnknownFields;
+use lancepack_rows::FragmentId;
 use lancepack_store::Store;
 use uuid::Uuid;
 
 pub use self::group::Group;
 pub use self::indices::IndexChange;
+use self::indices::IndexChanges;
 pub use self::moved_rows::MovedRows;
-use self::operation::RewriteOperation;
-use crate::transaction::{IdCheck, Precondition, Transaction};
-use crate::{Error, Fragment, Result, Snapshot};
+use crate::manifest::{DraftManifest, proto};
+use crate::reuse::encode_moves;
+use crate::transaction::{Evidence, IdCheck, Operation, Precondition, Transaction};
+use crate::{Conflict, Error, Fragment, Migration, Result, Snapshot};
 
 /// A transaction that replaces fragments by others with the same rows.
 ///
@@ -96,5 +101,135 @@ impl Rewrite {
     /// Gives up, and removes the files that were written for the rewrite, unless a manifest might name them.
     pub async fn abandon(self) {
         self.transaction.abandon().await;
+    }
+}
+
+#[derive(Debug)]
+struct RewriteOperation {
+    pub groups: Vec<Group>,
+    pub indices: IndexChanges,
+    pub migration: Option<FileVersion>,
+    pub keeps_order: bool,
+    /// The groups as the reuse index records them. The encoding is cached, since repeating it would slow every attempt
+    /// down.
+    pub encoded_moves: Option<Vec<WithUnknownFields<proto::ReuseGroup>>>,
+}
+
+impl RewriteOperation {
+    fn new(base: &Snapshot, groups: Vec<Group>) -> Self {
+        let indices = IndexChanges { planned_on: base.clone(), changes: BTreeMap::new() };
+        Self { groups, indices, migration: None, keeps_order: false, encoded_moves: None }
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &Fragment> {
+        self.groups.iter().filter(|group| !group.renumbers_emptied_fragment()).flat_map(Group::new_fragments)
+    }
+
+    /// Rebases every group, and returns the ids of the fragments that they replace.
+    async fn rebase(&mut self, base: &Snapshot) -> Result<HashSet<FragmentId>> {
+        let since = self.groups.iter().map(Group::base_version).min().unwrap_or(base.version());
+        let summaries = base.table().summaries_between(since, base.version()).await?;
+        let mut replaced = HashSet::new();
+        for group in &mut self.groups {
+            group.rebase_over(&summaries, base).await?;
+            if let Some(first) = group.old_ids().find(|&id| !replaced.insert(id)) {
+                return Err(Error::BadGroup { first, problem: "another group of the commit rewrites it too".into() });
+            }
+        }
+        if self.keeps_order && self.changes_order(base) {
+            return Err(Error::conflict(base.version(), Conflict::OrderChanged));
+        }
+        Ok(replaced)
+    }
+
+    /// Whether the rows would be scanned in another order, which is that of the fragments' ids.
+    fn changes_order(&self, base: &Snapshot) -> bool {
+        let first_new = |group: &Group| group.new_fragments().first().map(Fragment::id);
+        let moves = self.groups.iter().flat_map(|group| group.old_ids().map(move |old| (old, first_new(group))));
+        let moves: BTreeMap<_, _> = moves.collect();
+        let new_id = |fragment: &Fragment| moves.get(&fragment.id()).copied().unwrap_or(Some(fragment.id()));
+        !base.fragments().iter().filter_map(new_id).is_sorted() || self.groups.iter().any(Group::is_reordered)
+    }
+
+    /// Other writers look only at the ids in a transaction. So it leaves out the new fragments' deletions, and a retry
+    /// need not write its file again when those have grown.
+    fn describe_groups(&self) -> Vec<proto::RewriteGroup> {
+        let describe = |group: &Group| match group.renumbers_emptied_fragment() {
+            true => proto::RewriteGroup { new: Vec::new(), ..group.describe() },
+            false => group.describe(),
+        };
+        let mut groups: Vec<_> = self.groups.iter().map(describe).collect();
+        groups.iter_mut().flat_map(|group| &mut group.new).for_each(|new| new.deletions = None);
+        groups
+    }
+
+    async fn add_outputs(&mut self, base: &Snapshot, draft: &mut DraftManifest, files: &Store) -> Result<()> {
+        let live = base.live_field_ids();
+        let is_used = |file: &WithUnknownFields<proto::DataFile>| file.field_ids.iter().any(|id| live.contains(id));
+        for group in self.groups.iter_mut().filter(|group| !group.renumbers_emptied_fragment()) {
+            group.store_deletions(files).await?;
+            for mut output in group.new_fragments().iter().cloned() {
+                // Lance rejects a fragment with a file whose every column has been dropped.
+                if !output.0.files.iter().all(is_used) {
+                    output.edit().files.retain(is_used);
+                }
+                draft.fragments.push(output);
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the rows one last time. A bug must stop the process here, before it can lose any.
+    fn assert_rows_are_kept(&self, base: &Snapshot, replaced: &HashSet<FragmentId>) {
+        let live_rows = |fragment: &Fragment| u64::from(fragment.live_rows());
+        let rows_in: u64 = replaced.iter().filter_map(|&id| base.fragment(id)).map(live_rows).sum();
+        let rows_out: u64 = self.outputs().map(live_rows).sum();
+        assert_eq!(rows_in, rows_out, "a rewrite keeps every live row");
+    }
+}
+
+async fn switch_file_version(base: &Snapshot, draft: &mut DraftManifest, target: FileVersion) -> Result<()> {
+    let migration = Migration::of(base, target).await?;
+    let is_left_behind = |fragment: &&Fragment| match base.fragment(fragment.id()) {
+        Some(old) => migration.must_rewrite(old),
+        None => !migration.has_target_version(fragment),
+    };
+    let mut left_behind = draft.fragments.iter().filter(is_left_behind);
+    if let Some(first) = left_behind.next() {
+        return Err(Error::PartialMigration { first: first.id(), fragments: 1 + left_behind.count() });
+    }
+    draft.schema = base.schema_for(target);
+    draft.file_version = target;
+    draft.record.sibling_version = 0;
+    Ok(())
+}
+
+impl Operation for RewriteOperation {
+    async fn apply(&mut self, base: &Snapshot, files: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        let replaced = self.rebase(base).await?;
+        let mut described = proto::Rewrite { groups: self.describe_groups(), ..Default::default() };
+        described.groups.extend(self.indices.group_against_stale_indexers(base));
+        let mut draft = base.draft();
+        draft.segments = self.indices.apply(base, &self.groups, &mut described.indices)?;
+        draft.fragments.retain(|fragment| !replaced.contains(&fragment.id()));
+        self.add_outputs(base, &mut draft, files).await?;
+        self.assert_rows_are_kept(base, &replaced);
+        if let Some(target) = self.migration {
+            switch_file_version(base, &mut draft, target).await?;
+        }
+        let encode = || self.groups.iter().map(|group| encode_moves(&group.moves()).into()).collect();
+        let deferred = self.indices.defers().then(|| self.encoded_moves.get_or_insert_with(encode).clone());
+        let reuse = self.indices.reuse_segment(base, &draft.segments, deferred, files).await?;
+        draft.segments.extend(reuse);
+        Ok((draft, proto::Operation::Rewrite(described)))
+    }
+}
+
+impl Evidence for RewriteOperation {
+    async fn is_visible_in(&self, later: &Snapshot, is_successor: bool) -> Result<bool> {
+        Ok(match self.outputs().find_map(|ours| Some((ours, later.fragment(ours.id())?))) {
+            Some((ours, theirs)) => ours.shares_a_file_with(theirs),
+            None => is_successor && self.migration.is_none_or(|version| version == later.file_version()),
+        })
     }
 }

@@ -11,7 +11,6 @@ use crate::{Error, Fragment, Result};
 
 /// Where the rows of one [`Group`] go.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub struct MovedRows {
     /// Which rows go where.
     pub moves: RowMoves,
@@ -46,11 +45,8 @@ impl MovedRows {
     /// Parses what [`encode`](Self::encode) wrote. `file` names the bytes in errors.
     pub fn decode(bytes: &[u8], file: &str) -> Result<Self> {
         let record = proto::MovedRows::decode(bytes).map_err(|error| Error::damaged(file, error))?;
-        let moves = record
-            .moves
-            .as_ref()
-            .and_then(decode_moves)
-            .filter(|moves| [record.new.len(), record.new_deletions.len()] == [moves.new.len(); 2]);
+        let is_whole = |moves: &RowMoves| [record.new.len(), record.new_deletions.len()] == [moves.new.len(); 2];
+        let moves = record.moves.as_ref().and_then(decode_moves).filter(is_whole);
         let broken = || Error::damaged(file, "its row map is broken");
         let mut moves = moves.ok_or_else(broken)?;
         moves.permutation =

@@ -14,11 +14,8 @@ impl Snapshot {
     /// Where a fragment's columns are.
     pub fn files_of(&self, fragment: &Fragment) -> Result<FragmentFiles> {
         let locate = |file: &WithUnknownFields<proto::DataFile>| {
-            let mut located = DataFileRef::new(
-                self.0.directory(file.base_id, "data")?,
-                stored_name(&file.path),
-                file.field_ids.clone(),
-            );
+            let directory = self.0.directory(file.base_id, "data")?;
+            let mut located = DataFileRef::new(directory, stored_name(&file.path), file.field_ids.clone());
             located.size_bytes = Some(file.size_bytes).filter(|&size| size > 0);
             located.columns = file.columns.clone();
             located.base_id = file.base_id;
@@ -67,12 +64,10 @@ impl Snapshot {
     /// Reads which rows of a fragment are deleted, and checks their number against the manifest.
     pub async fn deletions(&self, fragment: &Fragment) -> Result<DeletionVector> {
         let (deleted, file) = self.uncounted_deletions(fragment).await?;
-        match deleted.count() == u64::from(fragment.deleted_rows()) {
+        let (found, recorded) = (deleted.count(), u64::from(fragment.deleted_rows()));
+        match found == recorded {
             true => Ok(deleted),
-            false => Err(Error::damaged(
-                file,
-                format!("it deletes {} rows, not {}", deleted.count(), fragment.deleted_rows()),
-            )),
+            false => Err(Error::damaged(file, format!("it deletes {found} rows, not {recorded}"))),
         }
     }
 

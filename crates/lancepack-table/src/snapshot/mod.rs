@@ -4,7 +4,6 @@ mod checks;
 mod currency;
 mod files;
 mod open;
-mod reader;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -15,7 +14,7 @@ use lancepack_rows::RowMoves;
 use lancepack_store::{ETag, Store};
 use roaring::RoaringBitmap;
 
-pub use self::reader::VersionReader;
+pub use self::open::VersionReader;
 use crate::manifest::DraftManifest;
 use crate::reuse::{ReuseIndex, decode_moves};
 use crate::{Error, IndexSegment, Metadata, Result, Table};

@@ -12,7 +12,6 @@ use crate::{Result, Table, Version};
 
 /// A commit whose transaction file is written, and whose manifest may follow at any moment.
 #[derive(Debug, Clone, Copy, PartialEq)]
-#[non_exhaustive]
 pub struct WriteInFlight {
     /// The version that the writer read.
     pub read: Version,

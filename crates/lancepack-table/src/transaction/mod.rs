@@ -4,10 +4,8 @@
 //! its preconditions against it, applies its operation again, and tries the number after that.
 
 mod confirm;
-mod id_check;
 mod in_flight;
 mod operation;
-mod precondition;
 
 use std::time::Duration;
 
@@ -17,11 +15,9 @@ use lancepack_store::{Store, UndoLog};
 use prost::Message;
 
 use self::confirm::confirm;
-pub(crate) use self::id_check::IdCheck;
 pub use self::in_flight::WriteInFlight;
 use self::in_flight::own_transaction_id;
-pub(crate) use self::operation::{Evidence, Operation};
-pub(crate) use self::precondition::Precondition;
+pub(crate) use self::operation::{Evidence, IdCheck, Operation, Precondition};
 use crate::manifest::{DraftManifest, proto, transaction_file_name};
 use crate::table::StoredManifest;
 use crate::{Committer, Conflict, Error, PlainCommitter, Publication, Result, Snapshot, Table, Version};

@@ -10,8 +10,7 @@ use lancepack_plan::Retention;
 use lancepack_store::Workers;
 use lancepack_table::{Snapshot, Version};
 
-use super::copies::Copies;
-use super::latest::UnchangedParts;
+use super::checks::{Copies, UnchangedParts};
 use crate::context::metadata_bytes;
 use crate::files::{FileSet, unless_removed};
 use crate::{Error, Result};

@@ -1,12 +1,10 @@
 //! Removes expired versions, and the files that only they need: surveys the table, plans, and carries the plan out.
 
+mod checks;
 mod claims;
-mod copies;
 mod execute;
 mod expired;
-mod latest;
 mod plan;
-mod removal;
 mod report;
 mod survey;
 
@@ -18,7 +16,7 @@ use lancepack_plan::AutoCleanup;
 use lancepack_store::{Entry, Workers};
 use lancepack_table::{Error as TableError, PinKind, Table};
 
-use self::copies::check_copies_decode;
+use self::checks::check_copies_decode;
 use self::execute::{execute_cleanup, spare_clones};
 use self::plan::CleanupPlan;
 pub use self::report::{CleanupOptions, CleanupReport};

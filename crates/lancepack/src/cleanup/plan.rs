@@ -7,8 +7,8 @@ use lancepack_store::{Entry, Store};
 use lancepack_table::Version;
 
 use super::CleanupReport;
+use super::checks::Copies;
 use super::claims::Claims;
-use super::copies::Copies;
 use crate::database::TableClone;
 use crate::files::{FileSet, owner};
 

@@ -51,20 +51,13 @@ impl CleanupOptions {
 
     /// These options, with what they leave open taken from the config of `latest`.
     pub(crate) fn settings(&self, latest: &Snapshot) -> Result<AutoCleanup> {
-        let mut given = Retention::default();
-        given.older_than = self.older_than;
-        given.retain_versions = self.retain_versions;
-        given.versions = self.versions.clone().map(FromIterator::from_iter);
-        given.keep_one = self.keep_one.clone();
+        let Self { older_than, retain_versions, versions, keep_one, .. } = self.clone();
+        let given =
+            Retention { older_than, retain_versions, versions: versions.map(FromIterator::from_iter), keep_one };
         let mut settings = match AutoCleanup::of(latest.config()) {
             configured if given.is_empty() => configured?,
             // Limits that are given must work also where the config is wrong.
-            configured => {
-                let mut settings = configured.unwrap_or_default();
-                settings.retention = given;
-                settings.cleans_branches = false;
-                settings
-            }
+            configured => AutoCleanup { retention: given, cleans_branches: false, ..configured.unwrap_or_default() },
         };
         settings.retention.check()?;
         settings.delete_rate_limit = self.delete_rate_limit.or(settings.delete_rate_limit);

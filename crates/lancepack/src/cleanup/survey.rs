@@ -7,9 +7,9 @@ use lancepack_plan::Retention;
 use lancepack_store::Workers;
 use lancepack_table::{PinKind, Sibling, Snapshot, Table, Version};
 
+use super::checks::check_latest_is_whole;
 use super::claims::Claims;
 use super::expired::{Expired, read_expired};
-use super::latest::check_latest_is_whole;
 use super::plan::{CleanupPlan, Evidence};
 use super::{CleanupOptions, CleanupReport};
 use crate::files::{FileSet, Listing, add_files_of_other_branches, add_needed_files, read_unless_removed};

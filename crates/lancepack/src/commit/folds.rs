@@ -22,11 +22,8 @@ pub(crate) async fn commit_folds(
             return Err(Error::wrong_result(planned));
         };
         figures.push((fold.files.len() as u64, file.size_bytes.unwrap_or(0), paths, files));
-        changes.push(FoldedFiles::new(
-            planned.fragment(fold.fragment).expect("it was planned there"),
-            &fold.files,
-            file,
-        ));
+        let fragment = planned.fragment(fold.fragment).expect("it was planned there");
+        changes.push(FoldedFiles::new(fragment, &fold.files, file));
     }
     context.workers.start_stage("committing", 0)?;
     let committed = latest.fold(&changes).await?;

@@ -2,19 +2,16 @@
 //!
 //! A commit leaves out the results that another writer has overtaken, removes their files, and counts them in the tally.
 
-mod finished;
 mod folds;
 mod fragment_ids;
 mod indices;
-mod merges;
 mod migration;
 mod result_files;
 mod rewrite;
 mod segments;
 
-pub(crate) use finished::FinishedTask;
-pub(crate) use folds::commit_folds;
-pub(crate) use merges::{PlannedMerge, can_build_in_rewrite};
-pub(crate) use result_files::commit_result_files;
-pub(crate) use rewrite::commit_rewrites;
-pub(crate) use segments::commit_segments;
+pub(crate) use self::folds::commit_folds;
+pub(crate) use self::indices::{PlannedMerge, can_build_in_rewrite};
+pub(crate) use self::result_files::commit_result_files;
+pub(crate) use self::rewrite::{FinishedTask, commit_rewrites};
+pub(crate) use self::segments::commit_segments;

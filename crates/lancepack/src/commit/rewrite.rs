@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use lancepack_core::FileVersion;
 use lancepack_fragment::FragmentReader;
-use lancepack_plan::{Reason, TaskResult, Work};
+use lancepack_plan::{Outcome, Reason, TaskResult, Work};
+use lancepack_store::UndoLog;
 use lancepack_table::{Conflict, Error as TableError, Fragment, Group, Migration, Rewrite, Snapshot};
 
+use super::PlannedMerge;
 use super::fragment_ids::{assign_fragment_ids, overtaken_fragments};
 use super::indices::{IndexPolicy, IndexWork};
-use super::{FinishedTask, PlannedMerge};
 use crate::context::{Context, metadata_bytes};
 use crate::files::check_blobs;
 use crate::report::Tally;
@@ -191,5 +192,35 @@ impl RewriteCommit<'_> {
             }
         }
         Err(Error::MigrationOutrun { rounds: MIGRATION_ROUNDS })
+    }
+}
+
+pub(crate) struct FinishedTask {
+    pub result: TaskResult,
+    /// The result as a transaction takes it, rebased onto the latest version that has been seen.
+    pub group: Group,
+    /// The data files that go if the task is not committed. The log is empty for a result that the user handed in.
+    ///
+    /// The task owns the files, since a transaction that loses a race is tried again with the same files.
+    pub files: UndoLog,
+}
+
+impl FinishedTask {
+    pub(super) fn new(planned: &Snapshot, result: TaskResult, files: UndoLog) -> Result<Self> {
+        let new: Vec<_> = result.outputs.iter().map(|output| (output.rows, output.files.clone())).collect();
+        let group = Group::reordered(planned, result.dropped_rows()?, &new, result.permutation()?)?;
+        Ok(Self { result, group, files })
+    }
+
+    /// The rewrites in `batch`. The task of a migration that has no fragment to rewrite is left out.
+    pub(crate) fn all_of(planned: &Snapshot, batch: Vec<Finished>) -> Result<Vec<Self>> {
+        let mut tasks = Vec::new();
+        for Finished { outcome, files, .. } in batch {
+            let Outcome::Rewritten(result) = outcome else { return Err(Error::wrong_result(planned)) };
+            if !result.task.fragments.is_empty() {
+                tasks.push(Self::new(planned, *result, files)?);
+            }
+        }
+        Ok(tasks)
     }
 }

@@ -39,7 +39,9 @@ pub(crate) async fn commit_segments(
         tally.indexing.add_skipped(match result {
             SegmentResult::Written(written) => {
                 let update = IndexUpdate::of(&task, kind.name(), &written);
-                let segment = NewSegment::new(template.clone(), written, task.coverage(planned), task.replaces);
+                let coverage = task.coverage(planned);
+                let segment =
+                    NewSegment { template: template.clone(), files: written, coverage, replaces: task.replaces };
                 built.push(Built { segment, update, files });
                 continue;
             }

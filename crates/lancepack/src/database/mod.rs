@@ -2,7 +2,6 @@
 
 mod clones;
 mod discover;
-mod nearby;
 mod selection;
 mod walk;
 
@@ -12,8 +11,7 @@ use lancepack_store::{Store, Workers};
 use lancepack_table::{Error as TableError, Table};
 
 pub(crate) use self::clones::{CloneSearch, TableClone};
-pub(crate) use self::discover::{Member, find_tables};
-pub(crate) use self::nearby::tables_near;
+pub(crate) use self::discover::{Member, find_tables, tables_near};
 pub use self::selection::Selection;
 use crate::{Error, Result};
 

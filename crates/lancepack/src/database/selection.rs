@@ -56,10 +56,8 @@ impl Selection {
 impl Patterns {
     pub(crate) fn choose(&self, member: &Member) -> bool {
         let matches = |patterns: &[TypedPattern], is_exact| {
-            patterns
-                .iter()
-                .flat_map(|each| each.items.iter().chain([&each.whole]))
-                .any(|each| each.fit(member, is_exact))
+            let mut meanings = patterns.iter().flat_map(|each| each.items.iter().chain([&each.whole]));
+            meanings.any(|each| each.fit(member, is_exact))
         };
         (self.include.is_empty() || matches(&self.include, true)) && !matches(&self.exclude, false)
     }

@@ -1,14 +1,12 @@
 //! Which files a table has, and which of them its versions need.
 
-mod blobs;
 mod listing;
 mod set;
 mod versions;
 
-pub(crate) use blobs::check_blobs;
-pub(crate) use listing::{Listing, is_known, list_table, owner};
-pub(crate) use set::FileSet;
-pub(crate) use versions::{
+pub(crate) use self::listing::{Listing, is_known, list_table, owner};
+pub(crate) use self::set::{FileSet, check_blobs};
+pub(crate) use self::versions::{
     add_files_of_clone, add_files_of_other_branches, add_needed_files, listed_and_missing_versions,
     read_unless_removed, unless_removed,
 };

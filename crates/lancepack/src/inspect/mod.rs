@@ -1,7 +1,6 @@
 //! Describes a table's health.
 
 mod disk;
-mod references;
 mod report;
 
 use std::collections::BTreeMap;
@@ -42,13 +41,11 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     let stats = Stats::of(&latest, &survey);
     let ledger = account_for_disk(&context.workers, &latest, &survey).await?;
     let upkeep = plan_upkeep(context, table).await;
+    let freed_by = |plan| would_free(plan, &latest, &survey, &ledger);
     let mut health = Health {
         table: table.store().uri(),
         reclaimable_bytes: ledger.reclaimable_bytes,
-        optimize_would_free: upkeep
-            .as_ref()
-            .map(|plan| would_free(plan, &latest, &survey, &ledger))
-            .unwrap_or_default(),
+        optimize_would_free: upkeep.as_ref().map_or_else(WouldFree::default, freed_by),
         disk: ledger.into_parts(),
         versions: table.versions().await?.len() as u64,
         stable_row_ids: latest.has_stable_row_ids(),

@@ -65,15 +65,13 @@ async fn plan_index(
         }
         assessment => assessment?,
     };
-    let mut survey = IndexSurvey::default();
-    survey.is_graph = kind.is_graph();
-    survey.is_text = kind.is_text();
-    survey.max_rows = assessment.max_rows;
-    survey.model = match assessment.model {
+    let model = match assessment.model {
         ModelChange::Retrain => ModelWork::Retrain,
         ModelChange::Rebalance => ModelWork::Rebalance,
-        _ => ModelWork::Keep,
+        ModelChange::Keep => ModelWork::Keep,
     };
+    let survey =
+        IndexSurvey { is_graph: kind.is_graph(), is_text: kind.is_text(), model, max_rows: assessment.max_rows };
     let has_model = assessment.least_rows > 0;
     if options.max_rows_to_consolidate.is_some() && !has_model {
         return Ok(Ok(Vec::new()));

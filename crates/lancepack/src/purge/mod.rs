@@ -1,27 +1,24 @@
 //! Leaves no byte of a deleted or overwritten row under a table: rewrites what may have one, and removes all history.
 
 mod blockers;
-mod report;
 mod rewrite;
-mod strays;
-mod traces;
 
 use std::collections::HashSet;
 
 use lancepack_core::FileVersion;
-use lancepack_table::{Snapshot, Table};
+use lancepack_table::{Snapshot, Table, Version};
+use serde::Serialize;
 
-use self::blockers::{find_blockers, find_latecomers, other_locations};
-pub use self::report::{PurgeOptions, PurgeReport};
-use self::rewrite::{indices_with_files, rewrite_all};
-use self::strays::{find_foreign_files, find_orphans, remove_side_copies};
-use self::traces::{Traces, sharing_field_ids};
+use self::blockers::{
+    find_blockers, find_foreign_files, find_latecomers, find_orphans, other_locations, remove_side_copies,
+};
+use self::rewrite::{Traces, indices_with_files, rewrite_all, sharing_field_ids};
 use crate::cleanup::{Cleanup, check_stands_alone};
 use crate::context::Context;
 use crate::database::CloneSearch;
 use crate::files::{FileSet, Listing, list_table};
 use crate::repair::latest_corrected;
-use crate::{CleanupOptions, Error, Result};
+use crate::{CleanupOptions, CleanupReport, Error, Result};
 
 pub(crate) struct Purge<'a> {
     pub context: &'a Context,
@@ -123,4 +120,44 @@ async fn check_purgeable(context: &Context, snapshot: &Snapshot) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// What a purge may do.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PurgeOptions {
+    /// Only reports what would be done.
+    pub dry_run: bool,
+    /// As for a [cleanup](crate::CleanupOptions::delete_unverified).
+    pub delete_unverified: bool,
+    /// As for a [cleanup](crate::CleanupOptions::assume_no_clones).
+    pub assume_no_clones: bool,
+    /// Rewrites every fragment, and not only those that may have traces of deleted rows.
+    pub force_rewrite: bool,
+}
+
+/// What a purge did, or would do.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct PurgeReport {
+    /// The table's path or URI.
+    pub table: String,
+    /// Whether this was a dry run, which changes nothing.
+    pub dry_run: bool,
+    /// How many deleted rows the latest version's files still had.
+    pub deleted_rows: u64,
+    /// How many fragments were rewritten.
+    pub fragments_rewritten: u64,
+    /// The names of the indices, which were all built again.
+    pub indices_rebuilt: Vec<String>,
+    /// The versions that were committed.
+    pub commits: Vec<Version>,
+    /// The removal of the older versions. A dry run counts only what exists already and is not needed now.
+    pub cleanup: CleanupReport,
+    /// What may still hold deleted rows, each with what to do about it. The purge is complete only if this is empty.
+    pub kept_by: Vec<String>,
+    /// Whether `kept_by` lists recent files that no version names. [`PurgeOptions::delete_unverified`] removes them.
+    #[serde(skip)]
+    pub has_unverified_files: bool,
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::RepairReport;
 use super::new_file::NewFile;
-use super::notes::Notes;
+use super::report::Notes;
 use crate::context::{Context, metadata_bytes};
 use crate::driver::Driver;
 use crate::index::Indexing;
@@ -107,11 +107,8 @@ impl ContentRepair {
         table.check_can_commit().await?;
         let files = UndoLog::new(table.store());
         let commit = async {
-            let workers = self.workers.remaining_after(
-                metadata_bytes(&self.latest),
-                !table.store().is_local(),
-                "repairing this table",
-            )?;
+            let (held_bytes, is_remote) = (metadata_bytes(&self.latest), !table.store().is_local());
+            let workers = self.workers.remaining_after(held_bytes, is_remote, "repairing this table")?;
             let mut mend = self.mend.clone();
             self.workers.start_stage("rebuilding files", 0)?;
             for new in &self.new_files {
@@ -119,11 +116,8 @@ impl ContentRepair {
                 mend.replace_files(new.position, &new.replaces, Some(file));
             }
             for (segment, blank) in &self.blanks {
-                mend.empty_segment(
-                    *segment,
-                    &blank.write(&self.latest, files.store(), &workers).await?,
-                    blank.details(),
-                );
+                let written = blank.write(&self.latest, files.store(), &workers).await?;
+                mend.empty_segment(*segment, &written, blank.details());
             }
             self.workers.start_stage("committing", 0)?;
             Ok(mend.commit().await?)

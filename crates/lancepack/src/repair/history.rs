@@ -6,7 +6,7 @@ use lancepack_core::ErrorKind;
 use lancepack_store::{Entry, Workers};
 use lancepack_table::{LostManifest, RebuiltManifest, Snapshot, Surroundings, Table, Version};
 
-use super::notes::Notes;
+use super::report::Notes;
 use crate::files::{FileSet, list_table, listed_and_missing_versions, unless_removed};
 use crate::verify::{Findings, readable_pins};
 use crate::{Damage, Error, Finding, Result, TablePart};

@@ -84,11 +84,8 @@ impl ContentRepair {
             },
         };
         self.notes.actions.push(action);
-        damaged
-            .iter()
-            .map(|segment| segment.uuid())
-            .filter(|&uuid| Some(uuid) != kept)
-            .for_each(|uuid| self.mend.remove_segment(uuid));
+        let dropped = damaged.iter().map(|segment| segment.uuid()).filter(|&uuid| Some(uuid) != kept);
+        dropped.for_each(|uuid| self.mend.remove_segment(uuid));
         Ok(())
     }
 

@@ -154,10 +154,8 @@ fn select(slices: &[Slice], wanted: &[Range<u32>]) -> Vec<Slice> {
             let end = first + run.len() as u32;
             let overlapping =
                 wanted[wanted.partition_point(|each| each.end <= first)..].iter().take_while(|each| each.start < end);
-            rows.extend(
-                overlapping
-                    .map(|each| run.start + (each.start.max(first) - first)..run.start + (each.end.min(end) - first)),
-            );
+            let in_file = |position: u32| run.start + (position.clamp(first, end) - first);
+            rows.extend(overlapping.map(|each| in_file(each.start)..in_file(each.end)));
             first = end;
         }
         selected.extend((!rows.is_empty()).then(|| Slice::new(slice.fragment.clone(), rows)));

@@ -75,10 +75,8 @@ impl ContentRepair {
             let is_damaged = damaged.iter().any(|damaged| damaged.position == position);
             if !ids.insert(id) {
                 // If its deletion file is damaged, that has been dealt with already.
-                let deleted = snapshot
-                    .deletions(fragment)
-                    .await
-                    .or_else(|error| is_damaged.then(Default::default).ok_or(error))?;
+                let deleted = snapshot.deletions(fragment).await;
+                let deleted = deleted.or_else(|error| is_damaged.then(Default::default).ok_or(error))?;
                 self.notes.problems.push(format!("two fragments have the id {id}"));
                 self.notes.actions.push(format!("Give the second fragment {id} an id of its own."));
                 self.mend.renumber(position, deleted);

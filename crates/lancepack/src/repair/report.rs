@@ -1,7 +1,11 @@
-//! The options of a repair, and its report.
+//! The options of a repair, its report, and the notes from which the report is put together.
+
+use std::collections::BTreeSet;
 
 use lancepack_table::Version;
 use serde::Serialize;
+
+use crate::{Damage, Finding};
 
 /// What a repair may do.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
@@ -36,4 +40,39 @@ pub struct RepairReport {
     pub set_aside: Vec<String>,
     /// The versions that were committed.
     pub commits: Vec<Version>,
+}
+
+#[derive(Default)]
+pub(super) struct Notes {
+    pub problems: Vec<String>,
+    pub actions: Vec<String>,
+    pub losses: Vec<String>,
+    pub remaining: Vec<String>,
+    /// The absolute names of the files that are there, and do not hold what they should.
+    pub damaged_files: BTreeSet<String>,
+}
+
+impl Notes {
+    pub(super) fn found<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        for finding in findings {
+            self.problems.push(finding.to_string());
+            if let Damage::Corrupt { file, .. } = &finding.damage {
+                self.damaged_files.insert(file.clone());
+            }
+        }
+    }
+
+    pub(super) fn cannot_mend<'a>(&mut self, findings: impl IntoIterator<Item = &'a Finding>) {
+        for finding in findings {
+            self.problems.push(finding.to_string());
+            self.remaining.push(finding.to_string());
+        }
+    }
+
+    pub(super) fn add_to(&self, report: &mut RepairReport) {
+        report.problems.extend_from_slice(&self.problems);
+        report.actions.extend_from_slice(&self.actions);
+        report.losses.extend_from_slice(&self.losses);
+        report.remaining.extend_from_slice(&self.remaining);
+    }
 }

@@ -36,9 +36,7 @@ impl Stats {
             data_files: fragments.iter().map(|fragment| fragment.versions().count() as u64).sum(),
             rows: snapshot.live_rows(),
             deleted_rows: fragments.iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
-            data_bytes: fragments
-                .iter()
-                .fold(0, |sum, fragment| sum.saturating_add(survey.size_of(fragment).size_bytes)),
+            data_bytes: fragments.iter().map(|each| survey.size_of(each).size_bytes).fold(0, u64::saturating_add),
         }
     }
 }

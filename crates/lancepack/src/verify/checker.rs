@@ -134,11 +134,8 @@ impl Checker {
     /// Fails if the record of deferred remaps cannot be read, or cannot be decoded for some segment.
     pub(crate) fn check_reuse_index(&self) -> Result<()> {
         self.snapshot.check_reuse_index()?;
-        Ok(self
-            .snapshot
-            .segments()
-            .iter()
-            .try_for_each(|segment| self.snapshot.deferred_rewrites(segment).map(drop))?)
+        let mut segments = self.snapshot.segments().iter();
+        Ok(segments.try_for_each(|segment| self.snapshot.deferred_rewrites(segment).map(drop))?)
     }
 
     pub(crate) async fn check_segment(&self, segment: &IndexSegment) -> Result<Findings> {

@@ -3,16 +3,15 @@
 mod checker;
 mod findings;
 mod references;
-mod report;
 
 use lancepack_store::Workers;
-use lancepack_table::{Error as TableError, Fragment, IndexSegment, Table};
+use lancepack_table::{Error as TableError, Fragment, IndexSegment, Table, Version};
+use serde::Serialize;
 
 pub(crate) use self::checker::Checker;
 pub(crate) use self::findings::Findings;
 pub use self::findings::{Damage, Finding, TablePart};
 pub(crate) use self::references::{check_references, readable_pins};
-pub use self::report::{VerifyOptions, VerifyReport};
 use crate::Result;
 use crate::files::{listed_and_missing_versions, read_unless_removed};
 
@@ -101,4 +100,34 @@ pub(crate) async fn check_fragments(workers: &Workers, checker: Checker) -> Resu
     workers.start_stage("checking fragments", bytes)?;
     let check = move |fragment| checker.clone().check_fragment(fragment);
     workers.map_reads(snapshot.table().store(), snapshot.fragments().to_vec(), check).await
+}
+
+/// How closely to look.
+#[derive(Debug, Clone, Default, serde::Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct VerifyOptions {
+    /// Also decodes every page of every data and index file.
+    pub deep: bool,
+}
+
+/// What a verification found.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct VerifyReport {
+    /// The table's path or URI.
+    pub table: String,
+    /// The version whose files were checked. Of older versions without a tag, only the manifests were checked.
+    pub version: Version,
+    /// Whether every page was decoded.
+    pub deep: bool,
+    /// How many fragments were checked.
+    pub fragments: u64,
+    /// How many index segments were checked.
+    pub index_segments: u64,
+    /// The message of each finding, which names its file. The list is empty if the table is whole.
+    pub problems: Vec<String>,
+    /// The findings behind `problems`, as values to match on.
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
 }

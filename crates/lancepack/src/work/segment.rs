@@ -67,17 +67,17 @@ impl SegmentBuilder {
     }
 
     fn additions_of(&self, task: &SegmentTask) -> Option<Additions> {
-        let mut additions = Additions::default();
-        additions.fragments =
-            task.fragments.iter().map(|&id| self.snapshot.fragment(id).cloned()).collect::<Option<_>>()?;
-        additions.keeps_entries = task.keeps_entries();
-        // A plan for indices has looked for stale entries. The commit of a rewrite builds segments without such a plan.
-        additions.rules_out_stale_entries = !self.follows_a_rewrite;
-        additions.model = match task.model {
-            ModelWork::Retrain | ModelWork::Purge => ModelChange::Retrain,
-            ModelWork::Rebalance => ModelChange::Rebalance,
-            _ => ModelChange::Keep,
-        };
-        Some(additions)
+        Some(Additions {
+            fragments: task.fragments.iter().map(|&id| self.snapshot.fragment(id).cloned()).collect::<Option<_>>()?,
+            keeps_entries: task.keeps_entries(),
+            // A plan for indices has looked for stale entries. A rewrite's commit builds segments without such a plan.
+            rules_out_stale_entries: !self.follows_a_rewrite,
+            model: match task.model {
+                ModelWork::Retrain | ModelWork::Purge => ModelChange::Retrain,
+                ModelWork::Rebalance => ModelChange::Rebalance,
+                ModelWork::Keep => ModelChange::Keep,
+            },
+            ..Additions::default()
+        })
     }
 }

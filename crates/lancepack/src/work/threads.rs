@@ -10,9 +10,8 @@ use lancepack_store::UndoLog;
 use lancepack_table::{MovedRows, Snapshot};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
-use super::fold::run_fold;
 use super::planned::explain_missing_files;
-use super::rewrite::run_rewrite;
+use super::rewrite::{run_fold, run_rewrite};
 use super::segment::SegmentBuilder;
 use super::writer::TaskWriter;
 use crate::context::{Context, metadata_bytes};

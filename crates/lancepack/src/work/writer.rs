@@ -56,11 +56,8 @@ impl TaskWriter {
             output_rows.extend(file_rows.into_iter().map(|rows| rows as u32));
         }
         if output_rows.len() == outputs.len() {
-            output_rows = output_rows
-                .into_iter()
-                .flat_map(|rows| [rows.div_ceil(2), rows / 2])
-                .filter(|&rows| rows > 0)
-                .collect();
+            let halves = output_rows.into_iter().flat_map(|rows| [rows.div_ceil(2), rows / 2]);
+            output_rows = halves.filter(|&rows| rows > 0).collect();
         }
         Ok(output_rows)
     }
@@ -114,7 +111,7 @@ impl TaskWriter {
                 files.push(file);
                 written.paths += bytes;
             }
-            written.outputs.push(Output::new(rows, files));
+            written.outputs.push(Output { rows, files });
             rows_before += u64::from(rows);
         }
         Ok(written)
@@ -143,8 +140,9 @@ impl TaskWriter {
             rows_before = rows_before.checked_add(rows).ok_or_else(|| bad("it has too many rows for one sort"))?;
         }
         let sorted = sort(directory, &outputs, &schema, &slices, &order, options, &self.workers).await?;
-        let outputs =
-            Vec::from_iter(sorted.files.into_iter().map(|file| Output::new(file.rows as u32, vec![file.into()])));
+        let outputs = Vec::from_iter(
+            sorted.files.into_iter().map(|file| Output { rows: file.rows as u32, files: vec![file.into()] }),
+        );
         if task.options.verify {
             let new =
                 outputs.iter().map(|output| locate(directory, &output.files[0], output.rows, &slices[0])).collect();

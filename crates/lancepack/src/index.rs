@@ -1,18 +1,16 @@
 //! Brings a table's indices up to date: adds the new rows, and merges segments.
 
-mod damage;
-
 use std::collections::HashSet;
 
+use lancepack_core::Error as FileError;
 use lancepack_plan::IndexOptions;
 use lancepack_table::Snapshot;
 
-pub(crate) use self::damage::passing_over_damage;
 use crate::commit::can_build_in_rewrite;
 use crate::context::Context;
 use crate::driver::{Driver, Job, Round};
 use crate::planning::{add_tasks_for_stale_entries, check_index_options, plan_indices};
-use crate::{IndexPlan, IndexingReport, Result};
+use crate::{Error, IndexPlan, IndexingReport, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Indexing<'a> {
@@ -71,5 +69,35 @@ impl Job for Indexing<'_> {
         let plan = self.plan_without(context, latest, &tally.finished_indices).await?;
         plan.skipped.into_iter().for_each(|skipped| tally.indexing.add_skipped(skipped));
         Ok(Round { segments: plan.tasks, ..Round::default() })
+    }
+}
+
+/// Runs `work` on the latest version. If `work` meets a damaged index, runs it again with that index treated as one
+/// that cannot be remapped. The damage is reported after the other indices have their new rows.
+pub(crate) async fn passing_over_damage<T, F: Future<Output = Result<T>>>(
+    context: &Context,
+    mut latest: Snapshot,
+    work: impl Fn(Snapshot) -> F,
+) -> Result<T> {
+    let mut names = Vec::new();
+    let mut first_damage = None;
+    loop {
+        let error = match work(latest.clone()).await {
+            Ok(done) => return first_damage.map_or(Ok(done), |source| Err(Error::IndicesDamaged { names, source })),
+            Err(error) => error,
+        };
+        let Some(FileError::Missing { file } | FileError::Damaged { file, .. }) = error.file_error() else {
+            return Err(error);
+        };
+        latest = latest.refreshed().await?;
+        let damaged = latest.indices().into_iter().find(|(name, segments)| {
+            !names.iter().any(|known| known == name)
+                && segments.iter().any(|segment| file.contains(&segment.uuid().to_string()))
+        });
+        let Some((name, segments)) = damaged else { return Err(error) };
+        tracing::warn!(%error, index = name, "passing over a damaged index");
+        segments.into_iter().for_each(|segment| context.mark_damaged(segment));
+        names.push(name.to_owned());
+        first_damage.get_or_insert(Box::new(error));
     }
 }

@@ -1,12 +1,14 @@
-//! What one commit did, in as much detail as conflicts and reservations need.
+//! The versions between the one that work was planned on and the latest.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use lancepack_rows::FragmentId;
 use prost::Message;
 use roaring::RoaringBitmap;
 
-use crate::manifest::proto::{self, Operation};
+use crate::manifest::proto;
+use crate::manifest::proto::Operation;
 use crate::{Conflict, Version};
 
 /// One version, without the details of its fragments.
@@ -99,4 +101,30 @@ impl Change {
 
 fn same_files(a: &proto::Fragment, b: &proto::Fragment) -> bool {
     a.files.iter().map(|file| &file.path).eq(b.files.iter().map(|file| &file.path))
+}
+
+/// A summary takes about a hundred bytes.
+const MOST_SUMMARIES: usize = 1 << 17;
+
+/// A version's number can come to mean another version, so a snapshot shares its cache only with the snapshots that
+/// are committed from it.
+#[derive(Debug, Default)]
+pub(crate) struct HistoryCache {
+    summaries: Mutex<BTreeMap<Version, Arc<VersionSummary>>>,
+    /// `None` stands for a version that is gone.
+    pub fingerprints: Mutex<BTreeMap<Version, Option<u64>>>,
+}
+
+impl HistoryCache {
+    pub(crate) fn summary(&self, version: Version) -> Option<Arc<VersionSummary>> {
+        self.summaries.lock().expect("nothing panics under the lock").get(&version).cloned()
+    }
+
+    pub(crate) fn insert(&self, summary: Arc<VersionSummary>) {
+        let mut summaries = self.summaries.lock().expect("nothing panics under the lock");
+        if summaries.len() == MOST_SUMMARIES {
+            summaries.pop_first();
+        }
+        summaries.insert(summary.version, summary);
+    }
 }

@@ -4,14 +4,12 @@
 //! that the compaction has to remap anyway takes in the new rows of its groups in the same commit. The other new rows
 //! are indexed afterwards, from the compacted fragments.
 
-mod report;
-
 use std::collections::HashSet;
 
-use lancepack_plan::Retention;
+use lancepack_plan::{IndexOptions, Plan, PlanOptions, Retention};
 use lancepack_table::{Error as TableError, Snapshot, Table};
+use serde::Serialize;
 
-pub use self::report::{OptimizeOptions, OptimizePlan, OptimizeReport};
 use crate::cleanup::{Cleanup, is_catalogue};
 use crate::compact::Compaction;
 use crate::context::Context;
@@ -20,7 +18,7 @@ use crate::index::{Indexing, passing_over_damage};
 use crate::planning::{Goal, add_tasks_for_stale_entries, check_index_options, plan_compaction, plan_indices, survey};
 use crate::repair::latest_corrected;
 use crate::report::Tally;
-use crate::{CleanupOptions, CleanupReport, Result};
+use crate::{CleanupOptions, CleanupReport, IndexPlan, IndexingReport, Report, Result};
 
 pub(crate) struct Optimization<'a> {
     pub context: &'a Context,
@@ -102,4 +100,53 @@ impl Optimization<'_> {
         let options = CleanupOptions { dry_run: dry_run || options.dry_run, ..options.clone() };
         Ok(Some(Cleanup::new(&self.context.workers, &options).run(table).await?.report))
     }
+}
+
+/// How to compact, index and clean up. The default does all three, and keeps seven days of versions.
+#[derive(Debug, Clone, serde::Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct OptimizeOptions {
+    /// How to compact.
+    pub plan: PlanOptions,
+    /// How to index. With `None`, new rows stay unindexed.
+    pub index: Option<IndexOptions>,
+    /// What to clean up. With `None`, nothing is.
+    pub cleanup: Option<CleanupOptions>,
+}
+
+impl Default for OptimizeOptions {
+    fn default() -> Self {
+        Self {
+            plan: PlanOptions::default(),
+            index: Some(IndexOptions::default()),
+            cleanup: Some(CleanupOptions::default()),
+        }
+    }
+}
+
+/// The work that one version of a table needs.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct OptimizePlan {
+    /// The fragments to rewrite.
+    pub compaction: Plan,
+    /// The segments to write. Their tasks name the fragments as they are before the compaction.
+    pub indexing: IndexPlan,
+    /// What a cleanup would remove now, unless none is due.
+    pub cleanup: Option<CleanupReport>,
+}
+
+/// The outcome of compacting, indexing and cleaning up.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct OptimizeReport {
+    /// The table's path or URI.
+    pub table: String,
+    /// The compaction. Its figures afterwards are those of the last version that the run committed.
+    pub compaction: Report,
+    /// The indexing, with what was done in a compaction's commit.
+    pub indexing: IndexingReport,
+    /// The cleanup, unless none was due.
+    pub cleanup: Option<CleanupReport>,
 }

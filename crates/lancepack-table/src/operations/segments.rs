@@ -1,4 +1,4 @@
-//! Commits new segments of existing indices, in place of some old ones or beside them.
+//! Commits index segments whose files have been written.
 
 use std::time::SystemTime;
 
@@ -10,12 +10,11 @@ use uuid::Uuid;
 
 use crate::history::Change;
 use crate::manifest::{DraftManifest, proto};
-use crate::transaction::{Evidence, Operation, Transaction};
+use crate::transaction::{Evidence, Operation, Precondition, Transaction};
 use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 
 /// A segment whose files have been written.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct NewSegment {
     /// The segment whose name, column and details the new segment shares.
     pub template: IndexSegment,
@@ -28,11 +27,6 @@ pub struct NewSegment {
 }
 
 impl NewSegment {
-    /// Describes files that have been written.
-    pub fn new(template: IndexSegment, files: IndexFiles, coverage: RoaringBitmap, replaces: Vec<Uuid>) -> Self {
-        Self { template, files, coverage, replaces }
-    }
-
     /// Fails with a conflict unless the segment, which was built from `read`, can be committed on top of `onto`.
     ///
     /// A commit checks this itself. Calling it first tells which of several segments still hold.
@@ -108,15 +102,10 @@ impl Operation for ReplaceSegments<'_> {
             let removed = draft.segments.extract_if(.., |old| new.replaces.contains(&old.uuid()));
             described.removed.extend(removed.map(|old| old.encode()));
             // Two of our own segments must not overlap either.
-            if draft
-                .segments
-                .iter()
-                .any(|other| other.name() == segment.name() && !other.coverage.is_disjoint(&segment.coverage))
-            {
-                return Err(Error::conflict(
-                    base.version(),
-                    Conflict::IndexRebuilt { index: segment.name().to_owned() },
-                ));
+            let overlaps = |other: &IndexSegment| !other.coverage.is_disjoint(&segment.coverage);
+            if draft.segments.iter().any(|other| other.name() == segment.name() && overlaps(other)) {
+                let index = segment.name().to_owned();
+                return Err(Error::conflict(base.version(), Conflict::IndexRebuilt { index }));
             }
             described.segments.push(segment.encode());
             draft.segments.push(segment);
@@ -136,5 +125,40 @@ impl Evidence for ReplaceSegments<'_> {
         // can know them only from our version.
         let transaction = later.table().transaction_of(later.version()).await?.unwrap_or_default().encode_to_vec();
         Ok(transaction.windows(16).any(|bytes| self.segments.iter().any(|new| new.files.uuid.as_bytes() == bytes)))
+    }
+}
+
+impl Snapshot {
+    /// Commits `files` as an index of one field over every fragment of this version, in place of any of that name.
+    ///
+    /// `type_url` names the kind of index, as [`IndexSegment::type_url`] does.
+    pub async fn add_index(&self, name: &str, field_id: i32, type_url: &str, files: &IndexFiles) -> Result<Snapshot> {
+        let details = proto::Any { type_url: type_url.to_owned(), value: Default::default() };
+        let mut segment = IndexSegment::new(name, details, self.version(), files);
+        segment.record.field_ids = vec![field_id];
+        segment.coverage = self.fragment_ids();
+        let preconditions = vec![
+            Precondition::ContentContinuesFrom(self.version()),
+            Precondition::FragmentsRemain(self.fragment_ids()),
+        ];
+        Transaction::new(self.table(), preconditions).commit(self, &mut AddIndex(segment)).await
+    }
+}
+
+struct AddIndex(IndexSegment);
+
+impl Operation for AddIndex {
+    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
+        let mut draft = base.draft();
+        draft.segments.retain(|segment| segment.name() != self.0.name());
+        draft.segments.push(self.0.clone());
+        let described = proto::CreateIndex { segments: vec![self.0.encode()], removed: Vec::new() };
+        Ok((draft, proto::Operation::CreateIndex(described)))
+    }
+}
+
+impl Evidence for AddIndex {
+    async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
+        Ok(later.segments().iter().any(|segment| segment.uuid() == self.0.uuid()))
     }
 }
