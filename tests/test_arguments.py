@@ -85,7 +85,7 @@ def test_a_choice_may_be_in_any_case_as_in_pylance(path):
     fragmented(path)
     choices = {"scope": "REWRITE_FRAGMENTS", "source_budget_mode": "Soft", "storage": "Default"}
     assert lancepack.compact(path, max_source_rows=100, **choices).commits
-    with pytest.raises(lancepack.UsageError, match="hard or soft"):
+    with pytest.raises(lancepack.UsageError, match="`hard` or `soft`"):
         lancepack.compact(path, source_budget_mode="firm")
 
 

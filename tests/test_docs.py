@@ -75,7 +75,9 @@ def test_the_reference_has_every_option():
     for name in set(re.findall(r"^  ([a-z]+)  ", command("--help"), re.M)) - {"help"}:
         usage = subprocess.run([BINARY, name, "--help"], capture_output=True, text=True, check=True).stdout
         assert "Example" in usage
-        assert [option for option in re.findall(r"^ +(?:-\w, )?(--(?!help)[a-z-]+)", usage, re.M) if option not in reference] == []
+        assert [
+            option for option in re.findall(r"^ +(?:-\w, )?(--(?!help)[a-z-]+)", usage, re.M) if option not in reference
+        ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from histories import steps
+from histories import replay, steps
+from histories.compare import Disagreement, check_recall
 from histories.draw import Step, draw_history
 from histories.replay import failure_report, judge, run_seed, shorten
 
@@ -28,3 +29,25 @@ def test_a_lost_row_is_noticed_and_its_history_shortened(monkeypatch):
     )
     short, outcome = shorten(history, judge(history))
     assert [step.name for step in short.steps] == ["append", "compact"] and "ids [1] are lost" in outcome.problem
+
+
+def test_pylance_is_blamed_only_for_an_error_that_it_has_alone_too(monkeypatch):
+    def failing_with(own_error):
+        def read(side):
+            raise OSError("a page is damaged in /tmp/a/7.lance" if side.open().version > 1 else own_error)
+
+        return read
+
+    monkeypatch.setitem(steps.OURS, "compact", lambda side, options: side.open().update_config({"marked": "yes"}))
+    monkeypatch.setattr(replay, "_in_pylance", lambda step: [])
+    append = Step("append", {"rows": 5, "files": 1, "seed": 0})
+    history = replace(draw_history(0), columns=[], steps=[append, Step("compact", {"options": []}), Step("read")])
+    for own_error, is_ours in [("a page is damaged in /tmp/b/12.lance", False), ("out of memory", True)]:
+        monkeypatch.setitem(steps.THEIRS, "read", failing_with(own_error))
+        assert judge(history).is_ours == is_ours
+
+
+def test_a_step_may_not_make_a_graph_search_much_worse():
+    check_recall([0, 6], [2, 7])
+    with pytest.raises(Disagreement, match="misses 3 of 10"):
+        check_recall([0, 6], [3, 0])

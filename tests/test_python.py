@@ -6,6 +6,7 @@ import datetime
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -139,7 +140,15 @@ def test_exceptions_are_specific(path):
         lancepack.take(path, [0])
 
 
-def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path):
+@pytest.fixture
+def ctrl_c_raises():
+    """A background job inherits a SIGINT that is ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_progress_is_reported_without_the_gil_and_ctrl_c_stops(path, ctrl_c_raises):
     slow_to_compact(path)
     before, seen = files(path), []
 
@@ -189,7 +198,6 @@ raise SystemExit(os.waitpid(child, 0)[1] != 0)
 
 
 def test_a_panic_is_not_taken_for_a_failure_of_storage():
-    # No caller passes a negative time, which is why this one is not checked and can stand for a bug.
     with pytest.raises(lancepack.InternalError, match="bug") as caught:
-        lancepack._options.call("merge", "", {}, reports=[], seconds=-1)
+        lancepack._options.prepare("", {})._panic()
     assert not isinstance(caught.value, OSError)

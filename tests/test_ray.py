@@ -1,6 +1,8 @@
 """A real Ray cluster on loopback."""
 
+import json
 import os
+import shutil
 import signal
 import threading
 import time
@@ -9,7 +11,9 @@ import lance
 import lancepack.ray
 import pytest
 import ray
+from test_folding import grown, layout
 from test_optimize import assert_indices_agree, service
+from test_purge import SECRET, people, traces
 from test_safety import slow_to_compact
 
 from support import command, documents, fragments, ids, order, unchanged, unindexed_rows, write
@@ -81,41 +85,112 @@ def test_a_killed_workers_task_is_retried_and_its_files_are_not_committed(path, 
 
 
 @pytest.fixture
-def worker_pids(tmp_path, monkeypatch):
-    """Gives the process of each task other than a rewrite of `ray.compact`."""
-    pids, run = tmp_path / "pids", lancepack.ray._run_file
-    pids.touch()
+def workers(tmp_path, monkeypatch):
+    """Gives the process of each unit of work of one kind: "rewrite", "fold" or "segment"."""
+    run = lancepack.ray._run
 
-    def run_noting_the_pid(task, options):
-        with open(pids, "a") as file:
+    def pids(kind):
+        with open(tmp_path / kind, "a+") as file:
+            file.seek(0)
+            return [int(pid) for pid in file.read().split()]
+
+    def run_noting_the_pid(work, options):
+        (kind,) = json.loads(work)
+        with open(tmp_path / kind, "a") as file:
             print(os.getpid(), file=file)
         # One worker could otherwise take every build before the other has started.
-        deadline = time.monotonic() + 30 * ("segment_task" in task)
-        while len(set(pids.read_text().split())) < 2 and time.monotonic() < deadline:
+        deadline = time.monotonic() + 30 * (tmp_path / "wait").exists()
+        while len(set(pids(kind))) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
-        return run(task, options)
+        return run(work, options)
 
-    monkeypatch.setattr(lancepack.ray, "_run_file", run_noting_the_pid)
-    return lambda: [int(pid) for pid in pids.read_text().split()]
+    monkeypatch.setattr(lancepack.ray, "_run", run_noting_the_pid)
+    yield pids
+    assert os.getpid() not in pids("rewrite") + pids("fold") + pids("segment")
 
 
-def test_two_workers_index_a_table(path, worker_pids):
+def test_two_workers_index_a_table(path, workers, tmp_path):
     lance.write_dataset(documents(4000, 2000), service(path), mode="append", max_rows_per_file=500)
+    (tmp_path / "wait").touch()
     with unchanged(path):
         report = lancepack.ray.index(path, max_rows_per_segment=2000)
     assert [index.segments_written for index in report.indices] == [2] * 3 and len(report.commits) == 1
-    assert len(worker_pids()) == 6 and len({*worker_pids()} - {os.getpid()}) >= 2 and unindexed_rows(path) == 0
+    assert len(workers("segment")) == 6 and len(set(workers("segment"))) >= 2 and unindexed_rows(path) == 0
     assert_indices_agree(path)
 
 
-@pytest.mark.parametrize("operation, tasks, unindexed", [("optimize", 4, 0), ("compact", 3, 2400)])
-def test_workers_remap(operation, tasks, unindexed, path, worker_pids):
+@pytest.mark.parametrize("operation, unindexed", [("optimize", 0), ("compact", 2400)])
+def test_workers_remap(operation, unindexed, path, workers):
     lance.write_dataset(documents(1000, 2000), service(path), mode="append", max_rows_per_file=100).delete("id % 5 = 0")
     with unchanged(path):
         getattr(lancepack.ray, operation)(path)
-    assert len(worker_pids()) == tasks and os.getpid() not in worker_pids()
+    assert workers("rewrite") and len(workers("segment")) == 3
     assert unindexed_rows(path) == unindexed and fragments(path) <= 2
     assert_indices_agree(path)
+
+
+def test_workers_fold(path, workers):
+    grown(path)
+    with unchanged(path):
+        report = lancepack.ray.compact(path, scope="repack_columns", max_data_files_per_fragment=2)
+    assert (report.files_folded, len(workers("fold")), workers("rewrite")) == (12, 2, [])
+    assert [len(paths) for paths in layout(path).values()] == [2, 2]
+
+
+def test_workers_purge(path, workers):
+    write(people(), path).create_scalar_index("text", "BTREE")
+    lance.dataset(path).delete(f"text = '{SECRET}'")
+    assert traces(path)
+    with unchanged(path):
+        assert lancepack.ray.purge(path)
+    assert workers("rewrite") and workers("segment") and traces(path) == []
+
+
+@pytest.mark.parametrize(
+    "operation, options",
+    [
+        ("compact", {"force_rewrite": True, "target_rows_per_fragment": 400}),
+        ("compact", {"data_storage_version": "2.1"}),
+        ("migrate", {"data_storage_version": "2.2", "target_rows_per_fragment": 800}),
+        ("optimize", {"max_data_files_per_fragment": 1, "target_rows_per_fragment": 400}),
+    ],
+)
+def test_the_same_options_give_the_same_table_as_they_do_locally(operation, options, path):
+    def shape(table):
+        ds = lance.dataset(table)
+        versions = [
+            [(f.file_major_version, f.file_minor_version) for f in each.data_files()] for each in ds.get_fragments()
+        ]
+        return ds.version, ds.data_storage_version, versions, ds.to_table(with_row_address=True)
+
+    write(documents(), path, data_storage_version="2.0").add_columns({"twice": "id * 2"})
+    before, local = shape(path), shutil.copytree(path, path.with_name("local"))
+    getattr(lancepack, operation)(local, **options)
+    getattr(lancepack.ray, operation)(path, **options)
+    assert shape(path) == shape(local) != before
+
+
+def test_tasks_declare_what_the_cluster_options_say(path, tmp_path, monkeypatch):
+    run = lancepack.ray._run
+
+    def run_noting_the_resources(work, options):
+        resources = ray.get_runtime_context().get_assigned_resources()
+        seen = [resources["CPU"], options["num_threads"], options["memory_limit"], os.environ["FLAVOUR"]]
+        with open(tmp_path / "attempts", "a") as file:
+            print(json.dumps(seen), file=file)
+        if len((tmp_path / "attempts").read_text().splitlines()) < 3:
+            raise lancepack.StorageError("the store is away")
+        return run(work, options)
+
+    monkeypatch.setattr(lancepack.ray, "_run", run_noting_the_resources)
+    write(documents(), path)
+    environment = {"runtime_env": {"env_vars": {"FLAVOUR": "mint"}}}
+    options = {"task_cpus": 2, "task_memory": "200MiB", "ray_remote_args": environment}
+    with pytest.raises(lancepack.StorageError, match="away"):
+        lancepack.ray.compact(path, max_retries=0, **options)
+    assert lancepack.ray.compact(path, max_retries=1, **options).commits
+    attempts = [json.loads(line) for line in (tmp_path / "attempts").read_text().splitlines()]
+    assert attempts == [[2, 2, 200 << 20, "mint"]] * 3
 
 
 def test_a_workers_failure_is_raised_as_what_it_is(path):

@@ -63,7 +63,7 @@ def test_text_that_was_overwritten_is_not_found(kind, name, stable, path):
 def test_a_table_that_an_earlier_release_left_so_is_found_and_mended(kind, path):
     vintage(f"stale-{kind.lower()}-lancepack-0.1.0", path)
     assert segments(path) == 2 and found(path, kind, OLD(50)) == [50]
-    assert "optimize" in command("verify", path, code=FAILURE)
+    assert "optimizing the table" in command("verify", path, code=FAILURE)
     repaired = shutil.copytree(path, path.with_name("repaired"))
     for name, table in (("optimize", path), ("repair", repaired)):
         command(name, table)
@@ -93,7 +93,7 @@ def test_a_zone_map_on_a_dictionary_finds_every_row(name, path):
 
 def test_so_does_one_that_an_earlier_release_wrote_once_it_is_mended(path):
     assert lance.dataset(vintage("zones-lancepack-0.1.0", path)).count_rows("label LIKE 'go%'") < 30
-    assert "optimize" in command("verify", path, code=FAILURE)
+    assert "optimizing the table" in command("verify", path, code=FAILURE)
     command("optimize", path)
     check_labels(path)
     assert "Nothing to do" in command("optimize", path)

@@ -8,14 +8,11 @@ from lance.query import PhraseQuery
 
 LINEAGE = ["_row_created_at_version", "_row_last_updated_at_version"]
 NEIGHBOURS = 10
+MOST_NEW_MISSES = 2
 
 
 class Disagreement(AssertionError):
     pass
-
-
-class PoorRecall(Disagreement):
-    """pylance builds each graph at random, and now and then a poor one."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,10 @@ class Index:
     @property
     def name(self):
         return self.index_type + "_OF_DICTIONARY" * (self.column == "label")
+
+    @property
+    def is_graph(self):
+        return "HNSW" in self.index_type
 
     def create(self, dataset, train=True):
         options = {"name": self.name, "replace": True, "train": train, **self.options}
@@ -123,19 +124,26 @@ def answer(dataset, query, use_index=True):
 
 
 def check_answer(index, query, found, expected):
-    if found == expected:
-        return
     # A graph search is approximate, but it never returns a row twice or too few rows.
-    is_whole = len(set(found)) == len(found) == len(expected)
-    is_approximate = "HNSW" in index.index_type and is_whole
-    if is_approximate and len(set(found) - set(expected)) <= 2:
+    if found == expected or (index.is_graph and len(set(found)) == len(found) == len(expected)):
         return
     lost, extra = sorted(set(expected) - set(found)), sorted(set(found) - set(expected))
     asked = query.get("filter", query.get("full_text_query", "a vector"))
-    raise (PoorRecall if is_approximate else Disagreement)(
+    raise Disagreement(
         f"{index.index_type} finds {len(found)} rows for {asked}, not {len(expected)}: "
         f"ids {lost[:5]} are lost, and {extra[:5]} extra"
     )
+
+
+def check_recall(misses_before, misses_after):
+    """Compares how many true neighbours each graph search misses before and after a step of lancepack's.
+
+    pylance builds each graph at random, and now and then a poor one, so no fixed bound holds for a table with its
+    graphs. What lancepack answers for is that its own step makes no search much worse.
+    """
+    for before, after in zip(misses_before, misses_after, strict=True):
+        if after > before + MOST_NEW_MISSES:
+            raise Disagreement(f"a graph search misses {after} of {NEIGHBOURS} neighbours, and missed {before} before")
 
 
 def unindexed_rows(dataset):

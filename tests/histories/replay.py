@@ -1,12 +1,13 @@
 """Applies a history to both tables, compares them after each step, and shortens a history that fails."""
 
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lance
 
-from .compare import INDICES, Disagreement, PoorRecall, answer, check_answer, check_rows, rows, unindexed_rows
+from .compare import INDICES, Disagreement, answer, check_answer, check_recall, check_rows, rows, unindexed_rows
 from .draw import Step, draw_history
 from .order import check_order
 from .steps import OURS, THEIRS, WRITES, Side
@@ -32,9 +33,17 @@ class Outcome:
     problem: str | None = None
     is_ours: bool = False
 
+    @property
+    def symptom(self):
+        """The problem without what differs between two tables that have the same fault: paths, ids and counts."""
+        return re.sub(r"\S*/\S*|\[[\d, ]*\]|[0-9a-f-]*\d[0-9a-f-]*", "#", self.problem or "")
+
 
 class OracleFailed(Exception):
-    """pylance cannot read the untouched table, or cannot write to both alike, so there is nothing to compare."""
+    """pylance cannot read the untouched table, or cannot write to both alike, so there is nothing to compare.
+
+    Its cause is pylance's error.
+    """
 
 
 def attempt(action, *args, **arguments):
@@ -53,6 +62,8 @@ class Replay:
         self.theirs = Side(directory / "untouched", history)
         self.expected = None
         self.answers = []
+        # For each search of a graph, how many true neighbours the maintained table missed after the last step.
+        self.misses = []
         self.tagged = []
         self.rewrites = 0
 
@@ -65,12 +76,12 @@ class Replay:
                 return
             self.note_versions(theirs, number)
             if error := attempt(self.read_expected, step)[1]:
-                raise OracleFailed(repr(error))
+                raise OracleFailed from error
             if error := attempt(WRITES[step.name], ours, **step.arguments)[1]:
                 is_migrated = ours.open().data_storage_version != theirs.open().data_storage_version
                 is_by_version = is_migrated and any(refusal in str(error) for refusal in REFUSALS_BY_VERSION)
                 if is_by_version or REFUSAL_BY_ORDER in str(error):
-                    raise OracleFailed(repr(error))
+                    raise OracleFailed from error
                 raise error
         elif self.expected is None:
             return
@@ -79,7 +90,10 @@ class Replay:
         else:
             self.maintain(step)
         self.note_versions(ours, number)
-        self.compare()
+        misses = self.compare()
+        if step.name in OURS:
+            check_recall(self.misses, misses)
+        self.misses = misses
         if step.name in ("cleanup", "pylance cleanup", "clean sources", "maintain", "purge"):
             for number, (path, _) in enumerate(ours.tags):
                 check_rows(rows(lance.dataset(path, f"t{number}"), ours.step_of_version), self.tagged[number])
@@ -113,19 +127,28 @@ class Replay:
             self.tagged.append(self.expected)
         indices = [INDICES[index.name] for index in dataset.describe_indices() if index.name in INDICES]
         # One index answers every vector query, and only a graph is close enough with the settings for a graph.
-        if any(index.column == "vector" and "HNSW" not in index.index_type for index in indices):
-            indices = [index for index in indices if "HNSW" not in index.index_type]
-        self.answers = [(index, query, answer(dataset, query)) for index in indices for query in index.queries]
+        if any(index.column == "vector" and not index.is_graph for index in indices):
+            indices = [index for index in indices if not index.is_graph]
+        self.answers = [
+            (index, query, answer(dataset, query, use_index=not index.is_graph))
+            for index in indices
+            for query in index.queries
+        ]
 
     def compare(self):
+        """Checks the rows and every index's answers, and returns the misses of each graph search."""
         dataset = self.ours.open()
         check_rows(rows(dataset, self.ours.step_of_version), self.expected)
         unindexed_rows(dataset)
+        misses = []
         for index, query, expected in self.answers:
             found = answer(dataset, query)
             # An index that was never maintained can be stale itself, so a scan's answer is right too.
             if attempt(check_answer, index, query, found, expected)[1]:
                 check_answer(index, query, found, answer(self.theirs.open(), query, use_index=False))
+            if index.is_graph:
+                misses.append(len(set(expected) - set(found)))
+        return misses
 
 
 def replay(history):
@@ -134,8 +157,9 @@ def replay(history):
         run = Replay(history, Path(directory))
         for number, step in enumerate(history.steps):
             if error := attempt(run.apply, number, step)[1]:
-                problem = f"{type(error).__name__}: {error}"
-                return Outcome(number, run.rewrites, problem, is_ours=not isinstance(error, OracleFailed))
+                is_ours = not isinstance(error, OracleFailed)
+                cause = error if is_ours else error.__cause__
+                return Outcome(number, run.rewrites, f"{type(cause).__name__}: {cause}", is_ours)
         return Outcome(len(history.steps), run.rewrites)
 
 
@@ -150,23 +174,28 @@ def _in_pylance(step):
     ) + [indexing] * (step.name in INDEXING)
 
 
-def judge(history):
-    """Replays a history, and finds out whose fault a failure is.
+def _controls(history):
+    """The same history without lancepack, in each way that may show a fault of pylance's own."""
+    without = [step for step in history.steps if step.name not in OURS]
+    replaced = [same for step in history.steps for same in (_in_pylance(step) if step.name in OURS else [step])]
+    # pylance cannot migrate, so a migration's control is a table that has the new file version from the start.
+    migrations = [step.arguments["version"] for step in history.steps if step.name == "migrate"]
+    for version in dict.fromkeys([history.version, *reversed(migrations)]):
+        yield replace(history, version=version, steps=without)
+        yield replace(history, version=version, steps=replaced)
 
-    pylance has faults of its own. A failure is one of those if it happens at the same step of pylance's, or earlier in
-    the same words, when lancepack is left out or pylance works in its place. A failure at our own step is ours.
+
+def judge(history):
+    """Replays a history once, and finds out whose fault a failure is.
+
+    pylance has faults of its own. A failure is one of those if a control, in which lancepack is left out or pylance
+    works in its place, fails with the same error. A failure at our own step is ours.
     """
     outcome = replay(history)
-    if outcome.is_ours and outcome.problem.startswith(PoorRecall.__name__):
-        outcome = replay(history)
     if not outcome.is_ours or history.steps[outcome.step].name in OURS:
         return outcome
-    steps = history.steps[: outcome.step + 1]
-    without = [step for step in steps if step.name not in OURS]
-    replaced = [same for step in steps for same in (_in_pylance(step) if step.name in OURS else [step])]
-    for control in (without, replaced):
-        alone = replay(replace(history, steps=control))
-        if alone.step == len(control) - 1 or alone.problem == outcome.problem:
+    for control in _controls(replace(history, steps=history.steps[: outcome.step + 1])):
+        if replay(control).symptom == outcome.symptom:
             return replace(outcome, is_ours=False)
     return outcome
 

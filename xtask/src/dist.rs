@@ -1,22 +1,20 @@
 //! Installs the committed state in every supported way, outside the checkout, and compacts a table with each.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
-const LIBRARIES: [&str; 11] = [
-    "lancepack-core",
-    "lancepack-store",
-    "lancepack-rows",
+const WITHOUT_CODEC: [&str; 4] = ["lancepack-core", "lancepack-store", "lancepack-rows", "lancepack-vector"];
+const WITH_CODEC: [&str; 8] = [
     "lancepack-fragment",
     "lancepack-table",
     "lancepack-sort",
     "lancepack-plan",
-    "lancepack-vector",
     "lancepack-index",
     "lancepack-remap",
     "lancepack",
+    "lancepack-text",
 ];
 const WRITE: &str =
     "import lance, sys; lance.write_dataset([{'id': i} for i in range(99)], sys.argv[1], max_rows_per_file=9)";
@@ -98,39 +96,35 @@ impl Check {
     }
 
     /// Each project depends on one crate and on Tokio, and its program is the example in that crate's README.
+    /// `PROTOC` and `CMAKE` name no program, so the build fails if it needs either of those from the machine.
     fn libraries(&self) -> Outcome {
-        let protoc = self.protoc()?;
-        for name in LIBRARIES {
+        for name in WITHOUT_CODEC.into_iter().chain(WITH_CODEC) {
             let project = empty_directory(&self.scratch.join("downstream"))?;
-            let package = "[package]\nname = \"downstream\"\nedition = \"2024\"\n\n[dependencies]\n";
-            let tokio = "tokio = { version = \"1\", features = [\"macros\", \"rt-multi-thread\"] }";
-            std::fs::write(
-                project.join("Cargo.toml"),
-                format!("{package}{name} = {{ git = \"{}\" }}\n{tokio}\n", self.url),
-            )?;
+            std::fs::write(project.join("Cargo.toml"), self.manifest(name))?;
             std::fs::copy(root().join("Cargo.lock"), project.join("Cargo.lock"))?;
             let readme = std::fs::read_to_string(root().join("crates").join(name).join("README.md"))?;
             let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
             let example = example.ok_or(Failure::Other(format!("the README of {name} has no example")))?;
             std::fs::write(empty_directory(&project.join("src"))?.join("main.rs"), example)?;
             let mut cargo = self.command("cargo");
-            run(cargo.current_dir(&project).args(["run", "--release", "--quiet"]).env("PROTOC", &protoc))?;
+            cargo.env("PROTOC", "no-protoc").env("CMAKE", "no-cmake");
+            run(cargo.current_dir(&project).args(["run", "--release", "--quiet"]))?;
             println!("dist-check: a project that depends on {name} works");
         }
         Ok(())
     }
 
-    /// Library users supply `protoc`. Ours is the one that the workspace builds with.
-    fn protoc(&self) -> Outcome<PathBuf> {
-        let manifest = root().join("support/protobuf-src/Cargo.toml");
-        let found = self
-            .command("cargo")
-            .args(["run", "--quiet", "--example", "path", "--manifest-path"])
-            .arg(manifest)
-            .output()?;
-        match found.status.success() {
-            true => Ok(Path::new(String::from_utf8_lossy(&found.stdout).trim()).to_owned()),
-            false => Err(Failure::Other(String::from_utf8_lossy(&found.stderr).into_owned())),
-        }
+    /// The `Cargo.toml` that docs/architecture.md tells a user of the crate `name` to write.
+    fn manifest(&self, name: &str) -> String {
+        let url = &self.url;
+        let (patch, features) = match WITH_CODEC.contains(&name) {
+            true => (format!("patch.crates-io.protobuf-src.git = \"{url}\"\n"), ", features = [\"protoc\"]"),
+            false => (String::new(), ""),
+        };
+        format!(
+            "{patch}[package]\nname = \"downstream\"\nedition = \"2024\"\n\n[dependencies]\n\
+             {name} = {{ git = \"{url}\"{features} }}\n\
+             tokio = {{ version = \"1\", features = [\"macros\", \"rt-multi-thread\"] }}\n"
+        )
     }
 }

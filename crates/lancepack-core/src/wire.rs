@@ -1,8 +1,6 @@
 //! What manifests, data files and index files have in common: protobuf messages that keep the fields we do not know,
 //! the stored form of a schema, and the framing around them.
 
-use std::ops::{Deref, DerefMut};
-
 use bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType, bytes as length_delimited, decode_varint, encode_key, encode_varint};
 use prost::{DecodeError, Message};
@@ -13,22 +11,31 @@ pub trait Declared: Message + Default {
     fn declares(tag: u32) -> bool;
 }
 
-/// Lists the field numbers of a message, so that [`WithUnknownFields`](crate::wire::WithUnknownFields) can wrap it.
+/// Declares protobuf messages, with one `tag => name: type = [prost's attribute]` for each field.
+/// [`WithUnknownFields`](crate::wire::WithUnknownFields) can wrap each of them.
 #[macro_export]
-macro_rules! declare_tags {
-    ($message:ty, $tags:pat) => {
-        impl $crate::wire::Declared for $message {
-            #[allow(clippy::manual_range_patterns)]
+macro_rules! messages {
+    ($($(#[$doc:meta])* $visibility:vis struct $name:ident {
+        $($(#[$field_doc:meta])* $tag:literal => $field:ident: $type:ty = [$($kind:tt)*],)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, PartialEq, ::prost::Message)]
+        $visibility struct $name {
+            $($(#[$field_doc])* #[prost($($kind)*, tag = $tag)] pub $field: $type,)*
+        }
+        impl $crate::wire::Declared for $name {
             fn declares(tag: u32) -> bool {
-                matches!(tag, $tags)
+                [$($tag),*].contains(&tag)
             }
         }
-    };
+    )*};
 }
 
 /// A message together with its unknown fields, which it writes back as it read them.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, derive_more::Deref, derive_more::DerefMut)]
 pub struct WithUnknownFields<M> {
+    #[deref]
+    #[deref_mut]
     known: M,
     unknown: Vec<u8>,
 }
@@ -36,20 +43,6 @@ pub struct WithUnknownFields<M> {
 impl<M> From<M> for WithUnknownFields<M> {
     fn from(known: M) -> Self {
         Self { known, unknown: Vec::new() }
-    }
-}
-
-impl<M> Deref for WithUnknownFields<M> {
-    type Target = M;
-
-    fn deref(&self) -> &M {
-        &self.known
-    }
-}
-
-impl<M> DerefMut for WithUnknownFields<M> {
-    fn deref_mut(&mut self) -> &mut M {
-        &mut self.known
     }
 }
 
@@ -111,62 +104,44 @@ impl<M: Declared> Message for WithUnknownFields<M> {
     }
 }
 
-/// One field of a schema, as manifests and files store it.
-#[derive(Clone, PartialEq, Message)]
-pub struct FieldRecord {
-    /// The field's name.
-    #[prost(string, tag = "2")]
-    pub name: String,
-    /// The field's id, which survives renames.
-    #[prost(int32, tag = "3")]
-    pub id: i32,
-    /// The id of the parent field, or -1 for a top-level field.
-    #[prost(int32, tag = "4")]
-    pub parent_id: i32,
-    /// Lance's name for the field's Arrow type.
-    #[prost(string, tag = "5")]
-    pub logical_type: String,
-    /// Whether the field may be null.
-    #[prost(bool, tag = "6")]
-    pub nullable: bool,
-    /// How legacy files encode the field.
-    #[prost(int32, tag = "7")]
-    pub legacy_encoding: i32,
-    /// Where a legacy table has its dictionary values.
-    #[prost(message, optional, tag = "8")]
-    pub dictionary: Option<DictionaryPlace>,
-    /// The field's Arrow extension type, if any.
-    #[prost(string, tag = "9")]
-    pub extension_name: String,
-    /// The Arrow metadata, as pairs of keys and values.
-    #[prost(btree_map = "string, bytes", tag = "10")]
-    pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
-    /// `blob` if a balanced table keeps the field in its sibling dataset.
-    #[prost(string, tag = "11")]
-    pub storage_class: String,
-}
-declare_tags!(FieldRecord, 2..=11);
-
-/// Where a legacy table keeps the values of a dictionary field.
-#[derive(Clone, PartialEq, Message)]
-pub struct DictionaryPlace {
-    /// The position of the values in the manifest or file.
-    #[prost(uint64, tag = "1")]
-    pub position: u64,
-    /// How many values there are.
-    #[prost(uint64, tag = "2")]
-    pub count: u64,
-}
-
-/// A schema as files store it. A manifest has the same two fields under the same numbers.
-#[derive(Clone, PartialEq, Message)]
-pub struct SchemaRecord {
-    /// Every field, parents first.
-    #[prost(message, repeated, tag = "1")]
-    pub fields: Vec<WithUnknownFields<FieldRecord>>,
-    /// The Arrow metadata, as pairs of keys and values.
-    #[prost(btree_map = "string, bytes", tag = "5")]
-    pub metadata: std::collections::BTreeMap<String, Vec<u8>>,
+messages! {
+    /// One field of a schema, as manifests and files store it.
+    pub struct FieldRecord {
+        /// The field's name.
+        2 => name: String = [string],
+        /// The field's id, which survives renames.
+        3 => id: i32 = [int32],
+        /// The id of the parent field, or -1 for a top-level field.
+        4 => parent_id: i32 = [int32],
+        /// Lance's name for the field's Arrow type.
+        5 => logical_type: String = [string],
+        /// Whether the field may be null.
+        6 => nullable: bool = [bool],
+        /// How legacy files encode the field.
+        7 => legacy_encoding: i32 = [int32],
+        /// Where a legacy table has its dictionary values.
+        8 => dictionary: Option<DictionaryPlace> = [message, optional],
+        /// The field's Arrow extension type, if any.
+        9 => extension_name: String = [string],
+        /// The Arrow metadata, as pairs of keys and values.
+        10 => metadata: std::collections::BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
+        /// `blob` if a balanced table keeps the field in its sibling dataset.
+        11 => storage_class: String = [string],
+    }
+    /// Where a legacy table keeps the values of a dictionary field.
+    pub struct DictionaryPlace {
+        /// The position of the values in the manifest or file.
+        1 => position: u64 = [uint64],
+        /// How many values there are.
+        2 => count: u64 = [uint64],
+    }
+    /// A schema as files store it. A manifest has the same two fields under the same numbers.
+    pub struct SchemaRecord {
+        /// Every field, parents first.
+        1 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
+        /// The Arrow metadata, as pairs of keys and values.
+        5 => metadata: std::collections::BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
+    }
 }
 
 /// The last four bytes of every Lance file.

@@ -98,11 +98,6 @@ impl FragmentReader {
         Ok(FileColumns::open(source, &file.field_ids, &file.columns).await?.rows())
     }
 
-    /// The version of each file, by its footer.
-    pub fn versions(&self) -> Vec<FileVersion> {
-        self.files.iter().map(|file| file.version).collect()
-    }
-
     /// Checks the metadata of every column, and returns the bytes of the columns that `fields` do not use.
     pub async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
         let mut bytes = 0;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
-use lancepack_core::{Error as FileError, FileVersion};
+use lancepack_core::{Error as FileError, FileVersion, messages};
 use lancepack_fragment::{FileReader, FileWriter, Schema};
 use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
@@ -58,10 +58,10 @@ struct BlankFile {
     buffer: Option<Vec<u8>>,
 }
 
-#[derive(Message)]
-struct ZoneMapDetails {
-    #[prost(uint64, optional, tag = "1")]
-    rows_per_zone: Option<u64>,
+messages! {
+    struct ZoneMapDetails {
+        1 => rows_per_zone: Option<u64> = [uint64, optional],
+    }
 }
 
 impl BlankFile {

@@ -6,25 +6,20 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, St
 use arrow::datatypes::DataType;
 use lance_jsonb::jsonpath::{Selector, parse_json_path};
 use lance_jsonb::{Number, OwnedJsonb, RawJsonb, from_raw_jsonb};
+use lancepack_core::messages;
 use lancepack_table::IndexSegment;
 use prost::Message;
 
-#[derive(Message)]
-pub(crate) struct JsonPath {
-    #[prost(string, tag = "1")]
-    path: String,
-    #[prost(message, optional, tag = "2")]
-    target: Option<Wrapped>,
-    #[prost(int32, tag = "3")]
-    value_type: i32,
-}
-
-#[derive(Message)]
-struct Wrapped {
-    #[prost(string, tag = "1")]
-    url: String,
-    #[prost(bytes, tag = "2")]
-    details: Vec<u8>,
+messages! {
+    pub(crate) struct JsonPath {
+        1 => path: String = [string],
+        2 => target: Option<Wrapped> = [message, optional],
+        3 => value_type: i32 = [int32],
+    }
+    struct Wrapped {
+        1 => url: String = [string],
+        2 => details: Vec<u8> = [bytes],
+    }
 }
 
 impl JsonPath {

@@ -10,19 +10,14 @@ use crate::zones::Zones;
 use crate::{Result, bitmap, btree, inverted, minhash, vector};
 
 /// What a segment is, as far as compaction cares.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{name}")]
 pub struct IndexKind {
     name: String,
     pub(crate) family: Option<&'static dyn Family>,
     stores_addresses: bool,
     is_zoned: bool,
     is_graph: bool,
-}
-
-impl std::fmt::Debug for IndexKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name)
-    }
 }
 
 /// One type of index that we can rebuild.

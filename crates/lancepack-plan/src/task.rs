@@ -1,6 +1,5 @@
 //! Tasks and their results, as values and as files.
 
-use std::fmt;
 use std::hash::Hasher;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,41 +13,34 @@ use crate::task_file::{Format, bad_file, fingerprint, from_file, to_file};
 use crate::{PlanOptions, Result, RunPlace, Stamps};
 
 /// Why a group was chosen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {
     /// Neighbours that are not full merge.
+    #[display("small fragments")]
     SmallFragments,
     /// Too many rows are deleted.
+    #[display("deleted rows")]
     Deletions,
     /// Too many bytes belong to dropped columns.
+    #[display("dropped columns")]
     DroppedColumns,
     /// Files are in another version than the target.
+    #[display("migration")]
     Migration,
     /// Every fragment was asked for.
+    #[display("forced")]
     Forced,
     /// Rows are not in the order that was asked for.
+    #[display("unsorted rows")]
     Unsorted,
     /// Sorted runs of similar sizes merge.
+    #[display("sorted runs to merge")]
     SortedRuns,
     /// Files may hold bytes of rows or values that are gone.
+    #[display("purge")]
     Purge,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::SmallFragments => "small fragments",
-            Self::Deletions => "deleted rows",
-            Self::DroppedColumns => "dropped columns",
-            Self::Migration => "migration",
-            Self::Forced => "forced",
-            Self::Unsorted => "unsorted rows",
-            Self::SortedRuns => "sorted runs to merge",
-            Self::Purge => "purge",
-        })
-    }
 }
 
 /// One group of fragments to rewrite. It holds no credentials.

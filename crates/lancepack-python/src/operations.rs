@@ -169,6 +169,11 @@ impl Call {
         self.on_table(py, async |_, table| Ok(table.latest_version().await?.0))
     }
 
+    /// Panics as a bug would, so that a test can see what is raised.
+    fn _panic(&self, py: Python<'_>) -> PyResult<()> {
+        self.run(py, async |_| panic!("a test asked for this"))
+    }
+
     /// The URI of the branch `name`.
     fn locate_branch(&self, py: Python<'_>, name: String) -> PyResult<String> {
         let given = self.uri.clone();

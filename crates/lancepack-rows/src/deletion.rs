@@ -22,14 +22,8 @@ pub enum DeletionFormat {
 }
 
 /// The offsets of a fragment's deleted rows.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, derive_more::From)]
 pub struct DeletionVector(RoaringBitmap);
-
-impl From<RoaringBitmap> for DeletionVector {
-    fn from(offsets: RoaringBitmap) -> Self {
-        Self(offsets)
-    }
-}
 
 impl FromIterator<u32> for DeletionVector {
     fn from_iter<I: IntoIterator<Item = u32>>(offsets: I) -> Self {

@@ -1,11 +1,9 @@
 //! The numbers that name fragments and rows.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// A fragment's id: the upper half of its rows' addresses.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display)]
 pub struct FragmentId(pub u32);
 
 /// Where a row is stored. Compaction changes it.
@@ -33,11 +31,5 @@ impl RowAddress {
     #[inline]
     pub fn offset(self) -> u32 {
         self.0 as u32
-    }
-}
-
-impl fmt::Display for FragmentId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -1,7 +1,6 @@
 //! The options of a store, the warnings about them, and the redaction of the credentials among them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lancepack_core::Cause;
@@ -14,7 +13,8 @@ use crate::environment::System;
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
 
 /// How to reach a store.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("StoreOptions {{ keys: {:?}, fsync: {fsync}, .. }}", storage_options.keys())]
 #[non_exhaustive]
 pub struct StoreOptions {
     /// Settings of the cloud back end, such as `aws_endpoint`. They override the environment.
@@ -46,13 +46,6 @@ impl Default for StoreOptions {
             base_options: BTreeMap::new(),
             learnt: Arc::default(),
         }
-    }
-}
-
-impl fmt::Debug for StoreOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys = self.storage_options.keys();
-        f.debug_struct("StoreOptions").field("keys", &keys).field("fsync", &self.fsync).finish_non_exhaustive()
     }
 }
 

@@ -34,7 +34,8 @@ const DIRECT_READ_BYTES: u64 = 4 << 10;
 type Coalesced<'a> = (Range<u64>, &'a [Range<u64>]);
 
 /// An open file. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{}", self.name())]
 pub struct Source(Arc<Opened>);
 
 struct Opened {
@@ -56,12 +57,6 @@ impl Drop for Opened {
         if matches!(self.access, Access::Disk(Some(_))) {
             OPEN_FILES.fetch_sub(1, Relaxed);
         }
-    }
-}
-
-impl std::fmt::Debug for Source {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.name())
     }
 }
 

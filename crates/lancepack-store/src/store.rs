@@ -1,7 +1,6 @@
 //! A directory on a local disk or in an object store.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -18,7 +17,8 @@ use crate::{ETag, Entry, Error, Result, StoreOptions, cloud, disk, location};
 const REMOTE_REQUESTS: usize = 64;
 
 /// A directory on disk or a prefix in a bucket. Paths are relative to it and cannot leave it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{}", self.uri())]
 pub struct Store {
     backend: Arc<Backend>,
     root: Path,
@@ -38,12 +38,6 @@ struct Backend {
     /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every version
     /// of a table opens its base paths again, and must not fetch credentials again for that.
     others: Mutex<HashMap<BucketKey, Arc<Backend>>>,
-}
-
-impl fmt::Debug for Store {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.uri())
-    }
 }
 
 impl Store {

@@ -33,7 +33,7 @@ impl Table {
     }
 
     /// The version that the hint names, if there is a hint and it can be parsed.
-    pub async fn hinted_version(&self) -> Result<Option<Version>> {
+    pub(crate) async fn hinted_version(&self) -> Result<Option<Version>> {
         match self.store().read(&ManifestDirectory::hint_path()).await {
             Err(FileError::Missing { .. }) => Ok(None),
             bytes => Ok(serde_json::from_slice(&bytes?).ok().map(|Hint { version }| version)),

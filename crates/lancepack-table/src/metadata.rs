@@ -48,11 +48,6 @@ impl Metadata {
         SystemTime::UNIX_EPOCH.checked_add(since_epoch)
     }
 
-    /// The name of the version's transaction file under `_transactions`, or an empty string if there is none.
-    pub fn transaction_file(&self) -> &str {
-        &self.record.transaction_file
-    }
-
     /// The columns.
     pub fn schema(&self) -> &Schema {
         &self.schema

@@ -33,7 +33,8 @@ pub enum PinKind {
 }
 
 /// A tag or a branch, and the version that it keeps.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, derive_more::Display)]
+#[display("{} {name:?}", if *kind == PinKind::Tag { "tag" } else { "branch" })]
 #[non_exhaustive]
 pub struct Pin {
     /// Whether the pin is a tag or a branch.
@@ -42,12 +43,6 @@ pub struct Pin {
     pub name: String,
     /// The version that the tag names, or that the branch starts from.
     pub version: Version,
-}
-
-impl std::fmt::Display for Pin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {:?}", if self.kind == PinKind::Tag { "tag" } else { "branch" }, self.name)
-    }
 }
 
 impl Table {

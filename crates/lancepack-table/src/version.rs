@@ -1,11 +1,11 @@
 //! Version numbers.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// The number of a table's version.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
 pub struct Version(pub u64);
 
 impl Version {
@@ -18,11 +18,5 @@ impl Version {
 
     pub(crate) fn next(self) -> Self {
         Self(self.0 + 1)
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

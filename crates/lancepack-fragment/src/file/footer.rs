@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use lancepack_core::FileVersion;
 use lancepack_core::wire::{MAGIC, SchemaRecord, little_endian};
+use lancepack_core::{FileVersion, messages};
 use lancepack_store::{Sink, Source};
 use prost::Message;
 
@@ -19,13 +19,12 @@ pub(crate) const REMOTE_TAIL_BYTES: u64 = 256 << 10;
 /// Pages and buffers start at multiples of this.
 pub(crate) const ALIGNMENT: u64 = 64;
 
-/// Global buffer 0. The schema stays unparsed: a table's readers take theirs from the manifest.
-#[derive(Message)]
-struct Descriptor {
-    #[prost(bytes = "bytes", tag = "1")]
-    schema: Bytes,
-    #[prost(uint64, tag = "2")]
-    rows: u64,
+messages! {
+    /// Global buffer 0. The schema stays unparsed: a table's readers take theirs from the manifest.
+    struct Descriptor {
+        1 => schema: Bytes = [bytes = "bytes"],
+        2 => rows: u64 = [uint64],
+    }
 }
 
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use lancepack_core::messages;
 use lancepack_core::wire::{footer_position, little_endian};
 use lancepack_store::Source;
 use prost::Message;
@@ -11,15 +12,13 @@ use tokio::sync::OnceCell;
 use super::footer::Tail;
 use crate::Result;
 
-#[derive(Message)]
-pub(crate) struct Metadata {
-    #[prost(uint64, tag = "1")]
-    pub schema_position: u64,
-    /// The row at which each batch starts, and the row count.
-    #[prost(uint32, repeated, tag = "2")]
-    pub batch_starts: Vec<u32>,
-    #[prost(uint64, tag = "3")]
-    pub page_table_position: u64,
+messages! {
+    pub(crate) struct Metadata {
+        1 => schema_position: u64 = [uint64],
+        /// The row at which each batch starts, and the row count.
+        2 => batch_starts: Vec<u32> = [uint32, repeated],
+        3 => page_table_position: u64 = [uint64],
+    }
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! An analyser's settings, as an index's files and as a manifest have them.
 
 use lance_tokenizer::Language;
-use prost::Message;
+use lancepack_core::messages;
 use serde::{Deserialize, Serialize};
 
 /// An analyser's settings, under the names that an index stores them by. Older indices lack the newer settings.
@@ -52,50 +52,31 @@ impl Default for AnalyserSettings {
     }
 }
 
-/// The settings as a manifest has them, in the details of a full-text or a MinHash index.
-#[derive(Message)]
-pub(crate) struct AnalyserDetails {
-    #[prost(string, tag = "1")]
-    base_tokenizer: String,
-    /// A JSON string, with its quotes.
-    #[prost(string, tag = "2")]
-    language: String,
-    #[prost(bool, tag = "3")]
-    with_position: bool,
-    #[prost(uint32, optional, tag = "4")]
-    max_token_length: Option<u32>,
-    #[prost(bool, tag = "5")]
-    lower_case: bool,
-    #[prost(bool, tag = "6")]
-    stem: bool,
-    #[prost(bool, tag = "7")]
-    remove_stop_words: bool,
-    #[prost(bool, tag = "8")]
-    ascii_folding: bool,
-    #[prost(uint32, tag = "9")]
-    min_ngram_length: u32,
-    #[prost(uint32, tag = "10")]
-    max_ngram_length: u32,
-    #[prost(bool, tag = "11")]
-    prefix_only: bool,
-    #[prost(message, optional, tag = "13")]
-    code: Option<CodeDetails>,
-    #[prost(uint32, optional, tag = "12")]
-    pub block_len: Option<u32>,
-    #[prost(uint32, optional, tag = "15")]
-    pub posting_format: Option<u32>,
-}
-
-#[derive(Message)]
-struct CodeDetails {
-    #[prost(bool, tag = "1")]
-    split_identifiers: bool,
-    #[prost(bool, optional, tag = "2")]
-    split_on_numerics: Option<bool>,
-    #[prost(bool, optional, tag = "3")]
-    preserve_original: Option<bool>,
-    #[prost(bool, tag = "4")]
-    index_operators: bool,
+messages! {
+    /// The settings as a manifest has them, in the details of a full-text or a MinHash index.
+    pub(crate) struct AnalyserDetails {
+        1 => base_tokenizer: String = [string],
+        /// A JSON string, with its quotes.
+        2 => language: String = [string],
+        3 => with_position: bool = [bool],
+        4 => max_token_length: Option<u32> = [uint32, optional],
+        5 => lower_case: bool = [bool],
+        6 => stem: bool = [bool],
+        7 => remove_stop_words: bool = [bool],
+        8 => ascii_folding: bool = [bool],
+        9 => min_ngram_length: u32 = [uint32],
+        10 => max_ngram_length: u32 = [uint32],
+        11 => prefix_only: bool = [bool],
+        13 => code: Option<CodeDetails> = [message, optional],
+        12 => block_len: Option<u32> = [uint32, optional],
+        15 => posting_format: Option<u32> = [uint32, optional],
+    }
+    struct CodeDetails {
+        1 => split_identifiers: bool = [bool],
+        2 => split_on_numerics: Option<bool> = [bool, optional],
+        3 => preserve_original: Option<bool> = [bool, optional],
+        4 => index_operators: bool = [bool],
+    }
 }
 
 impl AnalyserDetails {

@@ -4,6 +4,7 @@ use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lance_jsonb::RawJsonb;
+use lancepack_core::messages;
 use lancepack_fragment::FileReader;
 use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
@@ -18,11 +19,11 @@ use crate::{Error, Result};
 /// The column of a partition's documents that has each one's place in its row's list.
 pub(super) const ELEMENTS: &str = "_doc_index_0";
 
-#[derive(Message)]
-struct Details {
-    /// 0 if a row is a document, and 1 if each element of its list is.
-    #[prost(int32, tag = "14")]
-    granularity: i32,
+messages! {
+    struct Details {
+        /// 0 if a row is a document, and 1 if each element of its list is.
+        14 => granularity: i32 = [int32],
+    }
 }
 
 /// The documents of one step, numbered from zero.

@@ -1,5 +1,6 @@
 //! Computes the MinHash signature of a text, and the keys of its bands.
 
+use lancepack_core::messages;
 use lancepack_table::IndexSegment;
 use prost::Message;
 use twox_hash::XxHash64;
@@ -12,16 +13,13 @@ const SEPARATOR: &str = "\x1f";
 const MOST_HASHES: usize = 4096;
 const MOST_BANDS: usize = 256;
 
-#[derive(Message)]
-struct Details {
-    #[prost(uint32, tag = "1")]
-    hashes: u32,
-    #[prost(uint32, tag = "2")]
-    bands: u32,
-    #[prost(uint32, tag = "3")]
-    shingle_terms: u32,
-    #[prost(message, optional, tag = "4")]
-    analyser: Option<AnalyserDetails>,
+messages! {
+    struct Details {
+        1 => hashes: u32 = [uint32],
+        2 => bands: u32 = [uint32],
+        3 => shingle_terms: u32 = [uint32],
+        4 => analyser: Option<AnalyserDetails> = [message, optional],
+    }
 }
 
 /// How many hashes the signatures of a segment have.

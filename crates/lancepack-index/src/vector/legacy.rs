@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lancepack_core::declare_tags;
+use lancepack_core::messages;
 use lancepack_core::wire::{WithUnknownFields, footer_position, framed, little_endian, put_framed};
 use lancepack_store::{Sink, Source, Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
@@ -17,39 +17,23 @@ use crate::{Assessment, Error, ModelChange, Result};
 
 const FOOTER_BYTES: u64 = 16;
 
-#[derive(Clone, Message)]
-struct Description {
-    #[prost(message, optional, tag = "5")]
-    vector: Option<WithUnknownFields<Stages>>,
+messages! {
+    struct Description {
+        5 => vector: Option<WithUnknownFields<Stages>> = [message, optional],
+    }
+    struct Stages {
+        3 => stages: Vec<WithUnknownFields<Stage>> = [message, repeated],
+        4 => distance: i32 = [int32],
+    }
+    struct Stage {
+        2 => ivf: Option<WithUnknownFields<Partitions>> = [message, optional],
+        3 => pq: Option<WithUnknownFields<Quantizer>> = [message, optional],
+    }
+    struct Quantizer {
+        1 => bits: u32 = [uint32],
+        2 => sub_vectors: u32 = [uint32],
+    }
 }
-declare_tags!(Description, 5);
-
-#[derive(Clone, Message)]
-struct Stages {
-    #[prost(message, repeated, tag = "3")]
-    stages: Vec<WithUnknownFields<Stage>>,
-    #[prost(int32, tag = "4")]
-    distance: i32,
-}
-declare_tags!(Stages, 3 | 4);
-
-#[derive(Clone, Message)]
-struct Stage {
-    #[prost(message, optional, tag = "2")]
-    ivf: Option<WithUnknownFields<Partitions>>,
-    #[prost(message, optional, tag = "3")]
-    pq: Option<WithUnknownFields<Quantizer>>,
-}
-declare_tags!(Stage, 2 | 3);
-
-#[derive(Clone, Message)]
-struct Quantizer {
-    #[prost(uint32, tag = "1")]
-    bits: u32,
-    #[prost(uint32, tag = "2")]
-    sub_vectors: u32,
-}
-declare_tags!(Quantizer, 1 | 2);
 
 struct File {
     source: Source,

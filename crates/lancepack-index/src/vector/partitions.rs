@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use lancepack_core::declare_tags;
+use lancepack_core::messages;
 use lancepack_core::wire::WithUnknownFields;
 use lancepack_fragment::FileReader;
 use prost::Message;
@@ -17,16 +17,13 @@ pub(crate) const INDEX: &str = "index.idx";
 /// The key of a file's metadata that numbers the global buffer with its partitions.
 pub(super) const IVF_KEY: &str = "lance:ivf";
 
-#[derive(Clone, Message)]
-pub(super) struct Partitions {
-    #[prost(uint64, repeated, tag = "2")]
-    pub offsets: Vec<u64>,
-    #[prost(uint32, repeated, tag = "3")]
-    pub lengths: Vec<u32>,
-    #[prost(message, optional, tag = "4")]
-    pub centroids: Option<Tensor>,
+messages! {
+    pub(super) struct Partitions {
+        2 => offsets: Vec<u64> = [uint64, repeated],
+        3 => lengths: Vec<u32> = [uint32, repeated],
+        4 => centroids: Option<Tensor> = [message, optional],
+    }
 }
-declare_tags!(Partitions, 2..=4);
 
 impl Partitions {
     /// Partitions of these lengths that follow each other.

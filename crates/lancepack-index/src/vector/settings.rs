@@ -1,5 +1,6 @@
 //! What a user chose for a vector index: its distance, its compression, its graphs and the size of its partitions.
 
+use lancepack_core::messages;
 use lancepack_fragment::FileReader;
 use lancepack_table::IndexSegment;
 use lancepack_vector::{GraphOptions, Metric};
@@ -57,33 +58,22 @@ pub(super) struct Settings {
     pub recorded_target: Option<u64>,
 }
 
-#[derive(Message)]
-struct Details {
-    #[prost(int32, tag = "1")]
-    distance: i32,
-    #[prost(uint64, tag = "2")]
-    target_rows: u64,
-    #[prost(message, optional, tag = "3")]
-    graph: Option<Numbers>,
-    #[prost(message, optional, tag = "4")]
-    product: Option<Numbers>,
-    #[prost(message, optional, tag = "5")]
-    scalar: Option<Numbers>,
-    #[prost(message, optional, tag = "6")]
-    rabit: Option<Numbers>,
-    #[prost(message, optional, tag = "8")]
-    flat: Option<Numbers>,
-}
-
-/// The details of a graph or of a quantizer. Each of these messages is up to three numbers.
-#[derive(Message)]
-struct Numbers {
-    #[prost(uint32, tag = "1")]
-    first: u32,
-    #[prost(uint32, tag = "2")]
-    second: u32,
-    #[prost(uint32, tag = "3")]
-    third: u32,
+messages! {
+    struct Details {
+        1 => distance: i32 = [int32],
+        2 => target_rows: u64 = [uint64],
+        3 => graph: Option<Numbers> = [message, optional],
+        4 => product: Option<Numbers> = [message, optional],
+        5 => scalar: Option<Numbers> = [message, optional],
+        6 => rabit: Option<Numbers> = [message, optional],
+        8 => flat: Option<Numbers> = [message, optional],
+    }
+    /// The details of a graph or of a quantizer. Each of these messages is up to three numbers.
+    struct Numbers {
+        1 => first: u32 = [uint32],
+        2 => second: u32 = [uint32],
+        3 => third: u32 = [uint32],
+    }
 }
 
 /// A number that is missing, or too large to be meant, gets the default.

@@ -8,20 +8,18 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float32Type, UInt8Type};
 use arrow::error::ArrowError;
 use bytes::Bytes;
-use prost::Message;
+use lancepack_core::messages;
 
 /// The types of a tensor's values, by their numbers from 1 on.
 const TYPES: [DataType; 4] = [DataType::Float16, DataType::Float32, DataType::Float64, DataType::UInt8];
 
-/// A matrix, row by row.
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct Tensor {
-    #[prost(int32, tag = "1")]
-    data_type: i32,
-    #[prost(uint32, repeated, tag = "2")]
-    shape: Vec<u32>,
-    #[prost(bytes = "bytes", tag = "3")]
-    data: Bytes,
+messages! {
+    /// A matrix, row by row.
+    pub(super) struct Tensor {
+        1 => data_type: i32 = [int32],
+        2 => shape: Vec<u32> = [uint32, repeated],
+        3 => data: Bytes = [bytes = "bytes"],
+    }
 }
 
 impl Tensor {

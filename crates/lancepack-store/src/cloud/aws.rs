@@ -131,6 +131,8 @@ fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
 /// Credentials must outlast the request that they sign, with its retries.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(180);
 
+#[derive(derive_more::Debug)]
+#[debug("CachedCredentials")]
 pub(super) struct CachedCredentials {
     source: SharedCredentialsProvider,
     options: StoreOptions,
@@ -141,12 +143,6 @@ pub(super) struct CachedCredentials {
 impl CachedCredentials {
     pub(super) fn new(source: SharedCredentialsProvider, options: StoreOptions) -> Self {
         Self { source, options, cached: Mutex::default() }
-    }
-}
-
-impl std::fmt::Debug for CachedCredentials {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("CachedCredentials")
     }
 }
 

@@ -1,6 +1,5 @@
 //! An object store that is built when it is first used, since building it takes requests and opening a location makes none.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,7 +15,9 @@ use tokio::sync::OnceCell;
 
 type Built = Arc<dyn ObjectStore>;
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
+#[debug("DeferredStore")]
+#[display("DeferredStore")]
 pub(super) struct DeferredStore {
     build: Arc<dyn Fn() -> BoxFuture<'static, Result<Built>> + Send + Sync>,
     built: Arc<OnceCell<Built>>,
@@ -32,18 +33,6 @@ impl DeferredStore {
 
     async fn store(&self) -> Result<&Built> {
         self.built.get_or_try_init(|| (self.build)()).await
-    }
-}
-
-impl fmt::Debug for DeferredStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("DeferredStore")
-    }
-}
-
-impl fmt::Display for DeferredStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
     }
 }
 

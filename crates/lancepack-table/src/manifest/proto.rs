@@ -3,28 +3,36 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use lancepack_core::declare_tags;
+use lancepack_core::messages;
 use lancepack_core::wire::{FieldRecord, WithUnknownFields};
-use prost::{Message, Oneof};
+use prost::Message;
 
-/// Declares a message, one `tag => name: type = attribute` for each field.
-macro_rules! messages {
-    ($(struct $name:ident { $($tag:literal => $field:ident: $type:ty = [$($kind:tt)*],)* })*) => {$(
-        #[derive(Clone, PartialEq, Message)]
-        pub(crate) struct $name {
-            $(#[prost($($kind)*, tag = $tag)] pub $field: $type,)*
+/// Declares a `Transaction` and its `Operation`, from the list of all tags and one `tag => Variant(Message)` for each.
+macro_rules! transaction {
+    ($tags:literal; $($tag:literal => $variant:ident($message:ty),)*) => {
+        #[derive(Clone, PartialEq, prost::Message)]
+        pub(crate) struct Transaction {
+            #[prost(uint64, tag = "1")]
+            pub read_version: u64,
+            #[prost(string, tag = "2")]
+            pub uuid: String,
+            #[prost(oneof = "Operation", tags = $tags)]
+            pub operation: Option<Operation>,
         }
-        declare_tags!($name, $($tag)|*);
-    )*};
+        #[derive(Clone, PartialEq, prost::Oneof)]
+        pub(crate) enum Operation {
+            $(#[prost(message, tag = $tag)] $variant($message),)*
+        }
+    };
 }
 
-pub(crate) use messages;
+pub(crate) use transaction;
 
 /// The field number of the fragments in a manifest. They are read and written apart from the rest of it.
 pub(crate) const FRAGMENTS_TAG: u32 = 2;
 
 messages! {
-    struct Manifest {
+    pub(crate) struct Manifest {
         1 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
         3 => version: u64 = [uint64],
         4 => auxiliary_position: u64 = [uint64],
@@ -48,7 +56,7 @@ messages! {
         23 => transaction_position: Option<u64> = [uint64, optional],
         24 => max_field_id: Option<i32> = [int32, optional],
     }
-    struct ManifestOutline {
+    pub(crate) struct ManifestOutline {
         2 => fragments: Vec<FragmentOutline> = [message, repeated],
         11 => max_fragment_id: Option<u32> = [uint32, optional],
         12 => transaction_file: String = [string],
@@ -56,36 +64,36 @@ messages! {
         21 => old_transaction_position: Option<u64> = [uint64, optional],
         23 => transaction_position: Option<u64> = [uint64, optional],
     }
-    struct ManifestIdentity {
+    pub(crate) struct ManifestIdentity {
         3 => version: u64 = [uint64],
         7 => timestamp: Option<Timestamp> = [message, optional],
         20 => branch: Option<String> = [string, optional],
     }
-    struct ManifestBases {
+    pub(crate) struct ManifestBases {
         3 => version: u64 = [uint64],
         18 => bases: Vec<Base> = [message, repeated],
     }
-    struct FragmentOutline {
+    pub(crate) struct FragmentOutline {
         1 => id: u64 = [uint64],
     }
-    struct Timestamp {
+    pub(crate) struct Timestamp {
         1 => seconds: i64 = [int64],
         2 => nanos: i32 = [int32],
     }
-    struct Writer {
+    pub(crate) struct Writer {
         1 => library: String = [string],
         2 => version: String = [string],
     }
-    struct DataFormat {
+    pub(crate) struct DataFormat {
         1 => name: String = [string],
         2 => version: String = [string],
     }
-    struct Base {
+    pub(crate) struct Base {
         1 => id: u32 = [uint32],
         3 => is_table_root: bool = [bool],
         4 => path: String = [string],
     }
-    struct Fragment {
+    pub(crate) struct Fragment {
         1 => id: u64 = [uint64],
         2 => files: Vec<WithUnknownFields<DataFile>> = [message, repeated],
         3 => deletions: Option<WithUnknownFields<Deletions>> = [message, optional],
@@ -94,7 +102,7 @@ messages! {
         7 => updated_at: Option<Bytes> = [bytes = "bytes", optional],
         9 => created_at: Option<Bytes> = [bytes = "bytes", optional],
     }
-    struct DataFile {
+    pub(crate) struct DataFile {
         1 => path: String = [string],
         2 => field_ids: Vec<i32> = [int32, repeated],
         3 => columns: Vec<i32> = [int32, repeated],
@@ -103,7 +111,7 @@ messages! {
         6 => size_bytes: u64 = [uint64],
         7 => base_id: Option<u32> = [uint32, optional],
     }
-    struct Deletions {
+    pub(crate) struct Deletions {
         1 => format: i32 = [int32],
         2 => read_version: u64 = [uint64],
         3 => id: u64 = [uint64],
@@ -111,10 +119,10 @@ messages! {
         7 => base_id: Option<u32> = [uint32, optional],
         8 => inline: Option<Bytes> = [bytes = "bytes", optional],
     }
-    struct Indices {
+    pub(crate) struct Indices {
         1 => segments: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
-    struct Segment {
+    pub(crate) struct Segment {
         1 => uuid: Option<Uuid> = [message, optional],
         2 => field_ids: Vec<i32> = [int32, repeated],
         3 => name: String = [string],
@@ -127,189 +135,164 @@ messages! {
         10 => files: Vec<IndexFile> = [message, repeated],
         11 => covering_field_ids: Vec<i32> = [int32, repeated],
     }
-    struct Uuid {
+    pub(crate) struct Uuid {
         1 => bytes: Vec<u8> = [bytes = "vec"],
     }
-    struct Any {
+    pub(crate) struct Any {
         1 => type_url: String = [string],
         2 => value: Bytes = [bytes = "bytes"],
     }
-    struct IndexFile {
+    pub(crate) struct IndexFile {
         1 => path: String = [string],
         2 => size_bytes: u64 = [uint64],
     }
-    struct ReuseDetails {
+    pub(crate) struct ReuseDetails {
         1 => inline: Option<WithUnknownFields<ReuseChain>> = [message, optional],
         2 => external: Option<FileSpan> = [message, optional],
     }
-    struct FileSpan {
+    pub(crate) struct FileSpan {
         1 => path: String = [string],
         2 => offset: u64 = [uint64],
         3 => size_bytes: u64 = [uint64],
     }
-    struct ReuseChain {
+    pub(crate) struct ReuseChain {
         1 => entries: Vec<WithUnknownFields<ReuseEntry>> = [message, repeated],
     }
-    struct ReuseEntry {
+    pub(crate) struct ReuseEntry {
         1 => table_version: u64 = [uint64],
         3 => groups: Vec<WithUnknownFields<ReuseGroup>> = [message, repeated],
     }
-    struct ReuseGroup {
+    pub(crate) struct ReuseGroup {
         1 => survivors: Bytes = [bytes = "bytes"],
         2 => old: Vec<Digest> = [message, repeated],
         3 => new: Vec<Digest> = [message, repeated],
     }
-    struct Digest {
+    pub(crate) struct Digest {
         1 => id: u64 = [uint64],
         2 => physical_rows: u64 = [uint64],
         3 => deleted_rows: u64 = [uint64],
     }
-    struct Append {
+    pub(crate) struct Append {
         1 => fragments: Vec<WithUnknownFields<Fragment>> = [message, repeated],
     }
-    struct Delete {
+    pub(crate) struct Delete {
         1 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         2 => removed_ids: Vec<u64> = [uint64, repeated],
     }
-    struct Overwrite {
+    pub(crate) struct Overwrite {
         2 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
         3 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
     }
-    struct CreateIndex {
+    pub(crate) struct CreateIndex {
         1 => segments: Vec<WithUnknownFields<Segment>> = [message, repeated],
         2 => removed: Vec<WithUnknownFields<Segment>> = [message, repeated],
     }
-    struct Rewrite {
+    pub(crate) struct Rewrite {
         1 => ungrouped_old: Vec<Vec<u8>> = [bytes = "vec", repeated],
         3 => groups: Vec<RewriteGroup> = [message, repeated],
         4 => indices: Vec<RewrittenIndex> = [message, repeated],
     }
     // There can be very many old fragments, so each stays encoded until it is looked at.
-    struct RewriteGroup {
+    pub(crate) struct RewriteGroup {
         1 => old: Vec<Vec<u8>> = [bytes = "vec", repeated],
         2 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
     }
-    struct RewrittenIndex {
+    pub(crate) struct RewrittenIndex {
         1 => old: Option<Uuid> = [message, optional],
         2 => new: Option<Uuid> = [message, optional],
         3 => details: Option<Any> = [message, optional],
         4 => index_version: u32 = [uint32],
         5 => files: Vec<IndexFile> = [message, repeated],
     }
-    struct MovedRows {
+    pub(crate) struct MovedRows {
         1 => moves: Option<ReuseGroup> = [message, optional],
         2 => old_ids: Vec<u32> = [uint32, repeated],
         3 => new: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         4 => new_deletions: Vec<Vec<u8>> = [bytes = "vec", repeated],
         5 => permutation: Option<Vec<u8>> = [bytes = "vec", optional],
     }
-    struct Restore {
+    pub(crate) struct Restore {
         1 => version: u64 = [uint64],
     }
-    struct Reserve {
+    pub(crate) struct Reserve {
         1 => count: u32 = [uint32],
     }
-    struct Update {
+    pub(crate) struct Update {
         1 => removed_ids: Vec<u64> = [uint64, repeated],
         2 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         3 => new_fragments: Vec<FragmentOutline> = [message, repeated],
     }
-    struct DataReplacement {
+    pub(crate) struct DataReplacement {
         1 => replacements: Vec<Replacement> = [message, repeated],
         2 => changes_values: Option<bool> = [bool, optional],
     }
-    struct Replacement {
+    pub(crate) struct Replacement {
         1 => fragment_id: u64 = [uint64],
         2 => file: Option<WithUnknownFields<DataFile>> = [message, optional],
     }
-    struct RowIds {
+    pub(crate) struct RowIds {
         1 => segments: Vec<Numbers> = [message, repeated],
     }
-    struct Numbers {
+    pub(crate) struct Numbers {
         1 => range: Option<Span> = [message, optional],
         2 => with_holes: Option<SpanWithHoles> = [message, optional],
         3 => with_bitmap: Option<SpanWithBitmap> = [message, optional],
         4 => sorted: Option<List> = [message, optional],
         5 => unsorted: Option<List> = [message, optional],
     }
-    struct Span {
+    pub(crate) struct Span {
         1 => start: u64 = [uint64],
         2 => end: u64 = [uint64],
     }
-    struct SpanWithHoles {
+    pub(crate) struct SpanWithHoles {
         1 => start: u64 = [uint64],
         2 => end: u64 = [uint64],
         3 => holes: Option<List> = [message, optional],
     }
-    struct SpanWithBitmap {
+    pub(crate) struct SpanWithBitmap {
         1 => start: u64 = [uint64],
         2 => end: u64 = [uint64],
         3 => bitmap: Vec<u8> = [bytes = "vec"],
     }
-    struct List {
+    pub(crate) struct List {
         1 => of_u16: Option<Offsets> = [message, optional],
         2 => of_u32: Option<Offsets> = [message, optional],
         3 => of_u64: Option<Offsets> = [message, optional],
     }
-    struct Offsets {
+    pub(crate) struct Offsets {
         1 => base: u64 = [uint64],
         2 => bytes: Vec<u8> = [bytes = "vec"],
     }
-    struct VersionRuns {
+    pub(crate) struct VersionRuns {
         1 => encoded_runs: Vec<Bytes> = [bytes = "bytes", repeated],
     }
-    struct VersionRun {
+    pub(crate) struct VersionRun {
         1 => positions: Option<Numbers> = [message, optional],
         2 => version: u64 = [uint64],
     }
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Transaction {
-    #[prost(uint64, tag = "1")]
-    pub read_version: u64,
-    #[prost(string, tag = "2")]
-    pub uuid: String,
-    #[prost(oneof = "Operation", tags = "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114")]
-    pub operation: Option<Operation>,
 }
 
 /// A message of which only the presence matters.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Opaque {}
 
-#[derive(Clone, PartialEq, Oneof)]
-pub(crate) enum Operation {
-    #[prost(message, tag = "100")]
-    Append(Append),
-    #[prost(message, tag = "101")]
-    Delete(Delete),
-    #[prost(message, tag = "102")]
-    Overwrite(Overwrite),
-    #[prost(message, tag = "103")]
-    CreateIndex(CreateIndex),
-    #[prost(message, tag = "104")]
-    Rewrite(Rewrite),
-    #[prost(message, tag = "105")]
-    Merge(Opaque),
-    #[prost(message, tag = "106")]
-    Restore(Restore),
-    #[prost(message, tag = "107")]
-    Reserve(Reserve),
-    #[prost(message, tag = "108")]
-    Update(Update),
-    #[prost(message, tag = "109")]
-    Project(Opaque),
-    #[prost(message, tag = "110")]
-    UpdateConfig(Opaque),
-    #[prost(message, tag = "111")]
-    DataReplacement(DataReplacement),
-    #[prost(message, tag = "112")]
-    UpdateMemWal(Opaque),
-    #[prost(message, tag = "113")]
-    Clone(Opaque),
-    #[prost(message, tag = "114")]
-    UpdateBases(Opaque),
+transaction! {
+    "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112, 113, 114";
+    100 => Append(Append),
+    101 => Delete(Delete),
+    102 => Overwrite(Overwrite),
+    103 => CreateIndex(CreateIndex),
+    104 => Rewrite(Rewrite),
+    105 => Merge(Opaque),
+    106 => Restore(Restore),
+    107 => Reserve(Reserve),
+    108 => Update(Update),
+    109 => Project(Opaque),
+    110 => UpdateConfig(Opaque),
+    111 => DataReplacement(DataReplacement),
+    112 => UpdateMemWal(Opaque),
+    113 => Clone(Opaque),
+    114 => UpdateBases(Opaque),
 }
 
 impl From<uuid::Uuid> for Uuid {

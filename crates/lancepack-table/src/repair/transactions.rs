@@ -2,30 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use lancepack_core::declare_tags;
+use lancepack_core::messages;
 use lancepack_core::wire::{FieldRecord, WithUnknownFields};
-use prost::{Message, Oneof};
 
-use crate::manifest::proto::{self, Append, CreateIndex, Delete, Opaque, Reserve, Restore, messages};
+use crate::manifest::proto::{self, Append, CreateIndex, Delete, Opaque, Reserve, Restore, transaction};
 
 type Fragment = WithUnknownFields<proto::Fragment>;
 
 messages! {
-    struct NewContent {
+    pub(crate) struct NewContent {
         1 => fragments: Vec<Fragment> = [message, repeated],
         2 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
         3 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
     }
-    struct Overwrite {
+    pub(crate) struct Overwrite {
         1 => fragments: Vec<Fragment> = [message, repeated],
         2 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
         3 => schema_metadata: BTreeMap<String, Vec<u8>> = [btree_map = "string, bytes"],
         4 => config: BTreeMap<String, String> = [btree_map = "string, string"],
     }
-    struct Project {
+    pub(crate) struct Project {
         1 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],
     }
-    struct Update {
+    pub(crate) struct Update {
         1 => removed_ids: Vec<u64> = [uint64, repeated],
         2 => updated: Vec<Fragment> = [message, repeated],
         3 => new: Vec<Fragment> = [message, repeated],
@@ -33,62 +32,40 @@ messages! {
         9 => changed_offset_lists: BTreeMap<u64, Offsets> = [btree_map = "uint64, message"],
         10 => changed_offset_bitmaps: BTreeMap<u64, Vec<u8>> = [btree_map = "uint64, bytes"],
     }
-    struct Offsets {
+    pub(crate) struct Offsets {
         1 => offsets: Vec<u32> = [uint32, repeated],
     }
-    struct UpdateConfig {
+    pub(crate) struct UpdateConfig {
         1 => upserted: BTreeMap<String, String> = [btree_map = "string, string"],
         2 => removed: Vec<String> = [string, repeated],
         6 => config: Option<MapChange> = [message, optional],
         7 => table_metadata: Option<MapChange> = [message, optional],
         8 => schema_metadata: Option<MapChange> = [message, optional],
     }
-    struct MapChange {
+    pub(crate) struct MapChange {
         1 => entries: Vec<EntryChange> = [message, repeated],
         2 => replaces_all: bool = [bool],
     }
-    struct EntryChange {
+    pub(crate) struct EntryChange {
         1 => key: String = [string],
         2 => value: Option<String> = [string, optional],
     }
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct Transaction {
-    #[prost(uint64, tag = "1")]
-    pub read_version: u64,
-    #[prost(string, tag = "2")]
-    pub uuid: String,
-    #[prost(oneof = "Operation", tags = "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111")]
-    pub operation: Option<Operation>,
-}
-
-#[derive(Clone, PartialEq, Oneof)]
-pub(super) enum Operation {
-    #[prost(message, tag = "100")]
-    Append(Append),
-    #[prost(message, tag = "101")]
-    Delete(Delete),
-    #[prost(message, tag = "102")]
-    Overwrite(WithUnknownFields<Overwrite>),
-    #[prost(message, tag = "103")]
-    CreateIndex(CreateIndex),
-    #[prost(message, tag = "104")]
-    Rewrite(Opaque),
-    #[prost(message, tag = "105")]
-    Merge(NewContent),
-    #[prost(message, tag = "106")]
-    Restore(Restore),
-    #[prost(message, tag = "107")]
-    Reserve(Reserve),
-    #[prost(message, tag = "108")]
-    Update(Update),
-    #[prost(message, tag = "109")]
-    Project(Project),
-    #[prost(message, tag = "110")]
-    UpdateConfig(WithUnknownFields<UpdateConfig>),
-    #[prost(message, tag = "111")]
-    DataReplacement(proto::DataReplacement),
+transaction! {
+    "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111";
+    100 => Append(Append),
+    101 => Delete(Delete),
+    102 => Overwrite(WithUnknownFields<Overwrite>),
+    103 => CreateIndex(CreateIndex),
+    104 => Rewrite(Opaque),
+    105 => Merge(NewContent),
+    106 => Restore(Restore),
+    107 => Reserve(Reserve),
+    108 => Update(Update),
+    109 => Project(Project),
+    110 => UpdateConfig(WithUnknownFields<UpdateConfig>),
+    111 => DataReplacement(proto::DataReplacement),
 }
 
 impl Operation {

@@ -167,7 +167,7 @@ impl Group {
     }
 
     /// Which rows go where.
-    pub fn moves(&self) -> RowMoves {
+    pub(crate) fn moves(&self) -> RowMoves {
         let old = |source: &Source| (source.fragment.id(), source.fragment.physical_rows(), source.dropped.clone());
         let new = self.outputs.iter().map(|output| (output.id(), output.physical_rows())).collect();
         let mut moves = RowMoves::new(self.sources.iter().map(old).collect(), new);
@@ -297,7 +297,7 @@ impl Group {
     }
 
     /// The rows of each new fragment that other writers have deleted since the old ones were read.
-    pub fn new_deletions(&self) -> Vec<DeletionVector> {
+    pub(crate) fn new_deletions(&self) -> Vec<DeletionVector> {
         self.new_deletions.clone()
     }
 

@@ -52,7 +52,7 @@ impl Snapshot {
 
 impl Table {
     /// Whether there is a sibling dataset inside the table, whether or not the latest version still uses it.
-    pub async fn has_sibling(&self) -> Result<bool> {
+    pub(crate) async fn has_sibling(&self) -> Result<bool> {
         Ok(!self.store().names(&format!("{}/{}", Sibling::DIRECTORY, crate::ManifestDirectory::NAME)).await?.is_empty())
     }
 }

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use crate::{Error, Result};
 
 /// One piece of damage.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, derive_more::Display)]
+#[display("{damage}")]
 #[non_exhaustive]
 pub struct Finding {
     /// What is damaged.
@@ -67,12 +68,6 @@ impl Damage {
             FileError::EscapingPath { root, path } => Self::EscapingPath { root: root.clone(), path: path.clone() },
             _ => return None,
         })
-    }
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.damage.fmt(f)
     }
 }
 

@@ -1,6 +1,5 @@
 //! The executor that runs work on this process's threads.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,6 +17,8 @@ use crate::context::{Context, metadata_bytes};
 use crate::{Executor, Result};
 
 /// Runs the work of one plan, within the memory that is left beside the table's metadata.
+#[derive(derive_more::Debug)]
+#[debug("{at_once} threads")]
 pub(super) struct Threads {
     planned: Snapshot,
     writer: Writer,
@@ -89,11 +90,5 @@ impl Executor for Threads {
 
     fn parallelism(&self) -> usize {
         self.at_once
-    }
-}
-
-impl fmt::Debug for Threads {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Threads").field("at_once", &self.at_once).finish_non_exhaustive()
     }
 }
