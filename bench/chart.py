@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-_COLOURS = {"pylance": "#c98a3c", "lancepack": "#1f6f8b", "cp": "#a0a4a8"}
+_COLOURS = {"pylance": "#c98a3c", "lancepack": "#1f6f8b", "--no-fsync": "#6fb3cc", "cp": "#a0a4a8"}
 _LEFT, _WIDTH, _BAR = 120, 520, 15
 
 

@@ -16,20 +16,16 @@ import workloads
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
 from remote import s3
 from sorting import filters, sort, sort_large
-from upkeep import upkeep
-
-
-def fsync(settings: Settings) -> Iterator[str]:
-    source = settings.source(workloads.deletes)
-    yield f"lancepack with fsync: {settings.best(lambda: lancepack('compact', copy_of(source)))}"
-    yield f"pylance, which does not sync: {settings.best(lambda: pylance(copy_of(source)))}"
-    yield f"cp and sync: {settings.best(lambda: cp(source, sync=True))}"
+from upkeep import index, upkeep
 
 
 def migration(settings: Settings) -> Iterator[str]:
-    source, target = settings.source(workloads.old_format), ["--data-storage-version", "2.2", "--no-fsync"]
-    yield f"lancepack: {settings.best(lambda: lancepack('migrate', copy_of(source), *target))}"
-    yield f"pylance: {settings.best(lambda: pylance(copy_of(source), data_storage_version='2.2'))}"
+    source = settings.source(workloads.old_format)
+
+    def ours(*flags: str) -> Run:
+        return lancepack("migrate", copy_of(source), "--data-storage-version", "2.2", *flags)
+
+    yield str(settings.beside(settings.best(lambda: pylance(copy_of(source), data_storage_version="2.2")), ours))
 
 
 def cleanup(settings: Settings) -> Iterator[str]:
@@ -88,10 +84,10 @@ def ray(settings: Settings) -> Iterator[str]:
     import ray
 
     source, target = settings.source(workloads.deletes), 40_000
+    ours = partial(lancepack.ray.compact, target_rows_per_fragment=target, progress=False)
     contenders: dict[str, Callable[[str], object]] = {
-        "lancepack.ray": lambda uri: lancepack.ray.compact(
-            uri, target_rows_per_fragment=target, fsync=False, progress=False
-        ),
+        "lancepack.ray": ours,
+        "lancepack.ray with fsync=False": partial(ours, fsync=False),
         "lance-ray": lambda uri: lance_ray.compact_files(
             uri, compaction_options={"target_rows_per_fragment": target}, num_workers=2
         ),
@@ -118,12 +114,8 @@ def fragments(settings: Settings) -> Iterator[str]:
         )
         planning = lancepack("plan", table, "--target-rows-per-fragment", 10_000, "--out", tasks)
         for task in tasks.iterdir():
-            subprocess.run(
-                [BINARY, "run", task, "--out", f"{task}.result", "--no-fsync"],
-                check=True,
-                capture_output=True,
-            )
-        committing = lancepack("commit", table, *tasks.glob("*.result"), "--no-fsync")
+            subprocess.run([BINARY, "run", task, "--out", f"{task}.result"], check=True, capture_output=True)
+        committing = lancepack("commit", table, *tasks.glob("*.result"))
         yield f"{count} fragments: plan {planning}; commit {committing}"
 
 
@@ -133,5 +125,5 @@ def row_map(settings: Settings) -> Iterator[str]:
     ).stdout.splitlines()
 
 
-_ALL = (upkeep, sort, sort_large, filters, fsync, migration, cleanup, scale, s3, take, ray, fragments, row_map)
+_ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map)
 EXTRAS = {extra.__name__: extra for extra in _ALL}

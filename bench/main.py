@@ -16,8 +16,8 @@ from measure import ROOT, Run, Settings, cleared, copy_of, cp, lancepack, pylanc
 from workloads import WORKLOADS
 
 
-def ours(source: Path) -> Run:
-    run = lancepack("compact", table := copy_of(source), "--no-fsync")
+def ours(source: Path, *flags: str) -> Run:
+    run = lancepack("compact", table := copy_of(source), *flags)
     before, after = lance.dataset(source), lance.dataset(table)
     offsets = range(0, before.count_rows(), 997)
     if (
@@ -36,16 +36,10 @@ def theirs(source: Path, mode: str) -> Run:
 def race(name: str, settings: Settings) -> dict[str, float]:
     source = settings.source(WORKLOADS[name])
     peer = min(settings.best(partial(theirs, source, mode)) for mode in ("reencode", "try_binary_copy"))
-    copy, own = settings.best(partial(cp, source)), settings.best(partial(ours, source))
-    cells = [
-        f"{name}: {WORKLOADS[name].__doc__}",
-        own,
-        peer,
-        f"{copy.seconds:.2f} s",
-        f"{peer.seconds / own.seconds:.1f}×",
-    ]
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-    return {"pylance": peer.seconds, "lancepack": own.seconds, "cp": copy.seconds}
+    own = settings.beside(peer, partial(ours, source))
+    copy, synced_copy = (settings.best(partial(cp, source, sync)).seconds for sync in (False, True))
+    print(f"| {name}: {WORKLOADS[name].__doc__} | {own} | {synced_copy:.2f} s / {copy:.2f} s |", flush=True)
+    return {"pylance": peer.seconds, "lancepack": own.default.seconds, "--no-fsync": own.unsynced.seconds, "cp": copy}
 
 
 def main() -> None:
@@ -59,7 +53,7 @@ def main() -> None:
         parser.error(f"there is no benchmark {unknown.pop()!r}")
     settings = Settings(args.runs, args.scale, args.seed)
     if names := [name for name in args.names or WORKLOADS if name in WORKLOADS]:
-        print("| Workload | lancepack | pylance | `cp` | Speed-up |\n|---|---|---|---|---|")
+        print("| Workload | lancepack | `--no-fsync` | pylance | Speed-up | `cp` |\n|---|---|---|---|---|---|")
         seconds = {name: race(name, settings) for name in names}
         if not args.names and args.scale == 1:
             (ROOT / "docs/performance.svg").write_text(chart.svg(seconds))

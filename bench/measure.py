@@ -29,6 +29,12 @@ if json.loads(sys.argv[4]):
     dataset.optimize.optimize_indices()
 print(time.perf_counter() - started)
 """
+_PYLANCE_INDEX = """
+import sys, time, lance
+started = time.perf_counter()
+lance.dataset(sys.argv[1]).optimize.optimize_indices()
+print(time.perf_counter() - started)
+"""
 _PYLANCE_CLEANUP = """
 import datetime, sys, time, lance
 started = time.perf_counter()
@@ -54,6 +60,18 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Race:
+    default: Run
+    unsynced: Run
+    theirs: Run
+
+    def __str__(self) -> str:
+        """The cells of a table: our two runs, pylance's, and the two speed-ups."""
+        speed_ups = (f"{self.theirs.seconds / ours.seconds:.1f}×" for ours in (self.default, self.unsynced))
+        return f"{self.default} | {self.unsynced.seconds:.2f} s | {self.theirs} | {' / '.join(speed_ups)}"
+
+
+@dataclass(frozen=True)
 class Settings:
     runs: int
     scale: float
@@ -71,6 +89,10 @@ class Settings:
         """The shortest time and the highest memory."""
         runs = [run() for _ in range(self.runs)]
         return Run(min(runs).seconds, max(each.peak_mib for each in runs))
+
+    def beside(self, theirs: Run, ours: Callable[..., Run]) -> Race:
+        """Times `ours`, which takes further flags, with the default and then without syncing, as pylance works."""
+        return Race(self.best(ours), self.best(lambda: ours("--no-fsync")), theirs)
 
 
 def cleared(name: str) -> Path:
@@ -106,6 +128,11 @@ def lancepack(*args: object) -> Run:
 def pylance(table: object, storage_options: dict[str, str] | None = None, indexes: bool = False, **options: Any) -> Run:
     """`compact_files`, and `optimize_indices` if it `indexes`, on every core, without the time to start Python."""
     return _python(_PYLANCE, table, *map(json.dumps, (storage_options, options, indexes)))
+
+
+def pylance_index(table: object) -> Run:
+    """`optimize_indices` alone."""
+    return _python(_PYLANCE_INDEX, table)
 
 
 def pylance_cleanup(table: object) -> Run:

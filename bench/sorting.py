@@ -27,7 +27,7 @@ def events(path: Path, rng: Rng, scale: float) -> None:
 
 
 def _sorted(source: Path, key: str, *options: str) -> Run:
-    run = lancepack("compact", table := copy_of(source), "--sort-by", key, "--no-fsync", *options)
+    run = lancepack("compact", table := copy_of(source), "--sort-by", key, *options)
     keys = [lance.dataset(path).to_table(columns=[key])[key].to_numpy() for path in (source, table)]
     if not np.array_equal(np.sort(keys[0]), keys[1]):
         raise RuntimeError(f"the sort of {source} is wrong")
@@ -41,8 +41,8 @@ def _sorted_by_pylance(source: Path, key: str) -> Run:
 def sort(settings: Settings) -> Iterator[str]:
     for build, key in {workloads.embeddings: "score", events: "time"}.items():
         source = settings.source(build)
-        ours, theirs = (settings.best(partial(run, source, key)) for run in (_sorted, _sorted_by_pylance))
-        yield f"| {build.__name__}: {build.__doc__} | {ours} | {theirs} | {theirs.seconds / ours.seconds:.1f}× |"
+        theirs = settings.best(partial(_sorted_by_pylance, source, key))
+        yield f"| {build.__name__}: {build.__doc__} | {settings.beside(theirs, partial(_sorted, source, key))} |"
 
 
 def sort_large(settings: Settings) -> Iterator[str]:

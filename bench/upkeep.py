@@ -1,15 +1,15 @@
-"""`optimize` beside pylance's compaction and `optimize_indices`, on tables with rows that no index has."""
+"""`optimize` and `index` beside pylance's compaction and `optimize_indices`, on tables with rows that no index has."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import lance
 import numpy as np
 import pyarrow as pa
-from measure import Run, Settings, copy_of, lancepack, pylance
+from measure import Run, Settings, copy_of, lancepack, pylance, pylance_index
 from workloads import Builder, Rng, prose
 
 DIMENSION = 384
@@ -84,7 +84,7 @@ def _size_mib(path: Path) -> float:
     return sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / 2**20
 
 
-def _maintain(source: Path, rounds: int, is_ours: bool, written_mib: list[float]) -> Run:
+def _maintain(source: Path, rounds: int, written_mib: list[float], work: Callable[..., Run], *flags: str) -> Run:
     table = copy_of(source)
     runs = []
     written_mib.append(0)
@@ -92,7 +92,7 @@ def _maintain(source: Path, rounds: int, is_ours: bool, written_mib: list[float]
         if rounds > 1:
             _traffic(table, turn)
         before = _size_mib(table)
-        runs.append(lancepack("optimize", table, "--no-fsync") if is_ours else pylance(table, indexes=True))
+        runs.append(work(table, *flags))
         written_mib[-1] += _size_mib(table) - before
     ds = lance.dataset(table)
     if any(ds.stats.index_stats(index.name)["num_unindexed_rows"] for index in ds.describe_indices()):
@@ -100,11 +100,17 @@ def _maintain(source: Path, rounds: int, is_ours: bool, written_mib: list[float]
     return Run(sum(run.seconds for run in runs), max(run.peak_mib for run in runs))
 
 
-def upkeep(settings: Settings) -> Iterator[str]:
-    cases: dict[Builder, int] = {vectors: 1, graph: 1, text: 1, steady: 30}
-    for build, rounds in cases.items():
+def _race(settings: Settings, command: str, theirs: Callable[[Path], Run], rounds: dict[Builder, int]) -> Iterator[str]:
+    for build, count in rounds.items():
         written: list[float] = []
-        work = partial(_maintain, settings.source(build), rounds, written_mib=written)
-        ours, theirs = (settings.best(partial(work, is_ours)) for is_ours in (True, False))
-        cells = f"{ours} | {theirs} | {theirs.seconds / ours.seconds:.1f}× | {written[0]:.0f} / {written[-1]:.0f}"
-        yield f"| {build.__name__}: {build.__doc__} | {cells} |"
+        maintain = partial(_maintain, settings.source(build), count, written)
+        race = settings.beside(settings.best(partial(maintain, theirs)), partial(maintain, partial(lancepack, command)))
+        yield f"| {build.__name__}: {build.__doc__} | {race} | {written[-1]:.0f} / {written[0]:.0f} |"
+
+
+def upkeep(settings: Settings) -> Iterator[str]:
+    return _race(settings, "optimize", partial(pylance, indexes=True), {vectors: 1, graph: 1, text: 1, steady: 30})
+
+
+def index(settings: Settings) -> Iterator[str]:
+    return _race(settings, "index", pylance_index, {vectors: 1, graph: 1, text: 1})

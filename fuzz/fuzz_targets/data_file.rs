@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
+use lancepack_core::Result;
 use lancepack_fragment::object_store::memory::InMemory;
 use lancepack_fragment::{DataFileRef, Field, FileReader, FragmentFiles, FragmentReader};
-use lancepack_core::Result;
 use lancepack_store::Store;
 
 async fn open(bytes: &[u8]) -> Result<u64> {

@@ -84,7 +84,10 @@ def by_pylance(table, mode):
 
 
 def race(seed):
-    """Our seconds, pylance's, and what they were for. A mode of pylance counts only if it gives the rows back."""
+    """Our seconds with and without syncing, pylance's, and what they were for.
+
+    A mode of pylance counts only if it gives the rows back.
+    """
     source = SCRATCH / f"sweep-{seed}"
     described = source / "description.txt"
 
@@ -99,25 +102,27 @@ def race(seed):
     theirs = [unless_pylance_fails(partial(best_seconds, source, mode, expected)) for mode in modes]
     if not any(theirs):
         return None
-    ours = best_seconds(source, partial(lancepack.compact, fsync=False, progress=False), expected)
+    compact = partial(lancepack.compact, progress=False)
+    ours = {fsync: best_seconds(source, partial(compact, fsync=fsync), expected) for fsync in (True, False)}
     return ours, min(filter(None, theirs)), described.read_text()
 
 
 def main():
     parser = argparse.ArgumentParser(prog="cargo xtask sweep", description=__doc__)
     parser.add_argument("seeds", nargs="?", default="208", type=seed_range, help="how many seeds, or a range")
-    speed_ups = []
+    speed_ups = {True: [], False: []}
     for seed in parser.parse_args().seeds:
         if outcome := race(seed):
             ours, theirs, description = outcome
-            speed_ups.append(theirs / ours)
-            print(f"seed {seed}: {theirs / ours:.2f}×, {ours * 1e3:.0f} ms, {description}", flush=True)
-    slower = sum(speed_up < 1 for speed_up in speed_ups)
-    print(
-        f"{len(speed_ups)} tables: the median is {statistics.median(speed_ups):.1f}×, the least {min(speed_ups):.2f}×."
-    )
-    print(f"lancepack is the slower on {slower}.")
-    return int(slower > 0)
+            for fsync, seconds in ours.items():
+                speed_ups[fsync].append(theirs / seconds)
+            figures = " / ".join(f"{theirs / seconds:.2f}×, {seconds * 1e3:.0f} ms" for seconds in ours.values())
+            print(f"seed {seed}: {figures}, {description}", flush=True)
+    for fsync, each in speed_ups.items():
+        figures = f"the median is {statistics.median(each):.1f}×, and the least {min(each):.2f}×"
+        print(f"With fsync={fsync}, {figures}. lancepack is the slower on {sum(x < 1 for x in each)} of {len(each)}.")
+    # pylance does not sync, so only the runs without syncing have to win.
+    return int(min(speed_ups[False]) < 1)
 
 
 if __name__ == "__main__":

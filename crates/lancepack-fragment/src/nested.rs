@@ -65,7 +65,7 @@ pub(crate) fn leaves<'a>(field: &'a Field, array: &ArrayRef) -> Vec<(&'a Field, 
     field.children.iter().zip(children(array)).flat_map(|(child, array)| leaves(child, &array)).collect()
 }
 
-/// For each of `field`'s leaves, the label of the row that each of its values belongs to. `labels` has one for each row.
+/// For each of `field`'s leaves, the label of the row that each value belongs to. `labels` has one for each row.
 pub(crate) fn spread(field: &Field, array: &ArrayRef, labels: &[u32]) -> Vec<Vec<u32>> {
     if field.is_leaf() {
         return vec![labels.to_vec()];

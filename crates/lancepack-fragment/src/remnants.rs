@@ -1,7 +1,7 @@
 //! Finds and removes what a data file keeps of values that none of its rows has.
 //!
-//! Setting a value to null only changes a bit, and Lance stores the bytes beneath it. And a page of compressed text has a
-//! table of its most frequent substrings, which outlives the rows that it was made from when the page is copied.
+//! Setting a value to null only changes a bit, and Lance stores the bytes beneath it. And a page of compressed text has
+//! a table of its most frequent substrings, which outlives the rows that it was made from when the page is copied.
 
 use std::sync::Arc;
 

@@ -23,10 +23,10 @@ use crate::{Additions, Assessment, Error, Result, Translation};
 /// A family: the types of index that lay their files out in the same way.
 #[async_trait]
 pub(crate) trait Family: Sync {
-    /// Writes the segment's files anew, with each entry translated, those of dead rows left out, and any new rows added.
+    /// Writes the segment's files anew, with each entry translated, dead rows left out, and any new rows added.
     async fn rebuild(&self, build: &Arc<SegmentBuild>) -> Result<()>;
 
-    /// Passes the id of each entry through the build's translation, which keeps none. A rebuild then writes next to nothing.
+    /// Passes the id of each entry through the build's translation, which keeps none, so a rebuild writes little.
     async fn visit_ids(&self, build: &Arc<SegmentBuild>) -> Result<()> {
         self.rebuild(build).await
     }
@@ -68,8 +68,8 @@ impl SegmentBuild {
         Ok(FileReader::open(&self.from, name).await?)
     }
 
-    /// Starts a file with the schema, the metadata and the version of `template`, so that whoever could read that file can
-    /// read this one.
+    /// Starts a file with the schema, the metadata and the version of `template`, so that whoever could read that file
+    /// can read this one.
     pub(crate) fn create(&self, name: &str, template: &FileReader) -> Result<FileWriter> {
         Ok(FileWriter::create(&self.to, name, template.schema().clone(), self.version_like(template), &self.workers)?)
     }

@@ -171,7 +171,7 @@ impl IndexKind {
         self.name() == "INVERTED"
     }
 
-    /// Whether Lance believes each segment's entries for any row that the index covers, and not only for the segment's own.
+    /// Whether Lance believes each segment's entries for any row that the index covers, not only for its own rows.
     pub fn mixes_its_segments(&self) -> bool {
         self.is_remappable() && self.stores_addresses && ["INVERTED", "MINHASH_LSH"].contains(&self.name())
     }

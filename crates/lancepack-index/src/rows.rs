@@ -113,7 +113,7 @@ struct OpenFragment {
 type Step = (Arc<OpenFragment>, Vec<Range<u32>>);
 
 impl SegmentBuild {
-    /// Reads live rows in steps, hands each step to `convert` on one of several threads, and yields the results in order.
+    /// Reads live rows in steps, runs `convert` on each step in parallel, and yields the results in order.
     pub(crate) fn scan<R: Send + 'static>(
         self: &Arc<Self>,
         scan: Scan,

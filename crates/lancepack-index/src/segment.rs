@@ -77,7 +77,7 @@ impl<'a> SegmentReader<'a> {
         workers: &Workers,
     ) -> Result<IndexFiles> {
         let mut uuid = self.snapshot.table().environment().uuid();
-        // A segment that only follows a rewrite keeps its place in the manifest, and gains no row that another has entries for.
+        // A segment that is only remapped keeps its place in the manifest, and gains no row of another segment.
         if additions.rules_out_stale_entries || self.segment.rules_out_stale_entries() {
             uuid = IndexFiles::stamped_uuid(uuid);
         }

@@ -24,7 +24,7 @@ pub struct Additions {
     pub keeps_entries: bool,
     /// Where a rewrite in the same commit moves rows.
     pub moves: RowMap,
-    /// Segments that differ in their model cannot be merged by Lance, so only a build of a whole index should change it.
+    /// Lance cannot merge segments whose models differ, so only a build of a whole index should change it.
     pub model: ModelChange,
     /// Whether the caller has made sure that no other segment of the index has stale entries beside the new one.
     /// The new segment then [says so](lancepack_table::IndexSegment::rules_out_stale_entries).

@@ -26,7 +26,7 @@ pub struct Plan {
     pub changes_order: bool,
     /// How many source bytes are worth a commit of their own. Each commit writes the indices again.
     pub batch_bytes: u64,
-    /// The data files to fold. A compaction folds them once its tasks are committed. No task file is written for a fold.
+    /// The data files to fold. A compaction folds them once its tasks are committed. A fold has no task file.
     pub folds: Vec<Fold>,
     /// How many more fragments need work, and wait for a later run because of a `max_source_*` limit.
     pub postponed_fragments: u64,

@@ -9,8 +9,8 @@ use lancepack_table::Version;
 use crate::{Error, Result};
 
 const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Lance looks for the latest version by counting up from a hint that may be stale, and stops at a gap. So gaps are made
-/// only this far behind.
+/// Lance looks for the latest version by counting up from a hint that may be stale, and stops at a gap. So gaps are
+/// made only this far behind.
 const LEAST_THINNED_AGE: Duration = Duration::from_secs(2 * 24 * 3600);
 
 /// A rule that thins old history out instead of removing it: of the versions in each interval, the newest stays.

@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::{PlanOptions, Result, RunPlace, Stamps};
 
 impl RunPlace {
-    /// Where a fragment starts, if it is in `order`. A fragment is out of order once a key column has been written again,
-    /// to another file.
+    /// Where a fragment starts, if it is in `order`. A fragment is out of order once a key column has been written
+    /// again, to another file.
     pub(crate) fn of(fragment: &Fragment, order: &Order) -> Option<Self> {
         let (place, others) =
             fragment.files().fold((None, Vec::new()), |(place, mut others), file| {

@@ -25,7 +25,7 @@ pub enum ModelWork {
     Purge,
 }
 
-/// One segment to write: to take in new rows, to merge others, to follow a rewrite, or all three. It holds no credentials.
+/// One segment to write, which may add rows, merge others and follow a rewrite. It holds no credentials.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SegmentTask {
     /// The table's absolute path or URI.

@@ -1,7 +1,7 @@
 //! What the name of a data file says about the file: `<random>[_purged][-<order>-<run>-<rank>].lance`.
 //!
-//! Lance's manifest has no place for these facts, and other writers would not keep one up to date. A file's name stays for
-//! exactly as long as its content does. This is a stored format, which every later release must read.
+//! Lance's manifest has no place for these facts, and other writers would not keep one up to date. A file's name stays
+//! for exactly as long as its content does. This is a stored format, which every later release must read.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ const ENDING: &str = ".lance";
 pub struct RunPlace {
     /// The [code](lancepack_sort::Order::code) of the run's order.
     pub order: String,
-    /// Tells the run from the table's other runs. It is the lowest id among the fragments that were sorted into the run.
+    /// Tells the run from the table's other runs. It is the lowest id of the fragments that were sorted into it.
     pub run: u32,
     /// How many rows came before this place when the run was written.
     pub rank: u64,

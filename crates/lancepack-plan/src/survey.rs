@@ -22,7 +22,7 @@ pub struct Survey {
     /// The fragments that cannot share a file with those before them, since the keys of a dictionary column could
     /// not number all their values.
     pub dictionary_cuts: HashSet<FragmentId>,
-    /// The index segments that will be written before the rewrite or with it. Fragments that they bring together may merge.
+    /// The index segments that will be written before the rewrite or with it. Fragments that share one may merge.
     pub planned_segments: Vec<SegmentTask>,
     /// The most rows that one task may sort, if a commit will have to hold something for each of them in memory.
     pub max_sort_rows: Option<u64>,

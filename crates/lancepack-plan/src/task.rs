@@ -140,8 +140,8 @@ impl Task {
 }
 
 impl TaskResult {
-    /// The result of `task`, which left the rows `dropped` out of each of its fragments. With a `permutation`, the result
-    /// must be made [portable](Self::into_portable) before it is stored or sent.
+    /// The result of `task`, which left the rows `dropped` out of each of its fragments. With a `permutation`, the
+    /// result must be made [portable](Self::into_portable) before it is stored or sent.
     pub fn new(
         task: Task,
         dropped: &[DeletionVector],

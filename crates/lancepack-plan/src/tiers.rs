@@ -63,7 +63,7 @@ pub(crate) trait Tiered: Sized {
     fn merged(parts: Vec<Self>) -> Self;
 }
 
-/// Merges the smallest parts for as long as one has at most `ratio` times the rows of all smaller ones, and `fits` allows.
+/// Merges the smallest parts while one has at most `ratio` times the rows of all smaller ones, and `fits` allows.
 pub(crate) fn merge_in_tiers<T: Tiered>(mut parts: Vec<T>, ratio: f64, fits: impl Fn(&[T]) -> bool) -> Vec<T> {
     loop {
         parts.sort_by_key(T::rows);

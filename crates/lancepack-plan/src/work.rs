@@ -1,4 +1,4 @@
-//! The units of work that plans consist of, and what running one gives. Work only writes new files, and commits nothing.
+//! The units of work that plans consist of, and their results. Work only writes new files, and commits nothing.
 
 use lancepack_fragment::PathBytes;
 use lancepack_table::{DataFile, Version};

@@ -24,7 +24,7 @@ fn reply<T: Serialize>(report: &T, render: impl FnOnce(&T) -> String) -> Reply {
     (json!(report).to_string(), sanitized(&render(report)))
 }
 
-/// The reply for a report that has `plan` at the JSON pointer `at`. Python's tasks hold the content of their task files.
+/// The reply for a report that has `plan` at the JSON pointer `at`. Python's tasks hold their task files' text.
 fn reply_with_tasks<T: Serialize>(report: &T, render: fn(&T) -> String, at: &str, plan: Option<&Plan>) -> Reply {
     let mut value = json!(report);
     if let Some((plan, Value::Object(fields))) = plan.zip(value.pointer_mut(at)) {

@@ -98,7 +98,7 @@ impl Remapper {
         let covered = self.covered_afterwards(&(&carried | added), workers).await?;
         let translation = match kind.stores_addresses() {
             true => Translation::of_addresses(self.map.clone(), &covered).after(self.deferred_map(template)?, &carried),
-            // An updated row keeps its id, so an entry holds only while its row is still in one of the template's fragments.
+            // An updated row keeps its id, so an entry holds only while its row is in a fragment of the template.
             false => Translation::of_row_ids(self.live_row_ids(&self.with_deletions(&carried, workers).await?)?),
         };
         additions.moves = self.map.clone();

@@ -33,8 +33,8 @@ impl Key {
         })
     }
 
-    /// Arrow's row format orders floats by their bits. But the two zeros are equal, and every NaN comes after the numbers
-    /// in both directions, as in pyarrow's sort.
+    /// Arrow's row format orders floats by their bits. But the two zeros are equal, and every NaN comes after the
+    /// numbers in both directions, as in pyarrow's sort.
     fn normalised(&self, values: ArrayRef) -> Result<ArrayRef, ArrowError> {
         let sign = if self.is_descending { -1.0f32 } else { 1.0 };
         Ok(match values.data_type() {

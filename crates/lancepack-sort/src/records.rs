@@ -1,8 +1,8 @@
 //! Whole rows as bytes, which is how they go through the external sort.
 //!
-//! Arrow's row format would do, but it escapes every value so that rows compare, at several times the cost. Here a range
-//! of an array's values is written as: whether any is null, and if so a byte for each; then the lengths, if they vary;
-//! then the values' own bytes, or the range of each child.
+//! Arrow's row format would do, but it escapes every value so that rows compare, at several times the cost. Here a
+//! range of an array's values is written as: whether any is null, and if so a byte for each; then the lengths, if they
+//! vary; then the values' own bytes, or the range of each child.
 
 use std::ops::Range;
 

@@ -32,8 +32,8 @@ pub struct SortedFiles {
     pub paths: PathBytes,
 }
 
-/// Writes the fields of `schema` for the rows of `slices` to new files in `directory`, in `order`. `outputs` are the path
-/// and the number of rows of each. They must add up to those of the slices, and to fewer than 2³².
+/// Writes the fields of `schema` for the rows of `slices` to new files in `directory`, in `order`. `outputs` are the
+/// path and the number of rows of each. They must add up to those of the slices, and to fewer than 2³².
 ///
 /// The sort uses all the threads and memory of `workers`. On failure the files written so far stay; pass the directory
 /// of an [`UndoLog`](lancepack_store::UndoLog) to remove them. A file with more dictionary values than their keys can
@@ -177,7 +177,7 @@ impl Output {
     async fn write_batches(&self) -> Result<()> {
         // Memory comes before a turn, since threads with later turns hold their memory while they wait for this turn.
         let _memory = self.workers.reserve(self.memory_bytes, "a batch of sorted rows").await?;
-        // The allocator gives the copies of a larger batch back to the system, only to fault them in again for the next.
+        // The allocator gives the copies of a larger batch back to the system, and faults them in for the next.
         let target_bytes = self.workers.page_bytes() as usize / 2;
         let mut records = Vec::new();
         loop {

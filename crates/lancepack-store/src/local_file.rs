@@ -182,8 +182,8 @@ impl LocalFile {
         Some(mapping)
     }
 
-    /// Some file systems copy by sharing blocks, or on their server. ext4 does neither: it moves 64 KiB at a time through
-    /// a pipe, which is slower than reading a whole segment and writing it at once.
+    /// Some file systems copy by sharing blocks, or on their server. ext4 does neither: it moves 64 KiB at a time
+    /// through a pipe, which is slower than reading a whole segment and writing it at once.
     fn copy_in_kernel(&self, segment: &Segment) -> bool {
         /// Shorter runs are faster through a buffer.
         const SHORTEST_RUN_BYTES: u64 = 128 << 10;

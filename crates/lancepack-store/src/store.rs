@@ -35,8 +35,8 @@ struct Backend {
     options: StoreOptions,
     /// The location that was opened, and the directory in which it was named, if that is on the local disk.
     typed_in: Option<(Path, Path)>,
-    /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every version
-    /// of a table opens its base paths again, and must not fetch credentials again for that.
+    /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every
+    /// version of a table opens its base paths again, and must not fetch credentials again for that.
     others: Mutex<HashMap<BucketKey, Arc<Backend>>>,
 }
 
@@ -113,7 +113,7 @@ impl Store {
         if self.is_local() { self.name() } else { location::remote_uri(&self.backend.origin, &self.root) }
     }
 
-    /// The absolute name of this directory, for messages and comparisons. Unlike in its [URI](Self::uri), nothing is escaped.
+    /// The absolute name of this directory, for messages and comparisons. Unlike a URI, it escapes nothing.
     pub fn name(&self) -> String {
         self.describe(&self.root)
     }
@@ -266,7 +266,7 @@ impl Store {
         self.put_resolved(&self.resolve_new(path)?, bytes.into(), PutMode::Overwrite).await.map(drop)
     }
 
-    /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`]. Returns its ETag, which a local file lacks.
+    /// Writes a whole file atomically, or fails with [`Error::AlreadyExists`]. Returns its ETag, if it has one.
     ///
     /// No undo log records the file, since it may turn out to be another writer's.
     pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {

@@ -57,8 +57,8 @@ impl Table {
         Ok(if is_believed { (newest.0..hinted.0).map(|before| Version(before + 1)).collect() } else { Vec::new() })
     }
 
-    /// Fails if the newest manifests are lost. A commit would take their numbers and a cleanup their files, and a repair could
-    /// then no longer bring their rows back.
+    /// Fails if the newest manifests are lost. A commit would take their numbers and a cleanup their files, and a
+    /// repair could then no longer bring their rows back.
     pub async fn check_newest_is_there(&self) -> Result<()> {
         let lost = if self.has_hint.load(Relaxed) { self.lost_newest_versions().await? } else { Vec::new() };
         lost.first().map_or(Ok(()), |&version| Err(FileError::Missing { file: self.manifest_name(version) }.into()))

@@ -1,4 +1,4 @@
-//! Errors as the command and Python show them. The library names no flag and no function, so each adds its own spelling.
+//! Errors as the command and Python show them. The library names no flag, so each adds its own spelling.
 
 use lancepack::{Error, ErrorKind, TableOutcome};
 use lancepack_core::Error as FileError;

@@ -28,7 +28,7 @@ impl ProductQuantizer {
         Some(Self { codebooks: codebooks.collect(), bits })
     }
 
-    /// Learns codewords from `sample`, which must have a vector. Panics unless the shape [is possible](Self::is_possible).
+    /// Learns codewords from `sample`, which must have a vector. Panics on an impossible shape.
     pub fn train(sample: &[f32], dimension: usize, subvectors: usize, bits: usize, threads: Threads) -> Self {
         assert!(Self::is_possible(dimension, subvectors, bits));
         let width = dimension / subvectors;

@@ -50,10 +50,10 @@ pub struct EngineOptions {
 ///
 /// # Errors
 ///
-/// [`Error::kind`](crate::Error::kind) says what to do about a failure. Any operation may fail with `Storage`, `Damaged`,
-/// `Unsupported`, `Memory` or `Cancelled`, and with `Usage` for a wrong option. An operation that commits may also fail with
-/// `Conflict`, after it has planned again eight times, or with `CommitUnknown`. The table is whole after every failure,
-/// and the new files that no version can name have been removed.
+/// [`Error::kind`](crate::Error::kind) says what to do about a failure. Any operation may fail with `Storage`,
+/// `Damaged`, `Unsupported`, `Memory` or `Cancelled`, and with `Usage` for a wrong option. An operation that commits
+/// may also fail with `Conflict`, after it has planned again eight times, or with `CommitUnknown`. The table is whole
+/// after every failure, and the new files that no version can name have been removed.
 #[derive(Debug, Clone)]
 pub struct Engine {
     workers: Workers,
@@ -100,8 +100,8 @@ impl Engine {
         Ok(Table::open(uri, &self.store_options).await?)
     }
 
-    /// Opens the chosen tables at or under `uri`, in the order of their names. A table that cannot be opened has its error in
-    /// the list. The call fails with `Usage` if no table is chosen.
+    /// Opens the chosen tables at or under `uri`, in the order of their names. A table that cannot be opened has its
+    /// error in the list. The call fails with `Usage` if no table is chosen.
     pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
         database::open_all(&self.context().workers, &Store::open(uri, &self.store_options)?, selection).await
     }
@@ -112,8 +112,8 @@ impl Engine {
         database::tables_near(location).await
     }
 
-    /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it. Fragments and
-    /// segments merge in size tiers, so the cost follows the rows that are new since the last run.
+    /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it. Fragments
+    /// and segments merge in size tiers, so the cost follows the rows that are new since the last run.
     ///
     /// Fails as [`compact`](Self::compact), [`index`](Self::index) and [`cleanup`](Self::cleanup) do.
     ///
@@ -157,8 +157,8 @@ impl Engine {
 
     /// Moves the whole table to a file version, in one commit. A table that is at `version` already is left alone.
     ///
-    /// Fails with `Unsupported` if `version` cannot hold a column or an index cannot be remapped, and with `Conflict` if
-    /// writers keep appending files of the old version.
+    /// Fails with `Unsupported` if `version` cannot hold a column or an index cannot be remapped, and with `Conflict`
+    /// if writers keep appending files of the old version.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -201,8 +201,8 @@ impl Engine {
         Indexing::new(options).dry_run(&self.context(), &table.latest().await?).await
     }
 
-    /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later. Writes
-    /// nothing. The order of sorted rows travels in the results, so a sort may get smaller tasks than it does in one process.
+    /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later.
+    /// Writes nothing. The order of sorted rows travels in the results, so a sort may get smaller tasks.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -218,8 +218,8 @@ impl Engine {
         Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, true).await
     }
 
-    /// Runs a task of a [plan](Self::plan). Writes data files, and commits nothing. Fails with `Conflict` if the version
-    /// that the task was planned on is gone, and with `Usage` if the task is for another table.
+    /// Runs a task of a [plan](Self::plan). Writes data files, and commits nothing. Fails with `Conflict` if the
+    /// version that the task was planned on is gone, and with `Usage` if the task is for another table.
     #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
     pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
         match run_alone(&self.context(), table, task.clone().into()).await?.outcome {
@@ -228,8 +228,8 @@ impl Engine {
         }
     }
 
-    /// Commits the results of a [plan](Self::plan)'s tasks, in any order, as one version, and remaps the indices. A result
-    /// that is in the table already is skipped.
+    /// Commits the results of a [plan](Self::plan)'s tasks, in any order, as one version, and remaps the indices. A
+    /// result that is in the table already is skipped.
     ///
     /// Fails with `Conflict` if another writer has overtaken any result. The results' files stay after a failure.
     #[instrument(name = "commit", skip_all, fields(table = table.store().uri()))]
@@ -237,15 +237,15 @@ impl Engine {
         commit_result_files(&self.context(), table, results).await
     }
 
-    /// Runs one unit of work of `table` on behalf of an [`Executor`], which has an example. Damage and conflicts are in the
-    /// result, since the driver can work around them.
+    /// Runs one unit of work of `table` on behalf of an [`Executor`], which has an example. Damage and conflicts are in
+    /// the result, since the driver can work around them.
     #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
     pub async fn run_work(&self, table: &Table, work: Work) -> Result<WorkResult> {
         as_reply(run_alone(&self.context(), table, work).await)
     }
 
-    /// Removes expired versions and the files that only they need. What tags, branches, writes in flight and nearby shallow
-    /// clones need stays.
+    /// Removes expired versions and the files that only they need. What tags, branches, writes in flight and nearby
+    /// shallow clones need stays.
     ///
     /// Fails with `Damaged`, and removes nothing, if an expired version may have the only whole copy of some rows.
     ///
@@ -263,8 +263,8 @@ impl Engine {
 
     /// Erases the rows and values that were deleted or overwritten before the call. Only the latest version stays.
     ///
-    /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups, or what a
-    /// bucket keeps out of sight. Fails with `Unsupported` if the table has an index that we cannot build.
+    /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups,
+    /// or what a bucket keeps out of sight. Fails with `Unsupported` if the table has an index that we cannot build.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -277,8 +277,8 @@ impl Engine {
         Purge { context: &self.context(), table, options }.run().await
     }
 
-    /// Checks the latest version, and what tags and branches need. Damage is in the report. An error means that the check
-    /// itself failed.
+    /// Checks the latest version, and what tags and branches need. Damage is in the report. An error means that the
+    /// check itself failed.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -292,11 +292,11 @@ impl Engine {
         verify(&self.context().workers, table, options).await
     }
 
-    /// Finds a table's damage and mends it. A whole table is left untouched. Damage that cannot be mended is in the report's
-    /// [`remaining`](RepairReport::remaining).
+    /// Finds a table's damage and mends it. A whole table is left untouched. Damage that cannot be mended is in the
+    /// report's [`remaining`](RepairReport::remaining).
     ///
-    /// Fails with [`Error::DataLoss`](crate::Error::DataLoss), and changes nothing, if rows would be lost or come back and
-    /// the options do not accept that.
+    /// Fails with [`Error::DataLoss`](crate::Error::DataLoss), and changes nothing, if rows would be lost or come back
+    /// and the options do not accept that.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -310,7 +310,7 @@ impl Engine {
         Repair { context: &self.context(), options }.run(table).await
     }
 
-    /// Describes a table's health. Writes nothing. A feature that we do not support is in the report, and is no failure.
+    /// Describes a table's health. Writes nothing. An unsupported feature is in the report, and is no failure.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {

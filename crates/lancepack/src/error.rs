@@ -144,8 +144,8 @@ impl Error {
         if let Some(TableError::Conflict { source, .. }) = self.table_error() { Some(source) } else { None }
     }
 
-    /// Whether another writer has made the work obsolete, so that it may be planned again. This is the only failure that
-    /// the driver retries. A table that was dropped and created again is another table, and the user has to ask anew.
+    /// Whether another writer has made the work obsolete, so that it may be planned again. This is the only failure
+    /// that the driver retries. A table that was dropped and created again is another table, and is not retried.
     pub(crate) fn is_overtaken(&self) -> bool {
         self.conflict_reason().is_some_and(|reason| *reason != Conflict::TableReplaced)
     }

@@ -23,8 +23,8 @@ impl<'a> Indexing<'a> {
         Self { options, precedes_compaction: false }
     }
 
-    /// Only the work that cannot wait for a compaction: the indices whose segments must merge so that their fragments can,
-    /// and that a compaction's commit cannot build.
+    /// Only the work that cannot wait for a compaction: the indices whose segments must merge so that their fragments
+    /// can, and that a compaction's commit cannot build.
     pub(crate) fn before_compaction(self) -> Self {
         Self { precedes_compaction: true, ..self }
     }

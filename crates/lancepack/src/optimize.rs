@@ -76,7 +76,7 @@ impl Optimization<'_> {
         self.options.cleanup.as_ref().map(|cleanup| Ok(cleanup.settings(latest)?.retention)).transpose()
     }
 
-    /// A cleanup lists the whole table and reads every version, so it waits until the oldest version is past the age limit.
+    /// A cleanup lists the whole table and reads every version, so it waits until the oldest one has expired.
     async fn clean_up_if_due(&self, retention: Option<Retention>, dry_run: bool) -> Result<Option<CleanupReport>> {
         let table = self.table;
         let Some((options, retention)) = self.options.cleanup.as_ref().zip(retention).filter(|_| !is_catalogue(table))

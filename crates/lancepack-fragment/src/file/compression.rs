@@ -224,7 +224,7 @@ impl CompressedBuffer {
         }
     }
 
-    /// Whether every claim is possible in `bytes`, which were read at `position`. The codec reads whole chunks and rows.
+    /// Whether every claim is possible in `bytes`, read at `position`. The codec reads whole chunks and rows.
     pub(super) fn allows(&self, position: u64, bytes: &[u8]) -> bool {
         let overlap = self.place.start.max(position)..self.place.end.min(position + bytes.len() as u64);
         if overlap.is_empty() {

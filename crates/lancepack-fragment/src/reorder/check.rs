@@ -1,7 +1,7 @@
 //! Compares reordered fragments with their sources, through the reference codec.
 //!
-//! Looking each row up would read the sources at random. Instead each side is read in its own order, and sums the hashes
-//! of its values, each hashed together with the position that its row had in the sources.
+//! Looking each row up would read the sources at random. Instead each side is read in its own order, and sums the
+//! hashes of its values, each hashed together with the position that its row had in the sources.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};

@@ -30,8 +30,8 @@ use crate::{Field, FileWriter, Result, RewriteOptions, Schema, Slice};
 pub struct Reordering(Arc<Shared>);
 
 impl Reordering {
-    /// Prepares to write the fields of `schema` for the rows of `slices` to files in `directory`. `keys` are the top-level
-    /// fields whose values the caller needs to see.
+    /// Prepares to write the fields of `schema` for the rows of `slices` to files in `directory`. `keys` are the
+    /// top-level fields whose values the caller needs to see.
     pub async fn prepare(
         directory: &Store,
         schema: &Schema,

@@ -94,7 +94,7 @@ impl MiniBlockPage {
         Ok(catch_panics(open).ok())
     }
 
-    /// Puts the chunk's levels in `levels`, and returns its values. Whether a failure is damage is for the codec to say.
+    /// Puts the chunk's levels in `levels`, and returns its values. Only the codec may call a failure damage.
     pub(super) async fn decode(&mut self, place: &ChunkPlace, levels: &mut RowLevels) -> Result<Option<Decoded>> {
         let Range { start, end } = place.span;
         if end - start > self.most_bytes {

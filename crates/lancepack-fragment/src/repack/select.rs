@@ -1,4 +1,4 @@
-//! Places the chunks of an input page among its rows, and finds the levels and values that the kept rows of a chunk take.
+//! Places the chunks of an input page among its rows, and finds the levels and values of a chunk's kept rows.
 
 use std::ops::Range;
 

@@ -67,7 +67,7 @@ async fn same(field: &Field, old: Side<'_>, new: Side<'_>, workers: &Workers) ->
                     return Ok(false);
                 }
             }
-            // The descriptors differ because the blobs moved. Their bytes agree, so the rest of the comparison ignores them.
+            // The descriptors differ because the blobs moved. Their bytes agree, so the comparison now ignores them.
             after = if before.len() == after.len() { before.clone() } else { after };
         } else if let arrow::datatypes::DataType::Dictionary(_, values) = &leaf.data_type {
             // A null may be a null key or a key to a null.

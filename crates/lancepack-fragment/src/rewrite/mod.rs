@@ -32,8 +32,8 @@ use crate::{FileWriter, Result, Schema, WrittenFile};
 
 /// Writes the fields of `schema` for the rows of `slices`, in order, to a new file in `directory`.
 ///
-/// Blobs get new sidecars beside it. On failure the files written so far stay; pass the directory
-/// of an [`UndoLog`](lancepack_store::UndoLog) to remove them. Rows whose dictionary values do not fit in one file are an
+/// Blobs get new sidecars beside it. On failure the files written so far stay; pass the directory of an
+/// [`UndoLog`](lancepack_store::UndoLog) to remove them. Rows whose dictionary values do not fit in one file are an
 /// error, which [`dictionary_cuts`] avoids.
 pub async fn rewrite(
     directory: &Store,

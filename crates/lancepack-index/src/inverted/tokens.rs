@@ -55,8 +55,8 @@ fn from_automaton(file: &FileReader, bytes: &ArrayRef, renumber: impl Fn(u32) ->
     batch_of(file, &catch_panics(rebuild).map_err(|problem| file.damaged(problem))?.columns())
 }
 
-/// Calls `visit` with each token of a dictionary and the row of its list. It returns `None` if the dictionary is broken,
-/// and may panic then too.
+/// Calls `visit` with each token of a dictionary and the row of its list. It returns `None` if the dictionary is
+/// broken, and may panic then too.
 pub(super) fn each_token(batch: &RecordBatch, mut visit: impl FnMut(&str, u32) -> Option<()>) -> Option<()> {
     let Some(bytes) = batch.column_by_name(AUTOMATON) else {
         let tokens = batch.column_by_name("_token")?.as_string_opt::<i32>()?;

@@ -51,7 +51,7 @@ pub fn plan_purge(table: &Metadata, survey: &Survey, has_traces: impl Fn(&Fragme
 
 fn plan_by(policy: Policy, table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
     let mut options = options.resolve(table.config())?;
-    // A balanced table cannot be sorted, so its config must not stand in the way of the migration that makes it sortable.
+    // A balanced table cannot be sorted, so its config must not block the migration that makes it sortable.
     if !(survey.balanced && options.data_storage_version.is_some()) {
         options = options.with_configured_order(table.config());
     }

@@ -1,7 +1,7 @@
 //! Chooses what to rewrite in a table that is kept in an order.
 //!
-//! Fragments that are in no run are sorted into a new one. Runs merge in tiers of size, so a table has a few, and a row is
-//! rewritten a logarithmic number of times. Within a run that stays, neighbours are compacted as in any table.
+//! Fragments that are in no run are sorted into a new one. Runs merge in tiers of size, so a table has a few, and a row
+//! is rewritten a logarithmic number of times. Within a run that stays, neighbours are compacted as in any table.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -179,7 +179,7 @@ impl Planner<'_> {
             for group in self.affordable_groups(&members, false, budget)? {
                 let place = neighbours[group.start].1.clone();
                 let mut members = members[group].to_vec();
-                // Readers take the rows of a rewrite that has no permutation to be in the order of their old fragments' ids.
+                // Readers take the rows of a rewrite that has no permutation to be in order of old fragment id.
                 tasks.push(if members.is_sorted_by_key(|member| member.fragment.id()) {
                     Task { place: Some(place), ..self.task_that_merges(&members) }
                 } else {

@@ -87,7 +87,7 @@ async fn complete(
     let named_region = builder.get_config_value(&Key::Region).map(Region::new);
     let own_region = named_region.clone().or(ProfileFileRegionProvider::new().region().await);
     let own_region = own_region.unwrap_or(Region::from_static(DEFAULT_REGION));
-    // Without a region, the SDK would ask the instance's metadata service for one, and wait for it on any other machine.
+    // Without a region, the SDK would ask the instance's metadata service for one, and stall on other machines.
     let shared = aws_config::defaults(BehaviorVersion::latest()).region(own_region.clone()).load().await;
     let endpoint = endpoint_of(&builder).or(shared.endpoint_url().filter(|_| names_a_profile()).map(str::to_owned));
     let region = match (named_region, &endpoint) {
@@ -117,7 +117,7 @@ fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
     builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint))
 }
 
-/// pylance takes a profile's endpoint only if the profile is named. A URI must lead us to the store that it leads pylance to.
+/// pylance takes a profile's endpoint only if the profile is named. We must reach the same store as pylance.
 fn names_a_profile() -> bool {
     crate::options::environment().any(|(name, value)| name == "AWS_PROFILE" && !value.is_empty())
 }

@@ -1,4 +1,4 @@
-//! An object store that is built when it is first used, since building it takes requests and opening a location makes none.
+//! An object store that is built on first use, since building it takes requests and opening a location makes none.
 
 use std::sync::Arc;
 

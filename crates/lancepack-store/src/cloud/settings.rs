@@ -1,7 +1,7 @@
 //! Sorts storage options into those for object_store, those that Lance adds, and those that mean nothing here.
 //!
-//! One setting has several names, and may come from an option or from the environment. Where those disagree we choose as
-//! Lance does, since the same URI and options must lead us to the store that they lead pylance to.
+//! One setting has several names, and may come from an option or from the environment. Where those disagree we choose
+//! as Lance does, since the same URI and options must lead us to the store that they lead pylance to.
 
 use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;

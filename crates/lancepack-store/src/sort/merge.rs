@@ -146,7 +146,7 @@ impl Level {
     }
 }
 
-/// Walks through one run. A value is read only when it is asked for, since a merge could not hold a huge one for each run.
+/// Walks through one run. A value is read only on request, since a merge could not hold a huge one for each run.
 #[derive(Debug)]
 pub(super) struct RunReader {
     file: Arc<SpillFile>,

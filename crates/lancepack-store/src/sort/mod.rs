@@ -71,7 +71,7 @@ impl Sorter {
         Self::finish_together([self])
     }
 
-    /// Sorts what several sorters were given, such as one for each thread. Of equal keys, an earlier sorter's come first.
+    /// Sorts what several sorters were given, such as one per thread. Of equal keys, an earlier sorter's come first.
     pub fn finish_together(sorters: impl IntoIterator<Item = Self>) -> Result<Sorted> {
         let mut runs = Vec::new();
         for mut sorter in sorters {

@@ -53,7 +53,7 @@ impl ManifestDirectory {
         path.split_once(".manifest-").is_some_and(|(_, id)| uuid::Uuid::try_parse(id).is_ok())
     }
 
-    /// The directory of the table that `path` belongs to, if `path` is in the manifest directory of a table further down.
+    /// The directory of `path`'s own table, if `path` is in the manifest directory of a table further down.
     pub fn table_above(path: &str) -> Option<&str> {
         Some(path.rsplit_once(&format!("/{DIRECTORY}/"))?.0)
     }

@@ -13,8 +13,8 @@ use lancepack_store::ETag;
 pub use self::directory::{ManifestDirectory, VersionListing};
 use crate::{Error, Result, Version};
 
-/// Decides a table's commits. [`PlainCommitter`](crate::PlainCommitter) goes by the files alone. A catalogue instead keeps a
-/// record of the versions, and may hold a committed manifest under a staged name for a while.
+/// Decides a table's commits. [`PlainCommitter`](crate::PlainCommitter) goes by the files alone. A catalogue instead
+/// keeps a record of the versions, and may hold a committed manifest under a staged name for a while.
 ///
 /// Each method is told the directory of the table, so one committer serves all branches.
 #[async_trait]
@@ -29,8 +29,8 @@ pub trait Committer: Debug + Send + Sync {
 
     /// Makes `manifest` the table's `version`, unless another writer has taken that number.
     ///
-    /// If the commit may have landed, the error must be [`Error::CommitUnknown`](crate::Error::CommitUnknown). After any
-    /// other error the caller removes the files that the manifest names.
+    /// If the commit may have landed, the error must be [`Error::CommitUnknown`](crate::Error::CommitUnknown). After
+    /// any other error the caller removes the files that the manifest names.
     async fn publish(&self, manifests: &ManifestDirectory, version: Version, manifest: Bytes) -> Result<Publication>;
 
     /// Gives every committed manifest its usual name, so that a listing of the directory misses no version.
@@ -79,8 +79,8 @@ impl Committer for PlainCommitter {
             match store.read_with_etag(&path).await {
                 Ok((found, etag)) if found == manifest => return Ok(Publication::Won(etag)),
                 Ok(_) if unresolved.is_none() && was_taken => return Ok(Publication::Lost),
-                // Our manifest may have been there first, until a cleanup freed its number for a slow writer. That cannot
-                // have happened to the latest version, which no cleanup removes.
+                // Our manifest may have been there first, until a cleanup freed its number for a slow writer. That
+                // cannot have happened to the latest version, which no cleanup removes.
                 Ok(_) => {
                     let is_latest = self.latest(manifests).await.is_ok_and(|listing| listing.latest() == Some(version));
                     return if is_latest {

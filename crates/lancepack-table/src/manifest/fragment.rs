@@ -45,7 +45,7 @@ impl From<WrittenFile> for DataFile {
     }
 }
 
-/// The name of the file that a manifest calls `name`. Lance percent-encodes slashes, some punctuation and all but ASCII.
+/// The file that a manifest calls `name`. Lance percent-encodes slashes, some punctuation and all but ASCII.
 pub(crate) fn stored_name(name: &str) -> String {
     PathPart::from(name).as_ref().to_owned()
 }

@@ -1,4 +1,4 @@
-//! Puts one data file in the place of several that hold columns of the same fragment. No row moves and no value changes.
+//! Replaces several data files that hold columns of one fragment with one file. No row moves and no value changes.
 
 use std::collections::HashMap;
 

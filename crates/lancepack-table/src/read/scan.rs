@@ -112,8 +112,8 @@ impl Projection {
         self.assemble(&schema, columns, rows.iter().map(ExactSizeIterator::len).sum())
     }
 
-    /// Makes a batch with the fields of `template`. A field that is declared not null becomes nullable if it has nulls, as it
-    /// does where a fragment has no file for it.
+    /// Makes a batch with the fields of `template`. A field that is declared not null becomes nullable if it has nulls,
+    /// as it does where a fragment has no file for it.
     pub(crate) fn assemble(
         &self,
         template: &arrow::datatypes::Schema,

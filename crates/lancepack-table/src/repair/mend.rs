@@ -16,9 +16,9 @@ use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, Resul
 
 /// Corrections to one version, which may be one that no other commit would accept.
 ///
-/// A fragment is named by its position among [those of that version](Snapshot::fragments), since its id may not be
-/// unique. Lance trusts the counts and the coverage in any version that we write, so a mend must correct all that are
-/// unreliable.
+/// A fragment is named by its position among [those of that version](crate::Metadata::fragments), since its id may not
+/// be unique. Lance trusts the counts and the coverage in any version that we write, so a mend must correct all that
+/// are unreliable.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Mend {
@@ -44,7 +44,7 @@ impl Mend {
         }
     }
 
-    /// The version with the counts and the segments as corrected so far, for reading. A removed fragment is still in it.
+    /// The version with counts and segments as corrected so far, for reading. A removed fragment is still in it.
     pub fn preview(&self) -> Snapshot {
         let mut state = (*self.read.0).clone();
         let mut corrected = self.fragments.iter();

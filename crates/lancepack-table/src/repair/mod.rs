@@ -1,4 +1,4 @@
-//! What a repair needs of a table: to change a manifest as no writer would, and to work out what was lost from its history.
+//! What a repair needs: to change a manifest as no writer would, and to work out from the history what was lost.
 
 mod identify;
 mod lost_manifest;

@@ -1,6 +1,6 @@
 //! Applies a stored transaction to the version before it, as its writer did.
 //!
-//! Rows, row ids and lineage come out the same. An index may cover fewer fragments, which only makes queries scan those.
+//! Rows, row ids and lineage come out the same. An index may cover fewer fragments, which queries then scan.
 
 use std::collections::BTreeMap;
 
@@ -61,7 +61,7 @@ pub(super) fn replay(
     Ok(replay.draft)
 }
 
-/// Whether a segment stores addresses where earlier versions of its type store stable row ids. Older writers would not remap it.
+/// Whether a segment stores addresses where its type used to store stable row ids. Old writers do not remap it.
 fn needs_remap_flag(segment: &IndexSegment) -> bool {
     let first_versions = [("btree", 1), ("bitmap", 1), ("ngram", 1), ("minhashlsh", 1), ("json", 1), ("labellist", 2)];
     let type_url = segment.type_url().unwrap_or_default().to_lowercase();

@@ -104,7 +104,7 @@ impl Replay<'_> {
         ids.iter().map(of_row).collect()
     }
 
-    /// Removes fragments, and lets `change` make each of the `updated` ones from what it was and what the transaction has.
+    /// Removes fragments, and lets `change` make each `updated` one from its old self and the transaction's copy.
     pub(super) fn change_fragments(
         &mut self,
         removed_ids: &[u64],

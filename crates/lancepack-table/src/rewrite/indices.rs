@@ -70,7 +70,7 @@ impl IndexChanges {
         })
     }
 
-    /// Takes the absorbed segments out, and gives their fragments and the added ones to the segment that they merge into.
+    /// Takes the absorbed segments out, and gives their fragments and the added ones to the merged segment.
     fn merge_segments(&self, base: &Snapshot, segments: &mut Vec<IndexSegment>, groups: &[GroupIds]) -> Result<()> {
         for (uuid, change) in &self.changes {
             let IndexChange::Merge { absorbed, added, .. } = change else { continue };

@@ -70,8 +70,8 @@ impl Rewrite {
 
     /// Also switches the table's default version. The commit fails if a data file of another version would remain.
     ///
-    /// The new files must have the schema that [`Snapshot::schema_for`] gives. A balanced table loses its link to
-    /// its sibling, so they must hold its blobs too.
+    /// The new files must have the schema that [`schema_for`](crate::Metadata::schema_for) gives. A balanced table
+    /// loses its link to its sibling, so they must hold its blobs too.
     pub fn migrate(&mut self, version: FileVersion) {
         self.operation.migration = Some(version);
     }

@@ -1,6 +1,6 @@
 //! Tells from a transaction file what a commit that has not landed yet relies on.
 //!
-//! Lance writes that file after it has listed the versions, and before it reads a version to restore or puts its manifest.
+//! Lance writes that file after listing the versions, and before reading a version to restore or putting a manifest.
 
 use lancepack_core::Error as FileError;
 use prost::Message;

@@ -1,8 +1,8 @@
 //! Removes what a cleanup has planned to.
 //!
 //! Lance has no lock, so a version may be tagged, restored or cloned while it is being removed. Manifests therefore go
-//! first, and each is held in memory until another look has shown that nobody claimed it meanwhile. Once a manifest is gone
-//! nobody can start to use its version, and only then do files go.
+//! first, and each is held in memory until another look has shown that nobody claimed it meanwhile. Once a manifest is
+//! gone nobody can start to use its version, and only then do files go.
 
 use std::collections::HashSet;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use crate::Result;
 
 /// Which versions to remove. A version must be past every limit that is given.
 ///
-/// With no limit, those of the table's config `lance.auto_cleanup.*` apply if it is turned on, and otherwise seven days.
+/// With no limit, the table's config `lance.auto_cleanup.*` applies if it is on, and otherwise seven days.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -26,7 +26,7 @@ pub struct CleanupOptions {
     ///
     /// A write in flight has such files, and commits a damaged version if they go. So stop all writers first.
     pub delete_unverified: bool,
-    /// Does not look for shallow clones, as where the table's neighbours may not be listed. A clone then loses its files.
+    /// Does not look for shallow clones, as where neighbours cannot be listed. A clone then loses its files.
     pub assume_no_clones: bool,
     /// Removes only these versions.
     pub versions: Option<Vec<Version>>,

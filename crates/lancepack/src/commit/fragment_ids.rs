@@ -14,7 +14,7 @@ pub(super) fn overtaken_fragments(snapshot: &Snapshot, groups: &[Group]) -> Vec<
     later.filter(|id| !rewritten.contains(id)).collect()
 }
 
-/// Reserves ids, and hands them out in scan order. Returns the version of the reservation, and the groups rebased on it.
+/// Reserves ids, and hands them out in scan order. Returns the reservation's version, and the groups rebased on it.
 ///
 /// With `preserve_order`, each later fragment that is not rewritten gets a new id too, in a group of its own.
 pub(super) async fn assign_fragment_ids(

@@ -79,9 +79,9 @@ impl IndexPolicy<'_> {
                 touched.push((segment, self.context.kind_of(base, segment).await?));
             }
         }
-        // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has lost
-        // its coverage. And an indexer that began earlier may commit over a deferred rewrite, and its segment would then
-        // stand beside one that we had replaced. The reuse index has no way to record a sort, and a
+        // Either every segment is deferred or none is. Readers would apply the reuse index even to a segment that has
+        // lost its coverage. And an indexer that began earlier may commit over a deferred rewrite, and its segment
+        // would then stand beside one that we had replaced. The reuse index has no way to record a sort, and a
         // migration that keeps an order may yet add one to this commit for rows that are appended meanwhile.
         let drops_rows = rewrite.groups().iter().any(|group| group.dropped_rows() > 0);
         let can_defer = builds.is_empty()

@@ -1,6 +1,6 @@
 //! Turns finished work into versions. Each kind of work has its own transaction.
 //!
-//! A commit leaves out the results that another writer has overtaken, removes their files, and counts them in the tally.
+//! A commit leaves out the results that another writer has overtaken, removes their files, and counts them.
 
 mod folds;
 mod fragment_ids;

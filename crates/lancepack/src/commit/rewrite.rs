@@ -1,4 +1,4 @@
-//! Commits rewritten fragments: rebases them, reserves fragment ids, remaps the indices, and only then races other writers.
+//! Commits rewritten fragments: rebases them, reserves ids, remaps the indices, and then races other writers.
 
 use std::collections::HashSet;
 
@@ -17,7 +17,7 @@ use crate::report::Tally;
 use crate::work::{Finished, roll_back_on_failure};
 use crate::{Error, Result};
 
-/// How often a commit starts over with the same data files, because an index or the order of fragments changed under it.
+/// How often a commit starts over with the same data files, because an index or the order of fragments changed.
 const ATTEMPTS: u32 = 6;
 /// How often a migration catches up with fragments that writers have appended during its last round.
 const MIGRATION_ROUNDS: u32 = 5;

@@ -16,7 +16,7 @@ use super::walk::{Place, Visit, is_foreign_directory, walk};
 use crate::files::{FileSet, add_files_of_clone};
 use crate::{Error, Result};
 
-/// A table's directory may be a home directory or a whole bucket, so the search enters only this many directories there.
+/// A table's directory may be a home directory or a whole bucket, so the search enters at most this many.
 const MOST_ENTERED_ON_DISK: usize = 2000;
 const MOST_ENTERED_IN_BUCKET: usize = 200;
 /// A prefix that starts with this many files of its own is not listed further. Such a prefix is unlikely to hold

@@ -127,7 +127,7 @@ impl Meanings {
     }
 }
 
-/// All that a user may call a table. LanceDB keeps the table `b` of the namespace `a` in a directory such as `2447ef89_a$b`.
+/// All that a user may call a table. LanceDB keeps table `b` of namespace `a` in, say, `2447ef89_a$b`.
 fn names_of(path: &str) -> Vec<String> {
     let (directories, own) = path.rsplit_once('/').unwrap_or(("", path));
     let is_hash = |start: &str| start.len() == 8 && start.bytes().all(|byte| byte.is_ascii_hexdigit());

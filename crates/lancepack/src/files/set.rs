@@ -76,7 +76,7 @@ impl FileSet {
         }
         for fragment in fragments {
             self.extend(data_names(snapshot, fragment)?);
-            // Another program may have stored a file under its unescaped name. Lance cannot read it, but it is the only copy.
+            // Some program may have stored a file under its raw name. Lance cannot read it, but it is the only copy.
             let escaped = fragment.files().filter(|file| file.stored_name() != file.path);
             self.unique_parts.extend(escaped.map(|file| unique_part(&file.path).to_owned()));
         }

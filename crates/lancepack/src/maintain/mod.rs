@@ -49,9 +49,9 @@ impl Maintenance {
         Self { workers, executor, root, options, has_checked_exclusions: false, outer_tables, idle }
     }
 
-    /// Compacts and indexes where that pays, and then cleans up. One table's failure is in its outcome, and stops no other.
+    /// Compacts and indexes where that pays, and then cleans up. One table's failure stops no other table.
     ///
-    /// It fails with `Usage` if no table is chosen. If its run is cancelled, the pass ends with the outcomes that it has.
+    /// It fails with `Usage` if no table is chosen. A cancelled pass ends with the outcomes that it has so far.
     #[tracing::instrument(name = "maintain", skip_all, fields(database = self.root.uri()))]
     pub async fn pass(&mut self) -> Result<Vec<TableOutcome>> {
         self.workers = self.workers.working_for(Run::current());

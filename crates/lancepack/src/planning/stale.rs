@@ -1,8 +1,8 @@
 //! Finds the segments that have entries for rows which another segment of their index covers, or is about to.
 //!
-//! When a column is rewritten in place, Lance takes the fragment out of a segment's coverage and leaves its entries in the
-//! segment's files. Once another segment covers the fragment, a search may believe the old entries again. So the old
-//! segment is written anew, without them, in the same commit.
+//! When a column is rewritten in place, Lance takes the fragment out of a segment's coverage and leaves its entries in
+//! the segment's files. Once another segment covers the fragment, a search may believe the old entries again. So the
+//! old segment is written anew, without them, in the same commit.
 //!
 //! A row that moves to a newer fragment leaves an entry too. Lance ignores such an entry, even if the row keeps a
 //! stable id.

@@ -66,7 +66,7 @@ pub(super) fn other_locations(outside: &[String], is_clean: impl Fn(&str) -> boo
     directories.into_iter().map(describe).collect()
 }
 
-/// Names what others did during the purge to keep old files: a new clone, a write in flight, or a commit such as a restore.
+/// Names what came to keep old files during the purge: a clone, a write in flight, or a commit such as a restore.
 ///
 /// `clones` and `old_files` are as they were when the purge began.
 pub(super) async fn find_latecomers(

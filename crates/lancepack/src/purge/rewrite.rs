@@ -53,7 +53,7 @@ impl Job for Traces {
     }
 }
 
-/// Builds every index again. An index may have entries of rows that went long ago, and nothing in the manifest shows that.
+/// Builds every index again. An index may have entries of long-deleted rows, which the manifest does not show.
 #[derive(Default)]
 struct IndexRebuild {
     /// The indices that we cannot add rows to. Their live entries are carried over instead.
@@ -132,7 +132,7 @@ pub(super) fn sharing_field_ids(snapshot: &Snapshot) -> HashSet<i32> {
 pub(super) struct Traces {
     /// Whether every fragment counts as one with traces.
     are_everywhere: bool,
-    /// For each file that has been looked at, whether it has remnants of values beneath its nulls or in its symbol tables.
+    /// For each searched file, whether it has remnants of values beneath its nulls or in its symbol tables.
     has_remnants: HashMap<String, bool>,
 }
 

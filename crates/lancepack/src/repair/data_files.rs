@@ -183,8 +183,8 @@ fn column_names(fields: &[Field]) -> Vec<&str> {
     fields.iter().map(Field::name).collect()
 }
 
-/// Whether a fragment's rows can stay without the values in `files`. A column without a file reads as null, except in the
-/// legacy format.
+/// Whether a fragment's rows can stay without the values in `files`. A column without a file reads as null, except in
+/// the legacy format.
 fn can_become_null(snapshot: &Snapshot, fragment: &Fragment, files: &[DataFile]) -> bool {
     let others = Vec::from_iter(fragment.files().filter(|each| files.iter().all(|file| file.path != each.path)));
     let (lost, kept) =

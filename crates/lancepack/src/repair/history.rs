@@ -174,7 +174,7 @@ async fn read_every_manifest(workers: &Workers, table: &Table, notes: &mut Notes
     Ok(versions)
 }
 
-/// Says what a rebuilt version may lack, because only its manifest had that. `is_alone` means that no other manifest is whole.
+/// Says what a rebuilt version may lack, which only its manifest had. If it `is_alone`, no other manifest is whole.
 fn unknown_settings(rebuilt: &RebuiltManifest, is_alone: bool) -> impl Iterator<Item = String> {
     let version = rebuilt.snapshot.version();
     let settings = [

@@ -98,8 +98,8 @@ impl ContentRepair {
         Ok(Some(moves.shares().map(|shares| shares.into_iter().flat_map(slices).collect()).collect()))
     }
 
-    /// All rows of a fragment that a compaction read. If that fragment is damaged too, the compaction may have copied the
-    /// damage from it, and its rows are taken from the compaction before.
+    /// All rows of a fragment that a compaction read. If that fragment is damaged too, the compaction may have copied
+    /// the damage from it, and its rows are taken from the compaction before.
     async fn whole_rows_of(&self, origin: &Origin, fragment: &Fragment) -> Result<Option<Vec<Slice>>> {
         let before = &origin.before;
         if (Checker { snapshot: before.clone(), ..self.checker() }).damaged_files(fragment).await?.is_empty() {
@@ -125,7 +125,7 @@ fn position_of(fragments: &[Fragment], file: &DataFile) -> usize {
     fragments.iter().position(|new| new.files().any(|each| each.path == file.path)).expect("that is how it was found")
 }
 
-/// The place of `file` in its run, if the compaction sorted its rows. Rows that were in that run already were not sorted again.
+/// The place of `file` in its run, if the compaction sorted its rows. Rows already in the run kept their order.
 fn sorted_place(origin: &Origin, file: &DataFile) -> Option<RunPlace> {
     let is_in_run = |fragment: &Fragment, place: &RunPlace| {
         let mut places = fragment.files().filter_map(|file| Stamps::of(&file.path).place);
@@ -134,7 +134,7 @@ fn sorted_place(origin: &Origin, file: &DataFile) -> Option<RunPlace> {
     Stamps::of(&file.path).place.filter(|place| !origin.old.iter().all(|fragment| is_in_run(fragment, place)))
 }
 
-/// Whether sorting again gives the order that it gave then. Release 0.1.0 clustered long values by their first bytes alone.
+/// Whether sorting again gives the same order. Release 0.1.0 clustered long values by their first bytes alone.
 fn is_repeatable(order: &Order, origin: &Origin) -> bool {
     let may_be_long = |field: &Field| {
         let data_type = field.to_arrow().data_type().clone();

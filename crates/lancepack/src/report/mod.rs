@@ -17,8 +17,8 @@ pub(crate) struct Tally {
     pub indexing: IndexingReport,
     /// The paths of the data files that the operation's rewrites have committed.
     pub own_files: HashSet<String>,
-    /// The indices that need nothing more from this operation. An index must not be trained twice, nor tried again once it
-    /// has been refused.
+    /// The indices that need nothing more from this operation. An index must not be trained twice, nor tried again once
+    /// it has been refused.
     pub finished_indices: HashSet<String>,
 }
 

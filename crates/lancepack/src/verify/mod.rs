@@ -15,7 +15,7 @@ pub(crate) use self::references::{check_references, readable_pins};
 use crate::Result;
 use crate::files::{listed_and_missing_versions, read_unless_removed};
 
-/// Checks the latest version, and what tags and branches need. Damage is in the report; an error means that the check itself failed.
+/// Checks the latest version, and what tags and branches need. Damage is in the report, and is no error.
 pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
     let latest = table.latest().await?;
     latest.check_readable()?;

@@ -40,7 +40,7 @@ pub(crate) struct Running {
 }
 
 impl Running {
-    /// Prepares `work`, which is all of one kind. Index segments follow `moves`, the rewrite that they are committed with.
+    /// Prepares `work`, which is all of one kind. Index segments follow `moves`, the rewrite of the same commit.
     pub(crate) async fn start(
         context: &Context,
         planned: &Snapshot,
@@ -118,7 +118,7 @@ impl Running {
         }))
     }
 
-    /// Stops the work whose results have not been taken, and removes its files. Returns its first failure, if it had one.
+    /// Stops the work whose results have not been taken, and removes its files. Returns its first failure, if any.
     pub(crate) async fn stop(&mut self) -> Option<Error> {
         self.run.cancel();
         let _ = self.feeder.take()?.await;

@@ -27,7 +27,7 @@ impl SegmentBuilder {
         let is_remote = !snapshot.table().store().is_local();
         let beside =
             |held_bytes| context.workers.remaining_after(held_bytes, is_remote, "writing this table's indices");
-        // The map of sorted rows is large, so it is built only if it fits. It has no copies: long permutations are spilled.
+        // The map of sorted rows is large, so it is built only if it fits. Long permutations are spilled.
         let permutations = moves.iter().filter_map(|group| group.moves.permutation.as_ref());
         let sorted_bytes =
             permutations.map(|permutation| u64::from(permutation.rows())).sum::<u64>() * size_of::<u32>() as u64;

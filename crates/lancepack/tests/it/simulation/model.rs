@@ -111,7 +111,7 @@ pub(super) async fn check(archive: &Table, events: &[Event]) {
             assert_eq!(*row_ids.entry(row.id).or_insert(row.row_id), row.row_id, "version {version} changed a row id");
         }
         for fragment in snapshot.fragments() {
-            // A fragment may lose rows and change its files, but each row keeps its offset for as long as the id is in use.
+            // A fragment may lose rows and change its files, but each row keeps its offset while the id is in use.
             let own = rows.iter().filter(|row| row.address.fragment() == fragment.id());
             let own: BTreeSet<_> = own.map(|row| (row.address.offset(), row.id)).collect();
             let before = fragments.insert(fragment.id(), (own.clone(), fragment.physical_rows(), version.0));

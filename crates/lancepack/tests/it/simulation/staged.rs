@@ -1,5 +1,5 @@
-//! A committer that works as DynamoDB's does: it stages the manifest, claims the version in a record, and only then gives
-//! the manifest its usual name. Whoever reads a claimed version finishes that commit.
+//! A committer that works as DynamoDB's does: it stages the manifest, claims the version in a record, and only then
+//! gives the manifest its usual name. Whoever reads a claimed version finishes that commit.
 
 use async_trait::async_trait;
 use bytes::Bytes;
