@@ -167,7 +167,7 @@ impl BlankSegment {
 
     /// Writes the files under `table`, the directory of the table of `snapshot`.
     pub async fn write(&self, snapshot: &Snapshot, table: &Store, workers: &Workers) -> Result<IndexFiles> {
-        let uuid = snapshot.table().environment().uuid();
+        let uuid = snapshot.table().randomness().uuid();
         let directory = table.child(&format!("_indices/{uuid}"))?;
         let version = snapshot.file_version().max(FileVersion::V2_0);
         let mut written = IndexFiles { uuid, files: Vec::new(), index_version: self.index_version };

@@ -76,7 +76,7 @@ impl<'a> SegmentReader<'a> {
         table: &Store,
         workers: &Workers,
     ) -> Result<IndexFiles> {
-        let mut uuid = self.snapshot.table().environment().uuid();
+        let mut uuid = self.snapshot.table().randomness().uuid();
         // A segment that is only remapped keeps its place in the manifest, and gains no row of another segment.
         if additions.rules_out_stale_entries || self.segment.rules_out_stale_entries() {
             uuid = IndexFiles::stamped_uuid(uuid);

@@ -59,7 +59,7 @@ async fn indexed_table(stable_row_ids: bool) -> Snapshot {
         bytes
     }));
     let lists = RecordBatch::try_from_iter([("posting_list", Arc::new(lists) as ArrayRef)]).unwrap();
-    let uuid = snapshot.table().environment().uuid();
+    let uuid = snapshot.table().randomness().uuid();
     let directory = store.child(&format!("_indices/{uuid}")).unwrap();
     let schema = Schema::from_arrow(&lists.schema()).unwrap();
     let mut writer = FileWriter::create(&directory, FILE, schema, FileVersion::STABLE, &Workers::default()).unwrap();

@@ -93,8 +93,13 @@ impl Table {
         self.manifests.store()
     }
 
-    /// The clock that stamps the table's versions, and the source of its files' random names.
-    pub fn environment(&self) -> &(dyn Environment + 'static) {
+    /// The clock that stamps the table's versions.
+    pub fn clock(&self) -> &dyn Environment {
+        &*self.store().options().environment
+    }
+
+    /// The source of the random names of the table's files.
+    pub fn randomness(&self) -> &(dyn Environment + 'static) {
         &*self.store().options().environment
     }
 
@@ -183,7 +188,7 @@ impl Table {
             if self.store().is_local() {
                 return Ok(());
             }
-            let path = format!("_transactions/probe-{}.txn", self.environment().uuid());
+            let path = format!("_transactions/probe-{}.txn", self.randomness().uuid());
             self.store().put(&path, Vec::new()).await?;
             let second = self.store().put_if_absent(&path, Vec::new()).await;
             // Cleanup removes a probe that stays behind.

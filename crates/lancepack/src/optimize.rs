@@ -89,7 +89,7 @@ impl Optimization<'_> {
                 // A version without a time says nothing about the later versions.
                 Ok(oldest)
                     if oldest.committed_at().is_some()
-                        && !retention.is_old_enough(oldest.committed_at(), table.environment().now()) =>
+                        && !retention.is_old_enough(oldest.committed_at(), table.clock().now()) =>
                 {
                     return Ok(None);
                 }

@@ -13,7 +13,7 @@ fn groups(snapshot: &Snapshot, survey: &Survey, edit: impl FnOnce(&mut PlanOptio
 /// Four small fragments, of which an index covers the first two. The planner opens no file, so the index has none.
 async fn half_indexed() -> Snapshot {
     let snapshot = table(&[10, 10]).await;
-    let files = IndexFiles::new(snapshot.table().environment().uuid(), Vec::new());
+    let files = IndexFiles::new(snapshot.table().randomness().uuid(), Vec::new());
     append(snapshot.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap(), &[10, 10]).await
 }
 

@@ -55,7 +55,7 @@ async fn a_trickle_keeps_few_runs_and_sorts_each_row_a_few_times() {
 #[tokio::test]
 async fn a_sort_stays_within_an_index_segment_and_within_every_limit() {
     let snapshot = table(&[100, 100]).await;
-    let files = IndexFiles::new(snapshot.table().environment().uuid(), Vec::new());
+    let files = IndexFiles::new(snapshot.table().randomness().uuid(), Vec::new());
     let snapshot = snapshot.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap();
     let snapshot = append(snapshot, &[10, 10, 10]).await;
     let planned = |survey: &Survey, options| groups(&plan(&snapshot, survey, &options).unwrap().tasks);

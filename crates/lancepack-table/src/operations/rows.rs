@@ -16,7 +16,7 @@ use crate::{Error, Fragment, Result, Snapshot};
 impl Snapshot {
     /// A path for a new data file, from the directory of data files.
     pub fn new_data_path(&self) -> String {
-        format!("{}.lance", self.table().environment().uuid().simple())
+        format!("{}.lance", self.table().randomness().uuid().simple())
     }
 
     /// Appends `batches`, whose columns are the table's in order, as one fragment. Returns the new version.

@@ -77,7 +77,7 @@ impl Snapshot {
     /// left out of a segment's coverage. The commit conflicts with a compaction of the covered fragments, and with
     /// another change to the index.
     pub async fn replace_segments(&self, segments: &[NewSegment]) -> Result<Snapshot> {
-        let mut operation = ReplaceSegments { read: self, segments, created_at: self.table().environment().now() };
+        let mut operation = ReplaceSegments { read: self, segments, created_at: self.table().clock().now() };
         Transaction::new(self.table(), Vec::new()).commit(self, &mut operation).await
     }
 }

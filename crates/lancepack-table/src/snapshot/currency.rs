@@ -23,13 +23,13 @@ impl Snapshot {
     }
 
     pub(crate) fn note_seen_as_latest(&self) {
-        *self.0.seen_as_latest.lock().expect("nothing panics under the lock") = Some(self.table().environment().now());
+        *self.0.seen_as_latest.lock().expect("nothing panics under the lock") = Some(self.table().clock().now());
     }
 
     /// Whether a commit may build on this version without a listing of its own. Each listing serves one commit.
     pub(crate) fn take_recent_listing(&self) -> bool {
         let seen = self.0.seen_as_latest.lock().expect("nothing panics under the lock").take();
-        let age = seen.and_then(|seen| self.table().environment().now().duration_since(seen).ok());
+        let age = seen.and_then(|seen| self.table().clock().now().duration_since(seen).ok());
         !self.table().store().is_local() && age.is_some_and(|age| age < LISTING_LIFETIME)
     }
 

@@ -105,7 +105,7 @@ impl Transaction {
         draft: DraftManifest,
         described: proto::Operation,
     ) -> Result<Version> {
-        let version = Version(self.table.environment().uuid().as_u64_pair().1 | Version::DETACHED);
+        let version = Version(self.table.randomness().uuid().as_u64_pair().1 | Version::DETACHED);
         self.files.add(&self.table.manifest_path(version))?;
         self.write_record(read, described).await?;
         self.publish(draft, version).await?.ok_or(Error::Contended { attempts: 1 })?;
@@ -125,7 +125,7 @@ impl Transaction {
         for attempt in 0..ATTEMPTS {
             if attempt > ATTEMPTS_WITHOUT_PAUSE {
                 let longest = LONGEST_PAUSE * (attempt - ATTEMPTS_WITHOUT_PAUSE) / ATTEMPTS;
-                self.table.environment().back_off(longest).await;
+                self.table.randomness().back_off(longest).await;
             }
             let Some(latest) = self.catch_up(&base).await? else { continue };
             base = latest;
@@ -200,7 +200,7 @@ impl Transaction {
         if self.record.is_some() {
             return Ok(false);
         }
-        let uuid = own_transaction_id(self.table.environment().uuid());
+        let uuid = own_transaction_id(self.table.randomness().uuid());
         let record = proto::Transaction { read_version: read.0, uuid, operation };
         self.store().put(&path(&record), record.encode_to_vec()).await?;
         self.record = Some(record);
@@ -210,7 +210,7 @@ impl Transaction {
     /// Creates the manifest and returns it, unless another writer has taken the version.
     async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<StoredManifest>> {
         let record = self.record.as_ref().expect("the transaction file is written first");
-        let bytes = Bytes::from(draft.finish(version, self.table.environment().now(), record)?);
+        let bytes = Bytes::from(draft.finish(version, self.table.clock().now(), record)?);
         // A detached version is in no catalogue's record.
         let committer: &dyn Committer = if version.is_detached() { &PlainCommitter } else { &*self.table.committer };
         let publication = committer.publish(&self.table.manifests, version, bytes.clone()).await?;

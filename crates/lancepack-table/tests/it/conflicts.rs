@@ -68,7 +68,7 @@ async fn a_rewrite_cannot_land_after_a_version_that_nobody_can_read_any_more() {
 async fn a_rewrite_must_say_what_becomes_of_each_index_over_its_fragments() {
     let read = table(&[5, 5], STABLE, false).await;
     let mut rewrite = transaction(&read, merged(&read, read.fragments(), STABLE).await).await;
-    let files = IndexFiles::new(read.table().environment().uuid(), Vec::new());
+    let files = IndexFiles::new(read.table().randomness().uuid(), Vec::new());
     read.add_index("by_id", 0, "/lance.table.BTreeIndexDetails", &files).await.unwrap();
     assert!(matches!(conflict(rewrite.try_commit().await), Conflict::IndexRebuilt { .. }));
 

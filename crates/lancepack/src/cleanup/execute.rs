@@ -155,14 +155,14 @@ pub(super) async fn remove(workers: &Workers, table: &Table, paths: &[String], s
         settings.delete_concurrency.map_or((workers.threads(), DELETES_AT_ONCE), |limit| (as_usize(limit).min(64), 1));
     let per_second = settings.delete_rate_limit.map(as_usize);
     for paths in paths.chunks(per_second.unwrap_or(usize::MAX)) {
-        let started = table.environment().now();
+        let started = table.clock().now();
         let store = table.store().clone();
         let delete = async move |paths: Vec<String>| store.delete(&paths).await;
         workers.map(at_once, paths.chunks(batch_length).map(<[_]>::to_vec).collect(), delete).await?;
         if let Some(per_second) = per_second {
-            let elapsed = table.environment().now().duration_since(started).unwrap_or_default();
+            let elapsed = table.clock().now().duration_since(started).unwrap_or_default();
             let share = Duration::from_secs_f64(paths.len() as f64 / per_second as f64);
-            table.environment().pause(share.saturating_sub(elapsed)).await;
+            table.clock().pause(share.saturating_sub(elapsed)).await;
         }
     }
     Ok(())

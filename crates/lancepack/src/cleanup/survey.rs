@@ -23,7 +23,7 @@ pub(super) async fn plan_cleanup(
     retention: &Retention,
 ) -> Result<CleanupPlan> {
     let (table, versions) = (latest.table(), &listing.versions);
-    let now = table.environment().now();
+    let now = table.clock().now();
     check_stands_alone(latest).await?;
     table.check_newest_is_there().await?;
     let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;

@@ -56,7 +56,7 @@ pub(crate) async fn commit_result_files(context: &Context, table: &Table, result
 /// Fails if a result's files are so old that a cleanup, which spares them for seven days, may be about to remove them.
 async fn check_is_recent(planned: &Snapshot, result: &TaskResult) -> Result<()> {
     const LONGEST_WAIT: Duration = Duration::from_secs(6 * 24 * 3600);
-    let (store, now) = (planned.table().store(), planned.table().environment().now());
+    let (store, now) = (planned.table().store(), planned.table().clock().now());
     let is_old = |time| now.duration_since(time).is_ok_and(|age| age > LONGEST_WAIT);
     // No file is older than the version that it was made from.
     if planned.committed_at().is_some_and(|time| !is_old(time)) {

@@ -34,7 +34,7 @@ impl IdleTable {
             table: latest.table().clone(),
             state: TableState::of(latest),
             fingerprint: latest.fingerprint(),
-            since: latest.table().environment().now(),
+            since: latest.table().clock().now(),
             needs_cleanup,
             cleaned: None,
             references: None,
@@ -56,7 +56,7 @@ impl IdleTable {
     }
 
     pub(super) async fn still_holds(&self) -> Result<bool> {
-        let now = self.table.environment().now();
+        let now = self.table.clock().now();
         let is_due = |Cleaned { settings, next_to_expire, .. }: &Cleaned| {
             settings.retention.has_age_limit() && settings.retention.is_old_enough(*next_to_expire, now)
         };

@@ -116,7 +116,7 @@ pub(super) async fn remove_side_copies(table: &Table, with_sibling: bool) -> Res
 /// Describes the `unnamed` files that are still there after a short wait, and that still no version names.
 pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
     if !unnamed.is_empty() {
-        table.environment().pause(COMMIT_WAIT).await;
+        table.clock().pause(COMMIT_WAIT).await;
         let mut named = FileSet::default();
         add_needed_files(workers, &mut named, table, &mut BTreeSet::new(), |_| true).await?;
         let left: BTreeSet<_> = list_table(table).await?.files.into_iter().map(|file| file.path).collect();

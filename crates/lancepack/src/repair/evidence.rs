@@ -34,11 +34,11 @@ pub(super) async fn damaged_entries(store: &Store, names: &BTreeSet<String>) -> 
 
 /// Whether one of the damaged files still grows, as it does while a table is being copied.
 pub(super) async fn are_being_written(table: &Table, names: &BTreeSet<String>, entries: &[Entry]) -> Result<bool> {
-    let now = table.environment().now();
+    let now = table.clock().now();
     if entries.iter().all(|entry| entry.modified + SETTLING_TIME < now) {
         return Ok(false);
     }
-    table.environment().pause(SETTLING_TIME).await;
+    table.clock().pause(SETTLING_TIME).await;
     let state = |entry: &Entry| (entry.path.clone(), entry.size_bytes, entry.modified);
     Ok(!damaged_entries(table.store(), names).await?.iter().map(state).eq(entries.iter().map(state)))
 }
