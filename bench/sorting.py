@@ -49,7 +49,7 @@ def sort_large(settings: Settings) -> Iterator[str]:
     for build, key, scale in [(workloads.embeddings, "score", 10.2), (events, "time", 25)]:
         source = settings.source(build, scale)
         size = sum(file.stat().st_size for file in (source / "data").iterdir()) / 1e9
-        yield f"{build.__name__}, {size:.1f} GB: {_sorted(source, key, '--memory-limit', '256MiB')}"
+        yield f"{build.__name__}, {size:.1f} GB: {_sorted(source, key, '--memory-limit', '256MiB', '--no-fsync')}"
         cleared(source.name)
 
 

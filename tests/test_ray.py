@@ -95,7 +95,7 @@ def workers(tmp_path, monkeypatch):
             return [int(pid) for pid in file.read().split()]
 
     def run_noting_the_pid(work, options):
-        (kind,) = json.loads(work)
+        (kind,) = json.loads(work)["content"]
         with open(tmp_path / kind, "a") as file:
             print(os.getpid(), file=file)
         # One worker could otherwise take every build before the other has started.

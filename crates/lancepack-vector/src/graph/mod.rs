@@ -2,11 +2,13 @@
 
 mod insert;
 mod level;
+mod options;
 mod points;
 mod remove;
 
 pub use self::level::Level;
 use self::level::{Candidate, Effort, Visited, ranked};
+pub use self::options::GraphOptions;
 pub use self::points::{BitPoints, FloatPoints, Points, ScalarPoints};
 
 /// A graph whose nodes are the positions of [`Points`].
@@ -133,24 +135,6 @@ impl Graph {
                 }
             }
         }
-    }
-}
-
-/// The shape of a graph.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GraphOptions {
-    /// How many neighbours a new node chooses, known as M. On the lowest level a node may gather twice as many.
-    pub neighbours: usize,
-    /// How many candidates the search for a new node's neighbours keeps, known as `ef_construction`.
-    pub search_width: usize,
-    /// The most levels.
-    pub levels: usize,
-}
-
-impl Default for GraphOptions {
-    fn default() -> Self {
-        Self { neighbours: 20, search_width: 150, levels: 7 }
     }
 }
 
