@@ -29,9 +29,9 @@ def storage_options(port: int) -> dict[str, str]:
     return {**credentials, "aws_endpoint": f"http://127.0.0.1:{port}", "allow_http": "true"}
 
 
-def client(options: dict[str, str]) -> Any:
+def client(options: dict[str, str], service: str = "s3") -> Any:
     keys = {key: options[key] for key in ("aws_access_key_id", "aws_secret_access_key")}
-    return boto3.client("s3", endpoint_url=options["aws_endpoint"], region_name=options["aws_region"], **keys)
+    return boto3.client(service, endpoint_url=options["aws_endpoint"], region_name=options["aws_region"], **keys)
 
 
 def flags(options: dict[str, str]) -> list[str]:

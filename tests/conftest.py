@@ -8,12 +8,21 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 import pytest
 import s3
 
-pytest.register_assert_rewrite("stores", "support")
+pytest.register_assert_rewrite("catalogs", "stores", "support")
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a tablé.lance"
+
+
+@pytest.fixture
+def table(request, tmp_path):
+    """A table in the kind of catalogue that the test's parameter names."""
+    from catalogs import home
+
+    with home(request.param, tmp_path / "db") as empty:
+        yield empty.create()
 
 
 @pytest.fixture(scope="module")

@@ -129,7 +129,12 @@ def test_the_litter_of_crashed_writers_goes_once_it_is_a_week_old(path):
         names += [f"_versions/{mark}.manifest#2", f"_versions/{mark}.manifest-{uuid.uuid4()}"]
         return [*(path / name for name in names), index / f".tmp{mark}"]
 
-    old, young, strangers = litter(1), litter(2), [path / "data/notes#1", path / ".tmp-of-an-editor"]
+    # A young staged manifest is a sign of a catalogue.
+    old, young, strangers = (
+        litter(1),
+        [file for file in litter(2) if ".manifest-" not in file.name],
+        [path / "data/notes#1", path / ".tmp-of-an-editor"],
+    )
     for file in old + young + strangers:
         file.write_text("x")
         os.utime(file, None if file in young else (0, 0))

@@ -71,7 +71,7 @@ def test_namespaces_and_the_catalogue_are_maintained_and_go_on_working(tmp_path)
         for start in range(10, 60, 10):
             table.add(documents(10, start))
     outcomes = lancepack.maintain(tmp_path, exclude="scratch", older_than="0s")
-    assert all(outcomes) and [outcome.table[-9:] for outcome in outcomes] == ["team$docs", "_manifest"]
+    assert all(outcomes) and [outcome.table[-9:] for outcome in outcomes] == ["team.docs", "_manifest"]
     assert outcomes[0].state.fragments == 1 and outcomes[1].cleanup is None
     db.create_table("later", documents(10), namespace_path=["team"])
     db = lancedb.connect(tmp_path)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from histories import replay, steps
+from histories.committers import COMMITTERS
 from histories.compare import Disagreement, check_recall
 from histories.draw import Step, draw_history
 from histories.replay import failure_report, judge, run_seed, shorten
@@ -11,14 +12,18 @@ from histories.replay import failure_report, judge, run_seed, shorten
 SEEDS_PER_CASE = 25
 
 
-@pytest.mark.parametrize("first", range(0, 200, SEEDS_PER_CASE))
-def test_the_maintained_table_agrees_with_the_untouched_one(first):
+CASES = [("plain", range(first, first + SEEDS_PER_CASE)) for first in range(0, 200, SEEDS_PER_CASE)]
+CASES += [(committer, range(8 * number, 8 * number + 8)) for number, committer in enumerate(COMMITTERS[1:])]
+
+
+@pytest.mark.parametrize("committer, seeds", CASES, ids=str)
+def test_the_maintained_table_agrees_with_the_untouched_one(committer, seeds):
     rewrites = 0
-    for seed in range(first, first + SEEDS_PER_CASE):
-        outcome = run_seed(seed)
-        assert not outcome.is_ours, failure_report(seed, outcome)
+    for seed in seeds:
+        outcome = run_seed(seed, committer)
+        assert not outcome.is_ours, failure_report(seed, outcome, committer)
         rewrites += outcome.rewrites
-    assert rewrites >= SEEDS_PER_CASE, "too little was compacted for these histories to show anything"
+    assert rewrites >= len(seeds), "too little was compacted for these histories to show anything"
 
 
 def test_a_lost_row_is_noticed_and_its_history_shortened(monkeypatch):

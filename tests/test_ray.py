@@ -11,10 +11,12 @@ import lance
 import lancepack.ray
 import pytest
 import ray
+from test_catalog_commits import through
 from test_folding import grown, layout
 from test_optimize import assert_indices_agree, service
 from test_purge import SECRET, people, traces
 from test_safety import slow_to_compact
+from test_vended import let_keys_expire_at, vended  # noqa: F401
 
 from support import command, documents, fragments, ids, order, unchanged, unindexed_rows, write
 
@@ -44,6 +46,23 @@ def test_workers_sort_and_remap_through_the_permutation(operation, path, tmp_pat
     getattr(lancepack.ray, operation)(path, sort_by="id DESC", spill_dir=tmp_path / "spill")
     assert order(path) == list(range(1999, -1, -1))
     assert (unindexed_rows(path), ids(lance.dataset(path), filter="lot = 3")) == (0, expected)
+
+
+@through("finishing", "dynamodb")
+def test_the_driver_commits_through_the_catalogue(table):
+    lancepack.ray.optimize(table.open())
+    assert table.recorded() == [1, 2, 3, 4, 5]
+    table.check()
+
+
+@pytest.mark.parametrize("way", ["a client that only the driver has", "properties"])
+def test_workers_renew_vended_credentials(vended, way):  # noqa: F811
+    table, aws = vended
+    let_keys_expire_at("^GET .*/data/", table, aws)
+    by_properties = {"namespace": table.kind, "namespace_properties": table.properties}
+    lancepack.ray.compact(table.name, **by_properties) if way == "properties" else lancepack.ray.compact(table.open())
+    assert not aws.hooks and not aws.expired
+    table.check()
 
 
 def test_a_migration_is_one_commit(path):

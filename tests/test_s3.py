@@ -170,4 +170,3 @@ def test_errors_hold_no_credentials(moto):
     said += command("inspect", f"s3://key:{s3.SECRET}@bucket/docs.lance", *flags, code=USAGE)
     said += command("inspect", new_uri(), *flags, "--storage-option", s3.SECRET, code=USAGE)
     assert "no-such-bucket" in said and s3.SECRET not in said
-    assert "DynamoDB" in command("compact", "s3+ddb://bucket/docs.lance?ddbTableName=x", *flags, code=UNSUPPORTED)

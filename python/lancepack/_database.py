@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from ._errors import UsageError
+from ._handles import describe_database
 from ._index_reports import IndexingReport, OptimizePlan
 from ._options import PlanOptions, prepare_to_plan
 from ._reports import CleanupReport, Readable, Report, build
@@ -43,7 +45,7 @@ class TableOutcome(Readable):
 
 
 def maintain(
-    database: str | os.PathLike[str],
+    database: str | os.PathLike[str] | object | None = None,
     *,
     include: Iterable[str] | str = (),
     exclude: Iterable[str] | str = (),
@@ -56,11 +58,19 @@ def maintain(
 ) -> list[TableOutcome]:
     """Runs one pass of `lancepack maintain`, and returns the worst table first.
 
+    `database` is a path, a URI, a LanceDB connection or a `LanceNamespace`. If the options give a namespace, it is a
+    name there, and can be left out to mean all of the namespace.
+
     One table's failure is in its outcome, and stops no other. Without a limit on versions, only the tables are cleaned
     up whose `lance.auto_cleanup.*` config is turned on.
     """
     selection = {"include": names(include), "exclude": names(exclude), "branch": options.pop("branch", None)}
-    call, plan = prepare_to_plan(os.fspath(database), options)
+    if database is None and options.get("namespace") is None and options.get("namespace_client") is None:
+        raise UsageError("maintain needs a database, or a namespace")
+    if database is None or isinstance(database, str | os.PathLike):
+        call, plan = prepare_to_plan(os.fspath(database or ""), options)
+    else:
+        call, plan = prepare_to_plan(describe_database(database, options.get("storage_options") is not None), options)
     limits = {"older_than": duration("older_than", older_than), "retain_versions": retain_versions}
     each = {
         "plan": plan,

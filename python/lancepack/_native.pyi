@@ -1,5 +1,6 @@
 from collections.abc import Callable, Iterable, Mapping
 
+from ._handles import Target
 from ._options import Executor
 
 __version__: str
@@ -13,11 +14,9 @@ class Rows:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 class Call:
-    uri: str
-
     def __init__(
         self,
-        uri: str,
+        target: Target,
         resources: _Fields,
         shows_bar: bool,
         progress: Callable[[str, int, int], object] | None,
@@ -41,8 +40,6 @@ class Call:
     def inspect(self) -> _Reply: ...
     def take(self, keys: _Fields, columns: Iterable[str] | None, version: int | None) -> Rows: ...
     def latest_version(self) -> int: ...
-    def locate_branch(self, name: str) -> str: ...
-    def locate_manifest(self, manifest: bytes) -> tuple[str, bool]: ...
 
 def size(name: str, text: str) -> int: ...
 def duration(name: str, text: str) -> tuple[int, int]: ...

@@ -6,11 +6,12 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypedDict
 
-from ._errors import UnsupportedError
-from ._handles import TableLike, ask, describe, is_pinned
+from ._catalog import CommitLock, Requests
+from ._errors import UnsupportedError, UsageError
+from ._handles import TableLike, Target, ask, describe, is_pinned
 from ._native import Call
 from ._values import Keys, keys, size
 
@@ -44,6 +45,13 @@ class Options(TypedDict, total=False):
     """Settings of the object store, over those of a dataset or table object."""
     branch: str | None
     """Acts on this branch alone. The default is the one that a dataset or table object is on, or else main."""
+    namespace: str | None
+    """`"dir"` or `"rest"`. A table is then given by its name in that namespace, such as `"team.docs"`."""
+    namespace_properties: Mapping[str, str] | None
+    namespace_client: object | None
+    """Any `LanceNamespace`, in the place of `namespace`."""
+    commit_lock: CommitLock | None
+    """The lock that the table's other writers hold for each commit, as pylance takes it."""
     memory_limit: int | str | None
     """Bounds what lancepack adds to the process, in bytes or as `"1GiB"`."""
     num_threads: int | None
@@ -102,44 +110,52 @@ _PYLANCE_TUNING = {
 }
 
 
-def locate(
-    table: TableLike,
-    storage_options: Mapping[str, str] | None = None,
-    branch: str | None = None,
-    *,
-    reads_its_version: bool = False,
-) -> tuple[str, dict[str, str]]:
-    """The URI of the table or of its branch, and the settings of its store.
+def locate(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_version: bool = False) -> Target:
+    """What an operation acts on, given its first argument and its options.
 
-    Operations act on the latest version at that URI, so a handle that means anything else is refused. One that
-    `reads_its_version` also takes a handle that is pinned to a version.
+    Operations act on the latest version, so a handle that means anything else is refused. One that `reads_its_version`
+    also takes a handle that is pinned to a version.
     """
-    uri, own = (os.fspath(table), {}) if isinstance(table, str | os.PathLike) else describe(table)
-    settings = {**own, **(storage_options or {})}
-    store = Options(storage_options=settings, progress=False)
-    pinned = not reads_its_version and is_pinned(table)
-    # A handle keeps its URI when it checks out a branch. Only its manifest says where a pylance dataset is.
-    if serialized := getattr(getattr(table, "_ds", None), "serialized_manifest", None):
-        uri, pinned = prepare(uri, store).locate_manifest(bytes(serialized()))
-    if (name := ask(table, "current_branch") if branch is None else branch) is not None:
-        uri = prepare(uri, store).locate_branch(name)
-    if pinned and not reads_its_version:
+    kind, properties, client = (options.get(key) for key in ("namespace", "namespace_properties", "namespace_client"))
+    if isinstance(table, str | os.PathLike):
+        target = Target(os.fspath(table))
+        if kind is not None and client is None:
+            target = replace(target, namespace=(kind, _as_text(properties or {})))
+        elif kind is not None or properties is not None:
+            raise UsageError("give either namespace with its namespace_properties, or namespace_client")
+        elif client is not None:
+            target = replace(target, requests=client if isinstance(client, Requests) else Requests(client))
+    elif any(given is not None for given in (kind, properties, client)):
+        raise UsageError("with a namespace, give the table's name: an object brings its own namespace")
+    else:
+        target = table if isinstance(table, Target) else describe(table)
+    # The native code tells from a dataset's manifest whether the dataset is pinned.
+    if not reads_its_version and target.manifest is None and is_pinned(table):
         raise UnsupportedError(
             "this handle is not supported: it is pinned to a version, and lancepack acts on the latest. "
             "Call its checkout_latest(), or pass its URI"
         )
-    return uri, settings
+    return replace(
+        target,
+        storage_options=_as_text({**target.storage_options, **(options.get("storage_options") or {})}),
+        branch=ask(table, "current_branch") if options.get("branch") is None else options["branch"],
+        may_be_pinned=reads_its_version,
+        commit_lock=options.get("commit_lock"),
+    )
 
 
-def prepare(table: TableLike, options: Mapping[str, Any], *, reads_its_version: bool = False) -> Call:
+def _as_text(settings: Mapping[str, object]) -> dict[str, str]:
+    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()}
+
+
+def prepare(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_version: bool = False) -> Call:
     """The call on which to run an operation, given the options that every function takes."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given = {key: value for key, value in options.items() if value is not None}
-    place = given.get("storage_options"), given.get("branch")
-    uri, settings = locate(table, *place, reads_its_version=reads_its_version)
+    target = locate(table, given, reads_its_version=reads_its_version)
     resources = {
-        "storage_options": {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in settings.items()},
+        "storage_options": target.storage_options,
         "memory_limit": size("memory_limit", given.get("memory_limit")),
         "num_threads": given.get("num_threads"),
         "spill_dir": os.fspath(given["spill_dir"]) if "spill_dir" in given else None,
@@ -147,10 +163,10 @@ def prepare(table: TableLike, options: Mapping[str, Any], *, reads_its_version: 
     }
     progress = given.get("progress", True)
     report = (lambda *state: progress(Progress(*state))) if callable(progress) else None
-    return Call(uri, resources, progress is True, report, given.get("executor"))
+    return Call(target, resources, progress is True, report, given.get("executor"))
 
 
-def prepare_to_plan(table: TableLike, options: Mapping[str, Any]) -> tuple[Call, dict[str, object]]:
+def prepare_to_plan(table: TableLike | Target, options: Mapping[str, Any]) -> tuple[Call, dict[str, object]]:
     """The call on which to run an operation that takes `PlanOptions`, and the fields of its plan's options."""
     own = PlanOptions.__annotations__.keys() - Options.__annotations__.keys()
     plan = {key: _plan_value(key, value) for key, value in options.items() if key in own and value is not None}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ import lancepack
 from ._errors import StorageError
 from ._handles import TableLike
 from ._options import Options, locate, prepare
+from ._ray_relay import Relay
 from ._values import size
 
 __all__ = ["ClusterOptions", "compact", "index", "migrate", "optimize", "purge"]
@@ -42,9 +44,9 @@ class ClusterOptions:
     ray_remote_args: Mapping[str, Any] | None = None
 
 
-def _run(work: str, options: Options) -> str:
+def _run(work: str, name: str, options: Options) -> str:
     """Every attempt writes files of new names, and only the attempt that returns can have them committed."""
-    return prepare("", options).run_work(work)
+    return prepare(name, options).run_work(work)
 
 
 class _Executor:
@@ -55,8 +57,10 @@ class _Executor:
     def __init__(self, table: TableLike, cluster: ClusterOptions, options: Mapping[str, Any]) -> None:
         memory = size("task_memory", cluster.task_memory) or 0
         self.batch_bytes = size("batch_bytes", cluster.batch_bytes)
+        target = locate(table, options)
+        self._name = target.name
         self._options = Options(
-            storage_options=locate(table, options.get("storage_options"))[1],
+            storage_options=target.storage_options,
             memory_limit=memory,
             num_threads=cluster.task_cpus,
             spill_dir=options.get("spill_dir"),
@@ -69,9 +73,17 @@ class _Executor:
         if not ray.is_initialized():
             ray.init()
         self.parallelism = max(1, int(ray.cluster_resources().get("CPU", 1) / max(cluster.task_cpus, 1)))
+        # A worker asks the namespace for the table's credentials, and again before they expire.
+        self._relay = target.requests and Relay(target.requests)
+        self._options["namespace_client"] = self._relay and self._relay.requests
+        self._options["namespace"], self._options["namespace_properties"] = target.namespace or (None, None)
+
+    def close(self) -> None:
+        if self._relay:
+            self._relay.close()
 
     def submit(self, work: str) -> Future[str]:
-        task: Any = self._remote.remote(work, self._options)
+        task: Any = self._remote.remote(work, self._name, self._options)
         future: Future[str] = task.future()
         future.add_done_callback(lambda ended: ended.cancelled() and ray.cancel(task))
         return future
@@ -80,7 +92,8 @@ class _Executor:
 def _on_the_cluster(operation: Callable[..., Report]) -> Callable[..., Report]:
     def run(table: TableLike, *arguments: Any, **options: Any) -> Report:
         given = {each.name: options.pop(each.name) for each in fields(ClusterOptions) if each.name in options}
-        return operation(table, *arguments, executor=_Executor(table, ClusterOptions(**given), options), **options)
+        with closing(_Executor(table, ClusterOptions(**given), options)) as executor:
+            return operation(table, *arguments, executor=executor, **options)
 
     run.__name__ = run.__qualname__ = operation.__name__
     run.__doc__ = f"`lancepack.{operation.__name__}` on a Ray cluster. It also takes the fields of `ClusterOptions`."

@@ -4,12 +4,13 @@ Even draws over everything find little, since a fault needs a few features to me
 most features off, and leans hard on those that are left.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 import pyarrow as pa
 
 from .columns import CONTAINERS, INDEXED, LEAVES, VERSIONS, describe, draw_field, kinds_in
+from .committers import STEPS_BY_PATH
 from .compare import INDICES
 from .order import Keys
 from .values import least_bytes
@@ -46,15 +47,19 @@ class History:
     long_values: bool
     columns: list
     steps: list
+    committer: str = "plain"
 
     def __str__(self):
         head = f"file version {self.version}, stable row ids: {self.stable_row_ids}, nulls: {self.nulls}"
+        head += f", committer: {self.committer}"
         columns = [f"  column {describe(column)}" for column in self.columns]
         return "\n".join([head, *columns, *(f"  {number:2}. {step}" for number, step in enumerate(self.steps))])
 
 
-def draw_history(seed):
-    return Drawing(seed).history()
+def draw_history(seed, committer="plain"):
+    history = Drawing(seed).history()
+    steps = [step for step in history.steps if committer == "plain" or step.name not in STEPS_BY_PATH]
+    return replace(history, steps=steps, committer=committer)
 
 
 class Drawing:

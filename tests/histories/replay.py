@@ -7,6 +7,7 @@ from pathlib import Path
 
 import lance
 
+from .committers import maintained_side
 from .compare import INDICES, Disagreement, answer, check_answer, check_recall, check_rows, rows, unindexed_rows
 from .draw import Step, draw_history
 from .order import check_order
@@ -57,9 +58,9 @@ def attempt(action, *args, **arguments):
 
 
 class Replay:
-    def __init__(self, history, directory):
-        self.ours = Side(directory / "maintained", history)
-        self.theirs = Side(directory / "untouched", history)
+    def __init__(self, ours, theirs):
+        self.ours = ours
+        self.theirs = theirs
         self.expected = None
         self.answers = []
         # For each search of a graph, how many true neighbours the maintained table missed after the last step.
@@ -89,14 +90,23 @@ class Replay:
             THEIRS[step.name](ours, **step.arguments)
         else:
             self.maintain(step)
+            while ours.deleted_by_rivals:
+                theirs.open().delete(ours.deleted_by_rivals.pop())
+                self.note_versions(theirs, number)
+                self.read_expected(step)
+                # A search now has other true neighbours.
+                self.misses = None
         self.note_versions(ours, number)
         misses = self.compare()
-        if step.name in OURS:
+        if step.name in OURS and self.misses is not None:
             check_recall(self.misses, misses)
         self.misses = misses
         if step.name in ("cleanup", "pylance cleanup", "clean sources", "maintain", "purge"):
             for number, (path, _) in enumerate(ours.tags):
-                check_rows(rows(lance.dataset(path, f"t{number}"), ours.step_of_version), self.tagged[number])
+                check_rows(
+                    rows(lance.dataset(**ours.where(path), version=f"t{number}"), ours.step_of_version),
+                    self.tagged[number],
+                )
 
     def maintain(self, step):
         side = self.ours
@@ -110,7 +120,7 @@ class Replay:
         side.lancepack("verify", side.path, "--deep")
         if step.name != "migrate" and not after.schema.equals(before.schema, check_metadata=True):
             raise Disagreement(f"the schema changed from {before.schema} to {after.schema}")
-        if step.name not in INDEXING and unindexed_rows(after) != unindexed:
+        if step.name not in INDEXING and not side.deleted_by_rivals and unindexed_rows(after) != unindexed:
             raise Disagreement(f"the unindexed rows went from {unindexed} to {unindexed_rows(after)}")
         check_order(after)
         if not attempt(before.validate)[1]:
@@ -153,8 +163,11 @@ class Replay:
 
 def replay(history):
     # After a panic, pylance's other threads may still be writing files while the directory is removed.
-    with tempfile.TemporaryDirectory(prefix="history-", ignore_cleanup_errors=True) as directory:
-        run = Replay(history, Path(directory))
+    with (
+        tempfile.TemporaryDirectory(prefix="history-", ignore_cleanup_errors=True) as directory,
+        maintained_side(Path(directory, "maintained"), history) as ours,
+    ):
+        run = Replay(ours, Side(Path(directory, "untouched"), history))
         for number, step in enumerate(history.steps):
             if error := attempt(run.apply, number, step)[1]:
                 is_ours = not isinstance(error, OracleFailed)
@@ -227,11 +240,11 @@ def shorten(history, outcome):
     return history, outcome
 
 
-def run_seed(seed):
-    return judge(draw_history(seed))
+def run_seed(seed, committer="plain"):
+    return judge(draw_history(seed, committer))
 
 
-def failure_report(seed, outcome):
-    history, outcome = shorten(draw_history(seed), outcome)
-    again = f"cargo xtask histories {seed}..{seed + 1}"
+def failure_report(seed, outcome, committer="plain"):
+    history, outcome = shorten(draw_history(seed, committer), outcome)
+    again = f"cargo xtask histories {seed}..{seed + 1} --committer {committer}"
     return f"seed {seed} fails; replay it with `{again}`. Shortened:\n{history}\n{outcome.problem[:1500]}"

@@ -49,13 +49,22 @@ class Side:
         self.tags = []
         self.stale_version = None
         self.results = []
+        # The conditions of the deletes that came between the commits of our last step.
+        self.deleted_by_rivals = []
 
     @property
     def path(self):
         return self.paths[-1]
 
+    def exists(self):
+        return self.path.exists()
+
+    def where(self, path=None):
+        """The arguments with which pylance finds the table, or the one at `path` that it was cloned from."""
+        return {"uri": path or self.path}
+
     def open(self, **options):
-        return lance.dataset(self.path, **options)
+        return lance.dataset(**self.where(), **options)
 
     def table(self, ids, fields, seed):
         history = self.history
@@ -88,8 +97,8 @@ def append(side, rows, files, seed):
     table = side.table(range(side.next_id, side.next_id + rows), side.columns, seed)
     history = side.history
     new = {"data_storage_version": history.version, "enable_stable_row_ids": history.stable_row_ids}
-    options = {"mode": "append"} if side.path.exists() else new
-    lance.write_dataset(table, side.path, max_rows_per_file=-(-rows // files), **options)
+    options = {"mode": "append"} if side.exists() else new
+    lance.write_dataset(table, max_rows_per_file=-(-rows // files), **side.where(), **options)
     side.next_id += rows
 
 

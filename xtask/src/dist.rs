@@ -6,9 +6,10 @@ use std::process::Command;
 use crate::shell::{Failure, Outcome, empty_directory, outside_cargo, python, root, run, target};
 
 const WITHOUT_CODEC: [&str; 4] = ["lancepack-core", "lancepack-store", "lancepack-rows", "lancepack-vector"];
-const WITH_CODEC: [&str; 8] = [
+const WITH_CODEC: [&str; 9] = [
     "lancepack-fragment",
     "lancepack-table",
+    "lancepack-catalog",
     "lancepack-sort",
     "lancepack-plan",
     "lancepack-index",

@@ -1,11 +1,12 @@
 //! The command line.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::builder::TypedValueParser;
-use clap::{Args, Parser, Subcommand};
-use lancepack::EngineOptions;
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use lancepack::{EngineOptions, Namespace};
 
 use crate::options::{Cleanup, Clones, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
@@ -16,8 +17,12 @@ Examples:
   lancepack inspect docs.lance
   lancepack compact s3://bucket/docs.lance --memory-limit 1GiB
   lancepack maintain ./lancedb --every 10m --older-than 7d
+  lancepack optimize team.docs --namespace rest --namespace-property uri=http://localhost:2333
 
 Exit codes: 0 success, 1 failure or damage, 2 usage, 3 unsupported, 4 conflict, 130 interrupted.";
+
+/// Has a `KEY=VALUE` on each line. Unlike a command line, it is hidden from other users, so it suits a token.
+const PROPERTIES_VARIABLE: &str = "LANCEPACK_NAMESPACE_PROPERTIES";
 
 /// Compacts, sorts, indexes, migrates, repairs and cleans Lance tables in place, while they are in use.
 #[derive(Parser)]
@@ -54,32 +59,72 @@ pub(crate) struct Global {
     #[arg(long, global = true)]
     no_fsync: bool,
     /// Configure the object store, as pylance's storage_options do; may be repeated
-    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = StorageOptionParser)]
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = SettingParser)]
     storage_option: Vec<(String, String)>,
+    /// Find tables by their names, such as team.docs, in a Lance namespace of this kind
+    #[arg(long, global = true, value_name = "dir|rest")]
+    namespace: Option<String>,
+    /// Configure the namespace, as in root=DIR or uri=URL; may be repeated, or be a line of LANCEPACK_NAMESPACE_PROPERTIES
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = SettingParser)]
+    namespace_property: Vec<(String, String)>,
 }
 
 /// Parses `KEY=VALUE`. Unlike clap's own parsers, it does not repeat a bad value, which may be a secret.
 #[derive(Clone)]
-struct StorageOptionParser;
+struct SettingParser;
 
-impl TypedValueParser for StorageOptionParser {
+impl TypedValueParser for SettingParser {
     type Value = (String, String);
 
-    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<Self::Value, clap::Error> {
-        let bad = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "--storage-option takes KEY=VALUE\n");
+    fn parse_ref(
+        &self,
+        _: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        let flag = flag.and_then(clap::Arg::get_long).unwrap_or_default();
+        let bad = || clap::Error::raw(ErrorKind::InvalidValue, format!("--{flag} takes KEY=VALUE\n"));
         value.to_str().and_then(parse::setting).ok_or_else(bad)
     }
 }
 
+impl Cli {
+    /// Parses the arguments, and checks what depends on the namespace. clap cannot, since that flag may come before or
+    /// after the command.
+    pub(crate) fn read(args: impl IntoIterator<Item = OsString>) -> Result<Self, clap::Error> {
+        let mut cli = Self::try_parse_from(args)?;
+        let bad = |problem: String| Self::command().error(ErrorKind::MissingRequiredArgument, problem);
+        let tables = match &cli.command {
+            Command::Inspect { tables, .. } | Command::Verify { tables, .. } => Some(tables),
+            Command::Optimize(Optimize { tables, .. }) | Command::Maintain(Maintain { tables, .. }) => Some(tables),
+            _ => None,
+        };
+        if cli.global.namespace.is_some() {
+            let lines = std::env::var(PROPERTIES_VARIABLE).unwrap_or_default();
+            let given: Option<Vec<_>> =
+                lines.lines().filter(|line| !line.trim().is_empty()).map(parse::setting).collect();
+            let given = given.ok_or_else(|| bad(format!("each line of {PROPERTIES_VARIABLE} must be KEY=VALUE")))?;
+            cli.global.namespace_property.splice(..0, given);
+        } else if !cli.global.namespace_property.is_empty() {
+            return Err(bad("--namespace-property needs --namespace dir or --namespace rest".into()));
+        } else if tables.is_some_and(|tables| tables.location.is_none()) {
+            return Err(bad("the argument <TABLE|DATABASE> is required, unless --namespace is given".into()));
+        }
+        Ok(cli)
+    }
+}
+
 impl Global {
-    pub(crate) fn engine_options(&self) -> EngineOptions {
+    pub(crate) fn engine_options(&self) -> lancepack::Result<EngineOptions> {
         let mut options = EngineOptions::default();
         options.memory_limit_bytes = self.memory_limit;
         options.threads = self.num_threads.map(|threads| threads.min(1024) as usize);
         options.spill_directory = self.spill_dir.clone();
         options.store.fsync = !self.no_fsync;
         options.store.storage_options = self.storage_option.iter().cloned().collect();
-        options
+        let namespace = |kind| Namespace::new(kind, self.namespace_property.iter().cloned().collect());
+        options.catalog.namespace = self.namespace.as_deref().map(namespace).transpose()?;
+        Ok(options)
     }
 }
 
@@ -99,7 +144,7 @@ pub(crate) enum Command {
         after_help = "Examples:\n  lancepack index docs.lance\n  lancepack index docs.lance --name vector_idx --retrain"
     )]
     Index {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         #[command(flatten)]
         index: IndexArgs,
@@ -130,7 +175,7 @@ pub(crate) enum Command {
     /// Write a compaction's tasks as files, to be run anywhere
     #[command(after_help = "Example:\n  lancepack plan s3://bucket/docs.lance --out tasks")]
     Plan {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         /// The directory for the *.task.json files
         #[arg(long, value_name = "DIR")]
@@ -150,7 +195,7 @@ pub(crate) enum Command {
     /// Commit results of tasks, in any order, and remap the indices
     #[command(after_help = "Example:\n  lancepack commit s3://bucket/docs.lance tasks/*.result.json")]
     Commit {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         /// The result files
         #[arg(required = true, value_name = "RESULT")]
@@ -159,7 +204,7 @@ pub(crate) enum Command {
     /// Print chosen rows, in the order asked for
     #[command(after_help = "Example:\n  lancepack take docs.lance --offsets 3,1,3 --columns id,text")]
     Take {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         #[command(flatten)]
         keys: KeyArgs,
@@ -193,7 +238,7 @@ pub(crate) enum Command {
     /// It changes nothing if rows would be lost, unless that is accepted. Damaged files are kept under _damaged.
     #[command(after_help = "Examples:\n  lancepack repair docs.lance --dry-run\n  lancepack repair docs.lance")]
     Repair {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         /// Go ahead even where rows are lost, or deleted rows come back
         #[arg(long)]
@@ -211,7 +256,7 @@ pub(crate) enum Command {
     /// clones that lie elsewhere, or a bucket's older versions, soft-deleted objects and unfinished uploads.
     #[command(after_help = "Examples:\n  lancepack purge docs.lance --dry-run\n  lancepack purge docs.lance")]
     Purge {
-        /// The table's path or URI
+        /// The table's path or URI, or its name in the namespace
         table: String,
         /// Also remove recent files that no version names; this damages any write in flight, so stop all writers first
         #[arg(long)]

@@ -35,22 +35,22 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
     Ok(match command {
         Command::Inspect { tables, .. } => {
             let selection = tables.selection(branch);
-            let Some(table) = open_unless_database(engine, &tables.location, &selection).await? else {
-                return database::inspect(output, &tables.location, &selection).await;
+            let Some(table) = open_unless_database(engine, tables.location(), &selection).await? else {
+                return database::inspect(output, tables.location(), &selection).await;
             };
-            let typed = if branch.is_some() { table.store().uri() } else { tables.location };
+            let typed = if branch.is_some() { table.name() } else { tables.location().to_owned() };
             output.show(&engine.inspect(&table).await?, |health| text::health(health, &typed))
         }
         Command::Optimize(args) => {
             let selection = args.tables.selection(branch);
             let options = args.options();
-            match open_unless_database(engine, &args.tables.location, &selection).await? {
+            match open_unless_database(engine, args.tables.location(), &selection).await? {
                 Some(table) if args.dry_run => {
                     output.show(&engine.plan_optimize(&table, &options).await?, text::optimize_plan)
                 }
                 Some(table) => output.timed(&engine.optimize(&table, &options).await?, text::optimization),
                 None => {
-                    let maintenance = engine.maintenance(&args.tables.location, args.for_database(branch))?;
+                    let maintenance = engine.maintenance(args.tables.location(), args.for_database(branch))?;
                     database::maintain(output, maintenance, None, None).await?
                 }
             }
@@ -81,11 +81,11 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let task = Task::from_json(&read(&task)?, &task.to_string_lossy()).map_err(lancepack::Error::from)?;
             // The result file is staged first, so that a path that cannot be written fails before the work is done.
             let staged = stage(&out)?;
-            let result = engine.run(&open(task.table.clone()).await?, &task).await?;
+            let result = engine.run(&engine.open_for_work(&task.table, task.name.as_deref()).await?, &task).await?;
             persist(staged, result.to_json().as_bytes(), &out)?;
             let summary =
                 json!({ "result_file": out.to_string_lossy(), "outputs": result.outputs, "paths": result.paths });
-            let next = text::command("commit", &task.table);
+            let next = text::command("commit", task.name.as_ref().unwrap_or(&task.table));
             output.show(&summary, |_| {
                 format!("{}\nWrote {}.\nNext: {next} RESULT...", text::result(&result), out.display())
             })
@@ -109,8 +109,8 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let mut options = VerifyOptions::default();
             options.deep = deep;
             let selection = tables.selection(branch);
-            let Some(table) = open_unless_database(engine, &tables.location, &selection).await? else {
-                return database::verify(output, &tables.location, &selection, &options).await;
+            let Some(table) = open_unless_database(engine, tables.location(), &selection).await? else {
+                return database::verify(output, tables.location(), &selection, &options).await;
             };
             let report = engine.verify(&table, &options).await?;
             output.show(&report, text::verification);
@@ -137,7 +137,7 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
         }
         Command::Maintain(args) => {
             output.bar.clear();
-            let maintenance = engine.maintenance(&args.tables.location, args.options(branch))?;
+            let maintenance = engine.maintenance(args.tables.location(), args.options(branch))?;
             let metrics = args.metrics_file.map(MetricsFile::open).transpose()?;
             database::maintain(output, maintenance, args.every, metrics).await?
         }
@@ -161,7 +161,7 @@ async fn open(engine: &Engine, location: String, branch: Option<&str>) -> Result
 
 /// Opens the table at `location`, unless that is a database or patterns are given to choose among its tables.
 async fn open_unless_database(engine: &Engine, location: &str, selection: &Selection) -> Result<Option<Table>> {
-    if !selection.include.is_empty() || !selection.exclude.is_empty() {
+    if location.is_empty() || !selection.include.is_empty() || !selection.exclude.is_empty() {
         return Ok(None);
     }
     match open(engine, location.to_owned(), selection.branch.as_deref()).await {

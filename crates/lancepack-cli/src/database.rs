@@ -16,12 +16,13 @@ use crate::output::{Output, print, warn};
 struct Line<T> {
     name: String,
     uri: String,
+    reported_name: String,
     outcome: std::result::Result<T, (ErrorKind, String)>,
 }
 
 impl<T> Line<T> {
-    fn as_text(&self) -> (&str, std::result::Result<&T, &str>) {
-        (&self.name, self.outcome.as_ref().map_err(|(_, message)| message.as_str()))
+    fn as_text(&self) -> ((&str, &str), std::result::Result<&T, &str>) {
+        ((&self.name, &self.uri), self.outcome.as_ref().map_err(|(_, message)| message.as_str()))
     }
 }
 
@@ -41,7 +42,7 @@ async fn for_each_table<T, F: Future<Output = lancepack::Result<T>>>(
             },
             Err(error) => Err(describe(&error)),
         };
-        lines.push(Line { name: found.name, uri: found.uri, outcome });
+        lines.push(Line { name: found.name, uri: found.uri, reported_name: found.reported_name, outcome });
     }
     Ok(lines)
 }
@@ -55,7 +56,7 @@ fn show<T: Serialize>(output: &Output, lines: &[Line<T>], render: impl FnOnce() 
     for line in lines {
         let value = match &line.outcome {
             Ok(value) => json!(value),
-            Err((kind, error)) => json!({ "table": line.uri, "error": error, "kind": kind_name(*kind) }),
+            Err((kind, error)) => json!({ "table": line.reported_name, "error": error, "kind": kind_name(*kind) }),
         };
         output.show(&value, |_| String::new());
     }

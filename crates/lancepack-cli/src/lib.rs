@@ -12,7 +12,6 @@ mod parse;
 
 use std::ffi::OsString;
 
-use clap::Parser;
 use lancepack::{Engine, Run};
 use lancepack_text::{Bar, TICK, kind_name};
 use tokio::signal::unix::{SignalKind, signal};
@@ -30,7 +29,7 @@ struct ReleasedExamples;
 ///
 /// It takes over the process: its signals, its panic hook and its standard streams.
 pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(args) {
+    let cli = match Cli::read(args) {
         Ok(cli) => cli,
         // Such a message repeats the argument, which may be a misplaced URL with a password.
         Err(error) if error.use_stderr() => {
@@ -57,7 +56,7 @@ pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 fn run(cli: Cli) -> Result<u8, Error> {
-    let engine = Engine::new(&cli.global.engine_options())?;
+    let engine = Engine::new(&cli.global.engine_options()?)?;
     let failed = |source| Error::Io { path: "the runtime".into(), source };
     let runtime = engine.runtime().map_err(failed)?;
     // Busy workers attend to neither timers nor signals, so this thread has a runtime of its own for those.

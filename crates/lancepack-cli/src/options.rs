@@ -14,9 +14,9 @@ use crate::parse::{self, List};
 
 #[derive(Args)]
 pub(crate) struct Tables {
-    /// A table, a LanceDB directory or a bucket prefix
-    #[arg(value_name = "TABLE|DATABASE")]
-    pub location: String,
+    /// A table, a LanceDB directory or a bucket prefix; with --namespace, a name there [default: all its tables]
+    #[arg(value_name = "TABLE|DATABASE", value_parser = parse::name)]
+    pub location: Option<String>,
     /// Act only on the tables whose name or namespace matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
@@ -26,6 +26,11 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
+    /// The location, which is empty for a whole namespace.
+    pub(crate) fn location(&self) -> &str {
+        self.location.as_deref().unwrap_or_default()
+    }
+
     pub(crate) fn selection(&self, branch: Option<&str>) -> Selection {
         let mut selection = Selection::default();
         selection.include = self.include.clone();
@@ -110,7 +115,7 @@ impl Maintain {
 
 #[derive(Args)]
 pub(crate) struct Cleanup {
-    /// The table's path or URI
+    /// The table's path or URI, or its name in the namespace
     pub table: String,
     #[command(flatten)]
     retention: Retention,
@@ -170,7 +175,7 @@ impl IndexArgs {
 
 #[derive(Args)]
 pub(crate) struct Rewrite {
-    /// The table's path or URI
+    /// The table's path or URI, or its name in the namespace
     pub table: String,
     /// Show the plan, and write nothing
     #[arg(long)]

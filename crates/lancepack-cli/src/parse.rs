@@ -12,6 +12,11 @@ pub(crate) fn positive(text: &str) -> Result<u64, String> {
     count(text).and_then(|count| if count > 0 { Ok(count) } else { Err("it must be above zero".to_owned()) })
 }
 
+/// An empty argument is likely an unset variable of a script, and must not stand for every table.
+pub(crate) fn name(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
 pub(crate) fn share(text: &str) -> Result<f64, String> {
     let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
     let number: f64 = number.trim().parse().map_err(|_| format!("{text:?} is no share, such as 0.1 or 10%"))?;

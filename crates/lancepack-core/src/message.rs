@@ -10,6 +10,15 @@ pub fn sanitized(message: &str) -> String {
     escaped(&without_url_credentials(message))
 }
 
+/// The message of an error, followed by the message of each of its causes.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut messages =
+        Vec::from_iter(std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string));
+    // Some errors repeat their cause in their own message.
+    messages.dedup_by(|cause, error| error.ends_with(&**cause));
+    messages.join(": ")
+}
+
 /// Escapes control characters other than line feeds and tabs, and those that reverse the direction of text.
 ///
 /// The escapes are JSON's, so a JSON document keeps its value.
@@ -43,7 +52,9 @@ pub fn without_url_credentials(mut text: &str) -> String {
         }
         clean.push_str(location);
         if url.contains('?') {
-            clean.extend(["?", if query.is_empty() { "" } else { REDACTED }]);
+            // The URI of a table that commits through DynamoDB names the DynamoDB table there, which is no secret.
+            let is_harmless = query.is_empty() || (query.starts_with("ddbTableName=") && !query.contains('&'));
+            clean.extend(["?", if is_harmless { query } else { REDACTED }]);
         }
     }
     clean + text
@@ -60,6 +71,7 @@ mod tests {
             ("https://token@host and az://box?sig=x", "https://[redacted]@host and az://box?[redacted]"),
             ("abfss://box@account/a:b@c. Meant s3://b/t?", "abfss://box@account/a:b@c. Meant s3://b/t?"),
             ("{\"a\":\"s3://b?x\\n\u{9b}\"}", "{\"a\":\"s3://b?[redacted]\\n\\u009b\"}"),
+            ("s3+ddb://b?ddbTableName=t s3://b?ddbTableName=t&sig=x", "s3+ddb://b?ddbTableName=t s3://b?[redacted]"),
             ("a\x1b[2J\r\u{202e}\nzürich", "a\\u001b[2J\\u000d\\u202e\nzürich"),
         ] {
             assert_eq!(sanitized(message), expected);

@@ -12,7 +12,7 @@ use crate::task_file::fingerprint;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The version that was planned on.
     pub version: Version,
@@ -51,7 +51,7 @@ impl Plan {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fold {
-    /// The table's absolute path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The version to read.
     pub version: Version,

@@ -49,6 +49,9 @@ pub enum Reason {
 pub struct Task {
     /// The table's absolute path or URI.
     pub table: String,
+    /// The table's name in its catalogue, if it has one. A worker that ignores this does the same work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     /// The version to read.
     pub version: Version,
     /// A hash of that version's manifest.

@@ -14,6 +14,7 @@ use tracing::instrument::WithSubscriber;
 
 use crate::convert::{exception, raised};
 use crate::executor::PythonExecutor;
+use crate::target::Target;
 
 /// Python's numbers for the levels of a log.
 const LEVELS: [(Level, u8); 3] = [(Level::DEBUG, 10), (Level::INFO, 20), (Level::WARN, 30)];
@@ -31,8 +32,7 @@ pub(crate) struct Resources {
 /// A table and the resources for working on it. Each operation is a method.
 #[pyclass(frozen)]
 pub(crate) struct Call {
-    #[pyo3(get)]
-    pub uri: String,
+    pub target: Arc<Target>,
     engine: Engine,
     shows_bar: bool,
     progress: Option<Py<PyAny>>,
@@ -47,7 +47,7 @@ enum Message<T> {
 
 impl Call {
     pub(crate) fn prepare(
-        uri: String,
+        mut target: Target,
         resources: Resources,
         shows_bar: bool,
         progress: Option<Py<PyAny>>,
@@ -59,11 +59,12 @@ impl Call {
         options.spill_directory = resources.spill_dir;
         options.store.fsync = resources.fsync;
         options.store.storage_options = resources.storage_options;
+        options.catalog = target.take_catalog().map_err(|error| raised(error, &[]))?;
         let mut engine = Engine::new(&options).map_err(|error| raised(error, &[]))?;
         if let Some(executor) = executor {
             engine = engine.with_executor(Arc::new(executor));
         }
-        Ok(Self { uri, engine, shows_bar, progress })
+        Ok(Self { target: Arc::new(target), engine, shows_bar, progress })
     }
 
     /// Opens the table, and [runs](Self::run) `operation` on it.
@@ -72,9 +73,9 @@ impl Call {
         py: Python<'_>,
         operation: impl FnOnce(Engine, Table) -> F + Send + 'static,
     ) -> PyResult<T> {
-        let uri = self.uri.clone();
+        let target = self.target.clone();
         self.run(py, |engine| async move {
-            let table = engine.open(&uri).await?.skip_first_refresh();
+            let table = target.open(&engine).await?;
             operation(engine, table).await
         })
     }

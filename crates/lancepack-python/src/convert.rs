@@ -57,7 +57,13 @@ pub(crate) fn exception(kind: ErrorKind, message: impl Display) -> PyErr {
 pub(crate) fn raised(error: Error, tables_nearby: &[String]) -> PyErr {
     match error {
         Error::ExecutorFailed { source } if source.is::<PyErr>() => *source.downcast().expect("it is of that type"),
-        error => exception(error.kind(), Interface::Python.error_with_suggestions(&error, tables_nearby)),
+        error => {
+            let raised = exception(error.kind(), Interface::Python.error_with_suggestions(&error, tables_nearby));
+            let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let in_python = causes.find_map(|cause| cause.downcast_ref::<PyErr>());
+            Python::attach(|py| raised.set_cause(py, in_python.map(|cause| cause.clone_ref(py))));
+            raised
+        }
     }
 }
 

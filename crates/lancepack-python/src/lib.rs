@@ -1,9 +1,11 @@
 //! The native part of the Python package. `python/lancepack/_native.pyi` declares it, and the package wraps it.
 
 mod call;
+mod catalog;
 mod convert;
 mod executor;
 mod operations;
+mod target;
 
 use std::ffi::OsString;
 

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::call::{Call, Resources};
 use crate::convert::{Given, Rows};
 use crate::executor::PythonExecutor;
+use crate::target::Target;
 
 type Reply = (String, String);
 
@@ -50,13 +51,13 @@ impl Call {
 impl Call {
     #[new]
     fn new(
-        uri: String,
+        target: Target,
         resources: Given<Resources>,
         shows_bar: bool,
         progress: Option<Py<PyAny>>,
         executor: Option<PythonExecutor>,
     ) -> PyResult<Self> {
-        Self::prepare(uri, resources.0, shows_bar, progress, executor)
+        Self::prepare(target, resources.0, shows_bar, progress, executor)
     }
 
     fn compact(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
@@ -74,16 +75,18 @@ impl Call {
 
     /// Returns the content of the result's file in the place of a report.
     fn run_task(&self, py: Python<'_>, task_file: String) -> PyResult<Reply> {
-        let result = self.on_table(py, async move |engine, table| {
-            engine.run(&table, &Task::from_json(task_file.as_bytes(), "the task")?).await
+        let result = self.run(py, async move |engine| {
+            let task = Task::from_json(task_file.as_bytes(), "the task")?;
+            engine.run(&engine.open_for_work(&task.table, task.name.as_deref()).await?, &task).await
         })?;
         Ok((result.to_json(), text::result(&result)))
     }
 
     fn run_work(&self, py: Python<'_>, work: String) -> PyResult<String> {
+        let target = self.target.clone();
         self.run(py, async move |engine| {
             let work = Work::from_json(&work)?;
-            let table = engine.open(work.planned_on().0).await?;
+            let table = engine.open_for_work(work.planned_on().0, Some(&target.name)).await?;
             Ok(engine.run_work(&table, work).await?.to_json())
         })
     }
@@ -120,7 +123,7 @@ impl Call {
     }
 
     fn maintain(&self, py: Python<'_>, options: Given<MaintainOptions>) -> PyResult<Vec<Reply>> {
-        let uri = self.uri.clone();
+        let uri = self.target.name.clone();
         let mut outcomes = self.run(py, async move |engine| engine.maintenance(&uri, options.0)?.pass().await)?;
         Interface::Python.present(&mut outcomes);
         let describe = |outcome: &TableOutcome| {
@@ -147,7 +150,7 @@ impl Call {
 
     fn inspect(&self, py: Python<'_>) -> PyResult<Reply> {
         let health = self.on_table(py, async move |engine, table| engine.inspect(&table).await)?;
-        Ok(reply(&health, |health| text::health(health, &self.uri)))
+        Ok(reply(&health, |health| text::health(health, &health.table)))
     }
 
     fn take(
@@ -173,24 +176,4 @@ impl Call {
     fn _panic(&self, py: Python<'_>) -> PyResult<()> {
         self.run(py, async |_| panic!("a test asked for this"))
     }
-
-    /// The URI of the branch `name`.
-    fn locate_branch(&self, py: Python<'_>, name: String) -> PyResult<String> {
-        let given = self.uri.clone();
-        self.on_table(py, async move |_, table| Ok(uri_of(&table.branch(&name).await?, &table, given)))
-    }
-
-    /// The URI of the branch that a dataset with this manifest is on, and whether the dataset is at a detached version.
-    fn locate_manifest(&self, py: Python<'_>, manifest: &[u8]) -> PyResult<(String, bool)> {
-        let (given, manifest) = (self.uri.clone(), manifest.to_vec());
-        self.on_table(py, async move |_, table| {
-            let (branch, version) = table.branch_of_open_manifest(&manifest).await?;
-            Ok((uri_of(&branch, &table, given), version.is_detached()))
-        })
-    }
-}
-
-/// The URI stays as it was `given` if it can, since a link in it says in which directory to look for clones.
-fn uri_of(branch: &Table, opened: &Table, given: String) -> String {
-    Some(branch.store().uri()).filter(|uri| *uri != opened.store().uri()).unwrap_or(given)
 }

@@ -27,6 +27,17 @@ pub(crate) fn directory_as_typed(uri: &str) -> Result<Option<Path>> {
     is_name.then(|| resolved(path.with_file_name("."), uri)).transpose()
 }
 
+/// The path that Lance takes a location to have inside its store, without a leading slash. Links are not followed.
+pub fn key_as_typed(uri: &str) -> Result<String> {
+    match split(&without_dynamodb(uri))? {
+        Typed::Remote { key, .. } => Ok(key.into()),
+        Typed::Local(path) => {
+            let path = std::path::absolute(path).map_err(|error| bad(uri, error))?;
+            Ok(path.to_string_lossy().trim_matches('/').to_owned())
+        }
+    }
+}
+
 /// The URI that [`parse`] reads as this path in a bucket.
 pub(crate) fn remote_uri(origin: &str, path: &Path) -> String {
     format!("{origin}/{}", path.as_ref().replace('%', "%25").replace('?', "%3F").replace('#', "%23"))
@@ -36,6 +47,15 @@ pub(crate) fn remote_uri(origin: &str, path: &Path) -> String {
 pub(crate) fn without_file_host(uri: &str) -> String {
     match uri.split_once("://").filter(|(scheme, _)| is_local_scheme(scheme)) {
         Some((_, rest)) => format!("file:///{}", rest.split_once('/').map_or("", |(_, path)| path)),
+        None => uri.to_owned(),
+    }
+}
+
+/// The bucket's location in a URI that may also name a DynamoDB table. That table only decides commits, and Lance copies
+/// such a URI into the base paths of branches and clones.
+pub(crate) fn without_dynamodb(uri: &str) -> String {
+    match uri.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3+ddb")) {
+        Some((_, rest)) => format!("s3://{}", rest.split_once('?').map_or(rest, |(location, _)| location)),
         None => uri.to_owned(),
     }
 }
@@ -108,7 +128,7 @@ pub(crate) fn is_azure(uri: &str) -> bool {
 
 pub(crate) fn unsupported_scheme(scheme: &str, uri: String) -> Error {
     let reason = match scheme {
-        "s3+ddb" => "its commits go through DynamoDB, and ours would race with them",
+        "s3+ddb" => "it names a DynamoDB table too, where only a store is expected",
         _ => "the known schemes are file, s3, gs and az",
     };
     Error::UnsupportedStore { uri, reason }

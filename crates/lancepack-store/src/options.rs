@@ -6,8 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use lancepack_core::Cause;
 use lancepack_core::message::{REDACTED, without_url_credentials};
 
-use crate::Environment;
 use crate::environment::System;
+use crate::lease::{Lease, Settings};
+use crate::traffic::Meter;
+use crate::{Environment, Vendor};
 
 /// Lance's own option that asks for local files to be synced.
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
@@ -25,16 +27,19 @@ pub struct StoreOptions {
     pub environment: Arc<dyn Environment>,
     /// If this store is a table's base path, the options for that base path alone. They override `storage_options`.
     pub(crate) base_options: BTreeMap<String, String>,
-    pub(crate) learnt: Arc<Mutex<Learnt>>,
+    pub(crate) base_id: Option<u32>,
+    pub(crate) is_vended: bool,
+    /// Renews vended options, if they expire.
+    pub(crate) lease: Option<Arc<Lease>>,
+    /// Each warning, and whether it has been taken. Clones share the warnings.
+    pub(crate) warnings: Arc<Mutex<BTreeMap<String, bool>>>,
+    /// The credentials that came from the environment or from a provider.
+    pub(crate) secrets: Arc<Mutex<BTreeSet<String>>>,
+    pub(crate) meter_of_vended: Meter,
 }
 
-/// What the stores that were opened with the same options, or with clones of them, have found out.
-#[derive(Default)]
-pub(crate) struct Learnt {
-    /// Each warning, and whether it has been taken.
-    warnings: BTreeMap<String, bool>,
-    /// The credentials that came from the environment or from a provider.
-    secrets: BTreeSet<String>,
+fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().expect("nothing panics under the lock")
 }
 
 impl Default for StoreOptions {
@@ -44,7 +49,12 @@ impl Default for StoreOptions {
             fsync: true,
             environment: Arc::new(System),
             base_options: BTreeMap::new(),
-            learnt: Arc::default(),
+            base_id: None,
+            is_vended: false,
+            lease: None,
+            warnings: Arc::default(),
+            secrets: Arc::default(),
+            meter_of_vended: Meter::default(),
         }
     }
 }
@@ -52,21 +62,49 @@ impl Default for StoreOptions {
 impl StoreOptions {
     /// The warnings about storage options that were ignored, since the last call. Each comes only once.
     pub fn take_warnings(&self) -> Vec<String> {
-        let mut learnt = self.learnt();
-        let warnings = learnt.warnings.iter_mut();
-        warnings.filter_map(|(text, is_taken)| (!std::mem::replace(is_taken, true)).then(|| text.clone())).collect()
+        let take = |(text, is_taken): (&String, &mut bool)| (!std::mem::replace(is_taken, true)).then(|| text.clone());
+        locked(&self.warnings).iter_mut().filter_map(take).collect()
     }
 
-    pub(crate) fn warn(&self, warning: String) {
-        self.learnt().warnings.entry(warning).or_default();
+    /// Adds a warning, unless it has been given before.
+    pub fn warn(&self, warning: String) {
+        locked(&self.warnings).entry(warning).or_default();
     }
 
-    pub(crate) fn note_secrets(&self, secrets: impl Iterator<Item = String>) {
-        self.learnt().secrets.extend(secrets);
+    /// Has [`redact`](Self::redact) take these credentials out of messages too.
+    pub fn note_secrets(&self, secrets: impl Iterator<Item = String>) {
+        locked(&self.secrets).extend(secrets);
     }
 
-    fn learnt(&self) -> MutexGuard<'_, Learnt> {
-        self.learnt.lock().expect("nothing panics under the lock")
+    /// These options, overridden key by key by those that `vendor` has `vended`.
+    ///
+    /// If they have an `expires_at_millis`, the vendor is asked again before any request that comes within
+    /// `refresh_offset_millis` of that time. It fails if either is no number.
+    pub fn with_vended(&self, vended: BTreeMap<String, String>, vendor: Arc<dyn Vendor>) -> Result<Self, Cause> {
+        let (storage_options, lease) = Lease::start(&self.storage_options, vended, vendor, self.environment.now())?;
+        // A service gets new credentials in every pass, so it must not remember them for longer than their table.
+        let secrets = Arc::new(Mutex::new(locked(&self.secrets).clone()));
+        Ok(Self { storage_options, lease: lease.map(Arc::new), is_vended: true, secrets, ..self.clone() })
+    }
+
+    /// Whether some options were vended. Such credentials may reach one table and nothing around it.
+    pub fn is_vended(&self) -> bool {
+        self.is_vended
+    }
+
+    /// These options after their lease has been renewed as `storage_options`.
+    pub(crate) fn renewed(&self, storage_options: Settings) -> Self {
+        let renewed = Self { storage_options, base_options: BTreeMap::new(), ..self.clone() };
+        self.base_id.and_then(|id| renewed.of_base(id)).unwrap_or(renewed)
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        if self.is_vended { self.meter_of_vended.clone() } else { Meter::default() }
+    }
+
+    /// The key of an option that is for DynamoDB, if there is one.
+    pub fn key_for_dynamodb(&self) -> Option<&str> {
+        self.storage_options.keys().map(String::as_str).find(|key| is_for_dynamodb(key))
     }
 
     /// The value of a storage option, whose key may be in any case.
@@ -85,23 +123,27 @@ impl StoreOptions {
             split_base_option(key).filter(|(base, _)| *base == id).map(|(_, key)| (key.to_owned(), value.clone()))
         });
         let base_options: BTreeMap<_, _> = own.collect();
-        (!base_options.is_empty()).then(|| Self { base_options, ..self.clone() })
+        (!base_options.is_empty()).then(|| Self { base_options, base_id: Some(id), ..self.clone() })
     }
 
     /// `error` as the cause of a failure. If it shows a credential, only its redacted message is kept.
     pub(crate) fn redacted_cause(&self, error: object_store::Error) -> Cause {
         let everything = format!("{error} {error:?}");
-        if self.redact(everything.clone()) == everything { error.into() } else { self.redact(error.to_string()).into() }
+        if self.redact(&everything) == everything { error.into() } else { self.redact(&error.to_string()).into() }
     }
 
     /// Takes every credential out of `message`, since a server may echo those of a request in its reply.
-    pub(crate) fn redact(&self, message: String) -> String {
-        let mut secrets = Vec::from_iter(self.learnt().secrets.clone());
+    pub fn redact(&self, message: &str) -> String {
+        let mut secrets = Vec::from_iter(locked(&self.secrets).clone());
         secrets.extend(self.storage_options.iter().flat_map(|(key, value)| secrets_in(key, value)));
         // One secret may be a part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        without_url_credentials(&secrets.iter().fold(message, |text, secret| text.replace(secret, REDACTED)))
+        without_url_credentials(&secrets.iter().fold(message.to_owned(), |text, secret| text.replace(secret, REDACTED)))
     }
+}
+
+pub(crate) fn is_for_dynamodb(key: &str) -> bool {
+    key.to_lowercase().starts_with("dynamodb_") || key.eq_ignore_ascii_case("ddbTableName")
 }
 
 /// The id and the key of an option such as `base_1.account_key`, which is for one base path of a table.
@@ -134,12 +176,9 @@ mod tests {
         let mut options = StoreOptions::default();
         options.storage_options.insert("aws_secret_access_key".into(), "hunter22".into());
         options.storage_options.insert("region".into(), "eu-west-1".into());
-        assert_eq!(options.redact("hunter22 in eu-west-1".into()), "[redacted] in eu-west-1");
+        assert_eq!(options.redact("hunter22 in eu-west-1"), "[redacted] in eu-west-1");
         options.storage_options.insert("endpoint".into(), "http://me:with/slash@host".into());
-        assert_eq!(
-            options.redact("bad port in http://me:with/slash@host".into()),
-            "bad port in http://[redacted]@host"
-        );
+        assert_eq!(options.redact("bad port in http://me:with/slash@host"), "bad port in http://[redacted]@host");
         assert!(!format!("{options:?}").contains("hunter22"));
 
         let cause_of =

@@ -11,7 +11,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use crate::{ETag, Entry, Error, Result, StoreOptions, cloud, disk, location};
+use crate::{AwsService, ETag, Entry, Error, Result, StoreOptions, cloud, disk, location};
 
 /// How many requests to a remote store may be under way.
 const REMOTE_REQUESTS: usize = 64;
@@ -44,7 +44,8 @@ impl Store {
     /// Opens a local path, or a `file`, `s3`, `gs` or `az` URI. Nothing need exist there yet.
     pub fn open(uri: &str, options: &StoreOptions) -> Result<Self> {
         let (origin, root) = location::parse(uri)?;
-        let options = &StoreOptions { fsync: options.syncs(), ..options.clone() };
+        let options = &mut options.clone();
+        options.fsync = options.syncs();
         let objects: Arc<dyn ObjectStore> = match origin.is_empty() {
             true => Arc::new(LocalFileSystem::new().with_fsync(options.fsync)),
             false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
@@ -70,6 +71,7 @@ impl Store {
     }
 
     fn open_with(&self, uri: &str, base: Option<(u32, StoreOptions)>) -> Result<Self> {
+        let uri = &location::without_dynamodb(uri);
         let (origin, root) = location::parse(uri)?;
         let (id, options) = base.unzip();
         if id.is_none() && origin == self.backend.origin {
@@ -97,6 +99,12 @@ impl Store {
     /// The options that the store was opened with.
     pub fn options(&self) -> &StoreOptions {
         &self.backend.options
+    }
+
+    /// The AWS service `name`, which is called with this bucket's credentials. The option `NAME_endpoint`, or that
+    /// variable in capitals, says where it is.
+    pub fn aws_service(&self, name: &'static str) -> AwsService {
+        AwsService::new(name, &self.backend.origin, self.options())
     }
 
     pub(crate) fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -173,6 +181,21 @@ impl Store {
         use rustix::io::Errno;
         let check = |directory| access(directory, Access::READ_OK | Access::EXEC_OK);
         self.on_disk(&self.root).is_some_and(|directory| matches!(check(directory), Err(Errno::ACCESS | Errno::LOOP)))
+    }
+
+    /// Whether this is a prefix in a bucket that the credentials do not reach. A failure for any other reason is not
+    /// taken for that.
+    pub async fn is_denied(&self) -> bool {
+        // Only the failure of a request for one file says why it failed.
+        let probe = self.root.clone().join("lancepack-probe");
+        !self.is_local()
+            && self.backend.objects.list_with_delimiter(Some(&self.root)).await.is_err()
+            && matches!(self.backend.objects.head(&probe).await, Err(object_store::Error::PermissionDenied { .. }))
+    }
+
+    /// The path from this directory to `inner`, if `inner` is this directory or lies inside it.
+    pub fn path_to(&self, inner: &Self) -> Option<String> {
+        self.contains(inner).then(|| self.relative(&inner.root))
     }
 
     pub(crate) fn resolve(&self, path: &str) -> Result<Path> {
@@ -320,12 +343,18 @@ impl Store {
 
     /// The names of the directories directly inside this one, which need not exist.
     pub async fn directories(&self) -> Result<Vec<String>> {
+        Ok(self.directories_and_marker("").await?.0)
+    }
+
+    /// The [directories](Self::directories), and whether a file named `marker` lies beside them.
+    pub async fn directories_and_marker(&self, marker: &str) -> Result<(Vec<String>, bool)> {
         if let Some(directory) = self.on_disk(&self.root) {
-            return disk::directories(&directory);
+            return Ok((disk::directories(&directory)?, directory.join(marker).is_file()));
         }
         let listing = self.backend.objects.list_with_delimiter(Some(&self.root));
-        let prefixes = listing.await.map_err(|error| self.failure(&self.root, error))?.common_prefixes;
-        Ok(prefixes.iter().filter_map(|path| path.filename().map(str::to_owned)).collect())
+        let listing = listing.await.map_err(|error| self.failure(&self.root, error))?;
+        let directories = listing.common_prefixes.iter().filter_map(|path| path.filename().map(str::to_owned));
+        Ok((directories.collect(), listing.objects.iter().any(|file| file.location.filename() == Some(marker))))
     }
 
     /// Removes files. A file that is already gone is no error.

@@ -1,5 +1,8 @@
 //! Counts and logs each request to an object store, in the run that makes it.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
 use async_trait::async_trait;
 use object_store::ClientOptions;
 use object_store::client::{
@@ -9,13 +12,28 @@ use tracing::Instrument;
 
 use crate::Run;
 
+/// Vended options may differ in their headers for every table, so only this many clients are shared.
+const MOST_SHARED_CLIENTS: usize = 64;
+
 /// Connects object stores through a client that counts requests.
-#[derive(Debug, Clone)]
-pub(crate) struct Meter;
+///
+/// Each table with vended credentials is a store of its own. An HTTP client holds every root certificate and a pool of
+/// connections, so the stores that connect through clones of one meter share their clients.
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Meter")]
+pub(crate) struct Meter(Arc<Mutex<HashMap<String, HttpClient>>>);
 
 impl HttpConnector for Meter {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(MeteredClient(ReqwestConnector::default().connect(options)?)))
+        let (mut clients, key) = (self.0.lock().expect("nothing panics under the lock"), format!("{options:?}"));
+        if let Some(client) = clients.get(&key) {
+            return Ok(client.clone());
+        }
+        let client = HttpClient::new(MeteredClient(ReqwestConnector::default().connect(options)?));
+        if clients.len() < MOST_SHARED_CLIENTS {
+            clients.insert(key, client.clone());
+        }
+        Ok(client)
     }
 }
 

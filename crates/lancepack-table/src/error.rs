@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use lancepack_core::{Cause, ErrorKind};
 use lancepack_rows::FragmentId;
+use lancepack_store::Store;
 use snafu::Snafu;
 
-use crate::{Conflict, Version};
+use crate::{Conflict, Protocol, Version};
 
 /// The result of this crate's operations.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,6 +44,10 @@ pub enum Error {
          {uri}. Pass that path if you mean it"
     ))]
     OtherHistory { uri: String, open: String },
+    #[snafu(display("{uri} is not supported this way, since a catalogue decides its commits: {sign}"))]
+    OtherProtocol { uri: String, protocol: Option<Protocol>, sign: String },
+    #[snafu(display("{source}"))]
+    Catalog { kind: ErrorKind, source: Cause },
     #[snafu(display("one commit cannot both defer the remap of some index segments and replace others"))]
     PartlyDeferred,
     #[snafu(display("conflict with version {version}: {source}"))]
@@ -82,6 +87,8 @@ impl Error {
         match self {
             File { source } => source.kind(),
             CommitUnknown { .. } => ErrorKind::CommitUnknown,
+            Catalog { kind, .. } => *kind,
+            OtherProtocol { .. } => ErrorKind::Unsupported,
             BadGroup { .. } => ErrorKind::Damaged,
             Conflict { .. } | Contended { .. } => ErrorKind::Conflict,
             UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } | OtherHistory { .. } => {
@@ -104,6 +111,12 @@ impl Error {
     /// Reports that `version` may or may not have been committed.
     pub fn commit_unknown(version: Version, cause: impl Into<Cause>) -> Self {
         Self::CommitUnknown { version, source: cause.into() }
+    }
+
+    /// Reports the manifest that is staged at `path` as a sign of a catalogue.
+    pub(crate) fn staged(table: &Store, path: &str) -> Self {
+        let sign = format!("a writer has staged {}, which you can delete if no catalogue does", table.name_of(path));
+        Self::OtherProtocol { uri: table.uri(), protocol: None, sign }
     }
 
     pub(crate) fn damaged(file: impl Display, problem: impl Into<lancepack_core::Cause>) -> Self {

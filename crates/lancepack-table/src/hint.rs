@@ -42,6 +42,9 @@ impl Table {
 
     /// The versions that were committed after the newest one that has a manifest, oldest first.
     pub async fn lost_newest_versions(&self) -> Result<Vec<Version>> {
+        if self.protocol().keeps_record() {
+            return self.lost_recorded_versions().await;
+        }
         // A writer updates the hint after its commit, so the hint has to be read first.
         let Some(hinted) = self.hinted_version().await?.filter(|hinted| !hinted.is_detached()) else {
             return Ok(Vec::new());
@@ -57,10 +60,22 @@ impl Table {
         Ok(if is_believed { (newest.0..hinted.0).map(|before| Version(before + 1)).collect() } else { Vec::new() })
     }
 
+    /// A catalogue's record names the latest version more surely than the hint does.
+    async fn lost_recorded_versions(&self) -> Result<Vec<Version>> {
+        let recorded = self.list_newest().await?.1;
+        if self.has_version(recorded).await? {
+            return Ok(Vec::new());
+        }
+        let newest = self.versions().await?.into_iter().rfind(|version| !version.is_detached()).unwrap_or_default();
+        let first = newest.0.max(recorded.0.saturating_sub(LARGEST_GAP));
+        Ok((first..recorded.0).map(|before| Version(before + 1)).collect())
+    }
+
     /// Fails if the newest manifests are lost. A commit would take their numbers and a cleanup their files, and a
     /// repair could then no longer bring their rows back.
     pub async fn check_newest_is_there(&self) -> Result<()> {
-        let lost = if self.has_hint.load(Relaxed) { self.lost_newest_versions().await? } else { Vec::new() };
+        let can_tell = self.has_hint.load(Relaxed) || self.protocol().keeps_record();
+        let lost = if can_tell { self.lost_newest_versions().await? } else { Vec::new() };
         lost.first().map_or(Ok(()), |&version| Err(FileError::Missing { file: self.manifest_name(version) }.into()))
     }
 }

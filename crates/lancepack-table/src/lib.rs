@@ -25,7 +25,7 @@ mod table;
 mod transaction;
 mod version;
 
-pub use committer::{Committer, ManifestDirectory, PlainCommitter, Publication, VersionListing};
+pub use committer::{Committer, ManifestDirectory, PlainCommitter, Protocol, Publication, VersionListing};
 pub use conflict::Conflict;
 pub use error::{Error, Result};
 pub use lancepack_core::FileVersion;

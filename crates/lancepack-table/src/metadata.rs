@@ -17,6 +17,7 @@ use crate::{Error, Fragment, IndexSegment, Result, Version};
 #[derive(Debug, Clone)]
 pub struct Metadata {
     pub(crate) uri: String,
+    pub(crate) name: String,
     pub(crate) record: WithUnknownFields<proto::Manifest>,
     pub(crate) schema: Schema,
     pub(crate) fragments: FragmentList,
@@ -29,6 +30,11 @@ impl Metadata {
     /// The absolute path or URI of the table.
     pub fn uri(&self) -> &str {
         &self.uri
+    }
+
+    /// The table's [name](crate::Table::name), by which reports call it.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The version's number.
@@ -85,6 +91,11 @@ impl Metadata {
     /// The segments of every index. The fragment reuse index is not among them.
     pub fn segments(&self) -> &[IndexSegment] {
         &self.segments
+    }
+
+    /// The table's own metadata, which is apart from that of its schema.
+    pub fn table_metadata(&self) -> &BTreeMap<String, String> {
+        &self.record.table_metadata
     }
 
     /// The table's configuration.

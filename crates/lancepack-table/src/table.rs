@@ -1,5 +1,6 @@
 //! A table's location, and the manifest files of its versions.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -7,11 +8,10 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use lancepack_core::Error as FileError;
 use lancepack_store::{ETag, Entry, Environment, Store, StoreOptions};
-use tokio::sync::OnceCell;
 
 use crate::history::HistoryCache;
 use crate::manifest::fingerprint;
-use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Result, Version, VersionListing};
+use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Protocol, Result, Version, VersionListing};
 
 /// The content of a manifest file.
 pub(crate) struct StoredManifest {
@@ -30,7 +30,10 @@ pub struct Table {
     /// The version that the next call of `latest_version` returns without a listing.
     assumed_latest: Arc<Mutex<Option<Version>>>,
     pub(crate) history: Arc<HistoryCache>,
-    store_checked: Arc<OnceCell<()>>,
+    /// The staged manifests that the last listing showed.
+    staged: Arc<Mutex<Vec<String>>>,
+    /// The name that a catalogue has for the table, and the directory that the name stands for.
+    alias: Option<Arc<(String, Store)>>,
 }
 
 impl Table {
@@ -47,9 +50,8 @@ impl Table {
     /// Opens the table at the root of `store`, whose commits `committer` decides.
     pub async fn open_with(store: Store, committer: Arc<dyn Committer>) -> Result<Self> {
         let mut table = Self::not_yet_created(store, committer);
-        table.committer.finish_staged(&table.manifests).await?;
-        let listing = VersionListing::newest(table.store()).await?;
-        table.opened_at = Some(listing.latest().ok_or_else(|| Error::NotATable { uri: table.store().uri() })?);
+        let (listing, latest) = table.list_newest().await?;
+        table.opened_at = Some(latest);
         if listing.has_inverted_names && listing.has_plain_names {
             let directory = table.store().name_of(ManifestDirectory::NAME);
             return Err(Error::damaged(directory, "its manifests follow two naming schemes"));
@@ -66,7 +68,7 @@ impl Table {
 
     /// Opens another branch's directory with this table's committer.
     pub(crate) async fn open_beside(&self, store: Store) -> Result<Self> {
-        Self::open_with(store, self.committer.clone()).await
+        Ok(Self { alias: self.alias.clone(), ..Self::open_with(store, self.committer.clone()).await? })
     }
 
     pub(crate) fn not_yet_created(store: Store, committer: Arc<dyn Committer>) -> Self {
@@ -76,9 +78,30 @@ impl Table {
             opened_at: None,
             assumed_latest: Arc::default(),
             history: Arc::default(),
-            store_checked: Arc::default(),
-            manifests: ManifestDirectory { store, has_inverted_names: true },
+            staged: Arc::default(),
+            alias: None,
+            manifests: ManifestDirectory::new(store),
         }
+    }
+
+    /// This table under the name that a catalogue has for it.
+    #[must_use]
+    pub fn named(self, name: String) -> Self {
+        Self { alias: Some(Arc::new((name, self.store().clone()))), ..self }
+    }
+
+    /// What opens this table again: its name in a catalogue, or else its path or URI. A branch adds `/tree/NAME`.
+    pub fn name(&self) -> String {
+        match self.alias.as_deref().and_then(|(name, main)| Some((name, main.path_to(self.store())?))) {
+            Some((name, below)) if below.is_empty() => name.clone(),
+            Some((name, below)) => format!("{name}/{below}"),
+            None => self.protocol().uri_of(self.store()),
+        }
+    }
+
+    /// The way in which this handle commits.
+    pub fn protocol(&self) -> Protocol {
+        self.committer.protocol()
     }
 
     /// Answers the next question for the latest version with the version that was the latest at opening. That saves a
@@ -110,26 +133,88 @@ impl Table {
 
     /// Every version that has a manifest, oldest first, with the detached versions last.
     pub async fn versions(&self) -> Result<Vec<Version>> {
-        self.committer.finish_staged(&self.manifests).await?;
-        Ok(self.versions_of(VersionListing::complete(self.store()).await?))
+        let mut listing = VersionListing::complete(self.store()).await?;
+        if self.finish_staged(&listing).await? {
+            listing = VersionListing::complete(self.store()).await?;
+        }
+        self.versions_of(listing).await
     }
 
     /// The [versions](Self::versions), and every file in the directory of manifests.
     pub async fn versions_with_files(&self) -> Result<(Vec<Version>, Vec<Entry>)> {
-        self.committer.finish_staged(&self.manifests).await?;
-        let files = self.store().list(ManifestDirectory::NAME).await?;
-        Ok((self.versions_of(VersionListing::of_entries(&files)), files))
+        let mut files = self.store().list(ManifestDirectory::NAME).await?;
+        if self.finish_staged(&VersionListing::of_entries(&files)).await? {
+            files = self.store().list(ManifestDirectory::NAME).await?;
+        }
+        Ok((self.versions_of(VersionListing::of_entries(&files)).await?, files))
+    }
+
+    /// Gives the usual name to each committed manifest that `listing` shows only as staged. Returns whether the
+    /// directory has changed.
+    async fn finish_staged(&self, listing: &VersionListing) -> Result<bool> {
+        let mut has_changed = false;
+        for (version, path) in listing.staged.iter().filter(|(version, _)| !listing.etags.contains_key(version)) {
+            let Some(recorded) = self.committer.locate(&self.manifests, *version).await? else { continue };
+            has_changed = true;
+            if recorded == *path
+                && let Some(staged) = self.read_manifest(path).await?
+            {
+                self.store().put(&self.manifest_path(*version), staged.bytes).await?;
+            }
+        }
+        Ok(has_changed)
     }
 
     /// Whether `version` has been committed, and still has its manifest.
     pub async fn has_version(&self, version: Version) -> Result<bool> {
-        Ok(self.store().exists(&self.committer.locate(&self.manifests, version).await?).await?)
+        let exists = async |path: String| Ok(self.store().exists(&path).await?.then_some(()));
+        Ok(self.find_manifest(version, exists).await?.is_some())
     }
 
-    fn versions_of(&self, listing: VersionListing) -> Vec<Version> {
+    /// What `look` finds at a version's usual path, or else where a catalogue has that version staged.
+    async fn find_manifest<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        version: Version,
+        look: impl Fn(String) -> F,
+    ) -> Result<Option<T>> {
+        if let Some(found) = look(self.manifest_path(version)).await? {
+            return Ok(Some(found));
+        }
+        let Some(recorded) = self.committer.locate(&self.manifests, version).await? else { return Ok(None) };
+        match look(recorded).await? {
+            // Another process may have moved the staged file to the usual path meanwhile.
+            None => look(self.manifest_path(version)).await,
+            found => Ok(found),
+        }
+    }
+
+    async fn versions_of(&self, listing: VersionListing) -> Result<Vec<Version>> {
         // The listing that opened the table may have ended before the hint.
         self.has_hint.fetch_or(listing.has_hint, Relaxed);
-        listing.etags.into_keys().collect()
+        let versions = listing.etags.keys().copied().collect();
+        // A manifest that the catalogue does not know must not pass for the latest version.
+        self.corrected(listing).await?;
+        Ok(versions)
+    }
+
+    async fn corrected(&self, listing: VersionListing) -> Result<VersionListing> {
+        let staged = listing.staged.iter().map(|(_, path)| path.clone()).collect();
+        *self.staged.lock().expect("nothing panics under the lock") = staged;
+        self.committer.latest(&self.manifests, listing).await
+    }
+
+    pub(crate) fn staged_manifests(&self) -> Vec<String> {
+        self.staged.lock().expect("nothing panics under the lock").clone()
+    }
+
+    /// Fails if the table's catalogue does not let old versions be removed now.
+    pub async fn check_may_remove_versions(&self) -> Result<()> {
+        self.committer.allow_removal(&self.manifests).await
+    }
+
+    /// Tells the table's catalogue that these versions have no manifest any more.
+    pub async fn forget_versions(&self, versions: &[Range<Version>]) -> Result<()> {
+        self.committer.forget(&self.manifests, versions).await
     }
 
     /// The number of the latest version.
@@ -143,9 +228,18 @@ impl Table {
 
     /// Lists the newest versions, and names the latest.
     pub(crate) async fn list_newest(&self) -> Result<(VersionListing, Version)> {
-        let listing = self.committer.latest(&self.manifests).await?;
-        let latest = listing.latest().ok_or_else(|| Error::NotATable { uri: self.store().uri() })?;
-        Ok((listing, latest))
+        let listing = self.newest_versions().await?;
+        match (listing.latest(), listing.staged.first().filter(|_| self.protocol().mark().is_none())) {
+            (Some(latest), _) => Ok((listing, latest)),
+            // A catalogue's writers need never give a manifest its usual name.
+            (None, Some((_, staged))) => Err(Error::staged(self.store(), staged)),
+            (None, None) => Err(Error::NotATable { uri: self.name() }),
+        }
+    }
+
+    /// Lists the newest versions, of which there may be none.
+    pub(crate) async fn newest_versions(&self) -> Result<VersionListing> {
+        self.corrected(VersionListing::newest(self.store()).await?).await
     }
 
     /// This table with an empty cache of its history, since the table may have been dropped and created again.
@@ -160,7 +254,11 @@ impl Table {
 
     /// Reads a version's manifest, or returns `None` if there is none. A cleanup can remove one at any moment.
     pub(crate) async fn stored_manifest(&self, version: Version) -> Result<Option<StoredManifest>> {
-        match self.store().read_with_etag(&self.committer.locate(&self.manifests, version).await?).await {
+        self.find_manifest(version, async |path| self.read_manifest(&path).await).await
+    }
+
+    async fn read_manifest(&self, path: &str) -> Result<Option<StoredManifest>> {
+        match self.store().read_with_etag(path).await {
             Err(FileError::Missing { .. }) => Ok(None),
             outcome => Ok(outcome.map(|(bytes, etag)| Some(StoredManifest { bytes, etag }))?),
         }
@@ -178,27 +276,18 @@ impl Table {
     /// Fails if the newest manifests are lost, or if the store ignores conditional puts. Every commit checks this
     /// first.
     pub async fn check_can_commit(&self) -> Result<()> {
-        self.check_newest_is_there().await?;
+        // Where a record names the latest version, a commit reads that one, and so notices its loss.
+        if !self.protocol().keeps_record() {
+            self.check_newest_is_there().await?;
+        }
         self.check_store().await
     }
 
     /// Fails if the store would let one commit overwrite another.
     pub async fn check_store(&self) -> Result<()> {
-        let probe = || async {
-            if self.store().is_local() {
-                return Ok(());
-            }
-            let path = format!("_transactions/probe-{}.txn", self.randomness().uuid());
-            self.store().put(&path, Vec::new()).await?;
-            let second = self.store().put_if_absent(&path, Vec::new()).await;
-            // Cleanup removes a probe that stays behind.
-            let _ = self.store().delete(&[path]).await;
-            match second {
-                Err(FileError::AlreadyExists { .. }) => Ok(()),
-                Err(other) => Err(other.into()),
-                Ok(_) => Err(Error::NoConditionalPuts { uri: self.store().uri() }),
-            }
-        };
-        self.store_checked.get_or_try_init(probe).await.copied()
+        match !self.protocol().needs_conditional_puts() || self.manifests.honours_conditional_puts().await? {
+            true => Ok(()),
+            false => Err(Error::NoConditionalPuts { uri: self.store().uri() }),
+        }
     }
 }

@@ -4,14 +4,15 @@ use lancepack::{Health, OptimizePlan, Selection, TableOutcome, VerifyReport};
 
 use crate::format::{command, count, plural, printable, quoted, size, table};
 
-/// The name of a table of a database, with what was found out about it or the message of the failure.
-type Line<'a, T> = (&'a str, Result<&'a T, &'a str>);
+/// A table of a database, with what was found out about it or the message of the failure. The table is given by its
+/// name in the database, and by what opens it alone.
+type Line<'a, T> = ((&'a str, &'a str), Result<&'a T, &'a str>);
 
 /// The health of each table of the database that the user `typed`.
 pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: &str, selection: &Selection) -> String {
     let mut rows = vec![["table", "rows", "fragments", "unindexed", "on disk", "can free", "next"].map(String::from)];
     let mut has_work = false;
-    for (name, health) in tables {
+    for ((name, _), health) in tables {
         let mut row: [String; 7] = Default::default();
         row[0] = printable(name);
         row[6] = match health {
@@ -41,10 +42,10 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
 
 /// What the verification of each table of a database found.
 pub fn verification_of_all<'a>(tables: impl Iterator<Item = Line<'a, VerifyReport>>) -> String {
-    let row = |(name, report): Line<VerifyReport>| {
+    let row = |((name, table), report): Line<VerifyReport>| {
         let verdict = match report {
             Ok(report) if report.problems.is_empty() => format!("no damage in version {}", report.version),
-            Ok(VerifyReport { problems, table, .. }) => {
+            Ok(VerifyReport { problems, .. }) => {
                 let count = plural(problems.len() as u64, "problem");
                 format!("{count}, such as: {}. Next: {} --dry-run", problems[0], command("repair", table))
             }

@@ -3,7 +3,7 @@
 use lancepack::{Error, ErrorKind, TableOutcome};
 use lancepack_core::Error as FileError;
 use lancepack_plan::Error as PlanError;
-use lancepack_table::{Conflict, Error as TableError};
+use lancepack_table::{Conflict, Error as TableError, Protocol};
 
 use crate::format::section;
 
@@ -44,6 +44,20 @@ impl Interface {
         Some(match (error, error.file_error()) {
             (Error::PossibleClone { .. }, _) => {
                 format!(". If no table is a clone of this one, give {}", switch("assume_no_clones"))
+            }
+            (Error::Table { source: TableError::OtherProtocol { uri, protocol, .. } }, _) => {
+                let namespace = self.either("--namespace and --namespace-property", "namespace_client");
+                let by_name = format!("by its name, with {namespace}");
+                let by_uri = |protocol: &Protocol| format!("as {}", protocol.spell(uri));
+                let ways = match protocol {
+                    Some(Protocol::DirectoryNamespace) => return None,
+                    Some(protocol @ Protocol::DynamoDb { .. }) => by_uri(protocol),
+                    None if uri.starts_with("s3://") => {
+                        format!("{by_name}, or {}", by_uri(&Protocol::DynamoDb { table: "NAME".to_owned() }))
+                    }
+                    _ => by_name,
+                };
+                format!(". Open the table as its writers do: {ways}")
             }
             (Error::DataLoss { .. }, _) => format!(". Otherwise repair with {}", switch("accept_data_loss")),
             (Error::Plan { source: PlanError::IndexInTheWay { .. } }, _) => {

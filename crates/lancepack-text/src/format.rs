@@ -41,7 +41,8 @@ pub fn printable(text: &str) -> String {
 
 /// A command line that runs `arguments` on a table, quoted for a shell.
 pub fn command(arguments: &str, table: &str) -> String {
-    format!("lancepack {arguments} {}", quoted(table))
+    // A command on a whole namespace names no table.
+    if table.is_empty() { format!("lancepack {arguments}") } else { format!("lancepack {arguments} {}", quoted(table)) }
 }
 
 pub(crate) fn quoted(word: &str) -> std::borrow::Cow<'_, str> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use lancepack_catalog::Catalog;
 use lancepack_index::IndexKind;
 use lancepack_store::Workers;
 use lancepack_table::{IndexSegment, Metadata, Snapshot};
@@ -20,6 +21,8 @@ pub(crate) struct Context {
     pub workers: Workers,
     /// Where work runs, if not on this process's threads.
     pub executor: Option<Arc<dyn Executor>>,
+    /// Finds other tables, which may be clones of this one.
+    pub catalog: Catalog,
     /// Rewrites hold this lock for reading and index builds for writing, since each counts on the whole memory limit.
     pub memory: Arc<RwLock<()>>,
     /// The kind of each segment that has been looked at. A segment's files never change, so neither does its kind.
@@ -27,8 +30,13 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(workers: Workers, executor: Option<Arc<dyn Executor>>) -> Self {
-        Self { workers, executor, memory: Arc::default(), kinds: Arc::default() }
+    pub(crate) fn new(workers: Workers, executor: Option<Arc<dyn Executor>>, catalog: Catalog) -> Self {
+        Self { workers, executor, catalog, memory: Arc::default(), kinds: Arc::default() }
+    }
+
+    /// The context for another operation with the same resources, which remembers nothing of this one.
+    pub(crate) fn renewed(&self) -> Self {
+        Self::new(self.workers.clone(), self.executor.clone(), self.catalog.clone())
     }
 
     /// This context, with all work running on this process's threads.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use lancepack_catalog::{Catalog, CatalogOptions};
 use lancepack_core::FileVersion;
 use lancepack_plan::{IndexOptions, Outcome, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
 use lancepack_store::{Run, SpillDirectory, Store, StoreOptions, Workers};
@@ -13,7 +14,7 @@ use crate::cleanup::{Cleanup, CleanupOptions, CleanupReport};
 use crate::commit::commit_result_files;
 use crate::compact::Compaction;
 use crate::context::Context;
-use crate::database::{self, FoundTable, Selection};
+use crate::database::{self, Database, FoundTable, Selection};
 use crate::driver::Driver;
 use crate::index::Indexing;
 use crate::inspect::{Health, inspect};
@@ -44,6 +45,8 @@ pub struct EngineOptions {
     pub spill_directory: Option<PathBuf>,
     /// How to reach tables.
     pub store: StoreOptions,
+    /// The namespace in which tables go by their names, and the lock that their commits hold.
+    pub catalog: CatalogOptions,
 }
 
 /// Runs operations on tables, inside a Tokio runtime. To follow an operation or to cancel it, let a [`Run`] watch it.
@@ -58,6 +61,7 @@ pub struct EngineOptions {
 pub struct Engine {
     workers: Workers,
     store_options: StoreOptions,
+    catalog: Catalog,
     executor: Option<Arc<dyn Executor>>,
 }
 
@@ -69,13 +73,15 @@ fn default_memory_bytes() -> u64 {
 }
 
 impl Engine {
-    /// Fails if the memory limit is too small for any work, or if the spill directory cannot be written to.
+    /// Fails if the memory limit is too small for any work, if the spill directory cannot be written to, or if a
+    /// property of the namespace is wrong.
     pub fn new(options: &EngineOptions) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| Workers::default().threads());
         let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
         let spill_directory = options.spill_directory.as_deref().map(SpillDirectory::at).transpose()?;
         let workers = workers.spilling_to(spill_directory.unwrap_or_default());
-        Ok(Self { workers, store_options: options.store.clone(), executor: None })
+        let catalog = Catalog::new(&options.catalog, &options.store)?;
+        Ok(Self { workers, store_options: options.store.clone(), catalog, executor: None })
     }
 
     /// An engine that plans and commits in this process, and leaves the work to `executor`.
@@ -90,26 +96,39 @@ impl Engine {
         builder.worker_threads(self.workers.threads()).thread_stack_size(STACK_BYTES).enable_all().build()
     }
 
-    /// The warnings about storage options that were ignored, since the last call.
+    /// The warnings about storage options and namespace properties that were ignored, since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
         self.store_options.take_warnings()
     }
 
-    /// Opens the table at a path or URI. Fails with `Usage` if there is no table.
-    pub async fn open(&self, uri: &str) -> Result<Table> {
-        Ok(Table::open(uri, &self.store_options).await?)
+    /// Opens the table at a path or URI, or the table of that name if the engine has a namespace. Fails with `Usage` if
+    /// there is no table.
+    pub async fn open(&self, name: &str) -> Result<Table> {
+        Ok(self.catalog.open(name).await?)
     }
 
-    /// Opens the chosen tables at or under `uri`, in the order of their names. A table that cannot be opened has its
-    /// error in the list. The call fails with `Usage` if no table is chosen.
+    /// Opens the table at `uri` to run work on it, which commits nothing. If the engine has a namespace, that gives the
+    /// credentials for the table `name`.
+    pub async fn open_for_work(&self, uri: &str, name: Option<&str>) -> Result<Table> {
+        let store = match name.filter(|_| self.catalog.has_namespace()) {
+            Some(name) => self.catalog.locate(name).await?.0.store().open_other(uri)?,
+            None => Store::open(uri, &self.store_options)?,
+        };
+        Ok(Table::open_store(store).await?)
+    }
+
+    /// Opens the chosen tables at or under `uri`, in the order of their names. If the engine has a namespace, `uri` is
+    /// a name there, or empty for all its tables.
+    ///
+    /// A table that cannot be opened has its error in the list. The call fails with `Usage` if no table is chosen.
     pub async fn open_all(&self, uri: &str, selection: &Selection) -> Result<Vec<FoundTable>> {
-        database::open_all(&self.context().workers, &Store::open(uri, &self.store_options)?, selection).await
+        Database::new(&self.catalog, uri)?.open_all(&self.context().workers, selection).await
     }
 
     /// The paths or URIs of a few tables inside or beside a location that is no table, the likeliest first.
     pub async fn tables_near(&self, uri: &str) -> Vec<String> {
-        let Ok(location) = Store::open(uri, &self.store_options) else { return Vec::new() };
-        database::tables_near(location).await
+        let Ok(Database::Directory(location)) = Database::new(&self.catalog, uri) else { return Vec::new() };
+        database::tables_near(location.store().clone()).await.iter().map(|uri| location.protocol().spell(uri)).collect()
     }
 
     /// Compacts a table, brings its indices up to date and cleans it up, while others go on writing to it. Fragments
@@ -123,13 +142,13 @@ impl Engine {
     /// println!("{} fragments are left", report.compaction.after.fragments);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "optimize", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "optimize", skip_all, fields(table = table.name()))]
     pub async fn optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizeReport> {
         Optimization { context: &self.context(), table, options }.run().await
     }
 
     /// The plan that [`optimize`](Self::optimize) starts from. Writes nothing.
-    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "plan", skip_all, fields(table = table.name()))]
     pub async fn plan_optimize(&self, table: &Table, options: &OptimizeOptions) -> Result<OptimizePlan> {
         Optimization { context: &self.context(), table, options }.dry_run().await
     }
@@ -144,13 +163,13 @@ impl Engine {
     /// engine.compact(&table, &options).await?;
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "compact", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "compact", skip_all, fields(table = table.name()))]
     pub async fn compact(&self, table: &Table, options: &PlanOptions) -> Result<Report> {
         self.run_compaction(table, Compaction::new(options, Goal::Compaction, None)).await
     }
 
     /// The plan that [`compact`](Self::compact) starts from. Writes nothing.
-    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "plan", skip_all, fields(table = table.name()))]
     pub async fn plan_compaction(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
         Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, self.executor.is_some()).await
     }
@@ -165,13 +184,13 @@ impl Engine {
     /// engine.migrate(&table, lancepack::FileVersion::STABLE, &Default::default()).await?;
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "migrate", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "migrate", skip_all, fields(table = table.name()))]
     pub async fn migrate(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Report> {
         self.run_compaction(table, Compaction::new(&migrating_to(version, options), Goal::Migration, None)).await
     }
 
     /// The plan that [`migrate`](Self::migrate) starts from. Writes nothing.
-    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "plan", skip_all, fields(table = table.name()))]
     pub async fn plan_migration(&self, table: &Table, version: FileVersion, options: &PlanOptions) -> Result<Plan> {
         let options = &migrating_to(version, options);
         Compaction::new(options, Goal::Migration, None).dry_run(&self.context(), table, self.executor.is_some()).await
@@ -189,14 +208,14 @@ impl Engine {
     /// }
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "index", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "index", skip_all, fields(table = table.name()))]
     pub async fn index(&self, table: &Table, options: &IndexOptions) -> Result<IndexingReport> {
         let context = &self.context();
         Indexing::new(options).run(context, latest_corrected(context, table).await?).await
     }
 
     /// The plan that [`index`](Self::index) starts from. Writes nothing.
-    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "plan", skip_all, fields(table = table.name()))]
     pub async fn plan_index(&self, table: &Table, options: &IndexOptions) -> Result<IndexPlan> {
         Indexing::new(options).dry_run(&self.context(), &table.latest().await?).await
     }
@@ -213,14 +232,14 @@ impl Engine {
     /// engine.commit(&table, &results).await?;
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "plan", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "plan", skip_all, fields(table = table.name()))]
     pub async fn plan(&self, table: &Table, options: &PlanOptions) -> Result<Plan> {
         Compaction::new(options, Goal::Compaction, None).dry_run(&self.context(), table, true).await
     }
 
     /// Runs a task of a [plan](Self::plan). Writes data files, and commits nothing. Fails with `Conflict` if the
     /// version that the task was planned on is gone, and with `Usage` if the task is for another table.
-    #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "run", skip_all, fields(table = table.name()))]
     pub async fn run(&self, table: &Table, task: &Task) -> Result<TaskResult> {
         match run_alone(&self.context(), table, task.clone().into()).await?.outcome {
             Outcome::Rewritten(result) => Ok(*result),
@@ -232,14 +251,14 @@ impl Engine {
     /// result that is in the table already is skipped.
     ///
     /// Fails with `Conflict` if another writer has overtaken any result. The results' files stay after a failure.
-    #[instrument(name = "commit", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "commit", skip_all, fields(table = table.name()))]
     pub async fn commit(&self, table: &Table, results: &[TaskResult]) -> Result<Report> {
         commit_result_files(&self.context(), table, results).await
     }
 
     /// Runs one unit of work of `table` on behalf of an [`Executor`], which has an example. Damage and conflicts are in
     /// the result, since the driver can work around them.
-    #[instrument(name = "run", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "run", skip_all, fields(table = table.name()))]
     pub async fn run_work(&self, table: &Table, work: Work) -> Result<WorkResult> {
         as_reply(run_alone(&self.context(), table, work).await)
     }
@@ -256,9 +275,9 @@ impl Engine {
     /// println!("freed {} bytes", engine.cleanup(&table, &options).await?.bytes_freed);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "cleanup", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "cleanup", skip_all, fields(table = table.name()))]
     pub async fn cleanup(&self, table: &Table, options: &CleanupOptions) -> Result<CleanupReport> {
-        Ok(Cleanup::new(&self.context().workers, options).run(table).await?.report)
+        Ok(Cleanup::new(&self.context(), options).run(table).await?.report)
     }
 
     /// Erases the rows and values that were deleted or overwritten before the call. Only the latest version stays.
@@ -272,7 +291,7 @@ impl Engine {
     /// assert!(report.kept_by.is_empty(), "deleted rows may still be here: {:?}", report.kept_by);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "purge", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "purge", skip_all, fields(table = table.name()))]
     pub async fn purge(&self, table: &Table, options: &PurgeOptions) -> Result<PurgeReport> {
         Purge { context: &self.context(), table, options }.run().await
     }
@@ -287,7 +306,7 @@ impl Engine {
     /// }
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "verify", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "verify", skip_all, fields(table = table.name()))]
     pub async fn verify(&self, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
         verify(&self.context().workers, table, options).await
     }
@@ -305,7 +324,7 @@ impl Engine {
     /// println!("{:#?}", engine.repair(&table, &options).await?.actions);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "repair", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "repair", skip_all, fields(table = table.name()))]
     pub async fn repair(&self, table: &Table, options: &RepairOptions) -> Result<RepairReport> {
         Repair { context: &self.context(), options }.run(table).await
     }
@@ -317,12 +336,12 @@ impl Engine {
     /// println!("{} bytes could be freed", engine.inspect(&table).await?.reclaimable_bytes);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "inspect", skip_all, fields(table = table.store().uri()))]
+    #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
     pub async fn inspect(&self, table: &Table) -> Result<Health> {
         inspect(&self.context(), table).await
     }
 
-    /// Prepares to maintain the table at `uri`, or every table under `uri`. Fails with `Usage` if `uri` is no location.
+    /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is no location.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
@@ -333,12 +352,12 @@ impl Engine {
     /// # Ok(()) }
     /// ```
     pub fn maintenance(&self, uri: &str, options: MaintainOptions) -> Result<Maintenance> {
-        Ok(Maintenance::new(self.context(), Store::open(uri, &self.store_options)?, options))
+        Ok(Maintenance::new(self.context(), Database::new(&self.catalog, uri)?, options))
     }
 
     /// The resources of one operation, which belongs to the run that watches the caller.
     fn context(&self) -> Context {
-        Context::new(self.workers.working_for(Run::current()), self.executor.clone())
+        Context::new(self.workers.working_for(Run::current()), self.executor.clone(), self.catalog.clone())
     }
 
     async fn run_compaction(&self, table: &Table, compaction: Compaction<'_>) -> Result<Report> {

@@ -72,15 +72,17 @@ pub enum Error {
     #[snafu(display("{file} was written more than six days ago, so a cleanup may be removing it; run its task again"))]
     ResultExpired { file: String },
     #[snafu(display(
-        "nothing was done, since no table at {uri} is excluded by \"{pattern}\"; its tables are {}. To exclude a table that \
+        "nothing was done, since no table in {uri} is excluded by \"{pattern}\"; its tables are {}. To exclude a table that \
          may come later, end the pattern with *",
         tables.join(", ")
     ))]
     NothingExcluded { uri: String, pattern: String, tables: Vec<String> },
     #[snafu(display("{uri} is not a Lance table, and there is no Lance table inside it"))]
     NoTables { uri: String },
+    #[snafu(display("the namespace has no table {}", if name.is_empty() { "at all".into() } else { format!("{name}, and none under that name") }))]
+    NoTablesInNamespace { name: String },
     #[snafu(display(
-        "no table at {uri} is left after the patterns to include and exclude, and the choice of a branch"
+        "no table in {uri} is left after the patterns to include and exclude, and the choice of a branch"
     ))]
     NothingSelected { uri: String },
     #[snafu(display(
@@ -103,6 +105,11 @@ pub enum Error {
         "no version of {table} can be read or rebuilt, since {reason}; restore its manifests from a backup"
     ))]
     NoWholeVersion { table: String, reason: String },
+    #[snafu(display(
+        "nothing was changed, since the catalogue has version {version}, which cannot be rebuilt, since {reason}. Put \
+         {manifest} back from a backup, or delete that version from the catalogue"
+    ))]
+    RecordedVersionLost { version: Version, manifest: String, reason: String },
     #[snafu(display("purging this table is not supported: {reason}"))]
     CannotPurge { reason: String },
 }
@@ -116,12 +123,16 @@ impl Error {
             Self::Plan { source } => source.kind(),
             Self::Index { source } => source.kind(),
             Self::BadTask { .. } | Self::LatestDamaged { .. } => ErrorKind::Damaged,
-            Self::DataLoss { .. } | Self::NoWholeVersion { .. } => ErrorKind::Damaged,
+            Self::DataLoss { .. } | Self::NoWholeVersion { .. } | Self::RecordedVersionLost { .. } => {
+                ErrorKind::Damaged
+            }
             Self::NoSuchIndex { .. } | Self::NothingSelected { .. } | Self::TaggedVersionsExpired { .. } => {
                 ErrorKind::Usage
             }
             Self::TaggedVersionMissing { .. } | Self::IndicesDamaged { .. } => ErrorKind::Damaged,
-            Self::ResultExpired { .. } | Self::NothingExcluded { .. } => ErrorKind::Usage,
+            Self::ResultExpired { .. } | Self::NothingExcluded { .. } | Self::NoTablesInNamespace { .. } => {
+                ErrorKind::Usage
+            }
             Self::PossibleClone { source, .. } if source.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
             Self::PossibleClone { .. } | Self::ExecutorFailed { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
@@ -131,10 +142,14 @@ impl Error {
         }
     }
 
-    /// The location that has no table, if that is the failure. The tables near it may be what was meant.
+    /// The location or the name that has no table, if that is the failure. The tables near it may be what was meant.
     pub fn location_without_table(&self) -> Option<&str> {
         match self {
             Self::NoTables { uri } | Self::Table { source: TableError::NotATable { uri } } => Some(uri),
+            Self::Table { source: TableError::Catalog { source, .. } } => match source.downcast_ref() {
+                Some(lancepack_catalog::Error::NoSuchTable { name }) => Some(name),
+                _ => None,
+            },
             _ => None,
         }
     }

@@ -98,7 +98,7 @@ impl Optimization<'_> {
             }
         }
         let options = CleanupOptions { dry_run: dry_run || options.dry_run, ..options.clone() };
-        Ok(Some(Cleanup::new(&self.context.workers, &options).run(table).await?.report))
+        Ok(Some(Cleanup::new(self.context, &options).run(table).await?.report))
     }
 }
 
@@ -141,7 +141,7 @@ pub struct OptimizePlan {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct OptimizeReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The compaction. Its figures afterwards are those of the last version that the run committed.
     pub compaction: Report,

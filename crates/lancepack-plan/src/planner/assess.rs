@@ -118,6 +118,7 @@ impl Planner<'_> {
         }
         Task {
             table: self.table.uri().to_owned(),
+            name: (self.table.name() != self.table.uri()).then(|| self.table.name().to_owned()),
             version: self.table.version(),
             fingerprint: fingerprint(self.table),
             // Only the planner needs the excluded ids, and a long list of them would be repeated in every task.

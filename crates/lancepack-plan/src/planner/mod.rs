@@ -117,7 +117,7 @@ impl Planner<'_> {
 
     fn plan_of(&self, tasks: Vec<Task>, held_back: Vec<HeldBack>) -> Plan {
         Plan {
-            table: self.table.uri().to_owned(),
+            table: self.table.name().to_owned(),
             version: self.table.version(),
             migration: self.migration.map(Migration::target),
             changes_order: self.changes_order(&tasks) || tasks.iter().any(|task| task.sorts),

@@ -11,7 +11,10 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, resolve_bucket_region};
+use lancepack_core::message::with_causes;
+use object_store::aws::{
+    AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, AwsCredentialProvider, resolve_bucket_region,
+};
 use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error, ObjectStore, Result};
 use tokio::sync::Mutex;
 
@@ -48,9 +51,21 @@ pub(super) fn build(
     if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() && knows_endpoint {
         return Ok(Box::new(store));
     }
-    let bucket = origin.rsplit('/').next().unwrap_or_default().to_owned();
-    let options = options.clone();
-    Ok(Box::new(DeferredStore::new(move || complete(builder.clone(), bucket.clone(), provider, options.clone()))))
+    let (origin, options) = (origin.to_owned(), options.clone());
+    Ok(Box::new(DeferredStore::new(move || {
+        let store = complete(builder.clone(), origin.clone(), provider, options.clone());
+        async { Ok(Arc::new(store.await?) as _) }
+    })))
+}
+
+/// The source of the credentials with which the bucket at `origin` is reached.
+pub(super) async fn credentials(
+    builder: AmazonS3Builder,
+    origin: &str,
+    options: &StoreOptions,
+) -> Result<AwsCredentialProvider> {
+    let provider = provider_of(&builder, options)?;
+    Ok(complete(builder, origin.to_owned(), provider, options.clone()).await?.credentials().clone())
 }
 
 fn provider_of(builder: &AmazonS3Builder, options: &StoreOptions) -> Result<Provider> {
@@ -80,10 +95,11 @@ fn provider_of(builder: &AmazonS3Builder, options: &StoreOptions) -> Result<Prov
 /// Reads the AWS profile, and asks S3 for the bucket's region if nothing else names it.
 async fn complete(
     mut builder: AmazonS3Builder,
-    bucket: String,
+    origin: String,
     provider: Provider,
     options: StoreOptions,
-) -> Result<Arc<dyn ObjectStore>> {
+) -> Result<AmazonS3> {
+    let bucket = origin.rsplit('/').next().unwrap_or_default();
     let named_region = builder.get_config_value(&Key::Region).map(Region::new);
     let own_region = named_region.clone().or(ProfileFileRegionProvider::new().region().await);
     let own_region = own_region.unwrap_or(Region::from_static(DEFAULT_REGION));
@@ -92,7 +108,7 @@ async fn complete(
     let endpoint = endpoint_of(&builder).or(shared.endpoint_url().filter(|_| names_a_profile()).map(str::to_owned));
     let region = match (named_region, &endpoint) {
         // A profile's region need not be the bucket's. If S3 cannot say, the first request tells what is wrong.
-        (None, None) => resolve_bucket_region(&bucket, &proxy_of(&builder)).await.unwrap_or(own_region.to_string()),
+        (None, None) => resolve_bucket_region(bucket, &proxy_of(&builder)).await.unwrap_or(own_region.to_string()),
         _ => own_region.to_string(),
     };
     builder = endpoint.into_iter().fold(builder.with_region(region), AmazonS3Builder::with_endpoint);
@@ -110,7 +126,7 @@ async fn complete(
     if let Some(source) = source {
         builder = builder.with_credentials(Arc::new(CachedCredentials::new(source, options)));
     }
-    Ok(Arc::new(builder.build()?))
+    builder.build()
 }
 
 fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
@@ -122,7 +138,7 @@ fn names_a_profile() -> bool {
     crate::options::environment().any(|(name, value)| name == "AWS_PROFILE" && !value.is_empty())
 }
 
-fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
+pub(super) fn proxy_of(builder: &AmazonS3Builder) -> ClientOptions {
     let keys = [ClientConfigKey::ProxyUrl, ClientConfigKey::ProxyCaCertificate, ClientConfigKey::ProxyExcludes];
     let settings = keys.into_iter().filter_map(|key| Some((key, builder.get_config_value(&Key::Client(key))?)));
     settings.fold(ClientOptions::new(), |client, (key, value)| client.with_config(key, value))
@@ -160,9 +176,7 @@ impl CredentialProvider for CachedCredentials {
         }
         let fresh = self.source.provide_credentials().await.map_err(|error| {
             // The debug form of these errors has the service's whole reply, so only their messages are kept.
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            let causes = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
-            Error::Generic { store: "S3", source: format!("no AWS credentials: {causes}").into() }
+            Error::Generic { store: "S3", source: format!("no AWS credentials: {}", with_causes(&error)).into() }
         })?;
         let credential = Arc::new(AwsCredential {
             key_id: fresh.access_key_id().to_owned(),

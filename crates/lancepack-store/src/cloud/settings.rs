@@ -10,7 +10,7 @@ use std::time::Duration;
 use object_store::{ClientOptions, HeaderMap, RetryConfig};
 
 use crate::location::is_azure;
-use crate::options::{LOCAL_FSYNC, secrets_in, split_base_option};
+use crate::options::{LOCAL_FSYNC, is_for_dynamodb, secrets_in, split_base_option};
 use crate::{Error, Result, StoreOptions};
 
 /// Says where AWS credentials come from.
@@ -69,9 +69,8 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
                 retry.max_retries = number()? as usize;
             } else if name == "client_retry_timeout" {
                 retry.retry_timeout = Duration::from_secs(number()?.into());
-            } else if name.starts_with("dynamodb_") || name == "ddbtablename" {
-                let reason = "its options say that its commits go through DynamoDB, and ours would race with them";
-                return Err(Error::UnsupportedStore { uri: origin.to_owned(), reason });
+            } else if is_for_dynamodb(&name) {
+                continue;
             } else if TUNING.iter().any(|start| name.starts_with(start)) {
                 options.warn(format!("the storage option {key:?} is ignored, since it only tunes Lance itself"));
             } else if ![PROVIDER_SCHEME, LOCAL_FSYNC].contains(&&*name) && split_base_option(&name).is_none() {
@@ -159,10 +158,10 @@ mod tests {
     }
 
     #[test]
-    fn a_harmless_option_is_a_warning_and_another_commit_protocol_an_error() {
+    fn an_option_without_use_is_a_warning_and_a_bad_value_an_error() {
         let (settings, warnings) = read(&[("block_size", "1"), ("aws_region", "x"), ("base_1.timeout", "1s")]);
         assert!(settings.is_ok() && warnings.len() == 2, "{warnings:?}");
-        assert!(matches!(read(&[("dynamodb_endpoint", "x")]).0, Err(Error::UnsupportedStore { .. })));
+        assert!(read(&[("dynamodb_endpoint", "x")]).1.is_empty());
         assert!(matches!(read(&[("client_max_retries", "many")]).0, Err(Error::BadLocation { .. })));
     }
 }

@@ -1,8 +1,11 @@
 //! The directory of a table's manifests: what its files are called, and which versions a listing of it shows.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use lancepack_core::Error as FileError;
 use lancepack_store::{ETag, Entry, Store};
+use tokio::sync::OnceCell;
 
 use crate::{Result, Version};
 
@@ -18,11 +21,41 @@ pub struct ManifestDirectory {
     pub(crate) store: Store,
     /// Whether manifests are named so that the newest sorts first.
     pub(crate) has_inverted_names: bool,
+    honours_conditions: Arc<OnceCell<bool>>,
 }
 
 impl ManifestDirectory {
     /// The directory's name inside a table.
     pub const NAME: &str = DIRECTORY;
+
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, has_inverted_names: true, honours_conditions: Arc::default() }
+    }
+
+    /// Whether manifests are named so that the newest sorts first. Lance calls that naming scheme V2.
+    pub fn has_inverted_names(&self) -> bool {
+        self.has_inverted_names
+    }
+
+    /// Whether the store refuses to create a file that exists. The first call tries that out.
+    pub async fn honours_conditional_puts(&self) -> Result<bool> {
+        let store = &self.store;
+        let probe = || async {
+            if store.is_local() {
+                return Ok(true);
+            }
+            let path = format!("_transactions/probe-{}.txn", store.options().environment.uuid());
+            store.put(&path, Vec::new()).await?;
+            let second = store.put_if_absent(&path, Vec::new()).await;
+            // Cleanup removes a probe that stays behind.
+            let _ = store.delete(&[path]).await;
+            match second {
+                Err(FileError::AlreadyExists { .. }) => Ok(true),
+                other => other.map(|_| false),
+            }
+        };
+        Ok(*self.honours_conditions.get_or_try_init(probe).await?)
+    }
 
     /// The table's own directory, from which all paths start.
     pub fn store(&self) -> &Store {
@@ -48,9 +81,15 @@ impl ManifestDirectory {
         format!("{DIRECTORY}/{HINT}")
     }
 
-    /// Whether `path` is a manifest that a catalogue's writer has staged, under its usual name followed by a UUID.
-    pub fn is_staged(path: &str) -> bool {
-        path.split_once(".manifest-").is_some_and(|(_, id)| uuid::Uuid::try_parse(id).is_ok())
+    /// A new path under which to stage the manifest of `version`: its usual path, followed by a UUID.
+    pub fn staged_path_of(&self, version: Version) -> String {
+        format!("{}-{}", self.path_of(version), self.store.options().environment.uuid())
+    }
+
+    /// The usual path of the manifest that is staged at `path`, if `path` is that of a staged manifest.
+    pub fn unstaged(path: &str) -> Option<&str> {
+        let (_, id) = path.rsplit_once(".manifest-")?;
+        uuid::Uuid::try_parse(id).ok().map(|_| &path[..path.len() - id.len() - 1])
     }
 
     /// The directory of `path`'s own table, if `path` is in the manifest directory of a table further down.
@@ -74,18 +113,26 @@ pub struct VersionListing {
     /// Whether some manifests are named by their plain number.
     pub(crate) has_plain_names: bool,
     pub(crate) has_hint: bool,
+    /// The path of each staged manifest, with the version that it is meant to be.
+    pub(crate) staged: Vec<(Version, String)>,
     /// An incomplete listing may lack the oldest versions, the detached versions and the hint.
     pub(crate) is_complete: bool,
 }
 
 impl VersionListing {
-    /// Names the latest version alone, as a catalogue's record does.
-    pub fn only(latest: Version) -> Self {
-        Self { etags: BTreeMap::from([(latest, None)]), ..Self::default() }
+    /// The highest version of the table's history that has a manifest under its usual name.
+    pub fn latest(&self) -> Option<Version> {
+        self.attached().next_back()
     }
 
-    pub(crate) fn latest(&self) -> Option<Version> {
-        self.attached().next_back()
+    /// Whether some manifest is staged for a version after `version`.
+    pub fn has_staged_after(&self, version: Version) -> bool {
+        self.staged.iter().any(|(staged, _)| *staged > version && !staged.is_detached())
+    }
+
+    /// Adds the manifest at the usual path `path`, which may have been written since the listing.
+    pub fn add(&mut self, path: &str) {
+        name_in_directory(path).into_iter().for_each(|name| self.add_name(name, None));
     }
 
     /// Lists every version.
@@ -112,15 +159,19 @@ impl VersionListing {
 
     fn of_names<'a>(names: impl Iterator<Item = (&'a str, Option<ETag>)>) -> Self {
         let mut listing = Self { is_complete: true, ..Self::default() };
-        for (name, etag) in names {
-            listing.has_hint |= name == HINT;
-            if let Some((version, is_inverted)) = parse_manifest_name(name) {
-                listing.has_inverted_names |= is_inverted;
-                listing.has_plain_names |= !is_inverted && !version.is_detached();
-                listing.etags.insert(version, etag);
-            }
-        }
+        names.for_each(|(name, etag)| listing.add_name(name, etag));
         listing
+    }
+
+    fn add_name(&mut self, name: &str, etag: Option<ETag>) {
+        self.has_hint |= name == HINT;
+        if let Some((version, is_inverted)) = parse_manifest_name(name) {
+            self.has_inverted_names |= is_inverted;
+            self.has_plain_names |= !is_inverted && !version.is_detached();
+            self.etags.insert(version, etag);
+        } else if let Some((version, _)) = ManifestDirectory::unstaged(name).and_then(parse_manifest_name) {
+            self.staged.push((version, format!("{DIRECTORY}/{name}")));
+        }
     }
 
     /// The versions of the table's history, oldest first.
@@ -158,8 +209,6 @@ fn parse_manifest_name(name: &str) -> Option<(Version, bool)> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use object_store::memory::InMemory;
 
     use super::*;

@@ -1,8 +1,10 @@
 //! The committer: whoever decides which manifest is which version of a table.
 
 mod directory;
+mod protocol;
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,21 +13,20 @@ use lancepack_core::Error as FileError;
 use lancepack_store::ETag;
 
 pub use self::directory::{ManifestDirectory, VersionListing};
+pub use self::protocol::Protocol;
 use crate::{Error, Result, Version};
 
 /// Decides a table's commits. [`PlainCommitter`](crate::PlainCommitter) goes by the files alone. A catalogue instead
-/// keeps a record of the versions, and may hold a committed manifest under a staged name for a while.
+/// keeps a record of the versions, and may hold a committed manifest under a staged name for a while. Only a committer
+/// with such a record needs more than [`publish`](Self::publish).
 ///
 /// Each method is told the directory of the table, so one committer serves all branches.
 #[async_trait]
 pub trait Committer: Debug + Send + Sync {
-    /// The latest version, with any older versions that the same request shows.
-    ///
-    /// Afterwards each version up to the latest must have its usual name, since the history is read from a listing.
-    async fn latest(&self, manifests: &ManifestDirectory) -> Result<VersionListing>;
-
-    /// The path of a version's manifest, from the table's directory. The file may be gone, or may never have existed.
-    async fn locate(&self, manifests: &ManifestDirectory, version: Version) -> Result<String>;
+    /// Which of Lance's ways to commit this is.
+    fn protocol(&self) -> Protocol {
+        Protocol::Plain
+    }
 
     /// Makes `manifest` the table's `version`, unless another writer has taken that number.
     ///
@@ -33,9 +34,30 @@ pub trait Committer: Debug + Send + Sync {
     /// any other error the caller removes the files that the manifest names.
     async fn publish(&self, manifests: &ManifestDirectory, version: Version, manifest: Bytes) -> Result<Publication>;
 
-    /// Gives every committed manifest its usual name, so that a listing of the directory misses no version.
-    async fn finish_staged(&self, manifests: &ManifestDirectory) -> Result<()> {
-        self.latest(manifests).await.map(drop)
+    /// Corrects a listing that has just been made, so that it ends with the latest version. That version has its usual
+    /// name afterwards.
+    async fn latest(&self, _manifests: &ManifestDirectory, listing: VersionListing) -> Result<VersionListing> {
+        Ok(listing)
+    }
+
+    /// The path at which the record has a version that was not found under its usual name. The file may be gone.
+    async fn locate(&self, _manifests: &ManifestDirectory, _version: Version) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Fails if old versions must not be removed now. A cleanup asks this before it removes any.
+    async fn allow_removal(&self, _manifests: &ManifestDirectory) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes versions whose manifests have been removed out of the record, if the record allows that.
+    async fn forget(&self, _manifests: &ManifestDirectory, _versions: &[Range<Version>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the record fit `manifest`, which a repair is about to store under the usual name of `version`.
+    async fn amend(&self, _manifests: &ManifestDirectory, _version: Version, _manifest: &Bytes) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -58,14 +80,6 @@ pub struct PlainCommitter;
 
 #[async_trait]
 impl Committer for PlainCommitter {
-    async fn latest(&self, manifests: &ManifestDirectory) -> Result<VersionListing> {
-        VersionListing::newest(manifests.store()).await
-    }
-
-    async fn locate(&self, manifests: &ManifestDirectory, version: Version) -> Result<String> {
-        Ok(manifests.path_of(version))
-    }
-
     async fn publish(&self, manifests: &ManifestDirectory, version: Version, manifest: Bytes) -> Result<Publication> {
         let (store, path) = (manifests.store(), manifests.path_of(version));
         let mut unresolved = None;
@@ -82,7 +96,8 @@ impl Committer for PlainCommitter {
                 // Our manifest may have been there first, until a cleanup freed its number for a slow writer. That
                 // cannot have happened to the latest version, which no cleanup removes.
                 Ok(_) => {
-                    let is_latest = self.latest(manifests).await.is_ok_and(|listing| listing.latest() == Some(version));
+                    let listing = VersionListing::newest(store).await;
+                    let is_latest = listing.is_ok_and(|listing| listing.latest() == Some(version));
                     return if is_latest {
                         Ok(Publication::Lost)
                     } else {
@@ -96,9 +111,5 @@ impl Committer for PlainCommitter {
             store.options().environment.back_off(LONGEST_PAUSE).await;
         }
         Err(Error::commit_unknown(version, unresolved.expect("every attempt failed")))
-    }
-
-    async fn finish_staged(&self, _: &ManifestDirectory) -> Result<()> {
-        Ok(())
     }
 }

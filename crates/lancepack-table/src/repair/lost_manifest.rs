@@ -154,6 +154,10 @@ impl LostManifest {
         if table.stored_manifest(self.version).await?.is_some_and(|stored| stored.bytes != self.remnant) {
             return overtaken();
         }
+        // The record goes first, since a repair that ends in between then finds the damage again.
+        if let Some(rebuilt) = rebuilt {
+            table.committer.amend(&table.manifests, self.version, &rebuilt.bytes).await?;
+        }
         let outcome = match (rebuilt, self.modified) {
             (Some(rebuilt), Some(_)) => store.put(&path, rebuilt.bytes.clone()).await,
             // A missing manifest stops no writer, so one may take its number at any moment.

@@ -41,7 +41,8 @@ impl Snapshot {
             return Ok(None);
         }
         let Some(version) = self.sibling_link().await?.version else { return Ok(None) };
-        let snapshot = Table::open_store(self.table().store().child(Sibling::DIRECTORY)?).await?.at(version).await?;
+        let snapshot =
+            self.table().open_beside(self.table().store().child(Sibling::DIRECTORY)?).await?.at(version).await?;
         if !self.has_stable_row_ids() || !snapshot.has_stable_row_ids() {
             let reason = "its rows have no stable ids to link them by".to_owned();
             return Err(Error::SiblingUnknown { uri: snapshot.table().store().uri(), reason });

@@ -4,6 +4,7 @@ mod checks;
 mod currency;
 mod files;
 mod open;
+mod signs;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;

@@ -32,7 +32,12 @@ impl Table {
                 outcome => return outcome,
             }
         }
-        self.at_like(listed, similar).await
+        match self.at_like(listed, similar).await {
+            Err(Error::NoSuchVersion { .. }) if self.protocol().keeps_record() => {
+                Err(lancepack_core::Error::Missing { file: self.manifest_name(listed) }.into())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Reads one version.
@@ -91,8 +96,9 @@ impl Snapshot {
             bases.insert(Some(base.id), store.open_base(base.id, &base.path)?);
         }
         let fingerprint = fingerprint(bytes);
+        let (uri, name) = (store.uri(), table.name());
         let metadata =
-            Metadata { uri: store.uri(), record, schema, fragments, segments: Vec::new(), file_version, fingerprint };
+            Metadata { uri, name, record, schema, fragments, segments: Vec::new(), file_version, fingerprint };
         let mut state = State {
             table: table.clone(),
             metadata,

@@ -4,6 +4,8 @@
 //! numbers repeat. A cleanup frees the numbers of old versions, so a slow writer can win a race that is long over.
 //! Manifests do not name their parents, so the proof has to come from their content.
 
+use std::collections::BTreeSet;
+
 use lancepack_rows::FragmentId;
 
 use super::Evidence;
@@ -32,7 +34,7 @@ pub(super) async fn confirm(base: Option<&Snapshot>, ours: &Snapshot, evidence: 
 
 async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evidence) -> Result<Verdict> {
     let table = ours.table();
-    let mut listing = table.committer.latest(&table.manifests).await?;
+    let mut listing = table.newest_versions().await?;
     let mut was_dropped = false;
     match base {
         // This is the usual case, in which the listing is the only request.
@@ -47,7 +49,11 @@ async fn judge(base: Option<&Snapshot>, ours: &Snapshot, evidence: &mut impl Evi
         }
         None => {}
     }
-    let later: Vec<_> = listing.attached().filter(|later| *later > ours.version()).collect();
+    let mut later: BTreeSet<_> = listing.attached().filter(|later| *later > ours.version()).collect();
+    // The listing may lack the next version, if that was only staged then.
+    if table.protocol().keeps_record() && !later.is_empty() {
+        later.insert(ours.version().next());
+    }
     match (was_dropped, later.is_empty()) {
         // A cleanup never removes the latest version, so a number that it has freed always has later ones.
         (false, true) => {

@@ -144,6 +144,7 @@ impl Transaction {
         operation: &mut O,
     ) -> Result<(DraftManifest, proto::Operation)> {
         if O::MENDS { base.check_features_are_writable() } else { base.check_writable() }?;
+        base.check_protocol().await?;
         for precondition in &mut self.preconditions {
             precondition.check(base).await?;
         }
@@ -208,7 +209,8 @@ impl Transaction {
     }
 
     /// Creates the manifest and returns it, unless another writer has taken the version.
-    async fn publish(&self, draft: DraftManifest, version: Version) -> Result<Option<StoredManifest>> {
+    async fn publish(&self, mut draft: DraftManifest, version: Version) -> Result<Option<StoredManifest>> {
+        draft.mark(&self.table);
         let record = self.record.as_ref().expect("the transaction file is written first");
         let bytes = Bytes::from(draft.finish(version, self.table.clock().now(), record)?);
         // A detached version is in no catalogue's record.

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use lancepack_core::Error as FileError;
 use lancepack_plan::AutoCleanup;
 use lancepack_store::{Entry, Workers};
-use lancepack_table::{Snapshot, Table, Version};
+use lancepack_table::{ManifestDirectory, Snapshot, Table, Version};
 
 use super::claims::Claims;
 use super::plan::CleanupPlan;
@@ -34,6 +34,7 @@ pub(super) async fn execute_cleanup(
     workers.start_stage("removing versions", 0)?;
     // Lance's hint at the latest version may be stale, and must not name one that is about to go.
     if !plan.expired.is_empty() {
+        table.check_may_remove_versions().await?;
         table.refresh_hint_to_latest().await?;
     }
     let mut kept = HashSet::new();
@@ -46,9 +47,11 @@ pub(super) async fn execute_cleanup(
         }
         kept.extend(remove_unclaimed(workers, table, manifests, &mut plan.claims, settings).await?);
     }
+    // A catalogue cannot take a version back, so it is told only now. The files are useless even if that fails.
+    let told = table.forget_versions(&plan.freed_numbers(&kept)).await;
     if plan.garbage.is_empty() {
         plan.keep_versions(&kept);
-        return Ok(true);
+        return Ok(told.map(|()| true)?);
     }
     if plan.expired.is_empty() {
         plan.claims.refresh().await?;
@@ -66,7 +69,7 @@ pub(super) async fn execute_cleanup(
     spare_clones(workers, table, plan, clones).await?;
     workers.start_stage("removing files", 0)?;
     remove(workers, table, &Vec::from_iter(plan.garbage.iter().map(|file| file.path.clone())), settings).await?;
-    Ok(true)
+    Ok(told.map(|()| true)?)
 }
 
 /// Takes the files that clones need out of a plan. The search is skipped if no file in the plan could be a clone's.
@@ -84,32 +87,41 @@ pub(super) async fn spare_clones(
     Ok(())
 }
 
+/// A manifest that is held in memory while it is removed.
+struct Held {
+    version: Version,
+    path: String,
+    bytes: Bytes,
+}
+
 /// The content of each manifest that another cleanup has not removed already.
-async fn read_manifests(workers: &Workers, table: &Table, batch: &[(Version, Entry)]) -> Result<Vec<(Version, Bytes)>> {
+async fn read_manifests(workers: &Workers, table: &Table, batch: &[(Version, Vec<Entry>)]) -> Result<Vec<Held>> {
     let store = table.store().clone();
-    let read = async move |(version, file): (Version, Entry)| match store.read(&file.path).await {
+    let read = async move |(version, path): (Version, String)| match store.read(&path).await {
         Err(FileError::Missing { .. }) => Ok(None),
-        bytes => bytes.map(|bytes| Some((version, bytes))),
+        bytes => bytes.map(|bytes| Some(Held { version, path, bytes })),
     };
-    Ok(workers.map_reads(table.store(), batch.to_vec(), read).await?.into_iter().flatten().collect())
+    let files = batch.iter().flat_map(|(version, files)| files.iter().map(|file| (*version, file.path.clone())));
+    Ok(workers.map_reads(table.store(), files.collect(), read).await?.into_iter().flatten().collect())
 }
 
 /// Removes manifests, and puts back those that are claimed meanwhile. Returns the versions that stay.
 async fn remove_unclaimed(
     workers: &Workers,
     table: &Table,
-    manifests: Vec<(Version, Bytes)>,
+    manifests: Vec<Held>,
     claims: &mut Claims,
     settings: &AutoCleanup,
 ) -> Result<HashSet<Version>> {
-    let versions = Vec::from_iter(manifests.iter().map(|(version, _)| *version));
+    let versions = Vec::from_iter(manifests.iter().map(|held| held.version));
     claims.refresh().await?;
-    let mut kept = claims.among(versions.iter().copied());
-    let paths = Vec::from_iter(
-        versions.iter().filter(|version| !kept.contains(version)).map(|&version| table.manifest_path(version)),
-    );
+    let kept = claims.among(versions.iter().copied());
+    let doomed = Vec::from_iter(manifests.into_iter().filter(|held| !kept.contains(&held.version)));
+    // A staged copy goes first, since a reader would restore the manifest from it.
+    let (staged, usual): (Vec<_>, Vec<_>) =
+        doomed.iter().map(|held| held.path.clone()).partition(|path| ManifestDirectory::unstaged(path).is_some());
     let mut removed = Ok(());
-    for paths in paths.chunks(DELETES_AT_ONCE) {
+    for paths in staged.chunks(DELETES_AT_ONCE).chain(usual.chunks(DELETES_AT_ONCE)) {
         if removed.is_ok() {
             removed = remove(workers, table, paths, settings).await;
         }
@@ -117,24 +129,22 @@ async fn remove_unclaimed(
     // A removal that failed or was interrupted may have taken some manifests all the same.
     claims.refresh().await?;
     let claimed = claims.among(versions.into_iter());
-    for (version, bytes) in manifests {
-        if claimed.contains(&version) && kept.insert(version) {
-            match table.store().put_if_absent(&table.manifest_path(version), bytes).await {
-                Err(FileError::AlreadyExists { .. }) => {}
-                outcome => drop(outcome?),
-            }
+    for Held { path, bytes, .. } in doomed.into_iter().filter(|held| claimed.contains(&held.version)) {
+        match table.store().put_if_absent(&path, bytes).await {
+            Err(FileError::AlreadyExists { .. }) => {}
+            outcome => drop(outcome?),
         }
     }
-    removed.map(|()| kept)
+    removed.map(|()| &kept | &claimed)
 }
 
 /// Splits manifests into batches of at most `most_bytes`. A larger manifest is a batch by itself.
-fn batches(mut manifests: &[(Version, Entry)], most_bytes: u64) -> Vec<&[(Version, Entry)]> {
+fn batches(mut manifests: &[(Version, Vec<Entry>)], most_bytes: u64) -> Vec<&[(Version, Vec<Entry>)]> {
     let mut batches = Vec::new();
     while !manifests.is_empty() {
         let mut bytes = 0u64;
-        let fits = |(_, file): &&(Version, Entry)| {
-            bytes = bytes.saturating_add(file.size_bytes);
+        let fits = |(_, files): &&(Version, Vec<Entry>)| {
+            bytes = files.iter().map(|file| file.size_bytes).fold(bytes, u64::saturating_add);
             bytes <= most_bytes
         };
         let batch;

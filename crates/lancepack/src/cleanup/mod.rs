@@ -23,9 +23,10 @@ pub use self::report::{CleanupOptions, CleanupReport};
 use self::survey::plan_cleanup;
 pub(crate) use self::survey::{check_stands_alone, is_catalogue};
 use crate::Result;
-use crate::context::ROUNDS;
+use crate::context::{Context, ROUNDS};
 use crate::database::CloneSearch;
 use crate::files::{list_table, read_unless_removed};
+use crate::protocol::check_protocol;
 
 #[derive(Debug)]
 pub(crate) struct Cleaned {
@@ -48,8 +49,8 @@ pub(crate) struct Cleanup<'a> {
 }
 
 impl<'a> Cleanup<'a> {
-    pub(crate) fn new(workers: &'a Workers, options: &'a CleanupOptions) -> Self {
-        Self { workers, options, clones: CloneSearch::default() }
+    pub(crate) fn new(context: &'a Context, options: &'a CleanupOptions) -> Self {
+        Self { workers: &context.workers, options, clones: CloneSearch::new(&context.catalog) }
     }
 
     /// Cleans a table up, and its branches too if its config asks for that.
@@ -86,6 +87,9 @@ impl<'a> Cleanup<'a> {
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
             let settings = options.settings(&latest)?;
+            if !options.dry_run {
+                check_protocol(&latest).await?;
+            }
             let planned = async {
                 let mut plan = plan_cleanup(workers, &latest, listing, options, &settings.retention).await?;
                 spare_clones(workers, table, &mut plan, clones.as_deref_mut()).await?;

@@ -1,6 +1,7 @@
 //! Decides which files a cleanup removes. It reads nothing.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use lancepack_store::{Entry, Store};
@@ -14,6 +15,9 @@ use crate::files::{FileSet, owner};
 
 /// A file that no version names may belong to a write in flight for this long. Lance waits as long.
 const LONGEST_WRITE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A catalogue is told of at most this many numbers before a removed version, since it may look at each in turn.
+const LONGEST_GAP: u64 = 10_000;
 
 /// All that a cleanup knows about who needs which file.
 pub(super) struct Evidence {
@@ -43,8 +47,8 @@ impl Evidence {
 
 /// What a cleanup will remove. A dry run prints its report.
 pub(super) struct CleanupPlan {
-    /// The versions to remove, oldest first, each with its manifest.
-    pub expired: Vec<(Version, Entry)>,
+    /// The versions to remove, oldest first, each with its manifest and any staged copy of that.
+    pub expired: Vec<(Version, Vec<Entry>)>,
     pub garbage: Vec<Entry>,
     /// The recent files that no version names. They stay, since a write in flight may be about to commit them.
     pub in_flight: Vec<Entry>,
@@ -87,8 +91,25 @@ impl CleanupPlan {
         }
     }
 
+    /// The numbers to take out of a catalogue's record once the expired versions are gone: theirs, and those just before
+    /// them that an earlier cleanup has removed without telling the catalogue.
+    pub(super) fn freed_numbers(&self, kept: &HashSet<Version>) -> Vec<Range<Version>> {
+        let removed: BTreeSet<_> =
+            self.expired.iter().map(|(version, _)| *version).filter(|each| !kept.contains(each)).collect();
+        let mut staying = &self.seen - &removed;
+        staying.extend(self.claims.opened_versions());
+        let mut ranges: Vec<Range<Version>> = Vec::new();
+        for version in removed.into_iter().filter(|version| !version.is_detached() && !staying.contains(version)) {
+            let after_staying = staying.range(..version).next_back().map_or(1, |before| before.0 + 1);
+            let start = Version(after_staying.max(version.0.saturating_sub(LONGEST_GAP)));
+            let start = ranges.pop_if(|last| last.end >= start).map_or(start, |last| last.start);
+            ranges.push(start..Version(version.0 + 1));
+        }
+        ranges
+    }
+
     pub(super) fn report(&self) -> CleanupReport {
-        let removed = || self.garbage.iter().chain(self.expired.iter().map(|(_, manifest)| manifest));
+        let removed = || self.garbage.iter().chain(self.expired.iter().flat_map(|(_, manifests)| manifests));
         CleanupReport {
             versions_removed: self.expired.len() as u64,
             versions_kept: (self.version_count - self.expired.len()) as u64,
@@ -141,7 +162,7 @@ mod tests {
         let claims = Claims::read(&table, &listing, true).await.unwrap();
         let (garbage, in_flight) = evidence.sort_out(listing.files);
         let mut plan = CleanupPlan {
-            expired: vec![(Version(1), listing.manifests[0].clone())],
+            expired: vec![(Version(1), listing.manifests)],
             garbage,
             in_flight,
             outside: Vec::new(),

@@ -70,7 +70,7 @@ impl CleanupOptions {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct CleanupReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// Whether this was a dry run, which removes nothing.
     pub dry_run: bool,

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use lancepack_catalog::Registry;
 use lancepack_core::ErrorKind;
 use lancepack_plan::Retention;
 use lancepack_store::Workers;
-use lancepack_table::{PinKind, Sibling, Snapshot, Table, Version};
+use lancepack_table::{ManifestDirectory, PinKind, Sibling, Snapshot, Table, Version};
 
 use super::checks::check_latest_is_whole;
 use super::claims::Claims;
@@ -77,9 +78,15 @@ pub(super) async fn plan_cleanup(
     let (root, deletes_unverified) = (table.store().name(), options.delete_unverified);
     let evidence = Evidence { root, now, deletes_unverified, needs_every_file, named_by_expired, needed };
     let (garbage, in_flight) = evidence.sort_out(listing.files);
-    let mut manifests: HashMap<_, _> = listing.manifests.into_iter().map(|file| (file.path.clone(), file)).collect();
+    let mut manifests = HashMap::<_, Vec<_>>::new();
+    for file in listing.manifests {
+        manifests
+            .entry(ManifestDirectory::unstaged(&file.path).unwrap_or(&file.path).to_owned())
+            .or_default()
+            .push(file);
+    }
     let with_manifest = |&version| Some((version, manifests.remove(&table.manifest_path(version))?));
-    let report = CleanupReport { table: table.store().uri(), dry_run: options.dry_run, ..Default::default() };
+    let report = CleanupReport { table: table.name(), dry_run: options.dry_run, ..Default::default() };
     Ok(CleanupPlan {
         expired: expired.iter().filter_map(with_manifest).collect(),
         garbage,
@@ -100,7 +107,7 @@ pub(super) async fn plan_cleanup(
 /// A connection looks for changes to it by asking for the version after its own, however old that is. If a cleanup has
 /// removed that version, the connection takes itself to be up to date, and commits its next change outside the history.
 pub(crate) fn is_catalogue(table: &Table) -> bool {
-    table.store().parent().is_some_and(|(_, name)| name == "__manifest")
+    table.store().parent().is_some_and(|(_, name)| name == Registry::NAME)
 }
 
 /// Refuses a catalogue, a sibling dataset, and a branch that is not where its table has it. Nothing says which of their

@@ -12,6 +12,7 @@ use super::indices::IndexPolicy;
 use super::rewrite::{OnConflict, RewriteCommit};
 use crate::context::Context;
 use crate::planning::{finish_report, survey};
+use crate::protocol::check_protocol;
 use crate::report::Tally;
 use crate::work::planned_snapshot;
 use crate::{Error, Report, Result};
@@ -21,6 +22,7 @@ pub(crate) async fn commit_result_files(context: &Context, table: &Table, result
     context.workers.start_stage("checking results", 0)?;
     let latest = table.latest().await?;
     latest.check_writable()?;
+    check_protocol(&latest).await?;
     let mut tally = Tally::new(&latest);
     tally.compaction = Report::starting(&latest, &survey(context, &latest).await?);
     let Some(first) = results.first() else { return Ok(tally.compaction) };

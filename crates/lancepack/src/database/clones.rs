@@ -2,16 +2,22 @@
 //!
 //! A clone reads its source's files through a base path, and the source has no record of it. So we look at the tables
 //! around the source. One manifest shows whether a table has base paths, and only the tables whose base paths may lead
-//! to the source are read in full.
+//! to the source are read in full. Where vended credentials reach only the table itself, we look at the tables of its
+//! namespace instead, each with its own credentials.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use futures::{StreamExt, stream};
+use lancepack_catalog::{Address, Catalog};
 use lancepack_core::ErrorKind;
 use lancepack_store::{Store, Workers};
 use lancepack_table::{Error as TableError, Table};
 use tokio::sync::OnceCell;
 
+use super::Member;
+use super::registered::list_namespace;
 use super::walk::{Place, Visit, is_foreign_directory, walk};
 use crate::files::{FileSet, add_files_of_clone};
 use crate::{Error, Result};
@@ -24,6 +30,7 @@ const MOST_ENTERED_IN_BUCKET: usize = 200;
 const HEAP_FILES: usize = 1000;
 /// About how many times a pass over a database lists the database again, to find new tables.
 const LOOKS_IN_A_PASS: usize = 100;
+const TABLES_AT_ONCE: usize = 8;
 
 /// A table that may be a clone, and the files that it needs outside its own directory.
 pub(crate) struct TableClone {
@@ -32,16 +39,25 @@ pub(crate) struct TableClone {
 }
 
 /// What is known of the tables around those that are being cleaned up.
-#[derive(Default)]
 pub(crate) struct CloneSearch {
+    catalog: Catalog,
+    /// Whether the search serves the cleanups of many tables.
+    is_of_pass: bool,
     /// The directory of a database, which is searched to any depth.
     database: Option<Store>,
     /// The tables in the database that lie inside others.
     nested: Vec<Store>,
+    /// The tables of a pass that lie under no common directory.
+    scattered: Vec<Member>,
     areas: HashMap<String, Area>,
+    /// Whether vended credentials fail to reach each directory that has been tried.
+    is_denied: HashMap<String, bool>,
+    /// The tables that were found through the namespace.
+    registered: Area,
+    has_all_registered: bool,
 }
 
-/// The tables under one directory.
+/// The tables under one directory, or in a namespace.
 #[derive(Default)]
 struct Area {
     tables: HashMap<String, Arc<Neighbour>>,
@@ -60,11 +76,34 @@ struct Neighbour {
 }
 
 impl CloneSearch {
-    /// A search that covers all of a database, whose tables are `members`.
-    pub(crate) fn within<'a>(database: &Store, members: impl Iterator<Item = &'a Store> + Clone) -> Self {
-        let names: HashSet<_> = members.clone().map(Store::name).collect();
-        let nested = members.filter(|member| member.ancestors().any(|above| names.contains(&above.name())));
-        Self { database: Some(database.clone()), nested: nested.cloned().collect(), ..Default::default() }
+    pub(crate) fn new(catalog: &Catalog) -> Self {
+        let (nested, scattered, areas, is_denied, registered) = Default::default();
+        let catalog = catalog.clone();
+        Self {
+            catalog,
+            is_of_pass: false,
+            database: None,
+            nested,
+            scattered,
+            areas,
+            is_denied,
+            registered,
+            has_all_registered: false,
+        }
+    }
+
+    /// A search that covers all `members` of a database, and all of its `directory` if it has one.
+    pub(crate) fn within(catalog: &Catalog, directory: Option<&Store>, members: &[Member]) -> Self {
+        let stores = || members.iter().filter_map(Member::store);
+        let names: HashSet<_> = stores().map(Store::name).collect();
+        let nested = stores().filter(|member| member.ancestors().any(|above| names.contains(&above.name())));
+        Self {
+            is_of_pass: true,
+            database: directory.cloned(),
+            nested: nested.cloned().collect(),
+            scattered: if directory.is_none() { members.to_vec() } else { Vec::new() },
+            ..Self::new(catalog)
+        }
     }
 
     /// The tables that may need files of `table`. `inside` are the tables nested in its directory.
@@ -80,18 +119,26 @@ impl CloneSearch {
         let database = self.database.clone().filter(|database| database.name() != main.name());
         let mut roots = main.enclosing();
         roots.retain(|root| !database.as_ref().is_some_and(|database| database.contains(root)));
+        let mut clones = Vec::new();
+        let is_confined = main.options().is_vended() && self.remove_denied(&mut roots).await;
+        if is_confined && (self.registered.is_due(self.is_of_pass) || !self.has_all_registered) {
+            let members =
+                list_namespace(&self.catalog, "").await.map_err(|cause| doubt("the namespace", &cause.into()))?;
+            (self.registered, self.has_all_registered) = (Area::of(members, &self.registered.tables).await, true);
+        } else if !self.has_all_registered && !self.scattered.is_empty() {
+            self.registered = Area::of(std::mem::take(&mut self.scattered), &HashMap::new()).await;
+        }
+        clones.extend(self.registered.clones_of(workers, &main.name()).await?);
         roots.extend(database.iter().chain(&self.nested).chain(inside).cloned());
         if database.is_none() {
             for name in main.directories().await?.into_iter().filter(|name| is_foreign_directory(name)) {
                 roots.push(main.child(&name)?);
             }
         }
-        let mut clones = Vec::new();
         for root in roots {
             let is_database = database.as_ref().is_some_and(|database| database.name() == root.name());
             let area = self.areas.entry(root.name()).or_default();
-            area.uses_since_walk += 1;
-            if !is_database || area.uses_since_walk * LOOKS_IN_A_PASS >= area.tables.len() {
+            if area.is_due(is_database || (self.is_of_pass && self.database.is_none())) {
                 *area = Area::walk(workers, &root, is_database, &area.tables).await?;
             }
             clones.extend(area.clones_of(workers, &main.name()).await?);
@@ -100,9 +147,49 @@ impl CloneSearch {
         clones.dedup_by(|a, b| a.uri == b.uri);
         Ok(clones)
     }
+
+    /// Takes out the `directories` that their credentials do not reach, and returns whether there were any.
+    async fn remove_denied(&mut self, directories: &mut Vec<Store>) -> bool {
+        for directory in &*directories {
+            if let Entry::Vacant(untried) = self.is_denied.entry(directory.name()) {
+                untried.insert(directory.is_denied().await);
+            }
+        }
+        directories.extract_if(.., |directory| self.is_denied[&directory.name()]).count() > 0
+    }
+}
+
+fn doubt(location: &str, cause: &Arc<Error>) -> Error {
+    match cause.kind() {
+        ErrorKind::Cancelled => lancepack_core::Error::Cancelled.into(),
+        _ => Error::PossibleClone { location: location.to_owned(), source: cause.clone() },
+    }
 }
 
 impl Area {
+    /// Counts a use, and says whether to look for new tables first. An area that `is_shared` by a pass is not searched
+    /// again for every table.
+    fn is_due(&mut self, is_shared: bool) -> bool {
+        self.uses_since_walk += 1;
+        !is_shared || self.uses_since_walk * LOOKS_IN_A_PASS >= self.tables.len()
+    }
+
+    /// Reads the tables of a namespace. The `known` tables cost no request.
+    async fn of(members: Vec<Member>, known: &HashMap<String, Arc<Neighbour>>) -> Self {
+        let read = |Member { name, address, failure, .. }| async move {
+            let neighbour = match (failure, address) {
+                (Some(failure), _) => Err(failure),
+                (None, address) => match address.as_ref().and_then(|address| known.get(&address.store().name())) {
+                    Some(known) => Ok(known.clone()),
+                    None => read_base_paths(&address?).await.map_err(Arc::new).transpose()?,
+                },
+            };
+            Some((name, neighbour))
+        };
+        let finds: Vec<_> = stream::iter(members).map(read).buffered(TABLES_AT_ONCE).collect().await;
+        Self::of_finds(finds.into_iter().flatten())
+    }
+
     /// Finds the tables under `root`. The `known` tables cost no request.
     async fn walk(
         workers: &Workers,
@@ -116,11 +203,16 @@ impl Area {
             false => MOST_ENTERED_IN_BUCKET,
         };
         let visit = |place: Place| look_at(known.get(&place.store.name()).cloned(), place, is_unbounded);
+        let finds = walk(workers, root, most_entered, visit).await?.finds.into_iter();
+        Ok(Self::of_finds(finds.map(|(place, outcome)| (place.store.uri(), outcome.map_err(Arc::new)))))
+    }
+
+    fn of_finds(finds: impl Iterator<Item = (String, Result<Arc<Neighbour>, Arc<Error>>)>) -> Self {
         let mut area = Self::default();
-        for (Place { store, .. }, outcome) in walk(workers, root, most_entered, visit).await?.finds {
+        for (location, outcome) in finds {
             match outcome {
-                Ok(neighbour) => _ = area.tables.insert(store.name(), neighbour),
-                Err(error) => _ = area.failure.get_or_insert((store.uri(), Arc::new(error))),
+                Ok(neighbour) => _ = area.tables.insert(neighbour.table.store().name(), neighbour),
+                Err(error) => _ = area.failure.get_or_insert((location, error)),
             }
         }
         for neighbour in
@@ -129,7 +221,7 @@ impl Area {
             area.borrowers.push((neighbour.clone(), area.sources_of(neighbour)));
         }
         area.borrowers.sort_by_key(|(neighbour, _)| neighbour.table.store().name());
-        Ok(area)
+        area
     }
 
     /// The names of the tables that a table's base paths lead to. Returns `None`, for any table, if a path is relative
@@ -150,10 +242,6 @@ impl Area {
     }
 
     async fn clones_of(&self, workers: &Workers, source: &String) -> Result<Vec<TableClone>> {
-        let doubt = |location: &str, cause: &Arc<Error>| match cause.kind() {
-            ErrorKind::Cancelled => lancepack_core::Error::Cancelled.into(),
-            _ => Error::PossibleClone { location: location.to_owned(), source: cause.clone() },
-        };
         if let Some((location, cause)) = &self.failure {
             return Err(doubt(location, cause));
         }
@@ -177,10 +265,7 @@ async fn look_at(known: Option<Arc<Neighbour>>, place: Place, is_unbounded: bool
     if known.is_some() || (path.last().is_some_and(|name| !is_named_as_table(name)) && store.is_forbidden()) {
         return Ok(Visit { found: known, directories: Vec::new() });
     }
-    let neighbour = match read_base_paths(&store).await {
-        Err(Error::Table { source: TableError::NotATable { .. } }) => None,
-        neighbour => Some(Arc::new(neighbour?)),
-    };
+    let neighbour = read_base_paths(&store.clone().into()).await?;
     let is_passed_over = !path.is_empty() && (neighbour.is_some() || (!is_unbounded && is_heap(&store).await?));
     let mut directories = if is_passed_over { Vec::new() } else { store.directories().await? };
     directories.retain(|name| neighbour.is_none() || is_foreign_directory(name));
@@ -195,11 +280,20 @@ async fn is_heap(directory: &Store) -> Result<bool> {
     Ok(first.len() == HEAP_FILES && first.iter().all(|file| !file.path.contains('/')))
 }
 
-async fn read_base_paths(store: &Store) -> Result<Neighbour> {
-    let table = Table::open_store(store.clone()).await?;
+/// Returns `None` if there is no table at `address`. A table with only staged manifests is no clone, since Lance makes
+/// none through a namespace.
+async fn read_base_paths(address: &Address) -> Result<Option<Arc<Neighbour>>> {
+    match read_neighbour(address).await {
+        Err(Error::Table { source: TableError::NotATable { .. } | TableError::OtherProtocol { .. } }) => Ok(None),
+        neighbour => Ok(Some(Arc::new(neighbour?))),
+    }
+}
+
+async fn read_neighbour(address: &Address) -> Result<Neighbour> {
+    let table = address.open().await?;
     let mut base_paths = table.clone().skip_first_refresh().known_base_paths().await?;
     // The branches of a table that was copied still lead to the original.
-    for branch in Table::branch_directories(store).await? {
+    for branch in Table::branch_directories(address.store()).await? {
         let of_branch = match Table::open_store(branch).await {
             Err(TableError::NotATable { .. }) => continue,
             branch => branch?.skip_first_refresh().known_base_paths().await?,

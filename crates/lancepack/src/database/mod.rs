@@ -1,64 +1,82 @@
-//! A directory or a prefix with many tables.
+//! Many tables: those under a directory or a prefix, or those in a namespace.
 
 mod clones;
 mod discover;
+mod member;
+mod registered;
 mod selection;
 mod walk;
 
-use std::sync::Arc;
-
+use lancepack_catalog::{Address, Catalog};
 use lancepack_store::{Store, Workers};
-use lancepack_table::{Error as TableError, Table};
 
 pub(crate) use self::clones::{CloneSearch, TableClone};
-pub(crate) use self::discover::{Member, find_tables, tables_near};
+use self::discover::find_tables;
+pub(crate) use self::discover::tables_near;
+pub use self::member::FoundTable;
+pub(crate) use self::member::Member;
+use self::registered::{list_namespace, read_as_catalogues};
 pub use self::selection::Selection;
 use crate::{Error, Result};
 
-/// A table of a database.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct FoundTable {
-    /// The table's path from the database.
-    pub name: String,
-    /// The absolute path or URI of the table, or of the chosen branch.
-    pub uri: String,
-    /// The table, or why it cannot be opened.
-    pub table: Result<Table, Arc<Error>>,
+/// Where a command on many tables finds them.
+#[derive(Debug)]
+pub(crate) enum Database {
+    Directory(Address),
+    /// The table or the child namespace of this name, or all of the namespace if the name is empty.
+    Namespace(Catalog, String),
 }
 
-/// Opens the chosen tables at or under `root`, in the order of their names. A table that cannot be opened stops no
-/// other.
-pub(crate) async fn open_all(workers: &Workers, root: &Store, selection: &Selection) -> Result<Vec<FoundTable>> {
-    let mut found = Vec::new();
-    let patterns = selection.patterns(root)?;
-    for member in find_tables(workers, root, |_| false).await? {
-        workers.check()?;
-        if patterns.choose(&member) {
-            found.extend(member.open(selection).await);
+impl Database {
+    /// `location` is a name if the catalog has a namespace, and otherwise a path or a URI.
+    pub(crate) fn new(catalog: &Catalog, location: &str) -> Result<Self> {
+        Ok(match catalog.has_namespace() {
+            true => Self::Namespace(catalog.clone(), location.to_owned()),
+            false => Self::Directory(catalog.address_of(location)?),
+        })
+    }
+
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Directory(root) => root.name(),
+            Self::Namespace(_, name) => format!("the namespace {name}").trim_end().to_owned(),
         }
     }
-    if found.is_empty() { Err(Error::NothingSelected { uri: root.uri() }) } else { Ok(found) }
-}
 
-impl Member {
-    /// Opens the table on the chosen branch, unless it has no such branch.
-    pub(crate) async fn open(&self, selection: &Selection) -> Option<FoundTable> {
-        let opened = async {
-            let main = Table::open_store(self.store.clone()).await?;
-            match &selection.branch {
-                Some(name) => main.branch(name).await,
-                None => Ok(main),
+    /// The directory that all the tables are under, if there is one.
+    pub(crate) fn directory(&self) -> Option<&Store> {
+        match self {
+            Self::Directory(root) => Some(root.store()),
+            Self::Namespace(catalog, _) => catalog.root(),
+        }
+    }
+
+    /// The tables, in the order of their names. It fails if there is none.
+    ///
+    /// A directory that `is_known` to be a table with no other inside is not listed.
+    pub(crate) async fn members(&self, workers: &Workers, is_known: impl Fn(&Store) -> bool) -> Result<Vec<Member>> {
+        let mut members = match self {
+            Self::Directory(root) => read_as_catalogues(find_tables(workers, root, is_known).await?).await,
+            Self::Namespace(catalog, name) => list_namespace(catalog, name).await?,
+        };
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        match self {
+            _ if !members.is_empty() => Ok(members),
+            Self::Directory(root) => Err(Error::NoTables { uri: root.name() }),
+            Self::Namespace(_, name) => Err(Error::NoTablesInNamespace { name: name.clone() }),
+        }
+    }
+
+    /// Opens the chosen tables, in the order of their names. A table that cannot be opened stops no other.
+    pub(crate) async fn open_all(&self, workers: &Workers, selection: &Selection) -> Result<Vec<FoundTable>> {
+        let mut found = Vec::new();
+        let patterns = selection.patterns(self.directory())?;
+        for member in self.members(workers, |_| false).await? {
+            workers.check()?;
+            if patterns.choose(&member) {
+                found.extend(member.open(selection.branch.as_deref()).await);
             }
-        };
-        let table = match &self.failure {
-            Some(error) => Err(error.clone()),
-            None => match opened.await {
-                Err(TableError::NoSuchBranch { .. }) => return None,
-                opened => opened.map_err(|error| Arc::new(error.into())),
-            },
-        };
-        let uri = table.as_ref().map_or(&self.store, Table::store).uri();
-        Some(FoundTable { name: self.name.clone(), uri, table })
+        }
+        if found.is_empty() { Err(Error::NothingSelected { uri: self.name() }) } else { Ok(found) }
     }
 }

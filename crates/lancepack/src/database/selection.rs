@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// Which tables of a database to act on. The default is all of them, each on its main branch.
 ///
-/// A pattern such as `logs_*` is tried on a table's path from the database, on its name with and without its
+/// A pattern such as `logs_*` is tried on a table's path from the database, on each of its names with and without its
 /// namespaces, and on each of those namespaces. A pattern may also be a table's path or URI, or a list with commas.
 #[derive(Debug, Clone, Default, serde::Deserialize)]
 #[serde(default)]
@@ -44,8 +44,8 @@ struct Meanings {
 }
 
 impl Selection {
-    /// Parses the patterns. Fails if any is malformed.
-    pub(crate) fn patterns(&self, database: &Store) -> Result<Patterns> {
+    /// Parses the patterns for the tables in a directory, or in none. Fails if any is malformed.
+    pub(crate) fn patterns(&self, database: Option<&Store>) -> Result<Patterns> {
         let read = |option, texts: &[String]| {
             texts.iter().map(|text| TypedPattern::read(option, text, database)).collect::<Result<_>>()
         };
@@ -64,7 +64,7 @@ impl Patterns {
 
     /// Fails if a name to exclude matches no table. Such a name is mistyped, and the table that was meant would lose
     /// its history.
-    pub(crate) fn check_exclusions(&self, database: &Store, members: &[Member]) -> Result<()> {
+    pub(crate) fn check_exclusions(&self, database: &str, members: &[Member]) -> Result<()> {
         const TABLES_SHOWN: usize = 20;
         let fits_any = |meanings: &Meanings| members.iter().any(|member| meanings.fit(member, false));
         let is_understood = |pattern: &&TypedPattern| {
@@ -73,12 +73,12 @@ impl Patterns {
         let Some(pattern) = self.exclude.iter().find(|pattern| !is_understood(pattern)) else { return Ok(()) };
         let mut tables = Vec::from_iter(members.iter().take(TABLES_SHOWN).map(|member| member.name.clone()));
         tables.extend((members.len() > TABLES_SHOWN).then(|| "and more".to_owned()));
-        Err(Error::NothingExcluded { uri: database.uri(), pattern: pattern.text.clone(), tables })
+        Err(Error::NothingExcluded { uri: database.to_owned(), pattern: pattern.text.clone(), tables })
     }
 }
 
 impl TypedPattern {
-    fn read(option: &str, text: &str, database: &Store) -> Result<Self> {
+    fn read(option: &str, text: &str, database: Option<&Store>) -> Result<Self> {
         let expected = "a pattern, such as logs_*";
         let bad = || lancepack_plan::Error::BadOption { option: option.into(), value: text.to_owned(), expected };
         let whole = Meanings::of(text, database).ok_or_else(bad)?;
@@ -92,15 +92,14 @@ impl TypedPattern {
 }
 
 impl Meanings {
-    fn of(text: &str, database: &Store) -> Option<Self> {
+    fn of(text: &str, database: Option<&Store>) -> Option<Self> {
         // A service's unit file and a Windows shell pass quotes on.
-        let text = text.trim().trim_matches(['"', '\'']);
+        let text = text.trim().replace('"', "");
+        let text = text.trim_matches('\'');
         let name = text.trim_start_matches("./").trim_end_matches('/');
-        let root = database.name_of("");
-        let location = match text.contains("://") || database.is_local() {
-            true => database.open_other(text).ok().map(|location| location.name()),
-            false => None,
-        };
+        let root = database.map(|database| database.name_of("")).unwrap_or_default();
+        let database = database.filter(|database| text.contains("://") || database.is_local());
+        let location = database.and_then(|database| database.open_other(text).ok()).map(|location| location.name());
         // A path may start anywhere above the database, as `lancedb/logs` does.
         let starts = root.match_indices('/').map(|(slash, _)| &root[slash + 1..]).chain([&*root]);
         let inside = starts.filter_map(|start| name.strip_prefix(start));
@@ -110,7 +109,7 @@ impl Meanings {
         globs.extend(
             texts.flat_map(|text| [text.to_owned(), Pattern::escape(text)]).filter_map(|text| Pattern::new(&text).ok()),
         );
-        Some(Self { globs, location, has_wildcard: text.contains(['*', '?']) })
+        Some(Self { globs, location, has_wildcard: text.replace("?ddbTableName=", "").contains(['*', '?']) })
     }
 
     fn fit(&self, member: &Member, is_case_sensitive: bool) -> bool {
@@ -121,22 +120,33 @@ impl Meanings {
                 glob.matches_with(name, MatchOptions::default()) || glob.as_str().to_lowercase() == name.to_lowercase()
             }
         };
-        let mut names = member.aliases.iter().chain([&member.name]).flat_map(|path| names_of(path));
-        self.location.as_ref() == Some(&member.store.name())
-            || names.any(|name| self.globs.iter().any(|glob| fits(glob, &name)))
+        let is_at_location = member.store().is_some_and(|store| self.location == Some(store.name()));
+        is_at_location
+            || names_of(member).iter().any(|name| self.globs.iter().any(|glob| fits(glob, &name.replace('"', ""))))
     }
 }
 
-/// All that a user may call a table. LanceDB keeps table `b` of namespace `a` in, say, `2447ef89_a$b`.
-fn names_of(path: &str) -> Vec<String> {
-    let (directories, own) = path.rsplit_once('/').unwrap_or(("", path));
-    let is_hash = |start: &str| start.len() == 8 && start.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let unhashed = own.split_once('_').filter(|(start, _)| is_hash(start)).map_or(own, |(_, rest)| rest);
-    let name = own.strip_suffix(".lance").unwrap_or(unhashed);
-    let parts = Vec::from_iter(directories.split('/').chain(name.split('$')).filter(|part| !part.is_empty()));
-    let namespaces =
-        (1..=parts.len()).flat_map(|length| ["/", "$", "."].map(|separator| parts[..length].join(separator)));
-    namespaces.chain([path, own].iter().chain(&parts).map(|&name| name.to_owned())).collect()
+/// All that a user may call a table.
+fn names_of(member: &Member) -> Vec<String> {
+    let mut names = vec![member.name.clone()];
+    for path in &member.paths {
+        let (directories, own) = path.rsplit_once('/').unwrap_or(("", path));
+        // Without a catalogue, a directory such as `2447ef89_a$b` is taken for table `b` of namespace `a`.
+        let is_hash = |start: &str| start.len() == 8 && start.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let unhashed = own.split_once('_').filter(|(start, _)| is_hash(start)).map_or(own, |(_, rest)| rest);
+        let guessed = Some(own.strip_suffix(".lance").unwrap_or(unhashed).split('$')).filter(|_| member.ids.is_empty());
+        names.extend(with_namespaces(directories.split('/').chain(guessed.into_iter().flatten())));
+        names.extend([path.clone(), own.to_owned()]);
+    }
+    names.extend(member.ids.iter().flat_map(|id| with_namespaces(id.iter().map(String::as_str))));
+    names
+}
+
+/// Each of `parts` alone, and together with the parts before it.
+fn with_namespaces<'a>(parts: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let parts = Vec::from_iter(parts.filter(|part| !part.is_empty()));
+    let joined = (1..=parts.len()).flat_map(|length| ["/", "$", "."].map(|separator| parts[..length].join(separator)));
+    joined.chain(parts.iter().map(|&part| part.to_owned())).collect()
 }
 
 #[cfg(test)]
@@ -148,7 +158,8 @@ mod tests {
     }
 
     fn member(path: &str) -> Member {
-        Member { name: path.to_owned(), aliases: Vec::new(), store: database().child(path).unwrap(), failure: None }
+        let (name, address) = (path.to_owned(), Some(database().child(path).unwrap().into()));
+        Member { paths: vec![name.clone()], name, ids: Vec::new(), address, failure: None, goes_by_name: false }
     }
 
     #[test]
@@ -156,10 +167,8 @@ mod tests {
         let members = ["audit.lance", "billing.lance", "Zürich [1].lance"].map(member);
         let chosen = |pattern: &str| {
             let patterns =
-                Selection { exclude: vec![pattern.to_owned()], ..Default::default() }.patterns(&database())?;
-            patterns
-                .check_exclusions(&database(), &members)
-                .map(|()| members.each_ref().map(|each| patterns.choose(each)))
+                Selection { exclude: vec![pattern.to_owned()], ..Default::default() }.patterns(Some(&database()))?;
+            patterns.check_exclusions("db", &members).map(|()| members.each_ref().map(|each| patterns.choose(each)))
         };
         let paths = ["/no such/db/audit.lance/", "file:///no%20such/db/audit", "db/audit.lance", "/no such/db/au*"];
         for pattern in paths.into_iter().chain(["AUDIT", "Aud*", "'audit'", "audit,tmp_*", "tmp_* audit"]) {
@@ -177,7 +186,7 @@ mod tests {
     fn a_table_goes_by_every_name_that_its_users_know() {
         let includes = |pattern: &str, path| {
             let selection = Selection { include: vec![pattern.to_owned()], ..Default::default() };
-            selection.patterns(&database()).unwrap().choose(&member(path))
+            selection.patterns(Some(&database())).unwrap().choose(&member(path))
         };
         for pattern in ["logs", "logs.lance", "team/logs", "./team/logs.lance/", "team", "team/*", "lo*"] {
             assert!(includes(pattern, "team/logs.lance") && !includes(pattern, "other/blogs.lance"), "{pattern}");

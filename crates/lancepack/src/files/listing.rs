@@ -1,6 +1,6 @@
 //! Lists the files under a table that are Lance's. Any other file is the user's, and a cleanup never removes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use lancepack_store::{Entry, Store};
 use lancepack_table::{ManifestDirectory, Sibling, Table, Version};
@@ -43,7 +43,7 @@ fn is_leftover(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path);
     let is_upload =
         name.rsplit_once('#').is_some_and(|(target, attempt)| target.contains('.') && attempt.parse::<u32>().is_ok());
-    let is_staged_manifest = ManifestDirectory::is_staged(name);
+    let is_staged_manifest = ManifestDirectory::unstaged(name).is_some();
     // A balanced table's sibling is a dataset of its own, which we leave alone.
     let is_in_sibling = path.strip_prefix(Sibling::DIRECTORY).is_some_and(|rest| rest.matches('/').count() > 1);
     // No file of Lance's lies deeper than a sidecar or an index file does.
@@ -60,6 +60,7 @@ pub(crate) fn is_known(path: &str) -> bool {
 pub(crate) struct Listing {
     /// The files of the kinds that manifests name, and the temporary files that crashed writers have left.
     pub files: Vec<Entry>,
+    /// The other files in the directory of manifests, with the staged copies of committed manifests.
     pub manifests: Vec<Entry>,
     pub versions: Vec<Version>,
     /// Whether there is a dataset where a balanced table keeps its sibling.
@@ -80,7 +81,13 @@ pub(crate) async fn list_table(table: &Table) -> Result<Listing> {
     let nested_tables = nested.iter().map(|root| store.child(root)).collect::<Result<_, _>>()?;
     // Versions are listed last, so that none is missed which names one of those files.
     let (versions, manifests) = table.versions_with_files().await?;
-    let (leftovers, manifests): (Vec<_>, _) = manifests.into_iter().partition(|entry| is_leftover(&entry.path));
+    let sizes: HashMap<_, _> = manifests.iter().map(|file| (file.path.clone(), file.size_bytes)).collect();
+    // A catalogue may go on naming a committed manifest by its staged path, so that copy stays with its version.
+    let is_copy = |file: &Entry| {
+        ManifestDirectory::unstaged(&file.path).and_then(|usual| sizes.get(usual)) == Some(&file.size_bytes)
+    };
+    let (leftovers, manifests): (Vec<_>, _) =
+        manifests.into_iter().partition(|file| is_leftover(&file.path) && !is_copy(file));
     files.extend(leftovers);
     Ok(Listing { files, manifests, versions, has_sibling, nested_tables })
 }

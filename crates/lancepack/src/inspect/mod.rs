@@ -14,6 +14,7 @@ pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, Would
 use crate::context::Context;
 use crate::optimize::Optimization;
 use crate::planning::{Goal, plan_compaction, survey};
+use crate::protocol::check_protocol;
 use crate::{CleanupOptions, OptimizeOptions, OptimizePlan, Result, Stats};
 
 /// The histogram's first bucket ends here, and each of the others at eight times the one before.
@@ -24,7 +25,7 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     let latest = table.latest().await?;
     let mut survey = survey(context, &latest).await?;
     let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
-    let (compaction_tasks, refusal) = match plan {
+    let (compaction_tasks, refusal) = match check_protocol(&latest).await.and(plan) {
         // No option was given, so the wrong value is in the table's config.
         Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
             (0, Some(error.to_string()))
@@ -43,7 +44,7 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     let upkeep = plan_upkeep(context, table).await;
     let freed_by = |plan| would_free(plan, &latest, &survey, &ledger);
     let mut health = Health {
-        table: table.store().uri(),
+        table: table.name(),
         reclaimable_bytes: ledger.reclaimable_bytes,
         optimize_would_free: upkeep.as_ref().map_or_else(WouldFree::default, freed_by),
         disk: ledger.into_parts(),

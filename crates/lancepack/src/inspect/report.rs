@@ -12,7 +12,7 @@ use crate::Stats;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Health {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The latest version in figures.
     #[serde(flatten)]

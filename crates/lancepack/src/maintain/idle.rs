@@ -19,6 +19,8 @@ const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 #[derive(Debug)]
 pub(super) struct IdleTable {
     table: Table,
+    /// The table's name in its database.
+    pub name: String,
     state: TableState,
     fingerprint: u64,
     since: SystemTime,
@@ -29,9 +31,10 @@ pub(super) struct IdleTable {
 }
 
 impl IdleTable {
-    pub(super) fn at(latest: &Snapshot, needs_cleanup: bool) -> Self {
+    pub(super) fn at(latest: &Snapshot, name: &str, needs_cleanup: bool) -> Self {
         Self {
             table: latest.table().clone(),
+            name: name.to_owned(),
             state: TableState::of(latest),
             fingerprint: latest.fingerprint(),
             since: latest.table().clock().now(),
@@ -82,7 +85,7 @@ impl IdleTable {
             ..cleaned.report.clone()
         };
         TableOutcome {
-            table: self.table.store().uri(),
+            table: self.table.name(),
             state: Some(self.state),
             cleanup: self.cleaned.as_ref().map(again),
             ..Default::default()

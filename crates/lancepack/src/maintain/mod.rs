@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use lancepack_core::ErrorKind;
 use lancepack_plan::AutoCleanup;
-use lancepack_store::{Run, Store, Workers};
+use lancepack_store::{Run, Store};
 use lancepack_table::Table;
 use tracing::Instrument;
 
@@ -16,16 +16,15 @@ use self::idle::IdleTable;
 pub use self::report::{MaintainOptions, TableOutcome, TableState};
 use crate::cleanup::{Cleanup, is_catalogue};
 use crate::context::Context;
-use crate::database::{CloneSearch, Member, find_tables};
+use crate::database::{CloneSearch, Database, Member};
 use crate::optimize::Optimization;
-use crate::{CleanupOptions, Error, Executor, OptimizeOptions, OptimizeReport, Result};
+use crate::{CleanupOptions, Error, OptimizeOptions, OptimizeReport, Result};
 
 /// The upkeep of the tables at one location, pass after pass.
 #[derive(Debug)]
 pub struct Maintenance {
-    workers: Workers,
-    executor: Option<Arc<dyn Executor>>,
-    root: Store,
+    context: Context,
+    database: Database,
     options: MaintainOptions,
     /// Whether a pass has found a table for each name to exclude. Those tables may be dropped later.
     has_checked_exclusions: bool,
@@ -36,71 +35,72 @@ pub struct Maintenance {
 }
 
 /// A table that a pass has looked at, and that waits for its cleanup.
-struct Visit<'a> {
-    member: &'a Member,
+struct Visit {
+    /// The location of the table's main branch.
+    location: String,
     table: Table,
     /// The position of the table's outcome in the pass.
     position: usize,
 }
 
 impl Maintenance {
-    pub(crate) fn new(Context { workers, executor, .. }: Context, root: Store, options: MaintainOptions) -> Self {
+    pub(crate) fn new(context: Context, database: Database, options: MaintainOptions) -> Self {
         let (outer_tables, idle) = Default::default();
-        Self { workers, executor, root, options, has_checked_exclusions: false, outer_tables, idle }
+        Self { context, database, options, has_checked_exclusions: false, outer_tables, idle }
     }
 
     /// Compacts and indexes where that pays, and then cleans up. One table's failure stops no other table.
     ///
     /// It fails with `Usage` if no table is chosen. A cancelled pass ends with the outcomes that it has so far.
-    #[tracing::instrument(name = "maintain", skip_all, fields(database = self.root.uri()))]
+    #[tracing::instrument(name = "maintain", skip_all, fields(database = self.database.name()))]
     pub async fn pass(&mut self) -> Result<Vec<TableOutcome>> {
-        self.workers = self.workers.working_for(Run::current());
+        self.context.workers = self.context.workers.working_for(Run::current());
         let mut still_idle = HashMap::new();
         for (uri, idle) in &self.idle {
             // A failure here recurs when the table is looked at in full, and is reported there.
-            if self.workers.check().is_ok() && idle.still_holds().await.unwrap_or(false) {
+            if self.context.workers.check().is_ok() && idle.still_holds().await.unwrap_or(false) {
                 still_idle.insert(uri.clone(), idle.outcome());
             }
         }
         let is_known =
             |store: &Store| still_idle.contains_key(&store.uri()) && !self.outer_tables.contains(&store.uri());
-        let members = find_tables(&self.workers, &self.root, is_known).await?;
-        self.outer_tables = members.iter().flat_map(|member| member.store.ancestors()).map(|each| each.uri()).collect();
-        let patterns = self.options.selection.patterns(&self.root)?;
+        let members = self.database.members(&self.context.workers, is_known).await?;
+        self.outer_tables =
+            members.iter().filter_map(Member::store).flat_map(Store::ancestors).map(|each| each.uri()).collect();
+        let patterns = self.options.selection.patterns(self.database.directory())?;
         if !self.has_checked_exclusions {
-            patterns.check_exclusions(&self.root, &members)?;
+            patterns.check_exclusions(&self.database.name(), &members)?;
             self.has_checked_exclusions = true;
         }
         let mut known = std::mem::take(&mut self.idle);
         let mut outcomes = Vec::new();
         let mut visits = Vec::new();
-        for member in &members {
-            let known = known.remove(&member.store.uri());
-            if let Some(outcome) = still_idle.remove(&member.store.uri()) {
-                self.idle.extend(known.map(|idle| (member.store.uri(), idle)));
+        for member in members.iter().filter(|member| patterns.choose(member)) {
+            let location = member.store().map(Store::uri).unwrap_or_default();
+            // A table that has been renamed is reported under its new name.
+            let known = known.remove(&location).filter(|idle| idle.name == member.name && member.failure.is_none());
+            if let Some(outcome) = still_idle.remove(&location).filter(|_| known.is_some()) {
+                self.idle.extend(known.map(|idle| (location, idle)));
                 outcomes.push(outcome);
                 continue;
             }
-            if !patterns.choose(member) {
-                continue;
-            }
-            let Some(found) = member.open(&self.options.selection).await else { continue };
-            let mut outcome = TableOutcome { table: found.uri, ..Default::default() };
+            let Some(found) = member.open(self.options.selection.branch.as_deref()).await else { continue };
+            let mut outcome = TableOutcome { table: found.reported_name, ..Default::default() };
             match found.table {
                 Ok(table) => {
-                    match self.optimize(&table, known, &mut outcome).await {
-                        Ok(idle) => self.idle.extend(idle.map(|idle| (member.store.uri(), idle))),
+                    match self.optimize(&table, &member.name, known, &mut outcome).await {
+                        Ok(idle) => self.idle.extend(idle.map(|idle| (location.clone(), idle))),
                         Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
                         Err(error) => outcome.add_failure("compaction", Arc::new(error)),
                     }
-                    visits.extend(outcome.is_cleaned.then_some(Visit { member, table, position: outcomes.len() }));
+                    visits.extend(outcome.is_cleaned.then_some(Visit { location, table, position: outcomes.len() }));
                 }
                 Err(error) => outcome.add_failure("compaction", error),
             }
             outcomes.push(outcome);
         }
         self.clean(&members, visits, &mut outcomes).await;
-        if outcomes.is_empty() { Err(Error::NothingSelected { uri: self.root.uri() }) } else { Ok(outcomes) }
+        if outcomes.is_empty() { Err(Error::NothingSelected { uri: self.database.name() }) } else { Ok(outcomes) }
     }
 
     /// Compacts and indexes a table. Returns its state if it needed no work. `known` is the last such state.
@@ -108,21 +108,22 @@ impl Maintenance {
     async fn optimize(
         &self,
         table: &Table,
+        name: &str,
         known: Option<IdleTable>,
         outcome: &mut TableOutcome,
     ) -> Result<Option<IdleTable>> {
         let cleanup = self.options.optimize.cleanup.as_ref().filter(|_| !is_catalogue(table));
         outcome.is_cleaned = cleanup.is_some_and(|cleanup| self.options.cleans_all || cleanup.has_retention());
-        self.workers.check()?;
+        self.context.workers.check()?;
         let table = table.clone().skip_first_refresh();
         let latest = table.latest().await?;
         outcome.is_cleaned |= AutoCleanup::is_enabled(latest.config()) && cleanup.is_some();
         outcome.state = Some(TableState::of(&latest));
-        let idle = IdleTable::at(&latest, outcome.is_cleaned);
+        let idle = IdleTable::at(&latest, name, outcome.is_cleaned);
         drop(latest);
         // The cleanups wait for the end of the pass, and share one search for clones.
         let options = &OptimizeOptions { cleanup: None, ..self.options.optimize.clone() };
-        let context = &Context::new(self.workers.clone(), self.executor.clone());
+        let context = &self.context.renewed();
         let optimization = Optimization { context, table: &table, options };
         if self.options.dry_run {
             outcome.plan = Some(optimization.dry_run().await?);
@@ -142,19 +143,19 @@ impl Maintenance {
         Ok(is_idle.then_some(idle))
     }
 
-    async fn clean(&mut self, members: &[Member], visits: Vec<Visit<'_>>, outcomes: &mut [TableOutcome]) {
+    async fn clean(&mut self, members: &[Member], visits: Vec<Visit>, outcomes: &mut [TableOutcome]) {
         if visits.is_empty() {
             return;
         }
         let given = self.options.optimize.cleanup.clone().unwrap_or_default();
         let options = CleanupOptions { dry_run: given.dry_run || self.options.dry_run, ..given };
-        let mut cleanup = Cleanup::new(&self.workers, &options);
-        cleanup.clones = CloneSearch::within(&self.root, members.iter().map(|member| &member.store));
-        for Visit { member, table, position } in visits {
-            match cleanup.run(&table).instrument(tracing::info_span!("cleanup", table = table.store().uri())).await {
+        let mut cleanup = Cleanup::new(&self.context, &options);
+        cleanup.clones = CloneSearch::within(&self.context.catalog, self.database.directory(), members);
+        for Visit { location, table, position } in visits {
+            match cleanup.run(&table).instrument(tracing::info_span!("cleanup", table = table.name())).await {
                 Ok(cleaned) => {
                     outcomes[position].cleanup = Some(cleaned.report.clone());
-                    if let Some(idle) = self.idle.get_mut(&member.store.uri()).filter(|_| !options.dry_run) {
+                    if let Some(idle) = self.idle.get_mut(&location).filter(|_| !options.dry_run) {
                         // If this fails, the table is only looked at again sooner.
                         let _ = idle.note_cleanup(cleaned).await;
                     }

@@ -27,7 +27,7 @@ pub struct MaintainOptions {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct TableOutcome {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The table after the pass, unless it could not be read.
     pub state: Option<TableState>,

@@ -135,7 +135,9 @@ pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: 
 pub(super) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Result<Option<String>> {
     let mut files = table.store().list("").await?;
     // This listing comes second, so that a file which a writer adds in between is not taken for a foreign one.
-    let own: BTreeSet<_> = list_table(table).await?.files.into_iter().map(|file| file.path).collect();
+    let listing = list_table(table).await?;
+    let staged = listing.manifests.into_iter().filter(|file| ManifestDirectory::unstaged(&file.path).is_some());
+    let own: BTreeSet<_> = listing.files.into_iter().chain(staged).map(|file| file.path).collect();
     let root = table.store().name_of("");
     let branches = Vec::from_iter(table.other_branches().await?.iter().map(|branch| branch.store().name_of("")));
     let known_starts = Vec::from_iter(branches.iter().filter_map(|branch| branch.strip_prefix(&root)).chain([

@@ -33,7 +33,7 @@ impl Purge<'_> {
         let first = if options.dry_run { table.latest().await? } else { latest_corrected(context, table).await? };
         check_purgeable(context, &first).await?;
         let Listing { files: old_files, nested_tables, .. } = list_table(table).await?;
-        let mut search = CloneSearch::default();
+        let mut search = CloneSearch::new(&context.catalog);
         // What may be a clone and cannot be read is better refused before the work than after it.
         let clones = if options.assume_no_clones {
             Vec::new()
@@ -44,7 +44,7 @@ impl Purge<'_> {
         let found = traces.find(workers, &first).await?;
         let doomed: Vec<_> = first.fragments().iter().filter(|each| found.contains(&each.id())).collect();
         let mut report = PurgeReport {
-            table: table.store().uri(),
+            table: table.name(),
             dry_run: options.dry_run,
             deleted_rows: doomed.iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
             fragments_rewritten: doomed.len() as u64,
@@ -73,7 +73,7 @@ impl Purge<'_> {
             assume_no_clones: options.assume_no_clones,
             ..Default::default()
         };
-        let mut cleanup = Cleanup::new(workers, &all_but_the_latest);
+        let mut cleanup = Cleanup::new(context, &all_but_the_latest);
         cleanup.clones = search;
         let cleaned = cleanup.run(table).await?;
         report.cleanup = cleaned.report;
@@ -141,7 +141,7 @@ pub struct PurgeOptions {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct PurgeReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,

@@ -92,6 +92,14 @@ pub(super) async fn plan_history_repair(workers: &Workers, table: &Table) -> Res
         }
     };
     for ((LostManifest { version, .. }, rebuilt), reason) in lost.iter().zip(reasons) {
+        // The catalogue would go on sending readers to the version, and would refuse its number to the next writer.
+        if table.protocol().keeps_record() && !version.is_detached() && *version > latest.version() {
+            return Err(Error::RecordedVersionLost {
+                version: *version,
+                manifest: table.manifest_name(*version),
+                reason,
+            });
+        }
         notes.actions.push(match rebuilt {
             Some(rebuilt) if rebuilt.undoes_rewrite => {
                 format!(

@@ -24,6 +24,7 @@ use self::history::plan_history_repair;
 use self::report::Notes;
 pub use self::report::{RepairOptions, RepairReport};
 use crate::context::{Context, ROUNDS};
+use crate::protocol::check_protocol;
 use crate::verify::check_references;
 use crate::{Error, Result};
 
@@ -35,7 +36,7 @@ pub(crate) struct Repair<'a> {
 impl Repair<'_> {
     pub(crate) async fn run(&self, table: &Table) -> Result<RepairReport> {
         let options = self.options;
-        let mut report = RepairReport { table: table.store().uri(), dry_run: options.dry_run, ..Default::default() };
+        let mut report = RepairReport { table: table.name(), dry_run: options.dry_run, ..Default::default() };
         for _ in 0..ROUNDS {
             // A handle remembers versions, and a repair may just have replaced some.
             match self.try_repair(&table.reopened().await?, &mut report).await {
@@ -52,6 +53,9 @@ impl Repair<'_> {
     async fn try_repair(&self, table: &Table, report: &mut RepairReport) -> Result<bool> {
         let (workers, options) = (&self.context.workers, self.options);
         let history = plan_history_repair(workers, table).await?;
+        if !options.dry_run {
+            check_protocol(&history.latest).await?;
+        }
         let content = ContentRepair::plan(workers, &history.latest, &history.whole, !options.quick).await?;
         // Files that a cleanup took away together with their version are no damage.
         if content.has_work() && !history.has_work() && !history.latest.is_stored().await? {
@@ -100,9 +104,11 @@ impl Repair<'_> {
     }
 }
 
-/// The latest version. If its only defect is an old writer's wrong counts or coverage, a commit corrects that first.
+/// The latest version, for an operation that is to change it. If its only defect is an old writer's wrong counts or
+/// coverage, a commit corrects that first.
 pub(crate) async fn latest_corrected(context: &Context, table: &Table) -> Result<Snapshot> {
     let latest = table.latest().await?;
+    check_protocol(&latest).await?;
     if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {
         let repair = ContentRepair::plan(&context.workers, &latest, &[], false).await?;
         if repair.has_work() && !repair.has_damage {

@@ -24,7 +24,7 @@ pub struct RepairOptions {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct RepairReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,

@@ -76,7 +76,7 @@ pub struct IndexReport {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The table at the start.
     pub before: Stats,
@@ -121,7 +121,7 @@ pub struct Report {
 impl Report {
     pub(crate) fn starting(snapshot: &Metadata, survey: &Survey) -> Self {
         let before = Stats::of(snapshot, survey);
-        Self { table: snapshot.uri().to_owned(), after: before.clone(), before, ..Self::default() }
+        Self { table: snapshot.name().to_owned(), after: before.clone(), before, ..Self::default() }
     }
 
     pub(crate) fn add_indices(&mut self, reports: Vec<IndexReport>) {

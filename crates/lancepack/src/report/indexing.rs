@@ -8,7 +8,7 @@ use serde::Serialize;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct IndexPlan {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The version that was planned on.
     pub version: Version,
@@ -90,7 +90,7 @@ pub struct IndexUpdate {
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct IndexingReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The versions that hold our segments. The list is empty if there was nothing to do.
     pub commits: Vec<Version>,

@@ -26,7 +26,7 @@ impl Tally {
     pub(crate) fn new(first: &Metadata) -> Self {
         Self {
             compaction: Report::starting(first, &Survey::default()),
-            indexing: IndexingReport { table: first.uri().to_owned(), ..Default::default() },
+            indexing: IndexingReport { table: first.name().to_owned(), ..Default::default() },
             own_files: HashSet::new(),
             finished_indices: HashSet::new(),
         }

@@ -51,7 +51,7 @@ pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOpt
     findings.extend(check_references(workers, &checker).await?);
     let findings = Vec::from_iter(findings);
     Ok(VerifyReport {
-        table: table.store().uri(),
+        table: table.name(),
         version: latest.version(),
         deep: options.deep,
         fragments: fragments as u64,
@@ -115,7 +115,7 @@ pub struct VerifyOptions {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct VerifyReport {
-    /// The table's path or URI.
+    /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
     /// The version whose files were checked. Of older versions without a tag, only the manifests were checked.
     pub version: Version,

@@ -27,7 +27,7 @@ pub(super) struct Threads {
 
 enum Writer {
     DataFiles { writer: TaskWriter, memory: Arc<RwLock<()>> },
-    Segments { builder: SegmentBuilder, _memory: OwnedRwLockWriteGuard<()> },
+    Segments { builder: Box<SegmentBuilder>, _memory: OwnedRwLockWriteGuard<()> },
 }
 
 impl Threads {
@@ -41,7 +41,7 @@ impl Threads {
         let memory = context.memory.clone();
         if matches!(work.first(), Some(Work::Segment(_))) {
             let _memory = memory.write_owned().await;
-            let builder = SegmentBuilder::new(context, planned, moves)?;
+            let builder = Box::new(SegmentBuilder::new(context, planned, moves)?);
             let threads = builder.threads();
             // A segment is written sequentially and cannot keep a thread busy, so run one more remap than there are
             // threads. Adding rows needs too much memory for that.

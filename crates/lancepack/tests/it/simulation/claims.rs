@@ -77,7 +77,7 @@ impl Simulation {
 
 /// Returns whether the claim succeeded.
 async fn claim_during_a_cleanup(seed: u64) -> u64 {
-    let simulation = Simulation::new(seed, 0.0, false, false).await;
+    let simulation = Simulation::new(seed, 0.0, false, super::Decider::PlainPut).await;
     let world = &simulation.world;
     for role in [Role::Writer, Role::Compactor, Role::Writer, Role::Compactor] {
         simulation.clone().live(role, STEPS / 2).await;

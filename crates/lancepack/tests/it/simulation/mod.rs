@@ -3,12 +3,12 @@
 //! `LANCEPACK_SEEDS=100..200` chooses the seeds.
 
 mod blame;
+mod catalogs;
 mod claims;
 mod disasters;
 mod index;
 mod model;
 mod repair;
-mod staged;
 mod store;
 mod upkeep;
 
@@ -19,12 +19,12 @@ use std::time::{Duration, SystemTime};
 
 use lancepack::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use lancepack::*;
-use lancepack_table::{Committer, CreateOptions, PlainCommitter, Snapshot, Version};
+use lancepack_table::{Committer, CreateOptions, Snapshot, Version};
 use rand::SeedableRng;
 
 use self::blame::Circumstances;
+use self::catalogs::Decider;
 use self::model::Intent;
-use self::staged::StagedCommitter;
 use self::store::{Connection, Event, World};
 
 const STEPS: usize = 4;
@@ -54,7 +54,7 @@ enum Role {
 struct Simulation {
     world: Arc<World>,
     next_id: AtomicI64,
-    is_staged: bool,
+    decider: Decider,
     achieved: Achieved,
     has_stopped_writers: std::sync::atomic::AtomicBool,
 }
@@ -87,24 +87,24 @@ impl Simulation {
     }
 
     fn committer(&self, connection: &Connection) -> Arc<dyn Committer> {
-        if self.is_staged { Arc::new(StagedCommitter(connection.clone())) } else { Arc::new(PlainCommitter) }
+        self.decider.committer(connection)
     }
 
     async fn with_a_table(seed: u64, fault_rate: f64) -> Arc<Self> {
-        Self::new(seed, fault_rate, seed % 2 == 1, false).await
+        Self::new(seed, fault_rate, seed % 2 == 1, Decider::PlainPut).await
     }
 
     /// To a clock that `is_ahead`, every transaction file is so old that a cleanup takes its writer for dead.
-    async fn new(seed: u64, fault_rate: f64, is_ahead: bool, is_staged: bool) -> Arc<Self> {
-        let (live, archive, events, record, tagged) = Default::default();
+    async fn new(seed: u64, fault_rate: f64, is_ahead: bool, decider: Decider) -> Arc<Self> {
+        let (live, archive, events, record, lock, tagged) = Default::default();
         let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
         let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + if is_ahead { 7200 } else { 0 };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let world = Arc::new(World { live, archive, events, record, tagged, rng, fault_rate, start });
+        let world = Arc::new(World { live, archive, events, record, lock, tagged, rng, fault_rate, start });
         let simulation = Arc::new(Self {
             world: world.clone(),
             next_id: 0.into(),
-            is_staged,
+            decider,
             achieved: Achieved::default(),
             has_stopped_writers: false.into(),
         });
@@ -252,7 +252,7 @@ impl Simulation {
 
 /// Returns what happened, and how many commits, folds and complete purges the upkeep achieved.
 async fn simulate(seed: u64) -> (Vec<Event>, [u64; 3]) {
-    let simulation = race(seed, seed % 8 >= 6).await;
+    let simulation = race(seed, Decider::of_seed(seed)).await;
     let events = simulation.world.events.lock().unwrap().clone();
     model::check(&Table::open_store(simulation.store(simulation.world.archive.clone())).await.unwrap(), &events).await;
     simulation.lose_a_file().await;
@@ -261,8 +261,8 @@ async fn simulate(seed: u64) -> (Vec<Event>, [u64; 3]) {
 }
 
 /// Lets all roles work on a new table at once, until each has finished.
-async fn race(seed: u64, is_staged: bool) -> Arc<Simulation> {
-    let simulation = Simulation::new(seed, [0.0, 0.001, 0.005][seed as usize % 3], seed % 2 == 1, is_staged).await;
+async fn race(seed: u64, decider: Decider) -> Arc<Simulation> {
+    let simulation = Simulation::new(seed, [0.0, 0.001, 0.005][seed as usize % 3], seed % 2 == 1, decider).await;
     let world = &simulation.world;
     simulation.clone().live(Role::Writer, STEPS).await;
     simulation.clone().live(Role::Indexer, 1).await;

@@ -43,7 +43,7 @@ impl Simulation {
 
 /// Returns whether there was damage, and it was mended.
 async fn damage_and_repair(seed: u64) -> u64 {
-    let simulation = race(seed, false).await;
+    let simulation = race(seed, super::Decider::PlainPut).await;
     let world = &simulation.world;
     // A slow tagger may have named a version that was gone, which no repair can mend.
     let table = simulation.live_table().await;

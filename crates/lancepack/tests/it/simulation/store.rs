@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use lancepack::catalog::Recorded;
 use lancepack_store::Environment;
 use lancepack_table::Version;
 use object_store::memory::InMemory;
@@ -28,17 +29,14 @@ pub(super) enum Event {
     Deleted(String),
 }
 
-/// A version in the record of a staged committer.
-#[derive(Debug, Clone)]
-pub(super) struct Claim {
-    pub staged: String,
-    pub is_finished: bool,
-}
+pub(super) type Versions = BTreeMap<Version, Recorded>;
 
 #[derive(Debug)]
 pub(super) struct World {
-    /// The staged committer's record. It stays empty where commits are plain puts.
-    pub record: Mutex<BTreeMap<Version, Claim>>,
+    /// The catalogue's record. It stays empty where no catalogue decides the commits.
+    pub record: Mutex<Versions>,
+    /// The commit lock, if there is one.
+    pub lock: Arc<tokio::sync::Mutex<()>>,
     /// The manifests of the versions that taggers have chosen.
     pub tagged: Mutex<Vec<String>>,
     pub live: Arc<InMemory>,
@@ -146,6 +144,36 @@ impl Connection {
         let outcome = work.await;
         self.travel(1.0).await.and(outcome)
     }
+
+    /// A request that may take effect long after it has failed. One that `is_commit` fails more often.
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        is_commit: bool,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        let world = self.world.clone();
+        let danger = if is_commit { 10.0 } else { 1.0 };
+        self.travel(1.0).await?;
+        // Long enough for others to commit, and for a cleanup to free the version's name again.
+        if is_commit && world.chance(0.05) {
+            world.pause(Duration::from_millis(world.below(3000))).await;
+        }
+        if world.chance(danger * self.fault_rate) {
+            // The request times out, and lands later all the same.
+            tokio::spawn(async move {
+                world.dawdle().await;
+                work.await
+            });
+            return Err(self.injected());
+        }
+        let outcome = work.await;
+        let lost_reply = self.lost_reply.lock().unwrap().take_if(|_| is_commit);
+        if let Some(delay) = lost_reply {
+            drop(delay.lock().await);
+            return Err(self.injected());
+        }
+        self.travel(danger).await.map(|()| outcome)
+    }
 }
 
 impl fmt::Display for Connection {
@@ -157,31 +185,8 @@ impl fmt::Display for Connection {
 #[async_trait]
 impl ObjectStore for Connection {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        let world = self.world.clone();
-        let this = self.clone();
-        let is_commit = path.extension() == Some("manifest");
-        let danger = if is_commit { 10.0 } else { 1.0 };
-        self.travel(1.0).await?;
-        // Long enough for others to commit, and for a cleanup to free the version's name again.
-        if is_commit && world.chance(0.05) {
-            world.pause(Duration::from_millis(world.below(3000))).await;
-        }
-        let path = path.clone();
-        if world.chance(danger * self.fault_rate) {
-            // The request times out, and lands later all the same.
-            tokio::spawn(async move {
-                world.dawdle().await;
-                world.put(&path, payload, options, &this).await
-            });
-            return Err(self.injected());
-        }
-        let outcome = world.put(&path, payload, options, self).await;
-        let lost_reply = self.lost_reply.lock().unwrap().take_if(|_| is_commit);
-        if let Some(delay) = lost_reply {
-            drop(delay.lock().await);
-            return Err(self.injected());
-        }
-        self.travel(danger).await.and(outcome)
+        let (this, path, is_commit) = (self.clone(), path.clone(), path.extension() == Some("manifest"));
+        self.write(is_commit, async move { this.world.put(&path, payload, options, &this).await }).await?
     }
 
     async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {

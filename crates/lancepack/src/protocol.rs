@@ -1,0 +1,25 @@
+//! Refuses to change a table behind the back of the catalogue that decides its commits.
+
+use lancepack_catalog::Registry;
+use lancepack_core::ErrorKind;
+use lancepack_table::Snapshot;
+
+use crate::Result;
+
+/// Fails if anything shows that other writers commit in another way than the table was opened with.
+///
+/// An operation checks this before it writes or removes anything. Each commit checks the signs that cost no request
+/// again.
+pub(crate) async fn check_protocol(latest: &Snapshot) -> Result<()> {
+    latest.check_protocol().await?;
+    if latest.branch().is_some() && !latest.table().protocol().keeps_record() {
+        // A branch that is older than the main branch's mark has none of its own.
+        match async { latest.table().branch("main").await?.skip_first_refresh().latest().await }.await {
+            Ok(main) => main.check_protocol().await?,
+            Err(error) if error.kind() == ErrorKind::Storage => return Err(error.into()),
+            // A main branch that is damaged must not keep its branches from being maintained.
+            Err(_) => {}
+        }
+    }
+    Ok(Registry::check_does_not_manage(latest).await?)
+}
