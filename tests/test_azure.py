@@ -17,12 +17,13 @@ import lance
 import pyarrow as pa
 import pytest
 import s3
+from catalogs import Recorder, over_rest, through_rest
 from stores import check_every_command, check_racing_compactions
 from werkzeug import Request, Response
 from werkzeug.datastructures import Headers
 from werkzeug.serving import make_server
 
-from support import FAILURE, command, fragments
+from support import FAILURE, command, fragmented, fragments
 
 ACCOUNT, KEY = "lancepack", base64.b64encode(b"a dummy key for the emulator").decode()
 
@@ -106,3 +107,13 @@ def test_a_copy_that_is_pending_is_waited_for(ending, code, options):
         server.shutdown()
     assert states and (code or not any(list(left) for left in states.values()))
     assert fragments(uri, storage_options=options) == (2 if code else 1)
+
+
+def test_a_vended_key_is_renewed(options):
+    fragmented(uri := new_uri(), storage_options=options)
+    keys = [options, options | {"account_key": base64.b64encode(b"expired").decode(), "expires_at_millis": "1"}]
+    recorder = Recorder("", vend=lambda location: keys.pop())
+    recorder.locations["team", "docs"] = uri
+    with closing(over_rest(recorder)) as gate:
+        through_rest(recorder, gate).run("compact")
+    assert not keys and fragments(uri, storage_options=options) == 1

@@ -99,7 +99,7 @@ def test_the_files_stay_if_nothing_tells_whether_the_claim_landed(table):
 
     table.gate.on("version/create", lambda: None)
     table.gate.on("version/create", go_down)
-    assert table.json("compact", code=FAILURE)["kind"] == "commit_unknown"
+    assert "cannot tell whether version 5 was committed" in table.run("compact", code=FAILURE)
     table.gate.hooks.clear()
     table.check()
 
@@ -278,7 +278,9 @@ def test_a_manifest_table_that_records_the_latest_version_manages_the_table(tabl
     registry.insert(documents().from_pylist([row], schema=registry.schema))
     with untouched(table.path):
         assert "__manifest records" in command("compact", table.path, code=UNSUPPORTED)
-        assert "__manifest records" in table.run("cleanup", *NO_HISTORY, code=UNSUPPORTED)
-    table.append()
+        assert "__manifest records" in command("maintain", table.properties["root"], *NO_HISTORY, code=FAILURE)
+        assert "pylance 6" in table.run("compact", "--namespace-property=table_version_storage_enabled=1", code=USAGE)
+    # Without that property the rows are left over, and once the table has outgrown them they are no sign either.
     table.run("compact")
-    table.check(LIVE + LATE, fragments=2)
+    command("cleanup", table.path, *NO_HISTORY)
+    table.check()

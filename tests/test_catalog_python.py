@@ -15,7 +15,7 @@ import s3
 from catalogs import LATE, LIVE, Recorder
 from test_catalog_commits import through
 
-from support import documents, fragmented, fragments, ids, untouched, versions
+from support import documents, fragmented, fragments, ids, manifest, untouched, versions
 
 
 @through("directory", "tracking", "adapter", "finishing", "staging")
@@ -147,6 +147,13 @@ def test_a_lock_that_fails(path):
     with pytest.raises(lancepack.CommitUnknownError, match="ran out"):
         lancepack.compact(path, commit_lock=expiring)
     assert (versions(path), fragments(path), ids(lance.dataset(path))) == ([1, 2, 3, 4], 1, LIVE)
+
+
+def test_a_repair_holds_the_lock_while_it_puts_a_missing_manifest_back(path):
+    fragmented(path)
+    manifest(path).unlink()
+    lancepack.repair(path, commit_lock=(lock := Lock()))
+    assert lock.turns == [2] and ids(lance.dataset(path)) == LIVE
 
 
 @through("finishing", "dynamodb")

@@ -15,7 +15,7 @@ from ._catalog import CommitLock, Requests
 from ._errors import UnsupportedError
 
 # Only pylance's own client can honour the namespace properties that start like this.
-_PROPERTIES_OF_PYLANCE = ("credential_vendor.", "dynamic_context_provider.")
+_PROPERTIES_OF_PYLANCE = ("credential_vendor.", "dynamic_context_provider.", "table_version_storage_enabled")
 
 
 class HasUri(Protocol):

@@ -64,7 +64,8 @@ pub(crate) struct Global {
     /// Find tables by their names, such as team.docs, in a Lance namespace of this kind
     #[arg(long, global = true, value_name = "dir|rest")]
     namespace: Option<String>,
-    /// Configure the namespace, as in root=DIR or uri=URL; may be repeated, or be a line of LANCEPACK_NAMESPACE_PROPERTIES
+    /// Configure the namespace, as in root=DIR or uri=URL; may be repeated, or be a line of the variable
+    /// LANCEPACK_NAMESPACE_PROPERTIES
     #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = SettingParser)]
     namespace_property: Vec<(String, String)>,
 }

@@ -51,8 +51,8 @@ pub(crate) fn without_file_host(uri: &str) -> String {
     }
 }
 
-/// The bucket's location in a URI that may also name a DynamoDB table. That table only decides commits, and Lance copies
-/// such a URI into the base paths of branches and clones.
+/// The bucket's location in a URI that may also name a DynamoDB table. That table only decides commits, and Lance
+/// copies such a URI into the base paths of branches and clones.
 pub(crate) fn without_dynamodb(uri: &str) -> String {
     match uri.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3+ddb")) {
         Some((_, rest)) => format!("s3://{}", rest.split_once('?').map_or(rest, |(location, _)| location)),

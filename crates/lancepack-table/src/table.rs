@@ -1,17 +1,16 @@
 //! A table's location, and the manifest files of its versions.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use lancepack_core::Error as FileError;
-use lancepack_store::{ETag, Entry, Environment, Store, StoreOptions};
+use lancepack_store::{ETag, Environment, Store, StoreOptions};
 
 use crate::history::HistoryCache;
 use crate::manifest::fingerprint;
-use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Protocol, Result, Version, VersionListing};
+use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Protocol, Result, Version};
 
 /// The content of a manifest file.
 pub(crate) struct StoredManifest {
@@ -28,10 +27,10 @@ pub struct Table {
     /// The version that was the latest when the table was opened.
     opened_at: Option<Version>,
     /// The version that the next call of `latest_version` returns without a listing.
-    assumed_latest: Arc<Mutex<Option<Version>>>,
+    pub(crate) assumed_latest: Arc<Mutex<Option<Version>>>,
     pub(crate) history: Arc<HistoryCache>,
     /// The staged manifests that the last listing showed.
-    staged: Arc<Mutex<Vec<String>>>,
+    pub(crate) staged: Arc<Mutex<Vec<String>>>,
     /// The name that a catalogue has for the table, and the directory that the name stands for.
     alias: Option<Arc<(String, Store)>>,
 }
@@ -131,40 +130,6 @@ impl Table {
         self.manifests.path_of(version)
     }
 
-    /// Every version that has a manifest, oldest first, with the detached versions last.
-    pub async fn versions(&self) -> Result<Vec<Version>> {
-        let mut listing = VersionListing::complete(self.store()).await?;
-        if self.finish_staged(&listing).await? {
-            listing = VersionListing::complete(self.store()).await?;
-        }
-        self.versions_of(listing).await
-    }
-
-    /// The [versions](Self::versions), and every file in the directory of manifests.
-    pub async fn versions_with_files(&self) -> Result<(Vec<Version>, Vec<Entry>)> {
-        let mut files = self.store().list(ManifestDirectory::NAME).await?;
-        if self.finish_staged(&VersionListing::of_entries(&files)).await? {
-            files = self.store().list(ManifestDirectory::NAME).await?;
-        }
-        Ok((self.versions_of(VersionListing::of_entries(&files)).await?, files))
-    }
-
-    /// Gives the usual name to each committed manifest that `listing` shows only as staged. Returns whether the
-    /// directory has changed.
-    async fn finish_staged(&self, listing: &VersionListing) -> Result<bool> {
-        let mut has_changed = false;
-        for (version, path) in listing.staged.iter().filter(|(version, _)| !listing.etags.contains_key(version)) {
-            let Some(recorded) = self.committer.locate(&self.manifests, *version).await? else { continue };
-            has_changed = true;
-            if recorded == *path
-                && let Some(staged) = self.read_manifest(path).await?
-            {
-                self.store().put(&self.manifest_path(*version), staged.bytes).await?;
-            }
-        }
-        Ok(has_changed)
-    }
-
     /// Whether `version` has been committed, and still has its manifest.
     pub async fn has_version(&self, version: Version) -> Result<bool> {
         let exists = async |path: String| Ok(self.store().exists(&path).await?.then_some(()));
@@ -188,60 +153,6 @@ impl Table {
         }
     }
 
-    async fn versions_of(&self, listing: VersionListing) -> Result<Vec<Version>> {
-        // The listing that opened the table may have ended before the hint.
-        self.has_hint.fetch_or(listing.has_hint, Relaxed);
-        let versions = listing.etags.keys().copied().collect();
-        // A manifest that the catalogue does not know must not pass for the latest version.
-        self.corrected(listing).await?;
-        Ok(versions)
-    }
-
-    async fn corrected(&self, listing: VersionListing) -> Result<VersionListing> {
-        let staged = listing.staged.iter().map(|(_, path)| path.clone()).collect();
-        *self.staged.lock().expect("nothing panics under the lock") = staged;
-        self.committer.latest(&self.manifests, listing).await
-    }
-
-    pub(crate) fn staged_manifests(&self) -> Vec<String> {
-        self.staged.lock().expect("nothing panics under the lock").clone()
-    }
-
-    /// Fails if the table's catalogue does not let old versions be removed now.
-    pub async fn check_may_remove_versions(&self) -> Result<()> {
-        self.committer.allow_removal(&self.manifests).await
-    }
-
-    /// Tells the table's catalogue that these versions have no manifest any more.
-    pub async fn forget_versions(&self, versions: &[Range<Version>]) -> Result<()> {
-        self.committer.forget(&self.manifests, versions).await
-    }
-
-    /// The number of the latest version.
-    pub async fn latest_version(&self) -> Result<Version> {
-        let assumed = self.assumed_latest.lock().expect("taking cannot panic").take();
-        match assumed {
-            Some(version) => Ok(version),
-            None => Ok(self.list_newest().await?.1),
-        }
-    }
-
-    /// Lists the newest versions, and names the latest.
-    pub(crate) async fn list_newest(&self) -> Result<(VersionListing, Version)> {
-        let listing = self.newest_versions().await?;
-        match (listing.latest(), listing.staged.first().filter(|_| self.protocol().mark().is_none())) {
-            (Some(latest), _) => Ok((listing, latest)),
-            // A catalogue's writers need never give a manifest its usual name.
-            (None, Some((_, staged))) => Err(Error::staged(self.store(), staged)),
-            (None, None) => Err(Error::NotATable { uri: self.name() }),
-        }
-    }
-
-    /// Lists the newest versions, of which there may be none.
-    pub(crate) async fn newest_versions(&self) -> Result<VersionListing> {
-        self.corrected(VersionListing::newest(self.store()).await?).await
-    }
-
     /// This table with an empty cache of its history, since the table may have been dropped and created again.
     pub(crate) fn without_history(&self) -> Self {
         Self { history: Arc::default(), ..self.clone() }
@@ -257,7 +168,7 @@ impl Table {
         self.find_manifest(version, async |path| self.read_manifest(&path).await).await
     }
 
-    async fn read_manifest(&self, path: &str) -> Result<Option<StoredManifest>> {
+    pub(crate) async fn read_manifest(&self, path: &str) -> Result<Option<StoredManifest>> {
         match self.store().read_with_etag(path).await {
             Err(FileError::Missing { .. }) => Ok(None),
             outcome => Ok(outcome.map(|(bytes, etag)| Some(StoredManifest { bytes, etag }))?),

@@ -50,7 +50,6 @@ impl Interface {
                 let by_name = format!("by its name, with {namespace}");
                 let by_uri = |protocol: &Protocol| format!("as {}", protocol.spell(uri));
                 let ways = match protocol {
-                    Some(Protocol::DirectoryNamespace) => return None,
                     Some(protocol @ Protocol::DynamoDb { .. }) => by_uri(protocol),
                     None if uri.starts_with("s3://") => {
                         format!("{by_name}, or {}", by_uri(&Protocol::DynamoDb { table: "NAME".to_owned() }))

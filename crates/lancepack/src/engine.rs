@@ -341,7 +341,8 @@ impl Engine {
         inspect(&self.context(), table).await
     }
 
-    /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is no location.
+    /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is
+    /// no location.
     ///
     /// ```no_run
     /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {

@@ -5,12 +5,13 @@ use lancepack_core::ErrorKind;
 use lancepack_table::Snapshot;
 
 use crate::Result;
+use crate::context::Context;
 
 /// Fails if anything shows that other writers commit in another way than the table was opened with.
 ///
 /// An operation checks this before it writes or removes anything. Each commit checks the signs that cost no request
 /// again.
-pub(crate) async fn check_protocol(latest: &Snapshot) -> Result<()> {
+pub(crate) async fn check_protocol(context: &Context, latest: &Snapshot) -> Result<()> {
     latest.check_protocol().await?;
     if latest.branch().is_some() && !latest.table().protocol().keeps_record() {
         // A branch that is older than the main branch's mark has none of its own.
@@ -21,5 +22,9 @@ pub(crate) async fn check_protocol(latest: &Snapshot) -> Result<()> {
             Err(_) => {}
         }
     }
-    Ok(Registry::check_does_not_manage(latest).await?)
+    // A namespace says itself whether it manages the table.
+    if !context.catalog.has_namespace() {
+        Registry::check_does_not_manage(latest).await?;
+    }
+    Ok(())
 }

@@ -10,10 +10,12 @@ use lancepack_table::{Committer, ManifestDirectory, PlainCommitter, Protocol, Pu
 
 use super::Registry;
 use super::properties::Properties;
-use crate::{Address, TableId};
+use crate::{Address, Error, TableId};
 
 /// A directory namespace without a `__manifest` leaves this file in a table that has been deregistered.
 pub const DEREGISTERED_MARKER: &str = ".lance-deregistered";
+/// With this property, pylance 6 kept the record of each table's versions in `__manifest`.
+const VERSIONS_IN_REGISTRY: &str = "table_version_storage_enabled";
 const EXTENSION: &str = ".lance";
 const REQUESTS_AT_ONCE: usize = 16;
 
@@ -48,6 +50,10 @@ impl Directory {
         let mut root = Address::parse(&properties.required("root")?, |uri| Store::open(uri, &options))?;
         if properties.switch("table_version_tracking_enabled", false)? && root.protocol() == Protocol::Plain {
             root = root.committing_through(Tracked);
+        }
+        if properties.switch(VERSIONS_IN_REGISTRY, false)? {
+            let problem = "needs the client of pylance 6, which only Python can pass";
+            return Err(Error::bad_property(VERSIONS_IN_REGISTRY, problem));
         }
         let has_registry = properties.switch("manifest_enabled", true)?;
         let lists_root = properties.switch("dir_listing_enabled", true)?;

@@ -101,7 +101,7 @@ impl Registry {
         if !ids.any(|id| registry.versions.get(&id).is_some_and(|recorded| *recorded >= latest.version())) {
             return Ok(());
         }
-        let sign = format!("{} records its versions, which only pylance 6 can keep up", root.name_of(Self::NAME));
+        let sign = format!("{} records its versions", root.name_of(Self::NAME));
         Err(TableError::OtherProtocol { uri: store.uri(), protocol: Some(Protocol::DirectoryNamespace), sign })
     }
 }

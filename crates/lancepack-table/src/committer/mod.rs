@@ -1,7 +1,6 @@
 //! The committer: whoever decides which manifest is which version of a table.
 
 mod directory;
-mod protocol;
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -13,8 +12,7 @@ use lancepack_core::Error as FileError;
 use lancepack_store::ETag;
 
 pub use self::directory::{ManifestDirectory, VersionListing};
-pub use self::protocol::Protocol;
-use crate::{Error, Result, Version};
+use crate::{Error, Protocol, Result, Version};
 
 /// Decides a table's commits. [`PlainCommitter`](crate::PlainCommitter) goes by the files alone. A catalogue instead
 /// keeps a record of the versions, and may hold a committed manifest under a staged name for a while. Only a committer

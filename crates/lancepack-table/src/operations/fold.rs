@@ -76,12 +76,6 @@ impl Operation for Fold<'_> {
 
 impl Evidence for Fold<'_> {
     async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
-        if self.0.iter().any(|fold| fold.is_in(later)) {
-            return Ok(true);
-        }
-        // A compaction lists the fragments that it has replaced, with their files.
-        let groups = later.table().groups_of(later.version()).await?;
-        let mut replaced = groups.iter().flat_map(|(old, _)| old).flat_map(Fragment::files);
-        Ok(replaced.any(|file| self.0.iter().any(|fold| fold.new.path == file.path)))
+        later.has_or_replaced_any(&self.0.iter().map(|fold| fold.new.path.clone()).collect()).await
     }
 }

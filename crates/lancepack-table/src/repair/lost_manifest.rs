@@ -15,7 +15,7 @@ use super::replay::replay;
 use super::transactions::{Operation, Transaction};
 use crate::manifest::{FOOTER_MINOR_VERSION, proto};
 use crate::table::StoredManifest;
-use crate::{Conflict, Error, Result, Snapshot, Table, Version};
+use crate::{Conflict, Error, Protocol, Publication, Result, Snapshot, Table, Version};
 
 /// A version whose manifest cannot be read.
 #[derive(Debug, Clone)]
@@ -161,6 +161,12 @@ impl LostManifest {
         let outcome = match (rebuilt, self.modified) {
             (Some(rebuilt), Some(_)) => store.put(&path, rebuilt.bytes.clone()).await,
             // A missing manifest stops no writer, so one may take its number at any moment.
+            (Some(rebuilt), None) if table.protocol() == Protocol::Lock => {
+                match table.committer.publish(&table.manifests, self.version, rebuilt.bytes.clone()).await? {
+                    Publication::Won(_) => Ok(()),
+                    Publication::Lost => return overtaken(),
+                }
+            }
             (Some(rebuilt), None) => store.put_if_absent(&path, rebuilt.bytes.clone()).await.map(drop),
             (None, Some(_)) => store.delete(&[path]).await,
             (None, None) => Ok(()),

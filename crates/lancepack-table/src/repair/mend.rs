@@ -1,6 +1,6 @@
 //! Commits corrections to the records of fragments and index segments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use lancepack_core::ErrorKind;
@@ -181,7 +181,21 @@ impl Operation for Mend {
     }
 }
 
-impl Evidence for Mend {}
+impl Evidence for Mend {
+    /// A mend seldom changes which fragments there are, so being followed by a fitting version proves little.
+    async fn is_visible_in(&self, later: &Snapshot, is_successor: bool) -> Result<bool> {
+        let mut new_files = HashSet::new();
+        for (position, old) in self.changed() {
+            let files = self.fragments[position].iter().flat_map(Fragment::files).map(|file| file.path);
+            new_files.extend(files.filter(|path| old.files().all(|file| file.path != *path)));
+        }
+        if !new_files.is_empty() {
+            return later.has_or_replaced_any(&new_files).await;
+        }
+        let keeps_old_segments = self.segments != self.read.segments() && later.segments() == self.read.segments();
+        Ok(is_successor && !keeps_old_segments && self.changed().all(|(_, old)| later.fragment(old.id()) != Some(old)))
+    }
+}
 
 impl Snapshot {
     /// The fragment with the numbers of rows and of deleted rows that its files have. What is damaged is not counted.

@@ -1,12 +1,14 @@
 //! What a transaction needs to know about a change: how to apply it, when it may land, and how to tell that it did.
 
+use std::collections::HashSet;
+
 use lancepack_rows::FragmentId;
 use lancepack_store::Store;
 use roaring::RoaringBitmap;
 
 use crate::history::Change;
 use crate::manifest::{DraftManifest, proto};
-use crate::{Conflict, Error, Result, Snapshot, Version};
+use crate::{Conflict, Error, Fragment, Result, Snapshot, Version};
 
 #[derive(Debug)]
 pub(crate) enum Precondition {
@@ -114,6 +116,18 @@ pub(crate) trait Operation: Evidence {
         base: &Snapshot,
         files: &Store,
     ) -> impl Future<Output = Result<(DraftManifest, proto::Operation)>> + Send;
+}
+
+impl Snapshot {
+    /// Whether this version has a data file at one of `paths`, or is the compaction that has replaced one.
+    pub(crate) async fn has_or_replaced_any(&self, paths: &HashSet<String>) -> Result<bool> {
+        let has_any = |fragment: &Fragment| fragment.files().any(|file| paths.contains(&file.path));
+        if self.fragments().iter().any(has_any) {
+            return Ok(true);
+        }
+        // A compaction lists the fragments that it has replaced, with their files.
+        Ok(self.table().groups_of(self.version()).await?.iter().flat_map(|(old, _)| old).any(has_any))
+    }
 }
 
 /// How to tell from a later version that a change became a part of the table's history.

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use lancepack_core::ErrorKind;
 use lancepack_plan::AutoCleanup;
-use lancepack_store::{Entry, Workers};
+use lancepack_store::Entry;
 use lancepack_table::{Error as TableError, PinKind, Table};
 
 use self::checks::check_copies_decode;
@@ -42,7 +42,7 @@ pub(crate) struct Cleaned {
 }
 
 pub(crate) struct Cleanup<'a> {
-    workers: &'a Workers,
+    context: &'a Context,
     options: &'a CleanupOptions,
     /// What is known of the tables nearby. A caller that cleans up several tables keeps one search for all of them.
     pub clones: CloneSearch,
@@ -50,7 +50,7 @@ pub(crate) struct Cleanup<'a> {
 
 impl<'a> Cleanup<'a> {
     pub(crate) fn new(context: &'a Context, options: &'a CleanupOptions) -> Self {
-        Self { workers: &context.workers, options, clones: CloneSearch::new(&context.catalog) }
+        Self { context, options, clones: CloneSearch::new(&context.catalog) }
     }
 
     /// Cleans a table up, and its branches too if its config asks for that.
@@ -77,7 +77,8 @@ impl<'a> Cleanup<'a> {
     }
 
     async fn clean_one_branch(&mut self, table: &Table) -> Result<Cleaned> {
-        let Self { workers, options, .. } = *self;
+        let Self { context, options, .. } = *self;
+        let workers = &context.workers;
         let mut clones = Some(&mut self.clones).filter(|_| !options.assume_no_clones);
         for _ in 0..ROUNDS {
             workers.start_stage("reading versions", 0)?;
@@ -88,7 +89,7 @@ impl<'a> Cleanup<'a> {
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
             let settings = options.settings(&latest)?;
             if !options.dry_run {
-                check_protocol(&latest).await?;
+                check_protocol(context, &latest).await?;
             }
             let planned = async {
                 let mut plan = plan_cleanup(workers, &latest, listing, options, &settings.retention).await?;

@@ -91,8 +91,8 @@ impl CleanupPlan {
         }
     }
 
-    /// The numbers to take out of a catalogue's record once the expired versions are gone: theirs, and those just before
-    /// them that an earlier cleanup has removed without telling the catalogue.
+    /// The numbers to take out of a catalogue's record once the expired versions are gone: theirs, and those just
+    /// before them that an earlier cleanup has removed without telling the catalogue.
     pub(super) fn freed_numbers(&self, kept: &HashSet<Version>) -> Vec<Range<Version>> {
         let removed: BTreeSet<_> =
             self.expired.iter().map(|(version, _)| *version).filter(|each| !kept.contains(each)).collect();

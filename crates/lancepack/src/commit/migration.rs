@@ -56,6 +56,10 @@ impl RewriteCommit<'_> {
         }
         let rewritten: HashSet<_> = rewrite.groups().iter().flat_map(Group::old_ids).collect();
         let added = self.migrate_remaining_fragments(&latest, rewritten.clone()).await?;
+        // To keep the order of rows, an appended fragment may have been given a new id, and still have its old files.
+        if added.is_empty() {
+            return Err(Error::conflict(latest.version(), Conflict::MigrationDisturbed));
+        }
         let groups = added.iter().map(|task| task.group.clone()).collect();
         let (_, groups) = assign_fragment_ids(&latest, groups, self.policy.options.preserve_order).await?;
         // The remapped indices hold only if the new groups touch nothing that those know about.

@@ -22,7 +22,7 @@ pub(crate) async fn commit_result_files(context: &Context, table: &Table, result
     context.workers.start_stage("checking results", 0)?;
     let latest = table.latest().await?;
     latest.check_writable()?;
-    check_protocol(&latest).await?;
+    check_protocol(context, &latest).await?;
     let mut tally = Tally::new(&latest);
     tally.compaction = Report::starting(&latest, &survey(context, &latest).await?);
     let Some(first) = results.first() else { return Ok(tally.compaction) };

@@ -30,7 +30,7 @@ pub(crate) struct Member {
 pub struct FoundTable {
     /// The table's name in its catalogue, or else its path from the database.
     pub name: String,
-    /// What opens the table or the chosen branch alone: its absolute path or URI, or its name in the engine's namespace.
+    /// What opens the table or the chosen branch alone: an absolute path, a URI, or a name in the engine's namespace.
     pub uri: String,
     /// What reports call the table or the chosen branch.
     pub reported_name: String,

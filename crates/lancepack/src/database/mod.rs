@@ -3,6 +3,7 @@
 mod clones;
 mod discover;
 mod member;
+mod neighbours;
 mod registered;
 mod selection;
 mod walk;
@@ -10,11 +11,12 @@ mod walk;
 use lancepack_catalog::{Address, Catalog};
 use lancepack_store::{Store, Workers};
 
-pub(crate) use self::clones::{CloneSearch, TableClone};
+pub(crate) use self::clones::CloneSearch;
 use self::discover::find_tables;
 pub(crate) use self::discover::tables_near;
 pub use self::member::FoundTable;
 pub(crate) use self::member::Member;
+pub(crate) use self::neighbours::TableClone;
 use self::registered::{list_namespace, read_as_catalogues};
 pub use self::selection::Selection;
 use crate::{Error, Result};

@@ -25,7 +25,7 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
     let latest = table.latest().await?;
     let mut survey = survey(context, &latest).await?;
     let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
-    let (compaction_tasks, refusal) = match check_protocol(&latest).await.and(plan) {
+    let (compaction_tasks, refusal) = match check_protocol(context, &latest).await.and(plan) {
         // No option was given, so the wrong value is in the table's config.
         Err(error) if [ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
             (0, Some(error.to_string()))

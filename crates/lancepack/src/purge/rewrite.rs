@@ -37,8 +37,11 @@ pub(super) async fn rewrite_all(
     if commits.is_empty() {
         // The latest version survives the purge, and its transaction may hold the condition of a delete. So commit an
         // empty version after it.
-        latest = Mend::of(&latest).commit().await?;
-        commits.push(latest.version());
+        latest = match Mend::of(&latest).commit().await.map_err(Error::from) {
+            // Another writer's version comes after it already.
+            Err(error) if error.is_overtaken() => latest.refreshed().await?,
+            committed => committed.inspect(|committed| commits.push(committed.version()))?,
+        };
     }
     Ok((latest, commits))
 }

@@ -54,7 +54,7 @@ impl Repair<'_> {
         let (workers, options) = (&self.context.workers, self.options);
         let history = plan_history_repair(workers, table).await?;
         if !options.dry_run {
-            check_protocol(&history.latest).await?;
+            check_protocol(self.context, &history.latest).await?;
         }
         let content = ContentRepair::plan(workers, &history.latest, &history.whole, !options.quick).await?;
         // Files that a cleanup took away together with their version are no damage.
@@ -108,7 +108,7 @@ impl Repair<'_> {
 /// coverage, a commit corrects that first.
 pub(crate) async fn latest_corrected(context: &Context, table: &Table) -> Result<Snapshot> {
     let latest = table.latest().await?;
-    check_protocol(&latest).await?;
+    check_protocol(context, &latest).await?;
     if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {
         let repair = ContentRepair::plan(&context.workers, &latest, &[], false).await?;
         if repair.has_work() && !repair.has_damage {

@@ -1,4 +1,4 @@
-//! What else can decide commits: a lock, DynamoDB and two kinds of namespace, on the same faulty connection as the store.
+//! A lock, DynamoDB and two kinds of namespace, which decide commits over the same faulty connection as the store's.
 
 use std::ops::Range;
 use std::sync::Arc;

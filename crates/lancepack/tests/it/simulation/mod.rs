@@ -289,7 +289,7 @@ async fn race(seed: u64, decider: Decider) -> Arc<Simulation> {
     }
     // Beside other writers a purge is seldom complete. Alone, it may remove what their failures have left.
     simulation.has_stopped_writers.store(true, Relaxed);
-    simulation.clone().live(Role::Purger, world.chance(0.25).into()).await;
+    simulation.clone().live(Role::Purger, world.chance(0.5).into()).await;
     simulation
 }
 

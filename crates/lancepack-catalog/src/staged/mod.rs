@@ -1,6 +1,8 @@
 //! Commits through a record: stages the manifest under a name of its own, claims the version, and only then gives the
 //! manifest its usual name. The claim decides the race. Whoever finds the latest version still staged finishes it.
 
+mod claim;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
@@ -8,12 +10,13 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use lancepack_core::{Error as FileError, ErrorKind};
+use lancepack_core::Error as FileError;
 use lancepack_store::Store;
 use lancepack_table::{
     Committer, Error as TableError, ManifestDirectory, Protocol, Publication, Result, Version, VersionListing,
 };
 
+use self::claim::{claim, read_if_there};
 use crate::error::unless;
 use crate::retry::{Retries, patiently};
 use crate::{Error, FailureKind, Record, Recorded};
@@ -40,15 +43,6 @@ struct Known {
     /// Whether a plain put has committed that version, and the record still ends before it.
     is_unrecorded: bool,
     answered_at: SystemTime,
-}
-
-/// Whom the record shows to have the version that we claimed.
-enum Holder {
-    Us(Recorded),
-    Another,
-    /// The manifest is gone, so its content cannot tell.
-    Unknown,
-    Nobody,
 }
 
 impl<R: Record> StagedCommitter<R> {
@@ -111,75 +105,10 @@ impl<R: Record> StagedCommitter<R> {
         let Some(version) = unrecorded else { return Ok(true) };
         let path = manifests.path_of(version);
         let found = Recorded { version, size_bytes: Some(table.size(&path).await?), path };
-        let claim =
+        let claimed =
             unless(FailureKind::Taken, patiently(table.options(), || self.record.claim(manifests, &found)).await)?;
         self.known().remove(&table.name());
-        Ok(claim.is_some())
-    }
-
-    /// Claims the version for the manifest that is staged as `ours`. Returns `None` if another writer has it.
-    async fn claim(
-        &self,
-        manifests: &ManifestDirectory,
-        ours: &Recorded,
-        manifest: &Bytes,
-    ) -> Result<Option<Recorded>> {
-        let table = manifests.store();
-        let mut retries = Retries::new(table.options());
-        let mut may_have_landed = false;
-        loop {
-            let failure = match self.record.claim(manifests, ours).await {
-                Ok(recorded) => return Ok(Some(recorded)),
-                Err(failure) => failure,
-            };
-            may_have_landed |= failure.kind == FailureKind::Unavailable;
-            // Even a refusal can be the answer to a proxy's repetition of a claim that has landed.
-            let is_refused = match (self.holder(table, ours, manifest).await, failure.kind) {
-                (Ok(Holder::Us(recorded)), _) => return Ok(Some(recorded)),
-                (Ok(Holder::Another | Holder::Unknown), _) | (Ok(Holder::Nobody), FailureKind::Taken)
-                    if !may_have_landed =>
-                {
-                    return Ok(None);
-                }
-                (Ok(Holder::Another), _) if self.was_never_ours(table, ours).await => return Ok(None),
-                (Ok(Holder::Another | Holder::Unknown), _) => {
-                    return Err(TableError::commit_unknown(ours.version, failure));
-                }
-                (Ok(Holder::Nobody), _) | (_, FailureKind::Denied | FailureKind::Throttled) => !may_have_landed,
-                (Err(error), FailureKind::Taken | FailureKind::Invalid) if error.kind() == ErrorKind::Conflict => {
-                    !may_have_landed
-                }
-                (Err(_), _) => false,
-            };
-            if (is_refused && !failure.kind.may_pass()) || !retries.wait().await {
-                return Err(if is_refused {
-                    failure.into()
-                } else {
-                    TableError::commit_unknown(ours.version, failure)
-                });
-            }
-            tracing::info!(%failure, "claiming the version again");
-        }
-    }
-
-    async fn holder(&self, table: &Store, ours: &Recorded, manifest: &Bytes) -> Result<Holder> {
-        let Some(recorded) = self.record.get(table, ours.version).await? else { return Ok(Holder::Nobody) };
-        if ManifestDirectory::unstaged(&recorded.path).is_some() {
-            return Ok(if recorded.path == ours.path { Holder::Us(recorded) } else { Holder::Another });
-        }
-        Ok(match read_if_there(table, &recorded.path).await? {
-            Some(found) if found == manifest => Holder::Us(recorded),
-            Some(_) => Holder::Another,
-            None => Holder::Unknown,
-        })
-    }
-
-    /// Whether a version that is another writer's cannot have been ours before a cleanup freed its number. Such a
-    /// cleanup would have taken our staged file, and would have left a later version.
-    async fn was_never_ours(&self, table: &Store, ours: &Recorded) -> bool {
-        let is_latest = |latest: Option<Recorded>| latest.is_some_and(|latest| latest.version == ours.version);
-        table.exists(&ours.path).await.is_ok_and(|exists| exists)
-            || self.record.latest(table).await.is_ok_and(is_latest)
+        Ok(claimed.is_some())
     }
 }
 
@@ -196,11 +125,11 @@ impl<R: Record> Committer for StagedCommitter<R> {
         }
         let ours =
             Recorded { version, path: manifests.staged_path_of(version), size_bytes: Some(manifest.len() as u64) };
-        let claim = async {
+        let staged_and_claimed = async {
             table.put(&ours.path, manifest.clone()).await?;
-            self.claim(manifests, &ours, &manifest).await
+            claim(&self.record, manifests, &ours, &manifest).await
         };
-        let recorded = match claim.await {
+        let recorded = match staged_and_claimed.await {
             Ok(Some(recorded)) => recorded,
             Err(error @ TableError::CommitUnknown { .. }) => return Err(error),
             not_ours => {
@@ -303,13 +232,6 @@ impl<R: Record> Committer for StagedCommitter<R> {
             table.put(&recorded.path, manifest.clone()).await?;
         }
         Ok(())
-    }
-}
-
-async fn read_if_there(table: &Store, path: &str) -> Result<Option<Bytes>> {
-    match table.read(path).await {
-        Err(FileError::Missing { .. }) => Ok(None),
-        bytes => Ok(Some(bytes?)),
     }
 }
 
