@@ -29,3 +29,15 @@ def table(request, tmp_path):
 def moto():
     with s3.moto() as server:
         yield server
+
+
+@pytest.fixture
+def aws():
+    """A bucket that a test can make misbehave, with the URIs of a database and of a table in it."""
+    from catalogs import Aws
+
+    server = Aws()
+    server.database, server.flags = f"s3://{server.bucket}/db", s3.flags(server.options)
+    server.uri = f"{server.database}/docs.lance"
+    yield server
+    server.close()

@@ -103,3 +103,13 @@ def test_a_damaged_index_keeps_new_rows_from_no_other(damaged, name, path):
     indices = lance.dataset(path).describe_indices()
     whole = [index for index in indices if file.parent.name not in [segment.uuid for segment in index.segments]]
     assert [index.num_rows_indexed for index in whole] == [1000, 1000]
+
+
+def test_a_flipped_bit_in_the_schema_of_an_index_file_is_that_files_damage(path):
+    write(documents(), path).create_scalar_index("id", "BTREE")
+    (file,) = index_files(path, "page_lookup.lance")
+    file.write_bytes(file.read_bytes().replace(b"int64", b"int6<", 1))
+    os.utime(file, (0, 0))
+    assert file.name in command("verify", path, code=FAILURE)
+    command("repair", path)
+    command("verify", path, "--deep")

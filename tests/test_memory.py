@@ -1,10 +1,7 @@
 """The memory limit holds however well a column compresses, and wherever its large values are."""
 
 import os
-import re
 import struct
-import subprocess
-import sys
 
 import lance
 import numpy as np
@@ -12,21 +9,18 @@ import pyarrow as pa
 import pytest
 from lance.indices import IndexConfig
 
-from support import BINARY, FAILURE, command, documents, files, fragments, unindexed_rows
+import memory_shapes as shapes
+from memory_sweep import measure, until_accepted
+from support import FAILURE, command, documents, files, fragments, unindexed_rows
 
 LIMIT_MIB = 100
 # Each column decodes to about twice the limit.
 ROWS, LONG = 8000, 25_000
 
 
-def peak_mib(*args):
-    """A child's peak counts its parent's memory at the fork, so a small process starts the command."""
-    script = "import os, sys; _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)\n"
-    script += "print(status, usage.ru_maxrss)"
-    done = subprocess.run([sys.executable, "-S", "-c", script, BINARY, *map(str, args)], capture_output=True, text=True)
-    status, peak = map(int, done.stdout.split()[-2:])
-    assert status == 0, done.stderr
-    return peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+def check_holds(limit_mib, *args):
+    run = measure(limit_mib, *args)
+    assert run.status == 0 and run.peak_mib <= limit_mib, run
 
 
 def repeated(distinct, length=LONG):
@@ -76,7 +70,7 @@ def test_the_limit_holds(name, path):
     lance.write_dataset(pa.table([np.arange(len(array)), array], schema=schema), path, data_storage_version=version)
     lance.dataset(path).delete("id % 5 = 0")
     for operation in (["verify", path, "--deep"], ["compact", path, "--verify"]):
-        assert peak_mib(*operation, "--memory-limit", f"{LIMIT_MIB}MiB") <= LIMIT_MIB
+        check_holds(LIMIT_MIB, *operation)
     assert lance.dataset(path).take([len(array) * 4 // 5 - 1])["c"][0] == array[-1]
 
 
@@ -87,13 +81,13 @@ def test_the_limit_holds_for_an_index_of_long_repeated_keys(path):
     dataset.create_scalar_index("c", "BTREE")
     dataset.delete("id % 5 = 0")
     for operation in (["verify", path, "--deep"], ["compact", path]):
-        assert peak_mib(*operation, "--memory-limit", "160MiB") <= 160
+        check_holds(160, *operation)
 
 
 def test_the_limit_holds_for_a_fragment_of_many_zones(path):
     dataset = lance.write_dataset(pa.table({"id": range(ROWS * 50)}), path, max_rows_per_file=ROWS * 25)
     dataset.create_scalar_index("id", IndexConfig("zonemap", {"rows_per_zone": 8}))
-    assert peak_mib("compact", path, "--memory-limit", f"{LIMIT_MIB}MiB") <= LIMIT_MIB
+    check_holds(LIMIT_MIB, "compact", path)
     assert lance.dataset(path).to_table(filter=f"id = {ROWS * 40}")["id"].to_pylist() == [ROWS * 40]
 
 
@@ -105,7 +99,7 @@ def test_the_limit_holds_while_indices_take_rows_that_do_not_fit(path):
     dataset.create_scalar_index("id", "BITMAP")
     dataset.create_index("vector", "IVF_FLAT", num_partitions=2)
     dataset.insert(documents(300_000, 1000, dim=128))
-    assert peak_mib("optimize", path, "--memory-limit", "128MiB") <= 128
+    check_holds(128, "optimize", path)
     assert unindexed_rows(path) == 0
 
 
@@ -113,22 +107,50 @@ def test_a_graph_that_would_not_fit_gets_more_partitions(path):
     dataset = lance.write_dataset(documents(1000, dim=512), path)
     dataset.create_index("vector", "IVF_HNSW_FLAT", m=4, ef_construction=10)
     dataset.insert(documents(60_000, 1000, dim=512))
-    assert peak_mib("index", path, "--memory-limit", "128MiB") <= 128
+    check_holds(128, "index", path)
     assert unindexed_rows(path) == 0
 
 
 def test_a_limit_that_is_too_small_gives_one_that_works(path):
     rows = [[np.random.default_rng(i).bytes(1 << 20)] * 30 for i in range(4)]
     lance.write_dataset(pa.table({"id": range(4), "frames": rows}), path, max_rows_per_file=2).delete("id = 0")
-    limit = 1
-    for _ in range(3):
-        done = subprocess.run(
-            [BINARY, "compact", path, "--memory-limit", f"{limit}MiB"], capture_output=True, text=True
-        )
-        if done.returncode == 0:
-            break
-        limit = int(re.search(r"needs a limit of (\d+) MiB", done.stderr)[1])
-    assert limit > 64 and fragments(path) == 1
+    runs = until_accepted(1, "compact", path)
+    assert len(runs) <= 3 and runs[-1].limit_mib > 64 and fragments(path) == 1
+
+
+@pytest.mark.parametrize(
+    "shape, sizes, limit_mib, command_line, fits",
+    [
+        (shapes.long_keys, (8000, 70, "btree"), 96, "index", True),
+        (shapes.many_words, (2_400_000, 20, 9, "text"), 80, "index", True),
+        (shapes.long_documents, (1, 6, None, "phrases"), 128, "index", False),
+        (shapes.stable_row_ids, (600_000, 30, True), 96, "verify", False),
+        (shapes.stable_row_ids, (600_000, 30, True), 96, "optimize", False),
+        (shapes.wide, (8000, "struct", 2, "2.2"), 96, "compact --sort-by id", False),
+        (shapes.large_metadata, (12, "schema"), 96, "optimize", False),
+    ],
+    ids=lambda each: getattr(each, "__name__", str(each)),
+)
+def test_a_limit_is_kept_or_refused_whatever_is_large(shape, sizes, limit_mib, command_line, fits, path):
+    shape(path, *sizes)
+    runs = until_accepted(limit_mib, *command_line.split(), path)
+    assert runs[-1].status == 0 and all(run.peak_mib <= run.limit_mib for run in runs), runs
+    assert len(runs) == 1 or not fits
+
+
+@pytest.mark.parametrize("name", ["task", "_refs/tags/large.json", "_versions/latest_version_hint.json"])
+def test_a_large_file_where_a_small_one_belongs_is_not_read(name, path):
+    lance.write_dataset(documents(10), path).tags.create("first", 1)
+    with open(path / name, "wb") as file:
+        file.truncate(512 << 20)
+    run = measure(64, *(["run", path / name, "--out", path / "out"] if name == "task" else ["cleanup", path]))
+    assert name in run.message and run.needed_mib and run.peak_mib <= 64
+
+
+def test_rows_that_are_taken_must_fit(path):
+    lance.write_dataset(pa.table({"c": [os.urandom(1 << 20) for _ in range(100)]}), path)
+    runs = until_accepted(80, "take", path, "--offsets", ",".join(map(str, range(100))), "--out", path / "rows.arrow")
+    assert len(runs) > 1 and runs[-1].status == 0 and all(run.peak_mib <= run.limit_mib for run in runs), runs
 
 
 @pytest.mark.parametrize("version, layout", [("2.0", None), ("2.1", "miniblock"), ("2.2", "fullzip")])

@@ -1,9 +1,13 @@
 """The file of metrics, as Prometheus's own parser reads it."""
 
+import json
+import os
 import re
 import shutil
+import subprocess
 import time
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import FAILURE, ROOT, USAGE, as_json, command, documents, files, fragmented, maintaining
@@ -66,3 +70,46 @@ def test_a_file_that_cannot_be_written_is_refused_before_any_work(path):
     before = files(path)
     assert "cannot access" in command("maintain", path, "--metrics-file", min(before) / "x.prom", code=FAILURE)
     assert files(path) == before
+
+
+def series(file):
+    return dict(line.rsplit(" ", 1) for line in file.read_text().splitlines() if not line.startswith("#"))
+
+
+def test_two_files_of_one_database_have_no_series_in_common(tmp_path):
+    for name in "ab":
+        fragmented(tmp_path / "db" / f"{name}.lance")
+        command("maintain", tmp_path / "db", "--include", name, "--metrics-file", tmp_path / f"{name}.prom")
+    assert not series(tmp_path / "a.prom").keys() & series(tmp_path / "b.prom").keys()
+
+
+@pytest.mark.skipif("LANCEPACK_PROMTOOL" not in os.environ, reason="needs Prometheus's promtool")
+def test_the_manuals_alerts_fire_when_they_should(tmp_path):
+    def metrics(name, *options, code=0):
+        """The series of a run, with its times as they are when Prometheus's test evaluates the alerts."""
+        command("maintain", tmp_path / name, "--metrics-file", file := tmp_path / f"{name}.prom", *options, code=code)
+        subprocess.run([promtool, "check", "metrics"], input=file.read_bytes(), check=True)
+        return {key: 7200 if "timestamp" in key and value != "0" else value for key, value in series(file).items()}
+
+    def case(values, firing, hours=2):
+        expected = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+        query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": f"{hours}h"}
+        inputs = [{"series": key, "values": f"{value}+0x300"} for key, value in values.items()]
+        return {"interval": "1m", "input_series": inputs, "promql_expr_test": [query | {"exp_samples": expected}]}
+
+    promtool = os.environ["LANCEPACK_PROMTOOL"]
+    fragmented(tmp_path / "healthy"), fragmented(tmp_path / "damaged")
+    min(tmp_path.glob("damaged/_versions/*.manifest")).write_bytes(b"garbage")
+    (dataset := fragmented(tmp_path / "behind")).create_scalar_index("lot", "BTREE")
+    dataset.insert(documents(100_001, 2000))
+    cases = [
+        case(healthy := metrics("healthy"), []),
+        case(healthy, ["LanceUpkeepNotRunning", "LanceTableNotMaintained"], hours=4),
+        case(metrics("mistyped", code=USAGE), ["LanceUpkeepNotRunning"]),
+        case({}, ["LanceUpkeepNotRunning"]),
+        case(metrics("damaged", code=FAILURE), ["LanceTableNotMaintained"]),
+        case(metrics("behind", "--no-index"), ["LanceIndexFallingBehind"]),
+    ]
+    (tmp_path / "rules.yml").write_text(re.search(r"groups:\n.*?(?=```)", (ROOT / "docs/database.md").read_text(), re.S)[0])
+    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": ["rules.yml"], "tests": cases}))
+    subprocess.run([promtool, "test", "rules", tmp_path / "test.yml"], check=True)

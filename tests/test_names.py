@@ -1,5 +1,6 @@
 """Names, URIs and options mean what they mean to Lance, and nothing secret or harmful in them is printed."""
 
+import os
 import uuid
 from urllib.parse import quote
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 import s3
 
-from support import FAILURE, USAGE, as_json, command, documents, fragments, ids, unchanged, untouched, versions, write
+from support import FAILURE, USAGE, as_json, command, documents, fragmented, fragments, ids, unchanged, untouched, versions, write
 
 
 @pytest.mark.parametrize("name", ["zürich", "50%", "a#b", "a b[1]"])
@@ -113,3 +114,15 @@ def test_the_name_of_a_column_cannot_steer_the_terminal(path):
         lancepack.compact(path, sort_by="absent")
     assert not {"\x1b", "\x9b"} & set("".join([*said, str(error.value)]))
     assert as_json("take", path, "--offsets", 0) == [{"id": 0, name: 0}]
+
+
+def test_a_tilde_means_home_in_every_path(path, tmp_path):
+    fragmented(path)
+    at_home = {"cwd": tmp_path, "env": os.environ | {"HOME": str(home := tmp_path / "home")}}
+    command("plan", path, "--out=~/tasks", "--spill-dir=~/spill", **at_home)
+    command("run", "~/tasks/00000.task.json", "--out=~/result.json", **at_home)
+    command("commit", path, "~/result.json", **at_home)
+    command("take", path, "--offsets=0", "--out=~/rows.arrow", **at_home)
+    command("maintain", path, "--metrics-file=~/upkeep.prom", **at_home)
+    assert sorted(os.listdir(home)) == ["result.json", "rows.arrow", "spill", "tasks", "upkeep.prom"]
+    assert not (tmp_path / "~").exists()

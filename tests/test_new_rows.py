@@ -10,6 +10,7 @@ import pytest
 from lance.indices import IndexConfig
 from lance.query import DocumentGranularity, MatchQuery, MinHashQuery, PhraseQuery
 
+from memory_shapes import words
 from support import as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
 
 ROWS = 40_000
@@ -126,6 +127,35 @@ def scores(ds, queries):
     best = [ds.to_table(columns=["_score"], full_text_query=query, limit=20) for query in queries]
     everything = [sorted(zip(table["id"], table["_score"], strict=True)) for table in found]
     return [np.array(pairs) for pairs in everything] + [table["_score"].to_numpy() for table in best]
+
+
+@pytest.mark.parametrize("options", [{}, {"base_tokenizer": "code", "split_identifiers": True}], ids=str)
+def test_long_documents_are_indexed_in_pieces_and_score_as_in_pylances_index(options, path):
+    """The limit is so low that the terms are forgotten several times in each long document."""
+    long = [text.replace(" z", "_z") for text in words(3, 30_000, 6, distinct=40_000).to_pylist()]
+    table = pa.table({"id": range(23), "text": words(20, 5).to_pylist() + [f"rare {text} rare" for text in long]})
+    options = {"with_position": True, "stem": False, "remove_stop_words": False} | options
+    write(table[:10], path, 1).create_scalar_index("text", "INVERTED", **options)
+    write(table[10:], path, 1, mode="append")
+    command("index", path, "--memory-limit", "80MiB", "--num-threads", 2)
+    (theirs := write(table, path.with_name("theirs"), 1)).create_scalar_index("text", "INVERTED", **options)
+    plain = [word for word in long[1].split() if "_" not in word]
+    phrases = [" ".join(long[1].split()[start : start + 3]) for start in range(3900, 4100, 2)]
+    queries = [MatchQuery(word, "text") for word in ["rare", *plain[::900]]]
+    queries += [PhraseQuery(phrase, "text") for phrase in [*phrases, f"{plain[-1]} rare"] if "_" not in phrase]
+    for ours, expected in zip(scores(lance.dataset(path), queries), scores(theirs, queries), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4)
+
+
+def test_a_long_document_has_the_signature_that_pylance_gives_it(path):
+    table = pa.table({"id": range(12), "text": [*words(10, 5).to_pylist(), "two words", *words(1, 9000).to_pylist()]})
+    index = IndexConfig("minhashlsh", {"num_hashes": 2048, "num_bands": 16})
+    write(table[:10], path, 1).create_scalar_index("text", index)
+    write(table[10:], path, 1, mode="append")
+    command("index", path, "--memory-limit", "80MiB")
+    for row in table[10:].to_pylist():
+        found = lance.dataset(path).to_table(["id", "_distance"], nearest=MinHashQuery(row["text"], "text"), limit=1)
+        assert found.to_pylist() == [{"id": row["id"], "_distance": 0}]
 
 
 @STABLE

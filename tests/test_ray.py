@@ -88,9 +88,9 @@ def test_a_killed_workers_task_is_retried_and_its_files_are_not_committed(path, 
 
     run = lancepack.ray._run
 
-    def run_noting_the_pid(task, options):
+    def run_noting_the_pid(task, name, options):
         note_pid()
-        return run(task, options)
+        return run(task, name, options)
 
     (killer := threading.Thread(target=kill_the_worker, daemon=True)).start()
     with pytest.MonkeyPatch.context() as patch:
@@ -113,7 +113,7 @@ def workers(tmp_path, monkeypatch):
             file.seek(0)
             return [int(pid) for pid in file.read().split()]
 
-    def run_noting_the_pid(work, options):
+    def run_noting_the_pid(work, name, options):
         (kind,) = json.loads(work)["content"]
         with open(tmp_path / kind, "a") as file:
             print(os.getpid(), file=file)
@@ -121,7 +121,7 @@ def workers(tmp_path, monkeypatch):
         deadline = time.monotonic() + 30 * (tmp_path / "wait").exists()
         while len(set(pids(kind))) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
-        return run(work, options)
+        return run(work, name, options)
 
     monkeypatch.setattr(lancepack.ray, "_run", run_noting_the_pid)
     yield pids
@@ -192,14 +192,14 @@ def test_the_same_options_give_the_same_table_as_they_do_locally(operation, opti
 def test_tasks_declare_what_the_cluster_options_say(path, tmp_path, monkeypatch):
     run = lancepack.ray._run
 
-    def run_noting_the_resources(work, options):
+    def run_noting_the_resources(work, name, options):
         resources = ray.get_runtime_context().get_assigned_resources()
         seen = [resources["CPU"], options["num_threads"], options["memory_limit"], os.environ["FLAVOUR"]]
         with open(tmp_path / "attempts", "a") as file:
             print(json.dumps(seen), file=file)
         if len((tmp_path / "attempts").read_text().splitlines()) < 3:
             raise lancepack.StorageError("the store is away")
-        return run(work, options)
+        return run(work, name, options)
 
     monkeypatch.setattr(lancepack.ray, "_run", run_noting_the_resources)
     write(documents(), path)
@@ -210,6 +210,18 @@ def test_tasks_declare_what_the_cluster_options_say(path, tmp_path, monkeypatch)
     assert lancepack.ray.compact(path, max_retries=1, **options).commits
     attempts = [json.loads(line) for line in (tmp_path / "attempts").read_text().splitlines()]
     assert attempts == [[2, 2, 200 << 20, "mint"]] * 3
+
+
+def test_batches_grow_with_a_cluster_that_scales_from_zero(path, monkeypatch):
+    def cluster_resources():
+        return {"CPU": 64} if lance.dataset(path).version > 1 else {}
+
+    write(documents(8000), path, 40)
+    monkeypatch.setattr(ray, "cluster_resources", cluster_resources)
+    task_bytes = sum(file.stat().st_size for file in path.glob("data/*")) // 20
+    report = lancepack.ray.compact(path, target_rows_per_fragment=400, batch_bytes=task_bytes * 9 // 10, num_threads=1)
+    # A batch has a task for each machine, up to four times its usual size. One machine would make twenty commits.
+    assert report.tasks == 20 and len(report.commits) == 6
 
 
 def test_a_workers_failure_is_raised_as_what_it_is(path):

@@ -123,7 +123,7 @@ def requests_of_both(moto, build, our_args, by_pylance):
 def test_a_compaction_makes_no_more_requests_than_pylance_but_for_its_guards(moto, build):
     """docs/performance.md lists the guards. Two listings are made only if the work takes more than ten seconds."""
     ours, theirs = requests_of_both(moto, build, ["compact"], lambda ds: ds.optimize.compact_files())
-    assert not ours - theirs - Counter(put=2, post=1, get=3, list=3), (ours, theirs)
+    assert not ours - theirs - Counter(put=2, post=1, get=3, list=3, head=1), (ours, theirs)
 
 
 def test_a_cleanup_makes_fewer_requests_than_pylance_even_with_its_guards(moto):
@@ -131,7 +131,7 @@ def test_a_cleanup_makes_fewer_requests_than_pylance_even_with_its_guards(moto):
     ours, theirs = requests_of_both(
         moto, with_long_history, ["cleanup", "--older-than", "0s"], lambda ds: ds.cleanup_old_versions(timedelta(0))
     )
-    assert not ours - theirs - Counter(get=61 + 8, list=4) and ours.total() < theirs.total(), (ours, theirs)
+    assert not ours - theirs - Counter(get=61 + 8, list=4, head=1) and ours.total() < theirs.total(), (ours, theirs)
 
 
 def test_an_idle_pass_reads_only_manifests(moto):
@@ -141,7 +141,8 @@ def test_an_idle_pass_reads_only_manifests(moto):
     moto.log.clear()
     assert "status=idle" in command("maintain", uri, "--older-than", "0s", *s3.flags(moto.options))
     objects = {(method, Path(path).suffix) for method, path, query, _ in moto.log if "list-type" not in query}
-    assert objects == {("GET", ".manifest")}
+    # The HEAD looks for the marker of a table that a catalogue manages.
+    assert objects == {("GET", ".manifest"), ("HEAD", "")}
 
 
 @pytest.mark.parametrize("retention", [[], ["--older-than", "0s"], ["--older-than", "7d"]], ids=str)

@@ -69,6 +69,8 @@ class IndexPlan(Readable):
     version: int
     tasks: list[SegmentTask]
     skipped: list[SkippedIndex]
+    bytes_to_write: int
+    bytes_to_free: int
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,9 +21,11 @@ logging.getLogger("lancepack").addHandler(logging.NullHandler())
 class Executor(Protocol):
     """Runs an operation's work in other processes. The attributes are those of the Rust trait of this name."""
 
-    parallelism: int
     capacity: int
     batch_bytes: int | None
+
+    def parallelism(self) -> int:
+        """About how many units can run at once, now."""
 
     def submit(self, work: str) -> Future[str]:
         """Has a worker pass `work` to `Call.run_work`. The future is cancelled if its result is no longer wanted."""

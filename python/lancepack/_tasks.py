@@ -82,6 +82,10 @@ class Plan(Readable):
     folds: list[Fold]
     """Iterating the plan leaves these out. Only `compact` and `optimize` fold files."""
     postponed_fragments: int
+    bytes_to_write: int
+    """About how many bytes the tasks, the folds and the remapped indices take on disk."""
+    bytes_to_free: int
+    """About how many bytes they replace. A cleanup frees those once no version needs them."""
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self.tasks)

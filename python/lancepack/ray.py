@@ -72,11 +72,14 @@ class _Executor:
         self._remote = ray.remote(_run).options(**declared | retries | dict(cluster.ray_remote_args or {}))
         if not ray.is_initialized():
             ray.init()
-        self.parallelism = max(1, int(ray.cluster_resources().get("CPU", 1) / max(cluster.task_cpus, 1)))
+        self._task_cpus = max(cluster.task_cpus, 1)
         # A worker asks the namespace for the table's credentials, and again before they expire.
         self._relay = target.requests and Relay(target.requests)
         self._options["namespace_client"] = self._relay and self._relay.requests
         self._options["namespace"], self._options["namespace_properties"] = target.namespace or (None, None)
+
+    def parallelism(self) -> int:
+        return max(1, int(ray.cluster_resources().get("CPU", 1) / self._task_cpus))
 
     def close(self) -> None:
         if self._relay:

@@ -15,6 +15,7 @@ cargo xtask bench [ARGS]       measure beside pylance and cp; see --help
 cargo xtask simulate [SEEDS]   run the simulation, on 10000 seeds or on a range such as 5..6
 cargo xtask histories [SEEDS]  compare with an unmaintained table, over 2000 seeded histories or a range
 cargo xtask sweep [SEEDS]      time the histories' columns beside pylance, over 208 seeds or a range
+cargo xtask memory [SEEDS]     check the memory limit on 500 drawn tables, commands and limits, or on a range
 cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds
 cargo xtask dist-check         install in every supported way, and compact a table with each
 cargo xtask COMMAND ...        any lancepack command, such as `compact TABLE`";
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         "simulate" => simulate(rest.first().map_or("10000", String::as_str)),
         "histories" => histories(Build::Checked, "histories", rest),
         "sweep" => histories(Build::Plain, "histories.sweep", rest),
+        "memory" => histories(Build::Plain, "memory_sweep", rest),
         "fuzz" => fuzz(rest.first().map_or("180", String::as_str)),
         "dist-check" => dist::check(),
         _ => Build::Plain.run().and_then(|()| run(lancepack().args(&args))),
@@ -115,7 +117,7 @@ fn test(pytest_args: &[String]) -> Outcome {
     run(python.args(["-m", "pytest"]).args(is_everything.then_some("--numprocesses=2")).args(pytest_args))
 }
 
-/// Runs a module of the differential test.
+/// Runs a module of `tests` that draws its cases from seeds.
 fn histories(build: Build, module: &str, args: &[String]) -> Outcome {
     let mut python = python_with_package(build)?;
     // The histories share their helpers with the other tests, and those with the benchmarks.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use lancepack_store::{Environment, StoreOptions};
+use lancepack_store::{Environment, Run, StoreOptions};
 
 use crate::Failure;
 
@@ -28,9 +28,9 @@ impl<'a> Retries<'a> {
         if self.attempts == ATTEMPTS || self.clock.now() > self.started + PATIENCE {
             return false;
         }
-        self.clock.back_off(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.attempts))).await;
+        let pause = self.clock.back_off(LONGEST_PAUSE.min(FIRST_PAUSE * (1 << self.attempts)));
         self.attempts += 1;
-        true
+        Run::current().until_cancelled(pause).await.is_some()
     }
 }
 

@@ -46,7 +46,7 @@ pub(crate) struct Global {
     /// Act on this branch alone [default: main]
     #[arg(long, global = true, value_name = "NAME")]
     pub branch: Option<String>,
-    /// Bound the memory of the process [default: half of the machine's or container's]
+    /// Bound the memory of the process [default: half of the machine's, or of its cgroup's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = parse::size)]
     memory_limit: Option<u64>,
     /// Use this many threads [default: one for each core]
@@ -179,7 +179,7 @@ pub(crate) enum Command {
         /// The table's path or URI, or its name in the namespace
         table: String,
         /// The directory for the *.task.json files
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", value_parser = parse::path())]
         out: PathBuf,
         #[command(flatten)]
         plan: PlanArgs,
@@ -188,9 +188,10 @@ pub(crate) enum Command {
     #[command(after_help = "Example:\n  lancepack run tasks/00000.task.json --out tasks/00000.result.json")]
     Run {
         /// The task file
+        #[arg(value_parser = parse::path())]
         task: PathBuf,
         /// The result file to write
-        #[arg(long, value_name = "RESULT")]
+        #[arg(long, value_name = "RESULT", value_parser = parse::path())]
         out: PathBuf,
     },
     /// Commit results of tasks, in any order, and remap the indices
@@ -199,7 +200,7 @@ pub(crate) enum Command {
         /// The table's path or URI, or its name in the namespace
         table: String,
         /// The result files
-        #[arg(required = true, value_name = "RESULT")]
+        #[arg(required = true, value_name = "RESULT", value_parser = parse::path())]
         results: Vec<PathBuf>,
     },
     /// Print chosen rows, in the order asked for
@@ -213,7 +214,7 @@ pub(crate) enum Command {
         #[arg(long, value_delimiter = ',', value_name = "A,B")]
         columns: Option<Vec<String>>,
         /// Write an Arrow IPC file instead
-        #[arg(long, value_name = "FILE.arrow")]
+        #[arg(long, value_name = "FILE.arrow", value_parser = parse::path())]
         out: Option<PathBuf>,
     },
     /// Check manifests, files, deletions, blobs and indices, and name every damaged file

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use clap::CommandFactory;
 use lancepack::{Engine, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult, VerifyOptions};
 use lancepack_text::{self as text, Bar, Interface};
@@ -78,7 +78,8 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             })
         }
         Command::Run { task, out } => {
-            let task = Task::from_json(&read(&task)?, &task.to_string_lossy()).map_err(lancepack::Error::from)?;
+            let task = Task::from_json(&read(engine, &task, &mut 0)?, &task.to_string_lossy())
+                .map_err(lancepack::Error::from)?;
             // The result file is staged first, so that a path that cannot be written fails before the work is done.
             let staged = stage(&out)?;
             let result = engine.run(&engine.open_for_work(&task.table, task.name.as_deref()).await?, &task).await?;
@@ -91,8 +92,10 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             })
         }
         Command::Commit { table, results } => {
+            let mut total_bytes = 0;
             let parse = |file: &PathBuf| {
-                Ok(TaskResult::from_json(&read(file)?, &file.to_string_lossy()).map_err(lancepack::Error::from)?)
+                Ok(TaskResult::from_json(&read(engine, file, &mut total_bytes)?, &file.to_string_lossy())
+                    .map_err(lancepack::Error::from)?)
             };
             let results = results.iter().map(parse).collect::<Result<Vec<_>>>()?;
             output.report(&engine.commit(&open(table).await?, &results).await?)
@@ -103,6 +106,10 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let columns: Option<Vec<&str>> =
                 columns.as_ref().map(|names| names.iter().map(|name| exact_or_trimmed(name.as_str())).collect());
             let rows = snapshot.take(&keys.keys(), columns.as_deref()).await.map_err(lancepack::Error::from)?;
+            // A number of four bytes becomes ten letters of JSON, and a value of its own while that is put together.
+            let copies = if output.json && out.is_none() { 24 } else { 4 };
+            let own_bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) as u64;
+            engine.check_room(copies * rows.columns().iter().map(own_bytes).sum::<u64>(), "showing these rows")?;
             show_rows(&rows, out.as_deref(), output)?
         }
         Command::Verify { tables, deep, .. } => {
@@ -138,7 +145,7 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
         Command::Maintain(args) => {
             output.bar.clear();
             let maintenance = engine.maintenance(args.tables.location(), args.options(branch))?;
-            let metrics = args.metrics_file.map(MetricsFile::open).transpose()?;
+            let metrics = args.metrics_file.map(|path| MetricsFile::open(path, maintenance.database())).transpose()?;
             database::maintain(output, maintenance, args.every, metrics).await?
         }
         Command::Completions { shell } => {

@@ -105,8 +105,11 @@ pub(crate) async fn maintain(
         let recorded = metrics.map_or(Ok(()), |metrics| metrics.record(outcomes.as_deref().ok(), SystemTime::now()));
         let has_failed = match outcomes {
             Ok(outcomes) => show_pass(output, outcomes),
-            // A location that is wrong from the start is a typing error. A store that is down may come back.
-            Err(error) if every.is_none() || (is_first && error.kind() != ErrorKind::Storage) => {
+            // An option that is wrong from the start is a typing error. A store may come back, and a table may appear.
+            Err(error)
+                if every.is_none()
+                    || (is_first && error.kind() != ErrorKind::Storage && !error.is_for_lack_of_tables()) =>
+            {
                 return Err(error.into());
             }
             Err(error) => {

@@ -24,6 +24,8 @@ pub(crate) enum Error {
     Io { path: PathBuf, source: std::io::Error },
     #[snafu(display("{} already has task files, which could be mistaken for these; name another directory", path.display()))]
     TasksExist { path: PathBuf },
+    #[snafu(display("{} is no task or result file, since those have at most 2 GiB", path.display()))]
+    FileTooLarge { path: PathBuf },
     #[snafu(display("cannot show or write the rows: {source}"), context(false))]
     Rows { source: arrow::error::ArrowError },
     #[snafu(display("{}", lancepack_text::BUG))]
@@ -34,7 +36,7 @@ impl Error {
     pub(crate) fn kind(&self) -> ErrorKind {
         match self {
             Self::Operation { source } => source.kind(),
-            Self::NoTable { .. } | Self::TasksExist { .. } => ErrorKind::Usage,
+            Self::NoTable { .. } | Self::TasksExist { .. } | Self::FileTooLarge { .. } => ErrorKind::Usage,
             Self::Io { .. } | Self::Rows { .. } => ErrorKind::Storage,
             Self::Bug => ErrorKind::Internal,
         }

@@ -33,13 +33,14 @@ const HELP: [(&str, &str); 7] = [
 
 pub(crate) struct MetricsFile {
     path: PathBuf,
-    /// Each value by its metric and its table. The table is empty for the one metric that has none.
+    database: String,
+    /// Each value by its metric and its table. The table is empty for the one metric of the whole database.
     samples: BTreeMap<(String, String), u64>,
 }
 
 impl MetricsFile {
     /// Fails if the file cannot be written, which is better known before the first pass than after it.
-    pub(crate) fn open(path: PathBuf) -> Result<Self> {
+    pub(crate) fn open(path: PathBuf, database: String) -> Result<Self> {
         stage(&path)?;
         let text = match std::fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
@@ -47,12 +48,13 @@ impl MetricsFile {
         };
         let sample = |line: &str| {
             let (series, value) = line.rsplit_once(' ')?;
-            let (metric, table) = series.split_once("{table=").unwrap_or((series, "\"\"}"));
+            let of_database = series.starts_with(LAST_PASS).then_some((LAST_PASS, "\"\"}"));
+            let (metric, table) = of_database.or(series.split_once("{table="))?;
             // A label is quoted as a JSON string is, except that it may have tabs.
             let table = serde_json::from_str(&table.strip_suffix('}')?.replace('\t', "\\t")).ok()?;
             Some(((metric.to_owned(), table), value.parse().ok()?))
         };
-        Ok(Self { path, samples: String::from_utf8_lossy(&text).lines().filter_map(sample).collect() })
+        Ok(Self { path, database, samples: String::from_utf8_lossy(&text).lines().filter_map(sample).collect() })
     }
 
     /// Adds a pass, and replaces the file in one step. A pass without `outcomes` could not list the tables.
@@ -95,11 +97,13 @@ impl MetricsFile {
     fn text(&self) -> prometheus::Result<String> {
         let registry = Registry::new();
         for (name, help) in HELP {
-            let labels = &["table"][..usize::from(name != LAST_PASS)];
+            // The collector joins all files of a directory, and two of them may be for one database.
+            let labels = if name == LAST_PASS { &["database", "file"][..] } else { &["table"] };
+            let file = self.path.file_name().unwrap_or_default().to_string_lossy();
             let counters = IntCounterVec::new(Opts::new(name, help), labels)?;
             let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
             for ((_, table), &value) in self.samples.iter().filter(|((metric, _), _)| metric == name) {
-                let table = &[table][..labels.len()];
+                let table = if name == LAST_PASS { &[&*self.database, &file][..] } else { &[&**table] };
                 counters.with_label_values(table).inc_by(value);
                 gauges.with_label_values(table).set(value as i64);
             }

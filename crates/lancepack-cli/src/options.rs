@@ -89,7 +89,7 @@ pub(crate) struct Maintain {
     #[arg(long)]
     pub dry_run: bool,
     /// Keep Prometheus metrics of each table in this file
-    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    #[arg(long, value_name = "FILE", value_parser = parse::path(), conflicts_with = "dry_run")]
     pub metrics_file: Option<PathBuf>,
     #[command(flatten)]
     pub retention: Retention,

@@ -1,5 +1,8 @@
 //! Reads the values of flags as people type them.
 
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use lancepack_plan::KeepOne;
 use lancepack_text::parse::ParseError;
 pub(crate) use lancepack_text::parse::{duration, size};
@@ -15,6 +18,11 @@ pub(crate) fn positive(text: &str) -> Result<u64, String> {
 /// An empty argument is likely an unset variable of a script, and must not stand for every table.
 pub(crate) fn name(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty") } else { Ok(text.to_owned()) }
+}
+
+/// The parser of a path, which may start with `~`.
+pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(lancepack_store::with_home)
 }
 
 pub(crate) fn share(text: &str) -> Result<f64, String> {

@@ -105,19 +105,26 @@ pub(crate) fn merge(target: &Field, parts: &[(&Field, ArrayRef)], rows: usize) -
         return Ok(template.clone());
     }
     let nulls = valid_in_any(parts.iter().map(|(_, array)| array.nulls()));
-    let mut child_parts = Vec::new();
-    for (field, array) in parts {
-        let masks = matches!(array.data_type(), DataType::Struct(_)) && array.nulls() != nulls.as_ref();
-        for (child, values) in field.children.iter().zip(children(array)) {
-            child_parts.push((child, if masks { nullif(&values, &is_null(array)?)? } else { values }));
+    let child_rows = if first.children.is_empty() { rows } else { child(template, 0).len() };
+    // The target may have one child of thousands, so no other child of a part is touched.
+    let merge_child = |(likely, wanted): (usize, &Field)| {
+        let mut child_parts = Vec::new();
+        for (field, array) in parts {
+            let mut positions = (likely..field.children.len()).chain(0..field.children.len());
+            let Some(position) = positions.find(|&at| field.children[at].id() == wanted.id()) else { continue };
+            let masks = matches!(array.data_type(), DataType::Struct(_)) && array.nulls() != nulls.as_ref();
+            let values = child(array, position);
+            child_parts
+                .push((&field.children[position], if masks { nullif(&values, &is_null(array)?)? } else { values }));
         }
-    }
-    let child_rows = child_parts.first().map_or(rows, |(_, array)| array.len());
-    let merge_child = |child: &Field| {
-        let parts: Vec<_> = child_parts.iter().filter(|(field, _)| field.id() == child.id()).cloned().collect();
-        merge(child, &parts, child_rows)
+        merge(wanted, &child_parts, child_rows)
     };
-    assemble(target, template, nulls, target.children.iter().map(merge_child).collect::<Result<_, _>>()?)
+    let merged = target.children.iter().enumerate().map(merge_child).collect::<Result<_, _>>()?;
+    assemble(target, template, nulls, merged)
+}
+
+fn child(array: &ArrayRef, position: usize) -> ArrayRef {
+    array.as_struct_opt().map_or_else(|| children(array).remove(position), |structs| structs.column(position).clone())
 }
 
 fn valid_in_any<'a>(mut all: impl Iterator<Item = Option<&'a NullBuffer>>) -> Option<NullBuffer> {

@@ -15,7 +15,7 @@ use crate::file::footer::REMOTE_TAIL_BYTES;
 use crate::file::{Body, FileColumns, page_by_page};
 use crate::schema::stored_fields;
 use crate::size::Batch;
-use crate::{Field, Result, Schema, size};
+use crate::{Error, Field, Result, Schema, size};
 
 impl FileColumns {
     /// Decodes ascending `rows` of `fields`, all of whose leaves this file has.
@@ -65,10 +65,14 @@ impl FileReader {
         let mut columns = FileColumns::open(source.clone(), &[], &[]).await?;
         let record = match &columns.body {
             Body::Legacy(file) => file.schema(&source).await?,
-            Body::Paged(footer) => footer.schema.clone(),
+            Body::Paged(footer) => footer.schema(&source).await?,
         };
         let record = SchemaRecord::decode(record).map_err(|error| source.damaged(error))?;
-        let mut schema = Schema::from_record(record, &source.name())?;
+        let mut schema = Schema::from_record(record, &source.name()).map_err(|error| match error {
+            // A table with a type that we do not know is refused at its manifest, before any of its files is opened.
+            Error::BadColumn { column, problem } => source.damaged(format!("of its column {column:?}, {problem}")),
+            other => other,
+        })?;
         if columns.version == FileVersion::Legacy {
             schema = schema.load_legacy_dictionaries(&source).await?;
         }

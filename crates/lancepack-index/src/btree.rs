@@ -1,9 +1,10 @@
 //! BTREE: values in order with their row ids, cut into pages of equal length, and a lookup of the pages.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_empty_array};
-use arrow::compute::{concat, concat_batches, sort, take};
+use arrow::compute::{concat, sort, take};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use async_trait::async_trait;
@@ -22,6 +23,10 @@ use crate::rows::{Rows, Scan};
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
 pub(crate) const DEFAULT_PAGE_ROWS: usize = 4096;
+/// A key is held as an array, as bytes, in the sort and its merge, in a page, and in the lookup as two ends of a page.
+const COPIES_OF_KEY: u64 = 20;
+/// The lookup is held as the ends of each page, as one batch, and as the encoder's copies of that.
+const COPIES_OF_LOOKUP: u64 = 5;
 
 pub(crate) struct BTree;
 
@@ -33,27 +38,29 @@ impl Family for BTree {
         let first = build.open(names.first().map_or(DATA, String::as_str)).await?;
         let page_rows = metadata_value(&lookup, "batch_size")?.filter(|&rows| rows > 0).unwrap_or(DEFAULT_PAGE_ROWS);
         let is_legacy = build.version_like(&first) == FileVersion::Legacy;
-        let writer = build.create(DATA, &first)?;
-        let mut pages = PageWriter { writer, template: &first, is_legacy, page_rows, rest: None, bounds: Vec::new() };
+        let mut writer = build.create(DATA, &first)?;
+        // In a legacy file a page is a batch.
+        writer.set_legacy_batch_rows(NonZeroUsize::new(page_rows).expect("zero was left out"));
+        let (rows, bounds, bounds_bytes) = Default::default();
+        let mut pages =
+            PageWriter { build, writer, template: &first, is_legacy, page_rows, rows, bounds, bounds_bytes };
         if build.adds_rows() {
             write_extended(build, &names, &mut pages).await?;
         } else {
             for (position, name) in names.iter().enumerate() {
                 let file = if position == 0 { first.clone() } else { build.open(name).await? };
                 let (steps, largest_bytes) = build.steps(&file).await?;
-                let _memory = build.reserve(largest_bytes, 0).await?;
+                let _memory = build.reserve(largest_bytes, 4 * largest_bytes).await?;
                 let mut batches = build.translated(&file, steps, id_column(&file));
                 while let Some((batch, _)) = batches.try_next().await? {
                     pages.push(batch).await?;
                 }
             }
         }
-        if let Some(rest) = pages.rest.take() {
-            pages.write(&rest).await?;
-        }
-        let PageWriter { writer, bounds, .. } = pages;
+        let PageWriter { writer, bounds, bounds_bytes, .. } = pages;
         build.finish(writer, &first, None).await?;
 
+        let _memory = build.reserve(0, COPIES_OF_LOOKUP * bounds_bytes).await?;
         let none = new_empty_array(first.schema().to_arrow().field(0).data_type());
         let extreme = |end: usize| {
             let values: Vec<_> = bounds.iter().map(|(ends, _)| ends.slice(end, 1)).chain([none.clone()]).collect();
@@ -104,7 +111,12 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
     let carries = build.carries(template);
     for (position, name) in names.iter().enumerate().filter(|_| carries) {
         let file = if position == 0 { template.clone() } else { build.open(name).await? };
-        let mut batches = build.translated(&file, build.steps(&file).await?.0, id_column(&file));
+        let (steps, largest_bytes) = build.steps(&file).await?;
+        let copies = COPIES_OF_KEY / 2 + 2 * build.workers.threads() as u64;
+        let is_huge = largest_bytes > 2 * build.step_bytes();
+        let _memory =
+            build.workers.reserve_input(if is_huge { copies * largest_bytes } else { 0 }, build.job()).await?;
+        let mut batches = build.translated(&file, steps, id_column(&file));
         while let Some((batch, _)) = batches.try_next().await? {
             let keys = codec.encode(batch.column(0)).map_err(|error| file.damaged(error))?;
             add(keys, numbers::<UInt64Type>(&file, &batch, id_column(&file))?)?;
@@ -114,7 +126,8 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
     let encode = move |build: &SegmentBuild, rows: Rows| {
         Ok((shared.encode(&rows.values).map_err(|error| build.cannot_extend(error))?, rows.ids))
     };
-    let mut steps = build.scan(Scan::of(build.unindexed(carries), build.step_bytes() / 4), encode);
+    let scan = Scan { copies: COPIES_OF_KEY, ..Scan::of(build.unindexed(carries), build.step_bytes() / 4) };
+    let mut steps = build.scan(scan, encode);
     while let Some((keys, ids)) = steps.try_next().await? {
         add(keys, &ids)?;
     }
@@ -142,50 +155,47 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
     build.check_entry_count(entries)
 }
 
-/// Cuts sorted entries into pages of equal length, and notes what the lookup needs to know of each.
+/// Writes sorted entries, and notes what the lookup needs to know of each page of them.
 struct PageWriter<'a> {
+    build: &'a SegmentBuild,
     writer: FileWriter,
     template: &'a FileReader,
     is_legacy: bool,
     page_rows: usize,
-    /// Rows that do not fill a page yet.
-    rest: Option<RecordBatch>,
-    /// The lowest and the highest value of each page, and its nulls.
+    rows: usize,
+    /// The lowest and the highest value of each page so far, and its nulls.
     bounds: Vec<(ArrayRef, u32)>,
+    bounds_bytes: u64,
 }
 
 impl PageWriter<'_> {
-    async fn push(&mut self, mut batch: RecordBatch) -> Result<()> {
-        if let Some(rest) = self.rest.take() {
-            let head = batch.slice(0, batch.num_rows().min(self.page_rows - rest.num_rows()));
-            batch = batch.slice(head.num_rows(), batch.num_rows() - head.num_rows());
-            let page = concat_batches(&rest.schema(), [&rest, &head]).map_err(|error| self.template.damaged(error))?;
-            if page.num_rows() < self.page_rows {
-                self.rest = Some(page);
-                return Ok(());
-            }
-            self.write(&page).await?;
+    async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut start = 0;
+        while start < batch.num_rows() {
+            let room = self.page_rows - self.rows % self.page_rows;
+            let values = batch.column(0).slice(start, room.min(batch.num_rows() - start));
+            start += values.len();
+            self.note(&values).map_err(|error| self.template.damaged(error))?;
         }
-        let whole = batch.num_rows() / self.page_rows * self.page_rows;
-        self.rest = (whole < batch.num_rows()).then(|| batch.slice(whole, batch.num_rows() - whole));
-        self.write(&batch.slice(0, whole)).await
+        // The size of the whole lookup is not known yet, so a refusal asks for more than is needed now.
+        let budget = self.build.workers.budget();
+        if 2 * self.bounds_bytes > budget.free_bytes() {
+            budget.check(2 * COPIES_OF_LOOKUP * self.bounds_bytes, self.build.job())?;
+        }
+        Ok(self.writer.write(&batch).await?)
     }
 
-    /// Writes whole pages, or the last one.
-    async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let is_legacy = self.is_legacy;
-        for start in (0..batch.num_rows()).step_by(self.page_rows) {
-            let page = batch.slice(start, self.page_rows.min(batch.num_rows() - start));
-            let ends = ends(page.column(0), is_legacy).map_err(|error| self.template.damaged(error))?;
-            self.bounds.push((ends, page.column(0).logical_null_count() as u32));
-            // In a legacy file a page is a batch.
-            if is_legacy {
-                self.writer.write(&page).await?;
-            }
+    /// Notes the next values, which all belong to one page.
+    fn note(&mut self, values: &ArrayRef) -> Result<(), ArrowError> {
+        let (mut extremes, mut nulls) = (ends(values, self.is_legacy)?, values.logical_null_count() as u32);
+        if let Some((earlier, earlier_nulls)) = self.bounds.pop_if(|_| !self.rows.is_multiple_of(self.page_rows)) {
+            self.bounds_bytes -= earlier.get_array_memory_size() as u64;
+            extremes = ends(&concat(&[&earlier, &extremes])?, self.is_legacy)?;
+            nulls += earlier_nulls;
         }
-        if !is_legacy {
-            self.writer.write(batch).await?;
-        }
+        self.rows += values.len();
+        self.bounds_bytes += extremes.get_array_memory_size() as u64;
+        self.bounds.push((extremes, nulls));
         Ok(())
     }
 }

@@ -9,9 +9,10 @@ use arrow::datatypes::{DataType, Field as ArrowField};
 use arrow::error::ArrowError;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lancepack_fragment::{Field, FragmentReader};
-use lancepack_rows::{RowAddress, RowId};
-use lancepack_table::{Fragment, IndexSegment, Snapshot};
+use lancepack_fragment::{Batch, Field, FragmentReader};
+use lancepack_rows::RowAddress;
+use lancepack_store::Reserved;
+use lancepack_table::{Fragment, IndexSegment, RowIds, Snapshot};
 use twox_hash::XxHash64;
 
 use crate::build::SegmentBuild;
@@ -92,11 +93,13 @@ pub(crate) struct Scan {
     pub step_bytes: u64,
     /// The share of the rows to read, which are drawn evenly.
     pub share: f64,
+    /// How many times its decoded size a row takes until the build is done with it.
+    pub copies: u64,
 }
 
 impl Scan {
     pub(crate) fn of(fragments: Vec<Fragment>, step_bytes: u64) -> Self {
-        Self { fragments, step_bytes, share: 1.0 }
+        Self { fragments, step_bytes, share: 1.0, copies: 10 }
     }
 }
 
@@ -105,12 +108,12 @@ struct OpenFragment {
     reader: FragmentReader,
     column: IndexedColumn,
     /// The id of each physical row, if the index stores stable ids.
-    stable_ids: Option<Vec<RowId>>,
+    stable_ids: Option<RowIds>,
     /// How much of the progress one row is worth.
     stored_row_bytes: f64,
 }
 
-type Step = (Arc<OpenFragment>, Vec<Range<u32>>);
+type Step = (Arc<OpenFragment>, Batch);
 
 impl SegmentBuild {
     /// Reads live rows in steps, runs `convert` on each step in parallel, and yields the results in order.
@@ -123,41 +126,55 @@ impl SegmentBuild {
         let open = move |fragment| build.clone().steps_of(fragment, scan.step_bytes, scan.share);
         let fragments = stream::iter(scan.fragments).map(open).buffered(self.workers.threads());
         let steps = fragments.map_ok(|steps| stream::iter(steps).map(Ok::<_, Error>)).try_flatten();
+        // The build's reservation allows for steps of the usual size, and a huge row needs more. Steps reserve in their
+        // order, or a later one could take what the step needs that the build is waiting for.
+        let build = self.clone();
+        let steps = steps.and_then(move |(open, batch): Step| {
+            let build = build.clone();
+            async move {
+                let memory = build.workers.reserve_input(batch.memory_bytes(scan.copies), build.job()).await?;
+                Ok((open, batch.rows, memory))
+            }
+        });
         let convert = Arc::new(convert);
-        self.pipeline_of(steps.boxed(), move |build, step: Result<Step>| {
+        let results = self.pipeline_of(steps.boxed(), move |build, step| {
             let convert = convert.clone();
             async move {
-                let (open, ranges) = step?;
+                let (open, ranges, memory) = step?;
                 let rows = build.read_rows(&open, &ranges).await?;
                 build.workers.advance((open.stored_row_bytes * rows.ids.len() as f64) as u64);
-                convert(&build, rows)
+                Ok((convert(&build, rows)?, memory))
             }
-        })
+        });
+        // A step's memory stays reserved until the build asks for the next step.
+        let next = async |(mut results, memory): (BoxStream<'static, Result<(R, Reserved)>>, Option<Reserved>)| {
+            drop(memory);
+            Ok(results.try_next().await?.map(|(result, memory)| (result, (results, Some(memory)))))
+        };
+        stream::try_unfold((results, None), next).boxed()
     }
 
     async fn steps_of(self: Arc<Self>, fragment: Fragment, step_bytes: u64, share: f64) -> Result<Vec<Step>> {
         let column = IndexedColumn::of(&self.snapshot, &self.segment)?;
         let deleted = self.snapshot.deletions(&fragment).await?;
-        let mut ranges: Vec<_> = deleted.live_ranges(fragment.physical_rows()).collect();
-        if share < 1.0 {
-            let draw =
-                |row: &u32| XxHash64::oneshot(fragment.id().0.into(), &row.to_le_bytes()) as f64 / u64::MAX as f64;
-            ranges = ranges.into_iter().flatten().filter(|row| draw(row) < share).map(|row| row..row + 1).collect();
-        }
+        let live = deleted.live_ranges(fragment.physical_rows());
+        let draw = |row: &u32| XxHash64::oneshot(fragment.id().0.into(), &row.to_le_bytes()) as f64 / u64::MAX as f64;
+        let ranges = match share < 1.0 {
+            true => Vec::from_iter(live.flatten().filter(|row| draw(row) < share).map(|row| row..row + 1)),
+            false => Vec::from_iter(live),
+        };
+        // Each thread opens a fragment ahead, and holds its ranges twice. One that fits is not kept reserved, since the
+        // steps of the fragment before it would have to wait.
+        let ranges_bytes = 2 * size_of_val(&ranges[..]) as u64;
+        self.workers.budget().check(ranges_bytes * self.workers.threads() as u64, self.job())?;
         let reader = FragmentReader::open(self.snapshot.files_of(&fragment)?).await?;
         let batches = reader.batches(column.top(), &ranges, step_bytes).await?;
-        // The build's reservation allows for steps of the usual size. A huge row needs more, and must fit besides.
-        if let Some(bytes) =
-            batches.iter().map(|batch| batch.memory_bytes(4)).max().filter(|bytes| *bytes > 8 * step_bytes)
-        {
-            self.workers.remaining_after(bytes.saturating_mul(self.workers.threads() as u64), false, self.job())?;
-        }
         let stable_ids = (!self.stores_addresses).then(|| self.snapshot.row_ids(&fragment)).transpose()?;
         let counts = !self.segment.covers(fragment.id()) && share == 1.0;
         let stored_row_bytes =
             fragment.size_bytes().filter(|_| counts).unwrap_or(0) as f64 / f64::from(fragment.live_rows().max(1));
         let open = Arc::new(OpenFragment { fragment, reader, column, stable_ids, stored_row_bytes });
-        Ok(batches.into_iter().map(|batch| (open.clone(), batch.rows)).collect())
+        Ok(batches.into_iter().map(|batch| (open.clone(), batch)).collect())
     }
 
     async fn read_rows(&self, open: &OpenFragment, ranges: &[Range<u32>]) -> Result<Rows> {
@@ -166,12 +183,13 @@ impl SegmentBuild {
         if let Some(path) = JsonPath::of(&self.segment) {
             values = path.select(&values, self.json_type.get()).map_err(|problem| self.cannot_extend(problem))?;
         }
-        let id_of = |row: u32| match &open.stable_ids {
-            Some(ids) => ids[row as usize].0,
+        let moved = |row| self.additions.moves.get(RowAddress::new(open.fragment.id(), row));
+        let ids = match &open.stable_ids {
+            Some(ids) => ids.of_rows(ranges).into_iter().map(|id| id.0).collect(),
             None => {
-                self.additions.moves.get(RowAddress::new(open.fragment.id(), row)).expect("a rewrite keeps live rows").0
+                ranges.iter().cloned().flatten().map(|row| moved(row).expect("a rewrite keeps live rows").0).collect()
             }
         };
-        Ok(Rows { ids: ranges.iter().cloned().flatten().map(id_of).collect(), values })
+        Ok(Rows { ids, values })
     }
 }

@@ -2,6 +2,7 @@
 
 mod auto_cleanup;
 mod choose;
+mod disk;
 mod error;
 mod options;
 mod plan;

@@ -30,6 +30,10 @@ pub struct Plan {
     pub folds: Vec<Fold>,
     /// How many more fragments need work, and wait for a later run because of a `max_source_*` limit.
     pub postponed_fragments: u64,
+    /// About how many bytes the tasks, the folds and the remapped indices take on disk.
+    pub bytes_to_write: u64,
+    /// About how many bytes they replace. A cleanup frees those once no version needs them.
+    pub bytes_to_free: u64,
 }
 
 impl Fold {

@@ -13,7 +13,8 @@ use tokio::sync::oneshot;
 pub(crate) struct PythonExecutor {
     /// Takes a unit of work as text, and returns a `concurrent.futures.Future` of its result as text.
     submit: Py<PyAny>,
-    parallelism: usize,
+    /// Returns how many units the cluster can run now.
+    parallelism: Py<PyAny>,
     capacity: usize,
     batch_bytes: Option<u64>,
 }
@@ -50,7 +51,8 @@ impl Executor for PythonExecutor {
     }
 
     fn parallelism(&self) -> usize {
-        self.parallelism
+        // The figure only sizes batches. If the cluster cannot be asked, the work that is sent to it will say why.
+        Python::attach(|py| self.parallelism.call0(py)?.extract(py)).unwrap_or(1)
     }
 
     fn capacity(&self) -> usize {

@@ -162,8 +162,7 @@ impl Remapper {
     fn live_row_ids(&self, covered: &[(Fragment, DeletionVector)]) -> Result<RoaringTreemap> {
         let mut live = RoaringTreemap::new();
         for (fragment, deleted) in covered {
-            let ids = (0..).zip(self.snapshot.row_ids(fragment)?);
-            live.extend(ids.filter(|(offset, _)| !deleted.offsets().contains(*offset)).map(|(_, id)| id.0));
+            live.extend(self.snapshot.row_ids(fragment)?.live(deleted).map(|(_, id)| id.0));
         }
         Ok(live)
     }

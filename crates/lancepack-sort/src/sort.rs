@@ -20,6 +20,8 @@ use crate::records::{Decoder, Encoder};
 
 /// A batch is in memory as records, as arrays, in an open page and as the encoder's copies of that.
 const COPIES: u64 = 5;
+/// A row that is a batch by itself is also held by the merge, beside the next keys.
+const COPIES_OF_HUGE_ROW: u64 = 8;
 
 /// What a sort wrote.
 #[derive(Debug)]
@@ -62,12 +64,15 @@ pub async fn sort(
     let shared = input.clone();
     reordering.read(move |rows| shared.add(&rows)).await?;
     let sorters = std::mem::take(&mut *lock(&input.idle_sorters));
+    let memory_bytes = (COPIES * workers.page_bytes()).max(COPIES_OF_HUGE_ROW * input.largest_row_bytes.load(Relaxed));
+    // The merge starts before the first batch has reserved its memory.
+    workers.budget().check(memory_bytes, "a batch of sorted rows")?;
     let merge =
         Merge { sorted: Sorter::finish_together(sorters)?, permutation: PermutationBuilder::new(workers), file: None };
     let output = Arc::new(Output {
         merge: Mutex::new(merge),
         types: reordering.carried_types(),
-        memory_bytes: COPIES * workers.page_bytes().max(input.largest_row_bytes.load(Relaxed)),
+        memory_bytes,
         workers: workers.clone(),
     });
     let mut files = Vec::new();
@@ -121,7 +126,7 @@ impl Input {
             key.extend((rows.first_row as u32 + row as u32).to_be_bytes());
             value.clear();
             encoders.iter().for_each(|encoder| encoder.write(row..row + 1, &mut value));
-            largest_bytes = largest_bytes.max(value.len());
+            largest_bytes = largest_bytes.max(key.len() + value.len());
             sorter.push(&key, &value)?;
         }
         self.largest_row_bytes.fetch_max(largest_bytes as u64, Relaxed);

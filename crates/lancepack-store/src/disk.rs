@@ -1,10 +1,11 @@
 //! What object_store does too slowly on a local disk, or not at all: listings, links and syncing directories.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::entry::Entries;
 use crate::{Entry, Error, Result};
 
 pub(crate) fn failure(path: &Path, error: io::Error) -> Error {
@@ -43,8 +44,7 @@ fn names_where(directory: &Path, is_wanted: impl Fn(&fs::DirEntry) -> bool) -> R
 }
 
 /// Every file under `directory`, named from `root`. object_store would hide its own unfinished uploads, `name#1`.
-pub(crate) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
+pub(crate) fn list(root: &Path, directory: &Path, entries: &mut Entries) -> Result<()> {
     for found in walkdir::WalkDir::new(directory).min_depth(1).follow_links(true) {
         let (path, metadata) = match found.and_then(|found| found.metadata().map(|metadata| (found, metadata))) {
             Ok((found, metadata)) => (found.into_path(), metadata),
@@ -58,7 +58,7 @@ pub(crate) fn list(root: &Path, directory: &Path) -> Result<Vec<Entry>> {
             entries.push(Entry { path: name.to_owned(), size_bytes: metadata.len(), modified, etag: None });
         }
     }
-    Ok(entries)
+    Ok(())
 }
 
 /// Reports the writes to `file` that were lost. NFS reports them only when a descriptor is synced or closed, and
@@ -79,23 +79,75 @@ pub(crate) fn sync_parents(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn create_parents(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
+/// A local file that is about to be written.
+pub(crate) struct NewFile {
+    pub path: PathBuf,
+    /// A directory above the file that must not be created again if it has been removed.
+    pub anchor: Option<PathBuf>,
+    pub fsync: bool,
+}
+
+impl NewFile {
+    /// Calls `create`, and again after making the directories that it has missed. Returns whether it made any.
+    pub(crate) fn with_parents<T>(&self, create: impl Fn() -> io::Result<T>) -> io::Result<(T, bool)> {
+        match create() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            outcome => return Ok((outcome?, false)),
+        }
+        let is_below_anchor = |directory: &&Path| self.anchor.as_deref() != Some(directory);
+        let parents = self.path.ancestors().skip(1).take_while(is_below_anchor);
+        for directory in Vec::from_iter(parents.take_while(|directory| !directory.exists())).into_iter().rev() {
+            match fs::create_dir(directory) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                outcome => outcome?,
+            }
+        }
+        Ok((create()?, true))
+    }
+
+    /// Writes the file under another name, and then gives it its own in one step.
+    pub(crate) fn put(&self, bytes: &[u8], may_replace: bool) -> Result<()> {
+        // This is how object_store names an unfinished file, which Lance's listings pass over and a cleanup removes.
+        let unfinished = PathBuf::from(format!("{}#{}", self.path.display(), rand::random::<u32>()));
+        let created = self.with_parents(|| File::create_new(&unfinished));
+        let (mut file, has_new_parents) = created.map_err(|error| failure(&self.path, error))?;
+        let mut write = || {
+            file.write_all(bytes)?;
+            if self.fsync { file.sync_all() } else { flush_on_close(&file) }?;
+            if may_replace { fs::rename(&unfinished, &self.path) } else { fs::hard_link(&unfinished, &self.path) }
+        };
+        let written = write();
+        if written.is_err() || !may_replace {
+            let _ = fs::remove_file(&unfinished);
+        }
+        match written {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                return Err(Error::AlreadyExists { file: self.path.display().to_string() });
+            }
+            outcome => outcome.map_err(|error| failure(&self.path, error))?,
+        }
+        let synced = match self.path.parent().filter(|_| self.fsync) {
+            Some(_) if has_new_parents => sync_parents(&self.path),
+            parent => parent.map_or(Ok(()), |parent| File::open(parent)?.sync_all()),
+        };
+        synced.map_err(|error| failure(&self.path, error))
+    }
 }
 
 /// Hard-links a recent file. Returns false for an old one, and where the file system will not link.
 ///
 /// Two links share one modification time. A cleanup takes an old file that no version names for garbage, so an old
 /// link could go before its commit. Renewing the time would change the old file too, and so what its age says.
-pub(crate) fn link(old: &Path, new: &Path, fsync: bool) -> Result<bool> {
+pub(crate) fn link(old: &Path, file: &NewFile) -> Result<bool> {
     /// This leaves six of the seven days for which cleanups spare a write in flight.
     const OLDEST_LINKED: Duration = Duration::from_secs(24 * 3600);
     let modified = fs::metadata(old).and_then(|metadata| metadata.modified()).map_err(|error| failure(old, error))?;
     if modified.elapsed().is_ok_and(|age| age > OLDEST_LINKED) {
         return Ok(false);
     }
-    let linked = create_parents(new).and_then(|()| fs::hard_link(old, new));
-    if linked.is_ok() && fsync {
+    let new = &file.path;
+    let linked = file.with_parents(|| fs::hard_link(old, new));
+    if linked.is_ok() && file.fsync {
         let synced = File::open(new).and_then(|file| file.sync_all()).and_then(|()| sync_parents(new));
         synced.map_err(|error| failure(new, error))?;
     }

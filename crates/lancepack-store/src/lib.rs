@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod budget;
 mod cloud;
 mod disk;
 mod entry;
@@ -9,6 +10,7 @@ mod local_file;
 mod location;
 mod options;
 mod part;
+mod retrying;
 mod run;
 mod sink;
 mod sort;
@@ -20,13 +22,14 @@ mod undo;
 mod upload;
 mod workers;
 
+pub use budget::Budget;
 pub use cloud::AwsService;
 pub use disk::flush_on_close;
 pub use entry::{ETag, Entry};
 pub use environment::Environment;
 pub use lancepack_core::{Error, Result};
 pub use lease::Vendor;
-pub use location::key_as_typed;
+pub use location::{key_as_typed, with_home};
 pub use object_store;
 pub use options::StoreOptions;
 pub use part::Part;

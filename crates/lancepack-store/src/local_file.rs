@@ -10,7 +10,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
 
-use crate::disk::{create_parents, failure, flush_on_close, sync_parents};
+use crate::disk::{NewFile, failure, flush_on_close, sync_parents};
 use crate::part::Segment;
 use crate::{Part, Result};
 
@@ -47,11 +47,11 @@ enum FileSystem {
 }
 
 impl LocalFile {
-    pub(crate) fn create(path: PathBuf, most_queued_bytes: u64) -> Result<Self> {
-        let open = || File::options().read(true).write(true).create_new(true).open(&path);
-        let file = open().or_else(|_| create_parents(&path).and_then(|()| open())).map_err(|e| failure(&path, e))?;
+    pub(crate) fn create(new: NewFile, most_queued_bytes: u64) -> Result<Self> {
+        let open = || File::options().read(true).write(true).create_new(true).open(&new.path);
+        let (file, _) = new.with_parents(open).map_err(|error| failure(&new.path, error))?;
         Ok(Self {
-            path,
+            path: new.path,
             file,
             end: AtomicU64::new(0),
             writer: Default::default(),
@@ -246,7 +246,7 @@ mod tests {
         store.put("input", vec![7; 1 << 20]).await.unwrap();
         let source = Source::open(&store, "input", None, 0).await.unwrap();
         let segment = Segment { position: 0, length: 1 << 20, parts: vec![Part::Copy(source, vec![0..1 << 20; 1])] };
-        let output = LocalFile::create(directory.path().join("output"), 0).unwrap();
+        let output = LocalFile::create(store.new_on_disk(directory.path().join("output")), 0).unwrap();
 
         output.file.set_len(1 << 19).unwrap();
         assert!(!output.read_into_mapping(&segment) && !output.fill_through_mapping(&segment).await.unwrap());
@@ -266,7 +266,7 @@ mod tests {
         let source = Source::open(&store, "input", None, 0).await.unwrap();
         let parts = vec![Part::Copy(source, vec![9..200_009, 500_000..900_000])];
         let segment = Segment { position: 5, length: 600_000, parts };
-        let mut output = LocalFile::create(directory.path().join("output"), 0).unwrap();
+        let mut output = LocalFile::create(store.new_on_disk(directory.path().join("output")), 0).unwrap();
 
         output.file_system = FileSystem::Ext4.into();
         assert!(!output.copy_in_kernel(&segment));

@@ -32,7 +32,7 @@ pub fn key_as_typed(uri: &str) -> Result<String> {
     match split(&without_dynamodb(uri))? {
         Typed::Remote { key, .. } => Ok(key.into()),
         Typed::Local(path) => {
-            let path = std::path::absolute(path).map_err(|error| bad(uri, error))?;
+            let path = std::path::absolute(with_home(path)).map_err(|error| bad(uri, error))?;
             Ok(path.to_string_lossy().trim_matches('/').to_owned())
         }
     }
@@ -104,14 +104,18 @@ fn resolved(path: PathBuf, uri: &str) -> Result<Path> {
     Path::from_absolute_path(normalise(path).map_err(|error| bad(uri, error))?).map_err(|error| bad(uri, error))
 }
 
-/// Gives each directory one spelling, so that locations can be compared as text.
-fn normalise(path: PathBuf) -> std::io::Result<PathBuf> {
-    let path = match (path.strip_prefix("~"), std::env::home_dir()) {
+/// The path with the home directory in the place of a leading `~`. A shell leaves that as it is after an `=`.
+pub fn with_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => path,
-    };
+    }
+}
+
+/// Gives each directory one spelling, so that locations can be compared as text.
+fn normalise(path: PathBuf) -> std::io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
-    for component in std::path::absolute(path)?.components() {
+    for component in std::path::absolute(with_home(path))?.components() {
         if component == Component::ParentDir {
             resolved.pop();
         } else {

@@ -1,6 +1,7 @@
 //! The options of a store, the warnings about them, and the redaction of the credentials among them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lancepack_core::Cause;
@@ -9,7 +10,8 @@ use lancepack_core::message::{REDACTED, without_url_credentials};
 use crate::environment::System;
 use crate::lease::{Lease, Settings};
 use crate::traffic::Meter;
-use crate::{Environment, Vendor};
+use crate::upload::SMALLEST_PART_BYTES;
+use crate::{Budget, Environment, Vendor};
 
 /// Lance's own option that asks for local files to be synced.
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
@@ -25,6 +27,10 @@ pub struct StoreOptions {
     pub fsync: bool,
     /// The source of time and randomness for whatever is done to the tables in the store.
     pub environment: Arc<dyn Environment>,
+    /// What a whole file or a listing must fit in. There is no limit by default.
+    pub budget: Budget,
+    /// A larger file is uploaded in parts, each of at least this size. The default is 8 MiB.
+    pub smallest_part_bytes: NonZeroU64,
     /// If this store is a table's base path, the options for that base path alone. They override `storage_options`.
     pub(crate) base_options: BTreeMap<String, String>,
     pub(crate) base_id: Option<u32>,
@@ -48,6 +54,8 @@ impl Default for StoreOptions {
             storage_options: BTreeMap::new(),
             fsync: true,
             environment: Arc::new(System),
+            budget: Budget::default(),
+            smallest_part_bytes: NonZeroU64::new(SMALLEST_PART_BYTES).expect("it is not zero"),
             base_options: BTreeMap::new(),
             base_id: None,
             is_vended: false,

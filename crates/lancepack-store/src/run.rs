@@ -1,8 +1,10 @@
 //! The progress, the traffic and the cancellation of one run of an operation.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use serde::Serialize;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::instrument::{Instrument, WithSubscriber};
 
@@ -10,12 +12,19 @@ tokio::task_local! {
     static CURRENT: Run;
 }
 
+/// After a cancellation, requests may take this long to finish a commit and to remove what was not committed.
+const GRACE: Duration = Duration::from_secs(3);
+/// Any later request gets this long, which is enough for a store that works.
+const LATE_REQUEST: Duration = Duration::from_secs(1);
+
 /// A handle with which to follow some work and to stop it. Clones stand for the same run.
 ///
 /// Work belongs to a run while it is [watched](Self::watch). Other work on the same engine or store is not affected.
 #[derive(Debug, Clone, Default)]
 pub struct Run {
     pub(crate) cancellation: CancellationToken,
+    /// Set by the first request that notices the cancellation.
+    grace_ends: Arc<OnceLock<Instant>>,
     figures: Arc<Mutex<(Progress, Traffic)>>,
 }
 
@@ -81,10 +90,32 @@ impl Run {
         self.cancellation.run_until_cancelled(work).await
     }
 
+    /// Ends when a request that starts now is to be given up, which is a few seconds after the run has been cancelled.
+    pub fn abandons_request(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (run, started) = (self.clone(), Instant::now());
+        async move {
+            run.cancellation.cancelled().await;
+            sleep_until(run.end_of_grace().max(started + LATE_REQUEST)).await;
+        }
+    }
+
+    /// Whether the run was cancelled so long ago that no failed request is to be sent again.
+    pub fn is_out_of_patience(&self) -> bool {
+        self.is_cancelled() && self.end_of_grace() <= Instant::now()
+    }
+
+    fn end_of_grace(&self) -> Instant {
+        *self.grace_ends.get_or_init(|| Instant::now() + GRACE)
+    }
+
     /// A part of this run that can also be cancelled by itself.
     #[must_use]
     pub fn child(&self) -> Self {
-        Self { cancellation: self.cancellation.child_token(), figures: self.figures.clone() }
+        Self {
+            cancellation: self.cancellation.child_token(),
+            grace_ends: Arc::default(),
+            figures: self.figures.clone(),
+        }
     }
 
     /// How far the run is.

@@ -34,7 +34,7 @@ impl Sink {
     pub fn create(store: &Store, path: &str, expected_bytes: u64, workers: &Workers) -> Result<Self> {
         let path = store.resolve_new(path)?;
         let target = match store.on_disk(&path) {
-            Some(path) => Target::Local(Arc::new(LocalFile::create(path, workers.page_bytes())?)),
+            Some(path) => Target::Local(Arc::new(LocalFile::create(store.new_on_disk(path), workers.page_bytes())?)),
             None => {
                 Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes, workers.page_bytes()))))
             }

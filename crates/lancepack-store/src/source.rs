@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, LazyLock, RwLock};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -16,8 +16,12 @@ use crate::cloud::wait_for_copy;
 use crate::location::is_azure;
 use crate::{Error, Result, Store, disk};
 
-/// Beyond this many descriptors, files are opened again for each read. The usual limit is 1,024.
-const MOST_OPEN_FILES: usize = 512;
+/// Beyond this many descriptors, files are opened again for each read. The rest of the process's limit is for new
+/// files, spill files and connections, and for the program around us.
+static MOST_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+    (limit / 2).min(limit.saturating_sub(192)).min(512) as usize
+});
 static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
 
 /// When neighbouring ranges become one read.
@@ -98,6 +102,12 @@ impl Source {
         self.0.size_bytes
     }
 
+    /// Fails unless the store's [budget](crate::StoreOptions::budget) has room for `bytes` of this file.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        let Opened { store, path, .. } = &*self.0;
+        store.options().budget.check(bytes, format_args!("reading {}", store.describe(path)))
+    }
+
     /// An error that names this file.
     pub fn damaged(&self, problem: impl Into<lancepack_core::Cause>) -> Error {
         Error::damaged(self.name(), problem)
@@ -116,17 +126,23 @@ impl Source {
     ///
     /// Returns false if the store cannot do that, or if the duplicate would not look recently written.
     pub async fn try_duplicate(&self, to: &Store, path: &str) -> Result<bool> {
-        /// The most that S3 copies in one request.
-        const LARGEST_COPY_BYTES: u64 = 5 << 30;
         let Opened { store: from, path: old, .. } = &*self.0;
         let new = to.resolve_new(path)?;
         if let Some((old, new)) = from.on_disk(old).zip(to.on_disk(&new)) {
-            return disk::link(&old, &new, to.options().fsync);
+            return disk::link(&old, &to.new_on_disk(new));
         }
-        if !from.has_same_origin(to) || self.size_bytes() > LARGEST_COPY_BYTES {
+        if !from.has_same_origin(to) || self.size_bytes() > to.largest_copy_bytes().load(Relaxed) {
             return Ok(false);
         }
-        to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error))?;
+        match to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error)) {
+            // A large copy can outlast any request's time. If it lands later all the same, it writes the same bytes.
+            Err(error @ Error::Storage { .. }) => {
+                tracing::info!(%error, "the store does not copy so large a file itself");
+                to.largest_copy_bytes().fetch_min(self.size_bytes() / 2, Relaxed);
+                return Ok(false);
+            }
+            outcome => outcome?,
+        }
         if is_azure(&to.uri())
             && let Some(status) =
                 wait_for_copy(&**to.objects(), &new, to.options()).await.map_err(|error| to.failure(&new, error))?
@@ -313,6 +329,6 @@ fn open_local(path: &std::path::Path, preload_bytes: u64) -> std::io::Result<(u6
         file.read_exact_at(&mut bytes, 0)?;
         return Ok((size, Access::Memory(bytes.into())));
     }
-    let keep = OPEN_FILES.fetch_update(Relaxed, Relaxed, |open| (open < MOST_OPEN_FILES).then_some(open + 1));
+    let keep = OPEN_FILES.fetch_update(Relaxed, Relaxed, |open| (open < *MOST_OPEN_FILES).then_some(open + 1));
     Ok((size, Access::Disk(keep.is_ok().then_some(file))))
 }

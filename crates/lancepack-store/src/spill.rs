@@ -23,6 +23,7 @@ pub struct SpillFile {
 impl SpillDirectory {
     /// Creates the directory if it is missing, and fails now if no file can be written there later.
     pub fn at(path: &Path) -> Result<Self> {
+        let path = &*crate::with_home(path.to_owned());
         let directory = Self(Some(path.into()));
         std::fs::create_dir_all(path).map_err(|error| directory.failure(error))?;
         directory.create().map(|_| directory)

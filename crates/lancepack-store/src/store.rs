@@ -1,20 +1,31 @@
 //! A directory on a local disk or in an object store.
 
 use std::collections::{HashMap, HashSet};
+use std::io::Read;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use lancepack_core::Cause;
 use object_store::limit::LimitStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
-use crate::{AwsService, ETag, Entry, Error, Result, StoreOptions, cloud, disk, location};
+use crate::disk::NewFile;
+use crate::entry::Entries;
+use crate::{AwsService, ETag, Entry, Error, Result, Run, StoreOptions, cloud, disk, location};
 
 /// How many requests to a remote store may be under way.
 const REMOTE_REQUESTS: usize = 64;
+/// The parts of an upload and the ranged reads that feed it.
+const UPLOAD_BYTES: u64 = 40 << 20;
+/// A file that is read whole is held as bytes and as what they decode to, beside a few others like it.
+const WHOLE_FILE_COPIES: u64 = 4;
+/// The most that S3 copies in one request.
+const LARGEST_COPY_BYTES: u64 = 5 << 30;
 
 /// A directory on disk or a prefix in a bucket. Paths are relative to it and cannot leave it.
 #[derive(Clone, derive_more::Debug)]
@@ -22,6 +33,8 @@ const REMOTE_REQUESTS: usize = 64;
 pub struct Store {
     backend: Arc<Backend>,
     root: Path,
+    /// The directory, at or above this one, that no write through this handle creates.
+    anchor: Option<Path>,
     /// Where this handle reports each file that it creates, if it belongs to an [`UndoLog`](crate::UndoLog).
     new_files: Option<Arc<Mutex<Vec<Path>>>>,
 }
@@ -33,6 +46,8 @@ struct Backend {
     /// `scheme://bucket`, or nothing for the local disk.
     origin: String,
     options: StoreOptions,
+    /// The size of the largest file that the bucket is trusted to copy by itself.
+    largest_copy_bytes: AtomicU64,
     /// The location that was opened, and the directory in which it was named, if that is on the local disk.
     typed_in: Option<(Path, Path)>,
     /// The buckets that were opened from here, by origin and by the base path that has options of its own. Every
@@ -47,7 +62,7 @@ impl Store {
         let options = &mut options.clone();
         options.fsync = options.syncs();
         let objects: Arc<dyn ObjectStore> = match origin.is_empty() {
-            true => Arc::new(LocalFileSystem::new().with_fsync(options.fsync)),
+            true => Arc::new(LocalFileSystem::new()),
             false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
         };
         let typed_in = location::directory_as_typed(uri)?.map(|directory| (root.clone(), directory));
@@ -75,14 +90,14 @@ impl Store {
         let (origin, root) = location::parse(uri)?;
         let (id, options) = base.unzip();
         if id.is_none() && origin == self.backend.origin {
-            return Ok(Self { backend: self.backend.clone(), root, new_files: None });
+            return Ok(Self { backend: self.backend.clone(), root, anchor: None, new_files: None });
         }
         let mut others = self.backend.others.lock().expect("nothing panics under the lock");
         let key = (origin, id);
         if !others.contains_key(&key) {
             others.insert(key.clone(), Self::open(uri, options.as_ref().unwrap_or(self.options()))?.backend);
         }
-        Ok(Self { backend: others[&key].clone(), root, new_files: None })
+        Ok(Self { backend: others[&key].clone(), root, anchor: None, new_files: None })
     }
 
     fn from_parts(
@@ -92,8 +107,24 @@ impl Store {
         typed_in: Option<(Path, Path)>,
         options: &StoreOptions,
     ) -> Self {
-        let backend = Backend { objects, origin, options: options.clone(), typed_in, others: Mutex::default() };
-        Self { backend: Arc::new(backend), root, new_files: None }
+        let (options, largest_copy_bytes) = (options.clone(), LARGEST_COPY_BYTES.into());
+        let backend = Backend { objects, origin, options, largest_copy_bytes, typed_in, others: Mutex::default() };
+        Self { backend: Arc::new(backend), root, anchor: None, new_files: None }
+    }
+
+    /// This directory, which exists. If someone removes it from a local disk, a write fails and does not bring it back.
+    #[must_use]
+    pub fn existing(self) -> Self {
+        Self { anchor: Some(self.root.clone()), ..self }
+    }
+
+    pub(crate) fn new_on_disk(&self, path: PathBuf) -> NewFile {
+        let anchor = self.anchor.as_ref().and_then(|anchor| self.on_disk(anchor));
+        NewFile { path, anchor, fsync: self.options().fsync }
+    }
+
+    pub(crate) fn largest_copy_bytes(&self) -> &AtomicU64 {
+        &self.backend.largest_copy_bytes
     }
 
     /// The options that the store was opened with.
@@ -146,9 +177,20 @@ impl Store {
         self.backend.origin.is_empty()
     }
 
+    /// How much more this user can write to a local disk. A bucket has no such figure, and nor has every file system.
+    pub fn free_bytes(&self) -> Option<u64> {
+        let disk = rustix::fs::statvfs(self.on_disk(&self.root)?).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     /// How many small requests are worth having under way at once, given the number of threads.
     pub fn concurrency(&self, threads: usize) -> usize {
         if self.is_local() { threads } else { REMOTE_REQUESTS }
+    }
+
+    /// The memory that each file takes while it is being written here.
+    pub fn upload_bytes(&self) -> u64 {
+        if self.is_local() { 0 } else { UPLOAD_BYTES }
     }
 
     /// A directory inside this one.
@@ -216,8 +258,13 @@ impl Store {
             object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. } => {
                 Error::AlreadyExists { file }
             }
-            other => Error::Storage { file, source: self.options().redacted_cause(other) },
+            _ if Run::current().is_out_of_patience() => Error::Cancelled,
+            other => Error::Storage { file, source: self.cause(other) },
         }
+    }
+
+    pub(crate) fn cause(&self, error: object_store::Error) -> Cause {
+        self.options().redacted_cause(error)
     }
 
     pub(crate) fn recording_new_files(&self) -> Self {
@@ -244,7 +291,7 @@ impl Store {
         std::mem::take(&mut *new_files.lock().expect("pushing cannot panic"))
     }
 
-    /// Reads a whole file.
+    /// Reads a whole file, if the [budget](StoreOptions::budget) has room for it.
     pub async fn read(&self, path: &str) -> Result<Bytes> {
         Ok(self.read_with_etag(path).await?.0)
     }
@@ -252,16 +299,24 @@ impl Store {
     /// Reads a whole file, with its ETag. A local file has none.
     pub async fn read_with_etag(&self, path: &str) -> Result<(Bytes, Option<ETag>)> {
         let path = self.resolve(path)?;
-        if let Some(file) = self.on_disk(&path) {
-            // object_store would hand the work to another thread twice, which takes longer than reading a small file.
-            return Ok((std::fs::read(&file).map_err(|error| disk::failure(&file, error))?.into(), None));
-        }
-        let read = async {
-            let reply = self.backend.objects.get(&path).await?;
-            let etag = ETag::parse(reply.meta.e_tag.clone());
-            Ok((reply.bytes().await?, etag))
+        let check = |size_bytes: u64| {
+            let job = format_args!("reading {}/{path}", self.backend.origin);
+            self.options().budget.check(size_bytes.saturating_mul(WHOLE_FILE_COPIES), job)
         };
-        read.await.map_err(|error| self.failure(&path, error))
+        if let Some(name) = self.on_disk(&path) {
+            // object_store would hand the work to another thread twice, which takes longer than reading a small file.
+            let failure = |error| disk::failure(&name, error);
+            let file = std::fs::File::open(&name).map_err(failure)?;
+            let size_bytes = file.metadata().map_err(failure)?.len();
+            check(size_bytes)?;
+            let mut bytes = Vec::with_capacity(size_bytes as usize);
+            file.take(size_bytes).read_to_end(&mut bytes).map_err(failure)?;
+            return Ok((bytes.into(), None));
+        }
+        let reply = self.backend.objects.get(&path).await.map_err(|error| self.failure(&path, error))?;
+        check(reply.meta.size)?;
+        let etag = ETag::parse(reply.meta.e_tag.clone());
+        Ok((reply.bytes().await.map_err(|error| self.failure(&path, error))?, etag))
     }
 
     /// The size of a file.
@@ -293,11 +348,14 @@ impl Store {
     ///
     /// No undo log records the file, since it may turn out to be another writer's.
     pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {
-        let etag = self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await?;
-        Ok(etag.filter(|_| !self.is_local()))
+        self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await
     }
 
     async fn put_resolved(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<Option<ETag>> {
+        // object_store would create the anchor.
+        if let Some(file) = self.on_disk(path) {
+            return self.new_on_disk(file).put(&bytes, mode == PutMode::Overwrite).map(|()| None);
+        }
         let put = self.backend.objects.put_opts(path, bytes.into(), mode.into());
         put.await.map(|reply| ETag::parse(reply.e_tag)).map_err(|error| self.failure(path, error))
     }
@@ -311,12 +369,13 @@ impl Store {
     /// `enough`.
     pub async fn list_until(&self, directory: &str, enough: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
         let prefix = self.resolve(directory)?;
+        let mut entries = Entries::within(self.options().budget);
         if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
-            return disk::list(&root, &directory);
+            disk::list(&root, &directory, &mut entries)?;
+            return entries.finish(&self.describe(&prefix));
         }
         let mut listing = self.backend.objects.list(Some(&prefix));
-        let mut entries = Vec::new();
-        while !enough(&entries)
+        while !enough(&entries.kept)
             && let Some(meta) = listing.try_next().await.map_err(|error| self.failure(&prefix, error))?
         {
             entries.push(Entry {
@@ -326,7 +385,7 @@ impl Store {
                 etag: ETag::parse(meta.e_tag),
             });
         }
-        Ok(entries)
+        entries.finish(&self.describe(&prefix))
     }
 
     /// The names of the files and directories directly inside `directory`, which need not exist.
@@ -412,6 +471,16 @@ mod tests {
     use object_store::memory::InMemory;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_directory_that_existed_is_not_created_again() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::open(directory.path().to_str().unwrap(), &StoreOptions::default()).unwrap().existing();
+        store.child("a").unwrap().put("b/file", "x").await.unwrap();
+        std::fs::remove_dir_all(directory.path()).unwrap();
+        assert!(matches!(store.child("a").unwrap().put("b/file", "x").await, Err(Error::Missing { .. })));
+        assert!(crate::Sink::create(&store, "a/file", 0, &Default::default()).is_err() && !directory.path().exists());
+    }
 
     #[tokio::test]
     async fn a_disk_and_a_bucket_behave_alike() {

@@ -11,6 +11,7 @@ use object_store::client::{
 use tracing::Instrument;
 
 use crate::Run;
+use crate::retrying::RetryAdvice;
 
 /// Vended options may differ in their headers for every table, so only this many clients are shared.
 const MOST_SHARED_CLIENTS: usize = 64;
@@ -29,7 +30,8 @@ impl HttpConnector for Meter {
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
-        let client = HttpClient::new(MeteredClient(ReqwestConnector::default().connect(options)?));
+        let metered = HttpClient::new(MeteredClient(ReqwestConnector::default().connect(options)?));
+        let client = HttpClient::new(RetryAdvice::new(metered));
         if clients.len() < MOST_SHARED_CLIENTS {
             clients.insert(key, client.clone());
         }

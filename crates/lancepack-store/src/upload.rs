@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use crate::run::in_current_run;
 use crate::{Error, Result, Store};
 
-const SMALLEST_PART_BYTES: u64 = 8 << 20;
+pub(crate) const SMALLEST_PART_BYTES: u64 = 8 << 20;
 const LARGEST_PART_BYTES: u64 = 5 << 30;
 /// S3 allows 10,000 parts. A file of the expected size takes this many at most.
 const PLANNED_PARTS: u64 = 5_000;
@@ -43,7 +43,7 @@ impl Upload {
             store: store.clone(),
             path,
             size_bytes: 0,
-            first_part_bytes: SMALLEST_PART_BYTES.max(expected_bytes / PLANNED_PARTS),
+            first_part_bytes: store.options().smallest_part_bytes.get().max(expected_bytes / PLANNED_PARTS),
             in_flight_bytes: (IN_FLIGHT_PAGES * page_bytes).max(2 * SMALLEST_PART_BYTES),
             sent_parts: 0,
             next_part: PutPayloadMut::new(),
@@ -99,8 +99,12 @@ impl Upload {
         }
         self.send_part().await?;
         self.wait_until_in_flight(0).await?;
-        let completed = self.multipart.as_mut().expect("a part was sent").complete().await;
-        completed.map_err(|error| self.store.failure(&self.path, error))?;
+        if let Err(error) = self.multipart.as_mut().expect("a part was sent").complete().await {
+            // If the first answer was lost, the request that was sent again finds no upload. The file is there then.
+            if !self.store.objects().head(&self.path).await.is_ok_and(|file| file.size == self.size_bytes) {
+                return Err(Error::Storage { file: self.store.describe(&self.path), source: self.store.cause(error) });
+            }
+        }
         self.multipart = None;
         Ok(self.size_bytes)
     }

@@ -8,31 +8,33 @@ use std::sync::{Arc, Mutex};
 use lancepack_core::panic_message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
+use crate::budget::MIB;
+use crate::{Budget, Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
 
-const MIB: u64 = 1 << 20;
-/// What the process takes before it does any work: code, stacks and the allocator's own share.
-const BASE_BYTES: u64 = 48 * MIB;
-/// The share of `BASE_BYTES` that is free for a small manifest or row map.
-const SPARE_BYTES: u64 = 2 * MIB;
-/// The parts of an upload and the ranged reads that feed it, for each file being written.
-const UPLOAD_BYTES: u64 = 40 * MIB;
 /// Each thread gets memory for this many pages: half for the column that it works on, and half for a task's inputs.
 const PAGES_PER_THREAD: u64 = 16;
 /// How many of a thread's pages are for its sorter.
 const SORTER_PAGES: u64 = 4;
+/// A reservation has at most this many pages in it, besides what the input decides.
+const MOST_RESERVED_PAGES: u64 = 12;
+/// A thread's share has room for this many pages of inputs without a reservation.
+const UNRESERVED_INPUT_PAGES: u64 = 3;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
 /// Threads, a memory budget, and the [`Run`] that they work for. Clones share all three.
 #[derive(Debug, Clone)]
 pub struct Workers {
     threads: usize,
+    /// How many threads there would be with enough memory.
+    wanted_threads: usize,
     page_bytes: u64,
-    limit_bytes: u64,
-    /// The part of the limit that is taken whatever the jobs do.
-    fixed_bytes: u64,
+    budget: Budget,
+    /// What each thread holds besides its pages.
+    thread_bytes: u64,
+    /// The size of each of the two pools, which are the two halves of the threads' pages.
     pool_kib: u32,
     pool: Arc<Semaphore>,
+    input_pool: Arc<Semaphore>,
     run: Run,
     spill_directory: SpillDirectory,
 }
@@ -40,7 +42,7 @@ pub struct Workers {
 /// Memory that one job may use until it drops this.
 #[derive(Debug)]
 #[must_use]
-pub struct Reserved(#[allow(dead_code)] OwnedSemaphorePermit);
+pub struct Reserved(#[allow(dead_code)] Option<OwnedSemaphorePermit>);
 
 impl Default for Workers {
     /// Every core, and no memory limit beyond what the fixed buffer sizes give.
@@ -55,15 +57,17 @@ impl Workers {
     pub fn new(threads: usize, memory_limit_bytes: u64) -> Result<Self> {
         let whole = Self {
             threads: threads.max(1),
+            wanted_threads: threads.max(1),
             page_bytes: 0,
-            limit_bytes: memory_limit_bytes,
-            fixed_bytes: BASE_BYTES,
+            budget: Budget::new(memory_limit_bytes),
+            thread_bytes: 0,
             pool_kib: 0,
             pool: Arc::new(Semaphore::new(0)),
+            input_pool: Arc::new(Semaphore::new(0)),
             run: Run::current(),
             spill_directory: SpillDirectory::default(),
         };
-        let workers = whole.remaining_after(0, false, "any work")?;
+        let workers = whole.remaining_after(0, 0, "any work")?;
         // glibc returns freed memory to the system, only to fault it in again for the next page, until it has once
         // freed a larger block. So free one now. Its pages are never touched, and cost no memory.
         drop(std::hint::black_box(Vec::<u8>::with_capacity(workers.page_bytes as usize)));
@@ -102,33 +106,31 @@ impl Workers {
         Sorter::new(self.sorter_bytes(), &self.spill_directory)
     }
 
-    /// The resources that remain once `held_bytes` of long-lived memory are taken and, if `remote`, upload buffers.
+    /// The resources that remain once `held_bytes` of long-lived memory are taken, and `thread_bytes` for each thread.
     ///
-    /// The result has a memory pool of its own, so `self` must not be in use at the same time.
-    pub fn remaining_after(&self, held_bytes: u64, remote: bool, job: impl Display) -> Result<Self> {
-        let fixed_bytes = self.fixed_bytes.saturating_add(held_bytes.saturating_sub(SPARE_BYTES));
-        let upload_bytes = if remote { UPLOAD_BYTES } else { 0 };
-        let least_per_thread = PAGES_PER_THREAD * PAGE_BYTES.start() + upload_bytes;
-        self.ensure_fits(fixed_bytes.saturating_add(least_per_thread), job)?;
-        let free_bytes = self.limit_bytes - fixed_bytes;
-        let threads = (self.threads as u64).min(free_bytes / least_per_thread);
-        let per_thread = free_bytes / threads - upload_bytes;
+    /// The result has memory pools of its own, so `self` must not be in use at the same time.
+    pub fn remaining_after(&self, held_bytes: u64, thread_bytes: u64, job: impl Display) -> Result<Self> {
+        let budget = self.budget.without(held_bytes);
+        let least_per_thread = thread_bytes.saturating_add(PAGES_PER_THREAD * PAGE_BYTES.start());
+        budget.check(least_per_thread, job)?;
+        let threads = (self.threads as u64).min(budget.free_bytes() / least_per_thread);
+        let per_thread = budget.free_bytes() / threads - thread_bytes;
         let pool_kib = (per_thread / 2 / 1024).saturating_mul(threads).min(u64::from(u32::MAX >> 3)) as u32;
         Ok(Self {
             threads: threads as usize,
             page_bytes: (per_thread / PAGES_PER_THREAD).min(*PAGE_BYTES.end()),
-            fixed_bytes,
+            budget,
+            thread_bytes,
             pool_kib,
             pool: Arc::new(Semaphore::new(pool_kib as usize)),
+            input_pool: Arc::new(Semaphore::new(pool_kib as usize)),
             ..self.clone()
         })
     }
 
-    fn ensure_fits(&self, needed_bytes: u64, job: impl Display) -> Result<()> {
-        match needed_bytes <= self.limit_bytes {
-            true => Ok(()),
-            false => Err(Error::MemoryLimit { job: job.to_string(), needed_bytes, limit_bytes: self.limit_bytes }),
-        }
+    /// The memory limit, less what is held for good.
+    pub fn budget(&self) -> Budget {
+        self.budget
     }
 
     /// How many jobs run at once.
@@ -148,11 +150,34 @@ impl Workers {
 
     /// Waits until `bytes` are free. A job must not reserve twice at once, nor wait for one that reserves.
     pub async fn reserve(&self, bytes: u64, job: impl Display) -> Result<Reserved> {
-        self.ensure_fits(self.fixed_bytes.saturating_add(bytes), job)?;
+        let needed_bytes = bytes.saturating_add(self.thread_bytes);
+        if let lacking_bytes @ 1.. = needed_bytes.saturating_sub(self.budget.free_bytes()) {
+            // A higher limit makes the pages in the reservation larger. The limit that we name must allow for that.
+            let growth = MOST_RESERVED_PAGES * (PAGE_BYTES.end() - self.page_bytes);
+            let growth = growth.min(lacking_bytes.saturating_mul(3));
+            return Err(self.budget.refusal(needed_bytes.saturating_add(growth), job));
+        }
+        self.take_from(&self.pool, bytes).await
+    }
+
+    /// Waits until `bytes` are free for an input of unusual size, such as one huge row. A job may do this while it holds
+    /// a [reservation](Self::reserve), if no job that it runs beside does the two in the other order.
+    pub async fn reserve_input(&self, bytes: u64, job: impl Display) -> Result<Reserved> {
+        if bytes <= UNRESERVED_INPUT_PAGES * self.page_bytes {
+            return Ok(Reserved(None));
+        }
+        if bytes > self.pool_bytes() {
+            let of_threads = (self.thread_bytes + 2 * 1024).saturating_mul(self.wanted_threads as u64);
+            return Err(self.budget.refusal(bytes.saturating_mul(2).saturating_add(of_threads), job));
+        }
+        self.take_from(&self.input_pool, bytes).await
+    }
+
+    async fn take_from(&self, pool: &Arc<Semaphore>, bytes: u64) -> Result<Reserved> {
         let kib = bytes.div_ceil(1024).min(u64::from(self.pool_kib)) as u32;
-        let permit = self.pool.clone().acquire_many_owned(kib).await.expect("the pool is never closed");
+        let permit = pool.clone().acquire_many_owned(kib).await.expect("the pool is never closed");
         self.check()?;
-        Ok(Reserved(permit))
+        Ok(Reserved(Some(permit)))
     }
 
     /// Fails once the run has been cancelled. Work calls this for each page.
@@ -185,7 +210,10 @@ impl Workers {
         E: From<Error> + Send + 'static,
         F: Future<Output = Result<R, E>> + Send + 'static,
     {
-        self.map(store.concurrency(self.threads), items, job).await
+        // A small read holds far less than a thread that writes does, but may hold the footers of a wide table.
+        let with_room = self.pool_bytes().checked_div(self.thread_bytes.saturating_sub(store.upload_bytes()));
+        let most = with_room.map_or(usize::MAX, |jobs| self.threads + jobs as usize);
+        self.map(store.concurrency(self.threads).min(most), items, job).await
     }
 
     /// Runs a clone of `job` on each item, `at_once` at a time, and returns the results in order.
@@ -254,6 +282,23 @@ mod tests {
         drop(first);
         assert!(workers.reserve(10 * MIB, "the second").await.is_ok());
         assert!(matches!(workers.reserve(40 * MIB, "too much").await, Err(Error::MemoryLimit { .. })));
+    }
+
+    #[tokio::test]
+    async fn a_refused_reservation_names_a_limit_that_works_although_pages_grow_with_the_limit() {
+        async fn reserve(limit_bytes: u64, threads: usize, is_input: bool) -> Result<Reserved> {
+            let workers = Workers::new(threads, limit_bytes)?.remaining_after(0, 3 * MIB, "it")?;
+            match is_input {
+                true => workers.reserve_input(30 * MIB, "it").await,
+                false => workers.reserve(30 * MIB + 11 * workers.page_bytes(), "it").await,
+            }
+        }
+        for (threads, is_input) in [(1, false), (8, false), (1, true), (8, true)] {
+            let Err(Error::MemoryLimit { needed_bytes, .. }) = reserve(70 * MIB, threads, is_input).await else {
+                panic!("it must be refused")
+            };
+            assert!(reserve(needed_bytes, threads, is_input).await.is_ok() && needed_bytes < 200 * MIB);
+        }
     }
 
     #[tokio::test]

@@ -27,9 +27,17 @@ impl Table {
         Ok(())
     }
 
-    /// Refreshes the hint with the version that is the latest now. Costs no request if the table has no hint.
+    /// Makes sure that the hint names no version before the latest. Costs no request if the table has no hint.
     pub async fn refresh_hint_to_latest(&self) -> Result<()> {
-        if self.has_hint.load(Relaxed) { self.refresh_hint(self.list_newest().await?.1).await } else { Ok(()) }
+        if !self.has_hint.load(Relaxed) {
+            return Ok(());
+        }
+        let latest = self.list_newest().await?.1;
+        if self.hinted_version().await? != Some(latest) && self.refresh_hint(latest).await.is_err() {
+            // A full disk takes no new file. Without a hint, Lance lists the manifests.
+            self.store().delete(&[ManifestDirectory::hint_path()]).await?;
+        }
+        Ok(())
     }
 
     /// The version that the hint names, if there is a hint and it can be parsed.

@@ -10,7 +10,7 @@ use lancepack_rows::FragmentId;
 use roaring::RoaringBitmap;
 
 use crate::manifest::{FragmentList, flags, proto};
-use crate::{Error, Fragment, IndexSegment, Result, Version};
+use crate::{Error, Fragment, IndexSegment, ManifestSize, Result, Version};
 
 /// The columns, fragments, indices and config of one version. It holds no store, so code that is given only this cannot
 /// do I/O. A [`Snapshot`](crate::Snapshot) dereferences to it.
@@ -24,6 +24,7 @@ pub struct Metadata {
     pub(crate) segments: Vec<IndexSegment>,
     pub(crate) file_version: FileVersion,
     pub(crate) fingerprint: u64,
+    pub(crate) size: ManifestSize,
 }
 
 impl Metadata {
@@ -45,6 +46,11 @@ impl Metadata {
     /// A hash of the manifest, which tells this version from the same version of another table.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
+    }
+
+    /// How large the manifest is.
+    pub fn manifest_size(&self) -> ManifestSize {
+        self.size
     }
 
     /// When the version was committed, if it says.

@@ -9,7 +9,7 @@ use lancepack_core::Error as FileError;
 use lancepack_store::{ETag, Environment, Store, StoreOptions};
 
 use crate::history::HistoryCache;
-use crate::manifest::fingerprint;
+use crate::manifest::{check_room_to_decode, fingerprint};
 use crate::{Committer, Error, ManifestDirectory, PlainCommitter, Protocol, Result, Version};
 
 /// The content of a manifest file.
@@ -48,7 +48,7 @@ impl Table {
 
     /// Opens the table at the root of `store`, whose commits `committer` decides.
     pub async fn open_with(store: Store, committer: Arc<dyn Committer>) -> Result<Self> {
-        let mut table = Self::not_yet_created(store, committer);
+        let mut table = Self::not_yet_created(store.existing(), committer);
         let (listing, latest) = table.list_newest().await?;
         table.opened_at = Some(latest);
         if listing.has_inverted_names && listing.has_plain_names {
@@ -169,10 +169,12 @@ impl Table {
     }
 
     pub(crate) async fn read_manifest(&self, path: &str) -> Result<Option<StoredManifest>> {
-        match self.store().read_with_etag(path).await {
-            Err(FileError::Missing { .. }) => Ok(None),
-            outcome => Ok(outcome.map(|(bytes, etag)| Some(StoredManifest { bytes, etag }))?),
-        }
+        let (bytes, etag) = match self.store().read_with_etag(path).await {
+            Err(FileError::Missing { .. }) => return Ok(None),
+            outcome => outcome?,
+        };
+        check_room_to_decode(&bytes, self.store().options().budget, || self.store().name_of(path))?;
+        Ok(Some(StoredManifest { bytes, etag }))
     }
 
     pub(crate) async fn required_manifest(&self, version: Version) -> Result<StoredManifest> {

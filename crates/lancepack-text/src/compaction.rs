@@ -89,6 +89,7 @@ pub fn plan(plan: &Plan) -> String {
         let into = count(plan.folds.len() as u64);
         lines.push(format!("`compact` and `optimize` also fold {files} ({bytes}) into {into}."));
     }
+    lines.extend(disk_use(plan.bytes_to_write, plan.bytes_to_free));
     lines.extend(plan.held_back.iter().map(held_back));
     lines.extend(postponed(plan.postponed_fragments));
     if let Some(keys) = plan.tasks.first().and_then(|task| task.options.order_keys()) {
@@ -97,6 +98,14 @@ pub fn plan(plan: &Plan) -> String {
         lines.push("The rewritten rows will come last in scan order. --preserve-order avoids that.".to_owned());
     }
     lines.join("\n")
+}
+
+/// What planned work does to the disk, if there is any work.
+pub(crate) fn disk_use(bytes_to_write: u64, bytes_to_free: u64) -> Option<String> {
+    let (written, freed) = (size(bytes_to_write), size(bytes_to_free));
+    let line =
+        format!("This writes about {written}. Once the old versions have expired, a cleanup frees about {freed}.");
+    (bytes_to_write.max(bytes_to_free) > 0).then_some(line)
 }
 
 /// What a task wrote.

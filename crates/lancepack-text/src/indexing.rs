@@ -30,6 +30,7 @@ pub fn index_plan(plan: &IndexPlan) -> String {
         let header = ["index", "new rows", "rows", "replaces", ""].map(String::from);
         lines.push(table([header].into_iter().chain(plan.tasks.iter().map(task_row)), 1..4));
     }
+    lines.extend(compaction::disk_use(plan.bytes_to_write, plan.bytes_to_free));
     lines.extend(plan.skipped.iter().map(skipped));
     lines.join("\n")
 }

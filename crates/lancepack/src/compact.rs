@@ -57,7 +57,7 @@ impl<'a> Compaction<'a> {
 }
 
 impl Job for Compaction<'_> {
-    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+    async fn plan(&mut self, Driver { context, latest, tally, .. }: &mut Driver<'_>) -> Result<Round> {
         let mut survey = match self.first_survey.take() {
             Some(first) => first,
             None => survey(context, latest).await?,
@@ -99,7 +99,7 @@ fn compacts_sibling(table: &Metadata, options: &PlanOptions, is_balanced: bool) 
 
 /// Rewrites the sibling without the blobs of rows that the table has deleted, and links the table to the result.
 async fn compact_sibling(driver: &mut Driver<'_>, options: &PlanOptions) -> Result<()> {
-    let Driver { context, latest, tally } = driver;
+    let Driver { context, latest, tally, .. } = driver;
     // The deletions of `pruned` exist only in this process's memory, so no other process could run its tasks.
     let context = &context.locally();
     let sibling = latest.sibling().await?.ok_or_else(|| Error::NoSibling { table: latest.uri().to_owned() })?;

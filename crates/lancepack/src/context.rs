@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use lancepack_catalog::Catalog;
 use lancepack_index::IndexKind;
 use lancepack_store::Workers;
-use lancepack_table::{IndexSegment, Metadata, Snapshot};
+use lancepack_table::{IndexSegment, Snapshot};
 use tokio::sync::RwLock;
 use uuid::Uuid;
 
@@ -66,9 +66,4 @@ impl Context {
     fn kinds(&self) -> MutexGuard<'_, HashMap<Uuid, IndexKind>> {
         self.kinds.lock().expect("nothing panics under the lock")
     }
-}
-
-/// About how much memory a version's metadata takes, together with the copies that a commit makes.
-pub(crate) fn metadata_bytes(table: &Metadata) -> u64 {
-    table.fragments().iter().map(|fragment| 2048 + 48 * fragment.field_ids().count() as u64).sum()
 }

@@ -37,7 +37,7 @@ const STACK_BYTES: usize = 8 << 20;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct EngineOptions {
-    /// Bounds the resident size of the process. The default is half of the machine's or the container's memory.
+    /// Bounds the resident size of the process. The default is half of the machine's memory, or of its cgroup's.
     pub memory_limit_bytes: Option<u64>,
     /// How many jobs run at once. The default is one for each core.
     pub threads: Option<usize>,
@@ -68,8 +68,14 @@ pub struct Engine {
 fn default_memory_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    (system.total_memory().min(container) / 2).max(SMALLEST_DEFAULT_BYTES)
+    // A container's limit is on the root cgroup. systemd and Slurm put theirs on the process's own.
+    let own = sysinfo::get_current_pid().ok().and_then(|id| {
+        let nothing_else = sysinfo::ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[id]), false, nothing_else);
+        system.process(id)?.cgroup_limits()
+    });
+    let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
+    (limits.fold(system.total_memory(), u64::min) / 2).max(SMALLEST_DEFAULT_BYTES)
 }
 
 impl Engine {
@@ -80,8 +86,10 @@ impl Engine {
         let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
         let spill_directory = options.spill_directory.as_deref().map(SpillDirectory::at).transpose()?;
         let workers = workers.spilling_to(spill_directory.unwrap_or_default());
-        let catalog = Catalog::new(&options.catalog, &options.store)?;
-        Ok(Self { workers, store_options: options.store.clone(), catalog, executor: None })
+        let mut store_options = options.store.clone();
+        store_options.budget = workers.budget();
+        let catalog = Catalog::new(&options.catalog, &store_options)?;
+        Ok(Self { workers, store_options, catalog, executor: None })
     }
 
     /// An engine that plans and commits in this process, and leaves the work to `executor`.
@@ -94,6 +102,11 @@ impl Engine {
     pub fn runtime(&self) -> std::io::Result<tokio::runtime::Runtime> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(self.workers.threads()).thread_stack_size(STACK_BYTES).enable_all().build()
+    }
+
+    /// Fails with `Memory` unless the memory limit has room for `bytes` that the caller is about to hold for `job`.
+    pub fn check_room(&self, bytes: u64, job: impl std::fmt::Display) -> Result<()> {
+        Ok(self.workers.budget().check(bytes, job)?)
     }
 
     /// The warnings about storage options and namespace properties that were ignored, since the last call.

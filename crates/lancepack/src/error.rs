@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use lancepack_core::{Cause, Error as FileError, ErrorKind};
 use lancepack_rows::FragmentId;
 use lancepack_table::{Conflict, Error as TableError, Version};
@@ -92,6 +93,13 @@ pub enum Error {
     TaggedVersionsExpired { versions: Vec<u64> },
     #[snafu(display("there is no index {name:?}; the table has {known:?}"))]
     NoSuchIndex { name: String, known: Vec<String> },
+    #[snafu(display(
+        "the work on {table} was not started, since it writes about {} and the disk has {} free. Remove expired versions, \
+         or compact a part with the option max_source_bytes",
+        ByteSize(*needed_bytes),
+        ByteSize(*free_bytes)
+    ))]
+    NoRoom { table: String, needed_bytes: u64, free_bytes: u64 },
     #[snafu(display("the work could not be run: {source}"))]
     ExecutorFailed { source: Cause },
     #[snafu(display(
@@ -134,7 +142,7 @@ impl Error {
                 ErrorKind::Usage
             }
             Self::PossibleClone { source, .. } if source.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
-            Self::PossibleClone { .. } | Self::ExecutorFailed { .. } => ErrorKind::Storage,
+            Self::PossibleClone { .. } | Self::ExecutorFailed { .. } | Self::NoRoom { .. } => ErrorKind::Storage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } | Self::Catalogue { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,
@@ -152,6 +160,11 @@ impl Error {
             },
             _ => None,
         }
+    }
+
+    /// Whether a database has no table to act on, which may change.
+    pub fn is_for_lack_of_tables(&self) -> bool {
+        matches!(self, Self::NoTables { .. } | Self::NoTablesInNamespace { .. } | Self::NothingSelected { .. })
     }
 
     /// Why another writer's version conflicts with the work, if that is the failure.

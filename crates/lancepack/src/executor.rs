@@ -41,7 +41,7 @@ pub trait Executor: Debug + Send + Sync {
     /// The future is dropped if the result is no longer wanted.
     async fn run(&self, work: Work) -> Result<WorkResult>;
 
-    /// About how many units run at once. The driver sizes its commits by this.
+    /// About how many units can run at once. The driver asks before each batch, and sizes the batch by this.
     fn parallelism(&self) -> usize;
 
     /// How many units may be handed over before any result is back. An executor with a queue of its own can take more

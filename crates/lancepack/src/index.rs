@@ -60,12 +60,12 @@ impl<'a> Indexing<'a> {
         };
         plan.tasks.retain(|task| is_wanted(&task.index));
         add_tasks_for_stale_entries(context, latest, &mut plan.tasks, is_wanted).await?;
-        Ok(plan)
+        Ok(plan.weighed(latest))
     }
 }
 
 impl Job for Indexing<'_> {
-    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+    async fn plan(&mut self, Driver { context, latest, tally, .. }: &mut Driver<'_>) -> Result<Round> {
         let plan = self.plan_without(context, latest, &tally.finished_indices).await?;
         plan.skipped.into_iter().for_each(|skipped| tally.indexing.add_skipped(skipped));
         Ok(Round { segments: plan.tasks, ..Round::default() })

@@ -13,6 +13,7 @@ mod files;
 mod index;
 mod inspect;
 mod maintain;
+mod memory;
 mod optimize;
 mod planning;
 mod protocol;

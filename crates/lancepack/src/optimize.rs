@@ -10,9 +10,10 @@ use lancepack_plan::{IndexOptions, Plan, PlanOptions, Retention};
 use lancepack_table::{Error as TableError, Snapshot, Table};
 use serde::Serialize;
 
-use crate::cleanup::{Cleanup, is_catalogue};
+use crate::cleanup::{Cleanup, Reclaimer, is_catalogue};
 use crate::compact::Compaction;
 use crate::context::Context;
+use crate::database::CloneSearch;
 use crate::driver::Driver;
 use crate::index::{Indexing, passing_over_damage};
 use crate::planning::{Goal, add_tasks_for_stale_entries, check_index_options, plan_compaction, plan_indices, survey};
@@ -31,10 +32,25 @@ impl Optimization<'_> {
         let first = latest_corrected(self.context, self.table).await?;
         // Wrong options are better refused before the work than after it.
         let retention = self.retention(&first)?;
-        let Tally { compaction, indexing, .. } =
-            passing_over_damage(self.context, first, |latest| self.compact_and_index(latest)).await?;
-        let cleanup = self.clean_up_if_due(retention, false).await?;
-        Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup })
+        let clones = || CloneSearch::new(&self.context.catalog);
+        let reclaimer = self.options.cleanup.as_ref().and_then(|options| Reclaimer::new(self.table, options, &clones));
+        let report = self.run_without_cleanup(first, reclaimer.as_ref()).await?;
+        let last = self.clean_up_if_due(retention, false).await?;
+        Ok(OptimizeReport {
+            cleanup: CleanupReport::joined(reclaimer.and_then(Reclaimer::into_report), last),
+            ..report
+        })
+    }
+
+    /// Compacts and indexes from the version `first` on. Only a lack of room has `reclaimer` clean up.
+    pub(crate) async fn run_without_cleanup(
+        &self,
+        first: Snapshot,
+        reclaimer: Option<&Reclaimer<'_>>,
+    ) -> Result<OptimizeReport> {
+        let work = |latest| self.compact_and_index(latest, reclaimer);
+        let Tally { compaction, indexing, .. } = passing_over_damage(self.context, first, work).await?;
+        Ok(OptimizeReport { table: compaction.table.clone(), compaction, indexing, cleanup: None })
     }
 
     pub(crate) async fn dry_run(&self) -> Result<OptimizePlan> {
@@ -51,13 +67,13 @@ impl Optimization<'_> {
         let compaction = plan_compaction(context, &latest, &mut survey, &options.plan, Goal::Tiers).await?;
         add_tasks_for_stale_entries(context, &latest, &mut indexing.tasks, |name| index_options.includes(name)).await?;
         let cleanup = self.clean_up_if_due(self.retention(&latest)?, true).await?;
-        Ok(OptimizePlan { compaction, indexing, cleanup })
+        Ok(OptimizePlan { compaction, indexing: indexing.weighed(&latest), cleanup })
     }
 
-    async fn compact_and_index(&self, first: Snapshot) -> Result<Tally> {
+    async fn compact_and_index(&self, first: Snapshot, reclaimer: Option<&Reclaimer<'_>>) -> Result<Tally> {
         let OptimizeOptions { plan, index, .. } = self.options;
         let first_version = first.version();
-        let mut driver = Driver::new(self.context, first);
+        let mut driver = Driver { reclaimer, ..Driver::new(self.context, first) };
         if let Some(index) = index {
             check_index_options(&driver.latest, index)?;
             plan.check(&driver.latest)?;

@@ -17,7 +17,9 @@ pub(crate) async fn check_protocol(context: &Context, latest: &Snapshot) -> Resu
         // A branch that is older than the main branch's mark has none of its own.
         match async { latest.table().branch("main").await?.skip_first_refresh().latest().await }.await {
             Ok(main) => main.check_protocol().await?,
-            Err(error) if error.kind() == ErrorKind::Storage => return Err(error.into()),
+            Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Memory | ErrorKind::Cancelled) => {
+                return Err(error.into());
+            }
             // A main branch that is damaged must not keep its branches from being maintained.
             Err(_) => {}
         }

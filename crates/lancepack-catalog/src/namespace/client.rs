@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use lancepack_store::Run;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::Instrument;
@@ -50,7 +51,11 @@ impl Subject {
         let span = tracing::debug_span!("namespace", ?operation, id = %self.id);
         // serde's message would repeat a value, which may be a credential.
         let malformed = |_| Failure::new(FailureKind::Unavailable, "its answer does not follow the specification");
-        let answer = self.client.call(operation, request).instrument(span).await;
+        let answer = tokio::select! {
+            biased;
+            answer = self.client.call(operation, request).instrument(span) => answer,
+            () = Run::current().abandons_request() => Err(Failure::new(FailureKind::Unavailable, "interrupted")),
+        };
         answer.and_then(|answer| serde_json::from_value(answer).map_err(malformed)).map_err(|failure| {
             let subject = if self.id.is_empty() { "its root".to_owned() } else { self.id.to_string() };
             failure.of(format!("the namespace failed {operation:?} for {subject}"))

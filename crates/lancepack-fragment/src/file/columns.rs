@@ -102,7 +102,7 @@ impl FileColumns {
         let all = if let Body::Paged(footer) = &self.body { &footer.columns[..] } else { &[] };
         // The first 2.0 writers kept the bytes of strings in the next column.
         let columns = all.iter().skip(index).take(2).cloned().collect();
-        let body = Body::Paged(Footer { rows, schema: Default::default(), columns, buffers: Vec::new() });
+        let body = Body::Paged(Footer { rows, kept_schema: Some(Default::default()), columns, buffers: Vec::new() });
         Ok(Self { source: self.source.clone(), version: self.version, body, column_of: [(field.id(), 0)].into() })
     }
 

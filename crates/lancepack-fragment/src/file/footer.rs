@@ -7,6 +7,7 @@ use lancepack_core::wire::{MAGIC, SchemaRecord, little_endian};
 use lancepack_core::{FileVersion, messages};
 use lancepack_store::{Sink, Source};
 use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::page::Column;
 use crate::{Error, Result};
@@ -16,6 +17,8 @@ const FOOTER_BYTES: usize = 40;
 const MAX_METADATA_BYTES: u64 = 1 << 30;
 /// How much of a remote file's end is read when the file is opened. These bytes stay in memory.
 pub(crate) const REMOTE_TAIL_BYTES: u64 = 256 << 10;
+/// A larger descriptor is read only on demand. Each data file has the table's schema in it, with all its metadata.
+const LARGEST_KEPT_DESCRIPTOR_BYTES: u64 = 1 << 20;
 /// Pages and buffers start at multiples of this.
 pub(crate) const ALIGNMENT: u64 = 64;
 
@@ -30,7 +33,8 @@ messages! {
 #[derive(Debug)]
 pub(crate) struct Footer {
     pub rows: u64,
-    pub schema: Bytes,
+    /// The schema, unless that is large and has not been read.
+    pub kept_schema: Option<Bytes>,
     /// Each column's metadata, parsed when it is needed.
     pub columns: Vec<Bytes>,
     pub buffers: Vec<Range<u64>>,
@@ -64,6 +68,7 @@ impl<'a> Tail<'a> {
             if size - range.start > MAX_METADATA_BYTES {
                 return Err(self.source.damaged("its metadata is larger than 1 GiB"));
             }
+            self.source.check_room(2 * (size - range.start))?;
             self.bytes = self.source.read(range.start..size).await?;
         }
         let start = size - self.bytes.len() as u64;
@@ -84,7 +89,9 @@ impl Footer {
         let number = |range: Range<usize>| little_endian(&footer[range]);
         let buffers = tail.offset_table(number(16..24), number(24..28)).await?;
         let place = buffers.first().ok_or_else(|| source.damaged("it has no descriptor"))?;
-        let descriptor = tail.get(place.start, place.end - place.start).await?;
+        let after_schema = after_large_schema(source, place).await?;
+        let start = after_schema.unwrap_or(place.start);
+        let descriptor = tail.get(start, place.end - start).await?;
         let descriptor = Descriptor::decode(descriptor).map_err(|error| source.damaged(error))?;
         let places = tail.offset_table(number(8..16), number(28..32)).await?;
         if let Some(first) = places.iter().map(|place| place.start).min() {
@@ -94,8 +101,33 @@ impl Footer {
         for place in places {
             columns.push(tail.get(place.start, place.end - place.start).await?);
         }
-        Ok(Self { rows: descriptor.rows, schema: descriptor.schema, columns, buffers })
+        let kept_schema = after_schema.is_none().then_some(descriptor.schema);
+        Ok(Self { rows: descriptor.rows, kept_schema, columns, buffers })
     }
+
+    /// The encoded schema of `source`, the file that this footer ends.
+    pub(crate) async fn schema(&self, source: &Source) -> Result<Bytes> {
+        if let Some(schema) = &self.kept_schema {
+            return Ok(schema.clone());
+        }
+        let place = self.buffers[0].clone();
+        source.check_room(4 * (place.end - place.start))?;
+        Ok(Descriptor::decode(source.read(place).await?).map_err(|error| source.damaged(error))?.schema)
+    }
+}
+
+/// Where the descriptor at `place` goes on after its schema, if it is large and starts with that.
+async fn after_large_schema(source: &Source, place: &Range<u64>) -> Result<Option<u64>> {
+    const LONGEST_HEADER_BYTES: u64 = 11;
+    if place.end - place.start <= LARGEST_KEPT_DESCRIPTOR_BYTES {
+        return Ok(None);
+    }
+    let mut header = source.read(place.start..place.start + LONGEST_HEADER_BYTES).await?;
+    let (Ok((1, WireType::LengthDelimited)), Ok(length)) = (decode_key(&mut header), decode_varint(&mut header)) else {
+        return Ok(None);
+    };
+    let start = place.start + LONGEST_HEADER_BYTES - header.len() as u64;
+    Ok(start.checked_add(length).filter(|end| *end <= place.end))
 }
 
 /// Appends everything that follows the pages. `buffers` are the global buffers from 1 on.

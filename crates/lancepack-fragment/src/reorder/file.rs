@@ -102,12 +102,18 @@ impl Turn {
             *array = shared.dictionaries.unpack(&shared.as_read(field), array)?;
         }
         let mut own_pages = Vec::new();
+        let is_large = Vec::from_iter(arrays.iter().map(|array| output.is_large(array)));
         for (index, branch) in &output.branches {
-            own_pages.push(output.write_own_page(*index, branch, &arrays[*index]).await?);
+            shared.workers.check()?;
+            own_pages.push(match is_large[*index] {
+                true => output.write_own_page(*index, branch, &arrays[*index]).await?,
+                false => None,
+            });
         }
         let mut blobs_copied_of = None;
         for ((leg, (index, _)), own_page) in self.columns.into_iter().zip(&output.branches).zip(own_pages) {
             let Some((mut column, pass_on)) = leg.start().await else { return Ok(()) };
+            shared.workers.check()?;
             // Readers need blobs to lie in the order of their rows, so they too are copied in turn.
             if fields[*index].has_blobs() && blobs_copied_of.replace(index) != Some(index) {
                 let locator = |slice, leaf: &_| shared.sources.locator(slice, leaf);
@@ -133,23 +139,24 @@ impl Turn {
 }
 
 impl Output {
+    /// Whether rows are worth a page of their own. A single thread gains nothing by such pages.
+    fn is_large(&self, array: &ArrayRef) -> bool {
+        let workers = &self.shared.workers;
+        workers.threads() > 1 && OWN_PAGE_SHARE * nested::size_bytes(array) as u64 >= workers.page_bytes()
+    }
+
     /// Writes a column's part of a batch as a page, if it is large enough, and returns the writer that has the page.
     async fn write_own_page(&self, index: usize, branch: &Branch, array: &ArrayRef) -> Result<Option<ColumnWriter>> {
         let Shared { schema, options, workers, sources, .. } = &*self.shared;
         let field = &schema.fields()[index];
-        let is_large = |array: &ArrayRef| OWN_PAGE_SHARE * nested::size_bytes(array) as u64 >= workers.page_bytes();
-        if workers.threads() == 1
-            || sources.splice(field).is_some()
-            || !branch.path.has_independent_pages()
-            || !is_large(array)
-        {
+        if sources.splice(field).is_some() || !branch.path.has_independent_pages() {
             return Ok(None);
         }
         let sink = self.sink.clone();
         let mut column =
             ColumnWriter::new(branch.clone(), options.version, sink, workers.page_bytes(), !options.reencode_only)?;
         let rows = column.rows_in(field, array)?;
-        if branch.is_offsets || !is_large(&rows) {
+        if branch.is_offsets || !self.is_large(&rows) {
             return Ok(None);
         }
         column.expect_rows(rows.len() as u64);

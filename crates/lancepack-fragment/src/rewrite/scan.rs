@@ -15,6 +15,8 @@ use crate::{Field, FragmentReader, Result};
 const PAGES_IN_MEMORY: u64 = 2;
 /// A scan holds a batch as it was stored, as it was decoded, without its deleted rows, and as the caller copies it.
 pub(crate) const SCAN_COPIES: u64 = 4;
+/// A row that is larger than a page is copied whole by each step that would otherwise hold a part of a batch.
+const COPIES_OF_HUGE_ROW: u64 = 10;
 
 /// One batch of a slice, which has not been read yet.
 pub(crate) struct Piece {
@@ -49,7 +51,8 @@ pub(crate) async fn for_each_piece<F: Future<Output = Result<()>> + Send + 'stat
         for (reader, batches) in workers.map(workers.threads(), window, measure).await? {
             for batch in batches {
                 let next_row = first_row + row_count(&batch.rows);
-                let memory_bytes = batch.memory_bytes(copies);
+                let is_huge = batch.decoded_bytes > workers.page_bytes();
+                let memory_bytes = batch.memory_bytes(if is_huge { copies.max(COPIES_OF_HUGE_ROW) } else { copies });
                 pieces.push((memory_bytes, Piece { reader: reader.clone(), slice, first_row, rows: batch.rows }));
                 first_row = next_row;
             }

@@ -58,9 +58,9 @@ impl<'a> Windows<'a> {
         let is_local = self.directory.is_local();
         let preload_bytes = if is_local { LOCAL_PRELOAD_BYTES } else { self.workers.page_bytes() };
         let tail_bytes = if is_local { 0 } else { REMOTE_TAIL_BYTES };
-        let resident_bytes = |file: &DataFileRef| match file.size_bytes {
-            Some(size) if size > preload_bytes => tail_bytes + 256 * file.field_ids.len() as u64 + size / 4096,
-            size => size.unwrap_or(preload_bytes),
+        let resident_bytes = |file: &DataFileRef| match (file.size_bytes, file.field_ids.len() as u64) {
+            (Some(size), fields) if size > preload_bytes => tail_bytes + 256 * fields + size / 4096,
+            (size, fields) => size.unwrap_or(preload_bytes) + 64 * fields,
         };
         let mut runs: Vec<&[Slice]> = Vec::new();
         let mut bytes = 0;

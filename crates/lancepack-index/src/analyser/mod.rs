@@ -14,8 +14,20 @@ pub(crate) use self::settings::{AnalyserDetails, AnalyserSettings};
 const REMOVED: u32 = u32::MAX;
 /// About what one remembered word or term takes besides its text.
 const BYTES_PER_ENTRY: usize = 96;
+/// A long text is analysed this many words at a time, so that its length does not decide the memory.
+const WORDS_PER_PIECE: usize = 4096;
 
 impl AnalyserSettings {
+    /// About the most memory that each byte of a text takes until its terms are in the index.
+    pub(crate) fn copies_of_text(&self) -> u64 {
+        let lengths = self.max_ngram_length.saturating_sub(self.min_ngram_length) as u64 + 1;
+        match self.base_tokenizer.as_str() {
+            "ngram" if !self.prefix_only => lengths.saturating_mul(20),
+            _ if self.lance_tokenizer.as_deref() == Some("json") => 40,
+            _ => 10,
+        }
+    }
+
     /// The tokenizer, which cuts text into words.
     fn tokenizer(&self) -> Result<TextAnalyzer, String> {
         let code = || TextAnalyzer::builder(CodeLexTokenizer::new(self.index_operators));
@@ -110,12 +122,18 @@ impl TokenStream for WordListStream<'_> {
     }
 }
 
+/// The number of a term, and its position in a text.
+pub(crate) type Occurrence = (u32, u32);
+
 /// Numbers distinct terms from zero.
 #[derive(Default)]
 pub(crate) struct Terms {
     numbers: HashMap<Box<str>, u32>,
     texts: Vec<Box<str>>,
+    /// The term of each word that has been seen. Words repeat, and stemming takes far longer than a lookup.
+    of_words: HashMap<Box<str>, u32>,
     size_bytes: usize,
+    most_bytes: u64,
 }
 
 impl Terms {
@@ -132,52 +150,85 @@ impl Terms {
     pub(crate) fn text(&self, number: u32) -> &str {
         &self.texts[number as usize]
     }
+
+    /// Whether the terms have outgrown their memory, and must be [forgotten](Self::forget).
+    pub(crate) fn is_full(&self) -> bool {
+        self.size_bytes as u64 > self.most_bytes
+    }
+
+    /// Starts the numbering again.
+    pub(crate) fn forget(&mut self) {
+        self.numbers.clear();
+        self.texts.clear();
+        self.of_words.clear();
+        self.size_bytes = 0;
+    }
 }
 
-pub(crate) struct Analyser {
-    tokenizer: TextAnalyzer,
+/// The words of a piece of text, on their way to becoming terms.
+struct Piece {
     filters: TextAnalyzer,
-    /// The term of each word that has been seen. Words repeat, and stemming takes far longer than a lookup.
-    words: HashMap<Box<str>, u32>,
-    pub terms: Terms,
-    /// The words of the present text that have not been seen, as a [`WordList`], and where their terms belong.
+    found: Vec<Occurrence>,
+    /// The words that have not been seen before, as a [`WordList`], and their places in `found`.
     unknown_words: String,
     unknown_places: Vec<usize>,
 }
 
-impl Analyser {
-    /// Appends the number and the position of each term of `text`. A removed word leaves a gap in the positions.
-    pub(crate) fn analyse(&mut self, text: &str, found: &mut Vec<(u32, u32)>) {
-        let mut words = self.tokenizer.token_stream(text);
-        while let Some(word) = words.next() {
-            let term = self.words.get(word.text.as_str()).copied().unwrap_or_else(|| {
-                WordList::push(&mut self.unknown_words, &word.text);
-                self.unknown_places.push(found.len());
-                REMOVED
-            });
-            found.push((term, word.position as u32));
-        }
-        drop(words);
-        if !self.unknown_places.is_empty() {
-            self.learn_unknown_words(found);
-        }
-        found.retain(|&(term, _)| term != REMOVED);
+impl Piece {
+    fn push(&mut self, word: &Token, terms: &Terms) {
+        let term = terms.of_words.get(word.text.as_str()).copied().unwrap_or_else(|| {
+            WordList::push(&mut self.unknown_words, &word.text);
+            self.unknown_places.push(self.found.len());
+            REMOVED
+        });
+        self.found.push((term, word.position as u32));
     }
 
-    fn learn_unknown_words(&mut self, found: &mut [(u32, u32)]) {
-        let mut terms = self.filters.token_stream(&self.unknown_words);
-        while let Some(term) = terms.next() {
-            found[self.unknown_places[term.position]].0 = self.terms.number(&term.text);
+    fn finish(&mut self, terms: &mut Terms, visit: &mut impl FnMut(&mut Terms, &mut [Occurrence])) {
+        if !self.unknown_places.is_empty() {
+            self.learn_unknown_words(terms);
         }
-        drop(terms);
+        self.found.retain(|&(term, _)| term != REMOVED);
+        visit(terms, &mut self.found);
+        self.found.clear();
+    }
+
+    fn learn_unknown_words(&mut self, terms: &mut Terms) {
+        let mut filtered = self.filters.token_stream(&self.unknown_words);
+        while let Some(term) = filtered.next() {
+            self.found[self.unknown_places[term.position]].0 = terms.number(&term.text);
+        }
+        drop(filtered);
         let mut words = self.unknown_words.as_str();
         for place in self.unknown_places.drain(..) {
             let word = WordList::pop(&mut words).expect("each place has its word");
-            if self.words.insert(word.into(), found[place].0).is_none() {
-                self.terms.size_bytes += BYTES_PER_ENTRY + word.len();
+            if terms.of_words.insert(word.into(), self.found[place].0).is_none() {
+                terms.size_bytes += BYTES_PER_ENTRY + word.len();
             }
         }
         self.unknown_words.clear();
+    }
+}
+
+pub(crate) struct Analyser {
+    tokenizer: TextAnalyzer,
+    piece: Piece,
+    pub terms: Terms,
+}
+
+impl Analyser {
+    /// Gives `visit` the terms of `text`, a piece at a time. A removed word leaves a gap in the positions.
+    ///
+    /// `visit` must have the terms [forgotten](Terms::forget) when they are full.
+    pub(crate) fn analyse(&mut self, text: &str, mut visit: impl FnMut(&mut Terms, &mut [Occurrence])) {
+        let mut words = self.tokenizer.token_stream(text);
+        while let Some(word) = words.next() {
+            self.piece.push(word, &self.terms);
+            if self.piece.found.len() == WORDS_PER_PIECE {
+                self.piece.finish(&mut self.terms, &mut visit);
+            }
+        }
+        self.piece.finish(&mut self.terms, &mut visit);
     }
 }
 
@@ -186,7 +237,7 @@ pub(crate) struct Analysers {
     tokenizer: TextAnalyzer,
     filters: TextAnalyzer,
     idle: Mutex<Vec<Analyser>>,
-    /// An analyser that remembers more than this is not lent again.
+    /// How much each analyser may remember.
     most_bytes: u64,
 }
 
@@ -200,16 +251,16 @@ impl Analysers {
         let lent = idle().pop();
         let mut analyser = lent.unwrap_or_else(|| Analyser {
             tokenizer: self.tokenizer.clone(),
-            filters: self.filters.clone(),
-            words: HashMap::default(),
-            terms: Terms::default(),
-            unknown_words: String::new(),
-            unknown_places: Vec::new(),
+            piece: Piece {
+                filters: self.filters.clone(),
+                found: Vec::new(),
+                unknown_words: String::new(),
+                unknown_places: Vec::new(),
+            },
+            terms: Terms { most_bytes: self.most_bytes, ..Terms::default() },
         });
         let result = job(&mut analyser);
-        if analyser.terms.size_bytes as u64 <= self.most_bytes {
-            idle().push(analyser);
-        }
+        idle().push(analyser);
         result
     }
 }
@@ -222,12 +273,11 @@ mod tests {
     fn removed_words_leave_gaps_and_remembered_ones_give_the_same_terms() {
         let analysers = Analysers::new(&AnalyserSettings::default(), 1 << 20).unwrap();
         for _ in 0..2 {
-            let terms = analysers.with(|analyser| {
-                let mut found = Vec::new();
-                analyser.analyse("The Running of the Café runs", &mut found);
-                Vec::from_iter(
-                    found.iter().map(|&(term, position)| format!("{} {position}", analyser.terms.text(term))),
-                )
+            let mut terms = Vec::new();
+            analysers.with(|analyser| {
+                analyser.analyse("The Running of the Café runs", |all, found| {
+                    terms.extend(found.iter().map(|&(term, position)| format!("{} {position}", all.text(term))));
+                });
             });
             assert_eq!(terms, ["run 1", "cafe 4", "run 5"]);
         }

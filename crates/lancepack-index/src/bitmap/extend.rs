@@ -56,7 +56,8 @@ impl RowSets {
         }
         let codec = keys.clone();
         // An entry takes many times the room of the small value or the letter that it comes from.
-        let scan = Scan::of(build.unindexed(carries), build.step_bytes() / 8);
+        let copies = if self.keys == KeysOfRow::Items { 40 } else { 14 };
+        let scan = Scan { copies, ..Scan::of(build.unindexed(carries), build.step_bytes() / 8) };
         let mut steps = build
             .scan(scan, move |build, rows| self.entries(&codec, &rows).map_err(|error| build.cannot_extend(error)));
         let mut nulls = BTreeMap::<u32, RoaringBitmap>::new();

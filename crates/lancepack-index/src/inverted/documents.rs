@@ -1,5 +1,7 @@
 //! Turns rows into documents, and inverts those: for each term, the documents that have it.
 
+use std::ops::RangeFrom;
+
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
@@ -10,8 +12,8 @@ use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
 use serde_json::Value;
 
-use super::blocks::put_varint;
-use crate::analyser::{Analyser, AnalyserSettings, Analysers};
+use super::records::{OpenPostings, PostingRecords};
+use crate::analyser::{Analyser, AnalyserSettings, Analysers, Occurrence, Terms};
 use crate::files::required_metadata;
 use crate::rows::{IndexedColumn, Rows, as_lists, item_type, items_of};
 use crate::{Error, Result};
@@ -34,9 +36,7 @@ pub(super) struct Documents {
     pub elements: Vec<u32>,
     /// How many tokens each document has.
     pub lengths: Vec<u32>,
-    /// Each term with its postings. A posting is varints: the gap from the document before, the frequency, and then
-    /// the gaps between positions if the index has those.
-    pub postings: Vec<(Box<str>, Vec<u8>)>,
+    pub postings: PostingRecords,
 }
 
 pub(super) struct Inverter {
@@ -46,13 +46,7 @@ pub(super) struct Inverter {
     counts_positions: bool,
     pub has_positions: bool,
     pub is_by_element: bool,
-}
-
-/// The postings of one term so far.
-#[derive(Default, Clone)]
-struct TermPostings {
-    last_document: u32,
-    bytes: Vec<u8>,
+    pub copies_of_text: u64,
 }
 
 impl Inverter {
@@ -82,53 +76,40 @@ impl Inverter {
             counts_positions: !is_json && settings.base_tokenizer == "code" && settings.split_identifiers,
             has_positions: settings.with_position,
             is_by_element,
+            copies_of_text: settings.copies_of_text(),
         })
     }
 
     pub(super) fn invert(&self, rows: &Rows) -> Result<Documents, String> {
         self.analysers.with(|analyser| {
             let mut documents = Documents::default();
-            let mut postings = Vec::new();
-            let mut found = Vec::new();
+            let mut postings = OpenPostings::new(self.has_positions);
             self.each_document(rows, |id, element, text| {
-                found.clear();
+                let document = documents.ids.len() as u32;
+                let mut length = 0;
+                let mut last_position = None;
+                let mut add = |terms: &mut Terms, found: &mut [Occurrence]| {
+                    let is_new = |each: &&Occurrence| last_position.replace(each.1) != Some(each.1);
+                    length += if self.counts_positions { found.iter().filter(is_new).count() } else { found.len() };
+                    postings.add(document, found, terms);
+                };
                 if self.is_json {
                     let value = serde_json::from_str(text).map_err(|error| format!("a row is not JSON: {error}"))?;
-                    analyse_json(analyser, &value, "", &mut found);
+                    analyse_json(analyser, &value, "", &mut (0..), &mut add);
                 } else {
-                    analyser.analyse(text, &mut found);
+                    analyser.analyse(text, add);
                 }
                 // An element is a document even without a token, and a row is not.
-                if element.is_some() || !found.is_empty() {
-                    let length =
-                        if self.counts_positions { found.chunk_by(|a, b| a.1 == b.1).count() } else { found.len() };
-                    self.add_postings(documents.ids.len() as u32, &mut found, &mut postings);
+                if element.is_some() || length > 0 {
                     documents.ids.push(id);
                     documents.elements.extend(element);
                     documents.lengths.push(length as u32);
                 }
                 Ok(())
             })?;
-            let used = (0..).zip(postings).filter(|(_, postings)| !postings.bytes.is_empty());
-            documents.postings =
-                used.map(|(term, postings)| (analyser.terms.text(term).into(), postings.bytes)).collect();
+            documents.postings = postings.finish(&analyser.terms);
             Ok(documents)
         })
-    }
-
-    fn add_postings(&self, document: u32, found: &mut [(u32, u32)], postings: &mut Vec<TermPostings>) {
-        found.sort_unstable_by_key(|&(term, position)| u64::from(term) << 32 | u64::from(position));
-        let terms = found.last().map_or(0, |&(highest, _)| highest as usize + 1);
-        postings.resize(postings.len().max(terms), TermPostings::default());
-        for occurrences in found.chunk_by(|a, b| a.0 == b.0) {
-            let list = &mut postings[occurrences[0].0 as usize];
-            put_varint(&mut list.bytes, (document - std::mem::replace(&mut list.last_document, document)).into());
-            put_varint(&mut list.bytes, occurrences.len() as u64);
-            let mut last = 0;
-            for &(_, position) in occurrences.iter().filter(|_| self.has_positions) {
-                put_varint(&mut list.bytes, (position - std::mem::replace(&mut last, position)).into());
-            }
-        }
     }
 
     /// Calls `visit` with the row id, the place in the row's list and the text of each document.
@@ -161,28 +142,39 @@ impl Inverter {
     }
 }
 
-/// Appends a term `path,type,value` for each leaf of a JSON value, and for each word of a string.
-fn analyse_json(analyser: &mut Analyser, value: &Value, path: &str, found: &mut Vec<(u32, u32)>) {
-    let leaves = match value {
+/// Gives `visit` a term `path,type,value` for each leaf of a JSON value, and for each word of a string.
+fn analyse_json(
+    analyser: &mut Analyser,
+    value: &Value,
+    path: &str,
+    positions: &mut RangeFrom<u32>,
+    visit: &mut impl FnMut(&mut Terms, &mut [Occurrence]),
+) {
+    let leaf = match value {
         Value::Object(members) => {
             let dot = if path.is_empty() { "" } else { "." };
-            return members
-                .iter()
-                .for_each(|(key, member)| analyse_json(analyser, member, &format!("{path}{dot}{key}"), found));
+            return members.iter().for_each(|(key, member)| {
+                analyse_json(analyser, member, &format!("{path}{dot}{key}"), positions, visit)
+            });
         }
-        Value::Array(items) => return items.iter().for_each(|item| analyse_json(analyser, item, path, found)),
+        Value::Array(items) => {
+            return items.iter().for_each(|item| analyse_json(analyser, item, path, positions, visit));
+        }
         Value::String(text) => {
-            let mut words = Vec::new();
-            analyser.analyse(text, &mut words);
-            words.iter().map(|&(term, _)| format!("{path},str,{}", analyser.terms.text(term))).collect()
+            return analyser.analyse(text, |terms, words| {
+                for (word, position) in words.iter_mut().zip(&mut *positions) {
+                    let leaf = format!("{path},str,{}", terms.text(word.0));
+                    *word = (terms.number(&leaf), position);
+                }
+                visit(terms, words);
+            });
         }
-        Value::Null => vec![format!("{path},null,null")],
-        Value::Bool(_) => vec![format!("{path},bool,{value}")],
-        Value::Number(_) => vec![format!("{path},number,{value}")],
+        Value::Null => format!("{path},null,null"),
+        Value::Bool(_) => format!("{path},bool,{value}"),
+        Value::Number(_) => format!("{path},number,{value}"),
     };
-    for leaf in leaves {
-        found.push((analyser.terms.number(&leaf), found.len() as u32));
-    }
+    let term = analyser.terms.number(&leaf);
+    visit(&mut analyser.terms, &mut [(term, positions.next().expect("the range has no end"))]);
 }
 
 pub(super) fn file_name(partition: u64, content: &str) -> String {

@@ -25,6 +25,8 @@ pub(super) struct Postings {
     pub lengths: Vec<u32>,
     /// For each document in turn, the differences between the token's positions in it.
     pub positions: Vec<u32>,
+    /// The token's last position in the last document, while postings are being appended.
+    pub last_position: u32,
 }
 
 /// The columns of a batch of posting lists.

@@ -9,6 +9,7 @@ mod encoder;
 mod lists;
 mod partition;
 mod positions;
+mod records;
 mod tokens;
 
 use std::ops::Range;
@@ -143,8 +144,8 @@ async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<
     let lists = build.open(&lists_name).await?;
     let tokens = build.open(&tokens_name).await?;
     let (steps, largest_bytes) = steps(build, &lists).await?;
-    let _memory =
-        build.reserve(largest_bytes, BYTES_PER_DOCUMENT * u64::from(docs.rows()) + 3 * tokens.size_bytes()).await?;
+    let held_bytes = BYTES_PER_DOCUMENT * u64::from(docs.rows()) + tokens::COPIES * tokens.size_bytes();
+    let _memory = build.reserve(largest_bytes, held_bytes).await?;
     let mut writer = None;
     let mut renumbering = Renumbering::default();
     let mut batches = build.translated(&docs, build.steps(&docs).await?.0, "_rowid");

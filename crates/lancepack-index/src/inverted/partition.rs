@@ -1,22 +1,25 @@
 //! Writes new partitions from rows. The postings of each step go through the external sort, which brings each term's
 //! postings together.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
 use arrow::datatypes::{UInt32Type, UInt64Type};
+use foldhash::HashSet;
+use foldhash::quality::FixedState;
 use futures::TryStreamExt;
-use lancepack_core::wire::little_endian;
 use lancepack_core::{FileVersion, catch_panics};
 use lancepack_fragment::FileReader;
 use lancepack_store::{Sorted, Sorter};
 use lancepack_table::Fragment;
 
-use super::blocks::{BlockFormat, ByteListBuilder, put_varint, varint};
+use super::blocks::{BlockFormat, ByteListBuilder};
 use super::documents::{Documents, ELEMENTS, Inverter, file_name, inverter};
 use super::encoder::{ListEncoder, Postings};
 use super::lists::{Renumbering, each_live_list};
 use super::positions::{PositionCodec, put_position_list};
+use super::records::put_postings;
 use super::tokens;
 use super::tokens::DictionaryBuilder;
 use crate::Result;
@@ -41,23 +44,27 @@ pub(super) async fn write_partitions(
     first: u64,
 ) -> Result<Vec<u64>> {
     let page_bytes = build.workers.page_bytes();
-    let inverter = Arc::new(inverter(&build.snapshot, &build.segment, metadata, page_bytes)?);
+    let inverter = Arc::new(inverter(&build.snapshot, &build.segment, metadata, 2 * page_bytes)?);
     let _memory = build.reserve(page_bytes, build.sort_bytes() + 2 * page_bytes).await?;
     let shared = inverter.clone();
     let invert = move |build: &SegmentBuild, rows| shared.invert(&rows).map_err(|problem| build.cannot_extend(problem));
-    let mut steps = build.scan(Scan::of(fragments, build.step_bytes()), invert);
+    let copies = inverter.copies_of_text;
+    let scan = Scan { copies, ..Scan::of(fragments, 10 * build.step_bytes() / copies) };
+    let mut steps = build.scan(scan, invert);
+    let most_vocabulary_bytes = build.workers.pool_bytes() / build.workers.threads() as u64 / tokens::COPIES;
     let writer =
         PartitionWriter { build, metadata, format, inverter: &inverter, version: build.version_like(metadata) };
     let mut numbers = Vec::new();
     let mut reopened = reopened.iter();
     let mut is_done = false;
     while !is_done {
-        let mut partition =
-            Partition { documents: Documents::default(), total_tokens: 0, postings: build.workers.sorter() };
-        // A partition's documents are held in memory, and so is the whole posting list of its commonest term.
+        let (documents, vocabulary) = Default::default();
+        let mut partition = Partition { documents, total_tokens: 0, postings: build.workers.sorter(), vocabulary };
+        // A partition's documents are held in memory, and so are its dictionary and the posting list of one term.
         while !is_done
             && (partition.documents.ids.len() as u64) < page_bytes / 16
             && partition.total_tokens < 4 * page_bytes
+            && partition.vocabulary.size_bytes < most_vocabulary_bytes
         {
             if let Some(&old) = reopened.next() {
                 partition.add(reopen(build, old, &inverter).await?)?;
@@ -83,15 +90,35 @@ struct Partition {
     total_tokens: u64,
     /// Each record is a term, with the number of a step's first document and then that step's postings.
     postings: Sorter,
+    vocabulary: VocabularySize,
+}
+
+/// Estimates the size of the distinct terms from a sample, which their hashes choose.
+#[derive(Default)]
+struct VocabularySize {
+    sample: HashSet<u64>,
+    size_bytes: u64,
+}
+
+impl VocabularySize {
+    fn add(&mut self, term: &[u8]) {
+        // Long terms are too few, and weigh too much, to be sampled.
+        let one_in = if term.len() > 256 { 1 } else { 32 };
+        let hash = FixedState::default().hash_one(term);
+        if hash & (one_in - 1) == 0 && self.sample.insert(hash) {
+            self.size_bytes += one_in * (term.len() as u64 + 2);
+        }
+    }
 }
 
 impl Partition {
     fn add(&mut self, step: Documents) -> Result<()> {
         let mut value = (self.documents.ids.len() as u32).to_le_bytes().to_vec();
-        for (term, postings) in &step.postings {
+        for (term, postings) in step.postings.iter() {
+            self.vocabulary.add(term);
             value.truncate(size_of::<u32>());
             value.extend_from_slice(postings);
-            self.postings.push(term.as_bytes(), &value)?;
+            self.postings.push(term, &value)?;
         }
         self.total_tokens += step.lengths.iter().copied().map(u64::from).sum::<u64>();
         self.documents.ids.extend(step.ids);
@@ -111,7 +138,7 @@ struct PartitionWriter<'a> {
 
 impl PartitionWriter<'_> {
     async fn write(&self, number: u64, partition: Partition) -> Result<()> {
-        let Partition { documents, total_tokens, postings } = partition;
+        let Partition { documents, total_tokens, postings, .. } = partition;
         let dictionary = self.write_lists(number, postings.finish()?, &documents.lengths, total_tokens).await?;
         self.build.write_file(&file_name(number, "tokens"), self.version, dictionary.finish(), &[]).await?;
         let mut columns: Vec<(_, ArrayRef)> = vec![
@@ -175,32 +202,6 @@ impl PartitionWriter<'_> {
     }
 }
 
-impl Postings {
-    fn clear(&mut self) {
-        self.count = 0;
-        [&mut self.documents, &mut self.frequencies, &mut self.lengths, &mut self.positions]
-            .into_iter()
-            .for_each(Vec::clear);
-    }
-
-    /// Appends the postings of one record of the sort.
-    fn append(&mut self, mut record: &[u8], lengths: &[u32], has_positions: bool) -> Option<()> {
-        let mut document = little_endian(record.split_off(..size_of::<u32>())?) as u32;
-        while !record.is_empty() {
-            document += varint(&mut record)?;
-            let frequency = varint(&mut record)?;
-            self.documents.push(document);
-            self.frequencies.push(frequency);
-            self.lengths.push(lengths[document as usize]);
-            for _ in 0..if has_positions { frequency } else { 0 } {
-                self.positions.push(varint(&mut record)?);
-            }
-        }
-        self.count = self.documents.len();
-        Some(())
-    }
-}
-
 /// The live documents of a partition, under their new ids. It reads the whole partition into memory.
 pub(super) async fn reopen(build: &Arc<SegmentBuild>, partition: u64, inverter: &Inverter) -> Result<Documents> {
     let docs = build.open(&file_name(partition, "docs")).await?;
@@ -227,25 +228,10 @@ pub(super) async fn reopen(build: &Arc<SegmentBuild>, partition: u64, inverter: 
     let batch = dictionary.read(0..dictionary.rows()).await?;
     let name_list = |token: &str, row: u32| {
         let record = std::mem::take(records.get_mut(row as usize)?);
-        documents.postings.extend((!record.is_empty()).then(|| (token.into(), record)));
+        documents.postings.push(token, &record);
         Some(())
     };
     catch_panics(|| tokens::each_token(&batch, name_list).ok_or("its tokens do not match the posting lists"))
         .map_err(|problem| dictionary.damaged(problem))?;
     Ok(documents)
-}
-
-/// Replaces `out` by the list as [`Documents`] holds it. It returns `None` if the list is broken.
-fn put_postings(out: &mut Vec<u8>, list: &Postings, has_positions: bool) -> Option<()> {
-    out.clear();
-    let mut last = 0;
-    let mut positions = &list.positions[..];
-    for (&document, &frequency) in list.documents[..list.count].iter().zip(&list.frequencies) {
-        put_varint(out, document.checked_sub(std::mem::replace(&mut last, document))?.into());
-        put_varint(out, frequency.into());
-        if has_positions {
-            positions.split_off(..frequency as usize)?.iter().for_each(|&gap| put_varint(out, gap.into()));
-        }
-    }
-    Some(())
 }

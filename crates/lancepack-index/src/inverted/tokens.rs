@@ -16,6 +16,8 @@ use crate::build::SegmentBuild;
 use crate::files::{batch_from, batch_of, filtered, numbers};
 
 const AUTOMATON: &str = "_token_fst_bytes";
+/// A dictionary is one value, which is held as it is read or built, as an array, and as the encoder's copies of that.
+pub(super) const COPIES: u64 = 7;
 /// How many tokens go to the thread that builds a dictionary at a time.
 const TOKENS_PER_CHUNK: usize = 1024;
 

@@ -76,13 +76,26 @@ impl Signer {
 
     /// The signature of a text, unless it has no terms.
     pub(super) fn sign(&self, text: &str) -> Option<Vec<u16>> {
-        let shingles: Vec<u64> = self.analysers.with(|analyser| {
-            let mut found = Vec::new();
-            analyser.analyse(text, &mut found);
-            let terms: Vec<&str> = found.iter().map(|&(term, _)| analyser.terms.text(term)).collect();
-            let shingles = terms.windows(self.shingle_terms.min(terms.len()).max(1));
-            shingles.map(|shingle| XxHash64::oneshot(SEED, shingle.join(SEPARATOR).as_bytes())).collect()
+        let hash = |shingle: &[&str]| XxHash64::oneshot(SEED, shingle.join(SEPARATOR).as_bytes());
+        let mut shingles = Vec::new();
+        // The last terms of a piece of the text, which start the first shingles of the next piece.
+        let mut last: Vec<String> = Vec::new();
+        self.analysers.with(|analyser| {
+            analyser.analyse(text, |all, found| {
+                let new = found.iter().map(|&(term, _)| all.text(term));
+                let terms = Vec::from_iter(last.iter().map(String::as_str).chain(new));
+                shingles.extend(terms.windows(self.shingle_terms).map(hash));
+                let kept = &terms[terms.len().saturating_sub(self.shingle_terms - 1)..];
+                last = kept.iter().map(|&term| term.to_owned()).collect();
+                if all.is_full() {
+                    all.forget();
+                }
+            });
         });
+        // A short text is one shingle.
+        if shingles.is_empty() && !last.is_empty() {
+            shingles.push(hash(&Vec::from_iter(last.iter().map(String::as_str))));
+        }
         let value = |permutation: &Permutation| {
             let permuted = shingles
                 .iter()

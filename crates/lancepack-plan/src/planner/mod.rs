@@ -46,7 +46,7 @@ pub fn plan_purge(table: &Metadata, survey: &Survey, has_traces: impl Fn(&Fragme
         Task { place, reasons: vec![Reason::Purge], ..planner.task(std::slice::from_ref(member), rows) }
     };
     let tasks = assessments.iter().filter(|member| has_traces(member.fragment)).map(task).collect();
-    Ok(planner.plan_of(tasks, held_back))
+    Ok(planner.plan_of(tasks, held_back).weighed(table))
 }
 
 fn plan_by(policy: Policy, table: &Metadata, survey: &Survey, options: &PlanOptions) -> Result<Plan> {
@@ -91,7 +91,7 @@ impl Planner<'_> {
             // task.
             tasks.push(self.task(&[], Vec::new()));
         }
-        Ok(Plan { folds, postponed_fragments, ..self.plan_of(tasks, held_back) })
+        Ok(Plan { folds, postponed_fragments, ..self.plan_of(tasks, held_back) }.weighed(self.table))
     }
 
     /// Rewrites come first, and folds get what they leave of the budget.
@@ -126,6 +126,8 @@ impl Planner<'_> {
             held_back,
             folds: Vec::new(),
             postponed_fragments: 0,
+            bytes_to_write: 0,
+            bytes_to_free: 0,
         }
     }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::time::Duration;
 
-use object_store::{ClientOptions, HeaderMap, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, HeaderMap, RetryConfig};
 
 use crate::location::is_azure;
 use crate::options::{LOCAL_FSYNC, is_for_dynamodb, secrets_in, split_base_option};
@@ -56,7 +56,9 @@ impl<K: FromStr + AsRef<str>> Settings<K> {
         }
         // The candidates for the store's keys. The first for each key counts.
         let mut candidates: Vec<(K, &String, &String)> = Vec::new();
-        let mut retry = RetryConfig { max_retries: 8, retry_timeout: Duration::from_secs(120), ..Default::default() };
+        // Only the time limits the retries. A pause cannot be interrupted, so each is short.
+        let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
+        let mut retry = RetryConfig { backoff, max_retries: 1000, retry_timeout: Duration::from_secs(120) };
         let mut headers = HashMap::new();
         for (key, value) in &given {
             let number = || value.trim().parse::<u32>().map_err(|_| bad(format!("{key} must be a whole number")));

@@ -67,9 +67,10 @@ impl Held {
         Some(self.places.get(position)?.record(&self.bytes))
     }
 
-    /// Keeps the memory for the next records.
-    pub(super) fn clear(&mut self) {
+    /// Keeps up to `kept_bytes` of memory for the next records.
+    pub(super) fn clear(&mut self, kept_bytes: usize) {
         self.bytes.clear();
+        self.bytes.shrink_to(kept_bytes);
         self.places.clear();
     }
 }

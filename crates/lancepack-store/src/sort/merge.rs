@@ -114,15 +114,26 @@ impl Level {
         for part in [key, value] {
             self.unwritten.extend((part.len() as u32).to_le_bytes());
         }
-        self.unwritten.extend_from_slice(key);
-        let (buffered, direct) = value.split_at(value.len().min(WRITE_BYTES));
-        self.unwritten.extend_from_slice(buffered);
-        if self.unwritten.len() >= WRITE_BYTES {
-            self.file.append(&self.unwritten)?;
-            self.file.append(direct)?;
-            self.unwritten.clear();
+        for part in [key, value] {
+            let (buffered, direct) = part.split_at(part.len().min(WRITE_BYTES));
+            self.unwritten.extend_from_slice(buffered);
+            if self.unwritten.len() >= WRITE_BYTES {
+                self.file.append(&self.unwritten)?;
+                self.file.append(direct)?;
+                self.unwritten.clear();
+            }
         }
         Ok(())
+    }
+
+    /// Adds the merge of `runs` as one run.
+    pub(super) fn push_merged(&mut self, runs: Vec<Run>) -> Result<()> {
+        let mut merged = Sorted::new(runs)?;
+        while let Some(record) = merged.peek() {
+            self.push(record)?;
+            merged.advance()?;
+        }
+        self.end_run()
     }
 
     pub(super) fn end_run(&mut self) -> Result<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use lancepack_core::Error as FileError;
-use lancepack_store::ETag;
+use lancepack_store::{ETag, Run};
 
 pub use self::directory::{ManifestDirectory, VersionListing};
 use crate::{Error, Protocol, Result, Version};
@@ -70,6 +70,8 @@ pub enum Publication {
 }
 
 const PUT_ATTEMPTS: u32 = 4;
+/// A store's own retries last about this long, and another attempt is not worth as long again.
+const PATIENCE: Duration = Duration::from_secs(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// The committer of a table that no catalogue manages. It creates each manifest with a conditional put.
@@ -80,7 +82,8 @@ pub struct PlainCommitter;
 impl Committer for PlainCommitter {
     async fn publish(&self, manifests: &ManifestDirectory, version: Version, manifest: Bytes) -> Result<Publication> {
         let (store, path) = (manifests.store(), manifests.path_of(version));
-        let mut unresolved = None;
+        let (clock, mut unresolved) = (&store.options().environment, None);
+        let deadline = clock.now() + PATIENCE;
         for _ in 0..PUT_ATTEMPTS {
             let failure = match store.put_if_absent(&path, manifest.clone()).await {
                 Ok(etag) => return Ok(Publication::Won(etag)),
@@ -106,7 +109,10 @@ impl Committer for PlainCommitter {
                 Err(FileError::Missing { .. }) if store.is_local() && !was_taken => return Err(failure.into()),
                 Err(_) => unresolved = Some(failure),
             }
-            store.options().environment.back_off(LONGEST_PAUSE).await;
+            if clock.now() > deadline || Run::current().is_out_of_patience() {
+                break;
+            }
+            clock.back_off(LONGEST_PAUSE).await;
         }
         Err(Error::commit_unknown(version, unresolved.expect("every attempt failed")))
     }

@@ -115,10 +115,15 @@ impl DraftManifest {
             bytes.extend((transaction.len() as u32).to_le_bytes().iter().chain(transaction));
         }
         // The fragments are appended as they are, since putting them into the record would copy each.
-        let mut body = record.encode_to_vec();
-        self.fragments.iter().for_each(|fragment| message::encode(proto::FRAGMENTS_TAG, &*fragment.0, &mut body));
-        let footer = short_footer(bytes.len() as u64, FOOTER_MINOR_VERSION);
-        Ok([&bytes[..], &(body.len() as u32).to_le_bytes(), &body, &footer].concat())
+        let position = bytes.len();
+        let start = position + size_of::<u32>();
+        bytes.resize(start, 0);
+        record.encode_raw(&mut bytes);
+        self.fragments.iter().for_each(|fragment| message::encode(proto::FRAGMENTS_TAG, &*fragment.0, &mut bytes));
+        let length = (bytes.len() - start) as u32;
+        bytes[position..start].copy_from_slice(&length.to_le_bytes());
+        bytes.extend(short_footer(position as u64, FOOTER_MINOR_VERSION));
+        Ok(bytes)
     }
 }
 

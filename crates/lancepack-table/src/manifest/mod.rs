@@ -10,5 +10,6 @@ mod segment;
 pub(crate) use self::draft::{DraftManifest, FOOTER_MINOR_VERSION, parse_transaction_name, transaction_file_name};
 pub use self::fragment::{DataFile, Fragment};
 pub(crate) use self::fragment::{ROARING, stored_name};
-pub(crate) use self::parse::{FragmentList, ParsedManifest, fingerprint, section};
+pub use self::parse::ManifestSize;
+pub(crate) use self::parse::{FragmentList, ParsedManifest, check_room_to_decode, fingerprint, section};
 pub use self::segment::{IndexFiles, IndexSegment};

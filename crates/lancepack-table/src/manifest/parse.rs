@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use lancepack_core::wire::{SchemaRecord, WithUnknownFields, footer_position, framed};
 use lancepack_fragment::Schema;
 use lancepack_rows::FragmentId;
+use lancepack_store::Budget;
 use prost::Message;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint};
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use twox_hash::XxHash3_128;
 
 use super::{Fragment, IndexSegment, flags, proto};
@@ -19,6 +20,36 @@ pub(crate) struct ParsedManifest {
     pub schema: Schema,
     pub fragments: FragmentList,
     pub segments: Vec<IndexSegment>,
+    pub size: ManifestSize,
+}
+
+/// How large a manifest is as it is stored.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct ManifestSize {
+    /// The whole file, which may repeat its transaction.
+    pub file_bytes: u64,
+    /// The records of the fragments, with their stable row ids and their lineage.
+    pub fragment_bytes: u64,
+    /// The rest of the version's own record, which is mostly the schema and the config.
+    pub other_bytes: u64,
+}
+
+/// Fails unless `budget` has room to decode a manifest, in which a record of a few bytes may become one of a thousand.
+pub(crate) fn check_room_to_decode(bytes: &[u8], budget: Budget, file: impl FnOnce() -> String) -> Result<()> {
+    const RECORD_BYTES: u64 = 1024;
+    if (bytes.len() as u64).saturating_mul(RECORD_BYTES) <= budget.free_bytes() {
+        return Ok(());
+    }
+    let mut message = footer_position(bytes).and_then(|position| framed(bytes, position)).unwrap_or(&[]);
+    let mut records = 0;
+    // Where the message is damaged, decoding it will say so.
+    while let Ok((tag, wire_type)) = decode_key(&mut message)
+        && skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_ok()
+    {
+        records += 1;
+    }
+    Ok(budget.check(4 * bytes.len() as u64 + RECORD_BYTES * records, format_args!("reading {}", file()))?)
 }
 
 /// A hash of a manifest file. Version numbers can repeat, so a version is known by this.
@@ -60,8 +91,11 @@ impl ParsedManifest {
     /// Parses a manifest file, and reuses the decoded fragments that `similar` has too.
     pub(crate) fn decode(bytes: &[u8], similar: Option<&FragmentList>, file: &str) -> Result<Self> {
         let mut record = WithUnknownFields::<proto::Manifest>::default();
-        let fragments = split_off_fragments(message_at(bytes, footer_position(bytes), file)?, &mut record)
-            .map_err(|error| Error::damaged(file, error))?;
+        let message = message_at(bytes, footer_position(bytes), file)?;
+        let fragments = split_off_fragments(message, &mut record).map_err(|error| Error::damaged(file, error))?;
+        let fragment_bytes = fragments.iter().map(|record| record.len() as u64 + 2).sum();
+        let other_bytes = (message.len() as u64).saturating_sub(fragment_bytes);
+        let size = ManifestSize { file_bytes: bytes.len() as u64, fragment_bytes, other_bytes };
         flags::check(record.reader_flags, flags::READABLE, file)?;
         let fields = std::mem::take(&mut record.fields);
         let metadata = std::mem::take(&mut record.schema_metadata);
@@ -79,7 +113,7 @@ impl ParsedManifest {
             }
         }
         let segments = indices.segments.into_iter().map(|record| IndexSegment::decode(record, file));
-        Ok(Self { record, schema, fragments, segments: segments.collect::<Result<_>>()? })
+        Ok(Self { record, schema, fragments, segments: segments.collect::<Result<_>>()?, size })
     }
 }
 

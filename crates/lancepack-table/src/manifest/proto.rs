@@ -263,9 +263,6 @@ messages! {
         1 => base: u64 = [uint64],
         2 => bytes: Vec<u8> = [bytes = "vec"],
     }
-    pub(crate) struct VersionRuns {
-        1 => encoded_runs: Vec<Bytes> = [bytes = "bytes", repeated],
-    }
     pub(crate) struct VersionRun {
         1 => positions: Option<Numbers> = [message, optional],
         2 => version: u64 = [uint64],

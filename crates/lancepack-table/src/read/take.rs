@@ -1,9 +1,11 @@
 //! Reads chosen rows. Every kind of key resolves to addresses, and each address is read once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use lancepack_fragment::gather;
 use lancepack_rows::{FragmentId, RowAddress, RowId};
 use lancepack_store::Workers;
@@ -27,7 +29,8 @@ pub enum Keys {
 }
 
 impl Snapshot {
-    /// Reads rows in the order of `keys`, duplicates included, with some top-level columns or all.
+    /// Reads rows in the order of `keys`, duplicates included, with some top-level columns or all. They must fit twice
+    /// in the store's [budget](lancepack_store::StoreOptions::budget).
     pub async fn take(&self, keys: &Keys, columns: Option<&[&str]>) -> Result<RecordBatch> {
         let projection = Arc::new(Projection::new(self, columns).await?);
         let workers = Workers::default();
@@ -44,11 +47,25 @@ impl Snapshot {
             (job, jobs[job].partition_point(|earlier| earlier < address))
         };
         let places: Vec<_> = addresses.iter().map(place).collect();
-        let shared = projection.clone();
+        let (shared, held_bytes) = (projection.clone(), Arc::new(AtomicU64::new(0)));
+        let budget = self.table().store().options().budget;
+        // The rows are held as they were read, and then once more in their order.
+        let hold = move |bytes| budget.check(2 * (held_bytes.fetch_add(bytes, Relaxed) + bytes), "these rows");
         let read = async move |rows: Vec<RowAddress>| {
             let fragment = shared.snapshot.existing(rows[0].fragment())?;
             let offsets = Vec::from_iter(rows.iter().map(|row| row.offset()));
-            shared.read(fragment, &shared.open(fragment).await?, &ranges(&offsets)).await
+            let (reader, rows) = (shared.open(fragment).await?, ranges(&offsets));
+            // Measuring rows takes further reads, so it is done only if they could be too large.
+            let mut measured_bytes = 0;
+            if fragment.size_bytes().is_some_and(|bytes| bytes > budget.free_bytes() / 4) {
+                let batches = reader.batches(&shared.fields, &rows, 1 << 20).await?;
+                measured_bytes = batches.iter().map(|batch| batch.decoded_bytes).sum();
+                hold(measured_bytes)?;
+            }
+            let batch = shared.read(fragment, &reader, &rows).await?;
+            let own_bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(0) as u64;
+            hold(batch.columns().iter().map(own_bytes).sum::<u64>().saturating_sub(measured_bytes))?;
+            Ok::<_, Error>(batch)
         };
         let batches = workers.map_reads(self.table().store(), jobs, read).await?;
         let empty = projection.empty().await?;
@@ -67,7 +84,8 @@ impl Snapshot {
                 ("address", addresses.iter().map(|&address| (address.0, vec![address])).collect())
             }
             Keys::RowIds(ids) => {
-                let index = RowIdIndex::new(self)?;
+                let wanted: HashSet<_> = ids.iter().map(|id| id.0).collect();
+                let index = RowIdIndex::new(self, |id| wanted.contains(&id))?;
                 ("row id", ids.iter().map(|&id| (id.0, index.candidates(id).collect())).collect())
             }
         };

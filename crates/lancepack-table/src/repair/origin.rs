@@ -35,7 +35,9 @@ impl Origin {
             return Ok(true);
         }
         match async { IdCheck::new(self.new.iter().map(Fragment::id))?.check(&self.before).await }.await {
-            Err(error) if error.kind() == ErrorKind::Storage => Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::Storage | ErrorKind::Memory | ErrorKind::Cancelled) => {
+                Err(error)
+            }
             outcome => Ok(outcome.is_ok()),
         }
     }

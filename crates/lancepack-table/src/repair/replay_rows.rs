@@ -73,7 +73,7 @@ impl Replay<'_> {
         let rows = fragment.physical_rows();
         let decode = |bytes: &_| RowIds::decode_up_to(bytes, rows).ok_or_else(|| misfit("its row ids are broken"));
         let moved = fragment.0.row_ids.as_deref().map(decode);
-        let mut ids = Vec::from_iter(moved.transpose()?.iter().flat_map(RowIds::iter));
+        let mut ids = Vec::from_iter(moved.transpose()?.iter().flat_map(RowIds::numbers));
         let mut created = self.created_at(&ids).map_err(misfit)?;
         let first = self.draft.record.next_row_id;
         self.draft.record.next_row_id = first.saturating_add(u64::from(rows) - ids.len() as u64);
@@ -89,7 +89,7 @@ impl Replay<'_> {
     /// The version that created each of the rows with these ids.
     fn created_at(&self, ids: &[u64]) -> crate::Result<Vec<u64>> {
         let Some(previous) = self.previous.filter(|_| !ids.is_empty()) else { return Ok(Vec::new()) };
-        let index = RowIdIndex::new(previous)?;
+        let index = RowIdIndex::new(previous, |_| true)?;
         let mut of_fragment = HashMap::<FragmentId, Vec<u64>>::new();
         let of_row = |&id: &u64| {
             let Some(address) = index.candidates(RowId(id)).next() else { return Ok(self.version.0) };

@@ -194,7 +194,6 @@ impl Group {
 
     /// Rebases the group, given the summaries of at least the versions since its base, up to `onto`.
     pub(crate) async fn rebase_over(&mut self, summaries: &[Arc<VersionSummary>], onto: &Snapshot) -> Result<()> {
-        let replaced = || Err(Error::conflict(onto.version(), Conflict::TableReplaced));
         let stored_base = match onto.version() == self.base_version {
             true => Some(onto.fingerprint()),
             false => onto.table().cached_fingerprint(self.base_version).await?,
@@ -203,7 +202,7 @@ impl Group {
             || onto.version() < self.base_version
             || onto.has_stable_row_ids() != self.stable_row_ids
         {
-            return replaced();
+            return Err(Error::conflict(onto.version(), Conflict::TableReplaced));
         }
         // Files that were written before a migration must not enter the table after it.
         if onto.file_version() != self.file_version {
@@ -214,7 +213,7 @@ impl Group {
         }
         // Once the version that was read is gone, only the files of an old fragment show that this is still its table.
         if stored_base.is_none() && self.old_ids().next().is_none() {
-            return replaced();
+            return Err(Error::conflict(self.base_version, Conflict::PlannedVersionCleanedUp));
         }
         self.compare_sources(onto).await?;
         self.carry_deletions()

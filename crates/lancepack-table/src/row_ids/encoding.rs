@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use lancepack_core::wire::little_endian;
+use lancepack_rows::{DeletionVector, RowId};
 use prost::Message;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use roaring::RoaringBitmap;
 
 use crate::manifest::proto;
@@ -13,6 +15,9 @@ use crate::manifest::proto;
 const SHORTEST_STRETCH: usize = 16;
 /// A wider gap costs more in a bitmap than a new segment does.
 const WIDEST_GAP: u64 = 1024;
+
+/// The field in which a fragment's lineage repeats its runs.
+const RUNS_TAG: u32 = 1;
 
 /// The ids of some neighbouring rows.
 #[derive(Debug)]
@@ -82,18 +87,19 @@ impl Segment {
         }
     }
 
-    fn iter(&self) -> Box<dyn Iterator<Item = u64> + Send + '_> {
+    /// The ids after the first `skipped`.
+    fn ids_after(&self, skipped: usize) -> Box<dyn Iterator<Item = u64> + Send + '_> {
         match self {
-            Self::Range(range) => Box::new(range.clone()),
-            Self::Set(start, offsets) => Box::new(offsets.iter().map(move |offset| start + u64::from(offset))),
-            Self::List(ids, _) => Box::new(ids.iter().copied()),
+            Self::Range(range) => Box::new(range.clone().skip(skipped)),
+            Self::Set(start, set) => Box::new(set.iter().skip(skipped).map(move |offset| start + u64::from(offset))),
+            Self::List(ids, _) => Box::new(ids.iter().skip(skipped).copied()),
         }
     }
 }
 
-/// The id of each physical row of a fragment.
+/// The id of each physical row of a fragment. Ascending ids take little memory, however many rows there are.
 #[derive(Debug)]
-pub(crate) struct RowIds(pub(super) Vec<Segment>);
+pub struct RowIds(pub(super) Vec<Segment>);
 
 impl RowIds {
     pub(crate) fn decode(bytes: &[u8], rows: u32) -> Option<Self> {
@@ -108,8 +114,37 @@ impl RowIds {
         proto::RowIds::decode(bytes).ok()?.segments.iter().map(decode).collect::<Option<_>>().map(Self)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = u64> + '_ {
-        self.0.iter().flat_map(Segment::iter)
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = u64> + '_ {
+        self.0.iter().flat_map(|segment| segment.ids_after(0))
+    }
+
+    /// The ids, in the order of their rows.
+    pub fn iter(&self) -> impl Iterator<Item = RowId> + '_ {
+        self.numbers().map(RowId)
+    }
+
+    /// The offset and the id of each row that is not `deleted`.
+    pub fn live<'a>(&'a self, deleted: &'a DeletionVector) -> impl Iterator<Item = (u32, RowId)> + 'a {
+        let mut deleted = deleted.offsets().iter().peekable();
+        (0..).zip(self.iter()).filter(move |(offset, _)| deleted.next_if_eq(offset).is_none())
+    }
+
+    /// The ids of the rows in some ascending ranges.
+    pub fn of_rows(&self, rows: &[Range<u32>]) -> Vec<RowId> {
+        let mut reached = rows.first().map_or(0, |first| first.start);
+        let mut skipped = u64::from(reached);
+        let mut ids = self.0.iter().flat_map(|segment| {
+            let here = skipped.min(segment.len());
+            skipped -= here;
+            segment.ids_after(here as usize)
+        });
+        let mut chosen = Vec::new();
+        for rows in rows {
+            let gap = rows.start - std::mem::replace(&mut reached, rows.end);
+            ids.by_ref().take(gap as usize).for_each(drop);
+            chosen.extend(ids.by_ref().take(rows.len()).map(RowId));
+        }
+        chosen
     }
 
     pub(crate) fn encode(ids: &[u64]) -> Bytes {
@@ -150,27 +185,32 @@ impl RowIds {
 
 /// Runs of rows, each with its length and its version. After a sort nearly every row is a run, so only one at a time is
 /// held as a message, which is large.
-pub(crate) fn decode_versions(bytes: &[u8], rows: u32) -> Option<Vec<(u64, u64)>> {
-    let run = |bytes: Bytes| {
-        let run = proto::VersionRun::decode(bytes).ok()?;
-        Some((Segment::decode(run.positions.as_ref()?)?.len(), run.version))
-    };
-    let runs = proto::VersionRuns::decode(Bytes::copy_from_slice(bytes)).ok()?.encoded_runs;
-    let runs: Vec<_> = runs.into_iter().map(run).collect::<Option<_>>()?;
+pub(crate) fn decode_versions(mut bytes: &[u8], rows: u32) -> Option<Vec<(u64, u64)>> {
+    let mut runs = Vec::new();
+    while !bytes.is_empty() {
+        match decode_key(&mut bytes).ok()? {
+            (RUNS_TAG, WireType::LengthDelimited) => {
+                let length = usize::try_from(decode_varint(&mut bytes).ok()?).ok()?;
+                let run = proto::VersionRun::decode(bytes.split_off(..length)?).ok()?;
+                runs.push((Segment::decode(run.positions.as_ref()?)?.len(), run.version));
+            }
+            (tag, wire_type) => skip_field(wire_type, tag, &mut bytes, DecodeContext::default()).ok()?,
+        }
+    }
     (runs.iter().map(|(length, _)| length).sum::<u64>() == u64::from(rows)).then_some(runs)
 }
 
 pub(crate) fn encode_versions(versions: &[u64]) -> Bytes {
     let mut end = 0;
-    let run = |run: &[u64]| {
+    let mut bytes = Vec::new();
+    for run in versions.chunk_by(|a, b| a == b) {
         end += run.len() as u64;
         let range = Some(proto::Span { start: end - run.len() as u64, end });
         let run =
             proto::VersionRun { positions: Some(proto::Numbers { range, ..Default::default() }), version: run[0] };
-        // Messages that follow each other are one message with all their runs.
-        proto::VersionRuns { encoded_runs: vec![run.encode_to_vec().into()] }.encode_to_vec()
-    };
-    versions.chunk_by(|a, b| a == b).flat_map(run).collect()
+        prost::encoding::message::encode(RUNS_TAG, &run, &mut bytes);
+    }
+    bytes.into()
 }
 
 #[cfg(test)]
@@ -191,7 +231,10 @@ mod tests {
             };
             let ids: Vec<u64> = stretches.iter().flat_map(stretch).collect();
             let decoded = RowIds::decode(&RowIds::encode(&ids), ids.len() as u32).unwrap();
-            prop_assert_eq!(decoded.iter().collect::<Vec<_>>(), ids);
+            let rows = Vec::from_iter((7..ids.len() as u32 / 8).map(|n| 8 * n..8 * n + n % 9));
+            let chosen = rows.iter().cloned().flatten().map(|row| RowId(ids[row as usize]));
+            prop_assert_eq!(decoded.of_rows(&rows), Vec::from_iter(chosen));
+            prop_assert_eq!(decoded.numbers().collect::<Vec<_>>(), ids);
         }
 
         #[test]

@@ -1,7 +1,7 @@
 //! Reads the ids and the lineage of a fragment's rows, and carries them over a rewrite.
 
 use bytes::Bytes;
-use lancepack_rows::{RowAddress, RowId, RowMoves};
+use lancepack_rows::{RowAddress, RowMoves};
 
 use super::encoding::{RowIds, Segment, decode_versions, encode_versions};
 use crate::{Error, Fragment, IndexSegment, Result, Snapshot};
@@ -11,7 +11,8 @@ impl Snapshot {
         Error::damaged(self.manifest_name(), format!("the {what} of fragment {} are broken", fragment.id()))
     }
 
-    pub(super) fn decode_row_ids(&self, fragment: &Fragment) -> Result<RowIds> {
+    /// The id of each physical row of a fragment. Without stable row ids, that is its address.
+    pub fn row_ids(&self, fragment: &Fragment) -> Result<RowIds> {
         match &fragment.0.row_ids {
             _ if !self.has_stable_row_ids() => {
                 let first = RowAddress::new(fragment.id(), 0).0;
@@ -27,11 +28,6 @@ impl Snapshot {
         }
     }
 
-    /// The id of each physical row of a fragment. Without stable row ids, that is its address.
-    pub fn row_ids(&self, fragment: &Fragment) -> Result<Vec<RowId>> {
-        Ok(self.decode_row_ids(fragment)?.iter().map(RowId).collect())
-    }
-
     /// Gives the fragments `new` the row ids and the lineage of the rows that `moves` brings into them from `old`.
     pub(crate) fn move_row_ids_and_lineage(
         &self,
@@ -39,7 +35,7 @@ impl Snapshot {
         old: &[&Fragment],
         new: &mut [Fragment],
     ) -> Result<()> {
-        let ids = |source: usize| Ok::<_, Error>(self.decode_row_ids(old[source])?.iter().collect());
+        let ids = |source: usize| Ok::<_, Error>(self.row_ids(old[source])?.numbers().collect());
         moves.carry_values(ids, |output, ids| new[output].edit().row_ids = Some(RowIds::encode(ids)))?;
         if old.iter().all(|fragment| fragment.0.created_at.is_none() && fragment.0.updated_at.is_none()) {
             return Ok(());

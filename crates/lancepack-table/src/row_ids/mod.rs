@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use lancepack_rows::{RowAddress, RowId};
 
+pub use self::encoding::RowIds;
 use self::encoding::Segment;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::encoding::decode_versions;
-pub(crate) use self::encoding::{RowIds, encode_versions};
+pub(crate) use self::encoding::encode_versions;
 use crate::{Result, Snapshot};
 
 /// Finds the rows that have an id. An updated row keeps its id, so all but one of the rows with an id are deleted.
@@ -30,20 +31,26 @@ struct Piece {
 }
 
 impl RowIdIndex {
-    /// Indexes every fragment of a snapshot.
-    pub(crate) fn new(snapshot: &Snapshot) -> Result<Self> {
+    /// Indexes every fragment of a snapshot. Ids that are not `wanted` may be left out, since scattered ones are costly.
+    pub(crate) fn new(snapshot: &Snapshot, wanted: impl Fn(u64) -> bool) -> Result<Self> {
+        let budget = snapshot.table().store().options().budget;
         let mut pieces = Vec::new();
         for fragment in snapshot.fragments() {
             let mut first = RowAddress::new(fragment.id(), 0).0;
             let mut add = |segment: Segment| {
                 let piece = Piece { bounds: segment.bounds(), reach: 0, first: RowAddress(first), segment };
                 first += piece.segment.len();
-                pieces.push(piece);
+                if piece.segment.len() > 1 || wanted(piece.bounds.start) {
+                    pieces.push(piece);
+                }
+                // The pieces are sorted through a copy. How many will follow is not known, so a refusal asks for more.
+                let bytes = 2 * size_of_val(&pieces[..]) as u64;
+                budget.check(if bytes > budget.free_bytes() { 2 * bytes } else { 0 }, "finding rows by their ids")
             };
-            for segment in snapshot.decode_row_ids(fragment)?.0 {
+            for segment in snapshot.row_ids(fragment)?.0 {
                 match segment {
-                    Segment::List(ids, _) => ids.into_iter().for_each(|id| add(Segment::Range(id..id + 1))),
-                    other => add(other),
+                    Segment::List(ids, _) => ids.into_iter().try_for_each(|id| add(Segment::Range(id..id + 1)))?,
+                    other => add(other)?,
                 }
             }
         }

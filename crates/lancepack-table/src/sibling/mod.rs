@@ -47,7 +47,7 @@ impl Snapshot {
             let reason = "its rows have no stable ids to link them by".to_owned();
             return Err(Error::SiblingUnknown { uri: snapshot.table().store().uri(), reason });
         }
-        Ok(Some(Sibling { index: RowIdIndex::new(&snapshot)?, snapshot }))
+        Ok(Some(Sibling { index: RowIdIndex::new(&snapshot, |_| true)?, snapshot }))
     }
 }
 
@@ -83,7 +83,7 @@ impl Sibling {
         field: &Field,
         rows: &[Range<u32>],
     ) -> Result<Vec<Slice>> {
-        let ids = table.row_ids(fragment)?;
+        let ids = table.row_ids(fragment)?.of_rows(rows);
         let own = Arc::new(table.files_of(fragment)?);
         let mut has_own_value = Vec::new();
         if own.has(field) {
@@ -97,7 +97,7 @@ impl Sibling {
         let mut slices: Vec<Slice> = Vec::new();
         let mut opened: BTreeMap<FragmentId, Arc<FragmentFiles>> = BTreeMap::new();
         for (position, offset) in rows.iter().flat_map(Clone::clone).enumerate() {
-            let found = self.index.candidates(ids[offset as usize]).max();
+            let found = self.index.candidates(ids[position]).max();
             let (files, offset) = match found.filter(|_| has_own_value.get(position) != Some(&true)) {
                 None => (&own, offset),
                 Some(address) => {
@@ -124,9 +124,9 @@ impl Sibling {
     pub async fn without_dead_rows(&self, table: &Snapshot) -> Result<Snapshot> {
         let mut live: BTreeMap<FragmentId, roaring::RoaringBitmap> = BTreeMap::new();
         for fragment in table.fragments() {
-            let ids = table.row_ids(fragment)?;
-            for offset in table.live_offsets(fragment).await? {
-                if let Some(address) = self.index.candidates(ids[offset as usize]).max() {
+            let deleted = table.deletions(fragment).await?;
+            for (_, id) in table.row_ids(fragment)?.live(&deleted) {
+                if let Some(address) = self.index.candidates(id).max() {
                     live.entry(address.fragment()).or_default().insert(address.offset());
                 }
             }

@@ -58,7 +58,12 @@ impl Snapshot {
                 let paths: HashSet<_> =
                     self.fragments().iter().flat_map(Fragment::files).map(|file| file.path).collect();
                 let mut later = latest.fragments().iter().flat_map(Fragment::files);
-                latest.version() > self.version() && later.any(|file| paths.contains(&file.path))
+                // Without one, either the table is another, or a compaction has replaced every file. No work that was
+                // planned on this version may land, but work that is planned again may.
+                if latest.version() > self.version() && !later.any(|file| paths.contains(&file.path)) {
+                    return Err(Error::conflict(self.version(), Conflict::PlannedVersionCleanedUp));
+                }
+                latest.version() > self.version()
             }
         };
         if leads { Ok(()) } else { Err(Error::conflict(latest.version(), Conflict::TableReplaced)) }

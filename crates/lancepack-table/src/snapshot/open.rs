@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::stream;
-use futures::stream::{BoxStream, StreamExt};
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
 use lancepack_core::FileVersion;
 use lancepack_store::Source;
 use prost::Message;
@@ -77,7 +78,7 @@ impl Snapshot {
         let StoredManifest { bytes, etag } = stored;
         let store = table.store();
         let file = table.manifest_name(version);
-        let ParsedManifest { record, mut schema, fragments, mut segments } =
+        let ParsedManifest { record, mut schema, fragments, mut segments, size } =
             ParsedManifest::decode(bytes, similar.map(|similar| &similar.fragments), &file)?;
         if record.version != version.0 {
             return Err(Error::damaged(file, format!("it says that it is version {}", record.version)));
@@ -98,7 +99,7 @@ impl Snapshot {
         let fingerprint = fingerprint(bytes);
         let (uri, name) = (store.uri(), table.name());
         let metadata =
-            Metadata { uri, name, record, schema, fragments, segments: Vec::new(), file_version, fingerprint };
+            Metadata { uri, name, record, schema, fragments, segments: Vec::new(), file_version, fingerprint, size };
         let mut state = State {
             table: table.clone(),
             metadata,
@@ -136,36 +137,41 @@ fn default_version(record: &proto::Manifest, fragments: &[Fragment], file: &str)
     })
 }
 
-/// How many manifests may be on their way from an object store.
+/// How many manifests may be on their way from an object store, and about how large they may be together.
 const MANIFESTS_AHEAD: usize = 8;
+const BYTES_AHEAD: usize = 8 << 20;
 
 /// Reads versions in turn. Neighbouring versions share most of their fragments, and each is decoded only once.
 pub struct VersionReader {
     table: Table,
-    manifests: BoxStream<'static, (Version, Result<StoredManifest>)>,
+    unread: std::vec::IntoIter<Version>,
+    fetching: FuturesOrdered<BoxFuture<'static, (Version, Result<StoredManifest>)>>,
+    /// The size of the last manifest, which is the best guess at that of the next ones.
+    last_bytes: usize,
     previous: Option<Snapshot>,
 }
 
 impl Table {
     /// Starts to read `versions`, in the given order.
     pub fn read_versions(&self, versions: Vec<Version>) -> VersionReader {
-        let table = self.clone();
-        let fetch = move |version| {
-            let table = table.clone();
-            async move { (version, table.required_manifest(version).await) }
-        };
-        let ahead = if self.store().is_local() { 1 } else { MANIFESTS_AHEAD };
-        let manifests = stream::iter(versions).map(fetch).buffered(ahead).boxed();
-        VersionReader { table: self.clone(), manifests, previous: None }
+        let (unread, fetching) = (versions.into_iter(), FuturesOrdered::new());
+        VersionReader { table: self.clone(), unread, fetching, last_bytes: BYTES_AHEAD / 2, previous: None }
     }
 }
 
 impl VersionReader {
     /// The next version, with what [`Table::at`] would return for it.
     pub async fn next(&mut self) -> Option<(Version, Result<Snapshot>)> {
-        let (version, manifest) = self.manifests.next().await?;
+        let most = if self.table.store().is_local() { 1 } else { MANIFESTS_AHEAD };
+        let ahead = (BYTES_AHEAD / self.last_bytes.max(1)).clamp(1, most);
+        for version in self.unread.by_ref().take(ahead.saturating_sub(self.fetching.len())) {
+            let table = self.table.clone();
+            self.fetching.push_back(async move { (version, table.required_manifest(version).await) }.boxed());
+        }
+        let (version, manifest) = self.fetching.next().await?;
         let outcome = match manifest {
             Ok(stored) => {
+                self.last_bytes = stored.bytes.len();
                 Snapshot::decode(&self.table.without_history(), version, &stored, self.previous.as_ref()).await
             }
             Err(error) => Err(error),

@@ -178,9 +178,12 @@ impl Transaction {
     async fn catch_up(&self, known: &Snapshot) -> Result<Option<Snapshot>> {
         let (listing, version) = self.table.list_newest().await?;
         if version == known.version() {
-            return match known.is_stored_by(&listing).await? {
-                true => Ok(Some(known.clone())),
-                false => Err(Error::conflict(version, Conflict::TableReplaced)),
+            if known.is_shown_by(&listing) {
+                return Ok(Some(known.clone()));
+            }
+            return match self.table.stored_fingerprint(version).await? {
+                Some(stored) if stored != known.fingerprint() => Err(Error::conflict(version, Conflict::TableReplaced)),
+                stored => Ok(stored.map(|_| known.clone())),
             };
         }
         let Some(manifest) = self.table.stored_manifest(version).await? else { return Ok(None) };

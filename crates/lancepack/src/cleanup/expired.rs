@@ -11,14 +11,13 @@ use lancepack_store::Workers;
 use lancepack_table::{Snapshot, Version};
 
 use super::checks::{Copies, UnchangedParts};
-use crate::context::metadata_bytes;
-use crate::files::{FileSet, unless_removed};
+use crate::files::{FileSet, Listing, unless_removed};
 use crate::{Error, Result};
 
 /// A thread has to decode its first manifest in full, so it is worth starting only for this many versions.
 const SHORTEST_STRETCH: usize = 16;
-/// Each thread holds decoded manifests. All threads together should hold at most about this much.
-const STRETCHES_BYTES: u64 = 32 << 20;
+/// A thread holds a manifest's bytes and three decoded versions, which is up to this many times the size of the file.
+const MANIFEST_COPIES: u64 = 24;
 
 /// The oldest versions, up to the first that the retention keeps.
 pub(super) struct Expired {
@@ -47,7 +46,7 @@ struct Criteria {
 pub(super) async fn read_expired(
     workers: &Workers,
     latest: &Snapshot,
-    versions: &[Version],
+    Listing { versions, manifests, .. }: &Listing,
     referenced: Vec<Version>,
     retention: &Retention,
     now: SystemTime,
@@ -59,7 +58,8 @@ pub(super) async fn read_expired(
         candidates = retention.thin(&times, latest.committed_at().unwrap_or(SystemTime::UNIX_EPOCH), now);
     }
     let retention = (!thins).then(|| retention.clone());
-    let threads = (STRETCHES_BYTES / metadata_bytes(latest).max(1)).clamp(1, workers.threads() as u64) as usize;
+    let stretch_bytes = MANIFEST_COPIES * manifests.iter().map(|file| file.size_bytes).fold(1, u64::max);
+    let threads = (workers.pool_bytes() / stretch_bytes).clamp(1, workers.threads() as u64) as usize;
     let stretches = candidates.chunks(candidates.len().div_ceil(threads).max(SHORTEST_STRETCH));
     let (versions, workers_of_threads) = (versions.to_vec(), workers.clone());
     let criteria = Arc::new(Criteria {

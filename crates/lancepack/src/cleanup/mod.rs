@@ -5,6 +5,7 @@ mod claims;
 mod execute;
 mod expired;
 mod plan;
+mod reclaim;
 mod report;
 mod survey;
 
@@ -19,6 +20,7 @@ use lancepack_table::{Error as TableError, PinKind, Table};
 use self::checks::check_copies_decode;
 use self::execute::{execute_cleanup, spare_clones};
 use self::plan::CleanupPlan;
+pub(crate) use self::reclaim::Reclaimer;
 pub use self::report::{CleanupOptions, CleanupReport};
 use self::survey::plan_cleanup;
 pub(crate) use self::survey::{check_stands_alone, is_catalogue};
@@ -26,7 +28,11 @@ use crate::Result;
 use crate::context::{Context, ROUNDS};
 use crate::database::CloneSearch;
 use crate::files::{list_table, read_unless_removed};
+use crate::memory::workers_for_reading;
 use crate::protocol::check_protocol;
+
+/// What a cleanup holds for each file: its entry in the listing, and its name among the files of the versions.
+const LISTED_FILE_BYTES: u64 = 600;
 
 #[derive(Debug)]
 pub(crate) struct Cleaned {
@@ -65,10 +71,7 @@ impl<'a> Cleanup<'a> {
                 }
                 let branch = parent.branch(&pin.name).await?;
                 if AutoCleanup::is_enabled(branch.latest().await?.config()) {
-                    let report = self.clean_one_branch(&branch).await?.report;
-                    cleaned.report.versions_removed += report.versions_removed;
-                    cleaned.report.files_removed += report.files_removed;
-                    cleaned.report.bytes_freed += report.bytes_freed;
+                    cleaned.report.add_removals(&self.clean_one_branch(&branch).await?.report);
                 }
                 parents.push(branch);
             }
@@ -87,6 +90,8 @@ impl<'a> Cleanup<'a> {
             let latest = listing.versions.iter().rfind(|version| !version.is_detached());
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
+            let files = (listing.files.len() + listing.manifests.len()) as u64;
+            let workers = &workers_for_reading(workers, &latest, LISTED_FILE_BYTES * files)?;
             let settings = options.settings(&latest)?;
             if !options.dry_run {
                 check_protocol(context, &latest).await?;

@@ -93,3 +93,20 @@ pub struct CleanupReport {
     /// The size of the files that no version names, and that are so recent that a write in flight may yet name them.
     pub bytes_in_flight: u64,
 }
+
+impl CleanupReport {
+    /// The report of the last of two cleanups of one table, with what both have removed.
+    pub(crate) fn joined(earlier: Option<Self>, mut later: Option<Self>) -> Option<Self> {
+        if let Some((later, earlier)) = later.as_mut().zip(earlier.as_ref()) {
+            later.add_removals(earlier);
+        }
+        later.or(earlier)
+    }
+
+    /// Counts what another cleanup has removed as this one's too.
+    pub(crate) fn add_removals(&mut self, other: &Self) {
+        self.versions_removed += other.versions_removed;
+        self.files_removed += other.files_removed;
+        self.bytes_freed += other.bytes_freed;
+    }
+}

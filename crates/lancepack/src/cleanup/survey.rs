@@ -38,7 +38,7 @@ pub(super) async fn plan_cleanup(
     }
     let mut kept_for_references = Vec::from_iter(pins.iter().map(|pin| pin.version));
     let Expired { versions: mut expired, files: named_by_expired, unchanged, mut copies, next_to_expire, .. } =
-        read_expired(workers, latest, versions, kept_for_references.clone(), retention, now).await?;
+        read_expired(workers, latest, &listing, kept_for_references.clone(), retention, now).await?;
     let tagged = pins.iter().filter(|pin| pin.kind == PinKind::Tag && expired.contains(&pin.version));
     let tagged = BTreeSet::from_iter(tagged.map(|pin| pin.version.0));
     if options.error_if_tagged_old_versions && !tagged.is_empty() {

@@ -11,8 +11,9 @@ use lancepack_table::{Conflict, Error as TableError, Fragment, Group, Migration,
 use super::PlannedMerge;
 use super::fragment_ids::{assign_fragment_ids, overtaken_fragments};
 use super::indices::{IndexPolicy, IndexWork};
-use crate::context::{Context, metadata_bytes};
+use crate::context::Context;
 use crate::files::check_blobs;
+use crate::memory::check_commit_fits;
 use crate::report::Tally;
 use crate::work::{Finished, roll_back_on_failure};
 use crate::{Error, Result};
@@ -126,7 +127,8 @@ impl RewriteCommit<'_> {
 
     /// Tries to commit the tasks as one transaction, and adds them to the report if that lands.
     async fn attempt(&mut self, latest: &Snapshot) -> Result<Snapshot> {
-        self.policy.context.workers.remaining_after(metadata_bytes(latest), false, "committing to this table")?;
+        let tasks = Vec::from_iter(self.tasks.iter().map(|each| &each.result.task));
+        check_commit_fits(&self.policy.context.workers, latest, &tasks)?;
         self.check_new_files(latest).await?;
         self.policy.context.workers.start_stage("reserving fragment ids", 0)?;
         let groups = self.tasks.iter().map(|task| task.group.clone()).collect();

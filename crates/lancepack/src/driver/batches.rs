@@ -6,34 +6,54 @@ use lancepack_table::Metadata;
 use crate::context::Context;
 use crate::planning::max_sort_rows;
 
+/// The work of a plan that is in no batch yet.
 pub(super) struct Batches {
-    /// How many units each commit takes.
-    pub lengths: Vec<usize>,
-    /// How many units after a batch may run while that batch is being committed.
+    source_bytes: Vec<u64>,
+    sorted_rows: Vec<u64>,
+    batch_bytes: u64,
+}
+
+pub(super) struct Batch {
+    /// How many units the commit takes.
+    pub length: usize,
+    /// How many units after the batch may run while it is being committed.
     pub ahead: usize,
 }
 
 impl Batches {
     /// `batch_bytes` is how much work on one machine is worth a commit. With `u64::MAX` there is one batch.
-    pub(super) fn of(context: &Context, planned: &Metadata, work: &[Work], batch_bytes: u64) -> Self {
-        if batch_bytes == u64::MAX {
-            return Self { lengths: vec![work.len()], ahead: 0 };
+    pub(super) fn new(work: &[Work], batch_bytes: u64) -> Self {
+        let each = |measure| work.iter().map(measure).collect();
+        let (source_bytes, sorted_rows) = (each(Work::source_bytes as fn(_) -> _), each(Work::sorted_rows));
+        Self { source_bytes, sorted_rows, batch_bytes }
+    }
+
+    /// Each batch is cut only when it is due, since a cluster may grow or shrink during the work.
+    pub(super) fn next(&mut self, context: &Context, planned: &Metadata) -> Option<Batch> {
+        let batch = self.first(context, planned)?;
+        self.source_bytes.drain(..batch.length);
+        self.sorted_rows.drain(..batch.length);
+        Some(batch)
+    }
+
+    fn first(&self, context: &Context, planned: &Metadata) -> Option<Batch> {
+        let Self { source_bytes, sorted_rows, batch_bytes } = self;
+        if *batch_bytes == u64::MAX {
+            return (!source_bytes.is_empty()).then_some(Batch { length: source_bytes.len(), ahead: 0 });
         }
         let executor = context.executor.as_deref();
         // A batch must be large enough to keep a whole cluster busy.
         let machines = executor.map_or(1, |executor| executor.parallelism().max(1));
         let chosen_bytes = executor.and_then(|executor| executor.batch_bytes());
         let batch_bytes = chosen_bytes.unwrap_or(batch_bytes.saturating_mul(machines as u64));
-        let source_bytes = Vec::from_iter(work.iter().map(Work::source_bytes));
-        let mut lengths = batch_lengths(&source_bytes, batch_bytes, context.workers.threads().max(machines));
-        let sorted_rows = Vec::from_iter(work.iter().map(Work::sorted_rows));
+        let mut lengths = batch_lengths(source_bytes, batch_bytes, context.workers.threads().max(machines));
         if let Some(max_rows) = max_sort_rows(context, planned, executor.is_some()) {
-            lengths = within_sorted_rows(lengths, &sorted_rows, max_rows);
+            lengths = within_sorted_rows(lengths, sorted_rows, max_rows);
         }
         // A sort in this process takes all of the memory, and would leave none for the commit.
         let sorts_here = executor.is_none() && sorted_rows.iter().any(|&rows| rows > 0);
         let ahead = if sorts_here { 0 } else { lengths.iter().copied().fold(machines, usize::max) };
-        Self { lengths, ahead }
+        Some(Batch { length: *lengths.first()?, ahead })
     }
 }
 

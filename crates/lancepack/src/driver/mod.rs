@@ -2,13 +2,16 @@
 //! for whatever another writer has overtaken. The operations differ only in their plans.
 
 mod batches;
+mod room;
 
 use std::collections::HashMap;
 
+use lancepack_core::ErrorKind;
 use lancepack_plan::{Fold, Plan, SegmentTask, Work};
 use lancepack_table::{Conflict, Metadata, Snapshot};
 
-use self::batches::Batches;
+use self::batches::{Batch, Batches};
+use crate::cleanup::Reclaimer;
 use crate::commit::{PlannedMerge, commit_folds, commit_rewrites, commit_segments};
 use crate::context::{Context, ROUNDS};
 use crate::report::Tally;
@@ -43,38 +46,63 @@ pub(crate) struct Driver<'a> {
     /// The latest version that the operation has seen.
     pub latest: Snapshot,
     pub tally: Tally,
+    /// Makes room on a full disk, if the operation may clean up.
+    pub reclaimer: Option<&'a Reclaimer<'a>>,
 }
 
 impl<'a> Driver<'a> {
     pub(crate) fn new(context: &'a Context, latest: Snapshot) -> Self {
-        Self { context, tally: Tally::new(&latest), latest }
+        Self { context, tally: Tally::new(&latest), latest, reclaimer: None }
     }
 
     /// Does all of a job's work. After a failure, the files of what was not committed have been removed.
     pub(crate) async fn drive(&mut self, job: &mut impl Job) -> Result<()> {
-        for _ in 0..ROUNDS {
-            let Round { compaction, merges, segments, plans_again } = job.plan(self).await?;
-            let compaction = compaction.filter(|plan| !plan.is_empty());
-            if compaction.is_none() && segments.is_empty() {
+        let mut rounds = 0;
+        let mut part_bytes = None;
+        let mut may_reclaim = self.latest.table().store().is_local();
+        while rounds < ROUNDS {
+            let mut round = job.plan(self).await?;
+            round.compaction.take_if(|plan| plan.is_empty());
+            if round.compaction.is_none() && round.segments.is_empty() {
                 return Ok(());
             }
             // A store that we cannot commit to is better refused before the work than after it.
             self.latest.table().check_can_commit().await?;
-            let overtaken_before = self.tally.overtaken();
-            match compaction {
-                Some(plan) => self.compact(plan, &merges).await?,
-                None => self.run("indexing", segments.into_iter().map(Work::Segment).collect(), u64::MAX, &[]).await?,
+            part_bytes = self.make_room(&mut round, part_bytes).await?;
+            let (plans_again, overtaken_before) = (round.plans_again, self.tally.overtaken());
+            match (self.run_round(round).await, self.reclaimer) {
+                // A quota shows only when a write fails.
+                (Err(error), Some(reclaimer))
+                    if error.kind() == ErrorKind::Storage && std::mem::take(&mut may_reclaim) =>
+                {
+                    if !matches!(reclaimer.reclaim(self.context, self.latest.table()).await, Ok(1..)) {
+                        return Err(error);
+                    }
+                    self.latest = self.latest.refreshed().await?;
+                    continue;
+                }
+                (outcome, _) => outcome?,
             }
             match self.tally.overtaken() - overtaken_before {
+                0 if part_bytes.is_some() => continue,
                 0 if plans_again => {}
                 0 => return Ok(()),
                 overtaken => {
                     tracing::info!(overtaken, "planning again");
                     self.latest = self.latest.refreshed().await?;
+                    part_bytes = None;
                 }
             }
+            rounds += 1;
         }
         Err(Error::conflict(self.latest.version(), Conflict::RepeatedlyOvertaken { rounds: ROUNDS }))
+    }
+
+    async fn run_round(&mut self, Round { compaction, merges, segments, .. }: Round) -> Result<()> {
+        match compaction {
+            Some(plan) => self.compact(plan, &merges).await,
+            None => self.run("indexing", segments.into_iter().map(Work::Segment).collect(), u64::MAX, &[]).await,
+        }
     }
 
     async fn compact(&mut self, plan: Plan, merges: &[PlannedMerge]) -> Result<()> {
@@ -102,13 +130,13 @@ impl<'a> Driver<'a> {
     ) -> Result<()> {
         let Some(first) = work.first() else { return Ok(()) };
         let (planned, builds_indices) = (self.latest.clone(), matches!(first, Work::Segment(_)));
-        let Batches { lengths, ahead } = Batches::of(self.context, &planned, &work, batch_bytes);
+        let mut batches = Batches::new(&work, batch_bytes);
         let total_bytes = work.iter().map(Work::progress_bytes).fold(0, u64::saturating_add);
-        tracing::info!(version = %planned.version(), units = work.len(), batches = lengths.len(), total_bytes, "{stage}");
+        tracing::info!(version = %planned.version(), units = work.len(), total_bytes, "{stage}");
         self.context.workers.start_stage(stage, total_bytes)?;
         let mut running = Running::start(self.context, &planned, work, Vec::new()).await?;
         let mut outcome = Ok(());
-        for length in lengths {
+        while let Some(Batch { length, ahead }) = batches.next(self.context, &planned) {
             let overtaken_before = self.tally.overtaken();
             let batch = async {
                 self.context.workers.start_stage(stage, 0)?;
@@ -135,7 +163,7 @@ impl<'a> Driver<'a> {
 
     /// Commits the results of `batch` that no other writer has overtaken, and returns the latest version.
     async fn commit(&mut self, planned: &Snapshot, batch: Vec<Finished>, merges: &[PlannedMerge]) -> Result<Snapshot> {
-        let Self { context, latest, tally } = self;
+        let Self { context, latest, tally, .. } = self;
         let logs = batch.iter().map(|finished| finished.files.clone()).collect();
         let committed = match batch[0].work {
             Work::Rewrite(_) => commit_rewrites(context, planned, latest, batch, merges, tally).await,

@@ -48,6 +48,15 @@ impl FileSet {
         with_owner(path).any(|path| self.unique_parts.contains(unique_part(&path)))
     }
 
+    /// The set [may contain](Self::may_contain) a path if one of these is among its [`keys`](Self::keys).
+    pub(crate) fn keys_of(path: &str) -> impl Iterator<Item = String> {
+        with_owner(path).map(|path| unique_part(&path).to_owned())
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.unique_parts.iter().map(String::as_str)
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.names.iter().map(String::as_str)
     }

@@ -1,7 +1,7 @@
 //! Accounts for every byte under a table. Each file counts once: for the latest version if that needs the file, else
 //! for a tag or a branch, else for the older versions.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use lancepack_core::ErrorKind;
 use lancepack_plan::Survey;
@@ -170,36 +170,39 @@ pub(super) async fn find_holders(
         let kind = if pin.kind == PinKind::Tag { DiskUse::Tag } else { DiskUse::Branch };
         references.entry((kind, pin.name)).or_default().0 = Some(pin.version);
     }
-    let mut directories = Vec::new();
+    let mut directories = HashMap::new();
     for branch in unless_unreadable(table.other_branches().await)? {
         let name = branch.main_directory().await?.1.unwrap_or("main".to_owned());
         let directory = branch.store().name_of("").strip_prefix(&table.store().name_of("")).map(str::to_owned);
         directories.extend(directory.map(|directory| (directory, name.clone())));
         references.entry((DiskUse::Branch, name)).or_default().1 = Some(branch);
     }
-    // The directory of the branch `a/b` is inside that of `a`.
-    directories.sort_by_key(|(directory, _)| std::cmp::Reverse(directory.len()));
-    let branch_of = |file: &Entry| directories.iter().find(|(directory, _)| file.path.starts_with(directory));
-    let branches_of_files = Vec::from_iter(files.iter().map(branch_of));
-
+    // Each reference looks its files up in these, so that the time follows what it keeps and not the whole table.
+    let (mut in_branch, mut by_key) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    for (position, Entry { path, .. }) in files.iter().enumerate() {
+        // The directory of the branch `a/b` is inside that of `a`, so the longest counts.
+        match path.rmatch_indices('/').find_map(|(slash, _)| directories.get(&path[..=slash])) {
+            Some(branch) => in_branch.entry(branch.clone()).or_default().push(position),
+            None => FileSet::keys_of(path).for_each(|key| by_key.entry(key).or_default().push(position)),
+        }
+    }
     let mut holders = Vec::new();
+    let mut pinned = FileSet::default();
     for ((kind, name), (version, branch)) in references {
         let mut needed = FileSet::default();
         add_readable_versions(workers, &mut needed, table, Vec::from_iter(version)).await?;
         if let Some(branch) = branch {
             add_readable_versions(workers, &mut needed, &branch, branch.versions().await?).await?;
         }
-        unpinned.retain(|path| !needed.may_contain(path));
-        let manifest = version.map(|version| table.manifest_path(version));
-        let keeps = |position: &usize| match branches_of_files[*position] {
-            Some((_, owner)) => kind == DiskUse::Branch && *owner == name,
-            None => needed.may_contain(&files[*position].path) || Some(&files[*position].path) == manifest.as_ref(),
-        };
-        let kept = Vec::from_iter((0..files.len()).filter(keeps));
+        needed.extend(version.map(|version| table.manifest_name(version)));
+        let own = in_branch.get(&name).filter(|_| kind == DiskUse::Branch);
+        let kept = BTreeSet::from_iter(needed.keys().filter_map(|key| by_key.get(key)).chain(own).flatten().copied());
+        pinned.absorb(needed, |_| true);
         if version.is_some() || !kept.is_empty() {
-            holders.push(Holder { kind, name, files: kept });
+            holders.push(Holder { kind, name, files: Vec::from_iter(kept) });
         }
     }
+    unpinned.retain(|path| !pinned.may_contain(path));
     Ok(holders)
 }
 

@@ -5,7 +5,7 @@
 use std::time::{Duration, SystemTime};
 
 use lancepack_store::Entry;
-use lancepack_table::{Snapshot, Table, Version};
+use lancepack_table::{Snapshot, Table};
 
 use super::report::{TableOutcome, TableState};
 use crate::cleanup::Cleaned;
@@ -69,9 +69,9 @@ impl IdleTable {
         {
             return Ok(false);
         }
-        // A listing would take a request for every thousand versions.
+        // Only a listing is sure to show a later version, since a cleanup may have removed the very next one.
         let version = self.state.version;
-        Ok(!self.table.has_version(Version(version.0 + 1)).await?
+        Ok(self.table.latest_version().await? == version
             && self.table.stored_fingerprint(version).await? == Some(self.fingerprint)
             && (self.references.is_none() || self.references == Some(self.table.reference_files().await?)))
     }

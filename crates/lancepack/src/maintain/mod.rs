@@ -14,11 +14,12 @@ use tracing::Instrument;
 
 use self::idle::IdleTable;
 pub use self::report::{MaintainOptions, TableOutcome, TableState};
-use crate::cleanup::{Cleanup, is_catalogue};
+use crate::cleanup::{Cleanup, Reclaimer, is_catalogue};
 use crate::context::Context;
 use crate::database::{CloneSearch, Database, Member};
 use crate::optimize::Optimization;
-use crate::{CleanupOptions, Error, OptimizeOptions, OptimizeReport, Result};
+use crate::repair::latest_corrected;
+use crate::{CleanupOptions, CleanupReport, Error, OptimizeOptions, OptimizeReport, Result};
 
 /// The upkeep of the tables at one location, pass after pass.
 #[derive(Debug)]
@@ -47,6 +48,11 @@ impl Maintenance {
     pub(crate) fn new(context: Context, database: Database, options: MaintainOptions) -> Self {
         let (outer_tables, idle) = Default::default();
         Self { context, database, options, has_checked_exclusions: false, outer_tables, idle }
+    }
+
+    /// The path or URI of the database, or words that name its namespace.
+    pub fn database(&self) -> String {
+        self.database.name()
     }
 
     /// Compacts and indexes where that pays, and then cleans up. One table's failure stops no other table.
@@ -88,13 +94,15 @@ impl Maintenance {
             let mut outcome = TableOutcome { table: found.reported_name, ..Default::default() };
             match found.table {
                 Ok(table) => {
-                    match self.optimize(&table, &member.name, known, &mut outcome).await {
+                    match self.optimize(&table, (&member.name, &members), known, &mut outcome).await {
                         Ok(idle) => self.idle.extend(idle.map(|idle| (location.clone(), idle))),
                         Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
+                        Err(_) if is_dropped(member.store()).await => continue,
                         Err(error) => outcome.add_failure("compaction", Arc::new(error)),
                     }
                     visits.extend(outcome.is_cleaned.then_some(Visit { location, table, position: outcomes.len() }));
                 }
+                Err(_) if is_dropped(member.store()).await => continue,
                 Err(error) => outcome.add_failure("compaction", error),
             }
             outcomes.push(outcome);
@@ -108,7 +116,7 @@ impl Maintenance {
     async fn optimize(
         &self,
         table: &Table,
-        name: &str,
+        (name, members): (&str, &[Member]),
         known: Option<IdleTable>,
         outcome: &mut TableOutcome,
     ) -> Result<Option<IdleTable>> {
@@ -132,7 +140,13 @@ impl Maintenance {
         if known.is_some_and(|known| known.is_at_same_version(&idle)) {
             return Ok(Some(idle));
         }
-        let OptimizeReport { compaction, indexing, .. } = optimization.run().await?;
+        let clones = || CloneSearch::within(&context.catalog, self.database.directory(), members);
+        let reclaimer =
+            cleanup.filter(|_| outcome.is_cleaned).and_then(|cleanup| Reclaimer::new(&table, cleanup, &clones));
+        let report =
+            optimization.run_without_cleanup(latest_corrected(context, &table).await?, reclaimer.as_ref()).await;
+        outcome.cleanup = reclaimer.and_then(Reclaimer::into_report);
+        let OptimizeReport { compaction, indexing, .. } = report?;
         let is_idle = compaction.commits.is_empty() && indexing.commits.is_empty();
         let has_remarks = !compaction.held_back.is_empty() || compaction.postponed_fragments > 0;
         outcome.compaction = Some(compaction).filter(|report| !report.commits.is_empty() || has_remarks);
@@ -154,15 +168,23 @@ impl Maintenance {
         for Visit { location, table, position } in visits {
             match cleanup.run(&table).instrument(tracing::info_span!("cleanup", table = table.name())).await {
                 Ok(cleaned) => {
-                    outcomes[position].cleanup = Some(cleaned.report.clone());
+                    let earlier = outcomes[position].cleanup.take();
+                    outcomes[position].cleanup = CleanupReport::joined(earlier, Some(cleaned.report.clone()));
                     if let Some(idle) = self.idle.get_mut(&location).filter(|_| !options.dry_run) {
                         // If this fails, the table is only looked at again sooner.
                         let _ = idle.note_cleanup(cleaned).await;
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Cancelled => break,
+                Err(_) if is_dropped(Some(table.store())).await => {}
                 Err(error) => outcomes[position].add_failure("cleanup", error.into()),
             }
         }
     }
+}
+
+/// Whether nothing is left of a table that the pass has listed. Such a table has been dropped, and has not failed.
+async fn is_dropped(directory: Option<&Store>) -> bool {
+    let Some(directory) = directory else { return false };
+    directory.names("").await.is_ok_and(|names| names.is_empty())
 }

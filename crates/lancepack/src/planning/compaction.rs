@@ -42,7 +42,7 @@ pub(crate) async fn plan_compaction(
     let mut plan = plan_with(snapshot, survey, options)?;
     // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
     if plan.tasks.is_empty() {
-        return Ok(plan);
+        return Ok(plan.weighed(snapshot));
     }
     for segment in snapshot.segments() {
         if !segment.is_system() && !context.kind_of(snapshot, segment).await?.is_remappable() {
@@ -75,7 +75,7 @@ pub(crate) async fn plan_compaction(
         None if goal == Goal::Migration => plan.tasks.clear(),
         None => {}
     }
-    Ok(plan)
+    Ok(plan.weighed(snapshot))
 }
 
 pub(crate) fn migrating_to(version: FileVersion, options: &PlanOptions) -> PlanOptions {

@@ -31,8 +31,7 @@ pub(crate) async fn plan_indices(
 ) -> Result<IndexPlan> {
     context.workers.start_stage("planning", 0)?;
     snapshot.check_writable()?;
-    let table = snapshot.name().to_owned();
-    let mut plan = IndexPlan { table, version: snapshot.version(), tasks: Vec::new(), skipped: Vec::new() };
+    let mut plan = IndexPlan::empty(snapshot);
     for (name, segments) in snapshot.indices() {
         // Index files are opened only when there may be work, so that an idle run reads nothing but a manifest.
         if options.includes(name)

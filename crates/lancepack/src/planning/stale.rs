@@ -90,9 +90,10 @@ pub(crate) async fn has_entries_for(
     }
     for &fragment in fragments {
         let ids = snapshot.row_ids(fragment)?;
-        if ids.iter().any(|id| indexed.contains(id.0))
-            && snapshot.live_offsets(fragment).await?.iter().any(|offset| indexed.contains(ids[offset as usize].0))
-        {
+        if !ids.iter().any(|id| indexed.contains(id.0)) {
+            continue;
+        }
+        if ids.live(&snapshot.deletions(fragment).await?).any(|(_, id)| indexed.contains(id.0)) {
             return Ok(true);
         }
     }

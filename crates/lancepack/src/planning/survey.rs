@@ -10,13 +10,12 @@ use lancepack_store::Workers;
 use lancepack_table::{Fragment, Metadata, Snapshot};
 
 use crate::context::Context;
+use crate::memory::{STABLE_ROW_BYTES, metadata_bytes};
 use crate::{Report, Result, Stats};
 
-/// The memory that a commit needs for each sorted row: to remap indices, in result files, and to move row ids and
-/// lineage.
+/// The memory that a commit needs for each sorted row: to remap indices, and in result files.
 const INDEXED_ROW_BYTES: u64 = 4;
 const SENT_ROW_BYTES: u64 = 32;
-const STABLE_ROW_BYTES: u64 = 128;
 
 /// The most sorted rows that one commit has memory for, or `None` if sorted rows cost the commit no memory. `are_sent`
 /// says whether tasks run in other processes.
@@ -27,7 +26,9 @@ pub(crate) fn max_sort_rows(context: &Context, snapshot: &Metadata, are_sent: bo
         (are_sent, SENT_ROW_BYTES),
         (snapshot.has_stable_row_ids(), STABLE_ROW_BYTES),
     ];
-    context.workers.pool_bytes().checked_div(costs.iter().filter(|(applies, _)| *applies).map(|(_, bytes)| bytes).sum())
+    let row_bytes =
+        costs.iter().filter(|(applies, _)| *applies).map(|(_, bytes)| *bytes).reduce(u64::saturating_add)?;
+    Some((context.workers.pool_bytes().saturating_sub(metadata_bytes(snapshot) / 2) / row_bytes).max(1))
 }
 
 /// Adds the figures of `after`, the table at the end of the work, to a compaction's report.

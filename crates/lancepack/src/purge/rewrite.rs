@@ -48,7 +48,7 @@ pub(super) async fn rewrite_all(
 
 /// Rewrites each fragment that has traces.
 impl Job for Traces {
-    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+    async fn plan(&mut self, Driver { context, latest, tally, .. }: &mut Driver<'_>) -> Result<Round> {
         let survey = survey(context, latest).await?;
         let found = self.find(&context.workers, latest).await?;
         let plan = plan_purge(latest, &survey, |each| found.contains(&each.id()) && !tally.is_own(each))?;
@@ -66,7 +66,7 @@ struct IndexRebuild {
 }
 
 impl Job for IndexRebuild {
-    async fn plan(&mut self, Driver { context, latest, tally }: &mut Driver<'_>) -> Result<Round> {
+    async fn plan(&mut self, Driver { context, latest, tally, .. }: &mut Driver<'_>) -> Result<Round> {
         let indices = indices_with_files(latest);
         for SkippedIndex { name, cause, reason, .. } in std::mem::take(&mut tally.indexing.skipped) {
             if cause == SkipCause::TooFewVectors {

@@ -11,9 +11,10 @@ use uuid::Uuid;
 use super::RepairReport;
 use super::new_file::NewFile;
 use super::report::Notes;
-use crate::context::{Context, metadata_bytes};
+use crate::context::Context;
 use crate::driver::Driver;
 use crate::index::Indexing;
+use crate::memory::workers_for_rewriting;
 use crate::verify::{Checker, Findings, check_sibling};
 use crate::work::roll_back_on_failure;
 use crate::{Result, TablePart};
@@ -107,8 +108,7 @@ impl ContentRepair {
         table.check_can_commit().await?;
         let files = UndoLog::new(table.store());
         let commit = async {
-            let (held_bytes, is_remote) = (metadata_bytes(&self.latest), !table.store().is_local());
-            let workers = self.workers.remaining_after(held_bytes, is_remote, "repairing this table")?;
+            let workers = workers_for_rewriting(&self.workers, &self.latest, &[])?;
             let mut mend = self.mend.clone();
             self.workers.start_stage("rebuilding files", 0)?;
             for new in &self.new_files {

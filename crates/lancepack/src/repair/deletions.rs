@@ -31,7 +31,8 @@ impl ContentRepair {
             let mut deleted = earlier.remove(position).unwrap_or_default();
             // An updated row keeps its stable id, and is deleted where it was.
             if snapshot.has_stable_row_ids() {
-                let rows = (0..).zip(snapshot.row_ids(fragment)?).filter(|(offset, _)| !deleted.contains(*offset));
+                let ids = snapshot.row_ids(fragment)?;
+                let rows = (0..).zip(ids.iter()).filter(|(offset, _)| !deleted.contains(*offset));
                 deleted |=
                     rows.filter(|(_, id)| !live_ids.insert(id.0)).map(|(offset, _)| offset).collect::<RoaringBitmap>();
             }
@@ -85,12 +86,11 @@ impl ContentRepair {
     async fn live_row_ids_outside(&self, snapshot: &Snapshot, damaged: &[DamagedFragment]) -> Result<RoaringTreemap> {
         let mut live = RoaringTreemap::new();
         for (position, fragment) in snapshot.fragments().iter().enumerate().filter(|_| snapshot.has_stable_row_ids()) {
-            let offsets = match snapshot.live_offsets(fragment).await {
+            let deleted = match snapshot.deletions(fragment).await {
                 Err(_) if damaged.iter().any(|each| each.position == position) => continue,
-                offsets => offsets?,
+                deleted => deleted?,
             };
-            let ids = snapshot.row_ids(fragment)?;
-            live.extend(offsets.iter().map(|offset| ids[offset as usize].0));
+            live.extend(snapshot.row_ids(fragment)?.live(&deleted).map(|(_, id)| id.0));
         }
         Ok(live)
     }

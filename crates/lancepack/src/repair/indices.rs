@@ -169,14 +169,17 @@ impl ContentRepair {
         }
         let indexed = SegmentReader::new(snapshot, segment, &kind)?.indexed_ids(&self.workers).await?;
         for fragment in snapshot.fragments() {
-            let live = match snapshot.live_offsets(fragment).await {
+            let deleted = match snapshot.deletions(fragment).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => continue,
-                live => live?,
+                deleted => deleted?,
             };
-            let ids = if kind.stores_addresses() { Vec::new() } else { snapshot.row_ids(fragment)? };
-            let id_of =
-                |offset: u32| ids.get(offset as usize).map_or(RowAddress::new(fragment.id(), offset).0, |id| id.0);
-            coverage.extend(live.iter().all(|offset| indexed.contains(id_of(offset))).then_some(fragment.id().0));
+            let has_all = if kind.stores_addresses() {
+                let mut live = deleted.live_ranges(fragment.physical_rows()).flatten();
+                live.all(|offset| indexed.contains(RowAddress::new(fragment.id(), offset).0))
+            } else {
+                snapshot.row_ids(fragment)?.live(&deleted).all(|(_, id)| indexed.contains(id.0))
+            };
+            coverage.extend(has_all.then_some(fragment.id().0));
         }
         Ok(coverage)
     }

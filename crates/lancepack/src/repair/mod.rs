@@ -24,6 +24,7 @@ use self::history::plan_history_repair;
 use self::report::Notes;
 pub use self::report::{RepairOptions, RepairReport};
 use crate::context::{Context, ROUNDS};
+use crate::memory::workers_for_reading;
 use crate::protocol::check_protocol;
 use crate::verify::check_references;
 use crate::{Error, Result};
@@ -56,6 +57,7 @@ impl Repair<'_> {
         if !options.dry_run {
             check_protocol(self.context, &history.latest).await?;
         }
+        let workers = &workers_for_reading(workers, &history.latest, 0)?;
         let content = ContentRepair::plan(workers, &history.latest, &history.whole, !options.quick).await?;
         // Files that a cleanup took away together with their version are no damage.
         if content.has_work() && !history.has_work() && !history.latest.is_stored().await? {

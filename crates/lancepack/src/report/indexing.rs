@@ -1,7 +1,7 @@
 //! What bringing indices up to date would do, and what it did.
 
 use lancepack_plan::{ModelWork, SegmentTask};
-use lancepack_table::{IndexFiles, Version};
+use lancepack_table::{IndexFiles, Metadata, Version};
 use serde::Serialize;
 
 /// The work that the indices of one version need.
@@ -16,6 +16,27 @@ pub struct IndexPlan {
     pub tasks: Vec<SegmentTask>,
     /// The indices that have work which we cannot do.
     pub skipped: Vec<SkippedIndex>,
+    /// About how many bytes the new segments take on disk.
+    pub bytes_to_write: u64,
+    /// The size of the segments that they replace. A cleanup frees those once no version needs them.
+    pub bytes_to_free: u64,
+}
+
+impl IndexPlan {
+    pub(crate) fn empty(table: &Metadata) -> Self {
+        let (tasks, skipped) = Default::default();
+        let name = table.name().to_owned();
+        Self { table: name, version: table.version(), tasks, skipped, bytes_to_write: 0, bytes_to_free: 0 }
+    }
+
+    /// This plan of `table`, with its figures of bytes worked out from its tasks.
+    pub(crate) fn weighed(self, table: &Metadata) -> Self {
+        let total = |bytes: fn(&SegmentTask, &Metadata) -> u64| {
+            self.tasks.iter().map(|task| bytes(task, table)).fold(0, u64::saturating_add)
+        };
+        let (bytes_to_write, bytes_to_free) = (total(SegmentTask::bytes_to_write), total(SegmentTask::bytes_to_free));
+        Self { bytes_to_write, bytes_to_free, ..self }
+    }
 }
 
 /// Why an index is left as it is.

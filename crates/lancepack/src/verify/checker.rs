@@ -121,9 +121,9 @@ impl Checker {
         }
         let mut seen = RoaringTreemap::new();
         for fragment in snapshot.fragments() {
-            let live = snapshot.live_offsets(fragment).await?;
-            let ids = snapshot.row_ids(fragment)?;
-            if let Some(id) = live.iter().map(|offset| ids[offset as usize].0).find(|&id| !seen.insert(id)) {
+            let deleted = snapshot.deletions(fragment).await?;
+            let repeated = snapshot.row_ids(fragment)?.live(&deleted).map(|(_, id)| id.0).find(|&id| !seen.insert(id));
+            if let Some(id) = repeated {
                 let manifest = snapshot.table().manifest_name(snapshot.version());
                 return Err(FileError::damaged(manifest, format!("two rows have the id {id}")).into());
             }

@@ -14,11 +14,13 @@ pub use self::findings::{Damage, Finding, TablePart};
 pub(crate) use self::references::{check_references, readable_pins};
 use crate::Result;
 use crate::files::{listed_and_missing_versions, read_unless_removed};
+use crate::memory::workers_for_reading;
 
 /// Checks the latest version, and what tags and branches need. Damage is in the report, and is no error.
 pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
     let latest = table.latest().await?;
     latest.check_readable()?;
+    let workers = &workers_for_reading(workers, &latest, 0)?;
     let checker = Checker { snapshot: latest.clone(), deep: options.deep, workers: workers.clone() };
     let mut findings = Findings::default();
 

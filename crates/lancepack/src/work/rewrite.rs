@@ -10,6 +10,9 @@ use super::writer::{NewFiles, TaskWriter, locate};
 use crate::files::check_blobs;
 use crate::{Error, Result};
 
+/// The live rows between two deleted ones are one range, which the steps of a rewrite hold several copies of.
+const RANGE_BYTES: u64 = 40;
+
 /// Writes the task's data files, and logs them in `files`.
 pub(super) async fn run_rewrite(writer: &TaskWriter, task: Task, files: &UndoLog) -> Result<TaskResult> {
     let directory = &files.store().child("data")?;
@@ -23,6 +26,9 @@ pub(super) async fn run_rewrite(writer: &TaskWriter, task: Task, files: &UndoLog
     let snapshot = writer.snapshot.clone();
     let read = async move |fragment| snapshot.deletions(&fragment).await;
     let deleted = writer.workers.map(directory.concurrency(1), fragments.clone(), read).await?;
+    let ranges = fragments.iter().zip(&deleted).map(|(old, deleted)| deleted.live_ranges(old.physical_rows()).count());
+    let _memory =
+        writer.workers.reserve_input(RANGE_BYTES * ranges.sum::<usize>() as u64, "a task's deletions").await?;
     let mut versions = file_versions_to_try(&writer.snapshot, &task, &fragments)?.into_iter();
     let mut version = versions.next().expect("there is one");
     let mut output_rows = task.output_rows.clone();

@@ -6,8 +6,9 @@ use lancepack_remap::Remapper;
 use lancepack_store::UndoLog;
 use lancepack_table::{IndexChange, MovedRows, Snapshot};
 
-use crate::context::{Context, metadata_bytes};
+use crate::context::Context;
 use crate::error::refusal_reason;
+use crate::memory::metadata_bytes;
 use crate::{Error, Result};
 
 /// The task results and the groups hold copies of the row map's deletion bitmaps, which count against the memory limit.
@@ -24,9 +25,9 @@ pub(super) struct SegmentBuilder {
 impl SegmentBuilder {
     /// Builds the row map of `moves`. It fails if the memory limit has no room for that.
     pub(super) fn new(mut context: Context, snapshot: &Snapshot, moves: Vec<MovedRows>) -> Result<Self> {
-        let is_remote = !snapshot.table().store().is_local();
+        let upload_bytes = snapshot.table().store().upload_bytes();
         let beside =
-            |held_bytes| context.workers.remaining_after(held_bytes, is_remote, "writing this table's indices");
+            |held_bytes| context.workers.remaining_after(held_bytes, upload_bytes, "writing this table's indices");
         // The map of sorted rows is large, so it is built only if it fits. Long permutations are spilled.
         let permutations = moves.iter().filter_map(|group| group.moves.permutation.as_ref());
         let sorted_bytes =

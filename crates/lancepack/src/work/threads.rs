@@ -13,7 +13,8 @@ use super::planned::explain_missing_files;
 use super::rewrite::{run_fold, run_rewrite};
 use super::segment::SegmentBuilder;
 use super::writer::TaskWriter;
-use crate::context::{Context, metadata_bytes};
+use crate::context::Context;
+use crate::memory::workers_for_rewriting;
 use crate::{Executor, Result};
 
 /// Runs the work of one plan, within the memory that is left beside the table's metadata.
@@ -49,8 +50,7 @@ impl Threads {
             let at_once = threads + usize::from(only_remaps && threads > 1);
             return Ok(Self { planned: planned.clone(), writer: Writer::Segments { builder, _memory }, at_once });
         }
-        let is_remote = !planned.table().store().is_local();
-        let workers = context.workers.remaining_after(metadata_bytes(planned), is_remote, "rewriting this table")?;
+        let workers = workers_for_rewriting(&context.workers, planned, work)?;
         let migrates = work.iter().any(|each| matches!(each, Work::Rewrite(task) if task.migration.is_some()));
         let sibling = if migrates { planned.sibling().await? } else { None };
         // A sort takes every thread, and all of the memory.

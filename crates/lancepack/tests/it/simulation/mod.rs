@@ -83,6 +83,9 @@ impl Simulation {
     fn store(&self, objects: Arc<dyn object_store::ObjectStore>) -> Store {
         let mut options = StoreOptions::default();
         options.environment = self.world.clone();
+        if self.world.has_bad_day {
+            options.smallest_part_bytes = 600.try_into().unwrap();
+        }
         Store::new(objects, "memory://simulation", &options)
     }
 
@@ -100,7 +103,9 @@ impl Simulation {
         let rng = Mutex::new(SeedableRng::seed_from_u64(seed));
         let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + if is_ahead { 7200 } else { 0 };
         let start = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let world = Arc::new(World { live, archive, events, record, lock, tagged, rng, fault_rate, start });
+        let has_bad_day = seed % 5 == 4;
+        let world =
+            Arc::new(World { live, archive, events, record, lock, tagged, rng, fault_rate, has_bad_day, start });
         let simulation = Arc::new(Self {
             world: world.clone(),
             next_id: 0.into(),

@@ -35,7 +35,8 @@ pub(super) async fn scan(snapshot: &Snapshot) -> lancepack::Result<Vec<Row>> {
     let mut scan = snapshot.scan(None).await?;
     let mut rows = Vec::new();
     while let Some(batch) = scan.next_batch().await? {
-        let row_ids = snapshot.row_ids(snapshot.fragment(scan.addresses()[0].fragment()).unwrap())?;
+        let row_ids =
+            Vec::from_iter(snapshot.row_ids(snapshot.fragment(scan.addresses()[0].fragment()).unwrap())?.iter());
         let values =
             batch.column(0).as_primitive::<Int64Type>().values().iter().zip(batch.column(1).as_string::<i32>());
         for ((&id, text), &address) in values.zip(scan.addresses()) {

@@ -46,6 +46,9 @@ pub(super) struct World {
     pub rng: Mutex<StdRng>,
     /// The chance that a request fails.
     pub fault_rate: f64,
+    /// Whether the store gives answers that look like failures and must fail no operation: a 409 for a manifest that
+    /// nobody has written, and "no such upload" for an upload whose first completion has worked.
+    pub has_bad_day: bool,
     /// What the clock shows at first. Files in memory are dated by the real clock.
     pub start: SystemTime,
 }
@@ -186,11 +189,16 @@ impl fmt::Display for Connection {
 impl ObjectStore for Connection {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let (this, path, is_commit) = (self.clone(), path.clone(), path.extension() == Some("manifest"));
+        if is_commit && options.mode == PutMode::Create && self.world.has_bad_day && self.world.chance(0.4) {
+            let source = "409 ConditionalRequestConflict".into();
+            return self.request(async { Err(Error::AlreadyExists { path: path.to_string(), source }) }).await;
+        }
         self.write(is_commit, async move { this.world.put(&path, payload, options, &this).await }).await?
     }
 
-    async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
-        unreachable!("the simulation's files are small")
+    async fn put_multipart_opts(&self, path: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        let upload = Upload { connection: self.clone(), path: path.clone(), parts: Vec::new() };
+        self.request(async { Ok(Box::new(upload) as _) }).await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -226,6 +234,36 @@ impl ObjectStore for Connection {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.request(self.world.live.copy_opts(from, to, options)).await
+    }
+}
+
+#[derive(Debug)]
+struct Upload {
+    connection: Connection,
+    path: Path,
+    /// A part stays empty unless its request arrives.
+    parts: Vec<Arc<Mutex<PutPayload>>>,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, payload: PutPayload) -> UploadPart {
+        let (connection, part) = (self.connection.clone(), Arc::<Mutex<_>>::default());
+        self.parts.push(part.clone());
+        async move { connection.write(false, async move { *part.lock().unwrap() = payload }).await }.boxed()
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        let whole = self.parts.iter().flat_map(|part| part.lock().unwrap().clone()).collect();
+        let result = self.connection.put(&self.path, whole).await?;
+        match self.connection.world.chance(0.3) {
+            true => Err(Error::NotFound { path: self.path.to_string(), source: "404 NoSuchUpload".into() }),
+            false => Ok(result),
+        }
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        Ok(())
     }
 }
 
