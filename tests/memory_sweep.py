@@ -23,6 +23,7 @@ os.environ.setdefault("LANCE_LOG", "error")
 
 from histories.__main__ import seed_range
 from memory_shapes import MIB, SHAPES, Between
+
 from support import BINARY
 
 SEEDS_PER_TABLE = 5

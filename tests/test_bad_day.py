@@ -59,7 +59,8 @@ def test_a_blob_that_the_bucket_takes_too_long_to_copy_is_read_and_written(aws):
 
 
 @pytest.mark.parametrize(
-    "request_line, caller", [(r"GET .*/data/", "command"), (r"PUT .*\.manifest", "command"), (r"PUT .*/data/", "Python")]
+    "request_line, caller",
+    [(r"GET .*/data/", "command"), (r"PUT .*\.manifest", "command"), (r"PUT .*/data/", "Python")],
 )
 def test_a_signal_ends_a_run_whose_request_has_stalled(request_line, caller, aws):
     """Without the signal the run would outlast the stall, which ends only when the run has."""

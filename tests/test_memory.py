@@ -4,13 +4,13 @@ import os
 import struct
 
 import lance
+import memory_shapes as shapes
 import numpy as np
 import pyarrow as pa
 import pytest
 from lance.indices import IndexConfig
-
-import memory_shapes as shapes
 from memory_sweep import measure, until_accepted
+
 from support import FAILURE, command, documents, files, fragments, unindexed_rows
 
 LIMIT_MIB = 100

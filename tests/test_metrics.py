@@ -110,6 +110,8 @@ def test_the_manuals_alerts_fire_when_they_should(tmp_path):
         case(metrics("damaged", code=FAILURE), ["LanceTableNotMaintained"]),
         case(metrics("behind", "--no-index"), ["LanceIndexFallingBehind"]),
     ]
-    (tmp_path / "rules.yml").write_text(re.search(r"groups:\n.*?(?=```)", (ROOT / "docs/database.md").read_text(), re.S)[0])
+    (tmp_path / "rules.yml").write_text(
+        re.search(r"groups:\n.*?(?=```)", (ROOT / "docs/database.md").read_text(), re.S)[0]
+    )
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": ["rules.yml"], "tests": cases}))
     subprocess.run([promtool, "test", "rules", tmp_path / "test.yml"], check=True)

@@ -10,7 +10,20 @@ import pyarrow as pa
 import pytest
 import s3
 
-from support import FAILURE, USAGE, as_json, command, documents, fragmented, fragments, ids, unchanged, untouched, versions, write
+from support import (
+    FAILURE,
+    USAGE,
+    as_json,
+    command,
+    documents,
+    fragmented,
+    fragments,
+    ids,
+    unchanged,
+    untouched,
+    versions,
+    write,
+)
 
 
 @pytest.mark.parametrize("name", ["zürich", "50%", "a#b", "a b[1]"])

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 from lance.indices import IndexConfig
 from lance.query import DocumentGranularity, MatchQuery, MinHashQuery, PhraseQuery
-
 from memory_shapes import words
+
 from support import as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
 
 ROWS = 40_000

@@ -49,7 +49,8 @@ def on_a_disk_with(spare_bytes, path):
     (disk := path.with_name("disk")).mkdir()
     blocks = sum(-(-each // 4096) for each in files(path).values())
     script = f"""
-        mount -t tmpfs -o size={blocks * 4096 + int(spare_bytes)} disk "$DISK" && cp -a "$TABLE" "$DISK/t.lance" || exit 99
+        mount -t tmpfs -o size={blocks * 4096 + int(spare_bytes)} disk "$DISK" || exit 99
+        cp -a "$TABLE" "$DISK/t.lance" || exit 99
         "$@"; code=$?
         rm -r "$TABLE" && cp -a "$DISK/t.lance" "$TABLE" && exit $code"""
 
@@ -83,7 +84,9 @@ def test_a_dry_run_says_what_is_written_and_what_a_later_cleanup_frees(table):
     plan, before = as_json("index", table, "--dry-run"), size(table)
     command("index", table)
     assert plan["bytes_to_write"] == pytest.approx(size(table) - before, rel=0.2)
-    assert plan["bytes_to_free"] == pytest.approx(as_json("cleanup", table, "--older-than", "0s")["bytes_freed"], rel=0.1)
+    assert plan["bytes_to_free"] == pytest.approx(
+        as_json("cleanup", table, "--older-than", "0s")["bytes_freed"], rel=0.1
+    )
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,11 @@ impl Work {
         }
     }
 
+    /// The task, if this is a rewrite.
+    pub fn as_rewrite(&self) -> Option<&Task> {
+        if let Self::Rewrite(task) = self { Some(task) } else { None }
+    }
+
     /// The size of the files that the work reads from.
     pub fn source_bytes(&self) -> u64 {
         match self {
@@ -70,12 +75,12 @@ impl Work {
 
     /// How far the work advances a progress bar. A rewrite passes over deleted rows without counting them.
     pub fn progress_bytes(&self) -> u64 {
-        if let Self::Rewrite(task) = self { task.live_bytes } else { self.source_bytes() }
+        self.as_rewrite().map_or(self.source_bytes(), |task| task.live_bytes)
     }
 
     /// How many rows the work sorts.
     pub fn sorted_rows(&self) -> u64 {
-        if let Self::Rewrite(task) = self { task.sorted_rows() } else { 0 }
+        self.as_rewrite().map_or(0, Task::sorted_rows)
     }
 
     /// The work as text, to be sent to a worker.

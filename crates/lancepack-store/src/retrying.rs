@@ -1,6 +1,6 @@
 //! Decides which failures of a bucket object_store tries again, and when a cancelled run stops waiting for a bucket.
 //!
-//! object_store goes by an answer's status and by an error's kind. So the HTTP client changes those where it knows better.
+//! object_store goes by an answer's status and an error's kind. So the HTTP client changes those where it knows better.
 
 use std::pin::Pin;
 use std::sync::atomic::AtomicBool;

@@ -160,8 +160,8 @@ impl Workers {
         self.take_from(&self.pool, bytes).await
     }
 
-    /// Waits until `bytes` are free for an input of unusual size, such as one huge row. A job may do this while it holds
-    /// a [reservation](Self::reserve), if no job that it runs beside does the two in the other order.
+    /// Waits until `bytes` are free for an input of unusual size, such as one huge row. A job may do this while it
+    /// holds a [reservation](Self::reserve), if no job that it runs beside does the two in the other order.
     pub async fn reserve_input(&self, bytes: u64, job: impl Display) -> Result<Reserved> {
         if bytes <= UNRESERVED_INPUT_PAGES * self.page_bytes {
             return Ok(Reserved(None));

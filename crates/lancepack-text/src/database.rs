@@ -93,7 +93,12 @@ pub fn outcome(outcome: &TableOutcome) -> String {
 fn planned(OptimizePlan { compaction, indexing, .. }: &OptimizePlan) -> String {
     let fragments: usize = compaction.tasks.iter().map(|task| task.fragments.len()).sum();
     let (folds, segments) = (compaction.folds.len(), indexing.tasks.len());
-    format!("fragments_to_rewrite={fragments} fragments_to_fold={folds} index_segments_to_write={segments}")
+    let written = compaction.bytes_to_write.saturating_add(indexing.bytes_to_write);
+    let freed = compaction.bytes_to_free.saturating_add(indexing.bytes_to_free);
+    format!(
+        "fragments_to_rewrite={fragments} fragments_to_fold={folds} index_segments_to_write={segments} \
+         bytes_to_write={written} bytes_to_free_later={freed}"
+    )
 }
 
 fn left_undone(outcome: &TableOutcome) -> Vec<String> {

@@ -14,6 +14,8 @@ pub(crate) const STABLE_ROW_BYTES: u64 = 256;
 const SORTED_MANIFEST_ROW_BYTES: u64 = 400;
 /// Each thread's share has this much to spare for the columns of an ordinary table.
 const SPARE_THREAD_BYTES: u64 = 1 << 20;
+/// A file's entry in a listing, and its name among the files of the versions.
+const LISTED_FILE_BYTES: u64 = 600;
 /// The encoder and the open page of one column.
 const COLUMN_WRITER_BYTES: u64 = 6 << 10;
 /// What a sort keeps of each fragment that it reads.
@@ -58,17 +60,18 @@ fn lineage_bytes(table: &Metadata, tasks: &[&Task]) -> u64 {
     most_bytes + STABLE_ROW_BYTES * sorted_rows
 }
 
-/// What is left of `workers` for an operation that only reads the table, and holds `held_bytes` besides.
-pub(crate) fn workers_for_reading(workers: &Workers, table: &Metadata, held_bytes: u64) -> Result<Workers> {
+/// What is left of `workers` for an operation that only reads the table, and has listed so many of its `files`.
+pub(crate) fn workers_for_reading(workers: &Workers, table: &Metadata, files: usize) -> Result<Workers> {
+    let held_bytes = metadata_bytes(table) / 2 + LISTED_FILE_BYTES * files as u64;
     // A thread holds the footers of a fragment's files.
     let footer_bytes = (512 * field_count(table)).saturating_sub(SPARE_THREAD_BYTES);
-    Ok(workers.remaining_after(metadata_bytes(table) / 2 + held_bytes, footer_bytes, "reading this table")?)
+    Ok(workers.remaining_after(held_bytes, footer_bytes, "reading this table")?)
 }
 
 /// What is left of `workers` for the pages of `work`, which writes data files.
 pub(crate) fn workers_for_rewriting(workers: &Workers, table: &Snapshot, work: &[Work]) -> Result<Workers> {
     const JOB: &str = "rewriting this table";
-    let tasks = || work.iter().filter_map(|each| if let Work::Rewrite(task) = each { Some(&**task) } else { None });
+    let tasks = || work.iter().filter_map(Work::as_rewrite);
     let (fields, mut held_bytes) = (field_count(table), metadata_bytes(table));
     let costliest = Vec::from_iter(tasks().max_by_key(|task| lineage_bytes(table, &[task])));
     check_commit_fits(workers, table, &costliest)?;

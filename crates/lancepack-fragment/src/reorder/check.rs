@@ -23,6 +23,8 @@ use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Slice, nested};
 const STRETCHES: u64 = 256;
 /// Arrow's row format takes many times the bytes of a list of small numbers.
 const COPIES: u64 = 16;
+/// The codec pays for each column in each batch, and with thousands of columns a batch would be a single row.
+const COLUMNS_AT_ONCE: usize = 256;
 
 /// The sums of one side.
 struct Sums {
@@ -46,6 +48,19 @@ pub async fn check_reordering(
 ) -> Result<()> {
     let whole = |files: FragmentFiles| Slice::new(files.clone(), vec![0..files.physical_rows; 1]);
     let reordered: Vec<_> = reordered.into_iter().map(whole).collect();
+    for fields in fields.chunks(COLUMNS_AT_ONCE) {
+        check_columns(directory, fields, [slices, &reordered], permutation, workers).await?;
+    }
+    Ok(())
+}
+
+async fn check_columns(
+    directory: &Store,
+    fields: &[Field],
+    [slices, reordered]: [&[Slice]; 2],
+    permutation: &Permutation,
+    workers: &Workers,
+) -> Result<()> {
     let rows = u64::from(permutation.rows());
     let differs = |field: &Field, row| Error::RewriteDiffers {
         file: format!("group of files in {}", directory.uri()),
@@ -53,7 +68,7 @@ pub async fn check_reordering(
         row,
     };
     let mut sides = Vec::new();
-    for (slices, permutation) in [(slices, None), (&reordered, Some(permutation.clone()))] {
+    for (slices, permutation) in [(slices, None), (reordered, Some(permutation.clone()))] {
         if let Some(field) = fields.first().filter(|_| slices.iter().map(Slice::row_count).sum::<u64>() != rows) {
             return Err(differs(field, rows));
         }

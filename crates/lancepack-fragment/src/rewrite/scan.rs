@@ -16,7 +16,7 @@ const PAGES_IN_MEMORY: u64 = 2;
 /// A scan holds a batch as it was stored, as it was decoded, without its deleted rows, and as the caller copies it.
 pub(crate) const SCAN_COPIES: u64 = 4;
 /// A row that is larger than a page is copied whole by each step that would otherwise hold a part of a batch.
-const COPIES_OF_HUGE_ROW: u64 = 10;
+const COPIES_OF_HUGE_ROW: u64 = 16;
 
 /// One batch of a slice, which has not been read yet.
 pub(crate) struct Piece {

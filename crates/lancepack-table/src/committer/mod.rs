@@ -84,7 +84,8 @@ impl Committer for PlainCommitter {
         let (store, path) = (manifests.store(), manifests.path_of(version));
         let (clock, mut unresolved) = (&store.options().environment, None);
         let deadline = clock.now() + PATIENCE;
-        for _ in 0..PUT_ATTEMPTS {
+        let mut failures = 0;
+        while failures < PUT_ATTEMPTS {
             let failure = match store.put_if_absent(&path, manifest.clone()).await {
                 Ok(etag) => return Ok(Publication::Won(etag)),
                 Err(failure) => failure,
@@ -107,7 +108,12 @@ impl Committer for PlainCommitter {
                 }
                 // Unlike a request, a system call that failed cannot take effect later.
                 Err(FileError::Missing { .. }) if store.is_local() && !was_taken => return Err(failure.into()),
-                Err(_) => unresolved = Some(failure),
+                // Some stores say "it exists" while another write to the name is under way, and have then written nothing.
+                Err(error) => {
+                    failures +=
+                        u32::from(!(was_taken && matches!(error, FileError::Missing { .. }) && !store.is_local()));
+                    unresolved = Some(failure);
+                }
             }
             if clock.now() > deadline || Run::current().is_out_of_patience() {
                 break;

@@ -31,7 +31,7 @@ struct Piece {
 }
 
 impl RowIdIndex {
-    /// Indexes every fragment of a snapshot. Ids that are not `wanted` may be left out, since scattered ones are costly.
+    /// Indexes every fragment of a snapshot. Scattered ids are costly, and are left out unless they are `wanted`.
     pub(crate) fn new(snapshot: &Snapshot, wanted: impl Fn(u64) -> bool) -> Result<Self> {
         let budget = snapshot.table().store().options().budget;
         let mut pieces = Vec::new();

@@ -31,9 +31,6 @@ use crate::files::{list_table, read_unless_removed};
 use crate::memory::workers_for_reading;
 use crate::protocol::check_protocol;
 
-/// What a cleanup holds for each file: its entry in the listing, and its name among the files of the versions.
-const LISTED_FILE_BYTES: u64 = 600;
-
 #[derive(Debug)]
 pub(crate) struct Cleaned {
     pub report: CleanupReport,
@@ -90,8 +87,7 @@ impl<'a> Cleanup<'a> {
             let latest = listing.versions.iter().rfind(|version| !version.is_detached());
             let latest = *latest.ok_or_else(|| TableError::NotATable { uri: table.store().uri() })?;
             let Some(latest) = read_unless_removed(table, latest).await? else { continue };
-            let files = (listing.files.len() + listing.manifests.len()) as u64;
-            let workers = &workers_for_reading(workers, &latest, LISTED_FILE_BYTES * files)?;
+            let workers = &workers_for_reading(workers, &latest, listing.files.len() + listing.manifests.len())?;
             let settings = options.settings(&latest)?;
             if !options.dry_run {
                 check_protocol(context, &latest).await?;

@@ -11,6 +11,7 @@ use super::FinishedTask;
 use super::indices::IndexPolicy;
 use super::rewrite::{OnConflict, RewriteCommit};
 use crate::context::Context;
+use crate::memory::check_commit_fits;
 use crate::planning::{finish_report, survey};
 use crate::protocol::check_protocol;
 use crate::report::Tally;
@@ -31,6 +32,7 @@ pub(crate) async fn commit_result_files(context: &Context, table: &Table, result
     }
     let (committed, uncommitted) = partition_by_committed(results, &latest);
     tally.compaction.already_committed = committed.len() as u64;
+    check_commit_fits(&context.workers, &latest, &Vec::from_iter(uncommitted.iter().map(|result| &result.task)))?;
     let mut planned = BTreeMap::<_, Snapshot>::new();
     let mut tasks = Vec::new();
     for result in uncommitted {

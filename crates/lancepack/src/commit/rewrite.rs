@@ -51,6 +51,8 @@ pub(crate) async fn commit_rewrites(
     tally: &mut Tally,
 ) -> Result<Snapshot> {
     let Work::Rewrite(first) = batch[0].work.clone() else { return Err(Error::wrong_result(planned)) };
+    let tasks = Vec::from_iter(batch.iter().filter_map(|each| each.work.as_rewrite()));
+    check_commit_fits(&context.workers, latest, &tasks)?;
     let tasks = FinishedTask::all_of(planned, batch)?;
     let (useless, tasks): (Vec<_>, _) = tasks.into_iter().partition(|task| saves_nothing(&task.result));
     for task in useless {
@@ -127,8 +129,6 @@ impl RewriteCommit<'_> {
 
     /// Tries to commit the tasks as one transaction, and adds them to the report if that lands.
     async fn attempt(&mut self, latest: &Snapshot) -> Result<Snapshot> {
-        let tasks = Vec::from_iter(self.tasks.iter().map(|each| &each.result.task));
-        check_commit_fits(&self.policy.context.workers, latest, &tasks)?;
         self.check_new_files(latest).await?;
         self.policy.context.workers.start_stage("reserving fragment ids", 0)?;
         let groups = self.tasks.iter().map(|task| task.group.clone()).collect();

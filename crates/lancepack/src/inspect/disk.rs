@@ -10,6 +10,7 @@ use lancepack_table::{ManifestDirectory, PinKind, Sibling, Snapshot, Table, Vers
 
 use super::report::{DiskPart, DiskUse};
 use crate::files::{FileSet, is_known, owner};
+use crate::memory::workers_for_reading;
 use crate::{Error, Result};
 
 /// What the files under a table are for.
@@ -123,6 +124,7 @@ pub(super) async fn account_for_disk(workers: &Workers, latest: &Snapshot, surve
     workers.start_stage("listing files", 0)?;
     let table = latest.table();
     let files = table.store().list("").await?;
+    let workers = &workers_for_reading(workers, latest, files.len())?;
     let mut ledger = Ledger::default();
     // With an unknown feature, we cannot tell what any file is for.
     if latest.check_understood().is_err() {

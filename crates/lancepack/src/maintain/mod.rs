@@ -97,12 +97,19 @@ impl Maintenance {
                     match self.optimize(&table, (&member.name, &members), known, &mut outcome).await {
                         Ok(idle) => self.idle.extend(idle.map(|idle| (location.clone(), idle))),
                         Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(outcomes),
-                        Err(_) if is_dropped(member.store()).await => continue,
+                        Err(_) if outcome.state.is_some() && is_dropped(table.store()).await => continue,
                         Err(error) => outcome.add_failure("compaction", Arc::new(error)),
                     }
                     visits.extend(outcome.is_cleaned.then_some(Visit { location, table, position: outcomes.len() }));
                 }
-                Err(_) if is_dropped(member.store()).await => continue,
+                // A table that only a catalogue names may never have been seen, and then its files are lost.
+                Err(_)
+                    if !member.paths.is_empty()
+                        && let Some(store) = member.store()
+                        && is_dropped(store).await =>
+                {
+                    continue;
+                }
                 Err(error) => outcome.add_failure("compaction", error),
             }
             outcomes.push(outcome);
@@ -176,15 +183,14 @@ impl Maintenance {
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Cancelled => break,
-                Err(_) if is_dropped(Some(table.store())).await => {}
+                Err(_) if outcomes[position].state.is_some() && is_dropped(table.store()).await => {}
                 Err(error) => outcomes[position].add_failure("cleanup", error.into()),
             }
         }
     }
 }
 
-/// Whether nothing is left of a table that the pass has listed. Such a table has been dropped, and has not failed.
-async fn is_dropped(directory: Option<&Store>) -> bool {
-    let Some(directory) = directory else { return false };
+/// Whether nothing is left of a table that the pass has seen. Such a table has been dropped, and has not failed.
+async fn is_dropped(directory: &Store) -> bool {
     directory.names("").await.is_ok_and(|names| names.is_empty())
 }

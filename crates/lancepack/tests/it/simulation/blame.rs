@@ -39,7 +39,7 @@ impl Circumstances {
     pub(super) fn explain(&self, error: &Error, plans_again: bool) -> bool {
         let had_rival = self.rival_commits > 0;
         match (error, error.conflict_reason()) {
-            // Once a cleanup has removed the version that was read, a rewritten table looks like another.
+            // A slow writer may take a version number that a cleanup has freed, and that looks like another table.
             (_, Some(Conflict::TableReplaced)) => self.lost_a_version,
             (_, Some(Conflict::RepeatedlyOvertaken { rounds })) => self.rival_commits >= *rounds as usize,
             (_, Some(Conflict::ChangedDuringRepair)) => had_rival,

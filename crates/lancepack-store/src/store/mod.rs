@@ -1,13 +1,15 @@
 //! A directory on a local disk or in an object store.
 
-use std::collections::{HashMap, HashSet};
+mod listing;
+mod removal;
+
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
 use lancepack_core::Cause;
 use object_store::limit::LimitStore;
 use object_store::local::LocalFileSystem;
@@ -15,8 +17,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::disk::NewFile;
-use crate::entry::Entries;
-use crate::{AwsService, ETag, Entry, Error, Result, Run, StoreOptions, cloud, disk, location};
+use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location};
 
 /// How many requests to a remote store may be under way.
 const REMOTE_REQUESTS: usize = 64;
@@ -358,111 +359,6 @@ impl Store {
         }
         let put = self.backend.objects.put_opts(path, bytes.into(), mode.into());
         put.await.map(|reply| ETag::parse(reply.e_tag)).map_err(|error| self.failure(path, error))
-    }
-
-    /// Every file at any depth under `directory`, which need not exist.
-    pub async fn list(&self, directory: &str) -> Result<Vec<Entry>> {
-        self.list_until(directory, |_| false).await
-    }
-
-    /// Lists like [`list`](Self::list), but asks an object store for no further page once the entries so far are
-    /// `enough`.
-    pub async fn list_until(&self, directory: &str, enough: impl Fn(&[Entry]) -> bool) -> Result<Vec<Entry>> {
-        let prefix = self.resolve(directory)?;
-        let mut entries = Entries::within(self.options().budget);
-        if let Some((root, directory)) = self.on_disk(&self.root).zip(self.on_disk(&prefix)) {
-            disk::list(&root, &directory, &mut entries)?;
-            return entries.finish(&self.describe(&prefix));
-        }
-        let mut listing = self.backend.objects.list(Some(&prefix));
-        while !enough(&entries.kept)
-            && let Some(meta) = listing.try_next().await.map_err(|error| self.failure(&prefix, error))?
-        {
-            entries.push(Entry {
-                path: self.relative(&meta.location),
-                size_bytes: meta.size,
-                modified: meta.last_modified.into(),
-                etag: ETag::parse(meta.e_tag),
-            });
-        }
-        entries.finish(&self.describe(&prefix))
-    }
-
-    /// The names of the files and directories directly inside `directory`, which need not exist.
-    pub async fn names(&self, directory: &str) -> Result<Vec<String>> {
-        let prefix = self.resolve(directory)?;
-        if let Some(directory) = self.on_disk(&prefix) {
-            return disk::names(&directory);
-        }
-        let listing = self.backend.objects.list_with_delimiter(Some(&prefix));
-        let listing = listing.await.map_err(|error| self.failure(&prefix, error))?;
-        let paths = listing.objects.into_iter().map(|meta| meta.location).chain(listing.common_prefixes);
-        Ok(paths.filter_map(|path| path.filename().map(str::to_owned)).collect())
-    }
-
-    /// The names of the directories directly inside this one, which need not exist.
-    pub async fn directories(&self) -> Result<Vec<String>> {
-        Ok(self.directories_and_marker("").await?.0)
-    }
-
-    /// The [directories](Self::directories), and whether a file named `marker` lies beside them.
-    pub async fn directories_and_marker(&self, marker: &str) -> Result<(Vec<String>, bool)> {
-        if let Some(directory) = self.on_disk(&self.root) {
-            return Ok((disk::directories(&directory)?, directory.join(marker).is_file()));
-        }
-        let listing = self.backend.objects.list_with_delimiter(Some(&self.root));
-        let listing = listing.await.map_err(|error| self.failure(&self.root, error))?;
-        let directories = listing.common_prefixes.iter().filter_map(|path| path.filename().map(str::to_owned));
-        Ok((directories.collect(), listing.objects.iter().any(|file| file.location.filename() == Some(marker))))
-    }
-
-    /// Removes files. A file that is already gone is no error.
-    pub async fn delete(&self, paths: &[String]) -> Result<()> {
-        self.delete_resolved(paths.iter().map(|path| self.resolve(path)).collect::<Result<_>>()?).await
-    }
-
-    pub(crate) async fn delete_resolved(&self, paths: Vec<Path>) -> Result<()> {
-        let is_failure = |error: &Error| !matches!(error, Error::Missing { .. });
-        if self.is_local() {
-            let errors = Vec::from_iter(paths.iter().filter_map(|path| self.delete_on_disk(path).err()));
-            return errors.into_iter().find(is_failure).map_or(Ok(()), Err);
-        }
-        let deletions = self.backend.objects.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
-        let mut deleted = HashSet::new();
-        for outcome in deletions.collect::<Vec<_>>().await {
-            match outcome.map_err(|error| self.failure(&self.root, error)) {
-                Ok(path) => _ = deleted.insert(path),
-                Err(error) if is_failure(&error) => return Err(error),
-                Err(_) => {}
-            }
-        }
-        // "Not found" may be about a file, or about the whole request: a store that cannot delete in bulk answers so.
-        let unconfirmed = stream::iter(paths.into_iter().filter(move |path| !deleted.contains(path)));
-        unconfirmed.map(Ok).try_for_each_concurrent(REMOTE_REQUESTS, |path| self.check_is_gone(path)).await
-    }
-
-    async fn check_is_gone(&self, path: Path) -> Result<()> {
-        match self.backend.objects.head(&path).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(self.failure(&path, error)),
-            Ok(_) => {
-                let cause = "the store answered \"not found\" to its deletion, and still has it; if the store cannot \
-                             delete in bulk, give the storage option aws_disable_bulk_delete=true";
-                Err(Error::Storage { file: self.describe(&path), source: cause.into() })
-            }
-        }
-    }
-
-    /// Removes a local file directly, since object_store refuses the names of its own unfinished uploads.
-    fn delete_on_disk(&self, path: &Path) -> Result<()> {
-        let file = PathBuf::from(self.describe(path));
-        let removed = std::fs::remove_file(&file).map_err(|error| disk::failure(&file, error));
-        // A deeper directory belongs to one set of files, and goes with the last of them. The directories directly
-        // under the root stay, since another writer may be about to use them.
-        if path.parts().count() > self.root.parts().count() + 2 {
-            let _ = file.parent().map(std::fs::remove_dir);
-        }
-        removed
     }
 }
 
