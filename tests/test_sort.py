@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 from histories.order import check_order
 from test_indices import INDICES, large
-from test_memory import peak_mib
+from test_memory import check_holds
 from test_safety import LANDS_AFTER, assert_index_agrees
 from workloads import prose, vectors
 
@@ -288,8 +288,7 @@ def test_what_does_not_fit_is_spilled_where_the_user_says(path, tmp_path, monkey
     monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
     assert "--spill-dir" in command("compact", path, "--sort-by", "id", code=FAILURE)
     with unchanged(path):
-        options = ("--memory-limit", "100MiB", "--spill-dir", tmp_path / "new/spill")
-        assert peak_mib("compact", path, "--sort-by", "id", "--verify", *options) <= 100
+        check_holds(100, "compact", path, "--sort-by", "id", "--verify", "--spill-dir", tmp_path / "new/spill")
     assert order(path) == list(range(400_000)) and os.listdir(tmp_path / "new/spill") == []
 
 

@@ -10,11 +10,11 @@ use lancepack_core::message::{REDACTED, without_url_credentials};
 use crate::environment::System;
 use crate::lease::{Lease, Settings};
 use crate::traffic::Meter;
-use crate::upload::SMALLEST_PART_BYTES;
 use crate::{Budget, Environment, Vendor};
 
 /// Lance's own option that asks for local files to be synced.
 pub(crate) const LOCAL_FSYNC: &str = "local_fsync";
+pub(crate) const SMALLEST_PART_BYTES: u64 = 8 << 20;
 
 /// How to reach a store.
 #[derive(Clone, derive_more::Debug)]

@@ -5,10 +5,10 @@ use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode, PutPayloadMut};
 use tokio::task::JoinSet;
 
+use crate::options::SMALLEST_PART_BYTES;
 use crate::run::in_current_run;
 use crate::{Error, Result, Store};
 
-pub(crate) const SMALLEST_PART_BYTES: u64 = 8 << 20;
 const LARGEST_PART_BYTES: u64 = 5 << 30;
 /// S3 allows 10,000 parts. A file of the expected size takes this many at most.
 const PLANNED_PARTS: u64 = 5_000;

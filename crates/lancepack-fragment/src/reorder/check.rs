@@ -23,7 +23,7 @@ use crate::{Error, Field, FragmentFiles, FragmentReader, Result, Slice, nested};
 const STRETCHES: u64 = 256;
 /// Arrow's row format takes many times the bytes of a list of small numbers.
 const COPIES: u64 = 16;
-/// The codec pays for each column in each batch, and with thousands of columns a batch would be a single row.
+/// Each column has its sums in memory, and the fewer columns a batch has, the more rows.
 const COLUMNS_AT_ONCE: usize = 256;
 
 /// The sums of one side.

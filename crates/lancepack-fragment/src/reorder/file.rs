@@ -38,6 +38,10 @@ struct Output {
     sidecars: Sidecars,
     /// The branch of each column, after the index of its top-level field.
     branches: Vec<(usize, Branch)>,
+    /// Whether each top-level field has blobs, and narrow dictionary keys. To ask a wide struct for each of its
+    /// branches would take long.
+    has_blobs: Vec<bool>,
+    has_narrow_keys: Vec<bool>,
     spliced_bytes: AtomicU64,
     blob_bytes: AtomicU64,
 }
@@ -63,7 +67,10 @@ impl ReorderedFile {
         }
         let relayed = |(index, column): (usize, ColumnWriter)| ((index, column.branch.clone()), Relay::new(column));
         let (branches, columns) = writer.columns.drain(..).map(relayed).unzip();
-        let output = Output { shared, sink, sidecars, branches, spliced_bytes: 0.into(), blob_bytes: 0.into() };
+        let (has_blobs, has_narrow_keys) =
+            schema.fields().iter().map(|field| (field.has_blobs(), field.contains_narrow_keys())).unzip();
+        let (spliced_bytes, blob_bytes) = Default::default();
+        let output = Output { shared, sink, sidecars, branches, has_blobs, has_narrow_keys, spliced_bytes, blob_bytes };
         Ok(Self { output: Arc::new(output), writer: Relay::new(writer), columns })
     }
 
@@ -115,7 +122,7 @@ impl Turn {
             let Some((mut column, pass_on)) = leg.start().await else { return Ok(()) };
             shared.workers.check()?;
             // Readers need blobs to lie in the order of their rows, so they too are copied in turn.
-            if fields[*index].has_blobs() && blobs_copied_of.replace(index) != Some(index) {
+            if output.has_blobs[*index] && blobs_copied_of.replace(index) != Some(index) {
                 let locator = |slice, leaf: &_| shared.sources.locator(slice, leaf);
                 let (copied, bytes) =
                     output.sidecars.copy_from(&fields[*index], &arrays[*index], slices, locator).await?;
@@ -177,7 +184,7 @@ impl Output {
         }
         column.push_array(column.rows_in(field, array)?).await?;
         // The more pages a column of narrow dictionary keys has, the fewer values a file can have.
-        let shares = if field.contains_narrow_keys() { 1 } else { self.branches.len() as u64 };
+        let shares = if self.has_narrow_keys[index] { 1 } else { self.branches.len() as u64 };
         column.release(BUFFERED_PAGES * workers.page_bytes() / shares).await
     }
 }

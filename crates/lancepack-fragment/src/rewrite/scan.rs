@@ -13,6 +13,8 @@ use crate::{Field, FragmentReader, Result};
 
 /// A batch and all that is made from it take about this many pages.
 const PAGES_IN_MEMORY: u64 = 2;
+/// The codec pays for each column in each batch, so a batch has this much of a column however many there are.
+const LEAST_COLUMN_BYTES: u64 = 64;
 /// A scan holds a batch as it was stored, as it was decoded, without its deleted rows, and as the caller copies it.
 pub(crate) const SCAN_COPIES: u64 = 4;
 /// A row that is larger than a page is copied whole by each step that would otherwise hold a part of a batch.
@@ -37,7 +39,8 @@ pub(crate) async fn for_each_piece<F: Future<Output = Result<()>> + Send + 'stat
     job: impl Fn(Piece) -> F + Send + Sync + 'static,
 ) -> Result<()> {
     let shared = Arc::new((fields.to_vec(), workers.clone(), job));
-    let target_bytes = PAGES_IN_MEMORY * workers.page_bytes() / copies;
+    let columns = fields.iter().flat_map(Field::descendants).count() as u64;
+    let target_bytes = (PAGES_IN_MEMORY * workers.page_bytes() / copies).max(LEAST_COLUMN_BYTES * columns);
     let mut windows = Windows::new(slices, directory, workers);
     let mut slice = 0;
     let mut first_row = 0;

@@ -108,12 +108,9 @@ impl Committer for PlainCommitter {
                 }
                 // Unlike a request, a system call that failed cannot take effect later.
                 Err(FileError::Missing { .. }) if store.is_local() && !was_taken => return Err(failure.into()),
-                // Some stores say "it exists" while another write to the name is under way, and have then written nothing.
-                Err(error) => {
-                    failures +=
-                        u32::from(!(was_taken && matches!(error, FileError::Missing { .. }) && !store.is_local()));
-                    unresolved = Some(failure);
-                }
+                // Some stores say "it exists" while another write to the name is under way, and write nothing.
+                Err(FileError::Missing { .. }) if was_taken && !store.is_local() => unresolved = Some(failure),
+                Err(_) => (unresolved, failures) = (Some(failure), failures + 1),
             }
             if clock.now() > deadline || Run::current().is_out_of_patience() {
                 break;
