@@ -8,6 +8,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use lancepack_core::Cause;
@@ -27,6 +28,9 @@ const UPLOAD_BYTES: u64 = 40 << 20;
 const WHOLE_FILE_COPIES: u64 = 4;
 /// The most that S3 copies in one request.
 const LARGEST_COPY_BYTES: u64 = 5 << 30;
+/// How long another writer's unfinished write may keep a name from us.
+const RIVAL_WRITE: Duration = Duration::from_secs(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// A directory on disk or a prefix in a bucket. Paths are relative to it and cannot leave it.
 #[derive(Clone, derive_more::Debug)]
@@ -350,6 +354,25 @@ impl Store {
     /// No undo log records the file, since it may turn out to be another writer's.
     pub async fn put_if_absent(&self, path: &str, bytes: impl Into<Bytes>) -> Result<Option<ETag>> {
         self.put_resolved(&self.resolve(path)?, bytes.into(), PutMode::Create).await
+    }
+
+    /// Writes a whole file atomically, unless a file is there. Returns whether it wrote.
+    ///
+    /// Some stores answer "it exists" while another write to the name is under way, even if that write then fails. So
+    /// unlike [`put_if_absent`](Self::put_if_absent), this takes only the file itself for an answer.
+    pub async fn ensure(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        let clock = &self.options().environment;
+        let deadline = clock.now() + RIVAL_WRITE;
+        loop {
+            match self.put_if_absent(path, bytes.clone()).await {
+                Err(Error::AlreadyExists { .. }) if self.is_local() || self.exists(path).await? => return Ok(false),
+                Err(Error::AlreadyExists { .. }) if clock.now() < deadline => clock.back_off(LONGEST_PAUSE).await,
+                Err(Error::AlreadyExists { file }) => {
+                    return Err(Error::Storage { file, source: "the store says that it exists, and lacks it".into() });
+                }
+                outcome => return outcome.map(|_| true),
+            }
+        }
     }
 
     async fn put_resolved(&self, path: &Path, bytes: Bytes, mode: PutMode) -> Result<Option<ETag>> {

@@ -158,23 +158,18 @@ impl LostManifest {
         if let Some(rebuilt) = rebuilt {
             table.committer.amend(&table.manifests, self.version, &rebuilt.bytes).await?;
         }
-        let outcome = match (rebuilt, self.modified) {
-            (Some(rebuilt), Some(_)) => store.put(&path, rebuilt.bytes.clone()).await,
+        let is_ours = match (rebuilt, self.modified) {
+            (Some(rebuilt), Some(_)) => store.put(&path, rebuilt.bytes.clone()).await.map(|()| true)?,
             // A missing manifest stops no writer, so one may take its number at any moment.
             (Some(rebuilt), None) if table.protocol() == Protocol::Lock => {
-                match table.committer.publish(&table.manifests, self.version, rebuilt.bytes.clone()).await? {
-                    Publication::Won(_) => Ok(()),
-                    Publication::Lost => return overtaken(),
-                }
+                let published = table.committer.publish(&table.manifests, self.version, rebuilt.bytes.clone()).await?;
+                published != Publication::Lost
             }
-            (Some(rebuilt), None) => store.put_if_absent(&path, rebuilt.bytes.clone()).await.map(drop),
-            (None, Some(_)) => store.delete(&[path]).await,
-            (None, None) => Ok(()),
+            (Some(rebuilt), None) => store.ensure(&path, rebuilt.bytes.clone()).await?,
+            (None, Some(_)) => store.delete(&[path]).await.map(|()| true)?,
+            (None, None) => true,
         };
-        match outcome {
-            Err(FileError::AlreadyExists { .. }) => overtaken(),
-            outcome => Ok(outcome?),
-        }
+        if is_ours { Ok(()) } else { overtaken() }
     }
 
     async fn decode(

@@ -130,10 +130,9 @@ async fn remove_unclaimed(
     claims.refresh().await?;
     let claimed = claims.among(versions.into_iter());
     for Held { path, bytes, .. } in doomed.into_iter().filter(|held| claimed.contains(&held.version)) {
-        match table.store().put_if_absent(&path, bytes).await {
-            Err(FileError::AlreadyExists { .. }) => {}
-            outcome => drop(outcome?),
-        }
+        // One manifest that cannot be put back is no reason to give up the others.
+        let restored = table.store().ensure(&path, bytes).await;
+        removed = restored.map_err(Into::into).and(removed);
     }
     removed.map(|()| &kept | &claimed)
 }
