@@ -37,6 +37,7 @@ from ._reports import (
     Report,
     SizeBucket,
     Stats,
+    Traffic,
     VerifyReport,
     WouldFree,
 )
@@ -84,6 +85,7 @@ __all__ = [
     "StorageError",
     "Task",
     "TaskResult",
+    "Traffic",
     "UnsupportedError",
     "UsageError",
     "VerifyReport",

@@ -7,8 +7,8 @@ __version__: str
 
 # The fields of the Rust type of the same purpose, such as `PlanOptions`.
 _Fields = Mapping[str, object]
-# A report as JSON, and as text for people.
-_Reply = tuple[str, str]
+# A report as JSON, as text for people, and its traffic as JSON if it had any.
+_Reply = tuple[str, str, str | None]
 
 class Rows:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...

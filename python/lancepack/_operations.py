@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
+import os
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ._errors import UsageError
 from ._handles import TableLike, ask
-from ._options import Options, PlanOptions, prepare, prepare_to_plan
+from ._native import Call
+from ._options import Options, PlanOptions, arguments_of_call, prepare, prepare_to_plan
 from ._reports import Health, Report, VerifyReport, build
 from ._tasks import Plan, Task, TaskResult
 from ._values import names
@@ -15,6 +19,9 @@ from ._values import names
 if TYPE_CHECKING:
     import pyarrow as pa
     from typing_extensions import Unpack
+
+# The call that last took rows from a table object, by the object's id, with all that the call was made from.
+_taking: dict[int, tuple[object, Call] | None] = {}
 
 
 def compact(table: TableLike, **options: Unpack[PlanOptions]) -> Report:
@@ -43,8 +50,8 @@ def plan(table: TableLike, **options: Unpack[PlanOptions]) -> Plan:
 
 def run(task: Task, **options: Unpack[Options]) -> TaskResult:
     """Runs one task, in any process that can reach its table. It writes data files, and commits nothing."""
-    result_file, text = prepare(task.table, options).run_task(task.json)
-    return TaskResult(text, result_file)
+    result_file, text, traffic = prepare(task.table, options).run_task(task.json)
+    return build(TaskResult, (json.dumps({"json": result_file}), text, traffic))
 
 
 def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **options: Unpack[Options]) -> Report:
@@ -79,4 +86,16 @@ def take(
     if len(keys := {way: values for way, values in ways.items() if values is not None}) != 1:
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
     version = ask(table, "version") if options.get("branch") is None else None
-    return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), version))
+    arguments = arguments_of_call(table, options, reads_its_version=True)
+    # A call remembers the version's metadata, so a training loop reads that once. A forked process starts anew.
+    key, remembered = (os.getpid(), version, arguments), _taking.get(id(table))
+    call = remembered[1] if remembered and remembered[0] == key else Call(*arguments)
+    if version is None or not hasattr(table, "__weakref__"):
+        return pa.table(call.take(keys, names(columns), version))
+    if id(table) not in _taking:
+        weakref.finalize(table, _taking.pop, id(table), None)
+    # After a failure, the table may be another than the call remembers.
+    _taking[id(table)] = None
+    rows = pa.table(call.take(keys, names(columns), version))
+    _taking[id(table)] = key, call
+    return rows

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import json
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -21,14 +22,35 @@ def _convert(kind: Any, value: Any) -> Any:
     return _from_fields(cast(Any, kind), value) if is_dataclass(kind) else value
 
 
-def build(kind: type[T], reply: tuple[str, str]) -> T:
-    """A report from the JSON and the text that the native code returned."""
-    return _from_fields(kind, json.loads(reply[0]), reply[1])
+def build(kind: type[T], reply: tuple[str, str, str | None]) -> T:
+    """A report from what the native code returned."""
+    report, text, traffic = reply
+    return _from_fields(kind, json.loads(report), text, traffic)
 
 
-def _from_fields(kind: type[T], value: dict[str, Any], text: str = "") -> T:
-    hints, value = get_type_hints(kind), {**value, "_text": text}
+_hints = cache(get_type_hints)
+
+
+def _from_fields(kind: type[T], value: dict[str, Any], text: str = "", traffic: str | None = None) -> T:
+    hints, value = _hints(kind), {**value, "_text": text, "traffic": traffic and json.loads(traffic)}
     return kind(**{each.name: _convert(hints[each.name], value[each.name]) for each in fields(cast(Any, kind))})
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The requests that an operation sent to object stores, by their kind, and the bytes that moved."""
+
+    requests: int
+    list: int
+    get: int
+    head: int
+    put: int
+    post: int
+    delete: int
+    bytes_sent: int
+    bytes_received: int
+    bytes_copied: int
+    """What the store copied from file to file, without sending it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,12 +58,14 @@ class Readable:
     """Shows itself as the command would print it."""
 
     _text: str = field(compare=False)
+    traffic: Traffic | None = field(default=None, compare=False, kw_only=True)
+    """None on a local disk, and in a report that is a part of another."""
 
     def __repr__(self) -> str:
         if self._text:
             return self._text
         # A report within another has no text of its own.
-        values = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.name != "_text")
+        values = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.compare)
         return f"{type(self).__name__}({', '.join(values)})"
 
     def _repr_html_(self) -> str:

@@ -18,7 +18,14 @@ use crate::options::Rewrite;
 use crate::output::{self, Output, print_rows};
 
 pub(crate) async fn execute(cli: Cli, engine: Engine, run: Run, bar: Bar) -> Result<u8> {
-    let output = Output { json: cli.global.json, bar, started: Instant::now(), engine: engine.clone(), run };
+    let output = Output {
+        json: cli.global.json,
+        bar,
+        started: Instant::now(),
+        engine: engine.clone(),
+        run,
+        is_remote: false.into(),
+    };
     match dispatch(cli.command, cli.global.branch.as_deref(), &output).await {
         Err(Error::Operation { ref source }) if let Some(location) = source.location_without_table() => {
             Err(Error::NoTable {

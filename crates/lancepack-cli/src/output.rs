@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use arrow::array::{Array, AsArray, RecordBatch};
@@ -54,6 +56,8 @@ pub(crate) struct Output {
     pub started: Instant,
     pub engine: Engine,
     pub run: Run,
+    /// Whether any request has gone to an object store.
+    pub is_remote: AtomicBool,
 }
 
 impl Output {
@@ -64,10 +68,11 @@ impl Output {
         0
     }
 
-    /// Adds the requests that were made since the last object was printed, if there were any.
+    /// Adds the requests that were made since the last object was printed, unless the run has made none at all.
     fn with_traffic(&self, mut value: serde_json::Value) -> serde_json::Value {
         let traffic = self.run.take_traffic();
-        if let Some(object) = value.as_object_mut().filter(|_| traffic.requests > 0) {
+        self.is_remote.fetch_or(traffic.requests > 0, Relaxed);
+        if let Some(object) = value.as_object_mut().filter(|_| self.is_remote.load(Relaxed)) {
             object.insert("traffic".into(), json!(traffic));
         }
         value

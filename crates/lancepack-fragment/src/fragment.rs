@@ -107,6 +107,12 @@ impl FragmentReader {
         Ok(bytes)
     }
 
+    /// About how much of its files the reader holds in memory, if they are all in an object store.
+    pub fn remote_footer_bytes(&self) -> Option<u64> {
+        let of_file = |file: &FileColumns| file.source.is_remote().then(|| file.footer_bytes());
+        self.files.iter().map(of_file).sum()
+    }
+
     /// The index of the file that has a leaf.
     pub(crate) fn file_of(&self, leaf: &Field) -> Option<usize> {
         self.files.iter().position(|file| file.has(leaf))

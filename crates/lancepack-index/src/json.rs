@@ -55,13 +55,15 @@ impl JsonPath {
         };
         let found = documents.iter().map(select).collect::<Result<Vec<_>, String>>()?;
         let data_type = data_type.unwrap_or(&DataType::Utf8);
-        let is_whole = |raw: &RawJsonb| !matches!(raw.as_number(), Ok(Some(Number::Float64(_))));
         let array: Option<ArrayRef> = match data_type {
             DataType::Boolean => convert::<_, BooleanArray>(&found, |raw| {
                 raw.is_boolean().ok()?.then(|| from_raw_jsonb::<bool>(raw).ok())?
             }),
-            DataType::Int64 => convert::<_, Int64Array>(&found, |raw| {
-                (raw.is_i64().ok()? && is_whole(raw)).then(|| from_raw_jsonb::<i64>(raw).ok())?
+            DataType::Int64 => convert::<_, Int64Array>(&found, |raw| match raw.as_number().ok()?? {
+                Number::Int64(number) => Some(number),
+                Number::UInt64(number) => number.try_into().ok(),
+                Number::Float64(_) => None,
+                _ => raw.is_i64().ok()?.then(|| from_raw_jsonb::<i64>(raw).ok())?,
             }),
             DataType::Float64 => convert::<_, Float64Array>(&found, |raw| {
                 raw.is_number().ok()?.then(|| from_raw_jsonb::<f64>(raw).ok())?

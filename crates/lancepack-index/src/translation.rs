@@ -34,6 +34,7 @@ struct CoveredFragment {
     physical_rows: u32,
     /// `None` if no row is deleted, which saves a lookup for each entry.
     survivors: Option<Survivors>,
+    deleted: RoaringBitmap,
 }
 
 impl Translation {
@@ -42,7 +43,8 @@ impl Translation {
     pub fn of_addresses(map: RowMap, covered: &[(Fragment, DeletionVector)]) -> Self {
         let describe = |(fragment, deleted): &(Fragment, DeletionVector)| {
             let survivors = (deleted.count() > 0).then(|| Survivors::without(deleted.offsets()));
-            (fragment.id().0, CoveredFragment { physical_rows: fragment.physical_rows(), survivors })
+            let (physical_rows, deleted) = (fragment.physical_rows(), deleted.offsets().clone());
+            (fragment.id().0, CoveredFragment { physical_rows, survivors, deleted })
         };
         Self(Ids::Addresses { earlier: None, map, covered: covered.iter().map(describe).collect() })
     }
@@ -120,14 +122,46 @@ impl Translation {
         &self,
         set: impl Iterator<Item = (u32, Option<RoaringBitmap>)>,
     ) -> BTreeMap<u32, RoaringBitmap> {
+        let mut unmoved = Vec::new();
         let ids = set.flat_map(|(upper, lower)| {
-            let offsets = lower.unwrap_or_else(|| self.all_of(upper)).into_iter();
-            offsets.map(move |offset| RowAddress::new(FragmentId(upper), offset).0)
+            let mut offsets = lower.unwrap_or_else(|| self.all_of(upper));
+            if self.drop_dead_in_place(upper, &mut offsets) {
+                unmoved.push((upper, std::mem::take(&mut offsets)));
+            }
+            offsets.into_iter().map(move |offset| RowAddress::new(FragmentId(upper), offset).0)
         });
-        bitmaps_by_fragment(ids, |batch| {
+        let mut set = bitmaps_by_fragment(ids, |batch| {
             self.get_all(batch);
             *batch = without_deleted(std::mem::take(batch));
-        })
+        });
+        unite(&mut set, unmoved.into_iter().filter(|(_, offsets)| !offsets.is_empty()));
+        set
+    }
+
+    /// Takes the dead rows out of a set whose ids do not change. Returns false, and does nothing, for any other set.
+    fn drop_dead_in_place(&self, upper: u32, offsets: &mut RoaringBitmap) -> bool {
+        /// Fewer ids are faster to look up one by one than to compare with another bitmap.
+        const FEWEST_COMPARED: u64 = 256;
+        let is_large = offsets.len() >= FEWEST_COMPARED;
+        match &self.0 {
+            Ids::Stable(live) if is_large => match live.bitmaps().find(|(key, _)| *key == upper) {
+                Some((_, live)) => *offsets &= live,
+                None => offsets.clear(),
+            },
+            Ids::Addresses { earlier, map, covered } => {
+                let stays = |map: &RowMap| map.rows_of(FragmentId(upper)).is_none();
+                let was_there =
+                    earlier.as_ref().is_none_or(|(map, fragments)| stays(map) && fragments.contains(&upper));
+                match covered.get(&upper).filter(|_| was_there && stays(map)) {
+                    Some(fragment) if is_large || fragment.deleted.is_empty() => *offsets -= &fragment.deleted,
+                    _ => return false,
+                }
+            }
+            _ => return false,
+        }
+        // Some readers of these sets do not know Roaring's run containers.
+        offsets.remove_run_compression();
+        true
     }
 
     fn all_of(&self, upper: u32) -> RoaringBitmap {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use lancepack::{Engine, EngineOptions, Error, ErrorKind, Run, Table};
 use lancepack_core::message::sanitized;
+use lancepack_table::RowReader;
 use lancepack_text::{BUG, Bar, TICK, logger};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -36,6 +37,10 @@ pub(crate) struct Call {
     engine: Engine,
     shows_bar: bool,
     progress: Option<Py<PyAny>>,
+    /// The run of the last operation.
+    last_run: Mutex<Run>,
+    /// What `take` remembers of the one version that a call takes rows from.
+    pub rows: Arc<OnceLock<RowReader>>,
 }
 
 /// What the operation's threads tell the calling thread.
@@ -64,7 +69,19 @@ impl Call {
         if let Some(executor) = executor {
             engine = engine.with_executor(Arc::new(executor));
         }
-        Ok(Self { target: Arc::new(target), engine, shows_bar, progress })
+        Ok(Self {
+            target: Arc::new(target),
+            engine,
+            shows_bar,
+            progress,
+            last_run: Mutex::default(),
+            rows: Arc::default(),
+        })
+    }
+
+    /// The requests of the last operation that have not been reported yet.
+    pub(crate) fn take_traffic(&self) -> lancepack::Traffic {
+        self.last_run.lock().expect("nothing panics under the lock").take_traffic()
     }
 
     /// Opens the table, and [runs](Self::run) `operation` on it.
@@ -87,6 +104,7 @@ impl Call {
         operation: impl FnOnce(Engine) -> F,
     ) -> PyResult<T> {
         let (run, runtime, (sender, messages)) = (Run::default(), self.engine.runtime()?, mpsc::channel());
+        *self.last_run.lock().expect("nothing panics under the lock") = run.clone();
         let log = py.import("logging")?.call_method1("getLogger", ("lancepack",))?;
         let least: u8 = log.call_method0("getEffectiveLevel")?.extract()?;
         let level = LEVELS.iter().find(|(_, number)| least <= *number).map_or(Level::ERROR, |(level, _)| *level);

@@ -7,7 +7,7 @@ use lancepack::{
     PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
-use lancepack_table::{Keys, Version};
+use lancepack_table::{Keys, RowReader, Version};
 use lancepack_text as text;
 use lancepack_text::Interface;
 use pyo3::prelude::*;
@@ -19,22 +19,33 @@ use crate::convert::{Given, Rows};
 use crate::executor::PythonExecutor;
 use crate::target::Target;
 
-type Reply = (String, String);
-
-fn reply<T: Serialize>(report: &T, render: impl FnOnce(&T) -> String) -> Reply {
-    (json!(report).to_string(), sanitized(&render(report)))
-}
-
-/// The reply for a report that has `plan` at the JSON pointer `at`. Python's tasks hold their task files' text.
-fn reply_with_tasks<T: Serialize>(report: &T, render: fn(&T) -> String, at: &str, plan: Option<&Plan>) -> Reply {
-    let mut value = json!(report);
-    if let Some((plan, Value::Object(fields))) = plan.zip(value.pointer_mut(at)) {
-        fields["tasks"] = plan.tasks.iter().map(|task| json!({ "json": task.to_json() })).collect();
-    }
-    (value.to_string(), sanitized(&render(report)))
-}
+/// A report as JSON, as text for people, and its traffic as JSON if it had any.
+type Reply = (String, String, Option<String>);
 
 impl Call {
+    fn traffic(&self) -> Option<String> {
+        Some(self.take_traffic()).filter(|traffic| traffic.requests > 0).map(|traffic| json!(traffic).to_string())
+    }
+
+    fn reply<T: Serialize>(&self, report: &T, render: impl FnOnce(&T) -> String) -> Reply {
+        (json!(report).to_string(), sanitized(&render(report)), self.traffic())
+    }
+
+    /// The reply for a report that has `plan` at the JSON pointer `at`. Python's tasks hold their task files' text.
+    fn reply_with_tasks<T: Serialize>(
+        &self,
+        report: &T,
+        render: fn(&T) -> String,
+        at: &str,
+        plan: Option<&Plan>,
+    ) -> Reply {
+        let mut value = json!(report);
+        if let Some((plan, Value::Object(fields))) = plan.zip(value.pointer_mut(at)) {
+            fields["tasks"] = plan.tasks.iter().map(|task| json!({ "json": task.to_json() })).collect();
+        }
+        (value.to_string(), sanitized(&render(report)), self.traffic())
+    }
+
     /// Runs an operation on the table, and describes its report with the time that the operation took.
     fn timed<T: Serialize + Send + 'static, F: Future<Output = lancepack::Result<T>> + Send>(
         &self,
@@ -43,7 +54,7 @@ impl Call {
         operation: impl FnOnce(Engine, Table) -> F + Send + 'static,
     ) -> PyResult<Reply> {
         let started = Instant::now();
-        Ok(reply(&self.on_table(py, operation)?, |report| render(report, started.elapsed())))
+        Ok(self.reply(&self.on_table(py, operation)?, |report| render(report, started.elapsed())))
     }
 }
 
@@ -70,7 +81,7 @@ impl Call {
 
     fn plan(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
         let plan = self.on_table(py, async move |engine, table| engine.plan(&table, &options.0).await)?;
-        Ok(reply_with_tasks(&plan, text::plan, "", Some(&plan)))
+        Ok(self.reply_with_tasks(&plan, text::plan, "", Some(&plan)))
     }
 
     /// Returns the content of the result's file in the place of a report.
@@ -79,7 +90,7 @@ impl Call {
             let task = Task::from_json(task_file.as_bytes(), "the task")?;
             engine.run(&engine.open_for_work(&task.table, task.name.as_deref()).await?, &task).await
         })?;
-        Ok((result.to_json(), text::result(&result)))
+        Ok((result.to_json(), text::result(&result), self.traffic()))
     }
 
     fn run_work(&self, py: Python<'_>, work: String) -> PyResult<String> {
@@ -105,7 +116,7 @@ impl Call {
 
     fn plan_index(&self, py: Python<'_>, options: Given<IndexOptions>) -> PyResult<Reply> {
         let plan = self.on_table(py, async move |engine, table| engine.plan_index(&table, &options.0).await)?;
-        Ok(reply(&plan, text::index_plan))
+        Ok(self.reply(&plan, text::index_plan))
     }
 
     fn optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
@@ -114,12 +125,12 @@ impl Call {
 
     fn plan_optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
         let plan = self.on_table(py, async move |engine, table| engine.plan_optimize(&table, &options.0).await)?;
-        Ok(reply_with_tasks(&plan, text::optimize_plan, "/compaction", Some(&plan.compaction)))
+        Ok(self.reply_with_tasks(&plan, text::optimize_plan, "/compaction", Some(&plan.compaction)))
     }
 
     fn cleanup(&self, py: Python<'_>, options: Given<CleanupOptions>) -> PyResult<Reply> {
         let report = self.on_table(py, async move |engine, table| engine.cleanup(&table, &options.0).await)?;
-        Ok(reply(&report, text::cleanup))
+        Ok(self.reply(&report, text::cleanup))
     }
 
     fn maintain(&self, py: Python<'_>, options: Given<MaintainOptions>) -> PyResult<Vec<Reply>> {
@@ -128,31 +139,37 @@ impl Call {
         Interface::Python.present(&mut outcomes);
         let describe = |outcome: &TableOutcome| {
             let plan = outcome.plan.as_ref().map(|plan| &plan.compaction);
-            reply_with_tasks(outcome, text::outcome, "/plan/compaction", plan)
+            self.reply_with_tasks(outcome, text::outcome, "/plan/compaction", plan)
         };
-        Ok(outcomes.iter().map(describe).collect())
+        let mut replies = Vec::from_iter(outcomes.iter().map(describe));
+        // The first outcome has the traffic of the whole pass, as the command's first line has.
+        let no_more =
+            replies.first().and_then(|first| first.2.as_ref()).map(|_| json!(self.take_traffic()).to_string());
+        replies.iter_mut().skip(1).for_each(|reply| reply.2.clone_from(&no_more));
+        Ok(replies)
     }
 
     fn repair(&self, py: Python<'_>, options: Given<RepairOptions>) -> PyResult<Reply> {
         let report = self.on_table(py, async move |engine, table| engine.repair(&table, &options.0).await)?;
-        Ok(reply(&report, text::repair))
+        Ok(self.reply(&report, text::repair))
     }
 
     fn purge(&self, py: Python<'_>, options: Given<PurgeOptions>) -> PyResult<Reply> {
         let report = self.on_table(py, async move |engine, table| engine.purge(&table, &options.0).await)?;
-        Ok(reply(&report, text::purge))
+        Ok(self.reply(&report, text::purge))
     }
 
     fn verify(&self, py: Python<'_>, options: Given<VerifyOptions>) -> PyResult<Reply> {
         let report = self.on_table(py, async move |engine, table| engine.verify(&table, &options.0).await)?;
-        Ok(reply(&report, text::verification))
+        Ok(self.reply(&report, text::verification))
     }
 
     fn inspect(&self, py: Python<'_>) -> PyResult<Reply> {
         let health = self.on_table(py, async move |engine, table| engine.inspect(&table).await)?;
-        Ok(reply(&health, |health| text::health(health, &health.table)))
+        Ok(self.reply(&health, |health| text::health(health, &health.table)))
     }
 
+    /// Every call of this on one object reads the version that the first call has read.
     fn take(
         &self,
         py: Python<'_>,
@@ -160,11 +177,21 @@ impl Call {
         columns: Given<Option<Vec<String>>>,
         version: Option<u64>,
     ) -> PyResult<Rows> {
-        self.on_table(py, async move |_, table| {
-            let snapshot =
-                if let Some(version) = version { table.at(Version(version)).await } else { table.latest().await }?;
+        let (target, rows) = (self.target.clone(), self.rows.clone());
+        self.run(py, async move |engine| {
+            let reader = match rows.get() {
+                Some(reader) => reader,
+                None => {
+                    let table = target.open(&engine).await?;
+                    let snapshot = match version {
+                        Some(version) => table.at(Version(version)).await?,
+                        None => table.latest().await?,
+                    };
+                    rows.get_or_init(|| RowReader::new(snapshot))
+                }
+            };
             let columns: Option<Vec<&str>> = columns.0.as_ref().map(|names| names.iter().map(String::as_str).collect());
-            Ok(Rows(snapshot.take(&keys.0, columns.as_deref()).await?))
+            Ok(Rows(reader.take(&keys.0, columns.as_deref()).await?))
         })
     }
 

@@ -95,8 +95,10 @@ impl DeletionVector {
 fn complement(offsets: &RoaringBitmap, rows: u32) -> RoaringBitmap {
     let mut others = RoaringBitmap::new();
     others.insert_range(0..rows);
+    // These bitmaps get stored, and some of their readers do not know Roaring's run containers. Those are also slow to
+    // take single rows out of.
+    others.remove_run_compression();
     others -= offsets;
-    // These bitmaps get stored, and some of their readers do not know Roaring's run containers.
     others.remove_run_compression();
     others
 }

@@ -153,3 +153,8 @@ pub(crate) fn link(old: &Path, file: &NewFile) -> Result<bool> {
     }
     Ok(linked.is_ok())
 }
+
+/// How many files and connections the process may have open.
+pub(crate) fn descriptor_limit() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
+}

@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 
+mod ahead;
 mod budget;
 mod cloud;
 mod disk;
+mod download;
 mod entry;
 mod environment;
 mod lease;
@@ -17,11 +19,13 @@ mod sort;
 mod source;
 mod spill;
 mod store;
+mod throttle;
 mod traffic;
 mod undo;
 mod upload;
 mod workers;
 
+pub use ahead::ReadAhead;
 pub use budget::Budget;
 pub use cloud::AwsService;
 pub use disk::flush_on_close;

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use futures::FutureExt;
 
+use crate::download::all_of;
 use crate::{Result, Source};
 
 /// How much one thread copies at a time.
@@ -42,15 +44,8 @@ impl Part {
     /// Reads parts into memory.
     pub async fn load(parts: Vec<Self>) -> Result<Bytes> {
         let segment = Segment { position: 0, length: parts.iter().map(Self::length).sum(), parts };
-        match &segment.parts[..] {
-            [Self::Bytes(bytes)] => return Ok(bytes.clone()),
-            // The reply to a request is in a buffer of its own already.
-            [Self::Copy(source, ranges)]
-                if ranges.len() == 1 && source.is_remote() && segment.length > SEGMENT_BYTES / 2 =>
-            {
-                return source.read(ranges[0].clone()).await;
-            }
-            _ => {}
+        if let [Self::Bytes(bytes)] = &segment.parts[..] {
+            return Ok(bytes.clone());
         }
         let mut bytes = vec![0; segment.length as usize];
         segment.fill(&mut bytes).await?;
@@ -97,13 +92,15 @@ impl Segment {
     }
 
     pub(crate) async fn fill(&self, mut into: &mut [u8]) -> Result<()> {
+        let mut requests = Vec::new();
         for part in &self.parts {
             let into = into.split_off_mut(..part.length() as usize).expect("the lengths add up");
             match part {
                 Part::Bytes(bytes) => into.copy_from_slice(bytes),
+                Part::Copy(source, ranges) if source.is_remote() => requests.push(source.gather(ranges, into).boxed()),
                 Part::Copy(source, ranges) => source.gather(ranges, into).await?,
             }
         }
-        Ok(())
+        all_of(requests).await.map(drop)
     }
 }

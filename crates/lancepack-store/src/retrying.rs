@@ -18,8 +18,11 @@ use http_body::{Body, Frame, SizeHint};
 use object_store::client::{
     HttpClient, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody, HttpService,
 };
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Run;
+use crate::cloud::COPY_SOURCE;
+use crate::throttle::{Throttle, most_requests};
 
 /// With each of these codes S3 says that it has written nothing, and that the request may be sent again.
 const PASSING_CODES: [&str; 3] = ["RequestTimeout", "ConditionalRequestConflict", "OperationAborted"];
@@ -31,16 +34,24 @@ pub(crate) struct RetryAdvice {
     client: HttpClient,
     first_request: OnceLock<Instant>,
     has_answered: AtomicBool,
+    throttle: Throttle,
 }
 
 impl RetryAdvice {
     pub(crate) fn new(client: HttpClient) -> Self {
-        Self { client, first_request: OnceLock::new(), has_answered: false.into() }
+        Self {
+            client,
+            first_request: OnceLock::new(),
+            has_answered: false.into(),
+            throttle: Throttle::new(most_requests()),
+        }
     }
 
-    async fn exchange(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    /// Returns the answer, and the request's turn, which lasts until the body has been read.
+    async fn exchange(&self, request: HttpRequest) -> Result<(HttpResponse, Option<OwnedSemaphorePermit>), HttpError> {
+        let turn = self.throttle.turn().await;
         let is_bulk_delete = request.method() == Method::POST && request.uri().query() == Some("delete");
-        let is_copy = request.headers().contains_key("x-amz-copy-source");
+        let is_copy = request.headers().contains_key(COPY_SOURCE);
         let first_request = *self.first_request.get_or_init(Instant::now);
         let mut answer = self.client.execute(request).await.map_err(|error| match error.kind() {
             // Deleting twice does no harm, though object_store repeats no POST that may have arrived.
@@ -57,6 +68,10 @@ impl RetryAdvice {
             _ => error,
         })?;
         self.has_answered.store(true, Relaxed);
+        let is_slow_down = [StatusCode::SERVICE_UNAVAILABLE, StatusCode::TOO_MANY_REQUESTS].contains(&answer.status());
+        let turn = self.throttle.note(turn, is_slow_down);
+        // object_store keeps an answer that is a failure while it pauses and tries again.
+        let turn = turn.filter(|_| answer.status().is_success());
         match answer.status() {
             // What is not implemented will not be so in two minutes.
             StatusCode::NOT_IMPLEMENTED => *answer.status_mut() = StatusCode::METHOD_NOT_ALLOWED,
@@ -71,7 +86,7 @@ impl RetryAdvice {
             }
             _ => {}
         }
-        Ok(answer)
+        Ok((answer, turn))
     }
 }
 
@@ -95,10 +110,11 @@ impl HttpService for RetryAdvice {
             () = &mut abandoned => return Err(interrupted()),
         };
         let may_pass = |status: StatusCode| status.is_server_error() || [408, 429].contains(&status.as_u16());
-        if run.is_out_of_patience() && answer.as_ref().map_or(true, |answer| may_pass(answer.status())) {
+        if run.is_out_of_patience() && answer.as_ref().map_or(true, |(answer, _)| may_pass(answer.status())) {
             return Err(interrupted());
         }
-        Ok(answer?.map(|body| HttpResponseBody::new(AbandonableBody { body, abandoned: Some(abandoned).into() })))
+        let (answer, turn) = answer?;
+        Ok(answer.map(|body| HttpResponseBody::new(AbandonableBody { body, abandoned: Some(abandoned).into(), turn })))
     }
 }
 
@@ -107,6 +123,7 @@ struct AbandonableBody {
     body: HttpResponseBody,
     /// `None` once the request has been abandoned. The lock only makes the body `Sync`.
     abandoned: Mutex<Option<BoxFuture<'static, ()>>>,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Body for AbandonableBody {
@@ -118,6 +135,8 @@ impl Body for AbandonableBody {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, HttpError>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
+            // A body that has failed is kept while the rest of it is asked for again.
+            self.turn.take_if(|_| !matches!(frame, Some(Ok(_))));
             return Poll::Ready(frame);
         }
         let abandoned = self.abandoned.get_mut().expect("nothing locks it");

@@ -62,6 +62,8 @@ pub struct Traffic {
     pub bytes_sent: u64,
     /// The bytes in the bodies of the replies that state their length.
     pub bytes_received: u64,
+    /// The bytes that the store copied from file to file, without sending them.
+    pub bytes_copied: u64,
 }
 
 impl Run {

@@ -1,24 +1,21 @@
 //! A file that is being written, from memory and straight from other files.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::Mutex;
 
 use crate::local_file::LocalFile;
 use crate::part::{SEGMENT_BYTES, Segment};
-use crate::upload::Upload;
+use crate::upload::{Copying, SMALLEST_COPIED_BYTES, Upload};
 use crate::{Part, Result, Source, Store, Workers};
-
-/// How many reads may run ahead of an upload: a few of the longest pieces, or more short pieces such as blobs.
-const READS_AHEAD: u64 = 3;
-const MOST_READS_AHEAD: u64 = 32;
 
 /// A new file. Clones share it, and may append at the same time.
 #[derive(Clone)]
 pub struct Sink {
     fsync: bool,
+    may_copy: bool,
     workers: Workers,
     target: Target,
 }
@@ -32,22 +29,60 @@ enum Target {
 impl Sink {
     /// Starts a file of roughly `expected_bytes`, which sets the size of an upload's parts.
     pub fn create(store: &Store, path: &str, expected_bytes: u64, workers: &Workers) -> Result<Self> {
+        Self::start(store, path, expected_bytes, Copying::Off, workers)
+    }
+
+    /// [Creates](Self::create) a file, which `write` fills and finishes. An S3 store copies the long ranges of its other
+    /// files into it by itself.
+    ///
+    /// Not every store that imitates S3 can do that, and some say so only at the end. Then `write` is called again, for
+    /// an ordinary upload, and the store is not asked any more.
+    pub async fn copying<T, F: Future<Output = Result<T>>>(
+        store: &Store,
+        path: &str,
+        expected_bytes: u64,
+        workers: &Workers,
+        write: impl Fn(Self) -> F,
+    ) -> Result<T> {
+        let copying = if store.copies_parts().load(Relaxed) { Copying::Allowed } else { Copying::Off };
+        let sink = Self::start(store, path, expected_bytes, copying, workers)?;
+        let outcome = write(sink.clone()).await;
+        let (Err(error), Target::Remote(upload)) = (&outcome, &sink.target) else { return outcome };
+        let mut upload = upload.lock().await;
+        if upload.copying != Copying::Refused || workers.check().is_err() {
+            return outcome;
+        }
+        tracing::info!(%error, "the store does not copy parts of files itself");
+        store.copies_parts().store(false, Relaxed);
+        upload.abort();
+        let outcome = write(Self::create(store, path, expected_bytes, workers)?).await;
+        store.tidied_up().await;
+        // If this has failed too, copying was not the cause.
+        outcome.inspect_err(|_| store.copies_parts().store(true, Relaxed))
+    }
+
+    fn start(store: &Store, path: &str, expected_bytes: u64, copying: Copying, workers: &Workers) -> Result<Self> {
         let path = store.resolve_new(path)?;
         let target = match store.on_disk(&path) {
             Some(path) => Target::Local(Arc::new(LocalFile::create(store.new_on_disk(path), workers.page_bytes())?)),
-            None => {
-                Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes, workers.page_bytes()))))
-            }
+            None => Target::Remote(Arc::new(Mutex::new(Upload::new(store, path, expected_bytes, copying, workers)))),
         };
-        Ok(Self { fsync: store.options().fsync, workers: workers.clone(), target })
+        Ok(Self { fsync: store.options().fsync, may_copy: copying != Copying::Off, workers: workers.clone(), target })
+    }
+
+    /// How long a range of another file must be for the store to copy it by itself, if it may do that at all.
+    pub fn smallest_copied_bytes(&self) -> Option<u64> {
+        self.may_copy.then_some(SMALLEST_COPIED_BYTES)
     }
 
     /// Writes a copy of all of `source` to `path`, and returns its size.
     pub async fn copy_whole(source: Source, store: &Store, path: &str, workers: &Workers) -> Result<u64> {
-        let sink = Self::create(store, path, source.size_bytes(), workers)?;
-        let whole = 0..source.size_bytes();
-        sink.append(vec![Part::Copy(source, vec![whole])], 1).await?;
-        sink.finish().await
+        let whole = &Part::Copy(source.clone(), Vec::from([0..source.size_bytes(); 1]));
+        let write = |sink: Self| async move {
+            sink.append(vec![whole.clone()], 1).await?;
+            sink.finish().await
+        };
+        Self::copying(store, path, source.size_bytes(), workers, write).await
     }
 
     /// Appends bytes from memory, and returns their position.
@@ -56,6 +91,8 @@ impl Sink {
     }
 
     /// Appends `parts` as one run of bytes at a multiple of `alignment`, and returns its position.
+    ///
+    /// A range of a remote file is read later, so a failure to read it may come from any later call.
     pub async fn append(&self, parts: Vec<Part>, alignment: u64) -> Result<u64> {
         self.workers.check()?;
         match &self.target {
@@ -74,38 +111,23 @@ impl Sink {
                 }
                 Ok(position)
             }
-            Target::Remote(upload) => self.upload(&mut *upload.lock().await, parts, alignment).await,
+            Target::Remote(upload) => {
+                let mut upload = upload.lock().await;
+                let position = upload.size_bytes().next_multiple_of(alignment);
+                let padding = Part::Bytes(vec![0; (position - upload.size_bytes()) as usize].into());
+                for part in std::iter::once(padding).chain(parts) {
+                    upload.push(part, &self.workers).await?;
+                }
+                Ok(position)
+            }
         }
-    }
-
-    async fn upload(&self, upload: &mut Upload, mut parts: Vec<Part>, alignment: u64) -> Result<u64> {
-        let end = upload.size_bytes();
-        let position = end.next_multiple_of(alignment);
-        parts.insert(0, Part::Bytes(vec![0; (position - end) as usize].into()));
-        // Each request is paid for, and Lance's pages are a little larger than ours. So allow some slack, and read such
-        // a page in one request.
-        let longest = SEGMENT_BYTES.max(self.workers.page_bytes() * 5 / 4);
-        let cut_evenly = |part: Part| {
-            let length = part.length().max(1);
-            Segment::cut(0, vec![part], length.div_ceil(length.div_ceil(longest)))
-        };
-        let pieces: Vec<_> = parts.into_iter().flat_map(cut_evenly).collect();
-        let largest = pieces.iter().map(|piece| piece.length).fold(1, u64::max);
-        let at_once = (READS_AHEAD * longest / largest).min(MOST_READS_AHEAD);
-        let loads: Vec<_> = pieces.into_iter().map(|piece| Part::load(piece.parts).boxed()).collect();
-        let mut loaded = stream::iter(loads).buffered(at_once as usize);
-        while let Some(bytes) = loaded.next().await {
-            self.workers.check()?;
-            upload.push(bytes?).await?;
-        }
-        Ok(position)
     }
 
     /// Completes the file, durably, and returns its size.
     pub async fn finish(&self) -> Result<u64> {
         match &self.target {
             Target::Local(file) => file.finish(self.fsync),
-            Target::Remote(upload) => upload.lock().await.finish().await,
+            Target::Remote(upload) => upload.lock().await.finish(&self.workers).await,
         }
     }
 }

@@ -8,18 +8,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, RwLock};
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures::FutureExt;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStoreExt};
+use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
 use crate::cloud::wait_for_copy;
+use crate::download::{all_of, download};
 use crate::location::is_azure;
 use crate::{Error, Result, Store, disk};
 
 /// Beyond this many descriptors, files are opened again for each read. The rest of the process's limit is for new
 /// files, spill files and connections, and for the program around us.
 static MOST_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = disk::descriptor_limit();
     (limit / 2).min(limit.saturating_sub(192)).min(512) as usize
 });
 static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
@@ -30,7 +31,7 @@ struct Coalescing {
     span_bytes: u64,
 }
 const LOCAL: Coalescing = Coalescing { gap_bytes: 4 << 10, span_bytes: 256 << 10 };
-const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 8 << 20 };
+const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 12 << 20 };
 /// On disk, a range of this size is worth a system call of its own.
 const DIRECT_READ_BYTES: u64 = 4 << 10;
 
@@ -118,8 +119,29 @@ impl Source {
         matches!(self.0.access, Access::Remote(_))
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0.path
+    }
+
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+            || (self.is_remote() && self.path() == other.path() && self.store().has_same_origin(other.store()))
+    }
+
+    /// Whether reading `ranges` takes a request to an object store.
+    pub(crate) fn needs_request(&self, ranges: &[Range<u64>]) -> bool {
+        self.is_remote() && ranges.iter().any(|range| self.kept(range).is_none())
+    }
+
+    /// This remote file, without the parts of it that are in memory.
+    pub(crate) fn without_kept(&self) -> Self {
+        let Opened { store, path, size_bytes, .. } = &*self.0;
+        let access = Access::Remote(RwLock::default());
+        Self(Arc::new(Opened { store: store.clone(), path: path.clone(), size_bytes: *size_bytes, access }))
     }
 
     /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the bucket.
@@ -143,6 +165,7 @@ impl Source {
             }
             outcome => outcome?,
         }
+        crate::Run::current().count_traffic(|traffic| traffic.bytes_copied += self.size_bytes());
         if is_azure(&to.uri())
             && let Some(status) =
                 wait_for_copy(&**to.objects(), &new, to.options()).await.map_err(|error| to.failure(&new, error))?
@@ -181,28 +204,30 @@ impl Source {
                 if let Some(bytes) = self.kept(&range) {
                     return Ok(bytes);
                 }
-                let Opened { store, path, .. } = &*self.0;
-                let error = match store.objects().get_range(path, range).await {
-                    Ok(bytes) if bytes.len() == length => return Ok(bytes),
-                    Ok(_) => return Err(self.damaged("it is truncated")),
-                    Err(error) => store.failure(path, error),
-                };
-                // A store refuses a range that starts after the end of the file, in words of its own.
-                let is_short = |found: ObjectMeta| found.size < self.size_bytes();
-                let is_cut =
-                    matches!(error, Error::Storage { .. }) && store.objects().head(path).await.is_ok_and(is_short);
-                Err(if is_cut { self.damaged("it is truncated") } else { error })
+                let mut bytes = vec![0; length];
+                download(self, &[range], &mut bytes).await?;
+                Ok(bytes.into())
             }
         }
     }
 
-    /// Fetches `ranges` of a remote file now, so that later reads inside any of them need no request.
-    pub async fn keep(&self, ranges: &[Range<u64>]) -> Result<()> {
-        let Access::Remote(kept) = &self.0.access else { return Ok(()) };
+    /// Fetches ascending `ranges` of a remote file now, so that later reads inside any of them need no request. Returns
+    /// the spans that it has fetched.
+    pub async fn keep(&self, ranges: &[Range<u64>]) -> Result<Vec<Range<u64>>> {
+        let Access::Remote(kept) = &self.0.access else { return Ok(Vec::new()) };
         let missing: Vec<_> = ranges.iter().filter(|range| self.kept(range).is_none()).cloned().collect();
-        let fetched = self.read_ranges(&missing).await?;
-        kept.write().expect("extending cannot panic").extend(missing.iter().map(|range| range.start).zip(fetched));
-        Ok(())
+        let spans = Vec::from_iter(self.coalesce(&missing)?.into_iter().map(|(span, _)| span));
+        let fetched = all_of(spans.iter().map(|span| self.read(span.clone()).boxed()).collect()).await?;
+        kept.write().expect("extending cannot panic").extend(spans.iter().map(|span| span.start).zip(fetched));
+        Ok(spans)
+    }
+
+    /// Frees the spans that [`keep`](Self::keep) has returned.
+    pub fn forget(&self, spans: &[Range<u64>]) {
+        if let Access::Remote(kept) = &self.0.access {
+            let is_wanted = |(start, bytes): &(u64, Bytes)| !spans.contains(&(*start..start + bytes.len() as u64));
+            kept.write().expect("extending cannot panic").retain(is_wanted);
+        }
     }
 
     fn kept(&self, range: &Range<u64>) -> Option<Bytes> {
@@ -228,7 +253,9 @@ impl Source {
         let mut groups = Vec::new();
         while let Some(mut span) = ranges.first().cloned() {
             let joins = |next: &&Range<u64>| {
-                let near = (span.start..=span.end + limits.gap_bytes).contains(&next.start);
+                // The answer to a request is used as it arrives, so its ranges must ascend.
+                let first = if self.is_remote() { span.end } else { span.start };
+                let near = (first..=span.end + limits.gap_bytes).contains(&next.start);
                 let fits = near && next.end - span.start <= limits.span_bytes;
                 span.end = if fits { span.end.max(next.end) } else { span.end };
                 fits
@@ -245,8 +272,7 @@ impl Source {
         let groups = self.coalesce(ranges)?;
         let mut spans = Vec::with_capacity(groups.len());
         if self.is_remote() {
-            let reads: Vec<_> = groups.iter().map(|(span, _)| self.read(span.clone()).boxed()).collect();
-            spans = stream::iter(reads).buffered(16).try_collect().await?;
+            spans = all_of(groups.iter().map(|(span, _)| self.read(span.clone()).boxed()).collect()).await?;
         } else {
             for (span, _) in &groups {
                 spans.push(self.read(span.clone()).await?);
@@ -263,8 +289,13 @@ impl Source {
     /// Reads `ranges`, one after another, into `into`, which has their total length.
     pub(crate) async fn gather(&self, ranges: &[Range<u64>], mut into: &mut [u8]) -> Result<()> {
         let on_disk = matches!(self.0.access, Access::Disk(_));
-        let mut scratch = Vec::new();
+        let (mut scratch, mut requests) = (Vec::new(), Vec::new());
         for (span, ranges) in self.coalesce(ranges)? {
+            if self.needs_request(std::slice::from_ref(&span)) {
+                let length = ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize;
+                requests.push(download(self, ranges, into.split_off_mut(..length).expect("fits")).boxed());
+                continue;
+            }
             let span_bytes = span.end - span.start;
             let mut next = |range: &Range<u64>| into.split_off_mut(..(range.end - range.start) as usize).expect("fits");
             if on_disk && (ranges.len() == 1 || span_bytes >= ranges.len() as u64 * DIRECT_READ_BYTES) {
@@ -285,7 +316,7 @@ impl Source {
                     .copy_from_slice(&bytes[(range.start - span.start) as usize..(range.end - span.start) as usize]);
             }
         }
-        Ok(())
+        all_of(requests).await.map(drop)
     }
 }
 
@@ -309,7 +340,10 @@ async fn open_remote(
         None => store.size(path).await?,
     };
     match size <= preload_bytes {
-        true => store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes))),
+        true => {
+            let _turn = store.downloads().turn(size).await;
+            store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes)))
+        }
         false => Ok((size, Access::Remote(RwLock::default()))),
     }
 }

@@ -29,11 +29,11 @@ impl UndoLog {
         self.store.take_new_files().iter().map(|path| self.store.relative(path)).collect()
     }
 
-    /// Removes the logged files, and empties the log.
+    /// Removes the logged files, waits until the unfinished uploads among them have been aborted, and empties the log.
     ///
     /// Failures are ignored: a file that stays is harmless, since nothing refers to it, and a cleanup removes it later.
     pub async fn roll_back(&self) {
-        let _ = self.store.delete_resolved(self.store.take_new_files()).await;
+        let _ = tokio::join!(self.store.tidied_up(), self.store.delete_resolved(self.store.take_new_files()));
     }
 }
 

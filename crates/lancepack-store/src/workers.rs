@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use lancepack_core::panic_message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::ahead::Spare;
 use crate::budget::MIB;
 use crate::{Budget, Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
 
@@ -19,6 +20,9 @@ const SORTER_PAGES: u64 = 4;
 const MOST_RESERVED_PAGES: u64 = 12;
 /// A thread's share has room for this many pages of inputs without a reservation.
 const UNRESERVED_INPUT_PAGES: u64 = 3;
+/// The most memory that keeps a bucket's link busy. A machine with more cores has a faster link.
+const SPARE_BYTES_PER_THREAD: u64 = 128 * MIB;
+const SPARE_THREADS: std::ops::RangeInclusive<u64> = 2..=8;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 
 /// Threads, a memory budget, and the [`Run`] that they work for. Clones share all three.
@@ -35,6 +39,9 @@ pub struct Workers {
     pool_kib: u32,
     pool: Arc<Semaphore>,
     input_pool: Arc<Semaphore>,
+    spare: Spare,
+    /// How much more of the memory a higher limit would make spare.
+    spare_growth_bytes: u64,
     run: Run,
     spill_directory: SpillDirectory,
 }
@@ -42,7 +49,7 @@ pub struct Workers {
 /// Memory that one job may use until it drops this.
 #[derive(Debug)]
 #[must_use]
-pub struct Reserved(#[allow(dead_code)] Option<OwnedSemaphorePermit>);
+pub struct Reserved(#[allow(dead_code)] pub(crate) Option<OwnedSemaphorePermit>);
 
 impl Default for Workers {
     /// Every core, and no memory limit beyond what the fixed buffer sizes give.
@@ -64,6 +71,8 @@ impl Workers {
             pool_kib: 0,
             pool: Arc::new(Semaphore::new(0)),
             input_pool: Arc::new(Semaphore::new(0)),
+            spare: Spare::new(0),
+            spare_growth_bytes: 0,
             run: Run::current(),
             spill_directory: SpillDirectory::default(),
         };
@@ -128,6 +137,33 @@ impl Workers {
         })
     }
 
+    /// What [remains](Self::remaining_after) for threads that each write a file to `store`.
+    ///
+    /// In a bucket, half of the memory that the threads do not need keeps more requests under way.
+    pub fn writing_to(&self, store: &Store, held_bytes: u64, thread_bytes: u64, job: impl Display) -> Result<Self> {
+        let thread_bytes = thread_bytes.saturating_add(store.upload_bytes());
+        let all = self.remaining_after(held_bytes, thread_bytes, &job)?;
+        if store.is_local() {
+            return Ok(all);
+        }
+        let threads = all.threads as u64;
+        let needed_bytes = threads * (thread_bytes + PAGES_PER_THREAD * PAGE_BYTES.end());
+        let most_bytes = SPARE_BYTES_PER_THREAD * threads.clamp(*SPARE_THREADS.start(), *SPARE_THREADS.end());
+        let spare_bytes = most_bytes.min(all.budget.free_bytes().saturating_sub(needed_bytes) / 2);
+        let rest = self.remaining_after(held_bytes + spare_bytes, thread_bytes, job)?;
+        Ok(Self { spare: Spare::new(spare_bytes), spare_growth_bytes: most_bytes - spare_bytes, ..rest })
+    }
+
+    pub(crate) fn spare(&self) -> &Spare {
+        &self.spare
+    }
+
+    /// The error for a job that needs `bytes`. It names a limit that is enough, although more would be spare there.
+    fn refusal(&self, bytes: u64, job: impl Display) -> Error {
+        let growth_bytes = self.spare_growth_bytes.min(bytes.saturating_sub(self.budget.free_bytes()));
+        self.budget.refusal(bytes.saturating_add(growth_bytes), job)
+    }
+
     /// The memory limit, less what is held for good.
     pub fn budget(&self) -> Budget {
         self.budget
@@ -155,7 +191,7 @@ impl Workers {
             // A higher limit makes the pages in the reservation larger. The limit that we name must allow for that.
             let growth = MOST_RESERVED_PAGES * (PAGE_BYTES.end() - self.page_bytes);
             let growth = growth.min(lacking_bytes.saturating_mul(3));
-            return Err(self.budget.refusal(needed_bytes.saturating_add(growth), job));
+            return Err(self.refusal(needed_bytes.saturating_add(growth), job));
         }
         self.take_from(&self.pool, bytes).await
     }
@@ -168,7 +204,7 @@ impl Workers {
         }
         if bytes > self.pool_bytes() {
             let of_threads = (self.thread_bytes + 2 * 1024).saturating_mul(self.wanted_threads as u64);
-            return Err(self.budget.refusal(bytes.saturating_mul(2).saturating_add(of_threads), job));
+            return Err(self.refusal(bytes.saturating_mul(2).saturating_add(of_threads), job));
         }
         self.take_from(&self.input_pool, bytes).await
     }

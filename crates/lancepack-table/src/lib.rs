@@ -39,7 +39,7 @@ pub use metadata::Metadata;
 pub use migration::Migration;
 pub use operations::{CreateOptions, FoldedFiles, NewSegment, Reservation};
 pub use protocol::Protocol;
-pub use read::{Keys, Scan};
+pub use read::{Keys, RowReader, Scan};
 pub use references::{Pin, PinKind};
 pub use repair::{LostManifest, Mend, Origin, RebuiltManifest, Surroundings};
 pub use rewrite::{Group, IndexChange, MovedRows, Rewrite};

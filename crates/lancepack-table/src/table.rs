@@ -189,11 +189,14 @@ impl Table {
     /// Fails if the newest manifests are lost, or if the store ignores conditional puts. Every commit checks this
     /// first.
     pub async fn check_can_commit(&self) -> Result<()> {
-        // Where a record names the latest version, a commit reads that one, and so notices its loss.
-        if !self.protocol().keeps_record() {
-            self.check_newest_is_there().await?;
-        }
+        self.check_has_no_gap().await?;
         self.check_store().await
+    }
+
+    /// Fails if a commit would take the number of a version whose manifest is lost.
+    pub async fn check_has_no_gap(&self) -> Result<()> {
+        // Where a record names the latest version, a commit reads that one, and so notices its loss.
+        if self.protocol().keeps_record() { Ok(()) } else { self.check_newest_is_there().await }
     }
 
     /// Fails if the store would let one commit overwrite another.

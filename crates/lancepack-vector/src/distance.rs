@@ -57,7 +57,10 @@ impl<const OF_DIFFERENCES: bool> WithSimd for Sum<'_, OF_DIFFERENCES> {
         let (b, b_rest) = S::as_simd_f32s(self.1);
         // Two sums take turns, so that an addition need not wait for the one before it.
         let mut sum = simd.splat_f32s(0.0);
-        let mut other = Self::add(simd, simd.partial_load_f32s(a_rest), simd.partial_load_f32s(b_rest), sum);
+        let mut other = sum;
+        if !a_rest.is_empty() {
+            other = Self::add(simd, simd.partial_load_f32s(a_rest), simd.partial_load_f32s(b_rest), sum);
+        }
         for (&a, &b) in a.iter().zip(b) {
             (sum, other) = (other, Self::add(simd, a, b, sum));
         }

@@ -1,7 +1,7 @@
 //! The entry points: one method for each operation.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use lancepack_catalog::{Catalog, CatalogOptions};
 use lancepack_core::FileVersion;
@@ -65,7 +65,8 @@ pub struct Engine {
     executor: Option<Arc<dyn Executor>>,
 }
 
-fn default_memory_bytes() -> u64 {
+/// Finding this takes longer than a small operation, and a program may make an engine for each.
+static DEFAULT_MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // A container's limit is on the root cgroup. systemd and Slurm put theirs on the process's own.
@@ -76,14 +77,14 @@ fn default_memory_bytes() -> u64 {
     });
     let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
     (limits.fold(system.total_memory(), u64::min) / 2).max(SMALLEST_DEFAULT_BYTES)
-}
+});
 
 impl Engine {
     /// Fails if the memory limit is too small for any work, if the spill directory cannot be written to, or if a
     /// property of the namespace is wrong.
     pub fn new(options: &EngineOptions) -> Result<Self> {
         let threads = options.threads.unwrap_or_else(|| Workers::default().threads());
-        let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(default_memory_bytes))?;
+        let workers = Workers::new(threads, options.memory_limit_bytes.unwrap_or_else(|| *DEFAULT_MEMORY_BYTES))?;
         let spill_directory = options.spill_directory.as_deref().map(SpillDirectory::at).transpose()?;
         let workers = workers.spilling_to(spill_directory.unwrap_or_default());
         let mut store_options = options.store.clone();

@@ -33,7 +33,7 @@ pub use inspect::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree}
 pub use lancepack_catalog::{self as catalog, CatalogOptions, Namespace};
 pub use lancepack_core::{ErrorKind, FileVersion};
 pub use lancepack_plan::{IndexOptions, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
-pub use lancepack_store::{Run, Store, StoreOptions, object_store};
+pub use lancepack_store::{Run, Store, StoreOptions, Traffic, object_store};
 pub use lancepack_table::{self as table, Table};
 pub use maintain::{MaintainOptions, Maintenance, TableOutcome, TableState};
 pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};

@@ -82,14 +82,14 @@ pub(crate) fn workers_for_rewriting(workers: &Workers, table: &Snapshot, work: &
     };
     // Each data file has a copy of the schema.
     let writer_bytes = COLUMN_WRITER_BYTES * fields + 8 * table.manifest_size().other_bytes;
-    let writer_bytes = writer_bytes.saturating_sub(SPARE_THREAD_BYTES) + table.table().store().upload_bytes();
-    let mut left = workers.remaining_after(held_bytes, writer_bytes, JOB)?;
+    let (store, writer_bytes) = (table.table().store(), writer_bytes.saturating_sub(SPARE_THREAD_BYTES));
+    let mut left = workers.writing_to(store, held_bytes, writer_bytes, JOB)?;
     // More records of pages leave room for smaller pages, and those need more records again.
     let mut page_bytes = u64::MAX;
     while fields > MANY_COLUMNS && left.page_bytes() < page_bytes {
         page_bytes = left.page_bytes();
         let pages = tasks().map(|task| pages_per_column(task, page_bytes)).max().unwrap_or(0);
-        left = workers.remaining_after(held_bytes, writer_bytes + PAGE_RECORD_BYTES * fields * pages, JOB)?;
+        left = workers.writing_to(store, held_bytes, writer_bytes + PAGE_RECORD_BYTES * fields * pages, JOB)?;
     }
     Ok(left)
 }

@@ -62,6 +62,13 @@ impl FileColumns {
         }
     }
 
+    /// About how much of a remote file is in memory once it is open.
+    pub(crate) fn footer_bytes(&self) -> u64 {
+        let columns = if let Body::Paged(footer) = &self.body { &footer.columns[..] } else { &[] };
+        let columns_bytes = columns.iter().map(|column| column.len() as u64 + 64).sum::<u64>();
+        columns_bytes + self.source.size_bytes().min(super::REMOTE_TAIL_BYTES)
+    }
+
     pub(crate) fn has(&self, field: &Field) -> bool {
         self.column_of.contains_key(&field.id())
     }

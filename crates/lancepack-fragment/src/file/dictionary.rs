@@ -210,6 +210,14 @@ fn unify(leaf: &Field, arrays: Vec<&mut ArrayRef>) -> Result<Option<ArrayRef>> {
     // Writers that share one dictionary, such as pandas with its categories, keep their keys and unused values.
     let mut filled = dictionaries.iter().filter(|values| !values.is_empty());
     let shared = filled.next().filter(|first| first.len() <= room && filled.all(|values| values == *first));
+    let is_plain = |array: &&mut ArrayRef| {
+        let dictionary = array.as_any_dictionary();
+        dictionary.values().null_count() == 0 && dictionary.keys().data_type() == &**key_type
+    };
+    if let Some(values) = shared.filter(|_| arrays.iter().all(is_plain)) {
+        arrays.into_iter().for_each(|array| *array = make_array(array.as_any_dictionary().keys().to_data()));
+        return Ok(Some(values.clone()));
+    }
     let mut new_keys: Vec<Vec<Option<u32>>> =
         arrays.iter().map(|array| vec![None; array.as_any_dictionary().values().len()]).collect();
     let values = match shared {

@@ -123,6 +123,13 @@ impl Text {
         Ok((compressed, encoding))
     }
 
+    /// Whether most bytes are in values that are too short to gain from zstd, which takes long to start for each.
+    fn is_mostly_short(&self) -> bool {
+        let lengths = (0..self.plain.len()).map(|row| self.plain.get(row).len());
+        let long_bytes: usize = lengths.filter(|length| *length > LONGEST_ZIPPED_BYTES).sum();
+        4 * long_bytes < self.plain.bytes.len() && self.plain.bytes.len() < LONG_VALUE_BYTES * self.plain.len()
+    }
+
     /// Puts every value in `plain`, uncompressed.
     fn expand(&mut self) -> Result<(), String> {
         if let Some(symbols) = self.symbols.take() {
@@ -216,7 +223,11 @@ impl Values for Text {
         }
         Ok(match self.plain.longest() {
             ..LONG_VALUE_BYTES => Form::Chunks,
-            ..=LONGEST_ZIPPED_BYTES if !self.is_in_list && !self.is_hinted => {
+            longest
+                if !self.is_in_list
+                    && !self.is_hinted
+                    && (longest <= LONGEST_ZIPPED_BYTES || self.is_mostly_short()) =>
+            {
                 let (compressed, encoding) = self.compress()?;
                 let stored = compressed.unwrap_or_else(|| std::mem::take(&mut self.plain));
                 Form::Zipped(LongStrings { stored, encoding, width: self.width })

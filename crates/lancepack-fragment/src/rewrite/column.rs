@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use lancepack_core::catch_panics;
-use lancepack_store::{Reserved, Workers};
+use lancepack_store::{ReadAhead, Reserved, Workers};
 use tokio::sync::Semaphore;
 
 use super::PathBytes;
@@ -19,7 +19,7 @@ use crate::ranges::{ranges_within, row_count};
 use crate::remnants::blanked;
 use crate::repack::InputPage;
 use crate::write::ColumnWriter;
-use crate::{Field, Result, nested};
+use crate::{Error, Field, Result, nested};
 
 /// A column holds this many pages at most: the input, its values, the open page and the encoder's copies of that.
 const PAGES_IN_MEMORY: u64 = 5;
@@ -126,6 +126,25 @@ impl WindowRewrite {
         stripes
     }
 
+    /// Starts to fetch the pages of remote inputs. There is an answer for each input, unless none is remote.
+    fn read_ahead(&self, inputs: &[InputRun]) -> ReadAhead<Vec<Range<u64>>, Error> {
+        let mut ahead = ReadAhead::new(&self.workers);
+        let is_any_remote = inputs.iter().flat_map(|input| &input.page).any(|(source, _)| source.is_remote());
+        for input in inputs.iter().filter(|_| is_any_remote) {
+            let buffers = input.buffers_to_read();
+            let bytes = buffers.iter().map(|buffer| buffer.end - buffer.start).sum();
+            // Lance's pages are a little larger than ours. A much larger page is read piece by piece.
+            match input.page.as_ref().filter(|_| bytes <= self.workers.page_bytes() * 3 / 2) {
+                Some((source, _)) => {
+                    let source = source.clone();
+                    ahead.push(bytes, async move { source.keep(&buffers).await });
+                }
+                None => ahead.push(0, async { Ok(Vec::new()) }),
+            }
+        }
+        ahead
+    }
+
     async fn write(
         &self,
         index: usize,
@@ -134,6 +153,7 @@ impl WindowRewrite {
         is_minor: bool,
         max_buffered_bytes: u64,
     ) -> Result<(ColumnWriter, PathBytes)> {
+        let mut ahead = self.read_ahead(&inputs);
         let _turn = self.turns.acquire().await.expect("it is never closed");
         let field = &self.output.schema.fields()[index];
         let mut memory = ColumnMemory { workers: &self.workers, job: format!("column {:?}", field.name()), held: None };
@@ -143,13 +163,14 @@ impl WindowRewrite {
         let mut paths = PathBytes::default();
         for input in &inputs {
             self.workers.check()?;
+            let fetched = ahead.next().await?;
             // A fast path may decline a page halfway through. The codec then takes the rows that are left.
             let (path, left_from) = match (&input.page, &input.splice, &shape) {
                 (Some((source, page)), Some(splice), _) => {
                     (&mut paths.splice, (!column.push_spliced(source, page, splice, &input.rows).await?).then_some(0))
                 }
                 (Some((source, page)), ..) if input.is_whole => {
-                    column.push_whole(source, page).await?;
+                    column.push_whole(source, page, input.copies_padding).await?;
                     (&mut paths.splice, None)
                 }
                 (Some((source, page)), _, Some(shape)) if shape.accepts(page) => {
@@ -173,6 +194,7 @@ impl WindowRewrite {
                     paths.reencode += input.bytes;
                 }
             }
+            input.page.iter().zip(fetched).for_each(|((source, _), spans)| source.forget(&spans));
             self.workers.advance(input.bytes);
         }
         column.release(max_buffered_bytes).await?;

@@ -1,11 +1,12 @@
 //! Lists the input pages of one column in a window, with the fast path that each could take.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use lance_encoding::format::pb21::page_layout::Layout as Structure;
 use lancepack_core::FileVersion;
-use lancepack_store::Source;
+use lancepack_store::{Sink, Source};
 
 use super::window::Window;
 use super::{RewriteOptions, items};
@@ -31,6 +32,8 @@ pub(super) struct InputRun {
     pub splice: Option<SpliceLayout>,
     /// Whether the page can be copied as it is.
     pub is_whole: bool,
+    /// Whether such a copy takes the padding after the page's buffers with it.
+    pub copies_padding: bool,
     pub bytes: u64,
 }
 
@@ -46,6 +49,23 @@ impl InputRun {
             }
             _ => self.bytes,
         }
+    }
+
+    /// The buffers of the run's page that will be read into memory, unless only a small part of them will.
+    pub(super) fn buffers_to_read(&self) -> Vec<Range<u64>> {
+        let Some((_, page)) = &self.page else { return Vec::new() };
+        let mut buffers = page.buffers.clone();
+        match self.splice {
+            Some(SpliceLayout::Lists | SpliceLayout::CodedStrings) => {}
+            // The values of other spliced pages go straight to the new file.
+            Some(_) => {
+                let values = page.buffers.iter().max_by_key(|buffer| buffer.end - buffer.start);
+                buffers.retain(|buffer| Some(buffer) != values);
+            }
+            None if self.is_whole || self.bytes < page.size_bytes() / 4 => buffers.clear(),
+            None => {}
+        }
+        buffers
     }
 }
 
@@ -65,12 +85,26 @@ pub(super) struct Output {
     pub options: RewriteOptions,
     pub rows: u64,
     pub string_columns: u64,
+    /// How long a range must be for the store to copy it by itself, if it does that.
+    smallest_copied_bytes: Option<u64>,
+    /// The ids of the fields, if the store copies ranges and no field is a blob.
+    fields_without_blobs: HashSet<i32>,
 }
 
 impl Output {
-    pub(super) fn new(schema: &Schema, options: &RewriteOptions, rows: u64) -> Self {
+    pub(super) fn new(schema: &Schema, options: &RewriteOptions, rows: u64, sink: &Sink) -> Self {
         let string_columns = schema.all_fields().filter(|field| field.data_type.is_string()).count() as u64;
-        Self { schema: schema.clone(), options: options.clone(), rows, string_columns }
+        let smallest_copied_bytes = sink.smallest_copied_bytes();
+        let is_wanted = smallest_copied_bytes.is_some() && !schema.fields().iter().any(Field::has_blobs);
+        let fields_without_blobs = schema.all_fields().filter(|_| is_wanted).map(Field::id).collect();
+        let (schema, options) = (schema.clone(), options.clone());
+        Self { schema, options, rows, string_columns, smallest_copied_bytes, fields_without_blobs }
+    }
+
+    /// Whether a page is better copied whole than spliced. A new index after each spliced page would break up the range
+    /// that the store copies.
+    fn prefers_whole(&self, page: &Page) -> bool {
+        page.buffers.len() > 1 && self.smallest_copied_bytes.is_some_and(|bytes| page.size_bytes() >= bytes)
     }
 }
 
@@ -96,6 +130,7 @@ pub(super) async fn of_branch(
                     page: None,
                     splice: None,
                     is_whole: false,
+                    copies_padding: false,
                     // The bytes of a list's column count with those of its items.
                     bytes: if branch.is_offsets { 0 } else { row_bytes * row_count(rows) },
                 });
@@ -147,6 +182,10 @@ impl Pages {
     fn append_runs(self, branch: &Branch, shape: Option<&Shape>, output: &Output, inputs: &mut Vec<InputRun>) {
         let version = output.options.version;
         let file = &self.reader.files[self.file];
+        // Padding of our own would break up the range too. Only a blob can lie where a structural file has padding.
+        let field_ids = &self.reader.layout.files[self.file].field_ids;
+        let copies_padding =
+            file.version.is_structural() && field_ids.iter().all(|id| output.fields_without_blobs.contains(id));
         let mut first_row = 0;
         for mut page in self.pages {
             let span = first_row..first_row + page.rows as u32;
@@ -164,12 +203,14 @@ impl Pages {
             };
             let needs_codec = splice.is_none() && shape.is_none_or(|shape| !shape.accepts(&page));
             let is_intact = live == page.rows && file.version == version;
+            let is_whole =
+                is_intact && is_worth_copying(&page, &branch.stored, output.rows * branch.repeats, needs_codec);
             inputs.push(InputRun {
                 reader: self.reader.clone(),
                 rows,
-                splice,
-                is_whole: is_intact
-                    && is_worth_copying(&page, &branch.stored, output.rows * branch.repeats, needs_codec),
+                splice: splice.filter(|_| branch.is_offsets || !(is_whole && output.prefers_whole(&page))),
+                is_whole,
+                copies_padding,
                 bytes: (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64,
                 page: Some((file.source.clone(), page)),
             });

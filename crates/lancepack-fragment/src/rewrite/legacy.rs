@@ -1,20 +1,25 @@
 //! Writes a legacy file, which interleaves its columns batch by batch, and so is written by rows.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use futures::{StreamExt, stream};
 use lancepack_core::FileVersion;
-use lancepack_store::Workers;
+use lancepack_store::{Workers, spawn};
 
 use super::Slice;
 use super::window::Window;
 use crate::file::blobs;
 use crate::ranges::row_count;
 use crate::size::{RowSizes, total_bytes};
-use crate::{Field, FileWriter, FragmentReader, Result, blob};
+use crate::{Error, Field, FileWriter, FragmentReader, Result, blob};
 
-/// A batch is in memory this many times at most: as pieces, joined, and encoded into a buffer that grows.
-const COPIES: u64 = 4;
+/// A batch is in memory this many times at most: as pieces, joined, encoded into a buffer that grows, and beside the
+/// batch before it, which is being written.
+const COPIES: u64 = 5;
+/// Other threads read this many pieces of an eighth of a page, while one thread encodes the batches.
+const PIECES_AHEAD: usize = 3;
 
 /// The length of the new file's batches, and the bytes of the largest.
 ///
@@ -70,14 +75,25 @@ pub(super) async fn write(
     batch_bytes: u64,
     workers: &Workers,
 ) -> Result<u64> {
-    let fields = writer.schema.fields().to_vec();
+    let fields: Arc<[Field]> = writer.schema.fields().into();
     let loaded: Vec<_> = fields.iter().map(blobs::loaded_field).collect();
     let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
     let mut total_bytes = 0;
     for (reader, rows) in window {
-        for piece in reader.batches(&loaded, rows, workers.page_bytes() / 2).await? {
-            writer.write_arrays(read(reader, &fields, &piece.rows).await?).await?;
-            let bytes = reader.stored_row_bytes(&fields) * row_count(&piece.rows);
+        let pieces = reader.batches(&loaded, rows, workers.page_bytes() / 8).await?;
+        // Huge rows are read one at a time.
+        let ahead =
+            if pieces.iter().all(|piece| piece.decoded_bytes <= workers.page_bytes() / 4) { PIECES_AHEAD } else { 1 };
+        let (reader_of_pieces, fields_of_pieces) = (reader.clone(), fields.clone());
+        let start = move |piece: crate::Batch| {
+            let (reader, fields) = (reader_of_pieces.clone(), fields_of_pieces.clone());
+            spawn(async move { Ok::<_, Error>((read(&reader, &fields, &piece.rows).await?, row_count(&piece.rows))) })
+        };
+        let mut pieces = stream::iter(pieces).map(start).buffered(ahead).boxed();
+        while let Some(piece) = pieces.next().await {
+            let (arrays, rows) = piece.map_err(|error| Error::WorkerFailed { message: error.to_string() })??;
+            writer.write_arrays(arrays).await?;
+            let bytes = reader.stored_row_bytes(&fields) * rows;
             workers.advance(bytes);
             total_bytes += bytes;
         }

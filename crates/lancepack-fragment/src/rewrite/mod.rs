@@ -28,7 +28,10 @@ pub use self::split::{dictionary_cuts, dictionary_file_rows};
 use self::window::Windows;
 use crate::blob::Sidecars;
 use crate::ranges::row_count;
-use crate::{FileWriter, Result, Schema, WrittenFile};
+use crate::{Field, FileWriter, Result, Schema, WrittenFile};
+
+/// In a bucket, this many columns for each thread fetch their pages while they wait for their turn.
+const REMOTE_COLUMNS_PER_THREAD: usize = 4;
 
 /// Writes the fields of `schema` for the rows of `slices`, in order, to a new file in `directory`.
 ///
@@ -48,7 +51,24 @@ pub async fn rewrite(
         assert!(bounds.is_sorted(), "a slice's rows must ascend and lie inside its fragment");
     }
     FileWriter::check(schema, options.version)?;
-    let sink = Sink::create(directory, path, slices.iter().map(Slice::share_bytes).sum(), workers)?;
+    let expected_bytes = slices.iter().map(Slice::share_bytes).sum();
+    let write = |sink| write(sink, directory, path, schema, slices, options, workers);
+    // A second attempt could give a sidecar's name to other blobs, while a request of the first is still under way.
+    match schema.all_fields().any(Field::is_blob_v2) {
+        true => write(Sink::create(directory, path, expected_bytes, workers)?).await,
+        false => Sink::copying(directory, path, expected_bytes, workers, write).await,
+    }
+}
+
+async fn write(
+    sink: Sink,
+    directory: &Store,
+    path: &str,
+    schema: &Schema,
+    slices: &[Slice],
+    options: &RewriteOptions,
+    workers: &Workers,
+) -> Result<(WrittenFile, PathBytes)> {
     let mut sidecars = Sidecars::new(directory, path, sink.clone(), workers);
     sidecars.copies_managed = options.scrubs;
     let sidecars = Arc::new(sidecars);
@@ -61,7 +81,8 @@ pub async fn rewrite(
         legacy_batch_bytes = bytes;
     }
     let rows = slices.iter().map(Slice::row_count).sum();
-    let output = Arc::new(inputs::Output::new(schema, options, rows));
+    let output = Arc::new(inputs::Output::new(schema, options, rows, &writer.sink));
+    let columns_at_once = workers.threads() * if directory.is_local() { 1 } else { REMOTE_COLUMNS_PER_THREAD };
     let mut windows = Windows::new(slices, directory, workers);
     let mut paths = PathBytes::default();
     while !windows.is_empty() {
@@ -82,7 +103,7 @@ pub async fn rewrite(
         });
         let columns = std::mem::take(&mut writer.columns);
         let run = move |(index, column)| job.clone().run(index, column);
-        for (index, column, bytes) in workers.map(workers.threads(), columns, run).await? {
+        for (index, column, bytes) in workers.map(columns_at_once, columns, run).await? {
             writer.columns.push((index, column));
             paths += bytes;
         }

@@ -31,7 +31,7 @@ pub(super) async fn measure(
         }
         let columns = batch_sizes(legacy, file, field, batch, rows, target_bytes).await?;
         match total_bytes(&columns, 0..rows) {
-            bytes if sizes.is_small(bytes) => sizes.push(rows, bytes),
+            bytes if sizes.is_small(bytes) || columns.iter().all(RowSizes::is_one_block) => sizes.push(rows, bytes),
             _ => (0..rows).for_each(|row| sizes.push(1, total_bytes(&columns, row..row + 1))),
         }
     }
@@ -63,11 +63,16 @@ fn batch_sizes<'a>(
         let (position, _) = legacy.page(&file.source, file.index_of(field)?, batch).await?;
         let offsets = read_offsets(&file.source, position, width, &(0..rows)).await?;
         let end = offsets[offsets.len() - 1];
+        let mut sizes = RowSizes::new(target_bytes);
+        let own_bytes = rows.saturating_mul(slot_bytes).saturating_add(end - offsets[0]);
+        if field.children.is_empty() && sizes.is_small(own_bytes) {
+            sizes.push(rows, own_bytes);
+            return Ok(vec![sizes]);
+        }
         let items = match field.children.first() {
             Some(item) => batch_sizes(legacy, file, item, batch, end, target_bytes).await?,
             None => vec![RowSizes::uniform(end, 1)],
         };
-        let mut sizes = RowSizes::new(target_bytes);
         for pair in offsets.windows(2) {
             sizes.push(1, slot_bytes.saturating_add(total_bytes(&items, pair[0]..pair[1])));
         }

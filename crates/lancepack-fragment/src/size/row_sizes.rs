@@ -51,6 +51,11 @@ impl RowSizes {
         bytes <= self.block_bytes
     }
 
+    /// Whether all rows are of one size, or are small together.
+    pub(super) fn is_one_block(&self) -> bool {
+        self.totals.len() <= 2
+    }
+
     pub(super) fn rows(&self) -> u64 {
         self.totals[self.totals.len() - 1].0
     }

@@ -44,7 +44,7 @@ pub(crate) struct WholePages {
 }
 
 impl WholePages {
-    pub(crate) fn push(&mut self, source: &Source, page: &Page) {
+    pub(crate) fn push(&mut self, source: &Source, page: &Page, with_padding: bool) {
         let mut buffers = Vec::new();
         for (index, Range { start, end }) in page.buffers.iter().cloned().enumerate() {
             let padding = self.bytes.next_multiple_of(ALIGNMENT) - self.bytes;
@@ -58,6 +58,11 @@ impl WholePages {
             Part::push_range(&mut self.parts, source, start..end);
             buffers.push(self.bytes + padding..self.bytes + padding + end - start);
             self.bytes += padding + end - start;
+        }
+        if let Some(last) = page.buffers.last().filter(|last| with_padding && last.start.is_multiple_of(ALIGNMENT)) {
+            let padding = last.end..last.end.next_multiple_of(ALIGNMENT).min(source.size_bytes());
+            self.bytes += padding.end - padding.start;
+            Part::push_range(&mut self.parts, source, padding);
         }
         self.pages.push(Page { buffers, ..page.clone() });
     }

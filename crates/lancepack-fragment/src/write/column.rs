@@ -219,13 +219,13 @@ impl ColumnWriter {
     }
 
     /// Takes a page as it is.
-    pub(crate) async fn push_whole(&mut self, source: &Source, page: &Page) -> Result<()> {
+    pub(crate) async fn push_whole(&mut self, source: &Source, page: &Page, with_padding: bool) -> Result<()> {
         if !matches!(self.open_page, OpenPage::Copying(_)) {
             self.flush().await?;
             self.open_page = OpenPage::Copying(WholePages::default());
         }
         let OpenPage::Copying(pages) = &mut self.open_page else { unreachable!("it was just set") };
-        pages.push(source, page);
+        pages.push(source, page, with_padding);
         self.flush_if_at_least(SPLICED_BYTES).await
     }
 

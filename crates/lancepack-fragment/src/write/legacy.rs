@@ -7,7 +7,8 @@ use arrow::array::{Array, ArrayData, ArrayRef, AsArray, make_array};
 use arrow::datatypes::DataType;
 use lancepack_core::FileVersion;
 use lancepack_core::wire::{DictionaryPlace, put_framed, short_footer};
-use lancepack_store::Sink;
+use lancepack_store::{Sink, spawn};
+use tokio::task::JoinHandle;
 
 use crate::data_types::{fixed_width, offset_width};
 use crate::file::blobs;
@@ -26,6 +27,10 @@ pub(crate) struct LegacyWriter {
     pending: Vec<Vec<ArrayRef>>,
     pending_rows: usize,
     position: u64,
+    /// Appends the batch before, while the next is being encoded.
+    writing: Option<JoinHandle<Result<u64>>>,
+    /// The size of that batch, which the next is likely to have too.
+    batch_bytes: usize,
     batch_starts: Vec<u32>,
     /// The position and length of each field's page in each batch.
     pages: BTreeMap<i32, Vec<(u64, u64)>>,
@@ -38,6 +43,8 @@ impl LegacyWriter {
             pending: Vec::new(),
             pending_rows: 0,
             position: 0,
+            writing: None,
+            batch_bytes: 0,
             batch_starts: vec![0],
             pages: BTreeMap::new(),
         }
@@ -45,7 +52,15 @@ impl LegacyWriter {
 
     async fn append(&mut self, sink: &Sink, bytes: Vec<u8>) -> Result<()> {
         self.position += bytes.len() as u64;
-        sink.append_bytes(bytes, 1).await.map(drop)
+        self.wait_until_written().await?;
+        let sink = sink.clone();
+        self.writing = Some(spawn(async move { sink.append_bytes(bytes, 1).await }));
+        Ok(())
+    }
+
+    async fn wait_until_written(&mut self) -> Result<()> {
+        let Some(writing) = self.writing.take() else { return Ok(()) };
+        writing.await.map_err(|error| Error::WorkerFailed { message: error.to_string() })?.map(drop)
     }
 
     async fn start(&mut self, sink: &Sink, schema: &Schema) -> Result<()> {
@@ -76,7 +91,7 @@ impl LegacyWriter {
     async fn write_batch(&mut self, sink: &Sink, schema: &Schema) -> Result<()> {
         self.start(sink, schema).await?;
         let pieces = std::mem::take(&mut self.pending);
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(self.batch_bytes + self.batch_bytes / 8);
         for (index, field) in schema.fields().iter().enumerate() {
             let arrays: Vec<_> = pieces.iter().map(|piece| piece[index].clone()).collect();
             self.put_column(&mut bytes, field, &arrays).map_err(|reason| Error::Unrepresentable {
@@ -85,6 +100,7 @@ impl LegacyWriter {
                 reason: reason.to_owned(),
             })?;
         }
+        self.batch_bytes = bytes.len();
         let rows = std::mem::take(&mut self.pending_rows);
         self.batch_starts.push(self.batch_starts[self.batch_starts.len() - 1] + rows as u32);
         self.append(sink, bytes).await
@@ -136,7 +152,8 @@ impl LegacyWriter {
         let batch_starts = std::mem::take(&mut self.batch_starts);
         put_framed(&mut bytes, &Metadata { schema_position, batch_starts, page_table_position: self.position });
         bytes.extend(short_footer(metadata_position, 2));
-        self.append(sink, bytes).await
+        self.append(sink, bytes).await?;
+        self.wait_until_written().await
     }
 }
 

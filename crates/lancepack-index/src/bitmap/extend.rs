@@ -3,31 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
-use foldhash::HashMap;
 use futures::TryStreamExt;
-use lance_tokenizer::{AsciiFoldingFilter, LowerCaser, RawTokenizer, TextAnalyzer};
 use lancepack_fragment::{FileReader, FileWriter};
 use lancepack_rows::bitmaps_by_fragment;
 use lancepack_store::Sorted;
 use roaring::RoaringBitmap;
 
+use super::lists::{IdList, Lists};
 use super::{KeysOfRow, RowSets};
 use crate::Result;
 use crate::build::SegmentBuild;
 use crate::files::{batch_of, column};
 use crate::keys::Keys;
-use crate::rows::{Rows, Scan, as_lists, item_type, items_of};
+use crate::rows::Scan;
 use crate::translation::unite;
 
-/// A trigram is a number in this base, whose digits 1 to 36 are the ASCII digits and letters.
-const TRIGRAM_BASE: usize = 37;
-
-/// Each key of some rows, with the encoded set of the rows that have it.
-type Entries = Vec<(Vec<u8>, Vec<u8>)>;
+/// The first byte of a sorted record's value says what follows: a set as the old file has it, or an [`IdList`].
+const OLD_SET: u8 = 0;
+const NEW_IDS: u8 = 1;
+/// The new ids of one key join its set this many at a time.
+const IDS_AT_ONCE: usize = 1 << 16;
 
 impl RowSets {
     /// Writes the old sets with the new rows added. Returns how many keys there are, and the rows whose list is null.
@@ -44,54 +42,66 @@ impl RowSets {
         let (steps, largest_bytes) = if carries { build.steps(file).await? } else { Default::default() };
         let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes()), build.sort_bytes()).await?;
         let mut sorter = build.workers.sorter();
+        let mut value = Vec::new();
+        let mut push = |key: &[u8], kind: u8, bytes: &[u8]| {
+            value.clear();
+            value.push(kind);
+            value.extend_from_slice(bytes);
+            sorter.push(key, &value)
+        };
         for rows in steps {
             build.workers.check()?;
-            let batch = self.translate(build, file, &file.read(rows).await?)?;
+            let batch = file.read(rows).await?;
             let old_keys = keys.encode(batch.column(0)).map_err(|error| file.damaged(error))?;
             let sets = cast(column(file, &batch, self.column)?, &DataType::LargeBinary)
                 .map_err(|error| file.damaged(error))?;
-            for (key, set) in old_keys.iter().zip(sets.as_binary::<i64>().iter().flatten()) {
-                sorter.push(key.data(), set)?;
+            for (key, set) in old_keys.iter().zip(sets.as_binary::<i64>()) {
+                push(key.data(), OLD_SET, set.unwrap_or_default())?;
             }
         }
         let codec = keys.clone();
-        // An entry takes many times the room of the small value or the letter that it comes from.
-        let copies = if self.keys == KeysOfRow::Items { 40 } else { 14 };
-        let scan = Scan { copies, ..Scan::of(build.unindexed(carries), build.step_bytes() / 8) };
+        // A key and its list take many times the room of the small value that they come from. Trigrams are few, and
+        // the longer a step is, the fewer lists each has.
+        let (copies, step_bytes) = match self.keys {
+            KeysOfRow::Value => (14, build.step_bytes() / 8),
+            KeysOfRow::Items => (40, build.step_bytes() / 8),
+            KeysOfRow::Trigrams => (14, build.step_bytes() / 2),
+        };
         let mut steps = build
-            .scan(scan, move |build, rows| self.entries(&codec, &rows).map_err(|error| build.cannot_extend(error)));
+            .scan(Scan { copies, ..Scan::of(build.unindexed(carries), step_bytes) }, move |build, rows| {
+                Lists::of(&rows, self.keys, &codec).map_err(|error| build.cannot_extend(error))
+            });
         let mut nulls = BTreeMap::<u32, RoaringBitmap>::new();
-        while let Some((entries, null_lists)) = steps.try_next().await? {
-            entries.iter().try_for_each(|(key, set)| sorter.push(key, set))?;
-
+        while let Some(Lists { keys, rows, null_lists }) = steps.try_next().await? {
+            rows.iter().try_for_each(|(key, ids)| push(keys.row(*key).data(), NEW_IDS, &ids.bytes))?;
             unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter(), |_| {}));
         }
         Ok((self.write_sorted(build, file, writer, &keys, sorter.finish()?).await?, nulls))
     }
 
-    fn entries(self, keys: &Keys, rows: &Rows) -> Result<(Entries, Vec<u64>), ArrowError> {
-        let mut null_lists = Vec::new();
-        let encode = |ids: &[u64]| (self.encode)(bitmaps_by_fragment(ids.iter().copied(), |_| {}));
-        let (values, pairs): (ArrayRef, Vec<(usize, u64)>) = match self.keys {
-            KeysOfRow::Value => (rows.values.clone(), rows.ids.iter().copied().enumerate().collect()),
-            KeysOfRow::Items => {
-                let lists = as_lists(&rows.values, item_type(rows.values.data_type()).unwrap_or(&DataType::Null))?;
-                null_lists.extend((0..lists.len()).filter(|&row| lists.is_null(row)).map(|row| rows.ids[row]));
-                let pairs =
-                    (0..).zip(&rows.ids).flat_map(|(row, &id)| items_of(&lists, row).map(move |item| (item, id)));
-                (lists.values().clone(), pairs.collect())
+    /// Takes the records of `key`, and returns its live rows. `ids` is scratch space.
+    fn next_set(
+        self,
+        build: &SegmentBuild,
+        file: &FileReader,
+        sorted: &mut Sorted,
+        key: &[u8],
+        ids: &mut Vec<u64>,
+    ) -> Result<BTreeMap<u32, RoaringBitmap>> {
+        let mut set = BTreeMap::new();
+        while let Some((_, value)) = sorted.peek().filter(|(next, _)| *next == key) {
+            if value[0] == OLD_SET {
+                let old = (self.decode)(&value[1..]).ok_or_else(|| file.damaged("a set of rows is broken"))?;
+                unite(&mut set, build.translation.apply_to_set(old.into_iter()));
+            } else {
+                IdList::decode(&value[1..], ids);
             }
-            KeysOfRow::Trigrams => {
-                let (trigrams, sets): (Vec<u32>, Vec<_>) = rows_by_trigram(rows)?.into_iter().unzip();
-                let trigrams = keys.encode(&(Arc::new(UInt32Array::from(trigrams)) as ArrayRef))?;
-                let entries = trigrams.iter().zip(sets).map(|(key, ids)| (key.data().to_vec(), encode(&ids)));
-                return Ok((entries.collect(), null_lists));
+            sorted.advance()?;
+            if ids.len() >= IDS_AT_ONCE || (!ids.is_empty() && sorted.peek().is_none_or(|(next, _)| next != key)) {
+                unite(&mut set, bitmaps_by_fragment(ids.drain(..), |_| {}));
             }
-        };
-        let encoded = keys.encode(&values)?;
-        let mut sets = HashMap::<&[u8], Vec<u64>>::default();
-        pairs.into_iter().for_each(|(value, id)| sets.entry(encoded.row(value).data()).or_default().push(id));
-        Ok((sets.into_iter().map(|(key, ids)| (key.to_vec(), encode(&ids))).collect(), null_lists))
+        }
+        Ok(set)
     }
 
     async fn write_sorted(
@@ -102,6 +112,7 @@ impl RowSets {
         codec: &Keys,
         mut sorted: Sorted,
     ) -> Result<usize> {
+        let (mut key, mut ids) = (Vec::new(), Vec::new());
         let mut key_count = 0;
         let mut entry_count = 0;
         while sorted.peek().is_some() {
@@ -109,13 +120,11 @@ impl RowSets {
             let mut keys = codec.none();
             let mut sets = Vec::new();
             let mut bytes = 0;
-            while let Some((key, _)) = sorted.peek().filter(|_| bytes < build.step_bytes()) {
-                let key = key.to_vec();
-                let mut set = BTreeMap::new();
-                while let Some((_, part)) = sorted.peek().filter(|(next, _)| *next == key) {
-                    let part = (self.decode)(part).expect("we encoded it");
-                    unite(&mut set, part.into_iter().filter_map(|(upper, lower)| Some((upper, lower?))));
-                    sorted.advance()?;
+            while let Some((next, _)) = sorted.peek().filter(|_| bytes < build.step_bytes()) {
+                next.clone_into(&mut key);
+                let set = self.next_set(build, file, &mut sorted, &key, &mut ids)?;
+                if set.is_empty() {
+                    continue;
                 }
                 entry_count += set.values().map(RoaringBitmap::len).sum::<u64>();
                 codec.push(&mut keys, &key);
@@ -132,34 +141,4 @@ impl RowSets {
         }
         Ok(key_count)
     }
-}
-
-/// The rows that have each trigram of letters and digits, once the text is in lower case and folded to ASCII. Null
-/// rows are listed under 0.
-fn rows_by_trigram(rows: &Rows) -> Result<HashMap<u32, Vec<u64>>, ArrowError> {
-    let mut folding =
-        TextAnalyzer::builder(RawTokenizer::default()).filter(LowerCaser).filter(AsciiFoldingFilter).build();
-    let mut sets = HashMap::<u32, Vec<u64>>::default();
-    for (text, &id) in cast(&rows.values, &DataType::LargeUtf8)?.as_string::<i64>().iter().zip(&rows.ids) {
-        let mut add = |trigram: usize| {
-            let ids = sets.entry(trigram as u32).or_default();
-            if ids.last() != Some(&id) {
-                ids.push(id);
-            }
-        };
-        let Some(text) = text else {
-            add(0);
-            continue;
-        };
-        let mut folded = folding.token_stream(text);
-        let mut trigram = 0;
-        for byte in folded.next().map_or("", |token| &token.text).bytes() {
-            let digit = char::from(byte).to_digit(36);
-            trigram = digit.map_or(0, |digit| (trigram * TRIGRAM_BASE + digit as usize + 1) % TRIGRAM_BASE.pow(3));
-            if trigram >= TRIGRAM_BASE.pow(2) {
-                add(trigram);
-            }
-        }
-    }
-    Ok(sets)
 }

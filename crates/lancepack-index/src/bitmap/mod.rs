@@ -1,6 +1,7 @@
 //! BITMAP, LABEL_LIST and NGRAM: a set of rows for each key.
 
 mod extend;
+mod lists;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -183,11 +183,13 @@ impl Entries {
     /// Takes the rows out as a batch, which must be a whole partition if its codes have a layout of their own.
     pub(super) fn take_batch(&mut self, model: &Model) -> RecordBatch {
         let array = |(position, (field, bytes)): (usize, (&Arc<Field>, &mut Vec<u8>))| {
-            let mut bytes = std::mem::take(bytes);
+            // The next batch is likely to be as large, and its buffer then need not grow by copying.
+            let mut bytes =
+                std::mem::replace(bytes, Vec::with_capacity(if model.layout.is_some() { 0 } else { bytes.len() }));
             if let Some(layout) = model.layout.filter(|_| position == CODES) {
                 bytes = layout.arrange(&bytes, width(field));
             }
-            let values = array_of(&bytes, element_and_length(field.data_type()).0).expect("they are whole numbers");
+            let values = array_of(bytes, element_and_length(field.data_type()).0).expect("they are whole numbers");
             match field.data_type() {
                 DataType::FixedSizeList(item, length) => {
                     Arc::new(FixedSizeListArray::new(item.clone(), *length, values, None)) as ArrayRef

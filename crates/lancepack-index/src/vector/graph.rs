@@ -26,9 +26,9 @@ pub(super) fn points<'a>(model: &Model, codes: &'a [u8]) -> Box<dyn Points + Sen
             return Box::new(BitPoints::new(codes, dimension / 8));
         }
         Quantizer::Product(quantizer) => quantizer.decode(codes),
-        Quantizer::Flat => {
-            array_of(codes, &model.stored.flat_element).and_then(|values| to_floats(&values)).expect("they are floats")
-        }
+        Quantizer::Flat => array_of(codes.to_vec(), &model.stored.flat_element)
+            .and_then(|values| to_floats(&values))
+            .expect("they are floats"),
         Quantizer::Rabit(_) => unreachable!("no known kind has graphs over RQ"),
     };
     Box::new(FloatPoints::new(floats, dimension, metric))

@@ -40,7 +40,7 @@ impl Tensor {
     }
 
     pub(super) fn floats(&self) -> Option<Vec<f32>> {
-        to_floats(&array_of(&self.data, &self.element()?).ok()?).ok()
+        to_floats(&array_of(self.data.to_vec(), &self.element()?).ok()?).ok()
     }
 }
 
@@ -54,9 +54,10 @@ pub(super) fn floats_per_value(element: &DataType) -> usize {
 }
 
 /// An array of numbers, from their bytes.
-pub(super) fn array_of(bytes: &[u8], element: &DataType) -> Result<ArrayRef, ArrowError> {
+pub(super) fn array_of(bytes: Vec<u8>, element: &DataType) -> Result<ArrayRef, ArrowError> {
     let length = bytes.len() / element.primitive_width().unwrap_or(1);
-    ArrayData::builder(element.clone()).len(length).add_buffer(Buffer::from_slice_ref(bytes)).build().map(make_array)
+    let data = ArrayData::builder(element.clone()).len(length).add_buffer(Buffer::from_vec(bytes));
+    data.align_buffers(true).build().map(make_array)
 }
 
 /// The bytes of an array of numbers.

@@ -13,13 +13,13 @@ use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use lancepack_core::message::with_causes;
 use object_store::aws::{
-    AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, AwsCredentialProvider, resolve_bucket_region,
+    AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential, AwsCredentialProvider, resolve_bucket_region,
 };
-use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error, ObjectStore, Result};
+use object_store::{ClientConfigKey, ClientOptions, CredentialProvider, Error, Result};
 use tokio::sync::Mutex;
 
-use super::deferred::DeferredStore;
 use super::settings::PROVIDER_SCHEME;
+use super::{Bucket, DeferredStore};
 use crate::StoreOptions;
 
 /// S3 takes this region where none is named, and so do most stores that imitate it.
@@ -36,26 +36,35 @@ enum Provider {
     WebIdentity,
 }
 
-pub(super) fn build(
-    mut builder: AmazonS3Builder,
-    origin: &str,
-    options: &StoreOptions,
-) -> Result<Box<dyn ObjectStore>> {
-    if origin.ends_with("--x-s3") {
+/// Whether the bucket is one of S3 Express One Zone.
+pub(crate) fn is_express(origin: &str) -> bool {
+    origin.ends_with("--x-s3")
+}
+
+fn bucket_name(origin: &str) -> &str {
+    origin.rsplit('/').next().unwrap_or_default()
+}
+
+pub(super) fn build(mut builder: AmazonS3Builder, origin: &str, options: &StoreOptions) -> Result<DeferredStore> {
+    if is_express(origin) {
         builder = builder.with_s3_express(true);
     }
     let provider = provider_of(&builder, options)?;
     // Building a store here reports a bad option at once, even if the store that is used has to be built later.
-    let store = builder.clone().build()?;
+    let meter = options.meter();
+    let bucket = Arc::new(Bucket::build(builder.clone(), bucket_name(origin), meter.clone())?);
     let knows_endpoint = endpoint_of(&builder).is_some() || !names_a_profile();
     if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() && knows_endpoint {
-        return Ok(Box::new(store));
+        return Ok(DeferredStore::new(move || std::future::ready(Ok(bucket.clone()))));
     }
     let (origin, options) = (origin.to_owned(), options.clone());
-    Ok(Box::new(DeferredStore::new(move || {
-        let store = complete(builder.clone(), origin.clone(), provider, options.clone());
-        async { Ok(Arc::new(store.await?) as _) }
-    })))
+    Ok(DeferredStore::new(move || {
+        let (builder, origin, options, meter) = (builder.clone(), origin.clone(), options.clone(), meter.clone());
+        async move {
+            let builder = complete(builder, &origin, provider, options).await;
+            Ok(Arc::new(Bucket::build(builder, bucket_name(&origin), meter)?))
+        }
+    }))
 }
 
 /// The source of the credentials with which the bucket at `origin` is reached.
@@ -65,7 +74,7 @@ pub(super) async fn credentials(
     options: &StoreOptions,
 ) -> Result<AwsCredentialProvider> {
     let provider = provider_of(&builder, options)?;
-    Ok(complete(builder, origin.to_owned(), provider, options.clone()).await?.credentials().clone())
+    Ok(complete(builder, origin, provider, options.clone()).await.build()?.credentials().clone())
 }
 
 fn provider_of(builder: &AmazonS3Builder, options: &StoreOptions) -> Result<Provider> {
@@ -95,11 +104,11 @@ fn provider_of(builder: &AmazonS3Builder, options: &StoreOptions) -> Result<Prov
 /// Reads the AWS profile, and asks S3 for the bucket's region if nothing else names it.
 async fn complete(
     mut builder: AmazonS3Builder,
-    origin: String,
+    origin: &str,
     provider: Provider,
     options: StoreOptions,
-) -> Result<AmazonS3> {
-    let bucket = origin.rsplit('/').next().unwrap_or_default();
+) -> AmazonS3Builder {
+    let bucket = bucket_name(origin);
     let named_region = builder.get_config_value(&Key::Region).map(Region::new);
     let own_region = named_region.clone().or(ProfileFileRegionProvider::new().region().await);
     let own_region = own_region.unwrap_or(Region::from_static(DEFAULT_REGION));
@@ -126,7 +135,7 @@ async fn complete(
     if let Some(source) = source {
         builder = builder.with_credentials(Arc::new(CachedCredentials::new(source, options)));
     }
-    builder.build()
+    builder
 }
 
 fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {

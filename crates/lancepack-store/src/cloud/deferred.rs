@@ -1,4 +1,4 @@
-//! An object store that is built on first use, since building it takes requests and opening a location makes none.
+//! An S3 store that is built on first use, since building it may take requests and opening a location makes none.
 
 use std::sync::Arc;
 
@@ -13,12 +13,14 @@ use object_store::{
 };
 use tokio::sync::OnceCell;
 
-type Built = Arc<dyn ObjectStore>;
+use super::Bucket;
+
+type Built = Arc<Bucket>;
 
 #[derive(Clone, derive_more::Debug, derive_more::Display)]
 #[debug("DeferredStore")]
 #[display("DeferredStore")]
-pub(super) struct DeferredStore {
+pub(crate) struct DeferredStore {
     build: Arc<dyn Fn() -> BoxFuture<'static, Result<Built>> + Send + Sync>,
     built: Arc<OnceCell<Built>>,
 }
@@ -31,8 +33,12 @@ impl DeferredStore {
         Self { build: Arc::new(move || build().boxed()), built: Arc::default() }
     }
 
-    async fn store(&self) -> Result<&Built> {
+    pub(crate) async fn bucket(&self) -> Result<&Built> {
         self.built.get_or_try_init(|| (self.build)()).await
+    }
+
+    async fn store(&self) -> Result<&dyn ObjectStore> {
+        Ok(&self.bucket().await?.store)
     }
 }
 

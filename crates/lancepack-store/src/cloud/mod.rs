@@ -3,24 +3,33 @@
 mod aws;
 mod aws_service;
 mod azure_copy;
+mod bucket;
 mod builders;
 mod deferred;
 mod renewing;
 mod settings;
 
+use std::sync::Arc;
+
 use object_store::ObjectStore;
 
+pub(crate) use self::aws::is_express;
 pub use self::aws_service::AwsService;
 pub(crate) use self::azure_copy::wait_for_copy;
+pub(crate) use self::bucket::{Bucket, COPY_SOURCE};
 use self::builders::{azure_builder, gcs_builder, s3_builder};
+pub(crate) use self::deferred::DeferredStore;
 use crate::location::{is_azure, unsupported_scheme};
 use crate::{Error, Result, StoreOptions};
 
-pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<Box<dyn ObjectStore>> {
+/// The store at `origin`, and the same store as S3 if it is one.
+pub(crate) fn connect(origin: &str, options: &StoreOptions) -> Result<(Arc<dyn ObjectStore>, Option<DeferredStore>)> {
     let built = match origin.split("://").next().unwrap_or_default() {
-        "s3" | "s3a" => aws::build(s3_builder(origin, options)?, origin, options),
-        "gs" => gcs_builder(origin, options)?.build().map(|store| Box::new(store) as _),
-        _ if is_azure(origin) => azure_builder(origin, options)?.build().map(|store| Box::new(store) as _),
+        "s3" | "s3a" => {
+            aws::build(s3_builder(origin, options)?, origin, options).map(|s3| (Arc::new(s3.clone()) as _, Some(s3)))
+        }
+        "gs" => gcs_builder(origin, options)?.build().map(|store| (Arc::new(store) as _, None)),
+        _ if is_azure(origin) => azure_builder(origin, options)?.build().map(|store| (Arc::new(store) as _, None)),
         other => return Err(unsupported_scheme(other, origin.to_owned())),
     };
     built.map_err(|error| Error::BadLocation { uri: origin.to_owned(), problem: options.redact(&error.to_string()) })

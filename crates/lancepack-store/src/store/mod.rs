@@ -6,23 +6,24 @@ mod removal;
 use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use lancepack_core::Cause;
-use object_store::limit::LimitStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use tokio::task::JoinHandle;
 
+use crate::cloud::DeferredStore;
 use crate::disk::NewFile;
+use crate::download::Downloads;
+use crate::throttle::most_requests;
 use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location};
 
-/// How many requests to a remote store may be under way.
-const REMOTE_REQUESTS: usize = 64;
-/// The parts of an upload and the ranged reads that feed it.
+/// The open part of an upload, and the parts that are under way.
 const UPLOAD_BYTES: u64 = 40 << 20;
 /// A file that is read whole is held as bytes and as what they decode to, beside a few others like it.
 const WHOLE_FILE_COPIES: u64 = 4;
@@ -48,6 +49,12 @@ type BucketKey = (String, Option<u32>);
 
 struct Backend {
     objects: Arc<dyn ObjectStore>,
+    /// The same store, if it is S3.
+    s3: Option<DeferredStore>,
+    /// Whether the store is asked to copy parts of files by itself.
+    copies_parts: AtomicBool,
+    downloads: Downloads,
+    tidying: Mutex<Vec<JoinHandle<()>>>,
     /// `scheme://bucket`, or nothing for the local disk.
     origin: String,
     options: StoreOptions,
@@ -66,9 +73,9 @@ impl Store {
         let (origin, root) = location::parse(uri)?;
         let options = &mut options.clone();
         options.fsync = options.syncs();
-        let objects: Arc<dyn ObjectStore> = match origin.is_empty() {
-            true => Arc::new(LocalFileSystem::new()),
-            false => Arc::new(LimitStore::new(cloud::connect(&origin, options)?, REMOTE_REQUESTS)),
+        let objects = match origin.is_empty() {
+            true => (Arc::new(LocalFileSystem::new()) as _, None),
+            false => cloud::connect(&origin, options)?,
         };
         let typed_in = location::directory_as_typed(uri)?.map(|directory| (root.clone(), directory));
         Ok(Self::from_parts(objects, origin, root, typed_in, options))
@@ -77,7 +84,7 @@ impl Store {
     /// The whole of an object store of your own. `origin`, such as `memory://test`, names it in messages.
     pub fn new(objects: Arc<dyn ObjectStore>, origin: &str, options: &StoreOptions) -> Self {
         let origin = if origin.contains("://") { origin.to_owned() } else { format!("custom://{origin}") };
-        Self::from_parts(objects, origin, Path::default(), None, options)
+        Self::from_parts((objects, None), origin, Path::default(), None, options)
     }
 
     /// Opens another location with this one's options, sharing connections where it is the same bucket.
@@ -106,14 +113,25 @@ impl Store {
     }
 
     fn from_parts(
-        objects: Arc<dyn ObjectStore>,
+        (objects, s3): (Arc<dyn ObjectStore>, Option<DeferredStore>),
         origin: String,
         root: Path,
         typed_in: Option<(Path, Path)>,
         options: &StoreOptions,
     ) -> Self {
-        let (options, largest_copy_bytes) = (options.clone(), LARGEST_COPY_BYTES.into());
-        let backend = Backend { objects, origin, options, largest_copy_bytes, typed_in, others: Mutex::default() };
+        let backend = Backend {
+            objects,
+            // A bucket of S3 Express would need a new session for each copied part.
+            copies_parts: (s3.is_some() && !cloud::is_express(&origin)).into(),
+            s3,
+            downloads: Downloads::default(),
+            tidying: Mutex::default(),
+            origin,
+            options: options.clone(),
+            largest_copy_bytes: LARGEST_COPY_BYTES.into(),
+            typed_in,
+            others: Mutex::default(),
+        };
         Self { backend: Arc::new(backend), root, anchor: None, new_files: None }
     }
 
@@ -130,6 +148,18 @@ impl Store {
 
     pub(crate) fn largest_copy_bytes(&self) -> &AtomicU64 {
         &self.backend.largest_copy_bytes
+    }
+
+    pub(crate) fn copies_parts(&self) -> &AtomicBool {
+        &self.backend.copies_parts
+    }
+
+    pub(crate) fn s3(&self) -> Option<&DeferredStore> {
+        self.backend.s3.as_ref()
+    }
+
+    pub(crate) fn downloads(&self) -> &Downloads {
+        &self.backend.downloads
     }
 
     /// The options that the store was opened with.
@@ -190,11 +220,11 @@ impl Store {
 
     /// How many small requests are worth having under way at once, given the number of threads.
     pub fn concurrency(&self, threads: usize) -> usize {
-        if self.is_local() { threads } else { REMOTE_REQUESTS }
+        if self.is_local() { threads } else { most_requests() }
     }
 
     /// The memory that each file takes while it is being written here.
-    pub fn upload_bytes(&self) -> u64 {
+    pub(crate) fn upload_bytes(&self) -> u64 {
         if self.is_local() { 0 } else { UPLOAD_BYTES }
     }
 

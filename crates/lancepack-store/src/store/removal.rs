@@ -7,7 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
-use super::{REMOTE_REQUESTS, Store};
+use super::Store;
+use crate::throttle::most_requests;
 use crate::{Error, Result, disk};
 
 impl Store {
@@ -33,7 +34,22 @@ impl Store {
         }
         // "Not found" may be about a file, or about the whole request: a store that cannot delete in bulk answers so.
         let unconfirmed = stream::iter(paths.into_iter().filter(move |path| !deleted.contains(path)));
-        unconfirmed.map(Ok).try_for_each_concurrent(REMOTE_REQUESTS, |path| self.check_is_gone(path)).await
+        unconfirmed.map(Ok).try_for_each_concurrent(most_requests(), |path| self.check_is_gone(path)).await
+    }
+
+    /// Starts work that nobody can await, such as aborting an upload that has been dropped.
+    pub(crate) fn tidy_up_later(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let mut tidying = self.backend.tidying.lock().expect("nothing panics under the lock");
+            tidying.retain(|earlier| !earlier.is_finished());
+            tidying.push(runtime.spawn(crate::run::in_current_run(work)));
+        }
+    }
+
+    /// Waits for the work of [`tidy_up_later`](Self::tidy_up_later), which the end of the process would cut off.
+    pub(crate) async fn tidied_up(&self) {
+        let tidying = std::mem::take(&mut *self.backend.tidying.lock().expect("nothing panics under the lock"));
+        futures::future::join_all(tidying).await;
     }
 
     async fn check_is_gone(&self, path: Path) -> Result<()> {

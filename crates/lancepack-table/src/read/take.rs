@@ -6,14 +6,18 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use lancepack_fragment::gather;
+use lancepack_fragment::{Field, FragmentReader, gather};
 use lancepack_rows::{FragmentId, RowAddress, RowId};
-use lancepack_store::Workers;
+use lancepack_store::{Run, Workers};
 use roaring::RoaringBitmap;
 
+use super::cache::Cache;
 use super::scan::{Projection, ranges};
 use crate::row_ids::RowIdIndex;
-use crate::{Error, Result, Snapshot};
+use crate::{Error, Fragment, Result, Snapshot};
+
+/// Each of a reader's two caches holds at most this much, and at most a sixteenth of the budget.
+const CACHE_BYTES: u64 = 64 << 20;
 
 /// Which rows to take.
 #[derive(Debug, Clone, serde::Deserialize)]
@@ -32,8 +36,37 @@ impl Snapshot {
     /// Reads rows in the order of `keys`, duplicates included, with some top-level columns or all. They must fit twice
     /// in the store's [budget](lancepack_store::StoreOptions::budget).
     pub async fn take(&self, keys: &Keys, columns: Option<&[&str]>) -> Result<RecordBatch> {
-        let projection = Arc::new(Projection::new(self, columns).await?);
-        let workers = Workers::default();
+        RowReader::new(self.clone()).take(keys, columns).await
+    }
+}
+
+/// Takes rows from one version again and again, as a training loop does. It remembers which rows are deleted, and the
+/// footers of files in a bucket. Clones share that.
+#[derive(Debug, Clone)]
+pub struct RowReader {
+    snapshot: Snapshot,
+    workers: Workers,
+    live: Arc<Cache<FragmentId, RoaringBitmap>>,
+    /// Each fragment, as it was opened for the fields with these ids.
+    readers: Arc<Cache<(FragmentId, Vec<i32>), FragmentReader>>,
+}
+
+impl RowReader {
+    /// A reader that remembers nothing yet.
+    pub fn new(snapshot: Snapshot) -> Self {
+        let bytes = CACHE_BYTES.min(snapshot.table().store().options().budget.free_bytes() / 16);
+        Self {
+            snapshot,
+            workers: Workers::default(),
+            live: Cache::new(bytes).into(),
+            readers: Cache::new(bytes).into(),
+        }
+    }
+
+    /// Reads rows as [`Snapshot::take`] does.
+    pub async fn take(&self, keys: &Keys, columns: Option<&[&str]>) -> Result<RecordBatch> {
+        let projection = Arc::new(Projection::new(&self.snapshot, columns).await?);
+        let (store, workers) = (self.snapshot.table().store(), self.workers.working_for(Run::current()));
         let addresses = self.resolve(keys, &workers).await?;
         let mut unique = addresses.clone();
         unique.sort_unstable();
@@ -47,14 +80,14 @@ impl Snapshot {
             (job, jobs[job].partition_point(|earlier| earlier < address))
         };
         let places: Vec<_> = addresses.iter().map(place).collect();
-        let (shared, held_bytes) = (projection.clone(), Arc::new(AtomicU64::new(0)));
-        let budget = self.table().store().options().budget;
+        let (this, shared, held_bytes) = (self.clone(), projection.clone(), Arc::new(AtomicU64::new(0)));
+        let budget = store.options().budget;
         // The rows are held as they were read, and then once more in their order.
         let hold = move |bytes| budget.check(2 * (held_bytes.fetch_add(bytes, Relaxed) + bytes), "these rows");
         let read = async move |rows: Vec<RowAddress>| {
             let fragment = shared.snapshot.existing(rows[0].fragment())?;
             let offsets = Vec::from_iter(rows.iter().map(|row| row.offset()));
-            let (reader, rows) = (shared.open(fragment).await?, ranges(&offsets));
+            let (reader, rows) = (this.open(&shared, fragment).await?, ranges(&offsets));
             // Measuring rows takes further reads, so it is done only if they could be too large.
             let mut measured_bytes = 0;
             if fragment.size_bytes().is_some_and(|bytes| bytes > budget.free_bytes() / 4) {
@@ -67,7 +100,7 @@ impl Snapshot {
             hold(batch.columns().iter().map(own_bytes).sum::<u64>().saturating_sub(measured_bytes))?;
             Ok::<_, Error>(batch)
         };
-        let batches = workers.map_reads(self.table().store(), jobs, read).await?;
+        let batches = workers.map_reads(store, jobs, read).await?;
         let empty = projection.empty().await?;
         let gather = |(column, field)| match batches.is_empty() {
             true => Ok(empty.column(column).clone()),
@@ -75,6 +108,13 @@ impl Snapshot {
         };
         let columns = projection.fields.iter().enumerate().map(gather).collect::<Result<_, _>>()?;
         projection.assemble(&empty.schema(), columns, places.len())
+    }
+
+    async fn open(&self, projection: &Projection, fragment: &Fragment) -> Result<Arc<FragmentReader>> {
+        // A local file opens in microseconds, and must not keep its descriptor, nor its disk space once it is removed.
+        let weigh = |reader: &FragmentReader| reader.remote_footer_bytes();
+        let key = (fragment.id(), projection.fields.iter().map(Field::id).collect());
+        self.readers.get_or_load(key, projection.open(fragment), weigh).await
     }
 
     async fn resolve(&self, keys: &Keys, workers: &Workers) -> Result<Vec<RowAddress>> {
@@ -85,12 +125,13 @@ impl Snapshot {
             }
             Keys::RowIds(ids) => {
                 let wanted: HashSet<_> = ids.iter().map(|id| id.0).collect();
-                let index = RowIdIndex::new(self, |id| wanted.contains(&id))?;
+                let index = RowIdIndex::new(&self.snapshot, |id| wanted.contains(&id))?;
                 ("row id", ids.iter().map(|&id| (id.0, index.candidates(id).collect())).collect())
             }
         };
-        let exists =
-            |row: &&RowAddress| self.fragment(row.fragment()).is_some_and(|found| row.offset() < found.physical_rows());
+        let exists = |row: &&RowAddress| {
+            self.snapshot.fragment(row.fragment()).is_some_and(|found| row.offset() < found.physical_rows())
+        };
         let touched = candidates.iter().flat_map(|(_, rows)| rows).filter(exists).map(|row| row.fragment()).collect();
         let live = self.live_in(touched, workers).await?;
         let choose = |(key, rows): &(u64, Vec<RowAddress>)| {
@@ -104,14 +145,14 @@ impl Snapshot {
 
     async fn resolve_offsets(&self, offsets: &[u64], workers: &Workers) -> Result<Vec<RowAddress>> {
         let mut total = 0;
-        let ends = Vec::from_iter(self.fragments().iter().map(|fragment| {
+        let ends = Vec::from_iter(self.snapshot.fragments().iter().map(|fragment| {
             total += u64::from(fragment.live_rows());
             total
         }));
         let locate = |&key: &u64| {
             let position = ends.partition_point(|&end| end <= key);
             let beyond = || Error::NoSuchRow { kind: "offset", key, reason: format!("the table has {total} rows") };
-            let fragment = self.fragments().get(position).ok_or_else(beyond)?;
+            let fragment = self.snapshot.fragments().get(position).ok_or_else(beyond)?;
             Ok((fragment.id(), fragment.live_rows() - (ends[position] - key) as u32))
         };
         let places = offsets.iter().map(locate).collect::<Result<Vec<_>>>()?;
@@ -126,9 +167,15 @@ impl Snapshot {
         &self,
         ids: BTreeSet<FragmentId>,
         workers: &Workers,
-    ) -> Result<BTreeMap<FragmentId, RoaringBitmap>> {
-        let snapshot = self.clone();
-        let read = async move |id| Ok::<_, Error>((id, snapshot.live_offsets(snapshot.existing(id)?).await?));
-        Ok(workers.map_reads(self.table().store(), ids.into_iter().collect(), read).await?.into_iter().collect())
+    ) -> Result<BTreeMap<FragmentId, Arc<RoaringBitmap>>> {
+        let mut known = BTreeMap::from_iter(ids.iter().filter_map(|id| Some((*id, self.live.get(id)?))));
+        let unknown = ids.into_iter().filter(|id| !known.contains_key(id)).collect();
+        let Self { snapshot, live, .. } = self.clone();
+        let read = async move |id| {
+            let weigh = |offsets: &RoaringBitmap| Some(offsets.serialized_size() as u64);
+            Ok::<_, Error>((id, live.get_or_load(id, snapshot.live_offsets(snapshot.existing(id)?), weigh).await?))
+        };
+        known.extend(workers.map_reads(self.snapshot.table().store(), unknown, read).await?);
+        Ok(known)
     }
 }

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use lancepack_core::wire::{footer_position, framed, put_framed, short_footer};
-use lancepack_core::{Error as FileError, ErrorKind, FileVersion};
+use lancepack_core::{ErrorKind, FileVersion};
 use lancepack_store::Entry;
 use prost::Message;
 

@@ -66,8 +66,8 @@ impl<'a> Driver<'a> {
             if round.compaction.is_none() && round.segments.is_empty() {
                 return Ok(());
             }
-            // A store that we cannot commit to is better refused before the work than after it.
-            self.latest.table().check_can_commit().await?;
+            // A table that we cannot commit to is better refused before the work than after it.
+            self.latest.table().check_has_no_gap().await?;
             part_bytes = self.make_room(&mut round, part_bytes).await?;
             let (plans_again, overtaken_before) = (round.plans_again, self.tally.overtaken());
             match (self.run_round(round).await, self.reclaimer) {
@@ -140,6 +140,9 @@ impl<'a> Driver<'a> {
             let overtaken_before = self.tally.overtaken();
             let batch = async {
                 self.context.workers.start_stage(stage, 0)?;
+                // Trying the store out takes three round trips, so the work starts meanwhile.
+                running.release(length + ahead);
+                planned.table().check_store().await?;
                 let batch = running.take(length, ahead).await?;
                 self.commit(&planned, batch, merges).await
             };

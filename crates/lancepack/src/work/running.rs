@@ -86,12 +86,17 @@ impl Running {
         self.waiting.is_empty()
     }
 
+    /// Lets the next `count` units run.
+    pub(crate) fn release(&self, count: usize) {
+        self.released.send_replace(self.taken + count);
+    }
+
     /// Waits for the next `count` results, and lets the `ahead` units after those run too.
     ///
     /// If one of the `count` fails, all work stops, and only the files of results that were taken before stay.
     pub(crate) async fn take(&mut self, count: usize, ahead: usize) -> Result<Vec<Finished>> {
+        self.release(count + ahead);
         self.taken += count;
-        self.released.send_replace(self.taken + ahead);
         let mut batch: Vec<Finished> = Vec::new();
         while batch.len() < count {
             let failure = match self.next().await {

@@ -25,9 +25,8 @@ pub(super) struct SegmentBuilder {
 impl SegmentBuilder {
     /// Builds the row map of `moves`. It fails if the memory limit has no room for that.
     pub(super) fn new(mut context: Context, snapshot: &Snapshot, moves: Vec<MovedRows>) -> Result<Self> {
-        let upload_bytes = snapshot.table().store().upload_bytes();
-        let beside =
-            |held_bytes| context.workers.remaining_after(held_bytes, upload_bytes, "writing this table's indices");
+        let store = snapshot.table().store();
+        let beside = |held_bytes| context.workers.writing_to(store, held_bytes, 0, "writing this table's indices");
         // The map of sorted rows is large, so it is built only if it fits. Long permutations are spilled.
         let permutations = moves.iter().filter_map(|group| group.moves.permutation.as_ref());
         let sorted_bytes =

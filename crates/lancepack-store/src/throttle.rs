@@ -1,0 +1,67 @@
+//! Limits the requests that are under way to one store, and lowers the limit while the store asks us to slow down.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// A request spends most of its time waiting, so this follows the store's latency and not the number of cores.
+const MOST_REQUESTS: u64 = 128;
+const FEWEST_REQUESTS: usize = 4;
+/// After this many good answers, one more request may be under way again.
+const ANSWERS_PER_STEP: usize = 8;
+
+/// How many requests may be under way to a store that keeps up. Each takes a file descriptor.
+pub(crate) fn most_requests() -> usize {
+    (crate::disk::descriptor_limit() / 4).clamp(FEWEST_REQUESTS as u64, MOST_REQUESTS) as usize
+}
+
+#[derive(Debug)]
+pub(crate) struct Throttle {
+    turns: Arc<Semaphore>,
+    most: usize,
+    /// How many turns are withheld, and how many good answers have come since the last was given back.
+    state: Mutex<(usize, usize)>,
+}
+
+impl Throttle {
+    pub(crate) fn new(most: usize) -> Self {
+        Self { turns: Arc::new(Semaphore::new(most)), most, state: Mutex::default() }
+    }
+
+    pub(crate) async fn turn(&self) -> OwnedSemaphorePermit {
+        self.turns.clone().acquire_owned().await.expect("it is never closed")
+    }
+
+    /// Notes the answer to the request that has `turn`, and returns the turn unless it is withheld from now on.
+    pub(crate) fn note(&self, turn: OwnedSemaphorePermit, is_slow_down: bool) -> Option<OwnedSemaphorePermit> {
+        let (withheld, good_answers) = &mut *self.state.lock().expect("nothing panics under the lock");
+        if is_slow_down && *withheld + FEWEST_REQUESTS < self.most {
+            *withheld += 1;
+            turn.forget();
+            return None;
+        }
+        if !is_slow_down && *withheld > 0 {
+            *good_answers = (*good_answers + 1) % ANSWERS_PER_STEP;
+            let returned = usize::from(*good_answers == 0);
+            *withheld -= returned;
+            self.turns.add_permits(returned);
+        }
+        Some(turn)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_limit_falls_with_each_slow_down_and_comes_back_with_good_answers() {
+        let throttle = Throttle::new(20);
+        for (answers, is_slow_down, limit) in [(5, true, 15), (50, true, 4), (16, false, 6), (500, false, 20)] {
+            for _ in 0..answers {
+                throttle.note(throttle.turn().await, is_slow_down);
+            }
+            assert_eq!(throttle.turns.available_permits(), limit);
+        }
+    }
+}
