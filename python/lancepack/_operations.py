@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ._errors import UsageError
 from ._handles import TableLike, ask
 from ._native import Call
-from ._options import Options, PlanOptions, arguments_of_call, prepare, prepare_to_plan
+from ._options import Options, PlanOptions, prepare, prepare_to_plan
 from ._reports import Health, Report, VerifyReport, build
 from ._tasks import Plan, Task, TaskResult
 from ._values import names
@@ -86,12 +86,13 @@ def take(
     if len(keys := {way: values for way, values in ways.items() if values is not None}) != 1:
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
     version = ask(table, "version") if options.get("branch") is None else None
-    arguments = arguments_of_call(table, options, reads_its_version=True)
+    # Only an object that can be referred to weakly tells us when to forget it.
+    if version is None or not type(table).__weakrefoffset__:
+        return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), version))
     # A call remembers the version's metadata, so a training loop reads that once. A forked process starts anew.
-    key, remembered = (os.getpid(), version, arguments), _taking.get(id(table))
-    call = remembered[1] if remembered and remembered[0] == key else Call(*arguments)
-    if version is None or not hasattr(table, "__weakref__"):
-        return pa.table(call.take(keys, names(columns), version))
+    state = [getattr(table, "_ds", None), *(ask(table, name) for name in ("current_branch", "latest_storage_options"))]
+    key, remembered = (os.getpid(), version, state, repr(options)), _taking.get(id(table))
+    call = remembered[1] if remembered and remembered[0] == key else prepare(table, options, reads_its_version=True)
     if id(table) not in _taking:
         weakref.finalize(table, _taking.pop, id(table), None)
     # After a failure, the table may be another than the call remembers.

@@ -150,15 +150,8 @@ def _as_text(settings: Mapping[str, object]) -> dict[str, str]:
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()}
 
 
-def prepare(table: TableLike | Target, options: Mapping[str, Any]) -> Call:
+def prepare(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_version: bool = False) -> Call:
     """The call on which to run an operation, given the options that every function takes."""
-    return Call(*arguments_of_call(table, options))
-
-
-def arguments_of_call(
-    table: TableLike | Target, options: Mapping[str, Any], *, reads_its_version: bool = False
-) -> tuple[Target, dict[str, object], bool, Callable[[str, int, int], object] | None, Executor | None]:
-    """What `prepare` makes its call from."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
     given = {key: value for key, value in options.items() if value is not None}
@@ -172,7 +165,7 @@ def arguments_of_call(
     }
     progress = given.get("progress", True)
     report = (lambda *state: progress(Progress(*state))) if callable(progress) else None
-    return target, resources, progress is True, report, given.get("executor")
+    return Call(target, resources, progress is True, report, given.get("executor"))
 
 
 def prepare_to_plan(table: TableLike | Target, options: Mapping[str, Any]) -> tuple[Call, dict[str, object]]:

@@ -7,8 +7,9 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
 use bytes::Bytes;
 use lancepack_core::FileVersion;
 use lancepack_core::wire::SchemaRecord;
-use lancepack_store::{Source, Store};
+use lancepack_store::{KeptWhole, Source, Store, Workers};
 use prost::Message;
+use tokio::sync::OnceCell;
 
 use crate::file::decode::decode;
 use crate::file::footer::REMOTE_TAIL_BYTES;
@@ -56,7 +57,12 @@ pub struct FileReader {
     columns: Arc<FileColumns>,
     schema: Arc<Schema>,
     arrow_schema: Arc<OnceLock<arrow::datatypes::SchemaRef>>,
+    /// Set if all rows are to be read.
+    whole: Option<Arc<(Workers, OnceCell<Option<KeptWhole>>)>>,
 }
+
+/// A global buffer up to this size stays in memory once it has been fetched from a bucket.
+const KEPT_BUFFER_BYTES: u64 = 64 << 10;
 
 impl FileReader {
     /// Opens a file of any version.
@@ -81,7 +87,21 @@ impl FileReader {
         if u32::try_from(columns.rows()).is_err() {
             return Err(source.damaged("it claims more than 2^32 rows"));
         }
-        Ok(Self { columns: Arc::new(columns), schema: Arc::new(schema), arrow_schema: Arc::default() })
+        Ok(Self { columns: Arc::new(columns), schema: Arc::new(schema), arrow_schema: Arc::default(), whole: None })
+    }
+
+    /// Says that if any rows are read, all will be. The first read then fetches all of a remote file, if `workers` have
+    /// spare memory for it.
+    #[must_use]
+    pub fn for_all_rows(self, workers: &Workers) -> Self {
+        Self { whole: Some(Arc::new((workers.clone(), OnceCell::new()))), ..self }
+    }
+
+    async fn fetch_whole(&self) -> Result<()> {
+        if let Some((workers, kept)) = self.whole.as_deref() {
+            kept.get_or_try_init(|| self.columns.source.keep_whole(workers)).await?;
+        }
+        Ok(())
     }
 
     /// The file's schema, with its metadata.
@@ -116,6 +136,7 @@ impl FileReader {
 
     /// Reads a range of rows.
     pub async fn read(&self, rows: Range<u32>) -> Result<RecordBatch> {
+        self.fetch_whole().await?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len())).with_match_field_names(false);
         let arrays = self.columns.read(self.schema.fields(), &[rows]).await?;
         let schema = self.arrow_schema.get_or_init(|| Arc::new(self.schema.to_arrow())).clone();
@@ -124,6 +145,7 @@ impl FileReader {
 
     /// Cuts the file into batches that decode to about `target_bytes`, each a single range. It decodes nothing.
     pub async fn batches(&self, target_bytes: u64) -> Result<Vec<Batch>> {
+        self.fetch_whole().await?;
         let mut columns = Vec::new();
         for field in self.schema.fields() {
             columns.extend(size::measure(&self.columns, field, 0..self.rows().into(), target_bytes).await?);
@@ -146,7 +168,11 @@ impl FileReader {
     pub async fn buffer(&self, index: usize) -> Result<Bytes> {
         match &self.columns.body {
             Body::Paged(footer) if index < footer.buffers.len() => {
-                self.columns.source.read(footer.buffers[index].clone()).await
+                let (source, buffer) = (&self.columns.source, &footer.buffers[index]);
+                if buffer.end - buffer.start <= KEPT_BUFFER_BYTES {
+                    source.keep(std::slice::from_ref(buffer)).await?;
+                }
+                source.read(buffer.clone()).await
             }
             _ => Err(self.damaged(format!("it has no global buffer {index}"))),
         }

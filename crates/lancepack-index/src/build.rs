@@ -65,7 +65,8 @@ pub(crate) struct SegmentBuild {
 
 impl SegmentBuild {
     pub(crate) async fn open(&self, name: &str) -> Result<FileReader> {
-        Ok(FileReader::open(&self.from, name).await?)
+        let file = FileReader::open(&self.from, name).await?;
+        Ok(if self.additions.keeps_entries { file.for_all_rows(&self.workers) } else { file })
     }
 
     /// Starts a file with the schema, the metadata and the version of `template`, so that whoever could read that file

@@ -26,6 +26,10 @@ impl Spare {
     pub(crate) fn new(bytes: u64) -> Self {
         Self { reading: pool_of(bytes * 3 / 8), writing: pool_of(bytes * 5 / 8) }
     }
+
+    pub(crate) fn try_take_for_reading(&self, bytes: u64) -> Option<Reserved> {
+        Allowance::new(0, &self.reading).try_take(bytes)
+    }
 }
 
 fn pool_of(bytes: u64) -> Arc<Semaphore> {

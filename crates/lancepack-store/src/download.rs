@@ -3,32 +3,62 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::{Error, Result, Source, Workers};
+use crate::{Error, Result, Source, Store, Workers};
 
 /// A smaller read takes a round trip and little else, so it never waits for larger reads.
 const SMALL_KIB: u32 = 256;
 const LARGE_KIB: u32 = 8 << 10;
 /// How many reads one job has under way. A request that waits for its turn takes memory too.
 const READS_AT_ONCE: usize = 32;
-/// Four large reads for each core fill a machine's link. With more, all of them would end late and together, and
-/// nothing could be done with their bytes before then.
-static KIB_IN_FLIGHT: LazyLock<usize> = LazyLock::new(|| 4 * LARGE_KIB as usize * Workers::default().threads().max(2));
+/// This much that has been asked for and has not arrived, for each core, fills a machine's link. With more, all reads
+/// would end late and together, and nothing could be done with their bytes before then.
+const KIB_PER_THREAD: usize = 24 << 10;
+static KIB_IN_FLIGHT: LazyLock<usize> = LazyLock::new(|| KIB_PER_THREAD * Workers::default().threads().max(2));
 
 /// Lets the large reads from one store start in their order, a few at a time.
 #[derive(Default)]
 pub(crate) struct Downloads(std::sync::OnceLock<Semaphore>);
 
 impl Downloads {
-    pub(crate) async fn turn(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+    async fn turn(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
         let kib = Some((bytes / 1024).min(LARGE_KIB.into()) as u32).filter(|kib| *kib > SMALL_KIB)?;
         let turns = self.0.get_or_init(|| Semaphore::new(*KIB_IN_FLIGHT));
         Some(turns.acquire_many(kib).await.expect("it is never closed"))
     }
+}
+
+/// Gives back the part of a turn whose bytes have arrived. So the next read starts before this one has ended, and the
+/// link is busy during its round trip.
+fn keep_only(turn: &mut Option<SemaphorePermit<'_>>, left_bytes: u64) {
+    if let Some(turn) = turn {
+        drop(turn.split(turn.num_permits().saturating_sub((left_bytes / 1024) as usize)));
+    }
+}
+
+/// Reads all of a file that should have `expected_bytes`.
+pub(crate) async fn download_whole(store: &Store, path: &str, expected_bytes: u64) -> Result<Bytes> {
+    let path = store.resolve(path)?;
+    let mut turn = store.downloads().turn(expected_bytes).await;
+    let reply = store.objects().get(&path).await.map_err(|error| store.failure(&path, error))?;
+    let size_bytes = reply.meta.size;
+    if size_bytes != expected_bytes {
+        return Err(Error::damaged(
+            store.describe(&path),
+            format!("it has {size_bytes} bytes instead of {expected_bytes}"),
+        ));
+    }
+    let (mut body, mut bytes) = (reply.into_stream(), Vec::with_capacity(size_bytes as usize));
+    while let Some(chunk) = body.try_next().await.map_err(|error| store.failure(&path, error))? {
+        bytes.extend_from_slice(&chunk);
+        keep_only(&mut turn, size_bytes.saturating_sub(bytes.len() as u64));
+    }
+    Ok(bytes.into())
 }
 
 /// Runs reads side by side, and returns their answers in order.
@@ -56,7 +86,7 @@ pub(crate) async fn download(source: &Source, ranges: &[Range<u64>], into: &mut 
 /// Returns whether the answer had all the bytes.
 async fn receive(source: &Source, mut ranges: &[Range<u64>], mut into: &mut [u8]) -> object_store::Result<bool> {
     let span = ranges[0].start..ranges[ranges.len() - 1].end;
-    let _turn = source.store().downloads().turn(span.end - span.start).await;
+    let mut turn = source.store().downloads().turn(span.end - span.start).await;
     let options = GetOptions::new().with_range(Some(span.clone()));
     let mut body = source.store().objects().get_opts(source.path(), options).await?.into_stream();
     let mut position = span.start;
@@ -72,6 +102,7 @@ async fn receive(source: &Source, mut ranges: &[Range<u64>], mut into: &mut [u8]
             ranges = &ranges[1..];
         }
         position = end;
+        keep_only(&mut turn, span.end.saturating_sub(end));
     }
     Ok(position == span.end)
 }

@@ -40,7 +40,7 @@ pub use part::Part;
 pub use run::{Progress, Run, Traffic, spawn};
 pub use sink::Sink;
 pub use sort::{Sorted, Sorter};
-pub use source::Source;
+pub use source::{KeptWhole, Source};
 pub use spill::{SpillDirectory, SpillFile};
 pub use store::Store;
 pub use undo::UndoLog;

@@ -1,11 +1,12 @@
 //! A file that is open for ranged reads.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, RwLock};
+use std::sync::{Arc, LazyLock, Mutex, RwLock, Weak};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -13,9 +14,9 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
 use crate::cloud::wait_for_copy;
-use crate::download::{all_of, download};
+use crate::download::{all_of, download, download_whole};
 use crate::location::is_azure;
-use crate::{Error, Result, Store, disk};
+use crate::{Error, Reserved, Result, Store, Workers, disk};
 
 /// Beyond this many descriptors, files are opened again for each read. The rest of the process's limit is for new
 /// files, spill files and connections, and for the program around us.
@@ -34,6 +35,9 @@ const LOCAL: Coalescing = Coalescing { gap_bytes: 4 << 10, span_bytes: 256 << 10
 const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 12 << 20 };
 /// On disk, a range of this size is worth a system call of its own.
 const DIRECT_READ_BYTES: u64 = 4 << 10;
+
+/// A whole file is fetched in pieces of this size, side by side.
+const PIECE_BYTES: usize = 4 << 20;
 
 /// The span of one read, and the ranges that it serves.
 type Coalesced<'a> = (Range<u64>, &'a [Range<u64>]);
@@ -57,6 +61,33 @@ enum Access {
     Remote(RwLock<Vec<(u64, Bytes)>>),
 }
 
+/// The files of one store that are [shared](Source::share).
+#[derive(Default)]
+pub(crate) struct SharedFiles(Mutex<HashMap<Path, Weak<Opened>>>);
+
+impl SharedFiles {
+    pub(crate) fn get(&self, path: &Path) -> Option<Source> {
+        self.0.lock().expect("nothing panics under the lock").get(path)?.upgrade().map(Source)
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().expect("nothing panics under the lock").clear();
+    }
+}
+
+/// Keeps all of a remote file in memory until it is dropped.
+#[derive(Debug)]
+pub struct KeptWhole {
+    source: Source,
+    _memory: Reserved,
+}
+
+impl Drop for KeptWhole {
+    fn drop(&mut self) {
+        self.source.forget(&[0..self.source.size_bytes(); 1]);
+    }
+}
+
 impl Drop for Opened {
     fn drop(&mut self) {
         if matches!(self.access, Access::Disk(Some(_))) {
@@ -69,17 +100,33 @@ impl Source {
     /// Opens a file, and reads it whole if it has at most `preload_bytes`. A known size is checked.
     pub async fn open(store: &Store, path: &str, expected_bytes: Option<u64>, preload_bytes: u64) -> Result<Self> {
         let resolved = store.resolve(path)?;
-        let (size_bytes, access) = match store.on_disk(&resolved) {
-            Some(path) => open_local(&path, preload_bytes).map_err(|error| disk::failure(&path, error))?,
-            None => open_remote(store, path, expected_bytes, preload_bytes).await?,
+        let source = match store.shared_files().get(&resolved) {
+            Some(shared) => shared,
+            None => {
+                let (size_bytes, access) = match store.on_disk(&resolved) {
+                    Some(path) => open_local(&path, preload_bytes).map_err(|error| disk::failure(&path, error))?,
+                    None => open_remote(store, path, expected_bytes, preload_bytes).await?,
+                };
+                Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }))
+            }
         };
-        let source = Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }));
+        let size_bytes = source.size_bytes();
         match expected_bytes {
             Some(expected) if expected != size_bytes => {
                 Err(source.damaged(format!("it has {size_bytes} bytes instead of {expected}")))
             }
             _ => Ok(source),
         }
+    }
+
+    /// Opens a file that never changes, and fetches its last `end_bytes`. Until the result is dropped, whoever opens or
+    /// reads that file in the store gets what has been fetched, without a request.
+    pub async fn share(store: &Store, path: &str, end_bytes: u64) -> Result<Self> {
+        let source = Self::open(store, path, None, end_bytes).await?;
+        let mut shared = store.shared_files().0.lock().expect("nothing panics under the lock");
+        shared.retain(|_, file| file.strong_count() > 0);
+        shared.insert(source.path().clone(), Arc::downgrade(&source.0));
+        Ok(source)
     }
 
     /// A file whose `bytes` are at hand already.
@@ -222,6 +269,20 @@ impl Source {
         Ok(spans)
     }
 
+    /// Fetches all of a remote file now, if `workers` have spare memory for it.
+    pub async fn keep_whole(&self, workers: &Workers) -> Result<Option<KeptWhole>> {
+        let Access::Remote(kept) = &self.0.access else { return Ok(None) };
+        let Some(_memory) = workers.spare().try_take_for_reading(self.size_bytes()) else { return Ok(None) };
+        let mut bytes = vec![0; self.size_bytes() as usize];
+        let pieces = bytes.chunks_mut(PIECE_BYTES).zip((0u64..).step_by(PIECE_BYTES));
+        let fetches = pieces.map(|(into, start)| {
+            async move { download(self, &[start..start + into.len() as u64; 1], into).await }.boxed()
+        });
+        all_of(fetches.collect()).await?;
+        kept.write().expect("extending cannot panic").push((0, bytes.into()));
+        Ok(Some(KeptWhole { source: self.clone(), _memory }))
+    }
+
     /// Frees the spans that [`keep`](Self::keep) has returned.
     pub fn forget(&self, spans: &[Range<u64>]) {
         if let Access::Remote(kept) = &self.0.access {
@@ -340,10 +401,7 @@ async fn open_remote(
         None => store.size(path).await?,
     };
     match size <= preload_bytes {
-        true => {
-            let _turn = store.downloads().turn(size).await;
-            store.read(path).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes)))
-        }
+        true => download_whole(store, path, size).await.map(|bytes| (bytes.len() as u64, Access::Memory(bytes))),
         false => Ok((size, Access::Remote(RwLock::default()))),
     }
 }

@@ -21,7 +21,7 @@ const MOST_RESERVED_PAGES: u64 = 12;
 /// A thread's share has room for this many pages of inputs without a reservation.
 const UNRESERVED_INPUT_PAGES: u64 = 3;
 /// The most memory that keeps a bucket's link busy. A machine with more cores has a faster link.
-const SPARE_BYTES_PER_THREAD: u64 = 128 * MIB;
+const SPARE_BYTES_PER_THREAD: u64 = 104 * MIB;
 const SPARE_THREADS: std::ops::RangeInclusive<u64> = 2..=8;
 const PAGE_BYTES: std::ops::RangeInclusive<u64> = MIB..=8 * MIB;
 

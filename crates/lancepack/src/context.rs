@@ -10,6 +10,7 @@ use lancepack_table::{IndexSegment, Snapshot};
 use tokio::sync::RwLock;
 use uuid::Uuid;
 
+use crate::prefetch::Prefetched;
 use crate::{Executor, Result};
 
 /// How often an operation starts over because other writers have changed what it was planned on.
@@ -25,13 +26,14 @@ pub(crate) struct Context {
     pub catalog: Catalog,
     /// Rewrites hold this lock for reading and index builds for writing, since each counts on the whole memory limit.
     pub memory: Arc<RwLock<()>>,
+    pub prefetched: Arc<tokio::sync::Mutex<Prefetched>>,
     /// The kind of each segment that has been looked at. A segment's files never change, so neither does its kind.
     kinds: Arc<Mutex<HashMap<Uuid, IndexKind>>>,
 }
 
 impl Context {
     pub(crate) fn new(workers: Workers, executor: Option<Arc<dyn Executor>>, catalog: Catalog) -> Self {
-        Self { workers, executor, catalog, memory: Arc::default(), kinds: Arc::default() }
+        Self { workers, executor, catalog, memory: Arc::default(), prefetched: Arc::default(), kinds: Arc::default() }
     }
 
     /// The context for another operation with the same resources, which remembers nothing of this one.

@@ -16,6 +16,7 @@ mod maintain;
 mod memory;
 mod optimize;
 mod planning;
+mod prefetch;
 mod protocol;
 mod purge;
 mod repair;

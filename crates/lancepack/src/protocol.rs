@@ -2,7 +2,7 @@
 
 use lancepack_catalog::Registry;
 use lancepack_core::ErrorKind;
-use lancepack_table::Snapshot;
+use lancepack_table::{Snapshot, Table};
 
 use crate::Result;
 use crate::context::Context;
@@ -12,6 +12,22 @@ use crate::context::Context;
 /// An operation checks this before it writes or removes anything. Each commit checks the signs that cost no request
 /// again.
 pub(crate) async fn check_protocol(context: &Context, latest: &Snapshot) -> Result<()> {
+    check(latest, may_be_managed(context, latest.table()).await).await
+}
+
+/// Reads the latest version, and [checks](check_protocol) it in the same round trip.
+pub(crate) async fn latest_checked(context: &Context, table: &Table) -> Result<Snapshot> {
+    let (latest, may_be_managed) = futures::join!(table.latest(), may_be_managed(context, table));
+    let latest = latest?;
+    check(&latest, may_be_managed).await.map(|()| latest)
+}
+
+async fn may_be_managed(context: &Context, table: &Table) -> Result<bool> {
+    // A namespace says itself whether it manages the table.
+    Ok(!context.catalog.has_namespace() && Registry::may_manage(table).await?)
+}
+
+async fn check(latest: &Snapshot, may_be_managed: Result<bool>) -> Result<()> {
     latest.check_protocol().await?;
     if latest.branch().is_some() && !latest.table().protocol().keeps_record() {
         // A branch that is older than the main branch's mark has none of its own.
@@ -24,8 +40,7 @@ pub(crate) async fn check_protocol(context: &Context, latest: &Snapshot) -> Resu
             Err(_) => {}
         }
     }
-    // A namespace says itself whether it manages the table.
-    if !context.catalog.has_namespace() {
+    if may_be_managed? {
         Registry::check_does_not_manage(latest).await?;
     }
     Ok(())

@@ -81,16 +81,19 @@ impl Registry {
         &self.tables
     }
 
+    /// Whether a table that was opened without a catalogue's record has the marker that a directory namespace leaves.
+    pub async fn may_manage(table: &Table) -> Result<bool> {
+        let store = table.store();
+        Ok(store.parent().is_some() && !table.protocol().keeps_record() && store.exists(DECLARED_MARKER).await?)
+    }
+
     /// Fails if the `__manifest` beside a table has `latest` as the table's latest version. That table's readers ask
     /// `__manifest` for its versions, and would not see a plain put. Rows that the table has outgrown are out of use.
+    ///
+    /// Only a table that [may be managed](Self::may_manage) needs this.
     pub async fn check_does_not_manage(latest: &Snapshot) -> Result<()> {
         let store = latest.table().store();
-        let Some((root, name)) = store.parent().filter(|_| !latest.table().protocol().keeps_record()) else {
-            return Ok(());
-        };
-        if !store.exists(DECLARED_MARKER).await? {
-            return Ok(());
-        }
+        let Some((root, name)) = store.parent() else { return Ok(()) };
         let registry = match Self::read(&root).await {
             // Credentials for one table can tell nothing about its neighbours.
             Err(_) if root.is_denied().await => return Ok(()),

@@ -18,8 +18,8 @@ use crate::{Error, Field, FileWriter, FragmentReader, Result, blob};
 /// A batch is in memory this many times at most: as pieces, joined, encoded into a buffer that grows, and beside the
 /// batch before it, which is being written.
 const COPIES: u64 = 5;
-/// Other threads read this many pieces of an eighth of a page, while one thread encodes the batches.
-const PIECES_AHEAD: usize = 3;
+/// Other threads read this many pieces of a quarter of a page, while one thread encodes the batches.
+const PIECES_AHEAD: usize = 2;
 
 /// The length of the new file's batches, and the bytes of the largest.
 ///
@@ -80,7 +80,7 @@ pub(super) async fn write(
     let _memory = workers.reserve(COPIES * batch_bytes.max(workers.page_bytes()), "a batch of a legacy file").await?;
     let mut total_bytes = 0;
     for (reader, rows) in window {
-        let pieces = reader.batches(&loaded, rows, workers.page_bytes() / 8).await?;
+        let pieces = reader.batches(&loaded, rows, workers.page_bytes() / 4).await?;
         // Huge rows are read one at a time.
         let ahead =
             if pieces.iter().all(|piece| piece.decoded_bytes <= workers.page_bytes() / 4) { PIECES_AHEAD } else { 1 };

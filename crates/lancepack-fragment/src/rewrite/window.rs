@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use lancepack_store::{ReadAhead, Source, Store, Workers};
+use tokio::sync::oneshot;
 
 use super::Slice;
 use crate::file::REMOTE_TAIL_BYTES;
@@ -46,13 +48,22 @@ impl<'a> Windows<'a> {
         };
         let fragments = runs.iter().map(|run| run[0].fragment.clone());
         let weighed = fragments.map(|fragment| (fragment.files.iter().map(resident_bytes).sum(), fragment));
-        let open = async move |fragment: Arc<FragmentFiles>| {
+        let open = async move |(fragment, is_last): (Arc<FragmentFiles>, Option<oneshot::Sender<()>>)| {
+            drop(is_last);
             FragmentReader::open_preloading((*fragment).clone(), preload_bytes).await.map(Arc::new)
         };
         let mut opening = ReadAhead::new(workers);
+        let mut earlier = None;
         for (bytes, fragments) in groups(weighed, OPEN_PAGES * workers.page_bytes()) {
-            let workers = workers.clone();
-            opening.push(bytes, async move { workers.map(at_once, fragments, open).await });
+            // A group waits until the last fragment of the group before has begun, or all would arrive at the very end.
+            let (last, begun) = oneshot::channel();
+            let mut fragments = Vec::from_iter(fragments.into_iter().map(|fragment| (fragment, None)));
+            fragments.last_mut().expect("no group is empty").1 = Some(last);
+            let (workers, earlier) = (workers.clone(), OptionFuture::from(earlier.replace(begun)));
+            opening.push(bytes, async move {
+                earlier.await;
+                workers.map(at_once, fragments, open).await
+            });
         }
         Self { runs, opening, fetching: ReadAhead::new(workers), at_once, workers }
     }

@@ -10,6 +10,7 @@ use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use super::balance::PartitionLimits;
 use super::model::{Model, is_outdated};
 use super::old::{AUXILIARY, OldSegment};
+use super::partitions::INDEX;
 use super::settings::{Compression, GRAPHS_KEY, Settings};
 use super::tensor::floats_per_value;
 use super::train::{rebalance, train};
@@ -20,7 +21,7 @@ use crate::rows::Scan;
 use crate::{Assessment, Error, ModelChange, Result, file_names};
 
 pub(super) async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
-    let old = OldSegment::open(&build.from).await?;
+    let old = OldSegment::of_files(build.open(INDEX).await?, build.open(AUXILIARY).await?).await?;
     let retrains = build.additions.model == ModelChange::Retrain;
     if !build.adds_rows() && !retrains {
         // Edges are positions in a partition, so they hold as long as no row goes.

@@ -42,11 +42,11 @@ type Step = Vec<(usize, Range<u32>)>;
 impl OldSegment {
     pub(super) async fn open(directory: &Store) -> Result<Self> {
         let auxiliary = FileReader::open(directory, AUXILIARY).await?;
-        Ok(Self {
-            index: FileReader::open(directory, INDEX).await?,
-            layout: Layout::read(&auxiliary).await?,
-            auxiliary,
-        })
+        Self::of_files(FileReader::open(directory, INDEX).await?, auxiliary).await
+    }
+
+    pub(super) async fn of_files(index: FileReader, auxiliary: FileReader) -> Result<Self> {
+        Ok(Self { index, layout: Layout::read(&auxiliary).await?, auxiliary })
     }
 
     fn row_bytes(&self) -> u64 {

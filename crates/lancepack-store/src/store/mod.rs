@@ -20,6 +20,7 @@ use tokio::task::JoinHandle;
 use crate::cloud::DeferredStore;
 use crate::disk::NewFile;
 use crate::download::Downloads;
+use crate::source::SharedFiles;
 use crate::throttle::most_requests;
 use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location};
 
@@ -54,6 +55,7 @@ struct Backend {
     /// Whether the store is asked to copy parts of files by itself.
     copies_parts: AtomicBool,
     downloads: Downloads,
+    shared_files: SharedFiles,
     tidying: Mutex<Vec<JoinHandle<()>>>,
     /// `scheme://bucket`, or nothing for the local disk.
     origin: String,
@@ -125,6 +127,7 @@ impl Store {
             copies_parts: (s3.is_some() && !cloud::is_express(&origin)).into(),
             s3,
             downloads: Downloads::default(),
+            shared_files: SharedFiles::default(),
             tidying: Mutex::default(),
             origin,
             options: options.clone(),
@@ -156,6 +159,18 @@ impl Store {
 
     pub(crate) fn s3(&self) -> Option<&DeferredStore> {
         self.backend.s3.as_ref()
+    }
+
+    /// Stops [sharing](crate::Source::share) files, here and in the buckets that were opened from here. Call this before
+    /// a check of what the store holds now.
+    pub fn stop_sharing(&self) {
+        self.backend.shared_files.clear();
+        let others = self.backend.others.lock().expect("nothing panics under the lock");
+        others.values().for_each(|other| other.shared_files.clear());
+    }
+
+    pub(crate) fn shared_files(&self) -> &SharedFiles {
+        &self.backend.shared_files
     }
 
     pub(crate) fn downloads(&self) -> &Downloads {
@@ -328,7 +343,10 @@ impl Store {
 
     /// Reads a whole file, if the [budget](StoreOptions::budget) has room for it.
     pub async fn read(&self, path: &str) -> Result<Bytes> {
-        Ok(self.read_with_etag(path).await?.0)
+        match self.shared_files().get(&self.resolve(path)?).filter(|file| !file.is_remote()) {
+            Some(in_memory) => Box::pin(in_memory.read(0..in_memory.size_bytes())).await,
+            None => Ok(self.read_with_etag(path).await?.0),
+        }
     }
 
     /// Reads a whole file, with its ETag. A local file has none.

@@ -56,7 +56,8 @@ impl Snapshot {
         Ok(names)
     }
 
-    fn deletion_file(&self, fragment: &Fragment) -> Result<Option<(&Store, String)>> {
+    /// The directory and the path of a fragment's deletion file, if it has one.
+    pub fn deletion_file(&self, fragment: &Fragment) -> Result<Option<(&Store, String)>> {
         let (Some(deletions), Some(path)) = (&fragment.0.deletions, fragment.deletion_path()) else { return Ok(None) };
         Ok(Some((self.0.base(deletions.base_id)?, path)))
     }

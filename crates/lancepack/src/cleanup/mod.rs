@@ -77,6 +77,8 @@ impl<'a> Cleanup<'a> {
     }
 
     async fn clean_one_branch(&mut self, table: &Table) -> Result<Cleaned> {
+        // What decides a removal must come from the store, and not from what was fetched for earlier work.
+        table.store().stop_sharing();
         let Self { context, options, .. } = *self;
         let workers = &context.workers;
         let mut clones = Some(&mut self.clones).filter(|_| !options.assume_no_clones);

@@ -79,12 +79,18 @@ impl RewriteCommit<'_> {
     async fn commit_with_retries(&mut self, mut latest: Snapshot) -> Result<Snapshot> {
         let mut attempts = 1;
         loop {
-            latest = latest.refreshed().await?;
+            // The check of the files does not wait for the listing. If the tasks then change, it is made again.
+            let (count, checked) = (self.tasks.len(), self.check_new_files(&latest));
+            let (refreshed, checked) = futures::join!(latest.refreshed(), checked);
+            latest = refreshed?;
             self.rebase_tasks(&latest).await?;
             let rewritten = self.tasks.iter().flat_map(|task| task.group.old_ids()).collect();
             self.migrate_remaining_fragments(&latest, rewritten).await?;
             if !self.has_work(&latest).await? {
                 return Ok(latest);
+            }
+            if checked.is_err() || self.tasks.len() != count || self.migration.is_some() {
+                self.check_new_files(&latest).await?;
             }
             match self.attempt(&latest).await {
                 Err(error) if error.is_overtaken() && attempts < ATTEMPTS => attempts += 1,
@@ -129,7 +135,6 @@ impl RewriteCommit<'_> {
 
     /// Tries to commit the tasks as one transaction, and adds them to the report if that lands.
     async fn attempt(&mut self, latest: &Snapshot) -> Result<Snapshot> {
-        self.check_new_files(latest).await?;
         self.policy.context.workers.start_stage("reserving fragment ids", 0)?;
         let groups = self.tasks.iter().map(|task| task.group.clone()).collect();
         let (base, groups) = assign_fragment_ids(latest, groups, self.policy.options.preserve_order).await?;

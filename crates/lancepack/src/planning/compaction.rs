@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use lancepack_core::FileVersion;
 use lancepack_fragment::FileWriter;
 use lancepack_plan::{Plan, PlanOptions, Survey};
-use lancepack_table::Snapshot;
+use lancepack_table::{IndexSegment, Snapshot};
 
 use super::survey::find_dictionary_cuts;
 use crate::Result;
@@ -43,6 +43,14 @@ pub(crate) async fn plan_compaction(
     // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
     if plan.tasks.is_empty() {
         return Ok(plan.weighed(snapshot));
+    }
+    let rewritten =
+        Vec::from_iter(plan.tasks.iter().flat_map(|task| &task.fragments).filter_map(|&id| snapshot.fragment(id)));
+    let is_touched =
+        |segment: &&IndexSegment| !segment.is_system() && rewritten.iter().any(|old| segment.covers(old.id()));
+    let touched = Vec::from_iter(snapshot.segments().iter().filter(is_touched));
+    if !touched.is_empty() {
+        context.prefetched.lock().await.add(snapshot, &touched, &[], &rewritten).await?;
     }
     for segment in snapshot.segments() {
         if !segment.is_system() && !context.kind_of(snapshot, segment).await?.is_remappable() {

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use lancepack_index::{Assessment, ModelChange, SegmentReader};
 use lancepack_plan::{IndexOptions, IndexSurvey, ModelWork, SegmentTask, plan_segments};
+use lancepack_rows::FragmentId;
 use lancepack_table::{IndexSegment, Metadata, Snapshot};
+use roaring::RoaringBitmap;
 
 use crate::context::Context;
 use crate::error::refusal_reason;
@@ -32,21 +34,38 @@ pub(crate) async fn plan_indices(
     context.workers.start_stage("planning", 0)?;
     snapshot.check_writable()?;
     let mut plan = IndexPlan::empty(snapshot);
-    for (name, segments) in snapshot.indices() {
-        // Index files are opened only when there may be work, so that an idle run reads nothing but a manifest.
-        if options.includes(name)
-            && !finished.contains(name)
-            && !plan_segments(snapshot, name, &IndexSurvey::default(), options).is_empty()
-        {
-            match plan_index(context, snapshot, &segments, options).await? {
-                Ok(tasks) => plan.tasks.extend(tasks),
-                Err(skipped) => {
-                    plan.skipped.extend(Some(skipped).filter(|skipped| skipped.unindexed_rows > 0 || options.retrain))
-                }
+    // Index files are opened only when there may be work, so that an idle run reads nothing but a manifest.
+    let mut indices = snapshot.indices();
+    let mut likely = Vec::new();
+    indices.retain(|name, _| {
+        let known = likely.len();
+        if options.includes(name) && !finished.contains(*name) {
+            likely.extend(plan_segments(snapshot, name, &IndexSurvey::default(), options));
+        }
+        likely.len() > known
+    });
+    prefetch(context, snapshot, &Vec::from_iter(indices.values().flatten().copied()), &likely).await?;
+    for segments in indices.values() {
+        match plan_index(context, snapshot, segments, options).await? {
+            Ok(tasks) => plan.tasks.extend(tasks),
+            Err(skipped) => {
+                plan.skipped.extend(Some(skipped).filter(|skipped| skipped.unindexed_rows > 0 || options.retrain))
             }
         }
     }
     Ok(plan)
+}
+
+async fn prefetch(
+    context: &Context,
+    snapshot: &Snapshot,
+    segments: &[&IndexSegment],
+    tasks: &[SegmentTask],
+) -> Result<()> {
+    let fragments = |ids: RoaringBitmap| Vec::from_iter(ids.iter().filter_map(|id| snapshot.fragment(FragmentId(id))));
+    let read = fragments(tasks.iter().flat_map(|task| &task.fragments).map(|id| id.0).collect());
+    let covered = fragments(tasks.iter().fold(RoaringBitmap::new(), |all, task| all | task.coverage(snapshot)));
+    context.prefetched.lock().await.add(snapshot, segments, &read, &covered).await
 }
 
 async fn plan_index(

@@ -25,7 +25,7 @@ use self::report::Notes;
 pub use self::report::{RepairOptions, RepairReport};
 use crate::context::{Context, ROUNDS};
 use crate::memory::workers_for_reading;
-use crate::protocol::check_protocol;
+use crate::protocol::{check_protocol, latest_checked};
 use crate::verify::check_references;
 use crate::{Error, Result};
 
@@ -36,6 +36,7 @@ pub(crate) struct Repair<'a> {
 
 impl Repair<'_> {
     pub(crate) async fn run(&self, table: &Table) -> Result<RepairReport> {
+        table.store().stop_sharing();
         let options = self.options;
         let mut report = RepairReport { table: table.name(), dry_run: options.dry_run, ..Default::default() };
         for _ in 0..ROUNDS {
@@ -109,8 +110,7 @@ impl Repair<'_> {
 /// The latest version, for an operation that is to change it. If its only defect is an old writer's wrong counts or
 /// coverage, a commit corrects that first.
 pub(crate) async fn latest_corrected(context: &Context, table: &Table) -> Result<Snapshot> {
-    let latest = table.latest().await?;
-    check_protocol(context, &latest).await?;
+    let latest = latest_checked(context, table).await?;
     if matches!(latest.check_writable(), Err(TableError::OldWriterDefect { .. })) {
         let repair = ContentRepair::plan(&context.workers, &latest, &[], false).await?;
         if repair.has_work() && !repair.has_damage {

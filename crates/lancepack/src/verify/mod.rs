@@ -18,6 +18,7 @@ use crate::memory::workers_for_reading;
 
 /// Checks the latest version, and what tags and branches need. Damage is in the report, and is no error.
 pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
+    table.store().stop_sharing();
     let latest = table.latest().await?;
     latest.check_readable()?;
     let workers = &workers_for_reading(workers, &latest, 0)?;

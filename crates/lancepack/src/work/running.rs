@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 use tracing::Instrument;
 
 use super::remote::Remote;
+use super::segment::template_bytes;
 use super::threads::Threads;
 use crate::context::Context;
 use crate::{Error, Executor, Result};
@@ -166,11 +167,4 @@ pub(crate) async fn roll_back_on_failure<T>(outcome: Result<T>, logs: Vec<UndoLo
         }
     }
     outcome
-}
-
-/// The size of the index segment that `work` starts from, or zero for work of another kind.
-fn template_bytes(planned: &Snapshot, work: &Work) -> u64 {
-    let Work::Segment(task) = work else { return 0 };
-    let files = planned.segment(task.template).into_iter().flat_map(|segment| segment.files());
-    files.map(|(_, size)| size).fold(0, u64::saturating_add)
 }

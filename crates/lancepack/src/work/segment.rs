@@ -1,7 +1,7 @@
 //! Writes index segments: remaps them over a rewrite, adds rows to them, merges them, or does all three at once.
 
 use lancepack_index::{Additions, Error as IndexError, ModelChange};
-use lancepack_plan::{ModelWork, SegmentResult, SegmentTask};
+use lancepack_plan::{ModelWork, SegmentResult, SegmentTask, Work};
 use lancepack_remap::Remapper;
 use lancepack_store::UndoLog;
 use lancepack_table::{IndexChange, MovedRows, Snapshot};
@@ -13,6 +13,13 @@ use crate::{Error, Result};
 
 /// The task results and the groups hold copies of the row map's deletion bitmaps, which count against the memory limit.
 const COPIES_OF_ROW_MAP: u64 = 4;
+
+/// The size of the index segment that `work` starts from, or zero for work of another kind.
+pub(super) fn template_bytes(planned: &Snapshot, work: &Work) -> u64 {
+    let Work::Segment(task) = work else { return 0 };
+    let files = planned.segment(task.template).into_iter().flat_map(|segment| segment.files());
+    files.map(|(_, size)| size).fold(0, u64::saturating_add)
+}
 
 /// What all segments of one commit are built with.
 pub(super) struct SegmentBuilder {

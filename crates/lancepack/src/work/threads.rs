@@ -11,11 +11,15 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
 use super::planned::explain_missing_files;
 use super::rewrite::{run_fold, run_rewrite};
-use super::segment::SegmentBuilder;
+use super::segment::{SegmentBuilder, template_bytes};
 use super::writer::TaskWriter;
 use crate::context::Context;
 use crate::memory::workers_for_rewriting;
 use crate::{Executor, Result};
+
+const SMALL_SEGMENTS_PER_THREAD: usize = 4;
+/// With this much for each thread, what the threads leave unused is enough for another task.
+const AMPLE_POOL_BYTES: u64 = 256 << 20;
 
 /// Runs the work of one plan, within the memory that is left beside the table's metadata.
 #[derive(derive_more::Debug)]
@@ -39,7 +43,8 @@ impl Threads {
         work: &[Work],
         moves: Vec<MovedRows>,
     ) -> Result<Self> {
-        let memory = context.memory.clone();
+        let (memory, page_bytes) = (context.memory.clone(), context.workers.page_bytes());
+        let is_remote = !planned.table().store().is_local();
         if matches!(work.first(), Some(Work::Segment(_))) {
             let _memory = memory.write_owned().await;
             let builder = Box::new(SegmentBuilder::new(context, planned, moves)?);
@@ -47,14 +52,26 @@ impl Threads {
             // A segment is written sequentially and cannot keep a thread busy, so run one more remap than there are
             // threads. Adding rows needs too much memory for that.
             let only_remaps = work.iter().all(|each| matches!(each, Work::Segment(task) if task.fragments.is_empty()));
-            let at_once = threads + usize::from(only_remaps && threads > 1);
+            // In a bucket a small segment takes round trips, and hardly any time or memory.
+            let bytes = |each: &Work| each.progress_bytes().saturating_add(template_bytes(planned, each));
+            let at_once = match is_remote && work.iter().all(|each| bytes(each) <= page_bytes) {
+                true => SMALL_SEGMENTS_PER_THREAD * threads,
+                false => threads + usize::from(only_remaps && threads > 1),
+            };
             return Ok(Self { planned: planned.clone(), writer: Writer::Segments { builder, _memory }, at_once });
         }
         let workers = workers_for_rewriting(&context.workers, planned, work)?;
         let migrates = work.iter().any(|each| matches!(each, Work::Rewrite(task) if task.migration.is_some()));
         let sibling = if migrates { planned.sibling().await? } else { None };
         // A sort takes every thread, and all of the memory.
-        let at_once = if work.iter().any(|each| each.sorted_rows() > 0) { 1 } else { workers.threads() };
+        let at_once = match work.iter().any(|each| each.sorted_rows() > 0) {
+            true => 1,
+            // A task starts by only reading and ends by only writing. One more keeps a bucket's link busy meanwhile.
+            false => {
+                workers.threads()
+                    + usize::from(is_remote && workers.pool_bytes() >= AMPLE_POOL_BYTES * workers.threads() as u64)
+            }
+        };
         let writer = TaskWriter { snapshot: planned.clone(), sibling, workers };
         Ok(Self { planned: planned.clone(), writer: Writer::DataFiles { writer, memory }, at_once })
     }
