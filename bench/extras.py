@@ -13,6 +13,7 @@ from pathlib import Path
 import lance
 import numpy as np
 import workloads
+from calls import calls
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
 from remote import s3
 from sorting import filters, sort, sort_large
@@ -125,5 +126,5 @@ def row_map(settings: Settings) -> Iterator[str]:
     ).stdout.splitlines()
 
 
-_ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map)
+_ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map, calls)
 EXTRAS = {extra.__name__: extra for extra in _ALL}

@@ -1,61 +1,63 @@
-"""Compacts tables on SeaweedFS, behind a proxy that adds the latency of an object store."""
+"""Upkeep in a model of S3, with lancepack and with pylance."""
 
 from __future__ import annotations
 
-import os
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
 import lance
-import s3 as servers
+import upkeep
 import workloads
-from latency import delayed
-from measure import Run, Settings, cleared, lancepack, pylance
+from bucket import LINK_RATE, serving
+from measure import Run, Settings, lancepack, pylance
+from s3 import flags
 
-LATENCY_SECONDS = 0.02
+ROUNDS = 10
+_PRICES = {"list": 5, "put": 5, "post": 5, "get": 0.4, "head": 0.4}
+"""S3's list prices, in dollars for a million requests."""
 
 Contender = Callable[[str, dict[str, str]], Run]
-_CONTENDERS: dict[str, Contender] = {
-    "lancepack": lambda uri, options: lancepack("compact", uri, *servers.flags(options)),
-    # When it copies pages, pylance waits for each request in turn, which is slower here.
-    "pylance": pylance,
-}
 
 
-def _measure(compact: Contender, uri: str, port: int, runs: int) -> tuple[Run, str]:
-    """Each run starts from the same version, since the files that it added are removed after it."""
-    options = servers.storage_options(port)
-    client = servers.client(options)
+def _ours(command: str, uri: str, options: dict[str, str]) -> Run:
+    return lancepack(command, uri, *flags(options))
 
-    def keys() -> set[str]:
-        pages = client.get_paginator("list_objects_v2").paginate(Bucket=servers.BUCKET)
-        return {entry["Key"] for page in pages for entry in page["Contents"]}
 
-    original, before = keys(), lance.dataset(uri, storage_options=options)
-    offsets = range(0, before.count_rows(), 9973)
-    results = []
-    for _ in range(runs):
-        with delayed(port, LATENCY_SECONDS) as (slow_port, requests):
-            results.append(compact(uri, servers.storage_options(slow_port)))
-        after = lance.dataset(uri, storage_options=options)
-        if len(after.get_fragments()) > 2 or after.take(offsets) != before.take(offsets):
-            raise RuntimeError(f"the compaction of {uri} is wrong")
-        for key in keys() - original:
-            client.delete_object(Bucket=servers.BUCKET, Key=key)
-    return min(results), ", ".join(f"{count} {kind.upper()}" for kind, count in sorted(requests.items()))
+def _measure(source: Path, rounds: int, work: Contender, counts: Counter[str]) -> Run:
+    """Leaves the bucket's counts for the work in `counts`."""
+    runs = []
+    counts.clear()
+    with serving() as bucket:
+        uri = bucket.add(source, "table.lance")
+        for turn in range(rounds):
+            if rounds > 1:
+                upkeep.traffic(uri, turn, bucket.options)
+            before = lance.dataset(uri, storage_options=bucket.options)
+            bucket.counts, bucket.is_slow = Counter(), True
+            runs.append(work(uri, bucket.options))
+            bucket.is_slow = False
+            counts.update(bucket.counts)
+            after, offsets = lance.dataset(uri, storage_options=bucket.options), range(0, before.count_rows(), 9973)
+            if after.count_rows() != before.count_rows() or (
+                rounds == 1 and after.take(offsets) != before.take(offsets)
+            ):
+                raise RuntimeError(f"the upkeep of {source} is wrong")
+    return Run(sum(run.seconds for run in runs), max(run.peak_mib for run in runs))
 
 
 def s3(settings: Settings) -> Iterator[str]:
-    if "LANCEPACK_WEED" not in os.environ:
-        raise SystemExit("LANCEPACK_WEED must name SeaweedFS's binary")
-    for build in (workloads.trickle, workloads.embeddings):
-        source = settings.source(build)
-        (home := cleared("seaweed")).mkdir()
-        with servers.seaweed(os.environ["LANCEPACK_WEED"], home) as port:
-            uri = servers.upload(source, "table.lance", servers.storage_options(port))
-            seconds = []
-            for name, compact in _CONTENDERS.items():
-                run, requests = _measure(compact, uri, port, settings.runs)
-                seconds.append(run.seconds)
-                yield f"{build.__name__}, {name}: {run}; {requests}"
-            yield f"{build.__name__}: {seconds[1] / seconds[0]:.1f}×"
-        cleared("seaweed")
+    compacted = ("embeddings", "tokens", "deletes", "media", "indexed", "trickle")
+    for build, rounds in [*((workloads.WORKLOADS[name], 1) for name in compacted), (upkeep.steady, ROUNDS)]:
+        measure = partial(_measure, settings.source(build), rounds)
+        counts: list[Counter[str]] = [Counter(), Counter()]
+        ours = settings.best(partial(measure, partial(_ours, "optimize" if rounds > 1 else "compact"), counts[0]))
+        # When it copies pages, pylance waits for each request in turn, which is slower here.
+        theirs = settings.best(partial(measure, partial(pylance, indexes=rounds > 1), counts[1]))
+        link = max(counts[0]["sent"], counts[0]["received"]) / LINK_RATE
+        moved = [each["sent"] + each["received"] for each in counts]
+        prices = [sum(price * each[kind] for kind, price in _PRICES.items()) for each in counts]
+        cells = [ours, f"{link:.1f} s", theirs, f"{theirs.seconds / ours.seconds:.1f}×"]
+        cells += [f"{moved[0] / moved[1]:.2f}", f"{prices[0] / prices[1]:.2f}"]
+        yield f"| {build.__name__} | {' | '.join(map(str, cells))} |"

@@ -38,13 +38,8 @@ def flags(options: dict[str, str]) -> list[str]:
     return [f"--storage-option={key}={value}" for key, value in options.items()]
 
 
-def upload(directory: Path, prefix: str, options: dict[str, str]) -> str:
-    s3 = client(options)
-    for file in directory.rglob("*"):
-        # Lance keeps a hint at the latest version only on stores that do not list in order.
-        if file.is_file() and file.name != "latest_version_hint.json":
-            s3.put_object(Bucket=BUCKET, Key=f"{prefix}/{file.relative_to(directory)}", Body=file.read_bytes())
-    return f"s3://{BUCKET}/{prefix}"
+def request_kind(method: str, query: str) -> str:
+    return "list" if "list-type" in query else method.lower()
 
 
 @dataclass

@@ -15,15 +15,15 @@ from workloads import Builder, Rng, prose
 DIMENSION = 384
 
 
-def _chunks(rng: Rng, first: int, rows: int, has_vectors: bool = True) -> pa.Table:
+def chunks(rng: Rng, first: int, rows: int, dimension: int = DIMENSION) -> pa.Table:
     """Text whose vectors gather around topics in few dimensions, as embeddings do."""
     columns = {"id": np.arange(first, first + rows), "lot": rng.integers(0, 100, rows), "text": prose(rng, rows, 40)}
-    if has_vectors:
+    if dimension:
         fixed = np.random.default_rng(0)
         topics = fixed.standard_normal((500, 24), np.float32)
         points = topics[rng.integers(0, 500, rows)] + 0.7 * rng.standard_normal((rows, 24), np.float32)
-        values = points @ fixed.standard_normal((24, DIMENSION), np.float32)
-        columns["vector"] = pa.FixedSizeListArray.from_arrays(values.ravel(), DIMENSION)
+        values = points @ fixed.standard_normal((24, dimension), np.float32)
+        columns["vector"] = pa.FixedSizeListArray.from_arrays(values.ravel(), dimension)
     return pa.table(columns)
 
 
@@ -39,19 +39,19 @@ def _index_text_and_keys(ds: lance.LanceDataset) -> None:
 
 def _add_half(path: Path, rng: Rng) -> None:
     ds = lance.dataset(path)
-    rows = _chunks(rng, ds.count_rows(), ds.count_rows() // 2, "vector" in ds.schema.names)
+    rows = chunks(rng, ds.count_rows(), ds.count_rows() // 2, DIMENSION if "vector" in ds.schema.names else 0)
     lance.write_dataset(rows, path, mode="append", max_rows_per_file=5000)
 
 
 def vectors(path: Path, rng: Rng, scale: float) -> None:
     """450k vectors under IVF_PQ, a third new"""
-    _index_vectors(lance.write_dataset(_chunks(rng, 0, int(300_000 * scale)), path))
+    _index_vectors(lance.write_dataset(chunks(rng, 0, int(300_000 * scale)), path))
     _add_half(path, rng)
 
 
 def graph(path: Path, rng: Rng, scale: float) -> None:
     """90k vectors under IVF_HNSW_SQ, a third new"""
-    lance.write_dataset(_chunks(rng, 0, int(60_000 * scale)), path).create_index(
+    lance.write_dataset(chunks(rng, 0, int(60_000 * scale)), path).create_index(
         "vector", "IVF_HNSW_SQ", metric="cosine"
     )
     _add_half(path, rng)
@@ -59,23 +59,23 @@ def graph(path: Path, rng: Rng, scale: float) -> None:
 
 def text(path: Path, rng: Rng, scale: float) -> None:
     """900k documents under INVERTED, BTREE and BITMAP, a third new"""
-    _index_text_and_keys(lance.write_dataset(_chunks(rng, 0, int(600_000 * scale), False), path))
+    _index_text_and_keys(lance.write_dataset(chunks(rng, 0, int(600_000 * scale), 0), path))
     _add_half(path, rng)
 
 
 def steady(path: Path, rng: Rng, scale: float) -> None:
     """150k rows under IVF_PQ and those three; 30 rounds of 300 appended, 50 replaced and 20 deleted"""
-    ds = lance.write_dataset(_chunks(rng, 0, int(150_000 * scale)), path)
+    ds = lance.write_dataset(chunks(rng, 0, int(150_000 * scale)), path)
     _index_vectors(ds)
     _index_text_and_keys(ds)
 
 
-def _traffic(path: Path, turn: int) -> None:
+def traffic(path: Path | str, turn: int, storage_options: dict[str, str] | None = None) -> None:
     rng = np.random.default_rng(turn)
-    ds = lance.dataset(path)
+    ds = lance.dataset(path, storage_options=storage_options)
     for part in range(3):
-        ds.insert(_chunks(rng, 10**8 + 300 * turn + 100 * part, 100))
-    changed = _chunks(rng, 0, 50).set_column(0, "id", pa.array(rng.choice(30_000, 50, replace=False)))
+        ds.insert(chunks(rng, 10**8 + 300 * turn + 100 * part, 100))
+    changed = chunks(rng, 0, 50).set_column(0, "id", pa.array(rng.choice(30_000, 50, replace=False)))
     ds.merge_insert("id").when_matched_update_all().execute(changed)
     ds.delete(f"id IN {tuple(rng.integers(0, 30_000, 20).tolist())}")
 
@@ -90,7 +90,7 @@ def _maintain(source: Path, rounds: int, written_mib: list[float], work: Callabl
     written_mib.append(0)
     for turn in range(rounds):
         if rounds > 1:
-            _traffic(table, turn)
+            traffic(table, turn)
         before = _size_mib(table)
         runs.append(work(table, *flags))
         written_mib[-1] += _size_mib(table) - before

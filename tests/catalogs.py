@@ -32,7 +32,7 @@ class Gate:
 
     def __init__(self, answer, **options):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.log, self.hooks, self.errors = [], [], []
+        self.log, self.hooks, self.errors, self.ignored_headers = [], [], [], []
         self._answer, self._lock, self._is_acting = answer, threading.Lock(), False
         self._server = make_server("127.0.0.1", 0, self._serve, threaded=True, **options)
         self.port = self._server.port
@@ -70,7 +70,10 @@ class Gate:
         environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
         target = request.headers.get("X-Amz-Target")
         line = f"{target.split('.')[1]} {body.decode()}" if target else f"{request.method} {request.full_path}"
+        line += " (a copy)" * ("X-Amz-Copy-Source-Range" in request.headers)
         self.log.append(line)
+        for header in self.ignored_headers:
+            environ.pop(f"HTTP_{header.upper().replace('-', '_')}", None)
         if (response := self._run_hook(line, after=False)) is None:
             with self._lock:
                 served = self._answer(request)

@@ -3,12 +3,14 @@
 import _thread
 import asyncio
 import datetime
+import gc
 import os
 import pickle
 import shutil
 import signal
 import subprocess
 import sys
+import weakref
 
 import lance
 import lancedb
@@ -106,6 +108,18 @@ def test_inspect_verify_and_cleanup(path):
     assert lancepack.verify(path, deep=True)
     min(files(path / "data")).write_bytes(b"")
     assert not lancepack.verify(path)
+
+
+def test_take_follows_its_handle_and_its_options_and_lets_go_of_the_handle(path):
+    ds = fragmented(path)
+    assert lancepack.take(ds, [0, 1], "id")["id"].to_pylist() == [0, 2]
+    ds.delete("id = 0")
+    assert lancepack.take(ds, [0, 1], "id")["id"].to_pylist() == [2, 3]
+    with pytest.raises(lancepack.LancepackError, match="memory"):
+        lancepack.take(ds, [0], memory_limit="1MiB")
+    handle, ds = weakref.ref(ds), None
+    gc.collect()
+    assert handle() is None and not lancepack._operations._taking
 
 
 def test_take_is_arrow_without_a_copy(path):

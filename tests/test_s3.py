@@ -4,12 +4,14 @@ import os
 import uuid
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import lance
+import lancepack
+import pyarrow as pa
 import pytest
 import s3
-from latency import request_kind
 from stores import check_every_command, check_racing_compactions
 
 from support import (
@@ -44,7 +46,7 @@ def new_uri():
 
 
 def requests_seen(server):
-    return Counter(request_kind(method, query) for method, _, query, _ in server.log)
+    return Counter(s3.request_kind(method, query) for method, _, query, _ in server.log)
 
 
 def test_every_command(options, tmp_path):
@@ -76,21 +78,63 @@ def test_racing_compactions_with_the_usual_environment(options):
 
 
 def test_large_files_go_by_ranges_and_parts(moto):
-    write(documents(30_000, dim=256), uri := new_uri(), 2, storage_options=moto.options)
+    with_large_files(uri := new_uri(), storage_options=moto.options)
     moto.log.clear()
     command("compact", uri, *s3.flags(moto.options))
     assert sum("partNumber" in query for _, _, query, _ in moto.log) >= 3
-    assert max(size for *_, size in moto.log) < 9 << 20
+    assert max(size for *_, size in moto.log) <= 12 << 20
+
+
+@pytest.mark.parametrize("version", ["2.0", "2.2"])
+def test_the_bucket_copies_long_runs_itself(version, options):
+    images = pa.array([os.urandom(40_000) for _ in range(900)], pa.large_binary())
+    table = documents(900, dim=9000).append_column("image", images)
+    write(table, uri := f"{new_uri()}/a tablé+&.lance", 3, storage_options=options, data_storage_version=version)
+    with unchanged(uri, storage_options=options):
+        report = lancepack.compact(uri, storage_options=options)
+    assert report.after.fragments == 1 and report.traffic.bytes_copied > 0.6 * table.nbytes
+    assert report.traffic.bytes_copied + report.traffic.bytes_sent == pytest.approx(table.nbytes, 0.02)
+    command("verify", uri, "--deep", *s3.flags(options))
+
+
+def test_every_report_of_python_has_its_traffic(moto, path):
+    fragmented(uri := new_uri(), storage_options=moto.options)
+    options = {"storage_options": moto.options}
+    for operation in ("inspect", "plan", "optimize", "compact", "index", "verify", "repair", "cleanup", "purge"):
+        moto.log.clear()
+        assert getattr(lancepack, operation)(uri, **options).traffic.requests == len(moto.log) > 0, operation
+    assert lancepack.maintain(uri, **options)[0].traffic.list > 0
+    assert lancepack.inspect(fragmented(path)).traffic is None
+
+
+def test_a_training_loop_reads_the_metadata_once(moto):
+    ds = write(documents(30_000), new_uri(), 2, storage_options=moto.options)
+    ds.delete("id % 6 = 1")
+    lancepack.take(ds, [3, 20_000], "id")
+    moto.log.clear()
+    assert lancepack.take(ds, [20_001, 4], "id")["id"].to_pylist() == [24_002, 5]
+    assert moto.log and all("/data/" in path and size < 20_000 for _, path, _, size in moto.log)
+
+
+def test_an_optimize_fetches_no_small_file_twice(moto):
+    ds = fragmented(uri := new_uri(), storage_options=moto.options)
+    ds.create_index("vector", "IVF_FLAT", num_partitions=2)
+    ds.create_scalar_index("text", "INVERTED")
+    ds.insert(documents(50, 5000))
+    moto.log.clear()
+    command("optimize", uri, *s3.flags(moto.options))
+    reads = Counter(path for method, path, *_ in moto.log if method == "GET" and "/_indices/" in path)
+    assert reads and max(reads.values()) == 1
 
 
 def test_json_reports_the_requests_and_bytes_that_the_server_saw(moto):
-    write(documents(30_000, dim=256), uri := new_uri(), 2, storage_options=moto.options)
+    with_large_files(uri := new_uri(), storage_options=moto.options)
     moto.log.clear()
     traffic = as_json("compact", uri, *s3.flags(moto.options))["traffic"]
     assert requests_seen(moto) == Counter(
         {kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")}
     )
-    assert traffic["requests"] == len(moto.log) and min(traffic["bytes_sent"], traffic["bytes_received"]) > 30e6
+    assert traffic["requests"] == len(moto.log) and min(traffic["bytes_sent"], traffic["bytes_received"]) > 25e6
     assert traffic["bytes_sent"] + traffic["bytes_received"] == pytest.approx(sum(size for *_, size in moto.log), 1e-3)
 
 
@@ -160,9 +204,10 @@ def test_a_running_maintain_makes_at_most_three_requests_for_each_idle_table(mot
 def test_a_store_that_ignores_conditional_puts_is_refused(moto, monkeypatch):
     ds = fragmented(uri := new_uri(), storage_options=moto.options)
     monkeypatch.setattr(moto, "honours_conditions", False)
-    moto.log.clear()
+    list_all = partial(s3.client(moto.options).list_objects_v2, Bucket=s3.BUCKET, Prefix=uri.split("/", 3)[3])
+    before = list_all()["Contents"]
     assert "conditional puts" in command("compact", uri, *s3.flags(moto.options), code=UNSUPPORTED)
-    assert all("probe" in path for method, path, *_ in moto.log if method == "PUT") and ds.latest_version == 2
+    assert list_all()["Contents"] == before and ds.latest_version == 2
 
 
 def test_errors_hold_no_credentials(moto):

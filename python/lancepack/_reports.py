@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -28,7 +29,7 @@ def build(kind: type[T], reply: tuple[str, str, str | None]) -> T:
     return _from_fields(kind, json.loads(report), text, traffic)
 
 
-_hints = cache(get_type_hints)
+_hints: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
 
 
 def _from_fields(kind: type[T], value: dict[str, Any], text: str = "", traffic: str | None = None) -> T:

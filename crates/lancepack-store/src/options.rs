@@ -107,7 +107,7 @@ impl StoreOptions {
     }
 
     pub(crate) fn meter(&self) -> Meter {
-        if self.is_vended { self.meter_of_vended.clone() } else { Meter::default() }
+        if self.is_vended { self.meter_of_vended.clone() } else { Meter::default() }.within(self.budget)
     }
 
     /// The key of an option that is for DynamoDB, if there is one.

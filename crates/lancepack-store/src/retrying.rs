@@ -1,4 +1,5 @@
-//! Decides which failures of a bucket object_store tries again, and when a cancelled run stops waiting for a bucket.
+//! Decides when a request to a bucket starts, which failures object_store tries again, and when a cancelled run stops
+//! waiting.
 //!
 //! object_store goes by an answer's status and an error's kind. So the HTTP client changes those where it knows better.
 
@@ -20,9 +21,9 @@ use object_store::client::{
 };
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::Run;
 use crate::cloud::COPY_SOURCE;
 use crate::throttle::{Throttle, most_requests};
+use crate::{Budget, Run};
 
 /// With each of these codes S3 says that it has written nothing, and that the request may be sent again.
 const PASSING_CODES: [&str; 3] = ["RequestTimeout", "ConditionalRequestConflict", "OperationAborted"];
@@ -38,12 +39,12 @@ pub(crate) struct RetryAdvice {
 }
 
 impl RetryAdvice {
-    pub(crate) fn new(client: HttpClient) -> Self {
+    pub(crate) fn new(client: HttpClient, budget: Budget) -> Self {
         Self {
             client,
             first_request: OnceLock::new(),
             has_answered: false.into(),
-            throttle: Throttle::new(most_requests()),
+            throttle: Throttle::new(most_requests(budget)),
         }
     }
 

@@ -32,8 +32,8 @@ impl Sink {
         Self::start(store, path, expected_bytes, Copying::Off, workers)
     }
 
-    /// [Creates](Self::create) a file, which `write` fills and finishes. An S3 store copies the long ranges of its other
-    /// files into it by itself.
+    /// [Creates](Self::create) a file, which `write` fills and finishes. An S3 store copies the long ranges of its
+    /// other files into it by itself.
     ///
     /// Not every store that imitates S3 can do that, and some say so only at the end. Then `write` is called again, for
     /// an ordinary upload, and the store is not asked any more.

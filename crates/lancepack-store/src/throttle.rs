@@ -4,15 +4,21 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::Budget;
+
 /// A request spends most of its time waiting, so this follows the store's latency and not the number of cores.
 const MOST_REQUESTS: u64 = 128;
 const FEWEST_REQUESTS: usize = 4;
 /// After this many good answers, one more request may be under way again.
 const ANSWERS_PER_STEP: usize = 8;
 
-/// How many requests may be under way to a store that keeps up. Each takes a file descriptor.
-pub(crate) fn most_requests() -> usize {
-    (crate::disk::descriptor_limit() / 4).clamp(FEWEST_REQUESTS as u64, MOST_REQUESTS) as usize
+/// A connection's buffers grow to a fifth of this.
+const FREE_BYTES_PER_REQUEST: u64 = 2 << 20;
+
+/// How many requests may be under way to a store that keeps up. Each takes a file descriptor and some memory.
+pub(crate) fn most_requests(budget: Budget) -> usize {
+    let affordable = (crate::disk::descriptor_limit() / 4).min(budget.free_bytes() / FREE_BYTES_PER_REQUEST);
+    affordable.clamp(FEWEST_REQUESTS as u64, MOST_REQUESTS) as usize
 }
 
 #[derive(Debug)]

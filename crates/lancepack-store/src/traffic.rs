@@ -10,8 +10,8 @@ use object_store::client::{
 };
 use tracing::Instrument;
 
-use crate::Run;
 use crate::retrying::RetryAdvice;
+use crate::{Budget, Run};
 
 /// Vended options may differ in their headers for every table, so only this many clients are shared.
 const MOST_SHARED_CLIENTS: usize = 64;
@@ -22,16 +22,26 @@ const MOST_SHARED_CLIENTS: usize = 64;
 /// connections, so the stores that connect through clones of one meter share their clients.
 #[derive(Clone, Default, derive_more::Debug)]
 #[debug("Meter")]
-pub(crate) struct Meter(Arc<Mutex<HashMap<String, HttpClient>>>);
+pub(crate) struct Meter {
+    clients: Arc<Mutex<HashMap<String, HttpClient>>>,
+    budget: Budget,
+}
+
+impl Meter {
+    /// This meter, whose new clients have no more requests under way than `budget` has room for.
+    pub(crate) fn within(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+}
 
 impl HttpConnector for Meter {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        let (mut clients, key) = (self.0.lock().expect("nothing panics under the lock"), format!("{options:?}"));
+        let (mut clients, key) = (self.clients.lock().expect("nothing panics under the lock"), format!("{options:?}"));
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }
         let metered = HttpClient::new(MeteredClient(ReqwestConnector::default().connect(options)?));
-        let client = HttpClient::new(RetryAdvice::new(metered));
+        let client = HttpClient::new(RetryAdvice::new(metered, self.budget));
         if clients.len() < MOST_SHARED_CLIENTS {
             clients.insert(key, client.clone());
         }

@@ -183,9 +183,9 @@ impl Pages {
         let version = output.options.version;
         let file = &self.reader.files[self.file];
         // Padding of our own would break up the range too. Only a blob can lie where a structural file has padding.
-        let field_ids = &self.reader.layout.files[self.file].field_ids;
+        let field_ids = || self.reader.layout.files[self.file].field_ids.iter();
         let copies_padding =
-            file.version.is_structural() && field_ids.iter().all(|id| output.fields_without_blobs.contains(id));
+            file.version.is_structural() && field_ids().all(|id| output.fields_without_blobs.contains(id));
         let mut first_row = 0;
         for mut page in self.pages {
             let span = first_row..first_row + page.rows as u32;

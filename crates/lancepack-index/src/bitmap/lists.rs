@@ -126,3 +126,24 @@ fn rows_by_trigram(rows: &Rows) -> Result<(Vec<u32>, Vec<IdList>), ArrowError> {
     }
     Ok((trigrams, lists))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringArray;
+
+    use super::*;
+
+    #[test]
+    fn a_row_is_listed_once_under_each_of_its_trigrams_in_any_case_and_with_any_accents() {
+        let values = Arc::new(StringArray::from(vec![Some("aB1 ab-1 ab1"), None, Some("ÄB1c"), Some("")]));
+        let (trigrams, lists) = rows_by_trigram(&Rows { ids: vec![1 << 40, 0, 7, 8], values }).unwrap();
+        let decoded = lists.iter().map(|list| {
+            let mut ids = Vec::new();
+            IdList::decode(&list.bytes, &mut ids);
+            ids
+        });
+        let number = |digits: [u32; 3]| digits.iter().fold(0, |number, digit| number * TRIGRAM_BASE + digit);
+        assert_eq!(trigrams, [number([11, 12, 2]), 0, number([12, 2, 13])]);
+        assert_eq!(Vec::from_iter(decoded), [vec![1 << 40, 7], vec![0], vec![7]]);
+    }
+}

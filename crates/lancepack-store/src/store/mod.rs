@@ -161,8 +161,8 @@ impl Store {
         self.backend.s3.as_ref()
     }
 
-    /// Stops [sharing](crate::Source::share) files, here and in the buckets that were opened from here. Call this before
-    /// a check of what the store holds now.
+    /// Stops [sharing](crate::Source::share) files, here and in the buckets that were opened from here. Call this
+    /// before a check of what the store holds now.
     pub fn stop_sharing(&self) {
         self.backend.shared_files.clear();
         let others = self.backend.others.lock().expect("nothing panics under the lock");
@@ -235,7 +235,7 @@ impl Store {
 
     /// How many small requests are worth having under way at once, given the number of threads.
     pub fn concurrency(&self, threads: usize) -> usize {
-        if self.is_local() { threads } else { most_requests() }
+        if self.is_local() { threads } else { most_requests(self.options().budget) }
     }
 
     /// The memory that each file takes while it is being written here.

@@ -8,7 +8,6 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use super::Store;
-use crate::throttle::most_requests;
 use crate::{Error, Result, disk};
 
 impl Store {
@@ -34,7 +33,7 @@ impl Store {
         }
         // "Not found" may be about a file, or about the whole request: a store that cannot delete in bulk answers so.
         let unconfirmed = stream::iter(paths.into_iter().filter(move |path| !deleted.contains(path)));
-        unconfirmed.map(Ok).try_for_each_concurrent(most_requests(), |path| self.check_is_gone(path)).await
+        unconfirmed.map(Ok).try_for_each_concurrent(self.concurrency(1), |path| self.check_is_gone(path)).await
     }
 
     /// Starts work that nobody can await, such as aborting an upload that has been dropped.

@@ -18,8 +18,6 @@ use crate::memory::workers_for_rewriting;
 use crate::{Executor, Result};
 
 const SMALL_SEGMENTS_PER_THREAD: usize = 4;
-/// With this much for each thread, what the threads leave unused is enough for another task.
-const AMPLE_POOL_BYTES: u64 = 256 << 20;
 
 /// Runs the work of one plan, within the memory that is left beside the table's metadata.
 #[derive(derive_more::Debug)]
@@ -64,14 +62,7 @@ impl Threads {
         let migrates = work.iter().any(|each| matches!(each, Work::Rewrite(task) if task.migration.is_some()));
         let sibling = if migrates { planned.sibling().await? } else { None };
         // A sort takes every thread, and all of the memory.
-        let at_once = match work.iter().any(|each| each.sorted_rows() > 0) {
-            true => 1,
-            // A task starts by only reading and ends by only writing. One more keeps a bucket's link busy meanwhile.
-            false => {
-                workers.threads()
-                    + usize::from(is_remote && workers.pool_bytes() >= AMPLE_POOL_BYTES * workers.threads() as u64)
-            }
-        };
+        let at_once = if work.iter().any(|each| each.sorted_rows() > 0) { 1 } else { workers.threads() };
         let writer = TaskWriter { snapshot: planned.clone(), sibling, workers };
         Ok(Self { planned: planned.clone(), writer: Writer::DataFiles { writer, memory }, at_once })
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use lancepack_core::FileVersion;
 use lancepack_fragment::{
     DataFileRef, Field, FragmentFiles, PathBytes, RewriteOptions, Schema, Slice, check_reordering, check_rewrite,
@@ -14,6 +15,9 @@ use lancepack_store::{Store, Workers};
 use lancepack_table::{DataFile, Fragment, Sibling, Snapshot};
 
 use crate::{Error, Result};
+
+/// With this much for each thread, what a task leaves unused is enough for the inputs and the upload of another file.
+const POOL_BYTES_FOR_TWO_OUTPUTS: u64 = 256 << 20;
 
 pub(super) struct TaskWriter {
     pub snapshot: Snapshot,
@@ -94,27 +98,49 @@ impl TaskWriter {
         if task.sorts {
             return self.write_sorted(task, inputs_of_outputs, &schema, &options, directory).await;
         }
-        let mut written = NewFiles::default();
         let mut rows_before = 0;
-        for inputs in inputs_of_outputs {
-            let rows = row_count(inputs);
-            let mut files = Vec::new();
-            for (schema, slices) in self.files_of_output(&schema, inputs).await? {
-                let path = self.new_data_path(task, rows_before);
-                let (file, bytes) = rewrite(directory, &path, &schema, &slices, &options, &self.workers).await?;
-                assert_eq!(file.rows, u64::from(rows), "a file has the rows of its slices");
-                let file = DataFile::from(file);
-                if task.options.verify {
-                    let new = locate(directory, &file, rows, &slices[0]);
-                    check_rewrite(schema.fields(), &slices, new, &self.workers).await?;
-                }
-                files.push(file);
-                written.paths += bytes;
+        let mut writes = inputs_of_outputs.iter().map(|inputs| {
+            rows_before += u64::from(row_count(inputs));
+            self.write_output(task, (inputs, rows_before - u64::from(row_count(inputs))), &schema, &options, directory)
+        });
+        // A file starts by only reading and ends by only writing. With two at once, a bucket's link is idle half as often.
+        let has_room = self.workers.pool_bytes() / self.workers.threads() as u64 >= POOL_BYTES_FOR_TWO_OUTPUTS;
+        let at_once = if has_room && !directory.is_local() { 2 } else { 1 };
+        let mut written = NewFiles::default();
+        while written.outputs.len() < inputs_of_outputs.len() {
+            let next = Vec::from_iter(writes.by_ref().take(at_once));
+            for outcome in join_all(next).await {
+                let (output, paths) = outcome?;
+                written.outputs.push(output);
+                written.paths += paths;
             }
-            written.outputs.push(Output { rows, files });
-            rows_before += u64::from(rows);
         }
         Ok(written)
+    }
+
+    /// Writes the files of the new fragment that follows `rows_before` of the task's new rows.
+    async fn write_output(
+        &self,
+        task: &Task,
+        (inputs, rows_before): (&[Input], u64),
+        schema: &Schema,
+        options: &RewriteOptions,
+        directory: &Store,
+    ) -> Result<(Output, PathBytes)> {
+        let (rows, mut files, mut paths) = (row_count(inputs), Vec::new(), PathBytes::default());
+        for (schema, slices) in self.files_of_output(schema, inputs).await? {
+            let path = self.new_data_path(task, rows_before);
+            let (file, bytes) = rewrite(directory, &path, &schema, &slices, options, &self.workers).await?;
+            assert_eq!(file.rows, u64::from(rows), "a file has the rows of its slices");
+            let file = DataFile::from(file);
+            if task.options.verify {
+                let new = locate(directory, &file, rows, &slices[0]);
+                check_rewrite(schema.fields(), &slices, new, &self.workers).await?;
+            }
+            files.push(file);
+            paths += bytes;
+        }
+        Ok((Output { rows, files }, paths))
     }
 
     async fn write_sorted(

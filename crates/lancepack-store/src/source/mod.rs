@@ -1,22 +1,25 @@
 //! A file that is open for ranged reads.
 
-use std::collections::HashMap;
+mod kept;
+
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex, RwLock, Weak};
+use std::sync::{Arc, LazyLock, RwLock};
 
 use bytes::Bytes;
 use futures::FutureExt;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
+pub use self::kept::KeptWhole;
+pub(crate) use self::kept::SharedFiles;
 use crate::cloud::wait_for_copy;
 use crate::download::{all_of, download, download_whole};
 use crate::location::is_azure;
-use crate::{Error, Reserved, Result, Store, Workers, disk};
+use crate::{Error, Result, Store, disk};
 
 /// Beyond this many descriptors, files are opened again for each read. The rest of the process's limit is for new
 /// files, spill files and connections, and for the program around us.
@@ -35,9 +38,6 @@ const LOCAL: Coalescing = Coalescing { gap_bytes: 4 << 10, span_bytes: 256 << 10
 const REMOTE: Coalescing = Coalescing { gap_bytes: 256 << 10, span_bytes: 12 << 20 };
 /// On disk, a range of this size is worth a system call of its own.
 const DIRECT_READ_BYTES: u64 = 4 << 10;
-
-/// A whole file is fetched in pieces of this size, side by side.
-const PIECE_BYTES: usize = 4 << 20;
 
 /// The span of one read, and the ranges that it serves.
 type Coalesced<'a> = (Range<u64>, &'a [Range<u64>]);
@@ -59,33 +59,6 @@ enum Access {
     Disk(Option<File>),
     /// A remote file, with the parts that are [kept](Source::keep) in memory, and where each starts.
     Remote(RwLock<Vec<(u64, Bytes)>>),
-}
-
-/// The files of one store that are [shared](Source::share).
-#[derive(Default)]
-pub(crate) struct SharedFiles(Mutex<HashMap<Path, Weak<Opened>>>);
-
-impl SharedFiles {
-    pub(crate) fn get(&self, path: &Path) -> Option<Source> {
-        self.0.lock().expect("nothing panics under the lock").get(path)?.upgrade().map(Source)
-    }
-
-    pub(crate) fn clear(&self) {
-        self.0.lock().expect("nothing panics under the lock").clear();
-    }
-}
-
-/// Keeps all of a remote file in memory until it is dropped.
-#[derive(Debug)]
-pub struct KeptWhole {
-    source: Source,
-    _memory: Reserved,
-}
-
-impl Drop for KeptWhole {
-    fn drop(&mut self) {
-        self.source.forget(&[0..self.source.size_bytes(); 1]);
-    }
 }
 
 impl Drop for Opened {
@@ -117,16 +90,6 @@ impl Source {
             }
             _ => Ok(source),
         }
-    }
-
-    /// Opens a file that never changes, and fetches its last `end_bytes`. Until the result is dropped, whoever opens or
-    /// reads that file in the store gets what has been fetched, without a request.
-    pub async fn share(store: &Store, path: &str, end_bytes: u64) -> Result<Self> {
-        let source = Self::open(store, path, None, end_bytes).await?;
-        let mut shared = store.shared_files().0.lock().expect("nothing panics under the lock");
-        shared.retain(|_, file| file.strong_count() > 0);
-        shared.insert(source.path().clone(), Arc::downgrade(&source.0));
-        Ok(source)
     }
 
     /// A file whose `bytes` are at hand already.
@@ -177,18 +140,6 @@ impl Source {
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
             || (self.is_remote() && self.path() == other.path() && self.store().has_same_origin(other.store()))
-    }
-
-    /// Whether reading `ranges` takes a request to an object store.
-    pub(crate) fn needs_request(&self, ranges: &[Range<u64>]) -> bool {
-        self.is_remote() && ranges.iter().any(|range| self.kept(range).is_none())
-    }
-
-    /// This remote file, without the parts of it that are in memory.
-    pub(crate) fn without_kept(&self) -> Self {
-        let Opened { store, path, size_bytes, .. } = &*self.0;
-        let access = Access::Remote(RwLock::default());
-        Self(Arc::new(Opened { store: store.clone(), path: path.clone(), size_bytes: *size_bytes, access }))
     }
 
     /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the bucket.
@@ -256,47 +207,6 @@ impl Source {
                 Ok(bytes.into())
             }
         }
-    }
-
-    /// Fetches ascending `ranges` of a remote file now, so that later reads inside any of them need no request. Returns
-    /// the spans that it has fetched.
-    pub async fn keep(&self, ranges: &[Range<u64>]) -> Result<Vec<Range<u64>>> {
-        let Access::Remote(kept) = &self.0.access else { return Ok(Vec::new()) };
-        let missing: Vec<_> = ranges.iter().filter(|range| self.kept(range).is_none()).cloned().collect();
-        let spans = Vec::from_iter(self.coalesce(&missing)?.into_iter().map(|(span, _)| span));
-        let fetched = all_of(spans.iter().map(|span| self.read(span.clone()).boxed()).collect()).await?;
-        kept.write().expect("extending cannot panic").extend(spans.iter().map(|span| span.start).zip(fetched));
-        Ok(spans)
-    }
-
-    /// Fetches all of a remote file now, if `workers` have spare memory for it.
-    pub async fn keep_whole(&self, workers: &Workers) -> Result<Option<KeptWhole>> {
-        let Access::Remote(kept) = &self.0.access else { return Ok(None) };
-        let Some(_memory) = workers.spare().try_take_for_reading(self.size_bytes()) else { return Ok(None) };
-        let mut bytes = vec![0; self.size_bytes() as usize];
-        let pieces = bytes.chunks_mut(PIECE_BYTES).zip((0u64..).step_by(PIECE_BYTES));
-        let fetches = pieces.map(|(into, start)| {
-            async move { download(self, &[start..start + into.len() as u64; 1], into).await }.boxed()
-        });
-        all_of(fetches.collect()).await?;
-        kept.write().expect("extending cannot panic").push((0, bytes.into()));
-        Ok(Some(KeptWhole { source: self.clone(), _memory }))
-    }
-
-    /// Frees the spans that [`keep`](Self::keep) has returned.
-    pub fn forget(&self, spans: &[Range<u64>]) {
-        if let Access::Remote(kept) = &self.0.access {
-            let is_wanted = |(start, bytes): &(u64, Bytes)| !spans.contains(&(*start..start + bytes.len() as u64));
-            kept.write().expect("extending cannot panic").retain(is_wanted);
-        }
-    }
-
-    fn kept(&self, range: &Range<u64>) -> Option<Bytes> {
-        let Access::Remote(kept) = &self.0.access else { return None };
-        let kept = kept.read().expect("extending cannot panic");
-        let (start, bytes) =
-            kept.iter().find(|(start, bytes)| *start <= range.start && range.end <= start + bytes.len() as u64)?;
-        Some(bytes.slice((range.start - start) as usize..(range.end - start) as usize))
     }
 
     fn read_disk(&self, position: u64, into: &mut [u8]) -> Result<()> {
