@@ -30,7 +30,15 @@ def history(tmp_path_factory):
     return path
 
 
-POLICY = CleanupPolicy([KeepOne(DAY / 2, 2 * DAY), KeepOne(2 * DAY, 6 * DAY), RemoveAll(11 * DAY)])
+THINNING = [KeepOne(DAY / 2, 2 * DAY), KeepOne(2 * DAY, 6 * DAY)]
+
+
+def by_time_of_commit(arguments):
+    """We count a version's age from its replacement, and pylance from its commit, which is five hours earlier."""
+    lifetime = timedelta(hours=5)
+    if "policy" in arguments:
+        return {"policy": CleanupPolicy([*THINNING, RemoveAll(11 * DAY + lifetime)])}
+    return {name: value + lifetime if name == "older_than" else value for name, value in arguments.items()}
 
 
 @pytest.mark.parametrize(
@@ -41,14 +49,14 @@ POLICY = CleanupPolicy([KeepOne(DAY / 2, 2 * DAY), KeepOne(2 * DAY, 6 * DAY), Re
         {"versions": [2, 50], "older_than": 7 * DAY},
         {"keep_one": KeepOne(DAY)},
         {"keep_one": KeepOne(DAY, 3 * DAY), "older_than": 9 * DAY},
-        {"policy": POLICY},
+        {"policy": CleanupPolicy([*THINNING, RemoveAll(11 * DAY)])},
     ],
     ids=lambda arguments: "-".join(arguments),
 )
 def test_the_same_versions_stay_as_with_pylance(arguments, history, tmp_path):
     ours, theirs = (shutil.copytree(history, tmp_path / name) for name in ("ours", "theirs"))
     assert lancepack.cleanup(ours, **arguments).versions_removed > 0
-    lance.dataset(theirs).cleanup_old_versions(**arguments)
+    lance.dataset(theirs).cleanup_old_versions(**by_time_of_commit(arguments))
     assert versions(ours) == versions(theirs)
     assert all(
         lance.dataset(ours, version=number).to_table()["id"][0].as_py() == number - 1 for number in versions(ours)

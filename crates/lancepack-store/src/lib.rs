@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 
 mod ahead;
+mod allowance;
 mod budget;
 mod cloud;
+mod content;
 mod disk;
 mod download;
 mod entry;
@@ -26,6 +28,7 @@ mod upload;
 mod workers;
 
 pub use ahead::ReadAhead;
+pub use allowance::Reserved;
 pub use budget::Budget;
 pub use cloud::AwsService;
 pub use disk::flush_on_close;
@@ -44,4 +47,4 @@ pub use source::{KeptWhole, Source};
 pub use spill::{SpillDirectory, SpillFile};
 pub use store::Store;
 pub use undo::UndoLog;
-pub use workers::{Reserved, Workers};
+pub use workers::Workers;

@@ -21,10 +21,11 @@ use object_store::client::{
 };
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::cloud::COPY_SOURCE;
 use crate::throttle::{Throttle, most_requests};
 use crate::{Budget, Run};
 
+/// The header that makes a request to S3 a copy.
+pub(crate) const COPY_SOURCE: &str = "x-amz-copy-source";
 /// With each of these codes S3 says that it has written nothing, and that the request may be sent again.
 const PASSING_CODES: [&str; 3] = ["RequestTimeout", "ConditionalRequestConflict", "OperationAborted"];
 /// An endpoint that has never taken a connection is likelier mistyped than down.

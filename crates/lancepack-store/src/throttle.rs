@@ -1,8 +1,8 @@
 //! Limits the requests that are under way to one store, and lowers the limit while the store asks us to slow down.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 use crate::Budget;
 
@@ -53,6 +53,26 @@ impl Throttle {
             self.turns.add_permits(returned);
         }
         Some(turn)
+    }
+}
+
+/// A smaller read takes a round trip and little else, so it never waits for larger reads.
+const SMALL_KIB: u32 = 256;
+const LARGE_KIB: u32 = 8 << 10;
+/// This much that has been asked for and has not arrived, for each core, fills a machine's link. With more, all reads
+/// would end late and together, and nothing could be done with their bytes before then.
+const KIB_PER_THREAD: usize = 24 << 10;
+
+/// Lets the large reads from one store start in their order, a few at a time.
+#[derive(Default)]
+pub(crate) struct Downloads(OnceLock<Semaphore>);
+
+impl Downloads {
+    pub(crate) async fn turn(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        let kib = Some((bytes / 1024).min(LARGE_KIB.into()) as u32).filter(|kib| *kib > SMALL_KIB)?;
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let turns = self.0.get_or_init(|| Semaphore::new(KIB_PER_THREAD * cores().max(2)));
+        Some(turns.acquire_many(kib).await.expect("it is never closed"))
     }
 }
 

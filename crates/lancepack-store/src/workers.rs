@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use lancepack_core::panic_message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
-use crate::ahead::Spare;
+use crate::allowance::{Reserved, Spare};
 use crate::budget::MIB;
 use crate::{Budget, Error, Result, Run, Sorter, SpillDirectory, Store, spawn};
 
@@ -45,11 +45,6 @@ pub struct Workers {
     run: Run,
     spill_directory: SpillDirectory,
 }
-
-/// Memory that one job may use until it drops this.
-#[derive(Debug)]
-#[must_use]
-pub struct Reserved(#[allow(dead_code)] pub(crate) Option<OwnedSemaphorePermit>);
 
 impl Default for Workers {
     /// Every core, and no memory limit beyond what the fixed buffer sizes give.

@@ -15,9 +15,9 @@ use object_store::path::Path;
 use object_store::{ClientOptions, Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::retrying::COPY_SOURCE;
 use crate::traffic::Meter;
 
-pub(crate) const COPY_SOURCE: &str = "x-amz-copy-source";
 const COPY_RANGE: &str = "x-amz-copy-source-range";
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 

@@ -16,7 +16,7 @@ use object_store::ObjectStore;
 pub(crate) use self::aws::is_express;
 pub use self::aws_service::AwsService;
 pub(crate) use self::azure_copy::wait_for_copy;
-pub(crate) use self::bucket::{Bucket, COPY_SOURCE};
+pub(crate) use self::bucket::Bucket;
 use self::builders::{azure_builder, gcs_builder, s3_builder};
 pub(crate) use self::deferred::DeferredStore;
 use crate::location::{is_azure, unsupported_scheme};

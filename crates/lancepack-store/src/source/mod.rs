@@ -5,7 +5,6 @@ mod kept;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, RwLock};
 
@@ -15,8 +14,8 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectStoreExt};
 
 pub use self::kept::KeptWhole;
-pub(crate) use self::kept::SharedFiles;
 use crate::cloud::wait_for_copy;
+use crate::content::{Access, Content, OPEN_FILES};
 use crate::download::{all_of, download, download_whole};
 use crate::location::is_azure;
 use crate::{Error, Result, Store, disk};
@@ -27,7 +26,6 @@ static MOST_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
     let limit = disk::descriptor_limit();
     (limit / 2).min(limit.saturating_sub(192)).min(512) as usize
 });
-static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
 
 /// When neighbouring ranges become one read.
 struct Coalescing {
@@ -50,39 +48,28 @@ pub struct Source(Arc<Opened>);
 struct Opened {
     store: Store,
     path: Path,
-    size_bytes: u64,
-    access: Access,
-}
-
-enum Access {
-    Memory(Bytes),
-    Disk(Option<File>),
-    /// A remote file, with the parts that are [kept](Source::keep) in memory, and where each starts.
-    Remote(RwLock<Vec<(u64, Bytes)>>),
-}
-
-impl Drop for Opened {
-    fn drop(&mut self) {
-        if matches!(self.access, Access::Disk(Some(_))) {
-            OPEN_FILES.fetch_sub(1, Relaxed);
-        }
-    }
+    content: Arc<Content>,
 }
 
 impl Source {
+    fn new(store: &Store, path: Path, content: Arc<Content>) -> Self {
+        Self(Arc::new(Opened { store: store.clone(), path, content }))
+    }
+
     /// Opens a file, and reads it whole if it has at most `preload_bytes`. A known size is checked.
     pub async fn open(store: &Store, path: &str, expected_bytes: Option<u64>, preload_bytes: u64) -> Result<Self> {
         let resolved = store.resolve(path)?;
-        let source = match store.shared_files().get(&resolved) {
+        let content = match store.shared_files().get(&resolved) {
             Some(shared) => shared,
             None => {
                 let (size_bytes, access) = match store.on_disk(&resolved) {
                     Some(path) => open_local(&path, preload_bytes).map_err(|error| disk::failure(&path, error))?,
                     None => open_remote(store, path, expected_bytes, preload_bytes).await?,
                 };
-                Self(Arc::new(Opened { store: store.clone(), path: resolved, size_bytes, access }))
+                Arc::new(Content { size_bytes, access })
             }
         };
+        let source = Self::new(store, resolved, content);
         let size_bytes = source.size_bytes();
         match expected_bytes {
             Some(expected) if expected != size_bytes => {
@@ -94,13 +81,8 @@ impl Source {
 
     /// A file whose `bytes` are at hand already.
     pub fn in_memory(store: &Store, path: &str, bytes: Bytes) -> Result<Self> {
-        let size_bytes = bytes.len() as u64;
-        Ok(Self(Arc::new(Opened {
-            store: store.clone(),
-            path: store.resolve(path)?,
-            size_bytes,
-            access: Access::Memory(bytes),
-        })))
+        let content = Content { size_bytes: bytes.len() as u64, access: Access::Memory(bytes) };
+        Ok(Self::new(store, store.resolve(path)?, content.into()))
     }
 
     /// The file's absolute path or URI.
@@ -110,7 +92,7 @@ impl Source {
 
     /// The file's size.
     pub fn size_bytes(&self) -> u64 {
-        self.0.size_bytes
+        self.0.content.size_bytes
     }
 
     /// Fails unless the store's [budget](crate::StoreOptions::budget) has room for `bytes` of this file.
@@ -126,7 +108,7 @@ impl Source {
 
     /// Whether each read is a request to an object store.
     pub fn is_remote(&self) -> bool {
-        matches!(self.0.access, Access::Remote(_))
+        matches!(self.0.content.access, Access::Remote(_))
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -137,8 +119,13 @@ impl Source {
         &self.0.path
     }
 
+    /// The file as a download names it.
+    fn remote(&self) -> (&Store, &Path, u64) {
+        (self.store(), self.path(), self.size_bytes())
+    }
+
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.0.content, &other.0.content)
             || (self.is_remote() && self.path() == other.path() && self.store().has_same_origin(other.store()))
     }
 
@@ -175,7 +162,7 @@ impl Source {
     }
 
     pub(crate) fn open_file(&self) -> Option<&File> {
-        if let Access::Disk(file) = &self.0.access { file.as_ref() } else { None }
+        if let Access::Disk(file) = &self.0.content.access { file.as_ref() } else { None }
     }
 
     /// The range of `length` bytes at `position`, if the file has them.
@@ -190,7 +177,7 @@ impl Source {
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         self.span(range.start, range.end.wrapping_sub(range.start))?;
         let length = (range.end - range.start) as usize;
-        match &self.0.access {
+        match &self.0.content.access {
             _ if length == 0 => Ok(Bytes::new()),
             Access::Memory(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
             Access::Disk(_) => {
@@ -203,7 +190,7 @@ impl Source {
                     return Ok(bytes);
                 }
                 let mut bytes = vec![0; length];
-                download(self, &[range], &mut bytes).await?;
+                download(self.remote(), &[range], &mut bytes).await?;
                 Ok(bytes.into())
             }
         }
@@ -259,12 +246,12 @@ impl Source {
 
     /// Reads `ranges`, one after another, into `into`, which has their total length.
     pub(crate) async fn gather(&self, ranges: &[Range<u64>], mut into: &mut [u8]) -> Result<()> {
-        let on_disk = matches!(self.0.access, Access::Disk(_));
+        let on_disk = matches!(self.0.content.access, Access::Disk(_));
         let (mut scratch, mut requests) = (Vec::new(), Vec::new());
         for (span, ranges) in self.coalesce(ranges)? {
             if self.needs_request(std::slice::from_ref(&span)) {
                 let length = ranges.iter().map(|range| range.end - range.start).sum::<u64>() as usize;
-                requests.push(download(self, ranges, into.split_off_mut(..length).expect("fits")).boxed());
+                requests.push(download(self.remote(), ranges, into.split_off_mut(..length).expect("fits")).boxed());
                 continue;
             }
             let span_bytes = span.end - span.start;

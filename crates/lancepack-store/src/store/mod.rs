@@ -18,10 +18,9 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::task::JoinHandle;
 
 use crate::cloud::DeferredStore;
+use crate::content::{Access, SharedFiles};
 use crate::disk::NewFile;
-use crate::download::Downloads;
-use crate::source::SharedFiles;
-use crate::throttle::most_requests;
+use crate::throttle::{Downloads, most_requests};
 use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location};
 
 /// The open part of an upload, and the parts that are under way.
@@ -343,9 +342,9 @@ impl Store {
 
     /// Reads a whole file, if the [budget](StoreOptions::budget) has room for it.
     pub async fn read(&self, path: &str) -> Result<Bytes> {
-        match self.shared_files().get(&self.resolve(path)?).filter(|file| !file.is_remote()) {
-            Some(in_memory) => Box::pin(in_memory.read(0..in_memory.size_bytes())).await,
-            None => Ok(self.read_with_etag(path).await?.0),
+        match self.shared_files().get(&self.resolve(path)?).as_ref().map(|shared| &shared.access) {
+            Some(Access::Memory(bytes)) => Ok(bytes.clone()),
+            _ => Ok(self.read_with_etag(path).await?.0),
         }
     }
 

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::cut::SMALLEST_COPIED_BYTES;
 use self::cut::{Cut, Cutter};
 use self::multipart::{Multipart, Place};
-use crate::ahead::Allowance;
+use crate::allowance::Allowance;
 use crate::download::all_of;
 use crate::options::SMALLEST_PART_BYTES;
 use crate::part::{SEGMENT_BYTES, Segment};
