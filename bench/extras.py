@@ -14,6 +14,7 @@ import lance
 import numpy as np
 import workloads
 from calls import calls
+from indexing import create, recall
 from measure import BINARY, Run, Settings, cleared, copy_of, cp, lancepack, pylance, pylance_cleanup
 from remote import s3
 from sorting import filters, sort, sort_large
@@ -127,4 +128,4 @@ def row_map(settings: Settings) -> Iterator[str]:
 
 
 _ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map, calls)
-EXTRAS = {extra.__name__: extra for extra in _ALL}
+EXTRAS = {extra.__name__: extra for extra in (*_ALL, create, recall)}

@@ -35,6 +35,13 @@ started = time.perf_counter()
 lance.dataset(sys.argv[1]).optimize.optimize_indices()
 print(time.perf_counter() - started)
 """
+_PYLANCE_CREATE_INDEX = """
+import json, sys, time, lance
+started = time.perf_counter()
+dataset, column, kind = lance.dataset(sys.argv[1]), *sys.argv[2:4]
+(dataset.create_index if "IVF" in kind else dataset.create_scalar_index)(column, kind, **json.loads(sys.argv[4]))
+print(time.perf_counter() - started)
+"""
 _PYLANCE_CLEANUP = """
 import datetime, sys, time, lance
 started = time.perf_counter()
@@ -133,6 +140,10 @@ def pylance(table: object, storage_options: dict[str, str] | None = None, indexe
 def pylance_index(table: object) -> Run:
     """`optimize_indices` alone."""
     return _python(_PYLANCE_INDEX, table)
+
+
+def pylance_create_index(table: object, column: str, kind: str, options: dict[str, Any]) -> Run:
+    return _python(_PYLANCE_CREATE_INDEX, table, column, kind, json.dumps(options))
 
 
 def pylance_cleanup(table: object) -> Run:

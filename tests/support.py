@@ -70,6 +70,20 @@ def fragmented(path, **options):
     return ds
 
 
+def add_places(ds):
+    """Adds the column `at`, which an RTREE can index. That is a type which lancepack can neither remap nor build."""
+    point = pa.struct([pa.field(name, pa.float64(), nullable=False) for name in "xy"])
+    geoarrow = {"ARROW:extension:name": "geoarrow.point", "ARROW:extension:metadata": "{}"}
+    places = pa.array([{"x": n, "y": n % 7} for n in range(ds.count_rows())], point)
+    ds.add_columns(pa.table([places], pa.schema([pa.field("at", point, metadata=geoarrow)])).to_reader())
+    return ds
+
+
+def add_rtree(ds):
+    add_places(ds).create_scalar_index("at", "RTREE")
+    return ds
+
+
 def content(path, **options):
     ds = lance.dataset(path, **options)
     lineage = ["_rowid", "_row_created_at_version", "_row_last_updated_at_version"] * ds.has_stable_row_ids

@@ -15,6 +15,7 @@ from lance.query import PhraseQuery
 
 from support import (
     UNSUPPORTED,
+    add_rtree,
     as_json,
     command,
     documents,
@@ -80,6 +81,7 @@ INDICES = {
     "BITMAP": (scalar("lot", "BITMAP"), filters("lot IN (1, 2)", "lot IS NULL")),
     "LABEL_LIST": (scalar("tags", "LABEL_LIST"), filters(f"array_has_any(tags, ['{WORDS[0]}', '{WORDS[1]}'])")),
     "NGRAM": (scalar("text", "NGRAM"), filters(f"contains(text, '{WORDS[2]}')")),
+    "FM": (scalar("text", "FM"), filters(f"contains(text, '{WORDS[2]}')")),
     "ZONEMAP": (scalar("id", "ZONEMAP"), filters("id > 99000", "id = 40002")),
     "BLOOMFILTER": (scalar("text", "BLOOMFILTER"), filters(f"text = '{' '.join(WORDS)}'")),
     "JSON": (
@@ -224,14 +226,13 @@ def test_few_dead_row_ids_stay_in_the_files_and_out_of_the_answers(kind, path):
 
 
 def test_an_index_that_cannot_be_remapped_holds_its_fragments(path):
-    write(documents(), path).create_scalar_index("text", "FM")
-    lance.write_dataset(documents(100, 2000), path, mode="append", max_rows_per_file=20)
-    condition = f"contains(text, '{WORDS[0]}')"
-    expected, said = ids(lance.dataset(path), filter=condition), command("compact", path)
-    assert "text_idx" in said and "--drop-index-coverage" in said and fragments(path) == 6
-    assert "text_idx" in command("migrate", path, "--data-storage-version", "2.1", code=UNSUPPORTED)
+    ds = add_rtree(write(documents(), path))
+    lance.write_dataset(ds.head(100), path, mode="append", max_rows_per_file=20)
+    expected, said = ids(lance.dataset(path)), command("compact", path)
+    assert "at_idx" in said and "--drop-index-coverage" in said and fragments(path) == 6
+    assert "at_idx" in command("migrate", path, "--data-storage-version", "2.1", code=UNSUPPORTED)
     assert as_json("compact", path, "--drop-index-coverage")["indices"][0]["action"] == "coverage_dropped"
-    assert (fragments(path), unindexed_rows(path), ids(lance.dataset(path), filter=condition)) == (1, 2100, expected)
+    assert (fragments(path), unindexed_rows(path), ids(lance.dataset(path))) == (1, 2100, expected)
 
 
 def test_nothing_is_deferred_if_that_would_break_one_index(path):

@@ -11,7 +11,7 @@ from lance.indices import IndexConfig
 from lance.query import DocumentGranularity, MatchQuery, MinHashQuery, PhraseQuery
 from memory_shapes import words
 
-from support import as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
+from support import add_rtree, as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
 
 ROWS = 40_000
 STABLE = pytest.mark.parametrize("stable", [False, True], ids=["addresses", "stable_ids"])
@@ -84,6 +84,7 @@ SCALARS = {
     "BITMAP": ("lot", "BITMAP", ["lot IN (1, 2)", "lot IS NULL"]),
     "LABEL_LIST": ("tags", "LABEL_LIST", [f"{no} array_has_any(tags, {WORDS[:2]})" for no in ("", "NOT")]),
     "NGRAM": ("text", "NGRAM", [f"contains(text, '{max(WORDS, key=len)}')"]),
+    "FM": ("text", "FM", [f"contains(text, '{max(WORDS, key=len)}')"]),
     "ZONEMAP": ("lot", "ZONEMAP", ["lot > 18", "lot IS NULL"]),
     "BLOOMFILTER": ("lot", "BLOOMFILTER", ["lot = 3", "lot IS NULL"]),
     "JSON": ("doc", json_index("btree"), ["json_get_int(doc, 'n') = 7"]),
@@ -401,16 +402,16 @@ def test_retraining_is_for_the_named_vector_indices(path):
 
 
 def test_what_cannot_be_extended_is_named_with_its_remedy(path):
-    ds = write(rows(500), path)
-    ds.create_scalar_index("text", "FM"), ds.create_scalar_index("doc", json_index("btree"))
+    ds = add_rtree(write(rows(500), path))
+    ds.create_scalar_index("doc", json_index("btree"))
     ds.create_scalar_index("lot", "BITMAP")
     ds.insert(rows(2, 500).set_column(6, "doc", pa.array(['{"n": "seven"}'] * 2, pa.json_())))
     before = set(index_files(path, "*"))
     report = as_json("index", path)
     assert [index["name"] for index in report["indices"]] == ["lot_idx"]
-    assert {index["name"]: index["unindexed_rows"] for index in report["skipped"]} == {"doc_idx": 2, "text_idx": 2}
+    assert {index["name"]: index["unindexed_rows"] for index in report["skipped"]} == {"doc_idx": 2, "at_idx": 2}
     assert set((path / "_indices").glob("*/*")) == before | set(index_files(path, "*"))
-    assert 'optimize_indices(index_names=["text_idx"])' in command("optimize", path)
+    assert 'optimize_indices(index_names=["at_idx"])' in command("optimize", path)
 
 
 def test_split_identifiers_score_as_with_pylance(path, tmp_path):

@@ -11,6 +11,7 @@ from test_indices import STABLE
 from support import (
     FAILURE,
     UNSUPPORTED,
+    add_rtree,
     as_json,
     command,
     content,
@@ -192,7 +193,6 @@ def test_the_files_of_a_failed_write_are_named(path):
 
 
 def test_an_index_that_we_cannot_build_is_refused(path):
-    (ds := write(people(), path)).create_scalar_index("text", "FM")
-    ds.delete("id % 40 = 0")
+    add_rtree(write(people(), path)).delete("id % 40 = 0")
     before = files(path)
-    assert '"text_idx"' in command("purge", path, code=UNSUPPORTED) and files(path) == before
+    assert '"at_idx"' in command("purge", path, code=UNSUPPORTED) and files(path) == before

@@ -138,6 +138,13 @@ def test_two_workers_index_a_table(path, workers, tmp_path):
     assert_indices_agree(path)
 
 
+def test_an_index_is_trained_once_and_built_side_by_side(path, workers):
+    write(documents(4000), path, 4)
+    lancepack.ray.create_index(path, "vector", "IVF_PQ", num_partitions=4, max_rows_per_segment=2000)
+    first, second = lance.dataset(path).stats.index_stats("vector_idx")["indices"]
+    assert first["centroids"] == second["centroids"] and len(workers("segment")) == 3 and unindexed_rows(path) == 0
+
+
 @pytest.mark.parametrize("operation, unindexed", [("optimize", 0), ("compact", 2400)])
 def test_workers_remap(operation, unindexed, path, workers):
     lance.write_dataset(documents(1000, 2000), service(path), mode="append", max_rows_per_file=100).delete("id % 5 = 0")

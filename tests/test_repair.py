@@ -15,6 +15,7 @@ from test_indices import INDICES, STABLE, large, nearest
 
 from support import (
     FAILURE,
+    add_rtree,
     as_json,
     command,
     content,
@@ -328,9 +329,9 @@ def test_a_lost_vector_index_keeps_its_type_and_distance(kind, options, path):
 
 
 def test_an_index_that_we_cannot_build_is_dropped_by_name(path):
-    fragmented(path).create_scalar_index("text", "FM")
+    add_rtree(write(documents(), path))
     shutil.rmtree(path / "_indices")
-    assert 'Drop the index "text_idx"' in repaired(path)["actions"][0]
+    assert 'Drop the index "at_idx"' in repaired(path)["actions"][0]
     assert lance.dataset(path).describe_indices() == []
 
 

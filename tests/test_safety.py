@@ -21,6 +21,7 @@ from support import (
     FAILURE,
     UNSUPPORTED,
     USAGE,
+    add_places,
     as_json,
     busy_writer,
     command,
@@ -52,7 +53,7 @@ CONFLICTS_WITH = {
     "overwrite": lambda ds: ds.insert(documents(700, 9000), mode="overwrite"),
     "restore": lambda ds: ds.checkout_version(1).restore(),
     "compact": lambda ds: ds.optimize.compact_files(),
-    "fixed_index": lambda ds: ds.create_scalar_index("text", "FM"),
+    "fixed_index": lambda ds: ds.create_scalar_index("at", "RTREE"),
 }
 
 
@@ -64,7 +65,9 @@ def assert_index_agrees(path):
 @pytest.mark.parametrize("stable", [False, True])
 @pytest.mark.parametrize("change", [*LANDS_AFTER, *CONFLICTS_WITH])
 def test_commit_beside(change, stable, path):
-    fragmented(path, enable_stable_row_ids=stable).create_scalar_index("lot", "BTREE")
+    (ds := fragmented(path, enable_stable_row_ids=stable)).create_scalar_index("lot", "BTREE")
+    if change == "fixed_index":
+        add_places(ds)
     results = results_of(path)
     (LANDS_AFTER | CONFLICTS_WITH)[change](lance.dataset(path))
     with unchanged(path):
@@ -180,7 +183,7 @@ def test_results_do_not_land_in_a_table_that_was_created_again(path):
 
 
 def test_a_memwal_keeps_its_state_and_so_its_indices_their_coverage(path):
-    ds = fragmented(path)
+    ds = add_places(fragmented(path))
     ds.create_scalar_index("lot", "BTREE"), ds.initialize_mem_wal(unsharded=True)
     state = lance.dataset(path).mem_wal_index_details()
     with unchanged(path):
@@ -190,5 +193,5 @@ def test_a_memwal_keeps_its_state_and_so_its_indices_their_coverage(path):
         and lance.dataset(path).mem_wal_index_details() == state
         and lance.dataset(path).stats.index_stats("lot_idx")["num_unindexed_rows"] == 0
     )
-    lance.dataset(path).create_scalar_index("text", "FM")
+    lance.dataset(path).create_scalar_index("at", "RTREE")
     assert "MemWAL" in command("compact", path, "--force-rewrite", "--drop-index-coverage", code=UNSUPPORTED)

@@ -14,6 +14,7 @@ from ._errors import (
     UsageError,
 )
 from ._index_reports import (
+    DropIndexReport,
     IndexingReport,
     IndexPlan,
     IndexUpdate,
@@ -22,6 +23,7 @@ from ._index_reports import (
     SegmentTask,
     SkippedIndex,
 )
+from ._indices import create_index, drop_index
 from ._native import __version__
 from ._operations import commit, compact, inspect, migrate, plan, run, take, verify
 from ._options import Options, PlanOptions, Progress
@@ -34,6 +36,7 @@ from ._reports import (
     IndexHealth,
     IndexReport,
     PathBytes,
+    Recall,
     Report,
     SizeBucket,
     Stats,
@@ -58,6 +61,7 @@ __all__ = [
     "CommitUnknownError",
     "ConflictError",
     "DamagedError",
+    "DropIndexReport",
     "Health",
     "HeldBack",
     "IndexHealth",
@@ -76,6 +80,7 @@ __all__ = [
     "PlanOptions",
     "Progress",
     "PurgeReport",
+    "Recall",
     "RepairReport",
     "Report",
     "SegmentTask",
@@ -93,6 +98,8 @@ __all__ = [
     "cleanup",
     "commit",
     "compact",
+    "create_index",
+    "drop_index",
     "index",
     "inspect",
     "migrate",

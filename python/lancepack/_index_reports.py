@@ -1,4 +1,4 @@
-"""What `index` and `optimize` return. The fields are those of the command's JSON."""
+"""What the operations on indices, and `optimize`, return. The fields are those of the command's JSON."""
 
 from __future__ import annotations
 
@@ -37,13 +37,24 @@ class SkippedIndex:
 
 @dataclass(frozen=True, repr=False)
 class IndexingReport(Readable):
-    """The outcome of bringing indices up to date. No `commits` means that there was nothing to do."""
+    """The outcome of creating an index or updating indices. No `commits` means that there was nothing to do."""
 
     table: str
     commits: list[int]
     indices: list[IndexUpdate]
     skipped: list[SkippedIndex]
     replanned: int
+
+
+@dataclass(frozen=True, repr=False)
+class DropIndexReport(Readable):
+    """The outcome of dropping an index. `version` is the first without it."""
+
+    table: str
+    name: str
+    version: int
+    segments: int
+    bytes_to_free: int
 
 
 @dataclass(frozen=True)

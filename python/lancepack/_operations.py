@@ -65,9 +65,9 @@ def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) 
     return build(VerifyReport, prepare(table, options).verify({"deep": deep}))
 
 
-def inspect(table: TableLike, **options: Unpack[Options]) -> Health:
-    """Describes the table's health."""
-    return build(Health, prepare(table, options).inspect())
+def inspect(table: TableLike, *, recall: bool = False, **options: Unpack[Options]) -> Health:
+    """Describes the table's health. `recall` also measures each vector index against an exact search."""
+    return build(Health, prepare(table, options).inspect(recall))
 
 
 def take(

@@ -179,6 +179,15 @@ class SizeBucket:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """The share of the ten nearest rows that a search of 20 partitions finds without refining."""
+
+    now: float
+    retrained: float
+    retraining_helps: bool
+
+
+@dataclass(frozen=True)
 class IndexHealth:
     """One index, over all of its segments."""
 
@@ -187,6 +196,7 @@ class IndexHealth:
     segments: int
     unindexed_rows: int
     remappable: bool
+    recall: Recall | None
 
 
 @dataclass(frozen=True)
@@ -237,6 +247,7 @@ class Health(Readable, Stats):
     optimize_would_free: WouldFree
     file_versions: dict[str, int]
     indices: list[IndexHealth]
+    unindexed_vector_columns: list[str]
     clustering: Clustering | None
     compaction_tasks: int
     refusal: str | None

@@ -20,7 +20,7 @@ Names = Iterable[str] | str | None
 
 
 @contextmanager
-def _following(table: TableLike, options: Mapping[str, Any]) -> Iterator[None]:
+def following(table: TableLike, options: Mapping[str, Any]) -> Iterator[None]:
     """Moves a handle that was at the latest version on to the new one afterwards, as the handle's own methods would."""
     store = Options(storage_options=options.get("storage_options"), progress=False)
     version = ask(table, "version")
@@ -69,7 +69,7 @@ def index(table: TableLike, names: Names = None, *, dry_run: bool = False, **opt
     call = prepare(table, options)
     if dry_run:
         return build(IndexPlan, call.plan_index(given))
-    with _following(table, options):
+    with following(table, options):
         return build(IndexingReport, call.index(given))
 
 
@@ -125,5 +125,5 @@ def optimize(
     }
     if dry_run:
         return build(OptimizePlan, call.plan_optimize(work))
-    with _following(table, options):
+    with following(table, options):
         return build(OptimizeReport, call.optimize(work))

@@ -22,7 +22,7 @@ from ._options import Options, locate, prepare
 from ._ray_relay import Relay
 from ._values import size
 
-__all__ = ["ClusterOptions", "compact", "index", "migrate", "optimize", "purge"]
+__all__ = ["ClusterOptions", "compact", "create_index", "index", "migrate", "optimize", "purge"]
 
 _MOST_TASKS_IN_FLIGHT = 1024
 _WORKER_BYTES = 128 << 20  # What a Ray worker takes before it runs anything.
@@ -105,6 +105,7 @@ def _on_the_cluster(operation: Callable[..., Report]) -> Callable[..., Report]:
 
 compact = _on_the_cluster(lancepack.compact)
 migrate = _on_the_cluster(lancepack.migrate)
+create_index = _on_the_cluster(lancepack.create_index)
 index = _on_the_cluster(lancepack.index)
 optimize = _on_the_cluster(lancepack.optimize)
 purge = _on_the_cluster(lancepack.purge)

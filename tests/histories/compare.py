@@ -62,6 +62,7 @@ INDICES = {
         _filters("lot", "BLOOMFILTER", "lot = 3"),
         _filters("tags", "LABEL_LIST", "array_has_any(tags, ['golf'])"),
         _filters("text", "NGRAM", "contains(text, 'otel')"),
+        _filters("text", "FM", "contains(text, 'otel')"),
         Index("text", "INVERTED", {"with_position": True}, _PHRASES),
         _vector("IVF_FLAT"),
         _vector("IVF_SQ"),

@@ -25,7 +25,7 @@ ROW_COUNTS = {
 DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "drop column", "rename column", "cast"]
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
 OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair", "clean sources"]
-INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor"]
+INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor", "drop index"]
 OUR_INDEX_STEPS = ["index", "optimize"]
 
 
@@ -184,6 +184,11 @@ class Drawing:
             case "create index":
                 arguments = {"kind": self.uncreated.pop() if self.uncreated else random.choice(self.indices)}
                 arguments["train"] = self.chance(0.9)
+                if self.chance(0.5):
+                    arguments["options"] = random.choice([[], [], ["--max-rows-per-segment", max(self.sizes)]])
+            case "drop index":
+                dropped = Step(name, {"kind": random.choice(self.indices)})
+                return [dropped, *self.steps("create index") * self.chance(0.7)]
             case "optimize indices":
                 arguments = {"merge": random.choice([None, 0, 0, 5])}
             case "pylance compact":

@@ -118,7 +118,9 @@ class Replay:
             return
         self.rewrites += 1
         side.lancepack("verify", side.path, "--deep")
-        if step.name != "migrate" and not after.schema.equals(before.schema, check_metadata=True):
+        # Once a file has version 2.2, pylance's next write turns the table's blob columns into blob v2.
+        is_promoted = side.deleted_by_rivals and "lance.blob.v2" in "".join(map(str, after.schema.types))
+        if step.name != "migrate" and not is_promoted and not after.schema.equals(before.schema, check_metadata=True):
             raise Disagreement(f"the schema changed from {before.schema} to {after.schema}")
         if step.name not in INDEXING and not side.deleted_by_rivals and unindexed_rows(after) != unindexed:
             raise Disagreement(f"the unindexed rows went from {unindexed} to {unindexed_rows(after)}")
@@ -161,12 +163,13 @@ class Replay:
         return misses
 
 
-def replay(history):
+def replay(history, is_control=False):
     # After a panic, pylance's other threads may still be writing files while the directory is removed.
     with (
         tempfile.TemporaryDirectory(prefix="history-", ignore_cleanup_errors=True) as directory,
         maintained_side(Path(directory, "maintained"), history) as ours,
     ):
+        ours.declares_with_lancepack = not is_control
         run = Replay(ours, Side(Path(directory, "untouched"), history))
         for number, step in enumerate(history.steps):
             if error := attempt(run.apply, number, step)[1]:
@@ -208,7 +211,7 @@ def judge(history):
     if not outcome.is_ours or history.steps[outcome.step].name in OURS:
         return outcome
     for control in _controls(replace(history, steps=history.steps[: outcome.step + 1])):
-        if replay(control).symptom == outcome.symptom:
+        if replay(control, is_control=True).symptom == outcome.symptom:
             return replace(outcome, is_ours=False)
     return outcome
 

@@ -44,6 +44,7 @@ class Side:
         self.paths = [directory / "0.lance"]
         # The columns as they were drawn. A table's own schema describes blobs differently.
         self.columns = list(history.columns)
+        self.declares_with_lancepack = False
         self.next_id = 0
         self.step_of_version = [-1]
         self.tags = []
@@ -208,8 +209,22 @@ def cast(side, column):
 
 
 @step(WRITES)
-def create_index(side, kind, train=True):
-    INDICES[kind].create(side.open(), train=train)
+def create_index(side, kind, train=True, options=None):
+    """With `options`, lancepack creates the maintained table's index."""
+    index = INDICES[kind]
+    if options is None or not side.declares_with_lancepack:
+        return index.create(side.open(), train=train)
+    params = [f"--param={key}={value}" for key, value in (index.options | {"train": train}).items()]
+    named = ["--name", index.name, "--replace"]
+    side.lancepack("create-index", side.path, index.column, index.index_type, *named, *params, *options)
+
+
+@step(WRITES)
+def drop_index(side, kind):
+    if side.declares_with_lancepack:
+        side.lancepack("drop-index", side.path, kind)
+    else:
+        side.open().drop_index(kind)
 
 
 @step(WRITES)

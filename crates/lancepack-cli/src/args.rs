@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use lancepack::{EngineOptions, Namespace};
 
-use crate::options::{Cleanup, Clones, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
+use crate::options::{Cleanup, Clones, CreateIndex, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
 
 const EXAMPLES: &str = "\
@@ -153,6 +153,22 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Build an index on a column, and commit it as one version
+    ///
+    /// The types for vectors are IVF_PQ, IVF_RQ, IVF_SQ, IVF_FLAT, IVF_HNSW_SQ, IVF_HNSW_PQ and IVF_HNSW_FLAT. The
+    /// others are INVERTED (full text), BTREE, BITMAP, LABEL_LIST, NGRAM, FM, ZONEMAP, BLOOMFILTER, MINHASH_LSH and JSON.
+    #[command(
+        after_help = "Examples:\n  lancepack create-index docs.lance vector IVF_PQ --param metric=cosine\n  lancepack create-index docs.lance text INVERTED --param with_position=true --replace"
+    )]
+    CreateIndex(CreateIndex),
+    /// Take an index out of the table; a later cleanup removes its files
+    #[command(after_help = "Example:\n  lancepack drop-index docs.lance vector_idx")]
+    DropIndex {
+        /// The table's path or URI, or its name in the namespace
+        table: String,
+        /// The index's name, as `inspect` shows it
+        name: String,
+    },
     /// Show a table's health, where its disk went, and the command worth running next
     #[command(
         after_help = "Examples:\n  lancepack inspect docs.lance\n  lancepack inspect ./lancedb --exclude 'tmp_*'"
@@ -163,6 +179,9 @@ pub(crate) enum Command {
         /// Has no effect, since this command writes nothing
         #[arg(long)]
         dry_run: bool,
+        /// Also measure each vector index against an exact search, and say whether retraining would help
+        #[arg(long)]
+        recall: bool,
     },
     /// Merge small fragments, drop deleted rows, sort if asked, and remap every index
     #[command(

@@ -40,13 +40,13 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
     let engine = &output.engine;
     let open = |location| open(engine, location, branch);
     Ok(match command {
-        Command::Inspect { tables, .. } => {
+        Command::Inspect { tables, recall, .. } => {
             let selection = tables.selection(branch);
             let Some(table) = open_unless_database(engine, tables.location(), &selection).await? else {
-                return database::inspect(output, tables.location(), &selection).await;
+                return database::inspect(output, tables.location(), &selection, recall).await;
             };
             let typed = if branch.is_some() { table.name() } else { tables.location().to_owned() };
-            output.show(&engine.inspect(&table).await?, |health| text::health(health, &typed))
+            output.show(&database::health(engine, &table, recall).await?, |health| text::health(health, &typed))
         }
         Command::Optimize(args) => {
             let selection = args.tables.selection(branch);
@@ -68,6 +68,13 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
                 true => output.show(&engine.plan_index(&table, &index.options()).await?, text::index_plan),
                 false => output.timed(&engine.index(&table, &index.options()).await?, text::indexing),
             }
+        }
+        Command::CreateIndex(args) => {
+            let table = open(args.table.clone()).await?;
+            output.timed(&engine.create_index(&table, &args.column, &args.kind, &args.options()).await?, text::indexing)
+        }
+        Command::DropIndex { table, name } => {
+            output.show(&engine.drop_index(&open(table).await?, &name).await?, text::dropped_index)
         }
         Command::Compact(args) => rewrite(open(args.table.clone()).await?, args, false, output).await?,
         Command::Migrate(args) => rewrite(open(args.table.clone()).await?, args, true, output).await?,

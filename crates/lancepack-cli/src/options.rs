@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use lancepack::{CleanupOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, PlanOptions, Selection};
+use lancepack::{
+    CleanupOptions, CreateIndexOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, PlanOptions,
+    Selection,
+};
 use lancepack_plan::{BudgetMode, KeepOne, Scope, Storage};
 use lancepack_rows::{FragmentId, RowAddress, RowId};
 use lancepack_table::{Keys, Version};
@@ -169,6 +172,40 @@ impl IndexArgs {
         options.max_rows_per_segment = self.max_rows_per_segment;
         options.num_indices_to_merge = self.num_indices_to_merge;
         options.max_rows_to_consolidate = self.max_rows_to_consolidate;
+        options
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct CreateIndex {
+    /// The table's path or URI, or its name in the namespace
+    pub table: String,
+    /// The column, or a field of a struct such as meta.user
+    pub column: String,
+    /// The type of index, in any letter case
+    #[arg(value_name = "TYPE")]
+    pub kind: String,
+    /// The index's name [default: the column's name and _idx]
+    #[arg(long)]
+    name: Option<String>,
+    /// Take the place of the index of that name on this column, in the same commit
+    #[arg(long)]
+    replace: bool,
+    /// Set one of pylance's parameters for the type, such as metric=cosine; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = |text: &str| parse::setting(text).ok_or("it has no ="))]
+    param: Vec<(String, String)>,
+    /// Put at most this many rows into an index segment, unless one fragment has more
+    #[arg(long, value_name = "N", value_parser = parse::positive)]
+    max_rows_per_segment: Option<u64>,
+}
+
+impl CreateIndex {
+    pub(crate) fn options(&self) -> CreateIndexOptions {
+        let mut options = CreateIndexOptions::default();
+        options.name = self.name.clone();
+        options.replace = self.replace;
+        options.params = self.param.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
+        options.max_rows_per_segment = self.max_rows_per_segment;
         options
     }
 }

@@ -30,6 +30,6 @@ pub use rewrite::{
     PathBytes, RewriteOptions, Slice, check_rewrite, dictionary_cuts, dictionary_file_rows, rewrite, scan,
 };
 pub use roaring;
-pub use schema::{Field, Schema};
+pub use schema::{Field, Schema, path};
 pub use size::Batch;
-pub use write::{FileWriter, WrittenFile};
+pub use write::{FileWriter, Sequel, WrittenFile};

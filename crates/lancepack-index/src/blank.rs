@@ -1,15 +1,15 @@
-//! A segment with the settings of a damaged one and no entries, to which rows can then be added as to any other.
+//! A segment without entries, to which rows can then be added as to any other. It starts a new index, or stands in for
+//! a damaged segment.
 //!
 //! The manifest has only some of an index's settings. The other settings are taken from whichever of the segment's
 //! files still open. Failing that, Lance's defaults apply, and the blank segment says so.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema};
-use lancepack_core::{Error as FileError, FileVersion, messages};
+use lancepack_core::{Error as FileError, FileVersion};
 use lancepack_fragment::{FileReader, FileWriter, Schema};
 use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexFiles, IndexSegment, Snapshot};
@@ -18,12 +18,12 @@ use roaring::RoaringBitmap;
 use serde_json::{Value, json};
 
 use crate::analyser::AnalyserDetails;
-use crate::files::open_unless_damaged;
+use crate::column::{IndexedColumn, item_type};
+use crate::files::{in_memory, open_unless_damaged};
 use crate::json::JsonPath;
 use crate::kind::details_name;
-use crate::rows::{IndexedColumn, item_type};
-use crate::zones::Zones;
-use crate::{Error, Result, bitmap, btree, file_names, inverted, minhash, vector};
+use crate::zones::{ZoneMapDetails, Zones};
+use crate::{Error, Result, bitmap, btree, file_names, fm, inverted, minhash, vector};
 
 /// An empty set of row addresses is a count of zero fragments.
 const NO_ROWS: [u8; 4] = [0; 4];
@@ -56,12 +56,6 @@ struct BlankFile {
     rows: RecordBatch,
     metadata: BTreeMap<&'static str, String>,
     buffer: Option<Vec<u8>>,
-}
-
-messages! {
-    struct ZoneMapDetails {
-        1 => rows_per_zone: Option<u64> = [uint64, optional],
-    }
 }
 
 impl BlankFile {
@@ -110,18 +104,35 @@ struct Remains<'a> {
 impl BlankSegment {
     /// Fails with [`Error::CannotExtend`] if the index is of a kind that we cannot build, or if its settings are lost.
     pub async fn like(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
+        Self::of(snapshot, segment, snapshot.directory_of(segment)?, &file_names(snapshot, segment).await?).await
+    }
+
+    /// The start of a new index. `stored` replaces values in the metadata of its files.
+    pub(crate) async fn declared(
+        snapshot: &Snapshot,
+        segment: &IndexSegment,
+        stored: &[(&'static str, String)],
+    ) -> Result<Self> {
+        let mut blank = Self::of(snapshot, segment, in_memory(snapshot), &[]).await?;
+        for (key, value) in stored {
+            blank.files.iter_mut().filter_map(|file| file.metadata.get_mut(key)).for_each(|old| old.clone_from(value));
+        }
+        Ok(blank)
+    }
+
+    /// `names` are the files that the segment should have in `directory`.
+    async fn of(snapshot: &Snapshot, segment: &IndexSegment, directory: Store, names: &[String]) -> Result<Self> {
         let unknown =
             |what: &str| Error::cannot_extend(segment, format_args!("nothing that is left of it says {what}"));
         let json = JsonPath::of(segment);
-        let names = file_names(snapshot, segment).await?;
-        let kind = details_name(segment, &names).ok_or_else(|| unknown("of which type it is"))?;
+        let kind = details_name(segment, names).ok_or_else(|| unknown("of which type it is"))?;
         let values = match (&json, IndexedColumn::of(snapshot, segment)?.data_type()) {
             (Some(json), _) => json.recorded_type().ok_or_else(|| unknown("which type its values have"))?,
             (None, DataType::Dictionary(_, plain)) if kind != "zonemap" => *plain,
             (None, other) => other,
         };
         let details = json.as_ref().map_or(segment.details(), JsonPath::target_details);
-        let remains = Remains { segment, directory: snapshot.directory_of(segment)?, details, values };
+        let remains = Remains { segment, directory, details, values };
         let is_list = item_type(&remains.values).is_some();
         let mut blank = Self::default();
         blank.files = match &*kind {
@@ -131,6 +142,10 @@ impl BlankSegment {
                 vec![remains.bitmap(kind == "labellist" || (is_list && segment.type_url().is_none()))]
             }
             "ngram" => vec![ngram()],
+            "fm" => {
+                let (rows, metadata) = fm::Texts::default().into_partition();
+                vec![BlankFile { name: fm::FIRST_FILE, rows, metadata: metadata.into_iter().collect(), buffer: None }]
+            }
             "zonemap" => vec![remains.zone_map().await?],
             "bloomfilter" => vec![remains.bloom_filter().await?],
             "minhashlsh" => remains.minhash().await?,
@@ -185,9 +200,13 @@ impl BlankSegment {
     }
 }
 
+/// A column that is read in small pieces, and is therefore not compressed.
+fn uncompressed(name: &str, data_type: DataType) -> Field {
+    Field::new(name, data_type, false).with_metadata([("lance-encoding:compression".into(), "none".into())].into())
+}
+
 fn ngram() -> BlankFile {
-    let uncompressed = [("lance-encoding:compression".to_owned(), "none".to_owned())];
-    let lists = Field::new("posting_list", DataType::Binary, false).with_metadata(uncompressed.into());
+    let lists = uncompressed("posting_list", DataType::Binary);
     BlankFile::new(bitmap::NGRAM.file, vec![optional("tokens", &DataType::UInt32), lists])
 }
 
@@ -252,21 +271,20 @@ impl Remains<'_> {
         let id = if self.segment.index_version() == 0 { "_rowid" } else { "_rowaddr" };
         let old = self.open(minhash::SIGNATURES).await?;
         let id = old.as_ref().map_or(id, minhash::id_column);
-        let mut details = String::new();
-        self.details.iter().for_each(|byte| write!(details, "{byte:02x}").expect("writing to memory cannot fail"));
-        let file = |name, fields: [Vec<Field>; 2]| {
-            let file = BlankFile::new(name, fields.concat()).with("minhash_lsh_details", &details);
+        let file = |name, fields: [Field; 2]| {
+            let file = BlankFile::new(name, fields.into()).with("minhash_lsh_details", hex::encode(self.details));
             file.like(old.as_ref(), "minhash_lsh_index_version", self.segment.index_version())
         };
-        let bands =
-            file(minhash::BANDS, [required(DataType::UInt64, &["band_key"]), required(DataType::UInt32, &["doc_id"])])
-                .with("minhash_lsh_page_rows", 4096)
-                .with("minhash_lsh_num_docs", 0)
-                .with_buffer("minhash_lsh_page_table_buffer", &[]);
-        Ok(vec![
-            bands,
-            file(minhash::SIGNATURES, [required(DataType::UInt64, &[id]), required(signature, &["signature"])]),
-        ])
+        let bands = file(
+            minhash::BANDS,
+            [uncompressed("band_key", DataType::UInt64), uncompressed("doc_id", DataType::UInt32)],
+        )
+        .with("minhash_lsh_page_rows", 4096)
+        .with("minhash_lsh_num_docs", 0)
+        .with_buffer("minhash_lsh_page_table_buffer", &[]);
+        let mut signatures = uncompressed("signature", signature);
+        signatures.metadata_mut().insert("lance-encoding:structural-encoding".into(), "fullzip".into());
+        Ok(vec![bands, file(minhash::SIGNATURES, [Field::new(id, DataType::UInt64, false), signatures])])
     }
 
     /// The analyser's settings, if they are whole in a file that no longer opens.
@@ -298,9 +316,8 @@ impl Remains<'_> {
         let params = match (stored, details.settings()) {
             (Some(params), _) => Some(params),
             (None, settings) => settings.ok().map(|settings| {
-                let mut params = json!(settings);
+                let mut params = settings.to_params(block_len);
                 params["lance_tokenizer"] = if self.values == DataType::LargeBinary { "json" } else { "text" }.into();
-                params["block_size"] = block_len.into();
                 params
             }),
         };

@@ -8,17 +8,17 @@ use arrow::compute::{concat, sort, take};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use async_trait::async_trait;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use lancepack_core::FileVersion;
 use lancepack_core::wire::little_endian;
-use lancepack_fragment::{FileReader, FileWriter};
-use lancepack_store::Store;
+use lancepack_fragment::{FileReader, FileWriter, Sequel};
+use lancepack_store::{Sorted, Store};
 
-use crate::Result;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{batch_of, metadata_value, numbers, rows_in};
 use crate::keys::Keys;
 use crate::rows::{Rows, Scan};
+use crate::{Error, Result};
 
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
@@ -53,7 +53,7 @@ impl Family for BTree {
                 let _memory = build.reserve(largest_bytes, 4 * largest_bytes).await?;
                 let mut batches = build.translated(&file, steps, id_column(&file));
                 while let Some((batch, _)) = batches.try_next().await? {
-                    pages.push(batch).await?;
+                    pages.push(batch, None).await?;
                 }
             }
         }
@@ -132,27 +132,51 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
         add(keys, &ids)?;
     }
 
-    let mut sorted = sorter.finish()?;
-    let mut entries = 0;
-    while sorted.peek().is_some() {
-        build.workers.check()?;
-        let mut keys = codec.none();
-        let mut ids = Vec::new();
-        while let Some((key, id)) = sorted.peek().filter(|_| (keys.size() as u64) < build.step_bytes()) {
+    write_sorted(build, sorter.finish()?, codec, pages).await?;
+    build.check_entry_count(pages.rows as u64)
+}
+
+/// One thread merges the entries, and the others decode their keys and compress them.
+async fn write_sorted(
+    build: &Arc<SegmentBuild>,
+    sorted: Sorted,
+    codec: Arc<Keys>,
+    pages: &mut PageWriter<'_>,
+) -> Result<()> {
+    let next_step = async |(build, codec, mut sorted): (Arc<SegmentBuild>, Arc<Keys>, Sorted)| {
+        let (mut keys, mut ids) = (codec.none(), Vec::new());
+        while let Some((key, id)) = sorted.peek().filter(|_| (keys.size() as u64) < 2 * build.step_bytes()) {
             codec.push(&mut keys, key);
             ids.push(little_endian(id));
             sorted.advance()?;
         }
-        entries += ids.len() as u64;
-        let values = codec.decode(&keys).map_err(|error| build.cannot_extend(error))?;
-        pages
-            .push(batch_of(
-                template,
-                &[(value_field.name(), values), (id_column(template), Arc::new(UInt64Array::from(ids)))],
-            )?)
-            .await?;
+        let longest_bytes = keys.lengths().max().unwrap_or(0) as u64;
+        let huge_bytes = if longest_bytes > build.step_bytes() { COPIES_OF_KEY / 2 * longest_bytes } else { 0 };
+        let memory = build.workers.reserve_input(huge_bytes, build.job()).await?;
+        Ok::<_, Error>((!ids.is_empty()).then_some(((keys, ids, memory), (build, codec, sorted))))
+    };
+    let steps = stream::try_unfold((build.clone(), codec.clone(), sorted), next_step);
+    let (template, first_sequel) = (pages.template.clone(), pages.writer.sequel()?);
+    let mut batches = build.pipeline_of(steps.boxed(), move |build, step| {
+        let (template, codec) = (template.clone(), codec.clone());
+        let sequel = first_sequel.as_ref().map(Sequel::another).transpose();
+        async move {
+            let ((keys, ids, memory), mut sequel) = (step?, sequel?);
+            let values = codec.decode(&keys).map_err(|error| build.cannot_extend(error))?;
+            drop(keys);
+            let ids: ArrayRef = Arc::new(UInt64Array::from(ids));
+            let columns = [(template.schema().fields()[0].name(), values), (id_column(&template), ids)];
+            let batch = batch_of(&template, &columns)?;
+            if let Some(sequel) = &mut sequel {
+                sequel.write(&batch).await?;
+            }
+            Ok((batch, sequel, memory))
+        }
+    });
+    while let Some((batch, sequel, _memory)) = batches.try_next().await? {
+        pages.push(batch, sequel).await?;
     }
-    build.check_entry_count(entries)
+    Ok(())
 }
 
 /// Writes sorted entries, and notes what the lookup needs to know of each page of them.
@@ -169,7 +193,8 @@ struct PageWriter<'a> {
 }
 
 impl PageWriter<'_> {
-    async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+    /// `sequel` has written the batch already, if there is one.
+    async fn push(&mut self, batch: RecordBatch, sequel: Option<Sequel>) -> Result<()> {
         let mut start = 0;
         while start < batch.num_rows() {
             let room = self.page_rows - self.rows % self.page_rows;
@@ -182,7 +207,10 @@ impl PageWriter<'_> {
         if 2 * self.bounds_bytes > budget.free_bytes() {
             budget.check(2 * COPIES_OF_LOOKUP * self.bounds_bytes, self.build.job())?;
         }
-        Ok(self.writer.write(&batch).await?)
+        match sequel {
+            Some(sequel) => Ok(self.writer.continue_with(sequel).await?),
+            None => Ok(self.writer.write(&batch).await?),
+        }
     }
 
     /// Notes the next values, which all belong to one page.

@@ -17,7 +17,7 @@ use lancepack_store::{Reserved, Sink, Source, Store, Workers};
 use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use lancepack_vector::Threads;
 
-use crate::files::{filtered, numbers};
+use crate::files::{filtered, in_memory, numbers};
 use crate::{Additions, Assessment, Error, Result, Translation};
 
 /// A family: the types of index that lay their files out in the same way.
@@ -64,6 +64,24 @@ pub(crate) struct SegmentBuild {
 }
 
 impl SegmentBuild {
+    /// A build that keeps no entry of `segment`, covers no fragment and writes to memory. Callers set what differs.
+    pub(crate) fn new(snapshot: &Snapshot, segment: &IndexSegment, workers: &Workers) -> Result<Self> {
+        Ok(Self {
+            snapshot: snapshot.clone(),
+            segment: segment.clone(),
+            stores_addresses: true,
+            additions: Additions::default(),
+            json_type: OnceLock::new(),
+            index_version: OnceLock::new(),
+            from: snapshot.directory_of(segment)?,
+            to: in_memory(snapshot),
+            translation: Translation::of_row_ids(Default::default()),
+            covered: Vec::new(),
+            workers: workers.clone(),
+            written: Mutex::default(),
+        })
+    }
+
     pub(crate) async fn open(&self, name: &str) -> Result<FileReader> {
         let file = FileReader::open(&self.from, name).await?;
         Ok(if self.additions.keeps_entries { file.for_all_rows(&self.workers) } else { file })
@@ -175,7 +193,7 @@ impl SegmentBuild {
 
     /// What to call the build in a message about memory.
     pub(crate) fn job(&self) -> String {
-        format!("{} index {:?}", if self.adds_rows() { "extending" } else { "remapping" }, self.segment.name())
+        format!("{} index {:?}", if self.adds_rows() { "building" } else { "remapping" }, self.segment.name())
     }
 
     /// How much the external sort may hold.
@@ -268,10 +286,18 @@ pub(crate) fn live_rows(fragments: &[Fragment]) -> u64 {
     fragments.iter().map(|fragment| u64::from(fragment.live_rows())).sum()
 }
 
-/// Runs `job`, and fails if the build was cancelled meanwhile, which leaves the result unfinished.
-pub(super) fn with_threads<R>(build: &SegmentBuild, job: impl FnOnce(Threads) -> R) -> Result<R> {
-    let is_cancelled = || build.workers.check().is_err();
-    let result = job(Threads::new(build.workers.threads()).stopping_when(&is_cancelled));
+/// Runs `job`, which is worth `progress_bytes`. Fails if the build was cancelled meanwhile, which leaves the result
+/// unfinished.
+pub(super) fn with_threads<R>(build: &SegmentBuild, progress_bytes: u64, job: impl FnOnce(Threads) -> R) -> Result<R> {
+    let (is_cancelled, unreported) = (|| build.workers.check().is_err(), Mutex::new(progress_bytes));
+    let advance = |share: f64| {
+        let mut unreported = unreported.lock().expect("nothing panics under the lock");
+        let bytes = ((share * progress_bytes as f64).ceil() as u64).min(*unreported);
+        *unreported -= bytes;
+        build.workers.advance(bytes);
+    };
+    let result = job(Threads::new(build.workers.threads()).stopping_when(&is_cancelled).reporting_to(&advance));
+    advance(1.0);
     build.workers.check()?;
     Ok(result)
 }

@@ -24,6 +24,28 @@ pub enum Error {
     CannotExtend { index: String, reason: String },
     #[snafu(display("index {index:?} cannot be trained yet: it needs {needed} vectors, and there are {found}"))]
     TooFewVectors { index: String, needed: u64, found: u64 },
+    #[snafu(display("the column to index was not found: {problem}"))]
+    NoSuchColumn { problem: String },
+    #[snafu(display("there is no type of index {typed:?}; the types are {}", known.join(", ")))]
+    UnknownType { typed: String, known: &'static [&'static str] },
+    #[snafu(display("{kind} needs {expected}, and the column {column:?} has {found}"))]
+    WrongColumnType { column: String, kind: &'static str, expected: &'static str, found: String },
+    #[snafu(display("{kind} has no parameter {name:?}; it has {}", known.join(", ")))]
+    UnknownParameter { name: String, kind: &'static str, known: Vec<&'static str> },
+    #[snafu(display("{kind} needs the parameter {name}"))]
+    MissingParameter { name: &'static str, kind: &'static str },
+    #[snafu(display("the parameter {name} is {value:?}, and must be {expected}"))]
+    BadParameter { name: &'static str, value: String, expected: String },
+    #[snafu(display("an index cannot be called {name:?}: a name must not be empty, nor start with __lance_"))]
+    BadName { name: String },
+    #[snafu(display("there is an index {name:?} already"))]
+    IndexExists { name: String },
+    #[snafu(display("the index {name:?} is on another column; choose another name, or drop that index first"))]
+    NameOfOtherColumn { name: String },
+    #[snafu(display("creating an index on {column:?} is not supported: it is inside a list or a map"))]
+    InsideList { column: String },
+    #[snafu(display("creating {what} is not supported; pylance can create one"))]
+    CannotCreate { what: String },
 }
 
 impl Error {
@@ -37,6 +59,12 @@ impl Error {
             Self::File { source } => source.kind(),
             Self::Table { source } => source.kind(),
             Self::Unsupported { .. } | Self::CannotExtend { .. } | Self::TooFewVectors { .. } => ErrorKind::Unsupported,
+            Self::InsideList { .. } | Self::CannotCreate { .. } => ErrorKind::Unsupported,
+            Self::NoSuchColumn { .. } | Self::UnknownType { .. } | Self::WrongColumnType { .. } => ErrorKind::Usage,
+            Self::UnknownParameter { .. } | Self::MissingParameter { .. } | Self::BadParameter { .. } => {
+                ErrorKind::Usage
+            }
+            Self::BadName { .. } | Self::IndexExists { .. } | Self::NameOfOtherColumn { .. } => ErrorKind::Usage,
         }
     }
 }

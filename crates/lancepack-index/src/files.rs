@@ -9,6 +9,7 @@ use lancepack_core::{Error as FileError, ErrorKind};
 use lancepack_fragment::FileReader;
 use lancepack_store::Store;
 use lancepack_table::{IndexSegment, Snapshot};
+use object_store::memory::InMemory;
 
 use crate::Result;
 
@@ -20,6 +21,11 @@ pub async fn file_names(snapshot: &Snapshot, segment: &IndexSegment) -> Result<V
     }
     names.sort();
     Ok(names)
+}
+
+/// An empty directory in memory.
+pub(crate) fn in_memory(snapshot: &Snapshot) -> Store {
+    Store::new(Arc::new(InMemory::new()), "memory://", snapshot.table().store().options())
 }
 
 /// The rows of `batch` that stay, with some columns replaced by arrays of just those rows.

@@ -7,7 +7,7 @@ use crate::build::Family;
 use crate::files::file_names;
 use crate::json::JsonPath;
 use crate::zones::Zones;
-use crate::{Result, bitmap, btree, inverted, minhash, vector};
+use crate::{Result, bitmap, btree, fm, inverted, minhash, vector};
 
 /// What a segment is, as far as compaction cares.
 #[derive(Clone, derive_more::Debug)]
@@ -16,7 +16,8 @@ pub struct IndexKind {
     name: String,
     pub(crate) family: Option<&'static dyn Family>,
     stores_addresses: bool,
-    is_zoned: bool,
+    /// Whether a remap reads the table's rows. Lance's readers then cannot do it for us.
+    remap_reads_rows: bool,
     is_graph: bool,
 }
 
@@ -54,7 +55,7 @@ impl KnownType {
     }
 }
 
-const KNOWN_TYPES: [KnownType; 9] = [
+const KNOWN_TYPES: [KnownType; 10] = [
     KnownType::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
     KnownType::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
     KnownType {
@@ -63,6 +64,7 @@ const KNOWN_TYPES: [KnownType; 9] = [
         ..KnownType::new("LabelList", "LABEL_LIST", &bitmap::LABEL_LIST, &[bitmap::BITMAP.file])
     },
     KnownType::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
+    KnownType { newest_version: fm::VERSION, addresses_from: 0, ..KnownType::new("FM", "FM", &fm::Fm, &[fm::ENDING]) },
     KnownType { addresses_from: 0, ..KnownType::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
     KnownType {
         addresses_from: 0,
@@ -105,7 +107,13 @@ impl IndexKind {
             let name = vector::declared_name(segment);
             let is_graph = name.contains("HNSW");
             let stores_addresses = !snapshot.has_stable_row_ids();
-            return Ok(Self { name, family: Some(&vector::Untrained), stores_addresses, is_zoned: false, is_graph });
+            return Ok(Self {
+                name,
+                family: Some(&vector::Untrained),
+                stores_addresses,
+                remap_reads_rows: false,
+                is_graph,
+            });
         }
         let named = KNOWN_TYPES
             .iter()
@@ -114,18 +122,19 @@ impl IndexKind {
             let name = details.map_or("UNKNOWN".to_owned(), |name| {
                 named.map(|known| known.name).next().unwrap_or(name).to_uppercase()
             });
-            return Ok(Self { name, family: None, stores_addresses: true, is_zoned: false, is_graph: false });
+            return Ok(Self { name, family: None, stores_addresses: true, remap_reads_rows: false, is_graph: false });
         };
         let (newest, addresses_from) =
             if json.is_some() { (JSON_VERSION, JSON_VERSION) } else { (known.newest_version, known.addresses_from) };
-        let is_zoned = known.addresses_from == 0;
-        // New zones are computed from the indexed column itself, and not from a path into it.
-        let understood = segment.index_version() <= newest && !segment.is_covering() && !(is_zoned && json.is_some());
+        let remap_reads_rows = known.addresses_from == 0;
+        // A remap reads the indexed column itself, and not a path into it.
+        let understood =
+            segment.index_version() <= newest && !segment.is_covering() && !(remap_reads_rows && json.is_some());
         let mut kind = Self {
             name: if json.is_some() { "JSON" } else { known.name }.to_owned(),
             family: understood.then_some(known.family),
             stores_addresses: !snapshot.has_stable_row_ids() || segment.index_version() >= addresses_from,
-            is_zoned,
+            remap_reads_rows,
             is_graph: false,
         };
         if known.details == "Vector" {
@@ -143,7 +152,7 @@ impl IndexKind {
 
     /// The kind of a segment whose files are damaged, and which therefore cannot be remapped.
     pub fn damaged() -> Self {
-        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, is_zoned: false, is_graph: false }
+        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, remap_reads_rows: false, is_graph: false }
     }
 
     /// The type, as pylance spells it: `BTREE`, `IVF_PQ` and so on.
@@ -188,8 +197,9 @@ impl IndexKind {
 
     /// Whether the segment still answers rightly if the remap is left to readers.
     ///
-    /// A graph breaks where rows were dropped, and zones describe fragments that are gone.
+    /// A graph breaks where rows were dropped, zones describe fragments that are gone, and Lance does not translate the
+    /// addresses of an FM index.
     pub fn can_defer(&self, drops_rows: bool) -> bool {
-        self.is_remappable() && !self.is_zoned && !(self.is_graph && drops_rows)
+        self.is_remappable() && !self.remap_reads_rows && !(self.is_graph && drops_rows)
     }
 }

@@ -3,19 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeListArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field as ArrowField};
-use arrow::error::ArrowError;
+use arrow::array::ArrayRef;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lancepack_fragment::{Batch, Field, FragmentReader};
+use lancepack_fragment::{Batch, FragmentReader};
 use lancepack_rows::RowAddress;
 use lancepack_store::Reserved;
-use lancepack_table::{Fragment, IndexSegment, RowIds, Snapshot};
+use lancepack_table::{Fragment, RowIds};
 use twox_hash::XxHash64;
 
 use crate::build::SegmentBuild;
+use crate::column::IndexedColumn;
 use crate::json::JsonPath;
 use crate::{Error, Result};
 
@@ -25,81 +23,20 @@ pub(crate) struct Rows {
     pub values: ArrayRef,
 }
 
-/// The fields from a top-level column down to the indexed one.
-#[derive(Clone)]
-pub(crate) struct IndexedColumn(Vec<Field>);
-
-impl IndexedColumn {
-    pub(crate) fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
-        let id = segment.field_ids().first().copied();
-        let leads_there = |field: &&Field| field.descendants().any(|below| Some(below.id()) == id);
-        let mut path: Vec<Field> = snapshot.schema().all_fields().filter(leads_there).cloned().collect();
-        let is_struct = |field: &Field| matches!(field.to_arrow().data_type(), DataType::Struct(_));
-        // An index of a list's items reads the list.
-        if matches!(&path[..], [.., parent, _] if !is_struct(parent)) {
-            path.pop();
-        }
-        match path.split_last() {
-            None => Err(Error::cannot_extend(segment, "its column is gone")),
-            Some((_, parents)) if parents.iter().all(is_struct) => Ok(Self(path)),
-            Some(_) => Err(Error::cannot_extend(segment, "its column is inside a list")),
-        }
-    }
-
-    pub(crate) fn top(&self) -> &[Field] {
-        &self.0[..1]
-    }
-
-    pub(crate) fn data_type(&self) -> DataType {
-        self.0[self.0.len() - 1].to_arrow().data_type().clone()
-    }
-
-    /// The plain values of the indexed field in an array of the top-level one, null where a struct around them is.
-    pub(crate) fn values_in(&self, mut values: ArrayRef) -> Result<ArrayRef, ArrowError> {
-        for field in &self.0[1..] {
-            let (fields, mut children) = values.as_struct().flatten();
-            values = children.swap_remove(fields.find(field.name()).expect("it was read by this field").0);
-        }
-        match values.data_type() {
-            DataType::Dictionary(_, plain) => cast(&values, plain),
-            _ => Ok(values),
-        }
-    }
-}
-
-/// The type of the items, if this is any kind of list.
-pub(crate) fn item_type(data_type: &DataType) -> Option<&DataType> {
-    match data_type {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => Some(item.data_type()),
-        _ => None,
-    }
-}
-
-/// Lists of any kind as one kind, with items of the type `item`.
-pub(crate) fn as_lists(values: &dyn Array, item: &DataType) -> Result<LargeListArray, ArrowError> {
-    let lists = DataType::LargeList(Arc::new(ArrowField::new_list_field(item.clone(), true)));
-    Ok(cast(values, &lists)?.as_list().clone())
-}
-
-/// Where the items of one list are. A null list has none.
-pub(crate) fn items_of(lists: &LargeListArray, row: usize) -> Range<usize> {
-    if lists.is_null(row) { 0..0 } else { lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize }
-}
-
 /// What to read.
 pub(crate) struct Scan {
     pub fragments: Vec<Fragment>,
     /// How much one step decodes.
     pub step_bytes: u64,
-    /// The share of the rows to read, which are drawn evenly.
-    pub share: f64,
+    /// The share of the rows to read, which are drawn evenly, if only a sample is wanted. That counts as no progress.
+    pub share: Option<f64>,
     /// How many times its decoded size a row takes until the build is done with it.
     pub copies: u64,
 }
 
 impl Scan {
     pub(crate) fn of(fragments: Vec<Fragment>, step_bytes: u64) -> Self {
-        Self { fragments, step_bytes, share: 1.0, copies: 10 }
+        Self { fragments, step_bytes, share: None, copies: 10 }
     }
 }
 
@@ -154,14 +91,14 @@ impl SegmentBuild {
         stream::try_unfold((results, None), next).boxed()
     }
 
-    async fn steps_of(self: Arc<Self>, fragment: Fragment, step_bytes: u64, share: f64) -> Result<Vec<Step>> {
+    async fn steps_of(self: Arc<Self>, fragment: Fragment, step_bytes: u64, share: Option<f64>) -> Result<Vec<Step>> {
         let column = IndexedColumn::of(&self.snapshot, &self.segment)?;
         let deleted = self.snapshot.deletions(&fragment).await?;
         let live = deleted.live_ranges(fragment.physical_rows());
         let draw = |row: &u32| XxHash64::oneshot(fragment.id().0.into(), &row.to_le_bytes()) as f64 / u64::MAX as f64;
-        let ranges = match share < 1.0 {
-            true => Vec::from_iter(live.flatten().filter(|row| draw(row) < share).map(|row| row..row + 1)),
-            false => Vec::from_iter(live),
+        let ranges = match share.filter(|&share| share < 1.0) {
+            Some(share) => Vec::from_iter(live.flatten().filter(|row| draw(row) < share).map(|row| row..row + 1)),
+            None => Vec::from_iter(live),
         };
         // Each thread opens a fragment ahead, and holds its ranges twice. One that fits is not kept reserved, since the
         // steps of the fragment before it would have to wait.
@@ -170,7 +107,7 @@ impl SegmentBuild {
         let reader = FragmentReader::open(self.snapshot.files_of(&fragment)?).await?;
         let batches = reader.batches(column.top(), &ranges, step_bytes).await?;
         let stable_ids = (!self.stores_addresses).then(|| self.snapshot.row_ids(&fragment)).transpose()?;
-        let counts = !self.segment.covers(fragment.id()) && share == 1.0;
+        let counts = !self.segment.covers(fragment.id()) && share.is_none();
         let stored_row_bytes =
             fragment.size_bytes().filter(|_| counts).unwrap_or(0) as f64 / f64::from(fragment.live_rows().max(1));
         let open = Arc::new(OpenFragment { fragment, reader, column, stable_ids, stored_row_bytes });

@@ -1,14 +1,13 @@
 //! One index segment, opened for counting or rebuilding.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use lancepack_store::{Store, Workers};
 use lancepack_table::{Fragment, IndexFiles, IndexSegment, Snapshot};
-use object_store::memory::InMemory;
 use roaring::RoaringTreemap;
 
 use crate::build::{Family, SegmentBuild};
-use crate::rows::IndexedColumn;
+use crate::column::IndexedColumn;
 use crate::{Additions, Assessment, Error, IndexKind, Result, Translation, file_names};
 
 /// A segment whose layout we know.
@@ -38,10 +37,8 @@ impl<'a> SegmentReader<'a> {
     /// The address or the stable id in each entry. For a zone, that is the address of its first row.
     pub async fn indexed_ids(&self, workers: &Workers) -> Result<RoaringTreemap> {
         let ids = Arc::<Mutex<RoaringTreemap>>::default();
-        let nowhere = Store::new(Arc::new(InMemory::new()), "memory://", self.snapshot.table().store().options());
-        let build =
-            self.start_build(Translation::noting_in(ids.clone()), Vec::new(), Additions::default(), nowhere, workers)?;
-        self.family.visit_ids(&build).await?;
+        let build = SegmentBuild { translation: Translation::noting_in(ids.clone()), ..self.build(workers)? };
+        self.family.visit_ids(&Arc::new(build)).await?;
         Ok(std::mem::take(&mut *ids.lock().expect("inserting cannot panic")))
     }
 
@@ -81,35 +78,16 @@ impl<'a> SegmentReader<'a> {
         if additions.rules_out_stale_entries || self.segment.rules_out_stale_entries() {
             uuid = IndexFiles::stamped_uuid(uuid);
         }
-        let build =
-            self.start_build(translation, covered, additions, table.child(&format!("_indices/{uuid}"))?, workers)?;
+        let to = table.child(&format!("_indices/{uuid}"))?;
+        let build = Arc::new(SegmentBuild { translation, covered, additions, to, ..self.build(workers)? });
         self.family.rebuild(&build).await?;
         let mut files = std::mem::take(&mut *build.written.lock().expect("pushing cannot panic"));
         files.sort();
         Ok(IndexFiles { uuid, files, index_version: build.index_version.get().copied() })
     }
 
-    fn start_build(
-        &self,
-        translation: Translation,
-        covered: Vec<Fragment>,
-        additions: Additions,
-        to: Store,
-        workers: &Workers,
-    ) -> Result<Arc<SegmentBuild>> {
-        Ok(Arc::new(SegmentBuild {
-            snapshot: self.snapshot.clone(),
-            segment: self.segment.clone(),
-            stores_addresses: self.stores_addresses,
-            additions,
-            json_type: OnceLock::new(),
-            index_version: OnceLock::new(),
-            from: self.snapshot.directory_of(self.segment)?,
-            to,
-            translation,
-            covered,
-            workers: workers.clone(),
-            written: Mutex::default(),
-        }))
+    fn build(&self, workers: &Workers) -> Result<SegmentBuild> {
+        let build = SegmentBuild::new(self.snapshot, self.segment, workers)?;
+        Ok(SegmentBuild { stores_addresses: self.stores_addresses, ..build })
     }
 }

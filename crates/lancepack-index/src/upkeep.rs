@@ -3,6 +3,8 @@
 use lancepack_rows::RowMap;
 use lancepack_table::Fragment;
 
+use crate::Training;
+
 /// What becomes of the centroids and the quantizer of a vector index. Other indices have no such model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ModelChange {
@@ -26,6 +28,8 @@ pub struct Additions {
     pub moves: RowMap,
     /// Lance cannot merge segments whose models differ, so only a build of a whole index should change it.
     pub model: ModelChange,
+    /// How to train a vector index that has no model yet.
+    pub training: Training,
     /// Whether the caller has made sure that no other segment of the index has stale entries beside the new one.
     /// The new segment then [says so](lancepack_table::IndexSegment::rules_out_stale_entries).
     pub rules_out_stale_entries: bool,
@@ -38,6 +42,7 @@ impl Default for Additions {
             keeps_entries: true,
             moves: RowMap::default(),
             model: ModelChange::Keep,
+            training: Training::default(),
             rules_out_stale_entries: false,
         }
     }

@@ -28,7 +28,7 @@ pub use planner::{plan, plan_in_tiers, plan_purge};
 pub use retention::{KeepOne, Retention};
 pub use runs::Clustering;
 pub use segment_task::{ModelWork, SegmentResult, SegmentTask};
-pub use segments::{IndexOptions, IndexSurvey, plan_segments};
+pub use segments::{IndexOptions, IndexSurvey, plan_new_index, plan_segments};
 pub use stamps::{RunPlace, Stamps};
 pub use survey::{Measured, Survey};
 pub use task::{Output, Reason, Task, TaskResult};

@@ -54,6 +54,9 @@ pub struct SegmentTask {
     moves: Vec<String>,
     /// The share of dead entries above which a rewrite shrinks a segment that stores stable row ids.
     pub threshold: f64,
+    /// The template in base64, if it belongs to an index that is being created, and so is not in the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    draft: Option<String>,
 }
 
 impl SegmentTask {
@@ -83,6 +86,7 @@ impl SegmentTask {
             source_bytes: read().filter_map(Fragment::size_bytes).fold(0, u64::saturating_add),
             moves: Vec::new(),
             threshold: 0.0,
+            draft: None,
         }
     }
 
@@ -104,6 +108,18 @@ impl SegmentTask {
             table.segments().iter().filter(|segment| segment.uuid() == self.template && self.keeps_entries());
         let kept = template.flat_map(IndexSegment::coverage).map(FragmentId).filter(|&id| table.fragment(id).is_some());
         kept.chain(self.fragments.iter().copied()).map(|id| id.0).collect()
+    }
+
+    /// This task, for a template that is not in the table. `draft` tells the worker all about that template.
+    #[must_use]
+    pub fn with_draft(self, draft: &[u8]) -> Self {
+        Self { draft: Some(BASE64_STANDARD.encode(draft)), ..self }
+    }
+
+    /// The bytes that [`with_draft`](Self::with_draft) was given.
+    pub fn draft(&self) -> Result<Option<Vec<u8>>> {
+        let decoded = self.draft.as_ref().map(|text| BASE64_STANDARD.decode(text)).transpose();
+        decoded.map_err(|error| bad_file(&format!("the task for index {:?}", self.index), "task", error))
     }
 
     /// Attaches the rewrite that the segment is committed with, for a worker in another process.

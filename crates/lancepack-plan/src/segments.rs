@@ -4,7 +4,7 @@
 //! alone until the smaller ones together are a good part of its size. Then an index has a few segments of very
 //! different sizes, and the work for a new row does not grow with the table.
 
-use lancepack_table::{IndexSegment, Metadata};
+use lancepack_table::{Fragment, IndexSegment, Metadata};
 use roaring::RoaringBitmap;
 
 use crate::tiers::{Tiered, merge_in_tiers};
@@ -146,20 +146,10 @@ fn consolidate(table: &Metadata, segments: &[&IndexSegment], max_rows: u64) -> O
     (newest.len() > 1).then(|| SegmentTask::new(table, newest[0], &newest, &RoaringBitmap::new()))
 }
 
-/// The tasks that bring one index up to date. Reads nothing, and the same arguments give the same tasks.
-///
-/// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
-pub fn plan_segments(table: &Metadata, name: &str, survey: &IndexSurvey, options: &IndexOptions) -> Vec<SegmentTask> {
-    let segments: Vec<&IndexSegment> = table.segments().iter().filter(|segment| segment.name() == name).collect();
-    if let Some(max_rows) = options.max_rows_to_consolidate {
-        return Vec::from_iter(consolidate(table, &segments, max_rows));
-    }
-    let rows: Vec<u64> = segments.iter().map(|segment| table.live_rows_under(segment)).collect();
-    let max_rows = [survey.max_rows, options.max_rows_per_segment].into_iter().flatten().min().unwrap_or(u64::MAX);
+/// Packs whole fragments, in their order, into parts of at most `max_rows`.
+fn pack<'a>(fragments: impl Iterator<Item = &'a Fragment>, max_rows: u64) -> Vec<Part> {
     let mut parts: Vec<Part> = Vec::new();
-    for fragment in
-        table.fragments().iter().filter(|fragment| !segments.iter().any(|segment| segment.covers(fragment.id())))
-    {
+    for fragment in fragments {
         let rows = u64::from(fragment.live_rows());
         if parts.last().is_none_or(|last| last.rows + rows > max_rows) {
             parts.push(Part::default());
@@ -170,6 +160,30 @@ pub fn plan_segments(table: &Metadata, name: &str, survey: &IndexSurvey, options
         last.added.insert(fragment.id().0);
     }
     parts.retain(|part| part.rows > 0);
+    parts
+}
+
+/// The ids of the fragments that each segment of a new index covers. A segment has at most `max_rows`, or else enough
+/// rows to give each of `machines` one segment.
+pub fn plan_new_index(table: &Metadata, max_rows: Option<u64>, machines: usize) -> Vec<RoaringBitmap> {
+    let largest = table.fragments().iter().map(|fragment| u64::from(fragment.live_rows())).max().unwrap_or(0);
+    let share = table.live_rows().div_ceil(machines.max(1) as u64).max(SMALL_ROWS);
+    let max_rows = max_rows.unwrap_or(share + largest.saturating_sub(1));
+    pack(table.fragments().iter(), max_rows).into_iter().map(|part| part.added).collect()
+}
+
+/// The tasks that bring one index up to date. Reads nothing, and the same arguments give the same tasks.
+///
+/// With `retrain`, the one task trains the whole index afresh, even if it has no new rows.
+pub fn plan_segments(table: &Metadata, name: &str, survey: &IndexSurvey, options: &IndexOptions) -> Vec<SegmentTask> {
+    let segments: Vec<&IndexSegment> = table.segments().iter().filter(|segment| segment.name() == name).collect();
+    if let Some(max_rows) = options.max_rows_to_consolidate {
+        return Vec::from_iter(consolidate(table, &segments, max_rows));
+    }
+    let rows: Vec<u64> = segments.iter().map(|segment| table.live_rows_under(segment)).collect();
+    let max_rows = [survey.max_rows, options.max_rows_per_segment].into_iter().flatten().min().unwrap_or(u64::MAX);
+    let is_new = |fragment: &&Fragment| !segments.iter().any(|segment| segment.covers(fragment.id()));
+    let mut parts = pack(table.fragments().iter().filter(is_new), max_rows);
     for (position, (segment, &rows)) in segments.iter().zip(&rows).enumerate() {
         let bytes = segment.files().map(|(_, size)| size).fold(0, u64::saturating_add);
         parts.push(Part {

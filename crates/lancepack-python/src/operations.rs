@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use lancepack::{
-    CleanupOptions, Engine, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan, PlanOptions,
-    PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
+    CleanupOptions, CreateIndexOptions, Engine, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan,
+    PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
 use lancepack_table::{Keys, RowReader, Version};
@@ -119,6 +119,22 @@ impl Call {
         Ok(self.reply(&plan, text::index_plan))
     }
 
+    fn create_index(
+        &self,
+        py: Python<'_>,
+        column: String,
+        kind: String,
+        options: Given<CreateIndexOptions>,
+    ) -> PyResult<Reply> {
+        let create = async move |engine: Engine, table| engine.create_index(&table, &column, &kind, &options.0).await;
+        self.timed(py, text::indexing, create)
+    }
+
+    fn drop_index(&self, py: Python<'_>, name: String) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, table| engine.drop_index(&table, &name).await)?;
+        Ok(self.reply(&report, text::dropped_index))
+    }
+
     fn optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
         self.timed(py, text::optimization, async move |engine, table| engine.optimize(&table, &options.0).await)
     }
@@ -164,8 +180,11 @@ impl Call {
         Ok(self.reply(&report, text::verification))
     }
 
-    fn inspect(&self, py: Python<'_>) -> PyResult<Reply> {
-        let health = self.on_table(py, async move |engine, table| engine.inspect(&table).await)?;
+    fn inspect(&self, py: Python<'_>, recall: bool) -> PyResult<Reply> {
+        let health = self.on_table(py, async move |engine, table| match recall {
+            true => engine.inspect_with_recall(&table).await,
+            false => engine.inspect(&table).await,
+        })?;
         Ok(self.reply(&health, |health| text::health(health, &health.table)))
     }
 

@@ -3,7 +3,6 @@
 mod curve;
 mod keys;
 mod order;
-mod parse;
 mod records;
 mod sort;
 

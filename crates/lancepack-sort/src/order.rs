@@ -3,10 +3,9 @@
 use std::fmt;
 
 use arrow::datatypes::DataType;
+use lancepack_fragment::path::{quote, split};
 use lancepack_fragment::{Field, Schema};
 use snafu::Snafu;
-
-use crate::parse::{before, quote, split, unquote};
 
 /// An order must fit in a file name.
 const MOST_KEYS: usize = 16;
@@ -134,12 +133,7 @@ impl Key {
         let direction =
             directions.into_iter().find_map(|(word, is_descending)| Some((before(typed, word)?, is_descending)));
         let (name, is_descending) = direction.unwrap_or((typed, false));
-        let names = if schema.field(name).is_some() { vec![name] } else { split(name, '.') };
-        let mut path: Vec<Field> = Vec::new();
-        for name in names {
-            path.push(find(path.last().map_or(schema.fields(), Field::children), &unquote(name))?.clone());
-        }
-        Self::checked(path, is_descending)
+        Self::checked(schema.find_path(name)?, is_descending)
     }
 
     fn checked(path: Vec<Field>, is_descending: bool) -> Result<Self, String> {
@@ -164,13 +158,12 @@ impl Key {
     }
 }
 
-/// The field called `name`, or else the only field whose name differs from `name` just in letter case.
-fn find<'a>(fields: &'a [Field], name: &str) -> Result<&'a Field, String> {
-    let alike: Vec<_> = fields.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase()).collect();
-    let found = alike.iter().find(|field| field.name() == name || alike.len() == 1);
-    found
-        .copied()
-        .ok_or_else(|| format!("there is no {name:?} among {:?}", Vec::from_iter(fields.iter().map(Field::name))))
+/// What comes before `words` at the end of `text`, in any case and with any spacing.
+fn before<'a>(text: &'a str, words: &str) -> Option<&'a str> {
+    words.rsplit(' ').try_fold(text, |text, word| {
+        let (rest, last) = text.rsplit_once(char::is_whitespace)?;
+        last.eq_ignore_ascii_case(word).then(|| rest.trim_end())
+    })
 }
 
 #[cfg(test)]

@@ -46,6 +46,8 @@ pub enum Conflict {
     /// An index segment covers rewritten fragments, and has not been remapped.
     #[snafu(display("index {index:?} is new or was rebuilt"))]
     IndexRebuilt { index: String },
+    #[snafu(display("index {index:?} has been dropped"))]
+    IndexDropped { index: String },
     #[snafu(display("index {index:?} covers other fragments now"))]
     IndexCoverageChanged { index: String },
     /// At the commit, an index segment covers some fragments of a group and not the others.

@@ -3,6 +3,7 @@
 use lancepack::{Health, OptimizePlan, Selection, TableOutcome, VerifyReport};
 
 use crate::format::{command, count, plural, printable, quoted, size, table};
+use crate::upkeep::{index_advice, recall};
 
 /// A table of a database, with what was found out about it or the message of the failure. The table is given by its
 /// name in the database, and by what opens it alone.
@@ -11,8 +12,8 @@ type Line<'a, T> = ((&'a str, &'a str), Result<&'a T, &'a str>);
 /// The health of each table of the database that the user `typed`.
 pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: &str, selection: &Selection) -> String {
     let mut rows = vec![["table", "rows", "fragments", "unindexed", "on disk", "can free", "next"].map(String::from)];
-    let mut has_work = false;
-    for ((name, _), health) in tables {
+    let (mut has_work, mut remarks) = (false, Vec::new());
+    for ((name, location), health) in tables {
         let mut row: [String; 7] = Default::default();
         row[0] = printable(name);
         row[6] = match health {
@@ -23,6 +24,8 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
                 row[3] = count(health.unindexed_rows());
                 row[4] = size(health.disk.iter().map(|part| part.bytes).sum());
                 row[5] = size(freed.now_bytes + freed.later_bytes);
+                remarks.extend(recall(&health.indices).map(|figures| format!("{}: {figures}", printable(name))));
+                remarks.extend(index_advice(health, location));
                 has_work |= health.next_command.is_some();
                 let refusal =
                     health.refusal.as_ref().map(|refusal| format!("cannot be changed: {}", printable(refusal)));
@@ -36,8 +39,9 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
         [("include", &selection.include[..]), ("exclude", &selection.exclude), ("branch", selection.branch.as_slice())];
     let flags =
         flags.iter().flat_map(|(flag, values)| values.iter().map(move |value| format!(" --{flag} {}", quoted(value))));
-    let next = has_work.then(|| format!("\n\nNext: {}{}", command("optimize", typed), String::from_iter(flags)));
-    table(rows, 1..6) + &next.unwrap_or_default()
+    remarks.extend(has_work.then(|| format!("Next: {}{}", command("optimize", typed), String::from_iter(flags))));
+    remarks.insert(0, table(rows, 1..6));
+    remarks.join("\n\n")
 }
 
 /// What the verification of each table of a database found.

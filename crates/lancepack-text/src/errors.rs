@@ -58,6 +58,9 @@ impl Interface {
                 };
                 format!(". Open the table as its writers do: {ways}")
             }
+            (Error::Index { source: lancepack_index::Error::IndexExists { .. } }, _) => {
+                format!("; give {} to build it anew, or choose another name", switch("replace"))
+            }
             (Error::DataLoss { .. }, _) => format!(". Otherwise repair with {}", switch("accept_data_loss")),
             (Error::Plan { source: PlanError::IndexInTheWay { .. } }, _) => {
                 format!("; give {} and rebuild it afterwards", switch("drop_index_coverage"))

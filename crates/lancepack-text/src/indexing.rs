@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lancepack::{IndexPlan, IndexUpdate, IndexingReport, OptimizePlan, OptimizeReport, SkippedIndex};
+use lancepack::{DropIndexReport, IndexPlan, IndexUpdate, IndexingReport, OptimizePlan, OptimizeReport, SkippedIndex};
 use lancepack_plan::{ModelWork, SegmentTask};
 
 use crate::format::{count, plural, printable, size, table};
@@ -20,6 +20,14 @@ pub fn indexing(report: &IndexingReport, elapsed: Duration) -> String {
         lines.push(compaction::next_cleanup(&report.table));
     }
     lines.join("\n")
+}
+
+/// What dropping an index did.
+pub fn dropped_index(report: &DropIndexReport) -> String {
+    let DropIndexReport { name, version, .. } = report;
+    let (segments, bytes) = (plural(report.segments, "segment"), size(report.bytes_to_free));
+    let next = compaction::next_cleanup(&report.table);
+    format!("Dropped the index {name:?} ({segments}, {bytes}) in version {version}.\n{next}")
 }
 
 /// What a plan for indices would do.

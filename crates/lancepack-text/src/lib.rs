@@ -14,7 +14,7 @@ pub use compaction::{plan, report, result};
 pub use database::{health_of_all, outcome, verification_of_all};
 pub use errors::{BUG, Interface, kind_name};
 pub use format::{command, printable};
-pub use indexing::{index_plan, indexing, optimization, optimize_plan};
+pub use indexing::{dropped_index, index_plan, indexing, optimization, optimize_plan};
 pub use log::logger;
 pub use progress::{Bar, TICK};
 pub use upkeep::{cleanup, health, purge, repair, verification};

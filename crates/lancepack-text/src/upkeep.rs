@@ -1,11 +1,11 @@
 //! Describes inspections, verifications, cleanups, repairs and purges.
 
 use lancepack::{
-    CleanupReport, DiskPart, DiskUse, Health, IndexHealth, PurgeReport, RepairReport, SizeBucket, VerifyReport,
+    CleanupReport, DiskPart, DiskUse, Health, IndexHealth, PurgeReport, Recall, RepairReport, SizeBucket, VerifyReport,
 };
 use lancepack_plan::Clustering;
 
-use crate::format::{command, count, plural, printable, section, size, table};
+use crate::format::{command, count, plural, printable, quoted, section, size, table};
 
 const BAR_WIDTH: u64 = 30;
 
@@ -18,19 +18,51 @@ pub fn health(health: &Health, typed: &str) -> String {
     if !health.indices.is_empty() {
         sections.push(format!("Indices\n{}", table(health.indices.iter().map(index_row), 2..4)));
     }
+    sections.extend(recall(&health.indices));
     sections.extend(health.clustering.as_ref().map(clustering));
     if health.balanced {
         sections.push("Its blobs are in a sibling dataset, which current Lance reads as null.".to_owned());
     }
-    sections.push(match (&health.refusal, &health.next_command) {
-        (Some(refusal), _) => format!("lancepack cannot change this table: {refusal}"),
+    let advice = index_advice(health, typed);
+    let next = match (&health.refusal, &health.next_command) {
+        (Some(refusal), _) => Some(format!("lancepack cannot change this table: {refusal}")),
         (_, Some(next)) if next == "cleanup" && health.optimize_would_free.now_bytes == 0 => {
-            format!("Next, once today's versions have expired or with --older-than: {}", command(next, typed))
+            Some(format!("Next, once today's versions have expired or with --older-than: {}", command(next, typed)))
         }
-        (_, Some(next)) => format!("Next: {}", command(next, typed)),
-        _ => "Nothing to do.".to_owned(),
-    });
+        (_, Some(next)) => Some(format!("Next: {}", command(next, typed))),
+        _ => advice.is_empty().then(|| "Nothing to do.".to_owned()),
+    };
+    sections.extend(advice.into_iter().chain(next));
     sections.join("\n\n")
+}
+
+pub(crate) fn recall(indices: &[IndexHealth]) -> Option<String> {
+    let row = |index: &IndexHealth| {
+        let Recall { now, retrained, .. } = index.recall?;
+        Some([printable(&index.name), format!("{now:.3} now"), format!("{retrained:.3} if retrained")])
+    };
+    let rows = Vec::from_iter(indices.iter().filter_map(row));
+    let title = format!("Recall of the {} nearest, with {} probes and no refining", Recall::NEIGHBOURS, Recall::PROBES);
+    (!rows.is_empty()).then(|| format!("{title}\n{}", table(rows, 0..0)))
+}
+
+/// The indices that are worth creating or training again, each with its command.
+pub(crate) fn index_advice(health: &Health, typed: &str) -> Vec<String> {
+    let create = |column: &String| {
+        let (column, create) = (printable(column), command("create-index", typed));
+        format!(
+            "The vector column {column} has no index, so each search reads all of it. Give one the metric of your \
+             searches:\n  {create} {} IVF_PQ --param metric=cosine",
+            quoted(&column)
+        )
+    };
+    let retrain = |index: &IndexHealth| {
+        index.recall.filter(|recall| recall.retraining_helps)?;
+        let (name, update) = (printable(&index.name), command("index", typed));
+        Some(format!("The index {name} no longer fits its vectors:\n  {update} --name {} --retrain", quoted(&name)))
+    };
+    let advice = health.unindexed_vector_columns.iter().map(create).chain(health.indices.iter().filter_map(retrain));
+    advice.filter(|_| health.refusal.is_none()).collect()
 }
 
 fn figures(health: &Health) -> String {

@@ -31,10 +31,10 @@ impl Centroids {
         let mut centroids = Self::new(draw(count), dimension, metric);
         let mut iterations = MOST_ITERATIONS;
         for stage_rows in VECTORS_IN_STAGES.map(|each| each * count).into_iter().filter(|wanted| 3 * wanted <= rows) {
-            centroids = centroids.refined(&draw(stage_rows), STAGE_ITERATIONS, threads);
+            centroids = centroids.refined(&draw(stage_rows), STAGE_ITERATIONS, threads.for_share(0.2));
             iterations = (iterations / 3).max(LAST_ITERATIONS);
         }
-        centroids.refined(sample, iterations, threads)
+        centroids.refined(sample, iterations, threads.for_share(0.6))
     }
 
     /// Centroids that each have about `target` vectors of `sample`.
@@ -80,7 +80,8 @@ impl Centroids {
         Self::new(values, dimension, self.metric())
     }
 
-    fn assign(&self, sample: &[f32], threads: Threads) -> Vec<u32> {
+    /// Does what [`nearest`](Self::nearest) does, on several threads.
+    pub fn assign(&self, sample: &[f32], threads: Threads) -> Vec<u32> {
         threads.map(sample, 256 * self.dimension(), |vectors| self.nearest(vectors))
     }
 
@@ -99,6 +100,7 @@ impl Centroids {
         let mut before = Vec::new();
         for _ in (0..iterations).take_while(|_| !threads.should_stop()) {
             let assigned = self.assign(sample, threads);
+            threads.advance(1.0 / iterations as f64);
             let moved = assigned.iter().zip(&before).filter(|(now, before)| now != before).count();
             if !before.is_empty() && moved * SETTLED < assigned.len() {
                 break;

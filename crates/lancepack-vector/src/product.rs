@@ -35,7 +35,7 @@ impl ProductQuantizer {
         let train = |start: &usize| {
             let parts: Vec<f32> =
                 sample.chunks(dimension).flat_map(|vector| &vector[*start..][..width]).copied().collect();
-            Centroids::train(&parts, width, 1 << bits, Metric::L2, threads.alone())
+            Centroids::train(&parts, width, 1 << bits, Metric::L2, threads.alone().for_share(1.0 / subvectors as f64))
         };
         let starts: Vec<usize> = (0..dimension).step_by(width).collect();
         Self { codebooks: threads.map(&starts, 1, |starts| starts.iter().map(train).collect()), bits }

@@ -80,10 +80,24 @@ impl RabitQuantizer {
         }
     }
 
+    /// The rotated vector that the code of `residual` stands for, and what a search adds to that vector's distance.
+    pub fn approximate(&self, residual: &[f32], rotated_centroid: &[f32], metric: Metric) -> (Vec<f32>, f32) {
+        let [add, scale] = self.encode(residual, rotated_centroid, metric).full_factors;
+        let scale = if metric == Metric::L2 { -scale / 2.0 } else { -scale };
+        let vector = Vec::from_iter(self.best_code(&self.rotation.apply(residual)).iter().map(|value| scale * value));
+        let correction = match metric {
+            Metric::L2 => dot(residual, residual) - dot(&vector, &vector),
+            Metric::Dot => add - 1.0,
+        };
+        (vector, correction)
+    }
+
     /// The code, of values such as ±½ and ±1½, that points most nearly where `rotated` does among the scales tried.
     fn best_code(&self, rotated: &[f32]) -> Vec<f32> {
         let levels = f32::from(1u16 << self.extra_bits);
-        let largest = rotated.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        // Positive floats compare as their bits do, and integers can be compared side by side.
+        let magnitudes = rotated.iter().map(|value| value.abs().to_bits());
+        let largest = f32::from_bits(magnitudes.fold(f32::MIN_POSITIVE.to_bits(), u32::max));
         let shares: Vec<f32> = rotated.iter().map(|value| value / largest).collect();
         let mut code = vec![0.0; rotated.len()];
         let fill = |code: &mut [f32], scale: f32| {

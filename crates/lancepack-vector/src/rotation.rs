@@ -1,5 +1,6 @@
 //! Random rotations, which spread a vector's length evenly over its dimensions.
 
+use pulp::Arch;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -39,44 +40,86 @@ impl Rotation {
 
     /// Rotates a vector whose dimension the rotation [fits](Self::fits).
     pub fn apply(&self, vector: &[f32]) -> Vec<f32> {
-        let dimension = vector.len();
-        let signs = match self {
-            Self::Matrix(matrix) => return matrix.chunks(dimension).map(|row| dot(row, vector)).collect(),
-            Self::Fast(signs) => signs,
-        };
-        // The transform needs a power of two. For any other dimension it takes the two ends in turn, and the halves are
-        // mixed after it.
-        let span = 1 << dimension.ilog2();
-        let mut values = vector.to_vec();
-        for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {
-            for (index, value) in values.iter_mut().enumerate() {
-                *value = if signs[index / 8] >> (index % 8) & 1 == 1 { -*value } else { *value };
-            }
-            hadamard(&mut values[round % 2 * (dimension - span)..][..span]);
-            if span < dimension {
-                butterfly(&mut values);
+        match self {
+            Self::Matrix(matrix) => matrix.chunks(vector.len()).map(|row| dot(row, vector)).collect(),
+            Self::Fast(signs) => {
+                let mut values = vector.to_vec();
+                Arch::new().dispatch(
+                    #[inline(always)]
+                    || rotate(&mut values, signs),
+                );
+                values
             }
         }
+    }
+}
+
+#[inline(always)]
+fn rotate(values: &mut [f32], signs: &[u8]) {
+    // The transform needs a power of two. For any other dimension it takes the two ends in turn, and the halves are
+    // mixed after it.
+    let dimension = values.len();
+    let span = 1 << dimension.ilog2();
+    for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {
+        let (groups, rest) = values.as_chunks_mut::<8>();
+        for (group, &byte) in groups.iter_mut().zip(signs) {
+            flip(group, byte);
+        }
+        flip(rest, signs[signs.len() - 1]);
+        hadamard(&mut values[round % 2 * (dimension - span)..][..span]);
         if span < dimension {
-            // Each of the four mixes made the vector √2 times longer.
-            values.iter_mut().for_each(|value| *value *= 0.25);
+            butterfly(values);
         }
-        values
+    }
+    if span < dimension {
+        // Each of the four mixes made the vector √2 times longer.
+        scale(values, 0.25);
+    }
+}
+
+/// Negates each of up to eight values whose bit is set in `byte`.
+#[inline(always)]
+fn flip(values: &mut [f32], byte: u8) {
+    for (bit, value) in values.iter_mut().enumerate() {
+        *value = f32::from_bits(value.to_bits() ^ (u32::from(byte) >> bit << 31));
+    }
+}
+
+#[inline(always)]
+fn scale(values: &mut [f32], factor: f32) {
+    for value in values {
+        *value *= factor;
     }
 }
 
 /// Replaces the two halves by their sum and their difference.
+#[inline(always)]
 fn butterfly(values: &mut [f32]) {
     let (low, high) = values.split_at_mut(values.len() / 2);
-    low.iter_mut().zip(high).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+    for (a, b) in low.iter_mut().zip(high) {
+        (*a, *b) = (*a + *b, *a - *b);
+    }
 }
 
-fn hadamard(values: &mut [f32]) {
-    for step in 1..=values.len().ilog2() {
-        values.chunks_exact_mut(1 << step).for_each(butterfly);
+#[inline(always)]
+fn butterflies(values: &mut [f32], length: usize) {
+    for block in values.chunks_exact_mut(length) {
+        butterfly(block);
     }
-    let scale = 1.0 / (values.len() as f32).sqrt();
-    values.iter_mut().for_each(|value| *value *= scale);
+}
+
+#[inline(always)]
+fn hadamard(values: &mut [f32]) {
+    // Short blocks are fast only where the compiler knows their length.
+    butterflies(values, 2);
+    butterflies(values, 4);
+    butterflies(values, 8);
+    butterflies(values, 16);
+    butterflies(values, 32);
+    for step in 6..=values.len().ilog2() {
+        butterflies(values, 1 << step);
+    }
+    scale(values, 1.0 / (values.len() as f32).sqrt());
 }
 
 #[cfg(test)]
@@ -86,7 +129,7 @@ mod tests {
 
     #[test]
     fn rotations_keep_dot_products() {
-        for dimension in [8, 24, 64, 200] {
+        for dimension in [4, 8, 12, 24, 64, 200] {
             let a = random_vectors(1, dimension, 1);
             let b = random_vectors(1, dimension, 2);
             for rotation in [Rotation::random(dimension), Rotation::random_matrix(dimension)] {

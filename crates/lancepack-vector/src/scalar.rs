@@ -33,6 +33,12 @@ impl ScalarQuantizer {
         }
         values.iter().map(|&value| ((f64::from(value) - start) * 255.0 / (end - start)) as u8).collect()
     }
+
+    /// The middle of the values that each code stands for.
+    pub fn decode(&self, codes: &[u8]) -> Vec<f32> {
+        let Range { start, end } = self.bounds;
+        codes.iter().map(|&code| (start + (f64::from(code) + 0.5) * (end - start) / 255.0) as f32).collect()
+    }
 }
 
 #[cfg(test)]

@@ -1,22 +1,42 @@
 //! Spreads a computation over threads.
 
-/// How many threads a long computation may use, and how it learns that it should stop.
+/// How many threads a long computation may use, how it learns that it should stop, and whom it tells how far it is.
 #[derive(Clone, Copy)]
 pub struct Threads<'a> {
     count: usize,
     should_stop: &'a (dyn Fn() -> bool + Sync),
+    report: &'a (dyn Fn(f64) + Sync),
+    /// How much of the whole the present computation is.
+    share: f64,
 }
 
 impl<'a> Threads<'a> {
     /// Up to `count` threads, which never stop early.
     pub fn new(count: usize) -> Self {
-        Self { count: count.max(1), should_stop: &|| false }
+        Self { count: count.max(1), should_stop: &|| false, report: &|_| {}, share: 1.0 }
     }
 
     /// Makes computations return soon after `should_stop` says so. Their results are then unfinished.
     #[must_use]
     pub fn stopping_when(self, should_stop: &'a (dyn Fn() -> bool + Sync)) -> Self {
         Self { should_stop, ..self }
+    }
+
+    /// Makes computations call `report` with each further share of their work that they have done. The shares add up to
+    /// about one, or to less if a computation ends early.
+    #[must_use]
+    pub fn reporting_to(self, report: &'a (dyn Fn(f64) + Sync)) -> Self {
+        Self { report, ..self }
+    }
+
+    /// These threads, for a computation that is only `share` of the work.
+    #[must_use]
+    pub fn for_share(self, share: f64) -> Self {
+        Self { share: self.share * share, ..self }
+    }
+
+    pub(crate) fn advance(self, share: f64) {
+        (self.report)(self.share * share);
     }
 
     pub(crate) fn should_stop(self) -> bool {

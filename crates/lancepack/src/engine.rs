@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use lancepack_catalog::{Catalog, CatalogOptions};
 use lancepack_core::FileVersion;
+use lancepack_index::CreateIndexOptions;
 use lancepack_plan::{IndexOptions, Outcome, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
 use lancepack_store::{Run, SpillDirectory, Store, StoreOptions, Workers};
 use lancepack_table::Table;
@@ -14,6 +15,7 @@ use crate::cleanup::{Cleanup, CleanupOptions, CleanupReport};
 use crate::commit::commit_result_files;
 use crate::compact::Compaction;
 use crate::context::Context;
+use crate::create_index::{IndexCreation, drop_index};
 use crate::database::{self, Database, FoundTable, Selection};
 use crate::driver::Driver;
 use crate::index::Indexing;
@@ -25,7 +27,7 @@ use crate::purge::{Purge, PurgeOptions, PurgeReport};
 use crate::repair::{Repair, RepairOptions, RepairReport, latest_corrected};
 use crate::verify::{VerifyOptions, VerifyReport, verify};
 use crate::work::{as_reply, run_alone};
-use crate::{Executor, IndexPlan, IndexingReport, Report, Result};
+use crate::{DropIndexReport, Executor, IndexPlan, IndexingReport, Report, Result};
 
 /// The default memory limit is never below this, which is enough for one thread on a remote store.
 const SMALLEST_DEFAULT_BYTES: u64 = 128 << 20;
@@ -234,6 +236,35 @@ impl Engine {
         Indexing::new(options).dry_run(&self.context(), &table.latest().await?).await
     }
 
+    /// Builds an index of the type `kind`, such as `IVF_PQ` or `INVERTED`, on `column`, and commits it as one version.
+    ///
+    /// Fails with `Usage`, and writes nothing, if the column, the type, a parameter or the name is wrong.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let mut options = lancepack::CreateIndexOptions::default();
+    /// options.params.insert("metric".into(), "cosine".into());
+    /// engine.create_index(&table, "vector", "IVF_PQ", &options).await?;
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "create_index", skip_all, fields(table = table.name()))]
+    pub async fn create_index(
+        &self,
+        table: &Table,
+        column: &str,
+        kind: &str,
+        options: &CreateIndexOptions,
+    ) -> Result<IndexingReport> {
+        let context = &self.context();
+        IndexCreation::new(column, kind, options).run(context, latest_corrected(context, table).await?).await
+    }
+
+    /// Commits a version without the index `name`, of whatever type. Fails with `Usage` if there is no such index.
+    #[instrument(name = "drop_index", skip_all, fields(table = table.name()))]
+    pub async fn drop_index(&self, table: &Table, name: &str) -> Result<DropIndexReport> {
+        drop_index(latest_corrected(&self.context(), table).await?, name).await
+    }
+
     /// Plans a compaction or a migration as tasks to [run](Self::run) anywhere and to [commit](Self::commit) later.
     /// Writes nothing. The order of sorted rows travels in the results, so a sort may get smaller tasks.
     ///
@@ -352,7 +383,14 @@ impl Engine {
     /// ```
     #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
     pub async fn inspect(&self, table: &Table) -> Result<Health> {
-        inspect(&self.context(), table).await
+        inspect(&self.context(), table, false).await
+    }
+
+    /// Does what [`inspect`](Self::inspect) does, and measures the [recall](crate::Recall) of each vector index. That
+    /// reads a sample of its column, and trains a model to compare with.
+    #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
+    pub async fn inspect_with_recall(&self, table: &Table) -> Result<Health> {
+        inspect(&self.context(), table, true).await
     }
 
     /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is

@@ -4,6 +4,7 @@ mod cleanup;
 mod commit;
 mod compact;
 mod context;
+mod create_index;
 mod database;
 mod driver;
 mod engine;
@@ -33,6 +34,7 @@ pub use executor::Executor;
 pub use inspect::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 pub use lancepack_catalog::{self as catalog, CatalogOptions, Namespace};
 pub use lancepack_core::{ErrorKind, FileVersion};
+pub use lancepack_index::{CreateIndexOptions, Recall};
 pub use lancepack_plan::{IndexOptions, Plan, PlanOptions, Task, TaskResult, Work, WorkResult};
 pub use lancepack_store::{Run, Store, StoreOptions, Traffic, object_store};
 pub use lancepack_table::{self as table, Table};
@@ -41,6 +43,7 @@ pub use optimize::{OptimizeOptions, OptimizePlan, OptimizeReport};
 pub use purge::{PurgeOptions, PurgeReport};
 pub use repair::{RepairOptions, RepairReport};
 pub use report::{
-    IndexAction, IndexPlan, IndexReport, IndexUpdate, IndexingReport, Report, SkipCause, SkippedIndex, Stats,
+    DropIndexReport, IndexAction, IndexPlan, IndexReport, IndexUpdate, IndexingReport, Report, SkipCause, SkippedIndex,
+    Stats,
 };
 pub use verify::{Damage, Finding, TablePart, VerifyOptions, VerifyReport};

@@ -1,6 +1,7 @@
 //! Lance schemas: Arrow schemas whose fields have ids.
 
 mod field;
+pub mod path;
 
 use std::collections::{BTreeMap, HashMap};
 

@@ -48,6 +48,21 @@ pub struct FileWriter {
     legacy: Option<LegacyWriter>,
 }
 
+/// Rows that are in a file's pages, but have no place among its rows until [`FileWriter::continue_with`].
+pub struct Sequel(FileWriter);
+
+impl Sequel {
+    /// Another sequel of the same file, without rows.
+    pub fn another(&self) -> Result<Self> {
+        Ok(self.0.sequel()?.expect("the file has one already"))
+    }
+
+    /// Writes rows as pages of their own.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.0.write(batch).await
+    }
+}
+
 impl FileWriter {
     /// The length that Lance gives the batches of a legacy file.
     pub const LEGACY_BATCH_ROWS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -128,6 +143,35 @@ impl FileWriter {
         for (index, column) in &mut self.columns {
             column.push_array(column.rows_in(&self.schema.fields()[*index], &arrays[*index])?).await?;
             column.release(self.max_buffered_bytes).await?;
+        }
+        Ok(())
+    }
+
+    /// A writer for later rows of this file, which can encode them on another thread. There is none if the file's pages
+    /// depend on each other.
+    pub fn sequel(&self) -> Result<Option<Sequel>> {
+        if self.legacy.is_some() || !self.schema.fields().iter().all(Field::has_independent_pages) {
+            return Ok(None);
+        }
+        let columns = self.columns.iter().map(|(index, column)| Ok((*index, column.sequel()?)));
+        Ok(Some(Sequel(Self {
+            path: self.path.clone(),
+            schema: self.schema.clone(),
+            version: self.version,
+            sink: self.sink.clone(),
+            rows: 0,
+            buffers: Vec::new(),
+            columns: columns.collect::<Result<_>>()?,
+            max_buffered_bytes: 0,
+            legacy: None,
+        })))
+    }
+
+    /// Puts the rows of one of this writer's [sequels](Self::sequel) after its own.
+    pub async fn continue_with(&mut self, Sequel(sequel): Sequel) -> Result<()> {
+        self.rows += sequel.rows;
+        for ((_, column), (_, later)) in self.columns.iter_mut().zip(sequel.columns) {
+            column.continue_with(later).await?;
         }
         Ok(())
     }

@@ -7,4 +7,4 @@ mod legacy;
 mod pages;
 
 pub(crate) use column::ColumnWriter;
-pub use file::{FileWriter, WrittenFile};
+pub use file::{FileWriter, Sequel, WrittenFile};

@@ -1,6 +1,7 @@
 //! Turns text into terms, exactly as Lance does with queries.
 
 mod settings;
+mod words;
 
 use std::fmt::Write;
 use std::sync::Mutex;
@@ -9,6 +10,7 @@ use foldhash::HashMap;
 use lance_tokenizer::*;
 
 pub(crate) use self::settings::{AnalyserDetails, AnalyserSettings};
+use self::words::{ShortWord, WordMap, each_ascii_word};
 
 /// What the filters make of a word that they remove.
 const REMOVED: u32 = u32::MAX;
@@ -131,7 +133,7 @@ pub(crate) struct Terms {
     numbers: HashMap<Box<str>, u32>,
     texts: Vec<Box<str>>,
     /// The term of each word that has been seen. Words repeat, and stemming takes far longer than a lookup.
-    of_words: HashMap<Box<str>, u32>,
+    of_words: WordMap,
     size_bytes: usize,
     most_bytes: u64,
 }
@@ -149,6 +151,10 @@ impl Terms {
 
     pub(crate) fn text(&self, number: u32) -> &str {
         &self.texts[number as usize]
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.texts.len()
     }
 
     /// Whether the terms have outgrown their memory, and must be [forgotten](Self::forget).
@@ -175,13 +181,14 @@ struct Piece {
 }
 
 impl Piece {
-    fn push(&mut self, word: &Token, terms: &Terms) {
-        let term = terms.of_words.get(word.text.as_str()).copied().unwrap_or_else(|| {
-            WordList::push(&mut self.unknown_words, &word.text);
+    #[inline(always)]
+    fn push(&mut self, word: &str, short: Option<ShortWord>, position: u32, terms: &Terms) {
+        let term = terms.of_words.get(word, short).unwrap_or_else(|| {
+            WordList::push(&mut self.unknown_words, word);
             self.unknown_places.push(self.found.len());
             REMOVED
         });
-        self.found.push((term, word.position as u32));
+        self.found.push((term, position));
     }
 
     fn finish(&mut self, terms: &mut Terms, visit: &mut impl FnMut(&mut Terms, &mut [Occurrence])) {
@@ -202,7 +209,7 @@ impl Piece {
         let mut words = self.unknown_words.as_str();
         for place in self.unknown_places.drain(..) {
             let word = WordList::pop(&mut words).expect("each place has its word");
-            if terms.of_words.insert(word.into(), self.found[place].0).is_none() {
+            if terms.of_words.insert(word, self.found[place].0) {
                 terms.size_bytes += BYTES_PER_ENTRY + word.len();
             }
         }
@@ -212,6 +219,8 @@ impl Piece {
 
 pub(crate) struct Analyser {
     tokenizer: TextAnalyzer,
+    /// Whether words are runs of letters and digits, which we find faster than the tokenizer does in ASCII text.
+    is_simple: bool,
     piece: Piece,
     pub terms: Terms,
 }
@@ -221,20 +230,34 @@ impl Analyser {
     ///
     /// `visit` must have the terms [forgotten](Terms::forget) when they are full.
     pub(crate) fn analyse(&mut self, text: &str, mut visit: impl FnMut(&mut Terms, &mut [Occurrence])) {
-        let mut words = self.tokenizer.token_stream(text);
-        while let Some(word) = words.next() {
-            self.piece.push(word, &self.terms);
-            if self.piece.found.len() == WORDS_PER_PIECE {
-                self.piece.finish(&mut self.terms, &mut visit);
+        let Self { tokenizer, is_simple, piece, terms } = self;
+        let mut finish_if_full = |piece: &mut Piece, terms: &mut Terms| {
+            if piece.found.len() == WORDS_PER_PIECE {
+                piece.finish(terms, &mut visit);
+            }
+        };
+        if *is_simple && text.is_ascii() {
+            let mut position = 0;
+            each_ascii_word(text, |word, short| {
+                piece.push(word, short, position, terms);
+                position += 1;
+                finish_if_full(piece, terms);
+            });
+        } else {
+            let mut words = tokenizer.token_stream(text);
+            while let Some(word) = words.next() {
+                piece.push(&word.text, ShortWord::of(&word.text), word.position as u32, terms);
+                finish_if_full(piece, terms);
             }
         }
-        self.piece.finish(&mut self.terms, &mut visit);
+        piece.finish(terms, &mut visit);
     }
 }
 
 /// Lends an analyser to each thread, so that what it has learnt in one step serves the next.
 pub(crate) struct Analysers {
     tokenizer: TextAnalyzer,
+    is_simple: bool,
     filters: TextAnalyzer,
     idle: Mutex<Vec<Analyser>>,
     /// How much each analyser may remember.
@@ -243,7 +266,9 @@ pub(crate) struct Analysers {
 
 impl Analysers {
     pub(crate) fn new(settings: &AnalyserSettings, most_bytes: u64) -> Result<Self, String> {
-        Ok(Self { tokenizer: settings.tokenizer()?, filters: settings.filters()?, idle: Mutex::default(), most_bytes })
+        let (tokenizer, filters) = (settings.tokenizer()?, settings.filters()?);
+        let is_simple = settings.base_tokenizer == "simple";
+        Ok(Self { tokenizer, is_simple, filters, idle: Mutex::default(), most_bytes })
     }
 
     pub(crate) fn with<R>(&self, job: impl FnOnce(&mut Analyser) -> R) -> R {
@@ -251,6 +276,7 @@ impl Analysers {
         let lent = idle().pop();
         let mut analyser = lent.unwrap_or_else(|| Analyser {
             tokenizer: self.tokenizer.clone(),
+            is_simple: self.is_simple,
             piece: Piece {
                 filters: self.filters.clone(),
                 found: Vec::new(),

@@ -52,6 +52,15 @@ impl Default for AnalyserSettings {
     }
 }
 
+impl AnalyserSettings {
+    /// The settings as the `params` of a full-text index whose blocks have `block_len` postings.
+    pub(crate) fn to_params(&self, block_len: u32) -> serde_json::Value {
+        let mut params = serde_json::json!(self);
+        params["block_size"] = block_len.into();
+        params
+    }
+}
+
 messages! {
     /// The settings as a manifest has them, in the details of a full-text or a MinHash index.
     pub(crate) struct AnalyserDetails {
@@ -69,6 +78,8 @@ messages! {
         11 => prefix_only: bool = [bool],
         13 => code: Option<CodeDetails> = [message, optional],
         12 => block_len: Option<u32> = [uint32, optional],
+        /// 0 if a row is a document, and 1 if each element of its list is.
+        14 => granularity: i32 = [int32],
         15 => posting_format: Option<u32> = [uint32, optional],
     }
     struct CodeDetails {
@@ -80,6 +91,32 @@ messages! {
 }
 
 impl AnalyserDetails {
+    pub(crate) fn of(settings: &AnalyserSettings, block_len: u32, posting_format: u32) -> Self {
+        let code = CodeDetails {
+            split_identifiers: settings.split_identifiers,
+            split_on_numerics: Some(settings.split_on_numerics),
+            preserve_original: Some(settings.preserve_original),
+            index_operators: settings.index_operators,
+        };
+        Self {
+            base_tokenizer: settings.base_tokenizer.clone(),
+            language: serde_json::json!(settings.language).to_string(),
+            with_position: settings.with_position,
+            max_token_length: settings.max_token_length.map(|length| length as u32),
+            lower_case: settings.lower_case,
+            stem: settings.stem,
+            remove_stop_words: settings.remove_stop_words,
+            ascii_folding: settings.ascii_folding,
+            min_ngram_length: settings.min_ngram_length as u32,
+            max_ngram_length: settings.max_ngram_length as u32,
+            prefix_only: settings.prefix_only,
+            code: Some(code).filter(|_| settings.base_tokenizer == "code"),
+            block_len: Some(block_len),
+            granularity: 0,
+            posting_format: Some(posting_format),
+        }
+    }
+
     pub(crate) fn settings(self) -> Result<AnalyserSettings, String> {
         let is_code = self.base_tokenizer == "code";
         let code = self.code.unwrap_or_default();

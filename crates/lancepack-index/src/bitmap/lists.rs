@@ -11,8 +11,9 @@ use lance_tokenizer::{AsciiFoldingFilter, LowerCaser, RawTokenizer, TextAnalyzer
 use prost::encoding::{decode_varint, encode_varint};
 
 use super::KeysOfRow;
+use crate::column::{as_lists, item_type, items_of};
 use crate::keys::Keys;
-use crate::rows::{Rows, as_lists, item_type, items_of};
+use crate::rows::Rows;
 
 /// A trigram is a number in this base, whose digits 1 to 36 are the ASCII digits and letters.
 const TRIGRAM_BASE: u32 = 37;

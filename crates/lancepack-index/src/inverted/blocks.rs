@@ -210,10 +210,6 @@ impl ByteListBuilder {
         self.list_ends.push(self.item_ends.len() as i32 - 1);
     }
 
-    pub(super) fn size_bytes(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.item_ends[..])
-    }
-
     pub(super) fn list_offsets(&self) -> OffsetBuffer<i32> {
         OffsetBuffer::new(self.list_ends.clone().into())
     }

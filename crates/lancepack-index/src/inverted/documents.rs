@@ -1,32 +1,26 @@
 //! Turns rows into documents, and inverts those: for each term, the documents that have it.
 
 use std::ops::RangeFrom;
+use std::sync::Mutex;
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lance_jsonb::RawJsonb;
-use lancepack_core::messages;
 use lancepack_fragment::FileReader;
 use lancepack_table::{IndexSegment, Snapshot};
 use prost::Message;
 use serde_json::Value;
 
 use super::records::{OpenPostings, PostingRecords};
-use crate::analyser::{Analyser, AnalyserSettings, Analysers, Occurrence, Terms};
+use crate::analyser::{Analyser, AnalyserDetails, AnalyserSettings, Analysers, Occurrence, Terms};
+use crate::column::{IndexedColumn, as_lists, item_type, items_of};
 use crate::files::required_metadata;
-use crate::rows::{IndexedColumn, Rows, as_lists, item_type, items_of};
+use crate::rows::Rows;
 use crate::{Error, Result};
 
 /// The column of a partition's documents that has each one's place in its row's list.
 pub(super) const ELEMENTS: &str = "_doc_index_0";
-
-messages! {
-    struct Details {
-        /// 0 if a row is a document, and 1 if each element of its list is.
-        14 => granularity: i32 = [int32],
-    }
-}
 
 /// The documents of one step, numbered from zero.
 #[derive(Default)]
@@ -41,6 +35,7 @@ pub(super) struct Documents {
 
 pub(super) struct Inverter {
     analysers: Analysers,
+    idle_postings: Mutex<Vec<OpenPostings>>,
     is_json: bool,
     /// Whether an identifier shares a position with its first part. Lance counts the two once in a document's length.
     counts_positions: bool,
@@ -58,7 +53,7 @@ impl Inverter {
     ) -> Result<Self, String> {
         let settings: AnalyserSettings =
             serde_json::from_str(params).map_err(|error| format!("its settings: {error}"))?;
-        let is_by_element = match Details::decode(segment.details()).unwrap_or_default().granularity {
+        let is_by_element = match AnalyserDetails::decode(segment.details()).unwrap_or_default().granularity {
             granularity @ (0 | 1) => granularity == 1,
             _ => return Err("its documents are neither rows nor elements".to_owned()),
         };
@@ -72,6 +67,7 @@ impl Inverter {
         };
         Ok(Self {
             analysers: Analysers::new(&settings, memory_bytes)?,
+            idle_postings: Mutex::default(),
             is_json,
             counts_positions: !is_json && settings.base_tokenizer == "code" && settings.split_identifiers,
             has_positions: settings.with_position,
@@ -83,7 +79,8 @@ impl Inverter {
     pub(super) fn invert(&self, rows: &Rows) -> Result<Documents, String> {
         self.analysers.with(|analyser| {
             let mut documents = Documents::default();
-            let mut postings = OpenPostings::new(self.has_positions);
+            let idle = || self.idle_postings.lock().expect("nothing panics under the lock");
+            let mut postings = idle().pop().unwrap_or_else(|| OpenPostings::new(self.has_positions));
             self.each_document(rows, |id, element, text| {
                 let document = documents.ids.len() as u32;
                 let mut length = 0;
@@ -107,7 +104,8 @@ impl Inverter {
                 }
                 Ok(())
             })?;
-            documents.postings = postings.finish(&analyser.terms);
+            documents.postings = postings.take(&analyser.terms);
+            idle().push(postings);
             Ok(documents)
         })
     }

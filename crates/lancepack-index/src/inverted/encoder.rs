@@ -62,10 +62,6 @@ impl ListEncoder {
         }
     }
 
-    pub(super) fn size_bytes(&self) -> u64 {
-        (self.postings.size_bytes() + self.impacts.size_bytes() + self.streams.size_bytes()) as u64
-    }
-
     /// Appends a list, which must have a posting.
     pub(super) fn push(&mut self, list: &Postings) {
         let block_len = self.format.block_len;

@@ -4,11 +4,11 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, UInt64Array};
 use arrow::datatypes::{UInt32Type, UInt64Type};
 use foldhash::HashSet;
 use foldhash::quality::FixedState;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use lancepack_core::{FileVersion, catch_panics};
 use lancepack_fragment::FileReader;
 use lancepack_store::{Sorted, Sorter};
@@ -19,7 +19,7 @@ use super::documents::{Documents, ELEMENTS, Inverter, file_name, inverter};
 use super::encoder::{ListEncoder, Postings};
 use super::lists::{Renumbering, each_live_list};
 use super::positions::{PositionCodec, put_position_list};
-use super::records::put_postings;
+use super::records::{PostingRecords, put_postings};
 use super::tokens;
 use super::tokens::DictionaryBuilder;
 use crate::Result;
@@ -49,7 +49,8 @@ pub(super) async fn write_partitions(
     let shared = inverter.clone();
     let invert = move |build: &SegmentBuild, rows| shared.invert(&rows).map_err(|problem| build.cannot_extend(problem));
     let copies = inverter.copies_of_text;
-    let scan = Scan { copies, ..Scan::of(fragments, 10 * build.step_bytes() / copies) };
+    // Each step sends each of its terms through the sort, so longer steps make less work.
+    let scan = Scan { copies, ..Scan::of(fragments, 20 * build.step_bytes() / copies) };
     let mut steps = build.scan(scan, invert);
     let most_vocabulary_bytes = build.workers.pool_bytes() / build.workers.threads() as u64 / tokens::COPIES;
     let writer =
@@ -62,7 +63,7 @@ pub(super) async fn write_partitions(
         let mut partition = Partition { documents, total_tokens: 0, postings: build.workers.sorter(), vocabulary };
         // A partition's documents are held in memory, and so are its dictionary and the posting list of one term.
         while !is_done
-            && (partition.documents.ids.len() as u64) < page_bytes / 16
+            && (partition.documents.ids.len() as u64) < page_bytes / 8
             && partition.total_tokens < 4 * page_bytes
             && partition.vocabulary.size_bytes < most_vocabulary_bytes
         {
@@ -129,7 +130,7 @@ impl Partition {
 }
 
 struct PartitionWriter<'a> {
-    build: &'a SegmentBuild,
+    build: &'a Arc<SegmentBuild>,
     metadata: &'a FileReader,
     format: &'a FileReader,
     inverter: &'a Inverter,
@@ -139,12 +140,11 @@ struct PartitionWriter<'a> {
 impl PartitionWriter<'_> {
     async fn write(&self, number: u64, partition: Partition) -> Result<()> {
         let Partition { documents, total_tokens, postings, .. } = partition;
-        let dictionary = self.write_lists(number, postings.finish()?, &documents.lengths, total_tokens).await?;
+        let lengths = UInt32Array::from(documents.lengths);
+        let dictionary = self.write_lists(number, postings.finish()?, lengths.clone(), total_tokens).await?;
         self.build.write_file(&file_name(number, "tokens"), self.version, dictionary.finish(), &[]).await?;
-        let mut columns: Vec<(_, ArrayRef)> = vec![
-            ("_rowid", Arc::new(UInt64Array::from(documents.ids))),
-            ("_num_tokens", Arc::new(UInt32Array::from(documents.lengths))),
-        ];
+        let mut columns: Vec<(_, ArrayRef)> =
+            vec![("_rowid", Arc::new(UInt64Array::from(documents.ids))), ("_num_tokens", Arc::new(lengths))];
         if self.inverter.is_by_element {
             columns.push((ELEMENTS, Arc::new(UInt32Array::from(documents.elements))));
         }
@@ -156,49 +156,80 @@ impl PartitionWriter<'_> {
         &self,
         number: u64,
         mut sorted: Sorted,
-        lengths: &[u32],
+        lengths: UInt32Array,
         total_tokens: u64,
     ) -> Result<DictionaryBuilder> {
-        let format = BlockFormat::of(self.format)?;
-        let has_stream = self.format.schema().metadata("positions_layout").is_some();
-        let stream = (self.inverter.has_positions && has_stream).then(|| PositionCodec::of(self.format)).transpose()?;
-        let new_batch = || {
-            let position_lists = (self.inverter.has_positions && !has_stream).then(ByteListBuilder::default);
-            (ListEncoder::new(format, stream, lengths.len() as u32, total_tokens), position_lists)
-        };
-        let finish = |(encoder, lists): (ListEncoder, Option<ByteListBuilder>)| {
-            batch_from(encoder.finish(lists.map(ByteListBuilder::finish)))
-        };
-        let mut writer =
-            self.build.create_for(&file_name(number, "invert"), self.version, &finish(new_batch()).schema())?;
+        let has_positions = self.inverter.has_positions;
+        let has_stream = has_positions && self.format.schema().metadata("positions_layout").is_some();
+        let stream = has_stream.then(|| PositionCodec::of(self.format)).transpose()?;
+        let lists = Lists { format: BlockFormat::of(self.format)?, has_positions, stream, lengths, total_tokens };
+        let schema = lists.encode(&PostingRecords::default()).schema();
+        let mut writer = self.build.create_for(&file_name(number, "invert"), self.version, &schema)?;
         for key in FORMAT_KEYS {
             self.format.schema().metadata(key).inspect(|value| writer.set_metadata(key, *value));
         }
         let mut dictionary = DictionaryBuilder::like(self.metadata, self.build.workers.threads());
-        let mut list = Postings::default();
-        let mut term = Vec::new();
-        while sorted.peek().is_some() {
-            self.build.workers.check()?;
-            let (mut encoder, mut position_lists) = new_batch();
-            while let Some((next, _)) = sorted.peek().filter(|_| encoder.size_bytes() < self.build.step_bytes() / 2) {
-                next.clone_into(&mut term);
-                list.clear();
-                while let Some((_, postings)) = sorted.peek().filter(|(next, _)| *next == term) {
-                    list.append(postings, lengths, self.inverter.has_positions).expect("we encoded them");
-                    sorted.advance()?;
-                }
-                dictionary.push(&term);
-                encoder.push(&list);
-                if let Some(lists) = &mut position_lists {
-                    let mut gaps = &list.positions[..];
-                    let of_each_document =
-                        list.frequencies.iter().filter_map(|&count| gaps.split_off(..count as usize));
-                    of_each_document.for_each(|gaps| put_position_list(lists, gaps));
-                }
-            }
-            writer.write(&finish((encoder, position_lists))).await?;
+        let step_bytes = self.build.step_bytes() / 2;
+        let steps = std::iter::from_fn(move || sorted.peek().is_some().then(|| whole_terms(&mut sorted, step_bytes)));
+        let mut batches = self.build.pipeline_of(stream::iter(steps).boxed(), move |_, records| {
+            let lists = lists.clone();
+            async move { records.map(|records| (lists.encode(&records), records)) }
+        });
+        while let Some((batch, records)) = batches.try_next().await? {
+            let mut last = None;
+            let terms = records.iter().map(|(term, _)| term).filter(|&term| last.replace(term) != Some(term));
+            terms.for_each(|term| dictionary.push(term));
+            writer.write(&batch).await?;
         }
         self.build.close(writer).await.map(|()| dictionary)
+    }
+}
+
+/// The next `bytes` of records, and the rest of their last term's.
+fn whole_terms(sorted: &mut Sorted, bytes: u64) -> Result<PostingRecords> {
+    let mut records = PostingRecords::default();
+    let mut last = Vec::new();
+    while let Some((term, postings)) = sorted.peek().filter(|(term, _)| records.size_bytes() < bytes || *term == last) {
+        records.push(term, postings);
+        if records.size_bytes() >= bytes {
+            term.clone_into(&mut last);
+        }
+        sorted.advance()?;
+    }
+    Ok(records)
+}
+
+/// How the posting lists of one partition are encoded.
+#[derive(Clone)]
+struct Lists {
+    format: BlockFormat,
+    has_positions: bool,
+    stream: Option<PositionCodec>,
+    /// How many tokens each document has.
+    lengths: UInt32Array,
+    total_tokens: u64,
+}
+
+impl Lists {
+    /// A row for each term of `records`, which are sorted.
+    fn encode(&self, records: &PostingRecords) -> RecordBatch {
+        let mut encoder = ListEncoder::new(self.format, self.stream, self.lengths.len() as u32, self.total_tokens);
+        let mut position_lists = (self.has_positions && self.stream.is_none()).then(ByteListBuilder::default);
+        let mut list = Postings::default();
+        let mut records = records.iter().peekable();
+        while let Some(&(term, _)) = records.peek() {
+            list.clear();
+            while let Some((_, postings)) = records.next_if(|(next, _)| *next == term) {
+                list.append(postings, self.lengths.values(), self.has_positions).expect("we encoded them");
+            }
+            encoder.push(&list);
+            if let Some(lists) = &mut position_lists {
+                let mut gaps = &list.positions[..];
+                let of_each_document = list.frequencies.iter().filter_map(|&count| gaps.split_off(..count as usize));
+                of_each_document.for_each(|gaps| put_position_list(lists, gaps));
+            }
+        }
+        batch_from(encoder.finish(position_lists.map(ByteListBuilder::finish)))
     }
 }
 
@@ -228,7 +259,7 @@ pub(super) async fn reopen(build: &Arc<SegmentBuild>, partition: u64, inverter: 
     let batch = dictionary.read(0..dictionary.rows()).await?;
     let name_list = |token: &str, row: u32| {
         let record = std::mem::take(records.get_mut(row as usize)?);
-        documents.postings.push(token, &record);
+        documents.postings.push(token.as_bytes(), &record);
         Some(())
     };
     catch_panics(|| tokens::each_token(&batch, name_list).ok_or("its tokens do not match the posting lists"))

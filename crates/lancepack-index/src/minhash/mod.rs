@@ -19,7 +19,7 @@ use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
 use self::signature::Signer;
-pub(crate) use self::signature::hash_count;
+pub(crate) use self::signature::{MOST_BANDS, MOST_HASHES, MinHashDetails, hash_count};
 use crate::build::{Family, SegmentBuild};
 use crate::files::{batch_of, column, filtered, numbers, required_metadata, rows_in};
 use crate::rows::{Rows, Scan};

@@ -10,11 +10,11 @@ use crate::analyser::{AnalyserDetails, Analysers};
 const SEED: u64 = 42;
 /// What stands between the terms of a shingle.
 const SEPARATOR: &str = "\x1f";
-const MOST_HASHES: usize = 4096;
-const MOST_BANDS: usize = 256;
+pub(crate) const MOST_HASHES: usize = 4096;
+pub(crate) const MOST_BANDS: usize = 256;
 
 messages! {
-    struct Details {
+    pub(crate) struct MinHashDetails {
         1 => hashes: u32 = [uint32],
         2 => bands: u32 = [uint32],
         3 => shingle_terms: u32 = [uint32],
@@ -51,7 +51,7 @@ fn random(position: usize) -> u64 {
 
 impl Signer {
     pub(super) fn of(segment: &IndexSegment, memory_bytes: u64) -> Result<Self, String> {
-        let details = Details::decode(segment.details()).map_err(|error| error.to_string())?;
+        let details = MinHashDetails::decode(segment.details()).map_err(|error| error.to_string())?;
         let hashes = details.hashes as usize;
         let bands = details.bands as usize;
         if !(1..=MOST_HASHES).contains(&hashes) || bands > MOST_BANDS || !hashes.is_multiple_of(bands) {

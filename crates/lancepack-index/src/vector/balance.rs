@@ -25,6 +25,11 @@ impl PartitionLimits {
         self.fitting_rows.map_or(u64::MAX, |rows| rows / TOLERANCE).min(self.settings.target_rows()).max(1)
     }
 
+    /// Whether partitions of `rows` rows on average are likely to fit in memory.
+    pub(super) fn fit(&self, rows: u64) -> bool {
+        self.fitting_rows.is_none_or(|fitting| rows <= fitting / TOLERANCE)
+    }
+
     fn largest_rows(&self) -> u64 {
         self.settings.target_rows().saturating_mul(TOLERANCE)
     }

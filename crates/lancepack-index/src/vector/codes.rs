@@ -131,6 +131,12 @@ fn place(row: usize, nibble: usize, rows: usize, width: usize) -> (usize, usize)
 
 /// Appends the extra bits of one RQ code, laid out so that a search unpacks sixteen dimensions with a few shifts.
 pub(super) fn put_blocked(out: &mut Vec<u8>, values: &[u8], bits: u8) {
+    // Four extra bits are the default, and a constant width spares each dimension the choice of a layout.
+    if bits == 4 { put_blocks(out, values, 4) } else { put_blocks(out, values, bits) }
+}
+
+#[inline(always)]
+fn put_blocks(out: &mut Vec<u8>, values: &[u8], bits: u8) {
     for values in values.chunks(BLOCKED_DIMENSIONS) {
         let start = out.len();
         out.resize(start + 8 * usize::from(bits), 0);

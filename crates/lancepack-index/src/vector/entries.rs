@@ -25,6 +25,13 @@ pub(super) struct Entries {
     columns: Vec<Vec<u8>>,
 }
 
+/// An entry, decoded. A search estimates its distance as that of `vector`, plus `correction`.
+pub(super) struct Approximation {
+    pub partition: usize,
+    pub vector: Vec<f32>,
+    pub correction: f32,
+}
+
 fn element_and_length(data_type: &DataType) -> (&DataType, usize) {
     match data_type {
         DataType::FixedSizeList(item, length) => (item.data_type(), *length as usize),
@@ -93,6 +100,39 @@ impl Model {
             Quantizer::Rabit(quantizer) => self.encode_rabit(quantizer, &vectors.floats, &partitions, &mut entries),
         }
         (partitions, entries)
+    }
+
+    /// A query or a centroid, as codes are compared with it.
+    pub(super) fn in_space_of_codes(&self, vector: &[f32]) -> Vec<f32> {
+        if let Quantizer::Rabit(quantizer) = &self.quantizer {
+            quantizer.rotation().apply(vector)
+        } else {
+            vector.into()
+        }
+    }
+
+    /// What a search makes of the entry of each of `vectors`.
+    pub(super) fn approximate(&self, vectors: &[f32]) -> Vec<Approximation> {
+        let (partitions, mut encoded) = (self.centroids.nearest(vectors), vectors.to_vec());
+        if self.encodes_residuals() {
+            subtract_centroids(&self.centroids, &mut encoded, &partitions);
+        }
+        let decoded = match &self.quantizer {
+            Quantizer::Product(quantizer) => quantizer.decode(&quantizer.encode(&encoded)),
+            Quantizer::Scalar(quantizer) => quantizer.decode(&quantizer.encode(&encoded)),
+            Quantizer::Flat | Quantizer::Rabit(_) => encoded,
+        };
+        let approximate = |(decoded, partition): (&[f32], u32)| {
+            let (partition, metric) = (partition as usize, self.centroids.metric());
+            let centroid = self.encodes_residuals().then(|| self.in_space_of_codes(self.centroids.get(partition)));
+            let (mut vector, correction) = match (&self.quantizer, &centroid) {
+                (Quantizer::Rabit(quantizer), Some(centroid)) => quantizer.approximate(decoded, centroid, metric),
+                _ => (decoded.to_vec(), 0.0),
+            };
+            vector.iter_mut().zip(centroid.into_iter().flatten()).for_each(|(value, centre)| *value += centre);
+            Approximation { partition, vector, correction }
+        };
+        decoded.chunks(self.dimension()).zip(partitions).map(approximate).collect()
     }
 
     /// Whether a code stands for a vector's difference from its centroid, and not for the vector.

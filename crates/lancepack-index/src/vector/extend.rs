@@ -12,12 +12,10 @@ use super::model::{Model, is_outdated};
 use super::old::{AUXILIARY, OldSegment};
 use super::partitions::INDEX;
 use super::settings::{Compression, GRAPHS_KEY, Settings};
-use super::tensor::floats_per_value;
-use super::train::{rebalance, train};
-use super::vectors::{VectorType, Vectors};
+use super::train::train;
+use super::vectors::VectorType;
 use super::writer::{NewEntries, write_segment};
 use crate::build::SegmentBuild;
-use crate::rows::Scan;
 use crate::{Assessment, Error, ModelChange, Result, file_names};
 
 pub(super) async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
@@ -49,7 +47,7 @@ pub(super) async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
         let limits = PartitionLimits::new(settings, model.dimension(), &build.workers);
         if sizes.iter().sum::<u64>() >= 2 * settings.least_vectors() && limits.call_for_rebalancing(&sizes) {
             drop(new);
-            return encode_all(build, rebalance(build, &model).await?, version).await;
+            return build_afresh(build, settings).await;
         }
     }
     write_segment(build, &model, carried, new, version).await
@@ -60,14 +58,11 @@ pub(super) async fn build_afresh(build: &Arc<SegmentBuild>, settings: Settings) 
     if settings.graph.is_some() && matches!(settings.compression, Compression::Rabit { .. }) {
         return Err(build.cannot_extend("it has graphs over RQ"));
     }
-    build.index_version.get_or_init(|| if matches!(settings.compression, Compression::Rabit { .. }) { 2 } else { 1 });
-    encode_all(build, train(build, settings).await?, build.snapshot.file_version().max(FileVersion::V2_0)).await
-}
-
-async fn encode_all(build: &Arc<SegmentBuild>, model: Model, version: FileVersion) -> Result<()> {
-    let model = Arc::new(model);
-    let entries = encode(build, &model, build.unindexed(false)).await?;
-    write_segment(build, &model, None, entries, version).await
+    build.index_version.get_or_init(|| settings.index_version());
+    let model = Arc::new(train(build, settings).await?);
+    let fragments = if build.additions.training.writes_no_entries { Vec::new() } else { build.unindexed(false) };
+    let entries = encode(build, &model, fragments).await?;
+    write_segment(build, &model, None, entries, build.snapshot.file_version().max(FileVersion::V2_0)).await
 }
 
 /// Encodes the rows of `fragments`, and sorts their entries by partition.
@@ -83,10 +78,7 @@ async fn encode(build: &Arc<SegmentBuild>, model: &Arc<Model>, fragments: Vec<Fr
     }
     let _memory = build.reserve(build.workers.page_bytes() / 2, build.sort_bytes() + model.size_bytes()).await?;
     let shared = model.clone();
-    let scan = Scan::of(fragments, build.step_bytes() / floats_per_value(&vectors.element) as u64);
-    let mut steps = build.scan(scan, move |build, rows| {
-        Ok(shared.encode(Vectors::of(&rows, shared.settings.distance).map_err(|error| build.cannot_extend(error))?))
-    });
+    let mut steps = vectors.read(build, model.settings.distance, fragments, None, move |_, step| shared.encode(step));
     let mut record = Vec::new();
     while let Some((partitions, entries)) = steps.try_next().await? {
         for (row, partition) in partitions.into_iter().enumerate() {

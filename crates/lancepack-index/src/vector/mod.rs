@@ -2,6 +2,7 @@
 
 mod balance;
 mod codes;
+mod declare;
 mod entries;
 mod extend;
 mod graph;
@@ -9,6 +10,7 @@ mod legacy;
 mod model;
 mod old;
 mod partitions;
+mod recall;
 mod settings;
 mod tensor;
 mod train;
@@ -24,13 +26,17 @@ use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use serde_json::Value;
 
+pub(crate) use self::declare::declare;
 pub(crate) use self::legacy::describe as describe_legacy;
 pub(crate) use self::old::AUXILIARY;
 pub(crate) use self::partitions::INDEX;
+pub use self::recall::{Recall, measure_recall};
 use self::settings::{Compression, INDEX_KEY, Settings};
 use crate::build::{Family, SegmentBuild};
 use crate::files::{metadata_value, open_unless_damaged, rows_in};
 use crate::{Assessment, Result};
+
+pub(crate) const TYPE_URL: &str = "/lance.index.pb.VectorIndexDetails";
 
 pub(crate) struct Ivf;
 
@@ -60,7 +66,7 @@ pub(crate) async fn details_from_files(segment: &IndexSegment, directory: &Store
     let is_known = |settings: &Settings| {
         !matches!(settings.compression, Compression::Product { bits: 0, .. } | Compression::Rabit { bits: 0, .. })
     };
-    Ok(settings.filter(is_known).map(|settings| ("/lance.index.pb.VectorIndexDetails".into(), settings.to_details())))
+    Ok(settings.filter(is_known).map(|settings| (TYPE_URL.into(), settings.to_details(Default::default()))))
 }
 
 #[async_trait]

@@ -103,13 +103,6 @@ impl Model {
         })
     }
 
-    /// This model's quantizer, with other centroids.
-    pub(super) fn with_centroids(&self, centroids: &Centroids) -> Self {
-        let element = self.stored.centroids.element().expect("its values were read");
-        let centroids = Tensor::new(centroids.values(), centroids.count(), &element);
-        Self::new(self.settings, StoredModel { centroids, ..self.stored.clone() }).expect("the dimension is the same")
-    }
-
     pub(super) fn dimension(&self) -> usize {
         self.centroids.dimension()
     }

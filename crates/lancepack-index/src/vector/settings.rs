@@ -1,5 +1,7 @@
 //! What a user chose for a vector index: its distance, its compression, its graphs and the size of its partitions.
 
+use std::collections::BTreeMap;
+
 use lancepack_core::messages;
 use lancepack_fragment::FileReader;
 use lancepack_table::IndexSegment;
@@ -67,6 +69,7 @@ messages! {
         5 => scalar: Option<Numbers> = [message, optional],
         6 => rabit: Option<Numbers> = [message, optional],
         8 => flat: Option<Numbers> = [message, optional],
+        9 => hints: BTreeMap<String, String> = [btree_map = "string, string"],
     }
     /// The details of a graph or of a quantizer. Each of these messages is up to three numbers.
     struct Numbers {
@@ -116,8 +119,8 @@ impl Settings {
         }
     }
 
-    /// The details that [declare](Self::declared) these settings.
-    pub(super) fn to_details(self) -> Vec<u8> {
+    /// The details that [declare](Self::declared) these settings, with `hints` on how to train.
+    pub(super) fn to_details(self, hints: BTreeMap<String, String>) -> Vec<u8> {
         let numbers = |first: usize, second: usize, third: usize| {
             Some(Numbers { first: first as u32, second: second as u32, third: third as u32 })
         };
@@ -125,6 +128,7 @@ impl Settings {
             distance: self.distance as i32,
             target_rows: self.recorded_target.unwrap_or(0),
             graph: self.graph.and_then(|graph| numbers(graph.neighbours, graph.search_width, graph.levels)),
+            hints,
             ..Default::default()
         };
         match self.compression {
@@ -159,6 +163,11 @@ impl Settings {
             graph: index.schema().metadata(GRAPHS_KEY).map(|_| graph),
             ..Self::declared(segment)
         })
+    }
+
+    /// The version of the layout that we write.
+    pub(super) fn index_version(&self) -> i32 {
+        if matches!(self.compression, Compression::Rabit { .. }) { 2 } else { 1 }
     }
 
     /// The type, as pylance spells it.

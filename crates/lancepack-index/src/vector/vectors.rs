@@ -1,14 +1,19 @@
 //! Takes the vectors out of rows, and prepares them for an index.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use lancepack_table::{IndexSegment, Snapshot};
+use futures::stream::BoxStream;
+use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use lancepack_vector::{Metric, normalize};
 
 use super::settings::Distance;
 use super::tensor::{floats_per_value, is_supported, to_floats};
-use crate::rows::{IndexedColumn, Rows, as_lists, item_type, items_of};
+use crate::build::SegmentBuild;
+use crate::column::{IndexedColumn, as_lists, item_type, items_of};
+use crate::rows::{Rows, Scan};
 use crate::{Error, Result};
 
 /// The type of a column's vectors.
@@ -16,18 +21,37 @@ pub(super) struct VectorType {
     pub element: DataType,
     /// How many floats stand for one vector.
     pub dimension: usize,
+    /// Whether each row has a list of vectors.
+    pub is_multivector: bool,
 }
 
 impl VectorType {
     pub(super) fn of(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Self> {
         let column = IndexedColumn::of(snapshot, segment)?.data_type();
-        match item_type(&column).filter(|item| item.is_nested()).unwrap_or(&column) {
-            DataType::FixedSizeList(item, length @ 1..) if is_supported(item.data_type()) => Ok(Self {
-                element: item.data_type().clone(),
-                dimension: *length as usize * floats_per_value(item.data_type()),
-            }),
-            other => Err(Error::cannot_extend(segment, format_args!("its vectors are {other}"))),
-        }
+        Self::in_column(&column).ok_or_else(|| Error::cannot_extend(segment, format_args!("its vectors are {column}")))
+    }
+
+    pub(super) fn in_column(column: &DataType) -> Option<Self> {
+        let inner = item_type(column).filter(|item| item.is_nested());
+        let DataType::FixedSizeList(item, length @ 1..) = inner.unwrap_or(column) else { return None };
+        let (element, is_multivector) = (item.data_type().clone(), inner.is_some());
+        let dimension = *length as usize * floats_per_value(&element);
+        is_supported(&element).then_some(Self { element, dimension, is_multivector })
+    }
+
+    /// Reads the usable vectors of `fragments`, or of a `share` of their rows, and runs `convert` on each step.
+    pub(super) fn read<R: Send + 'static>(
+        &self,
+        build: &Arc<SegmentBuild>,
+        distance: Distance,
+        fragments: Vec<Fragment>,
+        share: Option<f64>,
+        convert: impl Fn(&SegmentBuild, Vectors) -> R + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<R>> {
+        let scan = Scan { share, ..Scan::of(fragments, build.step_bytes() / floats_per_value(&self.element) as u64) };
+        build.scan(scan, move |build, rows| {
+            Ok(convert(build, Vectors::of(&rows, distance).map_err(|error| build.cannot_extend(error))?))
+        })
     }
 }
 
@@ -43,7 +67,7 @@ pub(super) struct Vectors {
 impl Vectors {
     /// Takes the usable vectors out of `rows`. A vector is unusable if it is null, if its length is not finite, or if
     /// its length is zero and the distance is cosine.
-    pub(super) fn of(rows: &Rows, distance: Distance) -> Result<Self, ArrowError> {
+    fn of(rows: &Rows, distance: Distance) -> Result<Self, ArrowError> {
         let (lists, owners): (ArrayRef, Vec<(usize, u64)>) = match item_type(rows.values.data_type()) {
             Some(vector) if vector.is_nested() => {
                 let lists = as_lists(&rows.values, vector)?;

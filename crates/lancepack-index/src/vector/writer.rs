@@ -24,6 +24,9 @@ use crate::{Error, Result};
 /// How many nodes of a graph are written at a time.
 const NODES_PER_BATCH: usize = 2048;
 
+/// How much of the progress it is worth to link one new vector into a graph.
+const LINKING_BYTES: u64 = 8 << 10;
+
 /// The entries of the new rows, sorted by partition, and how many each partition has.
 pub(super) struct NewEntries {
     pub sorted: Sorted,
@@ -43,6 +46,9 @@ pub(super) async fn write_segment(
     let row_bytes = model.settings.held_row_bytes(model.dimension());
     let sort_bytes = if build.adds_rows() { build.sort_bytes() } else { 0 };
     let _memory = build.reserve(0, largest * row_bytes + model.size_bytes() + sort_bytes).await?;
+    if model.settings.graph.is_some() && build.adds_rows() {
+        build.workers.start_stage("linking vectors", new.sizes.iter().sum::<u64>() * LINKING_BYTES)?;
+    }
     let mut codes = build.create_for(AUXILIARY, version, &model.schema())?;
     let mut graphs = GraphWriter::create(build, model, old, version).await?;
     let mut pieces = match old {
@@ -135,11 +141,12 @@ impl<'a> GraphWriter<'a> {
             return Ok(());
         };
         let old = self.read_old(partition, options, is_live.len()).await?;
+        let kept = is_live.iter().filter(|is_live| **is_live).count();
         let points = graph::points(self.model, entries.codes());
-        let graph = with_threads(self.build, |threads| {
+        let graph = with_threads(self.build, (entries.rows() - kept) as u64 * LINKING_BYTES, |threads| {
             // A graph that does not fit its vectors is built again from them.
             let mut graph = old.map_or(Graph::new(options), |mut graph| {
-                graph.retain(is_live, &*points, threads);
+                graph.retain(is_live, &*points, threads.for_share(0.0));
                 graph
             });
             graph.insert(&*points, entries.rows() - graph.node_count(), threads);

@@ -11,6 +11,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, UInt64Type};
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use lancepack_core::messages;
 use lancepack_fragment::{Field, FileReader, FragmentReader};
 use lancepack_rows::{FragmentId, RowAddress};
 use lancepack_store::Store;
@@ -19,13 +20,22 @@ use roaring::RoaringBitmap;
 
 use crate::bitmap::translate_buffer;
 use crate::build::{Family, SegmentBuild, split_range};
+use crate::column::IndexedColumn;
 use crate::files::{batch_of, filtered, metadata_value, numbers};
-use crate::rows::IndexedColumn;
 use crate::translation::unite;
 use crate::{Result, file_names};
 
 /// About what the summary of one zone takes in memory, apart from its bloom filter.
 const SUMMARY_BYTES: u64 = 2048;
+
+messages! {
+    pub(crate) struct ZoneMapDetails {
+        1 => rows_per_zone: Option<u64> = [uint64, optional],
+        /// Whether Lance's writers put the summaries of new zones into their data files.
+        2 => uses_seeds: Option<bool> = [bool, optional],
+        3 => has_null_bitmap: Option<bool> = [bool, optional],
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Zones {

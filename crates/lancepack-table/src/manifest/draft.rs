@@ -42,6 +42,18 @@ impl DraftManifest {
         }
     }
 
+    /// Sets the feature flags that follow from the indices, as Lance does.
+    pub(crate) fn derive_index_flags(&mut self) {
+        let (record, segments) = (&mut *self.record, &self.segments);
+        for word in [&mut record.reader_flags, &mut record.writer_flags] {
+            flags::set(word, flags::COVERING_INDICES, segments.iter().any(IndexSegment::is_covering));
+        }
+        let was_set = record.writer_flags & flags::ADDRESS_INDICES != 0;
+        let needs_flag = if was_set { IndexSegment::ignores_stable_row_ids } else { IndexSegment::needs_remap_flag };
+        let is_needed = record.reader_flags & flags::STABLE_ROW_IDS != 0 && segments.iter().any(needs_flag);
+        flags::set(&mut record.writer_flags, flags::ADDRESS_INDICES, is_needed);
+    }
+
     /// The manifest file of `version`, which `transaction` commits at the time `now`.
     pub(crate) fn finish(self, version: Version, now: SystemTime, transaction: &proto::Transaction) -> Result<Vec<u8>> {
         self.finish_with(version, now, transaction_file_name(transaction), &transaction.encode_to_vec())

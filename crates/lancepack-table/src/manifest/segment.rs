@@ -4,6 +4,7 @@ use lancepack_core::catch_panics;
 use lancepack_core::wire::WithUnknownFields;
 use lancepack_fragment::{Field, Schema};
 use lancepack_rows::FragmentId;
+use prost::Message;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -66,6 +67,34 @@ impl IndexSegment {
         segment.set_coverage(RoaringBitmap::new());
         segment.set_files(files);
         segment
+    }
+
+    /// What the segments of a new index share. `details` are a protobuf type URL and a message of that type.
+    pub fn declared(name: &str, field_id: i32, (type_url, details): (&str, Vec<u8>), index_version: i32) -> Self {
+        let details = proto::Any { type_url: type_url.to_owned(), value: details.into() };
+        let files = IndexFiles { uuid: Uuid::nil(), files: Vec::new(), index_version: Some(index_version) };
+        let mut segment = Self::new(name, details, Version(0), &files);
+        segment.record.field_ids = vec![field_id];
+        segment
+    }
+
+    /// A segment of the same index, with other files.
+    #[must_use]
+    pub fn with_files(&self, files: &IndexFiles, coverage: RoaringBitmap) -> Self {
+        let mut segment = self.clone();
+        segment.set_files(files);
+        segment.set_coverage(coverage);
+        segment
+    }
+
+    /// The segment as a manifest would store it, to be sent to another process.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.encode().encode_to_vec()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Self::decode(Message::decode(bytes).ok()?, "").ok()
     }
 
     pub(crate) fn encode(&self) -> WithUnknownFields<proto::Segment> {
@@ -160,6 +189,24 @@ impl IndexSegment {
     /// Whether the segment also stores the values of other columns.
     pub fn is_covering(&self) -> bool {
         !self.record.covering_field_ids.is_empty()
+    }
+
+    /// Whether the segment stores addresses even where row ids are stable.
+    pub(crate) fn ignores_stable_row_ids(&self) -> bool {
+        self.needs_remap_flag() || self.is_at_least(&[("zonemap", 0), ("bloomfilter", 0), ("fm", 0), ("rtree", 1)])
+    }
+
+    /// Whether the segment [ignores stable row ids](Self::ignores_stable_row_ids), and is of a version whose every
+    /// writer says so with a feature flag.
+    pub(crate) fn needs_remap_flag(&self) -> bool {
+        let first_versions = [("btree", 1), ("bitmap", 1), ("ngram", 1), ("minhashlsh", 1), ("json", 1)];
+        self.is_at_least(&first_versions) || self.is_at_least(&[("labellist", 2), ("zonemap", 1)])
+    }
+
+    fn is_at_least(&self, first_versions: &[(&str, i32)]) -> bool {
+        let type_url = self.type_url().unwrap_or_default().to_lowercase();
+        let is_type = |name| type_url.ends_with(&format!(".{name}indexdetails"));
+        first_versions.iter().any(|(name, first)| is_type(name) && self.index_version() >= *first)
     }
 
     /// Whether the segment is Lance's own bookkeeping, and no index of a column.

@@ -2,6 +2,7 @@
 
 mod create;
 mod fold;
+mod indices;
 mod reserve;
 mod restore;
 mod rows;

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::history::Change;
 use crate::manifest::{DraftManifest, proto};
-use crate::transaction::{Evidence, Operation, Precondition, Transaction};
+use crate::transaction::{Evidence, Operation, Transaction};
 use crate::{Conflict, Error, IndexFiles, IndexSegment, Result, Snapshot};
 
 /// A segment whose files have been written.
@@ -34,8 +34,9 @@ impl NewSegment {
         self.coverage_in(read, onto).await.map(drop)
     }
 
-    /// The fragments of `onto` for which the segment's entries still hold.
-    async fn coverage_in(&self, read: &Snapshot, onto: &Snapshot) -> Result<RoaringBitmap> {
+    /// The fragments of `onto` for which the segment's entries still hold. Fails with a conflict if no entry can be
+    /// trusted, as after a restore.
+    pub async fn surviving_coverage(&self, read: &Snapshot, onto: &Snapshot) -> Result<RoaringBitmap> {
         for summary in onto.table().summaries_between(read.version(), onto.version()).await? {
             // A new column does no harm, and a change to the indexed one shows in the fragments' files.
             if let Some(reason) =
@@ -43,21 +44,42 @@ impl NewSegment {
             {
                 return Err(Error::conflict(summary.version, reason));
             }
-            if let Some(id) = self.coverage.iter().map(FragmentId).find(|&id| summary.change.rewrote(id)) {
-                return Err(Error::conflict(summary.version, Conflict::FragmentCompacted { fragment: id }));
-            }
         }
-        let index = self.template.name().to_owned();
         let fields = self.template.fields_read_in(onto.schema());
         if !self.template.field_ids().iter().all(|id| fields.contains(id)) {
+            let index = self.template.name().to_owned();
             return Err(Error::conflict(onto.version(), Conflict::IndexedColumnGone { index }));
         }
         let files = |snapshot: &Snapshot, id: u32| {
             snapshot.fragment(FragmentId(id)).map(|fragment| fragment.files_of_fields(&fields))
         };
         let is_unchanged = |id: &u32| files(onto, *id).is_some_and(|now| Some(now) == files(read, *id));
-        let coverage: RoaringBitmap = self.coverage.iter().filter(is_unchanged).collect();
+        Ok(self.coverage.iter().filter(is_unchanged).collect())
+    }
 
+    /// The [surviving coverage](Self::surviving_coverage), unless a compaction has taken some of the rest.
+    pub(super) async fn uncompacted_coverage(&self, read: &Snapshot, onto: &Snapshot) -> Result<RoaringBitmap> {
+        let coverage = self.surviving_coverage(read, onto).await?;
+        for summary in onto.table().summaries_between(read.version(), onto.version()).await? {
+            if let Some(id) = self.coverage.iter().map(FragmentId).find(|&id| summary.change.rewrote(id)) {
+                return Err(Error::conflict(summary.version, Conflict::FragmentCompacted { fragment: id }));
+            }
+        }
+        Ok(coverage)
+    }
+
+    /// The segment as a manifest lists it.
+    pub(super) fn finished(&self, coverage: RoaringBitmap, read: &Snapshot, created_at: SystemTime) -> IndexSegment {
+        let mut segment = self.template.with_files(&self.files, coverage);
+        segment.record.table_version = read.version().0;
+        let age = created_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        segment.record.created_at_millis = Some(age.as_millis() as u64);
+        segment
+    }
+
+    /// The segment's coverage in `onto`, unless the other segments of its index have changed so that it no longer fits.
+    async fn coverage_in(&self, read: &Snapshot, onto: &Snapshot) -> Result<RoaringBitmap> {
+        let (coverage, index) = (self.uncompacted_coverage(read, onto).await?, self.template.name().to_owned());
         let segments = || onto.segments().iter().filter(|segment| segment.name() == self.template.name());
         let is_present = |uuid: &Uuid| segments().any(|segment| segment.uuid() == *uuid);
         let overlaps = |segment: &IndexSegment| {
@@ -93,12 +115,7 @@ impl Operation for ReplaceSegments<'_> {
         let mut draft = base.draft();
         let mut described = proto::CreateIndex::default();
         for new in self.segments {
-            let mut segment = new.template.clone();
-            segment.set_files(&new.files);
-            segment.coverage = new.coverage_in(self.read, base).await?;
-            segment.record.table_version = self.read.version().0;
-            let age = self.created_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-            segment.record.created_at_millis = Some(age.as_millis() as u64);
+            let segment = new.finished(new.coverage_in(self.read, base).await?, self.read, self.created_at);
             let removed = draft.segments.extract_if(.., |old| new.replaces.contains(&old.uuid()));
             described.removed.extend(removed.map(|old| old.encode()));
             // Two of our own segments must not overlap either.
@@ -118,47 +135,17 @@ impl Operation for ReplaceSegments<'_> {
 
 impl Evidence for ReplaceSegments<'_> {
     async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
-        if self.segments.iter().any(|new| later.segment(new.files.uuid).is_some()) {
-            return Ok(true);
-        }
-        // A writer who has replaced our segments at once names them in its transaction. Their UUIDs are random, so it
-        // can know them only from our version.
-        let transaction = later.table().transaction_of(later.version()).await?.unwrap_or_default().encode_to_vec();
-        Ok(transaction.windows(16).any(|bytes| self.segments.iter().any(|new| new.files.uuid.as_bytes() == bytes)))
+        shows_any(later, self.segments).await
     }
 }
 
-impl Snapshot {
-    /// Commits `files` as an index of one field over every fragment of this version, in place of any of that name.
-    ///
-    /// `type_url` names the kind of index, as [`IndexSegment::type_url`] does.
-    pub async fn add_index(&self, name: &str, field_id: i32, type_url: &str, files: &IndexFiles) -> Result<Snapshot> {
-        let details = proto::Any { type_url: type_url.to_owned(), value: Default::default() };
-        let mut segment = IndexSegment::new(name, details, self.version(), files);
-        segment.record.field_ids = vec![field_id];
-        segment.coverage = self.fragment_ids();
-        let preconditions = vec![
-            Precondition::ContentContinuesFrom(self.version()),
-            Precondition::FragmentsRemain(self.fragment_ids()),
-        ];
-        Transaction::new(self.table(), preconditions).commit(self, &mut AddIndex(segment)).await
+/// Whether `later` has one of `segments`, or is the version that has replaced one.
+pub(super) async fn shows_any(later: &Snapshot, segments: &[NewSegment]) -> Result<bool> {
+    if segments.iter().any(|new| later.segment(new.files.uuid).is_some()) {
+        return Ok(true);
     }
-}
-
-struct AddIndex(IndexSegment);
-
-impl Operation for AddIndex {
-    async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
-        let mut draft = base.draft();
-        draft.segments.retain(|segment| segment.name() != self.0.name());
-        draft.segments.push(self.0.clone());
-        let described = proto::CreateIndex { segments: vec![self.0.encode()], removed: Vec::new() };
-        Ok((draft, proto::Operation::CreateIndex(described)))
-    }
-}
-
-impl Evidence for AddIndex {
-    async fn is_visible_in(&self, later: &Snapshot, _: bool) -> Result<bool> {
-        Ok(later.segments().iter().any(|segment| segment.uuid() == self.0.uuid()))
-    }
+    // A writer who has replaced our segments at once names them in its transaction. Their UUIDs are random, so it can
+    // know them only from our version.
+    let transaction = later.table().transaction_of(later.version()).await?.unwrap_or_default().encode_to_vec();
+    Ok(transaction.windows(16).any(|bytes| segments.iter().any(|new| new.files.uuid.as_bytes() == bytes)))
 }

@@ -61,15 +61,6 @@ pub(super) fn replay(
     Ok(replay.draft)
 }
 
-/// Whether a segment stores addresses where its type used to store stable row ids. Old writers do not remap it.
-fn needs_remap_flag(segment: &IndexSegment) -> bool {
-    let first_versions = [("btree", 1), ("bitmap", 1), ("ngram", 1), ("minhashlsh", 1), ("json", 1), ("labellist", 2)];
-    let type_url = segment.type_url().unwrap_or_default().to_lowercase();
-    first_versions
-        .iter()
-        .any(|(name, first)| type_url.ends_with(&format!(".{name}indexdetails")) && segment.index_version() >= *first)
-}
-
 impl Replay<'_> {
     fn set_schema(
         &mut self,
@@ -150,18 +141,15 @@ impl Replay<'_> {
     /// A transaction lacks the schema's metadata, which turns managed blobs on. Without their flag, Lance's cleanup
     /// removes their files.
     fn derive_flags(&mut self, has_new_blob_files: bool) {
-        let has_stable_row_ids = self.has_stable_row_ids();
-        let DraftManifest { record, schema, segments, .. } = &mut self.draft;
+        self.draft.derive_index_flags();
+        let DraftManifest { record, schema, .. } = &mut self.draft;
         let record = &mut **record;
         let has_managed_blobs = schema.metadata("lance.blob.managed") == Some("true")
             || (has_new_blob_files && schema.all_fields().any(Field::is_blob));
         flags::set(&mut record.writer_flags, flags::CONFIG, !record.config.is_empty());
         for word in [&mut record.reader_flags, &mut record.writer_flags] {
-            flags::set(word, flags::COVERING_INDICES, segments.iter().any(IndexSegment::is_covering));
             *word |= if has_managed_blobs { flags::MANAGED_BLOBS } else { 0 };
         }
-        let has_address_indices = has_stable_row_ids && segments.iter().any(needs_remap_flag);
-        flags::set(&mut record.writer_flags, flags::ADDRESS_INDICES, has_address_indices);
     }
 
     /// Removes the files and the indices of dropped columns, and the coverage of columns that were written again.

@@ -47,6 +47,7 @@ impl Graph {
             let size = (linked.min(8 * (count - waiting.len())) / NODES_PER_NEW_NODE).clamp(1, LARGEST_BATCH);
             let (batch, rest) = waiting.split_at(size.min(waiting.len()));
             self.link(points, batch, threads);
+            threads.advance(batch.len() as f64 / count as f64);
             linked += batch.len();
             waiting = rest;
         }

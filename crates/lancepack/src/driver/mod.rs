@@ -12,7 +12,7 @@ use lancepack_table::{Conflict, Metadata, Snapshot};
 
 use self::batches::{Batch, Batches};
 use crate::cleanup::Reclaimer;
-use crate::commit::{PlannedMerge, commit_folds, commit_rewrites, commit_segments};
+use crate::commit::{NewIndex, PlannedMerge, commit_folds, commit_new_index, commit_rewrites, commit_segments};
 use crate::context::{Context, ROUNDS};
 use crate::report::Tally;
 use crate::work::{Finished, Running, roll_back_on_failure};
@@ -36,6 +36,8 @@ pub(crate) struct Round {
     pub merges: Vec<PlannedMerge>,
     /// The index segments to write, in a round that has no compaction.
     pub segments: Vec<SegmentTask>,
+    /// The index that those segments make up, if it is new. They are then committed all together, or not at all.
+    pub new_index: Option<NewIndex>,
     /// Whether the job plans again even if no work is overtaken.
     pub plans_again: bool,
 }
@@ -98,16 +100,16 @@ impl<'a> Driver<'a> {
         Err(Error::conflict(self.latest.version(), Conflict::RepeatedlyOvertaken { rounds: ROUNDS }))
     }
 
-    async fn run_round(&mut self, Round { compaction, merges, segments, .. }: Round) -> Result<()> {
-        match compaction {
-            Some(plan) => self.compact(plan, &merges).await,
-            None => self.run("indexing", segments.into_iter().map(Work::Segment).collect(), u64::MAX, &[]).await,
+    async fn run_round(&mut self, mut round: Round) -> Result<()> {
+        match round.compaction.take() {
+            Some(plan) => self.compact(plan, &round).await,
+            None => self.run("indexing", round.segments.drain(..).map(Work::Segment).collect(), u64::MAX, &round).await,
         }
     }
 
-    async fn compact(&mut self, plan: Plan, merges: &[PlannedMerge]) -> Result<()> {
+    async fn compact(&mut self, plan: Plan, round: &Round) -> Result<()> {
         let (planned, order_had_changed) = (self.latest.clone(), self.tally.compaction.order_changed);
-        self.run("rewriting", plan.tasks.into_iter().map(Work::from).collect(), plan.batch_bytes, merges).await?;
+        self.run("rewriting", plan.tasks.into_iter().map(Work::from).collect(), plan.batch_bytes, round).await?;
         // A batch moves its rows behind those of the next batch, which then restores the order by moving too. So
         // whether the order has changed in the end has to be judged from the last version.
         let overtakes = plan.changes_order || self.overtakes_appended_rows(&planned);
@@ -116,18 +118,12 @@ impl<'a> Driver<'a> {
         let planned_folds = plan.folds.len();
         let folds = folds_in(&self.latest, plan.folds);
         self.tally.compaction.replanned += (planned_folds - folds.len()) as u64;
-        self.run("folding column files", folds, FOLD_BATCH_BYTES, &[]).await
+        self.run("folding column files", folds, FOLD_BATCH_BYTES, round).await
     }
 
     /// Runs work of one kind that was planned on the latest version, and commits it in batches of about `batch_bytes`.
     /// An interruption then loses little. The next batch runs while one is being committed.
-    async fn run(
-        &mut self,
-        stage: &'static str,
-        work: Vec<Work>,
-        batch_bytes: u64,
-        merges: &[PlannedMerge],
-    ) -> Result<()> {
+    async fn run(&mut self, stage: &'static str, work: Vec<Work>, batch_bytes: u64, round: &Round) -> Result<()> {
         let Some(first) = work.first() else { return Ok(()) };
         let (planned, builds_indices) = (self.latest.clone(), matches!(first, Work::Segment(_)));
         let mut batches = Batches::new(&work, batch_bytes);
@@ -144,7 +140,7 @@ impl<'a> Driver<'a> {
                 running.release(length + ahead);
                 planned.table().check_store().await?;
                 let batch = running.take(length, ahead).await?;
-                self.commit(&planned, batch, merges).await
+                self.commit(&planned, batch, round).await
             };
             match batch.await {
                 Ok(latest) => self.latest = latest,
@@ -165,13 +161,16 @@ impl<'a> Driver<'a> {
     }
 
     /// Commits the results of `batch` that no other writer has overtaken, and returns the latest version.
-    async fn commit(&mut self, planned: &Snapshot, batch: Vec<Finished>, merges: &[PlannedMerge]) -> Result<Snapshot> {
+    async fn commit(&mut self, planned: &Snapshot, batch: Vec<Finished>, round: &Round) -> Result<Snapshot> {
         let Self { context, latest, tally, .. } = self;
         let logs = batch.iter().map(|finished| finished.files.clone()).collect();
         let committed = match batch[0].work {
-            Work::Rewrite(_) => commit_rewrites(context, planned, latest, batch, merges, tally).await,
+            Work::Rewrite(_) => commit_rewrites(context, planned, latest, batch, &round.merges, tally).await,
             Work::Fold(_) => commit_folds(context, planned, latest, batch, tally).await,
-            Work::Segment(_) => commit_segments(context, planned, batch, tally).await,
+            Work::Segment(_) => match &round.new_index {
+                Some(index) => commit_new_index(context, planned, index, batch, tally).await,
+                None => commit_segments(context, planned, batch, tally).await,
+            },
         };
         roll_back_on_failure(committed, logs).await
     }

@@ -1,6 +1,7 @@
 //! Describes a table's health.
 
 mod disk;
+mod indices;
 mod report;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use lancepack_plan::{Clustering, PlanOptions, Survey};
 use lancepack_table::{Fragment, Snapshot, Table};
 
 use self::disk::{Ledger, account_for_disk};
+use self::indices::{describe_indices, unindexed_vector_columns};
 pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 use crate::context::Context;
 use crate::optimize::Optimization;
@@ -21,7 +23,7 @@ use crate::{CleanupOptions, OptimizeOptions, OptimizePlan, Result, Stats};
 const FIRST_BUCKET_BYTES: u64 = 64 << 10;
 
 /// Describes a table. It writes nothing.
-pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> {
+pub(crate) async fn inspect(context: &Context, table: &Table, measures_recall: bool) -> Result<Health> {
     let latest = table.latest().await?;
     let mut survey = survey(context, &latest).await?;
     let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
@@ -55,7 +57,8 @@ pub(crate) async fn inspect(context: &Context, table: &Table) -> Result<Health> 
         deleted_bytes: stats.data_bytes.saturating_sub(live_bytes).saturating_sub(dropped_column_bytes),
         dropped_column_bytes,
         file_versions,
-        indices: describe_indices(context, &latest).await?,
+        indices: describe_indices(context, &latest, measures_recall).await?,
+        unindexed_vector_columns: unindexed_vector_columns(&latest),
         // The refusal says what is wrong with a configured order.
         clustering: Clustering::of(&latest).unwrap_or(None),
         compaction_tasks,
@@ -118,22 +121,4 @@ fn histogram(snapshot: &Snapshot, survey: &Survey) -> Vec<SizeBucket> {
         fragments: buckets.iter().filter(|&&found| found == bucket).count() as u64,
     };
     (first..=last).map(describe).collect()
-}
-
-async fn describe_indices(context: &Context, snapshot: &Snapshot) -> Result<Vec<IndexHealth>> {
-    let mut indices = Vec::new();
-    for (name, segments) in snapshot.indices() {
-        let mut remappable = true;
-        for segment in &segments {
-            remappable &= context.kind_of(snapshot, segment).await?.is_remappable();
-        }
-        indices.push(IndexHealth {
-            name: name.to_owned(),
-            kind: context.kind_of(snapshot, segments[0]).await?.name().to_owned(),
-            segments: segments.len() as u64,
-            unindexed_rows: snapshot.unindexed_rows(&segments),
-            remappable,
-        });
-    }
-    Ok(indices)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use lancepack_core::FileVersion;
+use lancepack_index::Recall;
 use lancepack_plan::Clustering;
 use serde::Serialize;
 
@@ -39,6 +40,8 @@ pub struct Health {
     pub file_versions: BTreeMap<FileVersion, u64>,
     /// The indices.
     pub indices: Vec<IndexHealth>,
+    /// The vector columns that have no index, and are so large that one is worth having.
+    pub unindexed_vector_columns: Vec<String>,
     /// How well the rows are in order, if the table's config names an order or some rows were put in one.
     pub clustering: Option<Clustering>,
     /// How many tasks a compaction with the default options has.
@@ -134,4 +137,6 @@ pub struct IndexHealth {
     pub unindexed_rows: u64,
     /// Whether a compaction can remap the index.
     pub remappable: bool,
+    /// How much a vector index finds, if that was asked for and can be measured.
+    pub recall: Option<Recall>,
 }

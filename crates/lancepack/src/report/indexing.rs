@@ -107,7 +107,7 @@ pub struct IndexUpdate {
     pub trained: bool,
 }
 
-/// The outcome of bringing indices up to date.
+/// The outcome of creating an index, or of bringing indices up to date.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct IndexingReport {
@@ -121,6 +121,22 @@ pub struct IndexingReport {
     pub skipped: Vec<SkippedIndex>,
     /// How many tasks lost to another writer, and were planned again.
     pub replanned: u64,
+}
+
+/// The outcome of dropping an index.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct DropIndexReport {
+    /// The table's name in its catalogue, or else its path or URI.
+    pub table: String,
+    /// The index's name.
+    pub name: String,
+    /// The first version without the index.
+    pub version: Version,
+    /// How many segments the index had.
+    pub segments: u64,
+    /// The size of the index's files. A cleanup frees them once no version needs them.
+    pub bytes_to_free: u64,
 }
 
 impl IndexUpdate {

@@ -10,7 +10,7 @@ use lancepack_rows::FragmentId;
 use lancepack_table::{Fragment, Metadata};
 
 pub use self::compaction::{IndexAction, IndexReport, Report, Stats};
-pub use self::indexing::{IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
+pub use self::indexing::{DropIndexReport, IndexPlan, IndexUpdate, IndexingReport, SkipCause, SkippedIndex};
 
 pub(crate) struct Tally {
     pub compaction: Report,

@@ -1,6 +1,6 @@
 //! Writes index segments: remaps them over a rewrite, adds rows to them, merges them, or does all three at once.
 
-use lancepack_index::{Additions, Error as IndexError, ModelChange};
+use lancepack_index::{Additions, Draft, Error as IndexError, ModelChange};
 use lancepack_plan::{ModelWork, SegmentResult, SegmentTask, Work};
 use lancepack_remap::Remapper;
 use lancepack_store::UndoLog;
@@ -53,9 +53,12 @@ impl SegmentBuilder {
     pub(super) async fn build(&self, task: &SegmentTask, files: &UndoLog) -> Result<SegmentResult> {
         let (table, workers) = (files.store(), &self.context.workers);
         let bad = |problem| Error::BadTask { version: task.version, problem };
-        let segment =
-            self.snapshot.segment(task.template).ok_or_else(|| bad("it names a segment that is not there"))?;
-        let additions = self.additions_of(task).ok_or_else(|| bad("it names a fragment that is not there"))?;
+        let decode = |bytes: Vec<u8>| Draft::from_bytes(&bytes).ok_or_else(|| bad("its draft is broken"));
+        let draft = task.draft()?.map(decode).transpose()?;
+        let segment = draft.as_ref().map(|draft| &draft.segment).or(self.snapshot.segment(task.template));
+        let segment = segment.ok_or_else(|| bad("it names a segment that is not there"))?;
+        let mut additions = self.additions_of(task).ok_or_else(|| bad("it names a fragment that is not there"))?;
+        additions.training = draft.as_ref().map(|draft| draft.training.clone()).unwrap_or_default();
         let kind = self.context.kind_of(&self.snapshot, segment).await?;
         if self.remapper.touches(segment) && additions.fragments.is_empty() {
             let remapper = self.remapper.clone().with_threshold(task.threshold);

@@ -1,10 +1,12 @@
-//! Splits a list of keys as SQL writes it, such as `tenant, meta."created at" DESC`.
+//! The names of fields as SQL writes them, such as `meta."created at"`.
+
+use super::{Field, Schema};
 
 const QUOTES: [char; 3] = ['"', '`', '\''];
 
 /// Splits `text` at each `separator` that is outside quotes, and trims the parts. Only a name's start opens a quote, so
 /// an apostrophe inside one is a letter.
-pub(crate) fn split(text: &str, separator: char) -> Vec<&str> {
+pub fn split(text: &str, separator: char) -> Vec<&str> {
     let mut parts = Vec::new();
     let mut start = 0;
     let mut open = None;
@@ -26,25 +28,38 @@ pub(crate) fn split(text: &str, separator: char) -> Vec<&str> {
 }
 
 /// A name without the quotes around it, if it has any. Inside them, two stand for one.
-pub(crate) fn unquote(name: &str) -> String {
+fn unquote(name: &str) -> String {
     let inner = |quote: &char| {
         Some(name.strip_prefix(*quote)?.strip_suffix(*quote)?.replace(&format!("{quote}{quote}"), &quote.to_string()))
     };
     QUOTES.iter().find_map(inner).unwrap_or_else(|| name.to_owned())
 }
 
-/// A name as [`unquote`] reads it.
-pub(crate) fn quote(name: &str) -> String {
+/// A name with the quotes that it needs to be a part of a path.
+pub fn quote(name: &str) -> String {
     match !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_') {
         true => name.to_owned(),
         false => format!("\"{}\"", name.replace('"', "\"\"")),
     }
 }
 
-/// What comes before `words` at the end of `text`, in any case and with any spacing.
-pub(crate) fn before<'a>(text: &'a str, words: &str) -> Option<&'a str> {
-    words.rsplit(' ').try_fold(text, |text, word| {
-        let (rest, last) = text.rsplit_once(char::is_whitespace)?;
-        last.eq_ignore_ascii_case(word).then(|| rest.trim_end())
-    })
+/// The field called `name`, or else the only field whose name differs from `name` just in letter case.
+fn find<'a>(fields: &'a [Field], name: &str) -> Result<&'a Field, String> {
+    let alike: Vec<_> = fields.iter().filter(|field| field.name().to_lowercase() == name.to_lowercase()).collect();
+    let found = alike.iter().find(|field| field.name() == name || alike.len() == 1);
+    found
+        .copied()
+        .ok_or_else(|| format!("there is no {name:?} among {:?}", Vec::from_iter(fields.iter().map(Field::name))))
+}
+
+impl Schema {
+    /// The fields from a top-level column down to the one that `typed` names. An error lists the names to choose from.
+    pub fn find_path(&self, typed: &str) -> Result<Vec<Field>, String> {
+        let names = if self.field(typed).is_some() { vec![typed] } else { split(typed, '.') };
+        let mut path: Vec<Field> = Vec::new();
+        for name in names {
+            path.push(find(path.last().map_or(self.fields(), Field::children), &unquote(name))?.clone());
+        }
+        Ok(path)
+    }
 }

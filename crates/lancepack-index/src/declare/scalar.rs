@@ -1,0 +1,123 @@
+//! The parameters of the scalar indices, and the columns that each type can be built on.
+
+use arrow::datatypes::DataType;
+use lancepack_table::Snapshot;
+use prost::Message;
+
+use super::layout::Layout;
+use super::text;
+use crate::column::{IndexedColumn, item_type};
+use crate::json::{JsonPath, VALUE_TYPES};
+use crate::parameters::{Parameters, bad};
+use crate::zones::{ZoneMapDetails, Zones};
+use crate::{Error, Result, fm};
+
+/// A Bloom filter for more values than this would not fit in a page.
+const MOST_ZONE_ROWS: u32 = 1 << 24;
+
+pub(super) async fn declare(
+    snapshot: &Snapshot,
+    kind: &'static str,
+    column: &IndexedColumn,
+    parameters: &mut Parameters,
+) -> Result<Layout> {
+    match kind {
+        "JSON" => json(snapshot, column, parameters).await,
+        "INVERTED" => text::inverted(column, parameters),
+        "MINHASH_LSH" => text::minhash(column, parameters),
+        _ => {
+            let data_type = column.data_type();
+            let (expected, fits) = needs(kind, &data_type);
+            column.check_type(kind, expected, fits)?;
+            layout(kind, &data_type, snapshot.has_stable_row_ids(), parameters)
+        }
+    }
+}
+
+/// What an index of the type `kind` needs, and whether values of `data_type` are that.
+fn needs(kind: &str, data_type: &DataType) -> (&'static str, bool) {
+    use DataType::*;
+    let is_plain = |values: &DataType| !values.is_nested() && !values.is_null() && !matches!(values, Interval(_));
+    let is_string = matches!(data_type, Utf8 | LargeUtf8 | Binary | LargeBinary);
+    match kind {
+        "LABEL_LIST" => {
+            let is_list = matches!(data_type, List(_) | LargeList(_));
+            ("a list of plain values", is_list && item_type(data_type).is_some_and(is_plain))
+        }
+        "NGRAM" => ("text", matches!(data_type, Utf8 | LargeUtf8)),
+        "FM" => ("text or bytes", is_string),
+        "BLOOMFILTER" => {
+            let is_time = matches!(data_type, Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..));
+            let is_number = data_type.is_integer() || matches!(data_type, Float32 | Float64);
+            ("integers, floats, times, text or bytes", is_string || is_time || is_number)
+        }
+        // A zone map of nested values counts their nulls.
+        "ZONEMAP" => ("values", !data_type.is_null()),
+        _ => ("plain values, such as numbers, times or text", is_plain(data_type)),
+    }
+}
+
+/// Where row ids are stable, Lance writes the later version of a layout, which stores addresses even so.
+fn layout(kind: &str, values: &DataType, has_stable_ids: bool, parameters: &mut Parameters) -> Result<Layout> {
+    let of_type = |type_url, index_version| Layout { type_url, index_version, ..Layout::default() };
+    let version = i32::from(has_stable_ids);
+    let stored = |key, value: Option<String>| Some((key, value?));
+    Ok(match kind {
+        "BTREE" => {
+            let page_rows = parameters.number("zone_size", 1..=MOST_ZONE_ROWS)?.map(|rows| rows.to_string());
+            let stored = Vec::from_iter(stored("batch_size", page_rows));
+            Layout { stored, ..of_type("/lance.table.BTreeIndexDetails", version) }
+        }
+        "BITMAP" => of_type("/lance.table.BitmapIndexDetails", version),
+        "LABEL_LIST" => of_type("/lance.table.LabelListIndexDetails", version + 1),
+        "NGRAM" => of_type("/lance.table.NGramIndexDetails", version),
+        "FM" => {
+            parameters.ignore(&["num_segments"]);
+            of_type("/lance.index.pb.FMIndexDetails", fm::VERSION)
+        }
+        "ZONEMAP" => {
+            let zone_rows = parameters.number("rows_per_zone", 1..=u32::MAX)?.unwrap_or(Zones::DEFAULT_ROWS);
+            let details = ZoneMapDetails {
+                rows_per_zone: Some(zone_rows.into()),
+                uses_seeds: Some(parameters.flag("use_seeds")?.unwrap_or(is_wide(values))),
+                has_null_bitmap: Some(true),
+            };
+            Layout { details: details.encode_to_vec(), ..of_type("/lance.table.ZoneMapIndexDetails", 1) }
+        }
+        _ => {
+            let zone_rows = parameters.number("number_of_items", 1..=MOST_ZONE_ROWS)?.map(|rows| rows.to_string());
+            let rate = parameters.probability("probability")?.map(|rate| rate.to_string());
+            let stored = [stored("bloomfilter_item", zone_rows), stored("bloomfilter_probability", rate)];
+            let stored = stored.into_iter().flatten().collect();
+            Layout { stored, ..of_type("/lance.index.pb.BloomFilterIndexDetails", 0) }
+        }
+    })
+}
+
+/// Whether a value may take more than eight bytes. Lance's writers then summarise zones as they write the rows.
+fn is_wide(values: &DataType) -> bool {
+    use DataType::*;
+    values.is_nested()
+        || matches!(values, Utf8 | LargeUtf8 | Binary | LargeBinary | FixedSizeBinary(9..))
+        || matches!(values, Decimal128(..) | Decimal256(..))
+}
+
+async fn json(snapshot: &Snapshot, column: &IndexedColumn, parameters: &mut Parameters) -> Result<Layout> {
+    column.check_type("JSON", "JSON", column.is_json())?;
+    let path = parameters.text("path")?.ok_or(Error::MissingParameter { name: "path", kind: "JSON" })?;
+    let targets = ["BTREE", "BITMAP", "NGRAM"].map(|kind| (kind, kind));
+    let kind = parameters.choice("target_index_type", &targets)?.unwrap_or("BTREE");
+    parameters.flatten("target_index_parameters")?;
+    let mut details = JsonPath { path, ..JsonPath::default() };
+    details.check().map_err(|problem| bad("path", &details.path, format_args!("a JSON path: {problem}")))?;
+    let values = match parameters.choice("target_data_type", &VALUE_TYPES)? {
+        Some(values) => values,
+        None => details.first_type(snapshot, column).await?,
+    };
+    if let (expected, false) = needs(kind, &values) {
+        return Err(bad("path", &details.path, format_args!("a path to {expected}, for {kind}")));
+    }
+    let target = layout(kind, &values, snapshot.has_stable_row_ids(), parameters)?;
+    details.wrap(target.type_url, target.index_version, &values);
+    Ok(Layout { type_url: "/lance.index.pb.JsonIndexDetails", details: details.encode_to_vec(), ..target })
+}
