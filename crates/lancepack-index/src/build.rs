@@ -220,7 +220,8 @@ impl SegmentBuild {
         Ok((batches.into_iter().flat_map(|batch| batch.rows).collect(), largest_bytes))
     }
 
-    /// Runs `step` on several threads, and yields its results in order. A step must only read.
+    /// Runs `step` on several threads, and yields its results in order. A step may outlive a build that has failed, so it
+    /// must create no file.
     pub(crate) fn pipeline<T: Send + 'static, R: Send + 'static, F: Future<Output = Result<R>> + Send + 'static>(
         self: &Arc<Self>,
         items: Vec<T>,
