@@ -11,7 +11,7 @@ pub enum ModelChange {
     /// The centroids and the quantizer stay.
     #[default]
     Keep,
-    /// Partitions are split and joined if their sizes call for it.
+    /// The model is trained afresh if the sizes of the partitions call for it.
     Rebalance,
     /// The centroids and the quantizer are trained afresh.
     Retrain,
