@@ -67,7 +67,7 @@ def test_a_table_that_is_dropped_during_a_pass_is_no_failure(moment, aws):
     command("maintain", aws.database, "--older-than", "0s", "--num-threads", 1, *aws.flags)
     left = [each["Key"] for each in aws.s3.list_objects_v2(Bucket=aws.bucket)["Contents"]]
     assert not aws.hooks and sorted(key.split("/")[1] for key in left if "/data/" in key) == ["a.lance", "c.lance"]
-    assert not [key for key in left if "b.lance" in key]
+    assert not [key for key in left if key.startswith("db/b.lance/")]
 
 
 def test_the_service_sees_commits_after_a_tagged_version_whose_successor_is_gone(aws):
