@@ -1,4 +1,4 @@
-//! Trains centroids by k-means, and adapts trained ones to vectors that have grown or drifted.
+//! Trains centroids by k-means, and evens out the sizes of their clusters.
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};

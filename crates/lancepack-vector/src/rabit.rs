@@ -2,13 +2,15 @@
 //!
 //! The method is that of Gao and Long, "RaBitQ" (SIGMOD 2024), and of its extension to several bits (SIGMOD 2025).
 
+use pulp::{Arch, Simd, WithSimd};
+
 use crate::distance::dot;
 use crate::{Metric, Rotation};
 
 /// How many standard deviations the bound on an estimate's error allows.
 const CONFIDENCE: f32 = 1.9;
-/// How many scales are tried for a vector's extra bits.
-const SCALES: usize = 24;
+/// So many scales are tried for a vector's extra bits, and then as many around the best of those.
+const SCALES: usize = 6;
 
 /// Encodes vectors by their difference from a centroid.
 #[derive(Debug, Clone)]
@@ -94,33 +96,77 @@ impl RabitQuantizer {
 
     /// The code, of values such as ±½ and ±1½, that points most nearly where `rotated` does among the scales tried.
     fn best_code(&self, rotated: &[f32]) -> Vec<f32> {
-        let levels = f32::from(1u16 << self.extra_bits);
+        let mut values = rotated.to_vec();
+        Arch::new().dispatch(BestCode { values: &mut values, levels: f32::from(1u16 << self.extra_bits) });
+        values
+    }
+}
+
+/// Replaces `values` by their code, which has so many `levels` on each side of zero. A closure would not be compiled
+/// for the processor's widest instructions.
+struct BestCode<'a> {
+    values: &'a mut [f32],
+    levels: f32,
+}
+
+impl WithSimd for BestCode<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        let Self { values, levels } = self;
         // Positive floats compare as their bits do, and integers can be compared side by side.
-        let magnitudes = rotated.iter().map(|value| value.abs().to_bits());
-        let largest = f32::from_bits(magnitudes.fold(f32::MIN_POSITIVE.to_bits(), u32::max));
-        let shares: Vec<f32> = rotated.iter().map(|value| value / largest).collect();
-        let mut code = vec![0.0; rotated.len()];
-        let fill = |code: &mut [f32], scale: f32| {
-            pulp::Arch::new().dispatch(
-                #[inline(always)]
-                || {
-                    for (code, &share) in code.iter_mut().zip(&shares) {
-                        *code = ((share.abs() * scale).floor().min(levels - 1.0) + 0.5).copysign(share);
-                    }
-                },
-            );
-        };
-        // A larger scale cuts the largest values off, and in return tells the many small ones apart.
-        let (first, last) = (0.9 * levels, 1.1 * levels + 4.0);
-        let mut best = (f32::MIN, first);
-        for step in 0..if self.extra_bits == 0 { 0 } else { SCALES } {
-            let scale = first + (last - first) * step as f32 / SCALES as f32;
-            fill(&mut code, scale);
-            let cosine = dot(&shares, &code) / dot(&code, &code).sqrt();
-            best = if cosine > best.0 { (cosine, scale) } else { best };
+        let mut largest = f32::MIN_POSITIVE.to_bits();
+        for value in &*values {
+            largest = largest.max(value.abs().to_bits());
         }
-        fill(&mut code, best.1);
-        code
+        for value in &mut *values {
+            *value /= f32::from_bits(largest);
+        }
+        // A larger scale cuts the largest values off, and in return tells the many small ones apart.
+        let (mut first, mut span) = (0.9 * levels, 0.2 * levels + 4.0);
+        let mut best = (f32::MIN, first);
+        for _ in 0..if levels > 1.0 { 2 } else { 0 } {
+            let step = span / SCALES as f32;
+            for number in 0..SCALES {
+                let scale = first + step * (number as f32 + 0.5);
+                let cosine = cosine_with_code(values, scale, levels);
+                best = if cosine > best.0 { (cosine, scale) } else { best };
+            }
+            (first, span) = (best.1 - step, 2.0 * step);
+        }
+        for value in values {
+            *value = magnitude(*value, best.1, levels).copysign(*value);
+        }
+    }
+}
+
+/// The size of a value's code, if there are so many `levels` on each side of zero.
+#[inline(always)]
+fn magnitude(value: f32, scale: f32, levels: f32) -> f32 {
+    let level = (value.abs() * scale).floor();
+    if level < levels { level + 0.5 } else { levels - 0.5 }
+}
+
+/// The cosine between `values` and their code, but for the length of `values`.
+#[inline(always)]
+fn cosine_with_code(values: &[f32], scale: f32, levels: f32) -> f32 {
+    const LANES: usize = 16;
+    let (mut along, mut square) = ([0.0; LANES], [0.0; LANES]);
+    let (groups, rest) = values.as_chunks::<LANES>();
+    for group in groups {
+        add_products(group, scale, levels, &mut along, &mut square);
+    }
+    add_products(rest, scale, levels, &mut along, &mut square);
+    along.iter().sum::<f32>() / square.iter().sum::<f32>().sqrt()
+}
+
+#[inline(always)]
+fn add_products(values: &[f32], scale: f32, levels: f32, along: &mut [f32], square: &mut [f32]) {
+    for ((&value, along), square) in values.iter().zip(along).zip(square) {
+        let code = magnitude(value, scale, levels);
+        *along += code * value.abs();
+        *square += code * code;
     }
 }
 

@@ -1,6 +1,6 @@
 //! Random rotations, which spread a vector's length evenly over its dimensions.
 
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
@@ -44,13 +44,24 @@ impl Rotation {
             Self::Matrix(matrix) => matrix.chunks(vector.len()).map(|row| dot(row, vector)).collect(),
             Self::Fast(signs) => {
                 let mut values = vector.to_vec();
-                Arch::new().dispatch(
-                    #[inline(always)]
-                    || rotate(&mut values, signs),
-                );
+                Arch::new().dispatch(Rotate { values: &mut values, signs });
                 values
             }
         }
+    }
+}
+
+struct Rotate<'a> {
+    values: &'a mut [f32],
+    signs: &'a [u8],
+}
+
+impl WithSimd for Rotate<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        rotate(self.values, self.signs);
     }
 }
 

@@ -107,49 +107,79 @@ impl Level {
     ) -> Vec<Candidate> {
         visited.clear();
         visited.insert(start);
-        // Each candidate stands beside whether its edges have been followed.
         let mut best = Vec::with_capacity(width + 1);
-        best.push((Candidate { distance: points.distance(target, start), node: start }, false));
-        let mut unseen = Vec::new();
-        let mut distances = Vec::new();
+        best.push(Rank::new(points.distance(target, start), start));
+        let (mut unseen, mut distances, mut nearer) = (Vec::new(), Vec::new(), Vec::new());
         let mut next = 0;
         let mut fruitless_steps = 0;
-        while let Some((candidate, is_expanded)) = best.get_mut(next) {
-            next += 1;
-            if std::mem::replace(is_expanded, true) {
-                continue;
-            }
-            if fruitless_steps == patience {
-                break;
-            }
+        let unexpanded = |best: &[Rank], from: usize| (from..best.len()).find(|&place| !best[place].is_expanded());
+        while let Some(place) = unexpanded(&best, next).filter(|_| fruitless_steps < patience) {
+            best[place].expand();
+            next = place + 1;
             fruitless_steps += 1;
-            // Whether a node is new cannot be predicted, so the new ones are gathered without branching.
-            let edges = self.edges_of(candidate.node);
-            unseen.resize(unseen.len().max(edges.len()), 0);
-            let mut count = 0;
-            for &node in edges {
-                unseen[count] = node;
-                count += usize::from(visited.insert(node));
-            }
+            let edges = self.edges_of(best[place].node()).iter();
+            let unseen = gather(&mut unseen, edges.map(|&node| (node, visited.insert(node))));
             // The edges of the next candidate arrive while these nodes are compared.
-            if let Some((upcoming, _)) = best[next..].iter().find(|(_, is_expanded)| !is_expanded) {
-                prefetch(self.edges_of(upcoming.node));
+            if let Some(upcoming) = unexpanded(&best, next) {
+                prefetch(self.edges_of(best[upcoming].node()));
             }
-            points.distances(target, &unseen[..count], &mut distances);
-            for (&node, &distance) in unseen.iter().zip(&distances) {
-                if best.len() < width || distance < best[width - 1].0.distance {
-                    let place = best.partition_point(|(other, _)| other.distance <= distance);
-                    best.insert(place, (Candidate { distance, node }, false));
-                    best.truncate(width);
-
-                    next = next.min(place);
-                    if place < wanted {
-                        fruitless_steps = 0;
-                    }
-                }
+            points.distances(target, unseen, &mut distances);
+            let worst = best.get(width - 1).copied().unwrap_or(Rank(u64::MAX));
+            let ranks = unseen.iter().zip(&distances).map(|(&node, &distance)| Rank::new(distance, node));
+            for &rank in gather(&mut nearer, ranks.map(|rank| (rank, rank < worst))) {
+                let place = best.partition_point(|&other| other < rank);
+                best.insert(place, rank);
+                best.truncate(width);
+                next = next.min(place);
+                fruitless_steps *= usize::from(place >= wanted);
+                // On the lowest level, this is where the node's list of edges says where they are.
+                prefetch(self.edges.get(rank.node() as usize).map_or(&[], std::slice::from_ref));
             }
         }
-        best.into_iter().map(|(candidate, _)| candidate).collect()
+        best.into_iter().map(|rank| Candidate { distance: rank.distance(), node: rank.node() }).collect()
+    }
+}
+
+/// The items that are wanted, in `room`. Which ones those are cannot be predicted, so it gathers them without branching.
+#[inline(always)]
+fn gather<T: Copy + Default>(room: &mut Vec<T>, items: impl ExactSizeIterator<Item = (T, bool)>) -> &[T] {
+    room.resize(room.len().max(items.len()), T::default());
+    let mut count = 0;
+    for (item, is_wanted) in items {
+        room[count] = item;
+        count += usize::from(is_wanted);
+    }
+    &room[..count]
+}
+
+/// A candidate as one number that sorts by distance: the distance, the node, and whether its edges have been followed.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Rank(u64);
+
+impl Rank {
+    const SIGN: u32 = 1 << 31;
+
+    fn new(distance: f32, node: u32) -> Self {
+        let bits = distance.to_bits();
+        let ordered = bits ^ ((bits as i32 >> 31) as u32 | Self::SIGN);
+        Self(u64::from(ordered) << 32 | u64::from(node) << 1)
+    }
+
+    fn distance(self) -> f32 {
+        let ordered = (self.0 >> 32) as u32;
+        f32::from_bits(ordered ^ ((!ordered as i32 >> 31) as u32 | Self::SIGN))
+    }
+
+    fn node(self) -> u32 {
+        self.0 as u32 >> 1
+    }
+
+    fn is_expanded(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    fn expand(&mut self) {
+        self.0 |= 1;
     }
 }
 
