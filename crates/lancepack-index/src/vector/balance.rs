@@ -20,14 +20,14 @@ impl PartitionLimits {
         Self { settings, fitting_rows }
     }
 
-    /// The rows that a new partition should have.
-    pub(super) fn target_rows(&self) -> u64 {
-        self.fitting_rows.map_or(u64::MAX, |rows| rows / TOLERANCE).min(self.settings.target_rows()).max(1)
+    /// The rows that a new partition of a segment of `rows` rows should have.
+    pub(super) fn target_rows(&self, rows: u64) -> u64 {
+        self.most_average_rows(rows).min(self.settings.target_rows()).max(1)
     }
 
-    /// Whether partitions of `rows` rows on average are likely to fit in memory.
-    pub(super) fn fit(&self, rows: u64) -> bool {
-        self.fitting_rows.is_none_or(|fitting| rows <= fitting / TOLERANCE)
+    /// Partitions are uneven, so on average they must be well below what fits, unless all `rows` would fit in one.
+    pub(super) fn most_average_rows(&self, rows: u64) -> u64 {
+        self.fitting_rows.filter(|&fitting| rows > fitting).map_or(u64::MAX, |fitting| fitting / TOLERANCE)
     }
 
     fn largest_rows(&self) -> u64 {
@@ -83,6 +83,12 @@ mod tests {
         assert!(limits(Some(100)).call_for_rebalancing(&[10, 10, 90]));
         assert!(!limits(Some(100)).call_for_rebalancing(&[3]));
         assert!(!limits(None).call_for_rebalancing(&[10, 10, 90]));
+    }
+
+    #[test]
+    fn a_graph_is_cut_only_if_it_does_not_fit_whole() {
+        let limits = PartitionLimits { fitting_rows: Some(400), ..limits(Some(1000)) };
+        assert_eq!([400, 401].map(|rows| limits.target_rows(rows)), [1000, 100]);
     }
 
     #[test]

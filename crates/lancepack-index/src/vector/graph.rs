@@ -1,5 +1,6 @@
 //! One partition's HNSW graph as `index.idx` holds it: a row for each node of each level, and a description in JSON.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float32Builder, ListBuilder, RecordBatch, UInt32Array, UInt32Builder};
@@ -11,8 +12,11 @@ use serde_json::Value;
 use super::model::{Model, Quantizer};
 use super::tensor::{array_of, to_floats};
 use crate::Result;
+use crate::build::split_range;
 use crate::files::{column, numbers};
 
+/// How many nodes of a graph are read at a time.
+const NODES_PER_READ: u32 = 16_384;
 const NODES: &str = "__vector_id";
 const EDGES: &str = "__neighbors";
 
@@ -37,26 +41,27 @@ pub(super) fn points<'a>(model: &Model, codes: &'a [u8]) -> Box<dyn Points + Sen
 /// Reads a graph, unless it does not have exactly `nodes` nodes in nested levels.
 ///
 /// Its levels follow each other, lowest first, so a node whose id does not ascend starts the next.
-pub(super) fn read(
+pub(super) async fn read(
     file: &FileReader,
-    batch: &RecordBatch,
+    rows: Range<u32>,
     description: &str,
     options: GraphOptions,
     nodes: usize,
 ) -> Result<Option<Graph>> {
     let broken = || file.damaged("the edges of a graph are no lists of numbers");
-    let ids = numbers::<UInt32Type>(file, batch, NODES)?;
-    let lists = column(file, batch, EDGES)?.as_list_opt::<i32>().ok_or_else(broken)?;
-    let edges = lists.values().as_primitive_opt::<UInt32Type>().ok_or_else(broken)?.values();
     let mut levels: Vec<Level> = Vec::new();
-    for (row, (&node, span)) in ids.iter().zip(lists.offsets().windows(2)).enumerate() {
-        if row == 0 || node <= ids[row - 1] {
-            levels.push(Level::default());
+    let mut last_node = u32::MAX;
+    for rows in split_range(rows, NODES_PER_READ) {
+        let batch = file.read(rows).await?;
+        let lists = column(file, &batch, EDGES)?.as_list_opt::<i32>().ok_or_else(broken)?;
+        let edges = lists.values().as_primitive_opt::<UInt32Type>().ok_or_else(broken)?.values();
+        for (&node, span) in numbers::<UInt32Type>(file, &batch, NODES)?.iter().zip(lists.offsets().windows(2)) {
+            if node <= std::mem::replace(&mut last_node, node) {
+                levels.push(Level::default());
+            }
+            let level = levels.last_mut().expect("the first row starts one");
+            level.push(node, edges[span[0] as usize..span[1] as usize].to_vec());
         }
-        levels
-            .last_mut()
-            .expect("the first row starts one")
-            .push(node, edges[span[0] as usize..span[1] as usize].to_vec());
     }
     let entry = serde_json::from_str::<Value>(description).unwrap_or_default()["entry_point"].as_u64().unwrap_or(0);
     Ok(Graph::from_levels(options, levels, entry as u32).filter(|graph| graph.node_count() == nodes))

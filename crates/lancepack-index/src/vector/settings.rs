@@ -199,13 +199,15 @@ impl Settings {
     pub(super) fn held_row_bytes(&self, dimension: usize) -> u64 {
         let (code_bytes, decoded_bytes) = match self.compression {
             Compression::Flat | Compression::Scalar if self.graph.is_none() => return 0,
-            Compression::Flat => (4 * dimension, 4 * dimension),
+            Compression::Flat => (4 * dimension, 8 * dimension),
             Compression::Scalar => (dimension, 0),
             Compression::Product { subvectors, .. } => (subvectors.min(dimension), 4 * dimension),
             Compression::Rabit { bits, .. } => (dimension * bits.min(9) / 8 + 20, 0),
         };
-        // An edge is held as a number, and as it is read or written also with its length. Lists grow by doubling.
-        let graph_bytes = self.graph.map_or(0, |graph| decoded_bytes + 2 * graph.neighbours * 16 + 64);
-        (2 * (8 + code_bytes) + graph_bytes) as u64
+        // Lists of edges grow by doubling, and a graph that loses nodes has its old lists beside its new ones.
+        let graph_bytes = self.graph.map_or(0, |graph| decoded_bytes + 2 * graph.neighbours * 10 + 100);
+        // The entries are copied as they are written, by when the graph is gone.
+        let entry_bytes = 8 + code_bytes;
+        (entry_bytes + entry_bytes.max(graph_bytes)) as u64
     }
 }

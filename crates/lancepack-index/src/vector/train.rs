@@ -41,7 +41,7 @@ async fn draw_sample(
 ) -> Result<Sample> {
     let (fragments, dimension) = (build.unindexed(false), vectors.dimension);
     let rows = live_rows(&fragments);
-    let target_rows = PartitionLimits::new(settings, dimension, &build.workers).target_rows();
+    let target_rows = PartitionLimits::new(settings, dimension, &build.workers).target_rows(vectors.most_in(rows));
     let vector_bytes = 4 * dimension as u64;
     let centroids = if partitions > 0 { partitions.min(rows) } else { rows.div_ceil(target_rows) }.max(IDEAL_SAMPLE);
     let allowed_bytes = (GOOD_SAMPLE * centroids * vector_bytes)
@@ -108,7 +108,8 @@ pub(super) async fn train(build: &Arc<SegmentBuild>, settings: Settings) -> Resu
     }
     let limits = PartitionLimits::new(settings, dimension, &build.workers);
     let rows = live_rows(&build.unindexed(false));
-    let partitions = Some(u64::from(given.partitions)).filter(|&count| count > 0 && limits.fit(rows / count));
+    let fit = |&count: &u64| count > 0 && rows / count <= limits.most_average_rows(vectors.most_in(rows));
+    let partitions = Some(u64::from(given.partitions)).filter(fit);
     let mut sample = draw_sample(build, settings, &vectors, partitions.unwrap_or(0)).await?;
     let sampled = sample.floats.len() / dimension;
     let centroids = with_threads(build, sample.progress_bytes, |threads| match partitions {

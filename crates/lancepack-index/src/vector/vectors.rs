@@ -39,6 +39,11 @@ impl VectorType {
         is_supported(&element).then_some(Self { element, dimension, is_multivector })
     }
 
+    /// The most vectors that `rows` rows may have.
+    pub(super) fn most_in(&self, rows: u64) -> u64 {
+        if self.is_multivector { u64::MAX } else { rows }
+    }
+
     /// Reads the usable vectors of `fragments`, or of a `share` of their rows, and runs `convert` on each step.
     pub(super) fn read<R: Send + 'static>(
         &self,

@@ -173,7 +173,7 @@ impl<'a> GraphWriter<'a> {
         });
         async move {
             let Some((index, rows, description)) = old else { return Ok::<_, Error>(None) };
-            graph::read(&index, &index.read(rows).await?, &description, options, nodes)
+            graph::read(&index, rows, &description, options, nodes).await
         }
     }
 
