@@ -40,6 +40,7 @@ COMMANDS = 3 * [
 ] + [
     "index",
     "index --retrain",
+    *(f"create-index value {kind} --replace" for kind in ("BTREE", "INVERTED", "FM", "IVF_PQ", "IVF_HNSW_SQ")),
     "migrate --data-storage-version 2.1",
     "cleanup --older-than 0s",
     "verify",

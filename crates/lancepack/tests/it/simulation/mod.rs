@@ -40,7 +40,7 @@ enum Role {
     TaskRunner,
     Migrator,
     Purger,
-    /// Builds the index afresh, as pylance would.
+    /// Builds the index afresh, as pylance would or through our `create_index`.
     Indexer,
     /// Runs our `index` or `optimize`.
     Optimizer,
@@ -168,7 +168,13 @@ impl Simulation {
                 }
                 return Ok(());
             }
-            Role::Indexer => return index::build(&known).await.map(acknowledge),
+            Role::Indexer if world.chance(0.5) => return index::build(&known).await.map(acknowledge),
+            Role::Indexer => {
+                return self
+                    .create_index(&engine, &table)
+                    .await
+                    .map(|commits| commits.into_iter().for_each(acknowledge));
+            }
             Role::Optimizer => {
                 return self
                     .optimize(&engine, &table, options)

@@ -79,6 +79,13 @@ impl Simulation {
         Ok(commits)
     }
 
+    pub(super) async fn create_index(&self, engine: &Engine, table: &Table) -> Result<Vec<Version>> {
+        let mut options = CreateIndexOptions::default();
+        options.replace = true;
+        options.max_rows_per_segment = self.world.chance(0.5).then(|| 4 + self.world.below(20));
+        Ok(engine.create_index(table, "id", "BITMAP", &options).await?.commits)
+    }
+
     /// After a purge that calls itself complete, no data file may have a row that had been deleted when it began.
     pub(super) async fn purge(&self, engine: &Engine, table: &Table, connection: &Connection) -> Result<Vec<Version>> {
         let mut options = PurgeOptions::default();
