@@ -90,6 +90,8 @@ class PlanOptions(Options, total=False):
     cluster_by: Keys | None
     max_sort_bytes: int | str | None
     force_rewrite: bool
+    compaction_mode: str | None
+    """`"reencode"` to copy no page. pylance's two other modes copy what can be copied, as the default does."""
     preserve_order: bool
     drop_index_coverage: bool
     verify: bool
@@ -97,12 +99,11 @@ class PlanOptions(Options, total=False):
 
 
 _SIZES = {"max_bytes_per_file", "min_bytes_per_file", "max_source_bytes", "max_sort_bytes"}
-_CHOICES = {"scope", "source_budget_mode", "storage"}
+_CHOICES = {"scope", "source_budget_mode", "storage", "compaction_mode"}
 # These tune how pylance reads and writes, and mean nothing here. Callers that move over need not remove them.
 _PYLANCE_TUNING = {
     "max_rows_per_group",
     "batch_size",
-    "compaction_mode",
     "binary_copy_read_batch_bytes",
     "data_cache_bytes",
     "io_buffer_size",

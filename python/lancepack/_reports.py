@@ -171,6 +171,15 @@ class VerifyReport(Readable):
 
 
 @dataclass(frozen=True)
+class ColumnSize:
+    """The bytes of one top-level column, and those that were written under other `lance-encoding:*` settings."""
+
+    name: str
+    bytes: int
+    outdated_bytes: int
+
+
+@dataclass(frozen=True)
 class SizeBucket:
     """The fragments that are smaller than `below_bytes`, and not in the bucket before."""
 
@@ -245,6 +254,7 @@ class Health(Readable, Stats):
     reclaimable_bytes: int
     disk: list[DiskPart]
     optimize_would_free: WouldFree
+    columns: list[ColumnSize]
     file_versions: dict[str, int]
     indices: list[IndexHealth]
     unindexed_vector_columns: list[str]

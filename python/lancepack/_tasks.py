@@ -86,6 +86,8 @@ class Plan(Readable):
     """About how many bytes the tasks, the folds and the remapped indices take on disk."""
     bytes_to_free: int
     """About how many bytes they replace. A cleanup frees those once no version needs them."""
+    manifest_bytes: int | None
+    """About how large the manifest becomes, if row ids that may not spill make it much larger."""
 
     def __iter__(self) -> Iterator[Task]:
         return iter(self.tasks)

@@ -9,7 +9,7 @@ use lancepack::{
     CleanupOptions, CreateIndexOptions, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, PlanOptions,
     Selection,
 };
-use lancepack_plan::{BudgetMode, KeepOne, Scope, Storage};
+use lancepack_plan::{BudgetMode, CompactionMode, KeepOne, Scope, Storage};
 use lancepack_rows::{FragmentId, RowAddress, RowId};
 use lancepack_table::{Keys, Version};
 
@@ -260,6 +260,9 @@ pub(crate) struct PlanArgs {
     /// Rewrite full fragments too
     #[arg(long)]
     force_rewrite: bool,
+    /// With reencode, copy no page of the fragments that are rewritten [default: try_binary_copy]
+    #[arg(long, value_name = "MODE")]
+    compaction_mode: Option<CompactionMode>,
     /// Migrate the whole table to this file version: 2.0, 2.1, 2.2 or stable
     #[arg(long, value_name = "VERSION")]
     data_storage_version: Option<FileVersion>,
@@ -304,6 +307,7 @@ impl PlanArgs {
         options.min_bytes_per_file = self.min_bytes_per_file;
         options.max_data_files_per_fragment = self.max_data_files_per_fragment;
         options.scope = self.scope;
+        options.compaction_mode = self.compaction_mode;
         options.excluded_fragment_ids =
             self.excluded_fragment_ids.iter().flat_map(|ids| &ids.0).copied().map(FragmentId).collect();
         options.force_rewrite = self.force_rewrite;

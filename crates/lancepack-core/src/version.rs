@@ -18,6 +18,13 @@ pub enum FileVersion {
     /// Version 2.2.
     #[default]
     V2_2,
+    /// A version that we can name, and neither read nor write. Only the description of a refused table has one.
+    Unsupported {
+        /// The number before the point.
+        major: u8,
+        /// The number after the point.
+        minor: u8,
+    },
 }
 
 impl FileVersion {
@@ -35,6 +42,12 @@ impl FileVersion {
         }
     }
 
+    /// Like [`from_numbers`](Self::from_numbers), for any version.
+    pub fn numbered(major: u32, minor: u32) -> Self {
+        let short = |number: u32| number.try_into().unwrap_or(u8::MAX);
+        Self::from_numbers(major, minor).unwrap_or(Self::Unsupported { major: short(major), minor: short(minor) })
+    }
+
     /// The major and minor number that a manifest records for a data file.
     pub fn numbers(self) -> (u32, u32) {
         match self {
@@ -42,6 +55,7 @@ impl FileVersion {
             Self::V2_0 => (2, 0),
             Self::V2_1 => (2, 1),
             Self::V2_2 => (2, 2),
+            Self::Unsupported { major, minor } => (major.into(), minor.into()),
         }
     }
 

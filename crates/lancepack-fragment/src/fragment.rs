@@ -65,6 +65,15 @@ impl FragmentFiles {
     }
 }
 
+/// What one top-level column takes in a fragment's files, without any blobs.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ColumnBytes {
+    /// The bytes of its pages.
+    pub bytes: u64,
+    /// The part of them that was written under other `lance-encoding:*` settings than the column has now.
+    pub outdated_bytes: u64,
+}
+
 /// An open fragment.
 #[derive(Debug)]
 pub struct FragmentReader {
@@ -105,6 +114,30 @@ impl FragmentReader {
             bytes += file.unused_bytes(fields).await?;
         }
         Ok(bytes)
+    }
+
+    /// What each of `fields` takes.
+    pub async fn column_bytes(&self, fields: &[Field]) -> Result<Vec<ColumnBytes>> {
+        let mut columns = vec![ColumnBytes::default(); fields.len()];
+        for file in &self.files {
+            let sizes = file.column_sizes().await?;
+            let size = |stored: &Field| Some(*sizes.get(file.has(stored).then(|| file.index_of(stored))?.ok()?)?);
+            for (column, field) in columns.iter_mut().zip(fields) {
+                column.bytes += field.descendants().filter_map(size).sum::<u64>();
+                column.outdated_bytes += file.written_otherwise(field).await?.into_iter().filter_map(size).sum::<u64>();
+            }
+        }
+        Ok(columns)
+    }
+
+    /// Whether some file has a leaf of `field`, a top-level field or a part of one, under other settings than it has.
+    pub(crate) async fn has_outdated_pages(&self, field: &Field) -> Result<bool> {
+        for file in &self.files {
+            if !file.written_otherwise(field).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// About how much of its files the reader holds in memory, if they are all in an object store.

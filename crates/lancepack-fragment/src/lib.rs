@@ -20,7 +20,7 @@ mod write;
 
 pub use arrow;
 pub use file::dictionary::gather;
-pub use fragment::{DataFileRef, FragmentFiles, FragmentReader};
+pub use fragment::{ColumnBytes, DataFileRef, FragmentFiles, FragmentReader};
 pub use lancepack_core::{Error, FileVersion, Result};
 pub use lancepack_rows::DeletionVector;
 pub use lancepack_store::{Store, StoreOptions, Workers, object_store};

@@ -20,10 +20,10 @@ use serde_json::{Value, json};
 use crate::analyser::AnalyserDetails;
 use crate::column::{IndexedColumn, item_type};
 use crate::files::{in_memory, open_unless_damaged};
-use crate::json::JsonPath;
+use crate::json::{JsonPath, unwrapped};
 use crate::kind::details_name;
 use crate::zones::{ZoneMapDetails, Zones};
-use crate::{Error, Result, bitmap, btree, file_names, fm, inverted, minhash, vector};
+use crate::{Error, Result, bitmap, btree, file_names, fm, inverted, minhash, rtree, vector};
 
 /// An empty set of row addresses is a count of zero fragments.
 const NO_ROWS: [u8; 4] = [0; 4];
@@ -77,6 +77,12 @@ impl BlankFile {
         }
     }
 
+    /// Adds the one row of a file whose only column is of bytes.
+    fn with_value(self, bytes: &[u8]) -> Self {
+        let column = Arc::new(BinaryArray::from_iter_values([bytes]));
+        Self { rows: RecordBatch::try_new(self.rows.schema(), vec![column]).expect("it has that one column"), ..self }
+    }
+
     /// Adds a global buffer, whose number the metadata has under `key`.
     fn with_buffer(self, key: &'static str, bytes: &[u8]) -> Self {
         Self { buffer: Some(bytes.to_vec()), ..self.with(key, 1) }
@@ -95,8 +101,9 @@ fn required(data_type: DataType, names: &[&str]) -> Vec<Field> {
 struct Remains<'a> {
     segment: &'a IndexSegment,
     directory: Store,
-    /// The details of the index, or of the one that a JSON index wraps.
+    /// The details and the version of the index, or of the one that a JSON index wraps.
     details: &'a [u8],
+    version: i32,
     /// The type of the indexed values.
     values: DataType,
 }
@@ -131,8 +138,8 @@ impl BlankSegment {
             (None, DataType::Dictionary(_, plain)) if kind != "zonemap" => *plain,
             (None, other) => other,
         };
-        let details = json.as_ref().map_or(segment.details(), JsonPath::target_details);
-        let remains = Remains { segment, directory, details, values };
+        let (details, version) = unwrapped(segment);
+        let remains = Remains { segment, directory, details: &details, version, values };
         let is_list = item_type(&remains.values).is_some();
         let mut blank = Self::default();
         blank.files = match &*kind {
@@ -148,6 +155,7 @@ impl BlankSegment {
             }
             "zonemap" => vec![remains.zone_map().await?],
             "bloomfilter" => vec![remains.bloom_filter().await?],
+            "rtree" => remains.rtree().await?,
             "minhashlsh" => remains.minhash().await?,
             "inverted" => {
                 // The first layout had no partitions, and no current release writes it.
@@ -243,7 +251,7 @@ impl Remains<'_> {
 
     async fn zone_map(&self) -> Result<BlankFile> {
         let counts = ["null_count", "nan_count", "negative_nan_count"];
-        let counts = required(DataType::UInt32, &counts[..if self.segment.index_version() == 0 { 2 } else { 3 }]);
+        let counts = required(DataType::UInt32, &counts[..if self.version == 0 { 2 } else { 3 }]);
         let zone_rows = ZoneMapDetails::decode(self.details).ok().and_then(|details| details.rows_per_zone);
         let old = self.open(Zones::MinMax.file()).await?;
         Ok(BlankFile::new(Zones::MinMax.file(), [self.extremes(), counts, zone_places()].concat())
@@ -264,16 +272,24 @@ impl Remains<'_> {
             .with_buffer("null_bitmap", &NO_ROWS))
     }
 
+    async fn rtree(&self) -> Result<Vec<BlankFile>> {
+        let fields = rtree::schema().fields().iter().map(|field| field.as_ref().clone()).collect();
+        let old = self.open(rtree::PAGES).await?;
+        let pages = BlankFile::new(rtree::PAGES, fields).like(old.as_ref(), "page_size", rtree::DEFAULT_PAGE_ROWS);
+        let nulls = BlankFile::new(rtree::NULLS, required(DataType::Binary, &[rtree::NULLS_COLUMN]));
+        Ok(vec![pages.with("num_items", 0).with("num_pages", 0), nulls.with_value(&NO_ROWS)])
+    }
+
     async fn minhash(&self) -> Result<Vec<BlankFile>> {
         let hashes =
             minhash::hash_count(self.segment).map_err(|problem| Error::cannot_extend(self.segment, problem))?;
         let signature = DataType::new_fixed_size_list(DataType::UInt16, hashes as i32, true);
-        let id = if self.segment.index_version() == 0 { "_rowid" } else { "_rowaddr" };
+        let id = if self.version == 0 { "_rowid" } else { "_rowaddr" };
         let old = self.open(minhash::SIGNATURES).await?;
         let id = old.as_ref().map_or(id, minhash::id_column);
         let file = |name, fields: [Field; 2]| {
             let file = BlankFile::new(name, fields.into()).with("minhash_lsh_details", hex::encode(self.details));
-            file.like(old.as_ref(), "minhash_lsh_index_version", self.segment.index_version())
+            file.like(old.as_ref(), "minhash_lsh_index_version", self.version)
         };
         let bands = file(
             minhash::BANDS,
@@ -306,7 +322,7 @@ impl Remains<'_> {
     async fn inverted(&self) -> Result<Option<(BlankFile, StopWords)>> {
         let details = AnalyserDetails::decode(self.details).unwrap_or_default();
         let block_len = details.block_len.unwrap_or(128);
-        let format = details.posting_format.unwrap_or(self.segment.index_version().max(1) as u32);
+        let format = details.posting_format.unwrap_or(self.version.max(1) as u32);
         let old = self.open(inverted::METADATA).await?;
         let stored = match old.as_ref().and_then(|old| old.schema().metadata("params")) {
             Some(params) => serde_json::from_str(params).ok(),
@@ -340,8 +356,6 @@ impl Remains<'_> {
         }
         let mut none = Vec::new();
         RoaringBitmap::new().serialize_into(&mut none).expect("writing to memory cannot fail");
-        let column = Arc::new(BinaryArray::from_iter_values([none]));
-        file.rows = RecordBatch::try_new(file.rows.schema(), vec![column]).expect("it has that one column");
-        Ok(Some((file, stop_words)))
+        Ok(Some((file.with_value(&none), stop_words)))
     }
 }

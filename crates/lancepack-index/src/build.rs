@@ -47,7 +47,7 @@ pub(crate) struct SegmentBuild {
     /// Whether entries name rows by their address, and not by a stable id.
     pub stores_addresses: bool,
     pub additions: Additions,
-    /// The type of the values that a JSON index holds. Its family sets this before it reads rows.
+    /// The type of the values that a JSON index holds, if its files show that. Its family sets it before reading rows.
     pub json_type: OnceLock<DataType>,
     /// The directory of the old segment.
     pub from: Store,

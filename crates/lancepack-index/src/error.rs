@@ -42,10 +42,8 @@ pub enum Error {
     IndexExists { name: String },
     #[snafu(display("the index {name:?} is on another column; choose another name, or drop that index first"))]
     NameOfOtherColumn { name: String },
-    #[snafu(display("creating an index on {column:?} is not supported: it is inside a list or a map"))]
-    InsideList { column: String },
-    #[snafu(display("creating {what} is not supported; pylance can create one"))]
-    CannotCreate { what: String },
+    #[snafu(display("creating {kind} on {column:?} is not supported: it is inside a list or a map"))]
+    InsideList { column: String, kind: &'static str },
 }
 
 impl Error {
@@ -59,7 +57,7 @@ impl Error {
             Self::File { source } => source.kind(),
             Self::Table { source } => source.kind(),
             Self::Unsupported { .. } | Self::CannotExtend { .. } | Self::TooFewVectors { .. } => ErrorKind::Unsupported,
-            Self::InsideList { .. } | Self::CannotCreate { .. } => ErrorKind::Unsupported,
+            Self::InsideList { .. } => ErrorKind::Unsupported,
             Self::NoSuchColumn { .. } | Self::UnknownType { .. } | Self::WrongColumnType { .. } => ErrorKind::Usage,
             Self::UnknownParameter { .. } | Self::MissingParameter { .. } | Self::BadParameter { .. } => {
                 ErrorKind::Usage

@@ -38,6 +38,13 @@ messages! {
     }
 }
 
+/// The details and the version of a segment, or of the index that it wraps if it is a JSON index.
+pub(crate) fn unwrapped(segment: &IndexSegment) -> (Vec<u8>, i32) {
+    let Some(json) = JsonPath::of(segment) else { return (segment.details().to_vec(), segment.index_version()) };
+    let version = json.target_version.map_or(segment.index_version(), |version| version as i32);
+    (json.target.unwrap_or_default().details, version)
+}
+
 impl JsonPath {
     /// The details of a segment, if it is a JSON index.
     pub(crate) fn of(segment: &IndexSegment) -> Option<Self> {
@@ -49,18 +56,14 @@ impl JsonPath {
         self.target.as_ref().map_or("", |target| &target.url)
     }
 
-    pub(crate) fn target_details(&self) -> &[u8] {
-        self.target.as_ref().map_or(&[], |target| &target.details)
-    }
-
     /// The type of the values that the index holds. Older releases did not record it.
     pub(crate) fn recorded_type(&self) -> Option<DataType> {
         VALUE_TYPES.into_iter().zip(1..).find(|(_, number)| *number == self.value_type).map(|((_, found), _)| found)
     }
 
-    /// Makes these the details of an index that wraps one of the type `url`, whose own details are empty.
-    pub(crate) fn wrap(&mut self, url: &str, index_version: i32, values: &DataType) {
-        self.target = Some(Wrapped { url: url.to_owned(), details: Vec::new() });
+    /// Makes these the details of an index that wraps one of the type `url`, which has `details` of its own.
+    pub(crate) fn wrap(&mut self, url: &str, details: &[u8], index_version: i32, values: &DataType) {
+        self.target = Some(Wrapped { url: url.to_owned(), details: details.to_vec() });
         self.target_version = Some(index_version as u32);
         self.value_type = VALUE_TYPES.iter().position(|(_, known)| known == values).map_or(0, |at| at as i32 + 1);
     }

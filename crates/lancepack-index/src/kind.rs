@@ -5,9 +5,9 @@ use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::build::Family;
 use crate::files::file_names;
-use crate::json::JsonPath;
+use crate::json::{JsonPath, unwrapped};
 use crate::zones::Zones;
-use crate::{Result, bitmap, btree, fm, inverted, minhash, vector};
+use crate::{Result, bitmap, btree, fm, inverted, minhash, rtree, vector};
 
 /// What a segment is, as far as compaction cares.
 #[derive(Clone, derive_more::Debug)]
@@ -16,8 +16,7 @@ pub struct IndexKind {
     name: String,
     pub(crate) family: Option<&'static dyn Family>,
     stores_addresses: bool,
-    /// Whether a remap reads the table's rows. Lance's readers then cannot do it for us.
-    remap_reads_rows: bool,
+    lance_can_remap: bool,
     is_graph: bool,
 }
 
@@ -33,6 +32,8 @@ struct KnownType {
     newest_version: i32,
     /// From this version on the index stores addresses even where row ids are stable.
     addresses_from: i32,
+    /// Whether Lance translates the entries over a rewrite, both when it searches and when it extends the index.
+    lance_can_remap: bool,
 }
 
 const NEVER: i32 = i32::MAX;
@@ -46,7 +47,12 @@ impl KnownType {
         family: &'static dyn Family,
         files: &'static [&'static str],
     ) -> Self {
-        Self { details, name, family, files, newest_version: 1, addresses_from: 1 }
+        Self { details, name, family, files, newest_version: 1, addresses_from: 1, lance_can_remap: true }
+    }
+
+    /// For a type that always stores addresses, and that only a read of the table's rows can carry over a rewrite.
+    const fn rebuilt_from_rows(self) -> Self {
+        Self { addresses_from: 0, lance_can_remap: false, ..self }
     }
 
     fn matches_files(&self, names: &[String]) -> bool {
@@ -55,7 +61,7 @@ impl KnownType {
     }
 }
 
-const KNOWN_TYPES: [KnownType; 10] = [
+const KNOWN_TYPES: [KnownType; 11] = [
     KnownType::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
     KnownType::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
     KnownType {
@@ -64,11 +70,12 @@ const KNOWN_TYPES: [KnownType; 10] = [
         ..KnownType::new("LabelList", "LABEL_LIST", &bitmap::LABEL_LIST, &[bitmap::BITMAP.file])
     },
     KnownType::new("NGram", "NGRAM", &bitmap::NGRAM, &[bitmap::NGRAM.file]),
-    KnownType { newest_version: fm::VERSION, addresses_from: 0, ..KnownType::new("FM", "FM", &fm::Fm, &[fm::ENDING]) },
-    KnownType { addresses_from: 0, ..KnownType::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]) },
+    KnownType { newest_version: fm::VERSION, ..KnownType::new("FM", "FM", &fm::Fm, &[fm::ENDING]) }.rebuilt_from_rows(),
+    KnownType::new("ZoneMap", "ZONEMAP", &Zones::MinMax, &[Zones::MinMax.file()]).rebuilt_from_rows(),
+    KnownType::new("BloomFilter", "BLOOMFILTER", &Zones::Bloom, &[Zones::Bloom.file()]).rebuilt_from_rows(),
     KnownType {
-        addresses_from: 0,
-        ..KnownType::new("BloomFilter", "BLOOMFILTER", &Zones::Bloom, &[Zones::Bloom.file()])
+        lance_can_remap: false,
+        ..KnownType::new("RTree", "RTREE", &rtree::RTree, &[rtree::NULLS, rtree::PAGES])
     },
     KnownType {
         newest_version: 3,
@@ -111,30 +118,29 @@ impl IndexKind {
                 name,
                 family: Some(&vector::Untrained),
                 stores_addresses,
-                remap_reads_rows: false,
+                lance_can_remap: true,
                 is_graph,
             });
         }
-        let named = KNOWN_TYPES
+        let mut named = KNOWN_TYPES
             .iter()
             .filter(|known| details.is_none_or(|details| known.details.eq_ignore_ascii_case(details)));
-        let Some(known) = named.clone().find(|known| known.matches_files(&names)) else {
-            let name = details.map_or("UNKNOWN".to_owned(), |name| {
-                named.map(|known| known.name).next().unwrap_or(name).to_uppercase()
-            });
-            return Ok(Self { name, family: None, stores_addresses: true, remap_reads_rows: false, is_graph: false });
+        let Some(known) = named.find(|known| known.matches_files(&names)) else {
+            return Ok(Self { name: Self::declared_name(segment), ..Self::damaged() });
         };
-        let (newest, addresses_from) =
-            if json.is_some() { (JSON_VERSION, JSON_VERSION) } else { (known.newest_version, known.addresses_from) };
-        let remap_reads_rows = known.addresses_from == 0;
-        // A remap reads the indexed column itself, and not a path into it.
-        let understood =
-            segment.index_version() <= newest && !segment.is_covering() && !(remap_reads_rows && json.is_some());
+        let mut understood = unwrapped(segment).1 <= known.newest_version && !segment.is_covering();
+        let mut addresses_from = known.addresses_from;
+        if let Some(json) = &json {
+            // A filter's bits do not show the type of the values that set them.
+            let knows_values = json.recorded_type().is_some() || known.name != "BLOOMFILTER";
+            understood &= segment.index_version() <= JSON_VERSION && knows_values;
+            addresses_from = addresses_from.min(JSON_VERSION);
+        }
         let mut kind = Self {
             name: if json.is_some() { "JSON" } else { known.name }.to_owned(),
             family: understood.then_some(known.family),
             stores_addresses: !snapshot.has_stable_row_ids() || segment.index_version() >= addresses_from,
-            remap_reads_rows,
+            lance_can_remap: known.lance_can_remap,
             is_graph: false,
         };
         if known.details == "Vector" {
@@ -150,9 +156,16 @@ impl IndexKind {
         Ok(kind)
     }
 
+    /// The type of a segment, as far as the manifest tells it.
+    pub fn declared_name(segment: &IndexSegment) -> String {
+        let Some(details) = segment.type_url().map(type_name) else { return "UNKNOWN".to_owned() };
+        let known = KNOWN_TYPES.iter().find(|known| known.details.eq_ignore_ascii_case(details));
+        known.map_or(details, |known| known.name).to_uppercase()
+    }
+
     /// The kind of a segment whose files are damaged, and which therefore cannot be remapped.
     pub fn damaged() -> Self {
-        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, remap_reads_rows: false, is_graph: false }
+        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, lance_can_remap: false, is_graph: false }
     }
 
     /// The type, as pylance spells it: `BTREE`, `IVF_PQ` and so on.
@@ -197,9 +210,9 @@ impl IndexKind {
 
     /// Whether the segment still answers rightly if the remap is left to readers.
     ///
-    /// A graph breaks where rows were dropped, zones describe fragments that are gone, and Lance does not translate the
-    /// addresses of an FM index.
+    /// A graph breaks where rows were dropped, and zones describe fragments that are gone. Lance does not translate the
+    /// addresses of an FM index, nor those of an R-tree when it adds rows.
     pub fn can_defer(&self, drops_rows: bool) -> bool {
-        self.is_remappable() && !self.remap_reads_rows && !(self.is_graph && drops_rows)
+        self.is_remappable() && self.lance_can_remap && !(self.is_graph && drops_rows)
     }
 }

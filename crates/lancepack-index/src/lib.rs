@@ -20,6 +20,7 @@ mod kind;
 mod minhash;
 mod parameters;
 mod rows;
+mod rtree;
 mod segment;
 mod translation;
 mod upkeep;

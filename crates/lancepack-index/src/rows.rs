@@ -106,7 +106,7 @@ impl SegmentBuild {
         self.workers.budget().check(ranges_bytes * self.workers.threads() as u64, self.job())?;
         let reader = FragmentReader::open(self.snapshot.files_of(&fragment)?).await?;
         let batches = reader.batches(column.top(), &ranges, step_bytes).await?;
-        let stable_ids = (!self.stores_addresses).then(|| self.snapshot.row_ids(&fragment)).transpose()?;
+        let stable_ids = if self.stores_addresses { None } else { Some(self.snapshot.row_ids(&fragment).await?) };
         let counts = !self.segment.covers(fragment.id()) && share.is_none();
         let stored_row_bytes =
             fragment.size_bytes().filter(|_| counts).unwrap_or(0) as f64 / f64::from(fragment.live_rows().max(1));
@@ -114,12 +114,17 @@ impl SegmentBuild {
         Ok(batches.into_iter().map(|batch| (open.clone(), batch)).collect())
     }
 
+    /// What the index holds of each row, given an array of the top-level field of its column.
+    pub(crate) fn indexed_values(&self, column: &IndexedColumn, top: ArrayRef) -> Result<ArrayRef> {
+        let values = column.values_in(top).map_err(|error| self.cannot_extend(error))?;
+        let Some(path) = JsonPath::of(&self.segment) else { return Ok(values) };
+        let data_type = self.json_type.get().cloned().or(path.recorded_type());
+        path.select(&values, data_type.as_ref()).map_err(|problem| self.cannot_extend(problem))
+    }
+
     async fn read_rows(&self, open: &OpenFragment, ranges: &[Range<u32>]) -> Result<Rows> {
         let top = open.reader.read(open.column.top(), ranges).await?.remove(0);
-        let mut values = open.column.values_in(top).map_err(|error| self.cannot_extend(error))?;
-        if let Some(path) = JsonPath::of(&self.segment) {
-            values = path.select(&values, self.json_type.get()).map_err(|problem| self.cannot_extend(problem))?;
-        }
+        let values = self.indexed_values(&open.column, top)?;
         let moved = |row| self.additions.moves.get(RowAddress::new(open.fragment.id(), row));
         let ids = match &open.stable_ids {
             Some(ids) => ids.of_rows(ranges).into_iter().map(|id| id.0).collect(),

@@ -3,7 +3,7 @@
 use lancepack_table::{IndexSegment, Metadata};
 use roaring::RoaringBitmap;
 
-use crate::{Plan, SegmentTask};
+use crate::{Plan, SegmentTask, Task};
 
 /// About what an index file takes even without entries.
 const EMPTY_FILE_BYTES: u64 = 1 << 10;
@@ -25,8 +25,22 @@ impl Plan {
         Self {
             bytes_to_write: total(self.tasks.iter().map(|task| task.live_bytes).chain([replaced_bytes])),
             bytes_to_free: total(self.tasks.iter().map(|task| task.source_bytes).chain([replaced_bytes])),
+            manifest_bytes: self.grown_manifest_bytes(table),
             ..self
         }
+    }
+
+    fn grown_manifest_bytes(&self, table: &Metadata) -> Option<u64> {
+        let growth = |task: &Task| {
+            table.lineage_growth_bytes(
+                &Vec::from_iter(task.fragments.iter().filter_map(|&id| table.fragment(id))),
+                task.sorts,
+            )
+        };
+        let growth =
+            total(self.tasks.iter().filter(|_| table.has_stable_row_ids() && !table.may_spill_lineage()).map(growth));
+        let size = table.manifest_size();
+        (growth > Metadata::INLINE_LINEAGE_BYTES).then_some(growth + size.fragment_bytes + size.other_bytes)
     }
 
     /// The first of the tasks, or else of the folds, that write about `most_bytes` together. At least one stays.

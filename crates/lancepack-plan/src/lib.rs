@@ -22,7 +22,7 @@ pub use auto_cleanup::AutoCleanup;
 pub use error::{Error, Result};
 pub use lancepack_fragment as fragment;
 pub use lancepack_table as table;
-pub use options::{BudgetMode, PlanOptions, Scope, Storage};
+pub use options::{BudgetMode, CompactionMode, PlanOptions, Scope, Storage};
 pub use plan::{Fold, HeldBack, Plan};
 pub use planner::{plan, plan_in_tiers, plan_purge};
 pub use retention::{KeepOne, Retention};

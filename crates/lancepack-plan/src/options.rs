@@ -78,12 +78,20 @@ pub struct PlanOptions {
     /// Plans only rewrites, or only folds. The default is both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
+    /// Whether pages may be copied. The default is yes, where they were written under their column's present settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compaction_mode: Option<CompactionMode>,
 }
 
 impl PlanOptions {
     /// The share of dead rows or bytes that is worth a rewrite.
     pub fn threshold(&self) -> f64 {
         self.materialize_deletions_threshold.unwrap_or(DEFAULT_THRESHOLD)
+    }
+
+    /// Whether every value of a rewritten fragment is to be encoded afresh.
+    pub fn reencodes(&self) -> bool {
+        self.compaction_mode == Some(CompactionMode::Reencode)
     }
 
     /// The file version that a table's config asks routine compactions to write, if it names one.
@@ -141,6 +149,7 @@ impl PlanOptions {
         fill(&mut options.materialize_deletions_threshold, "materialize_deletions_threshold", config, SHARE)?;
         fill(&mut options.defer_index_remap, "defer_index_remap", config, FLAG)?;
         fill(&mut options.source_budget_mode, "source_budget_mode", config, MODE)?;
+        fill(&mut options.compaction_mode, "compaction_mode", config, COPYING)?;
         // A limit in the config paces routine compaction. It is not meant to forbid migrations.
         let limits = if self.data_storage_version.is_some() { &BTreeMap::new() } else { config };
         for (value, name, config, parser) in [
@@ -196,6 +205,7 @@ const COUNT: Parser<u64> =
 const SIZE: Parser<u64> = Parser { parse: |text| text.parse().ok().map(|ByteSize(bytes)| bytes), expected: "a size" };
 const FLAG: Parser<bool> = Parser { parse: |text| text.parse().ok(), expected: "true or false" };
 const MODE: Parser<BudgetMode> = Parser { parse: |text| text.parse().ok(), expected: "hard or soft" };
+const COPYING: Parser<CompactionMode> = Parser { parse: |text| text.parse().ok(), expected: COMPACTION_MODES };
 const SHARE: Parser<f64> = Parser { parse: |text| text.parse().ok(), expected: "a number" };
 
 /// Sets an option from the config, unless it has a value already.
@@ -248,8 +258,22 @@ pub enum BudgetMode {
     Soft,
 }
 
+/// Whether a rewrite may copy pages, under pylance's names for that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CompactionMode {
+    /// Every value is decoded, and encoded afresh.
+    Reencode,
+    /// Pages are copied wherever that gives the same rows under the same settings.
+    #[serde(alias = "force_binary_copy")]
+    TryBinaryCopy,
+}
+
+const COMPACTION_MODES: &str = "reencode, try_binary_copy or force_binary_copy";
+
 macro_rules! parse_by_name {
-    ($($choice:ty: $option:literal, $expected:literal;)*) => {$(
+    ($($choice:ty: $option:literal, $expected:expr;)*) => {$(
         impl FromStr for $choice {
             type Err = Error;
 
@@ -264,6 +288,7 @@ macro_rules! parse_by_name {
 parse_by_name! {
     Storage: "storage", "default, sibling or all";
     Scope: "scope", "all, rewrite_fragments or repack_columns";
+    CompactionMode: "compaction_mode", COMPACTION_MODES;
     BudgetMode: "source_budget_mode", "hard or soft";
 }
 

@@ -34,6 +34,9 @@ pub struct Plan {
     pub bytes_to_write: u64,
     /// About how many bytes they replace. A cleanup frees those once no version needs them.
     pub bytes_to_free: u64,
+    /// About how large the manifest becomes, if row ids and lineage make it much larger since the table's config does
+    /// not let them spill.
+    pub manifest_bytes: Option<u64>,
 }
 
 impl Fold {

@@ -133,7 +133,11 @@ impl Task {
     }
 
     fn format(&self) -> Format {
-        Format::of(self.place.is_some() || self.options.order_keys().is_some())
+        match self.place.is_some() || self.options.order_keys().is_some() {
+            _ if self.options.reencodes() => Format::Reencoding,
+            true => Format::WithOrder,
+            false => Format::Plain,
+        }
     }
 
     /// Parses a task file. `file` names it in errors.

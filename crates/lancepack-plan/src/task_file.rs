@@ -15,15 +15,15 @@ pub(crate) enum Format {
     Plain = 1,
     /// The file has an order to put rows in, or the permutation that a sort gave them.
     WithOrder = 2,
+    /// The file asks for every value to be encoded afresh.
+    Reencoding = 3,
 }
 
 impl Format {
-    pub(crate) fn of(has_order: bool) -> Self {
-        if has_order { Self::WithOrder } else { Self::Plain }
-    }
+    pub(crate) const NEWEST: Self = Self::Reencoding;
 }
 
-const NEWEST: u64 = Format::WithOrder as u64;
+const NEWEST: u64 = Format::NEWEST as u64;
 
 /// How a task knows the version that it was planned on by its content.
 pub(crate) fn fingerprint(table: &Metadata) -> String {

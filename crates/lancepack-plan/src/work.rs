@@ -85,7 +85,7 @@ impl Work {
 
     /// The work as text, to be sent to a worker.
     pub fn to_json(&self) -> String {
-        to_file(&Envelope { content: self }, "work", Format::WithOrder)
+        to_file(&Envelope { content: self }, "work", Format::NEWEST)
     }
 
     /// Parses what [`to_json`](Self::to_json) gave. Fails if the text is damaged, or comes from a later release.
@@ -97,7 +97,7 @@ impl Work {
 impl WorkResult {
     /// The result as text, to be sent back to the driver.
     pub fn to_json(&self) -> String {
-        to_file(self, "work_result", Format::WithOrder)
+        to_file(self, "work_result", Format::NEWEST)
     }
 
     /// Parses what [`to_json`](Self::to_json) gave. Fails if the text is damaged, or comes from a later release.

@@ -69,10 +69,10 @@ impl Remapper {
             Translation::of_addresses(self.deferred_map(segment)?.then(&self.map), &covered)
         } else {
             // Stable row ids stay right, so the files are written again only to be rid of dead entries.
-            let live = self.live_row_ids(&covered)?;
+            let live = self.live_row_ids(segment.coverage(), workers).await?;
             let entries = reader.count_entries().await?;
             let has_few_dead = entries.saturating_sub(live.len()) as f64 <= self.threshold * entries as f64;
-            if has_few_dead || !self.stops_earlier_indexers(segment)? {
+            if has_few_dead || !self.stops_earlier_indexers(segment).await? {
                 return Ok(IndexChange::Keep);
             }
             Translation::of_row_ids(live)
@@ -99,7 +99,7 @@ impl Remapper {
         let translation = match kind.stores_addresses() {
             true => Translation::of_addresses(self.map.clone(), &covered).after(self.deferred_map(template)?, &carried),
             // An updated row keeps its id, so an entry holds only while its row is in a fragment of the template.
-            false => Translation::of_row_ids(self.live_row_ids(&self.with_deletions(&carried, workers).await?)?),
+            false => Translation::of_row_ids(self.live_row_ids(&carried, workers).await?),
         };
         additions.moves = self.map.clone();
         let covered = covered.into_iter().map(|(fragment, _)| fragment).collect();
@@ -111,10 +111,10 @@ impl Remapper {
     /// An indexer loses only if its segment covers a rewritten fragment. With stable row ids, an update adds its new
     /// fragment to a segment without the indexer knowing. If we rewrote only such fragments, the indexer's segment
     /// would land beside our replacement.
-    fn stops_earlier_indexers(&self, segment: &IndexSegment) -> Result<bool> {
+    async fn stops_earlier_indexers(&self, segment: &IndexSegment) -> Result<bool> {
         let rewritten = self.groups.iter().flat_map(|group| &group.old_ids & segment.coverage());
-        for fragment in rewritten.filter_map(|id| self.snapshot.fragment(FragmentId(id))) {
-            if !self.snapshot.holds_only_later_updates(fragment, segment)? {
+        for fragment in Vec::from_iter(rewritten.filter_map(|id| self.snapshot.fragment(FragmentId(id)))) {
+            if !self.snapshot.holds_only_later_updates(fragment, segment).await? {
                 return Ok(true);
             }
         }
@@ -159,10 +159,11 @@ impl Remapper {
         Ok(map)
     }
 
-    fn live_row_ids(&self, covered: &[(Fragment, DeletionVector)]) -> Result<RoaringTreemap> {
+    /// The stable ids of the live rows in some fragments, which a rewrite of those does not change.
+    async fn live_row_ids(&self, fragments: &RoaringBitmap, workers: &Workers) -> Result<RoaringTreemap> {
         let mut live = RoaringTreemap::new();
-        for (fragment, deleted) in covered {
-            live.extend(self.snapshot.row_ids(fragment)?.live(deleted).map(|(_, id)| id.0));
+        for (fragment, deleted) in self.with_deletions(fragments, workers).await? {
+            live.extend(self.snapshot.row_ids(&fragment).await?.live(&deleted).map(|(_, id)| id.0));
         }
         Ok(live)
     }

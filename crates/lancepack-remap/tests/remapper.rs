@@ -26,16 +26,12 @@ async fn addresses(snapshot: &Snapshot, wanted: impl Fn(i64) -> bool) -> Vec<Row
 
 /// What the index should hold: the row ids of the live rows with an even `id`.
 async fn even_rows(snapshot: &Snapshot) -> RoaringTreemap {
-    let row_id = |row: RowAddress| {
-        snapshot
-            .row_ids(snapshot.fragment(row.fragment()).unwrap())
-            .unwrap()
-            .iter()
-            .nth(row.offset() as usize)
-            .unwrap()
-            .0
-    };
-    addresses(snapshot, |id| id % 2 == 0).await.into_iter().map(row_id).collect()
+    let mut even = RoaringTreemap::new();
+    for row in addresses(snapshot, |id| id % 2 == 0).await {
+        let ids = snapshot.row_ids(snapshot.fragment(row.fragment()).unwrap()).await.unwrap();
+        even.extend(ids.iter().nth(row.offset() as usize).map(|id| id.0));
+    }
+    even
 }
 
 /// What the index's file holds.

@@ -113,11 +113,12 @@ impl Curve {
     }
 }
 
-/// Appends a point's distance along the curve, with its highest byte first. It overwrites the point.
+/// Appends a point's distance along a Hilbert curve, with its highest byte first. It overwrites the point.
 ///
 /// This is the method of J. Skilling, "Programming the Hilbert curve" (2004). Its branches are written as masks, since
 /// they cannot be predicted.
-fn push_hilbert_distance(point: &mut [Rank], out: &mut Vec<u8>) {
+#[inline]
+pub fn push_hilbert_distance(point: &mut [u16], out: &mut Vec<u8>) {
     let mask_of = |coordinate: Rank, bit: u32| (coordinate >> bit & 1).wrapping_neg();
     // At each level, mirror or swap the axes below it, so that the curve enters each cell where it left the one before.
     for bit in (1..Rank::BITS).rev() {

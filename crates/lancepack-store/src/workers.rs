@@ -78,6 +78,11 @@ impl Workers {
         Ok(workers)
     }
 
+    /// One thread with the smallest pages, for a small file that is written beside other work.
+    pub fn smallest() -> Self {
+        Self { page_bytes: *PAGE_BYTES.start(), ..Self::new(1, u64::MAX).expect("no limit is too small") }
+    }
+
     /// These resources, with spill files in `spill_directory`.
     #[must_use]
     pub fn spilling_to(self, spill_directory: SpillDirectory) -> Self {

@@ -29,6 +29,8 @@ pub enum Error {
     NoSuchBranch { uri: String, name: String, known: Vec<String> },
     #[snafu(display("{file} needs a feature that is not supported: {feature}"))]
     UnsupportedFeature { file: String, feature: String },
+    #[snafu(display("the table's config has {key} = {value:?}, and that must be {expected}"))]
+    BadConfig { key: &'static str, value: String, expected: &'static str },
     #[snafu(display("{uri} is not supported as it is: {defect}. A repair mends it"))]
     OldWriterDefect { uri: String, defect: String },
     #[snafu(display("{operation} is not supported on a balanced table; {instead}"))]
@@ -91,6 +93,7 @@ impl Error {
             OtherProtocol { .. } => ErrorKind::Unsupported,
             BadGroup { .. } => ErrorKind::Damaged,
             Conflict { .. } | Contended { .. } => ErrorKind::Conflict,
+            BadConfig { .. } => ErrorKind::Usage,
             UnsupportedFeature { .. } | OldWriterDefect { .. } | Balanced { .. } | OtherHistory { .. } => {
                 ErrorKind::Unsupported
             }

@@ -20,6 +20,7 @@ pub struct Metadata {
     pub(crate) name: String,
     pub(crate) record: WithUnknownFields<proto::Manifest>,
     pub(crate) schema: Schema,
+    pub(crate) schema_with_lineage: Option<Schema>,
     pub(crate) fragments: FragmentList,
     pub(crate) segments: Vec<IndexSegment>,
     pub(crate) file_version: FileVersion,
@@ -63,6 +64,16 @@ impl Metadata {
     /// The columns.
     pub fn schema(&self) -> &Schema {
         &self.schema
+    }
+
+    /// The columns that data files may have: the table's, and the hidden ones of any spilled row ids and lineage.
+    pub fn stored_schema(&self) -> &Schema {
+        self.schema_with_lineage.as_ref().unwrap_or(&self.schema)
+    }
+
+    /// Whether some fragment keeps its row ids or its lineage in a data file.
+    pub fn has_spilled_lineage(&self) -> bool {
+        self.schema_with_lineage.is_some()
     }
 
     /// The fragments, in scan order.

@@ -90,6 +90,14 @@ pub fn plan(plan: &Plan) -> String {
         lines.push(format!("`compact` and `optimize` also fold {files} ({bytes}) into {into}."));
     }
     lines.extend(disk_use(plan.bytes_to_write, plan.bytes_to_free));
+    lines.extend(plan.manifest_bytes.map(|bytes| {
+        format!(
+            "Row ids will grow the manifest to about {}, which every later commit writes again. With {} = true in the \
+             table's config they go to data files, and older releases of Lance cannot open the table.",
+            size(bytes),
+            lancepack::table::Metadata::SPILL_KEY
+        )
+    }));
     lines.extend(plan.held_back.iter().map(held_back));
     lines.extend(postponed(plan.postponed_fragments));
     if let Some(keys) = plan.tasks.first().and_then(|task| task.options.order_keys()) {

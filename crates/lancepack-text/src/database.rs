@@ -3,7 +3,7 @@
 use lancepack::{Health, OptimizePlan, Selection, TableOutcome, VerifyReport};
 
 use crate::format::{command, count, plural, printable, quoted, size, table};
-use crate::upkeep::{index_advice, recall};
+use crate::upkeep::{advice, recall};
 
 /// A table of a database, with what was found out about it or the message of the failure. The table is given by its
 /// name in the database, and by what opens it alone.
@@ -25,7 +25,7 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
                 row[4] = size(health.disk.iter().map(|part| part.bytes).sum());
                 row[5] = size(freed.now_bytes + freed.later_bytes);
                 remarks.extend(recall(&health.indices).map(|figures| format!("{}: {figures}", printable(name))));
-                remarks.extend(index_advice(health, location));
+                remarks.extend(advice(health, location));
                 has_work |= health.next_command.is_some();
                 let refusal =
                     health.refusal.as_ref().map(|refusal| format!("cannot be changed: {}", printable(refusal)));

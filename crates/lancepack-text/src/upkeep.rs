@@ -1,17 +1,20 @@
 //! Describes inspections, verifications, cleanups, repairs and purges.
 
 use lancepack::{
-    CleanupReport, DiskPart, DiskUse, Health, IndexHealth, PurgeReport, Recall, RepairReport, SizeBucket, VerifyReport,
+    CleanupReport, ColumnSize, DiskPart, DiskUse, Health, IndexHealth, PurgeReport, Recall, RepairReport, SizeBucket,
+    VerifyReport,
 };
 use lancepack_plan::Clustering;
 
 use crate::format::{command, count, plural, printable, quoted, section, size, table};
 
 const BAR_WIDTH: u64 = 30;
+const LISTED_COLUMNS: usize = 20;
 
 /// A table's health. `typed` is how the user named the table, which the suggested command repeats.
 pub fn health(health: &Health, typed: &str) -> String {
     let mut sections = vec![format!("{}\n{}", health.table, figures(health)), disk(health)];
+    sections.extend(columns(&health.columns));
     if !health.fragment_sizes.is_empty() {
         sections.push(format!("Fragment sizes\n{}", histogram(&health.fragment_sizes)));
     }
@@ -23,7 +26,7 @@ pub fn health(health: &Health, typed: &str) -> String {
     if health.balanced {
         sections.push("Its blobs are in a sibling dataset, which current Lance reads as null.".to_owned());
     }
-    let advice = index_advice(health, typed);
+    let advice = advice(health, typed);
     let next = match (&health.refusal, &health.next_command) {
         (Some(refusal), _) => Some(format!("lancepack cannot change this table: {refusal}")),
         (_, Some(next)) if next == "cleanup" && health.optimize_would_free.now_bytes == 0 => {
@@ -46,8 +49,24 @@ pub(crate) fn recall(indices: &[IndexHealth]) -> Option<String> {
     (!rows.is_empty()).then(|| format!("{title}\n{}", table(rows, 0..0)))
 }
 
-/// The indices that are worth creating or training again, each with its command.
-pub(crate) fn index_advice(health: &Health, typed: &str) -> Vec<String> {
+/// The largest columns, after any that were written under other settings.
+fn columns(columns: &[ColumnSize]) -> Option<String> {
+    let mut listed = Vec::from_iter(columns.iter().filter(|column| column.bytes > 0));
+    listed.sort_by_key(|column| (column.outdated_bytes == 0, std::cmp::Reverse(column.bytes)));
+    let rest = listed.split_off(listed.len().min(LISTED_COLUMNS));
+    let row = |column: &&ColumnSize| {
+        let outdated =
+            (column.outdated_bytes > 0).then(|| format!("{} under other settings", size(column.outdated_bytes)));
+        [printable(&column.name), size(column.bytes), outdated.unwrap_or_default()]
+    };
+    let more =
+        [format!("{} more", count(rest.len() as u64)), size(rest.iter().map(|each| each.bytes).sum()), String::new()];
+    let rows = listed.iter().map(row).chain((!rest.is_empty()).then_some(more));
+    (!listed.is_empty()).then(|| format!("Columns\n{}", table(rows, 1..2)))
+}
+
+/// The indices that are worth creating or training again, and any columns to recompress, each with its command.
+pub(crate) fn advice(health: &Health, typed: &str) -> Vec<String> {
     let create = |column: &String| {
         let (column, create) = (printable(column), command("create-index", typed));
         format!(
@@ -62,7 +81,10 @@ pub(crate) fn index_advice(health: &Health, typed: &str) -> Vec<String> {
         Some(format!("The index {name} no longer fits its vectors:\n  {update} --name {} --retrain", quoted(&name)))
     };
     let advice = health.unindexed_vector_columns.iter().map(create).chain(health.indices.iter().filter_map(retrain));
-    advice.filter(|_| health.refusal.is_none()).collect()
+    let recompress = health.columns.iter().any(|column| column.outdated_bytes > 0).then(|| {
+        format!("To write all columns under their present settings:\n  {} --force-rewrite", command("compact", typed))
+    });
+    advice.chain(recompress).filter(|_| health.refusal.is_none()).collect()
 }
 
 fn figures(health: &Health) -> String {

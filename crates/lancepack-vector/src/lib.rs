@@ -13,7 +13,7 @@ mod threads;
 
 pub use centroids::Centroids;
 pub use distance::{Metric, normalize};
-pub use graph::{BitPoints, FloatPoints, Graph, GraphOptions, Level, Points, ScalarPoints};
+pub use graph::{BitPoints, FloatPoints, Graph, GraphOptions, Level, Points, RabitPoints, ScalarPoints};
 pub use product::ProductQuantizer;
 pub use rabit::{RabitCode, RabitQuantizer};
 pub use rotation::Rotation;

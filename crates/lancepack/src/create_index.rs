@@ -69,9 +69,6 @@ impl Job for IndexCreation<'_> {
         context.workers.start_stage("planning", 0)?;
         latest.check_writable()?;
         let declaration = Declaration::new(latest, self.column, self.kind, self.options).await?;
-        if latest.indices().contains_key(declaration.segment.name()) {
-            latest.check_coverage_may_shrink()?;
-        }
         let files = UndoLog::new(latest.table().store());
         self.drafts.push(files.clone());
         let mut draft = declaration.write_draft(latest, files.store(), &context.workers).await?;

@@ -8,9 +8,9 @@ use lancepack_table::{Fragment, Metadata, Snapshot};
 
 use crate::Result;
 
-/// What a commit holds for each sorted row of a table with stable row ids: several copies of its id and its lineage.
-pub(crate) const STABLE_ROW_BYTES: u64 = 256;
-/// What each such row adds to the [metadata](metadata_bytes) of later versions, at most.
+/// What a commit holds for each row whose id or lineage is read from a data file, or written to one.
+const SPILLED_ROW_BYTES: u64 = 40;
+/// What a sorted row with a stable id adds to the [metadata](metadata_bytes) of later versions, at most.
 const SORTED_MANIFEST_ROW_BYTES: u64 = 400;
 /// Each thread's share has this much to spare for the columns of an ordinary table.
 const SPARE_THREAD_BYTES: u64 = 1 << 20;
@@ -34,13 +34,18 @@ pub(crate) fn metadata_bytes(table: &Metadata) -> u64 {
     decoded + 8 * size.fragment_bytes + 14 * size.other_bytes + 2 * size.file_bytes
 }
 
+/// What a commit holds for each sorted row of a table with stable row ids: several copies of its id and its lineage.
+pub(crate) fn stable_row_bytes(table: &Metadata) -> u64 {
+    if table.may_spill_lineage() { 2 * SPILLED_ROW_BYTES } else { 256 }
+}
+
 /// Fails unless there is room to commit `tasks` together.
 pub(crate) fn check_commit_fits(workers: &Workers, table: &Metadata, tasks: &[&Task]) -> Result<()> {
     const JOB: &str = "committing to this table";
     let bytes = metadata_bytes(table) + lineage_bytes(table, tasks);
     if workers.remaining_after(bytes, 0, JOB).is_err() {
         // Each batch of a sort adds to the manifest, so the limit that we name allows for all of them.
-        let grows = table.has_stable_row_ids() && tasks.iter().any(|task| task.sorts);
+        let grows = table.has_stable_row_ids() && !table.may_spill_lineage() && tasks.iter().any(|task| task.sorts);
         let growth_bytes = if grows { SORTED_MANIFEST_ROW_BYTES * table.live_rows() } else { 0 };
         workers.remaining_after(bytes + growth_bytes, 0, JOB)?;
     }
@@ -56,8 +61,17 @@ fn lineage_bytes(table: &Metadata, tasks: &[&Task]) -> u64 {
         let old_rows = task.fragments.iter().filter_map(|&id| table.fragment(id)).map(Fragment::physical_rows).max();
         let new_rows = task.output_rows.iter().copied().max();
         most_bytes = most_bytes.max(8 * u64::from(old_rows.unwrap_or(0)) + 16 * u64::from(new_rows.unwrap_or(0)));
+        let old = || task.fragments.iter().filter_map(|&id| table.fragment(id));
+        let rows = |fragment: &Fragment| u64::from(fragment.physical_rows());
+        let spilled_rows: u64 = old().filter(|each| each.spilled_field_ids().next().is_some()).map(rows).sum();
+        match table.may_spill_lineage() {
+            true if !task.sorts => most_bytes = most_bytes.max(SPILLED_ROW_BYTES * old().map(rows).sum::<u64>()),
+            // What was spilled comes back into the manifest, in the order that a sort once gave it.
+            false if !task.sorts => sorted_rows += spilled_rows,
+            _ => {}
+        }
     }
-    most_bytes + STABLE_ROW_BYTES * sorted_rows
+    most_bytes + stable_row_bytes(table) * sorted_rows
 }
 
 /// What is left of `workers` for an operation that only reads the table, and has listed so many of its `files`.

@@ -18,7 +18,12 @@ pub(crate) struct FileColumns {
     pub version: FileVersion,
     pub body: Body,
     column_of: HashMap<i32, usize>,
+    /// What each column was written under, which is read when it is first needed.
+    pub(super) settings: tokio::sync::OnceCell<Vec<Settings>>,
 }
+
+/// The keys and values of a column's `lance-encoding:*` settings, after those of the fields around it.
+pub(super) type Settings = Vec<(String, Vec<u8>)>;
 
 #[derive(Debug)]
 pub(crate) enum Body {
@@ -35,7 +40,7 @@ impl FileColumns {
             FileVersion::Legacy => Body::Legacy(LegacyFile::open(&source, tail).await?),
             _ => Body::Paged(Footer::read(tail).await?),
         };
-        let mut file = Self { source, version, body, column_of: HashMap::new() };
+        let mut file = Self { source, version, body, column_of: HashMap::new(), settings: Default::default() };
         file.assign(field_ids, columns);
         Ok(file)
     }
@@ -50,7 +55,8 @@ impl FileColumns {
                 (_, Some(&column)) => column,
                 (_, None) => position as i32,
             };
-            Some((id, usize::try_from(column).ok()?)).filter(|_| id >= 0)
+            // The id -2 marks a column that was replaced. Lower ids are those of hidden columns, such as the row ids.
+            Some((id, usize::try_from(column).ok()?)).filter(|_| !(-2..0).contains(&id))
         };
         self.column_of = field_ids.iter().enumerate().filter_map(column).collect();
     }
@@ -110,32 +116,39 @@ impl FileColumns {
         // The first 2.0 writers kept the bytes of strings in the next column.
         let columns = all.iter().skip(index).take(2).cloned().collect();
         let body = Body::Paged(Footer { rows, kept_schema: Some(Default::default()), columns, buffers: Vec::new() });
-        Ok(Self { source: self.source.clone(), version: self.version, body, column_of: [(field.id(), 0)].into() })
+        let (source, settings) = (self.source.clone(), Default::default());
+        Ok(Self { source, version: self.version, body, column_of: [(field.id(), 0)].into(), settings })
+    }
+
+    /// The bytes of each column.
+    pub(crate) async fn column_sizes(&self) -> Result<Vec<u64>> {
+        match &self.body {
+            Body::Legacy(file) => {
+                file.column_sizes(&self.source, self.column_of.values().max().map_or(0, |last| last + 1)).await
+            }
+            Body::Paged(footer) => {
+                (0..footer.columns.len()).map(|index| Ok(self.column_at(index)?.size_bytes())).collect()
+            }
+        }
     }
 
     /// Checks every column's metadata, and returns the bytes of the columns that none of `fields` uses.
     pub(crate) async fn unused_bytes(&self, fields: &[Field]) -> Result<u64> {
         let stored = || fields.iter().flat_map(Field::descendants).filter(|field| self.has(field));
         let used: std::collections::HashSet<_> = stored().map(|field| self.index_of(field)).collect::<Result<_>>()?;
-        let footer = match &self.body {
-            Body::Legacy(file) => {
-                let columns = self.column_of.values().max().map_or(0, |last| last + 1);
-                return file.unused_bytes(&self.source, columns, &used).await;
-            }
-            Body::Paged(footer) => footer,
-        };
         let mut paged_bytes = 0;
         let mut unused_bytes = 0;
-        for index in 0..footer.columns.len() {
-            let bytes = self.column_at(index)?.size_bytes();
+        for (index, bytes) in self.column_sizes().await?.into_iter().enumerate() {
             paged_bytes += bytes;
             unused_bytes += if used.contains(&index) { 0 } else { bytes };
         }
         // The bytes between pages are blobs. If the schema has no blob column left, those blobs belong to a dropped
         // column.
         let between_bytes = self.source.size_bytes().saturating_sub(paged_bytes);
-        let dropped_blobs =
-            unused_bytes > 0 && between_bytes > paged_bytes.max(1 << 20) && !stored().any(Field::is_blob);
+        let dropped_blobs = self.version != FileVersion::Legacy
+            && unused_bytes > 0
+            && between_bytes > paged_bytes.max(1 << 20)
+            && !stored().any(Field::is_blob);
         Ok(unused_bytes + if dropped_blobs { between_bytes } else { 0 })
     }
 

@@ -1,7 +1,5 @@
 //! Where the batches and pages of a legacy file are.
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
 use lancepack_core::messages;
 use lancepack_core::wire::{footer_position, little_endian};
@@ -71,17 +69,22 @@ impl LegacyFile {
         Ok((little_endian(&entry[..8]), little_endian(&entry[8..])))
     }
 
-    /// Estimates the bytes of the columns that are not `used`. Pages have no recorded size, so it takes the distances
+    /// Estimates the bytes of each column. Pages have no recorded size, so it takes the distances
     /// between the pages of the first batch, and assumes that the other batches are alike.
-    pub(crate) async fn unused_bytes(&self, source: &Source, columns: usize, used: &HashSet<usize>) -> Result<u64> {
+    pub(crate) async fn column_sizes(&self, source: &Source, columns: usize) -> Result<Vec<u64>> {
         let batch_end = self.metadata.page_table_position / self.batches().max(1) as u64;
-        let mut starts = vec![(batch_end, true)];
+        let mut starts = vec![(batch_end, None)];
         for column in (0..columns).filter(|_| self.batches() > 0) {
             let (position, length) = self.page(source, column, 0).await?;
-            starts.extend((length > 0).then_some((position, used.contains(&column))));
+            starts.extend((length > 0).then_some((position, Some(column))));
         }
         starts.sort_unstable();
-        let unused: u64 = starts.windows(2).filter(|pair| !pair[0].1).map(|pair| pair[1].0 - pair[0].0).sum();
-        Ok(unused.saturating_mul(self.batches() as u64).min(source.size_bytes()))
+        let stored = starts.iter().filter_map(|(_, column)| *column).max().map_or(0, |last| last + 1);
+        let (mut sizes, mut left) = (vec![0; stored], source.size_bytes());
+        for (column, bytes) in starts.windows(2).filter_map(|pair| Some((pair[0].1?, pair[1].0 - pair[0].0))) {
+            sizes[column] = bytes.saturating_mul(self.batches() as u64).min(left);
+            left -= sizes[column];
+        }
+        Ok(sizes)
     }
 }

@@ -17,6 +17,7 @@ pub(crate) mod levels;
 pub(crate) mod mini_block;
 pub(crate) mod page;
 pub(crate) mod page_by_page;
+mod settings;
 mod wide_keys;
 
 pub(crate) use branch::Branch;

@@ -54,7 +54,10 @@ impl Sources {
         let physical_rows: u64 = slices.iter().map(|slice| u64::from(slice.fragment.physical_rows)).sum();
         let is_wide = |bytes: u64| bytes >= NARROWEST_SPLICED_BYTES * physical_rows;
         let is_local = slices.iter().flat_map(|slice| &slice.fragment.files).all(|file| file.directory.is_local());
-        let may_splice = is_local && !options.reencode_only && is_wide(slices.iter().map(Slice::file_bytes).sum());
+        let may_splice = is_local
+            && !options.reencode_only
+            && !options.recompresses
+            && is_wide(slices.iter().map(Slice::file_bytes).sum());
         let is_candidate =
             |field: &&Field| may_splice && field.is_leaf() && keys.iter().all(|key| key.id() != field.id());
         let candidates: Arc<[Field]> = schema.fields().iter().filter(is_candidate).cloned().collect();
@@ -136,6 +139,9 @@ async fn spliceable(reader: &FragmentReader, field: &Field, version: FileVersion
     let Some(splice) = pages.first().and_then(|page| SpliceLayout::of_page(page, field, version)) else {
         return Ok(None);
     };
+    if reader.has_outdated_pages(field).await? {
+        return Ok(None);
+    }
     for page in &pages {
         let is_same = SpliceLayout::of_page(page, field, version).as_ref() == Some(&splice);
         if !is_same || splice.row_starts(source, page, 0..0).await?.is_none() {

@@ -173,7 +173,7 @@ impl WindowRewrite {
                     column.push_whole(source, page, input.copies_padding).await?;
                     (&mut paths.splice, None)
                 }
-                (Some((source, page)), _, Some(shape)) if shape.accepts(page) => {
+                (Some((source, page)), _, Some(shape)) if shape.accepts(page) && !input.is_outdated => {
                     match InputPage::open(source, page, shape, self.workers.page_bytes()).await? {
                         Some(page) => {
                             let symbols = page.symbols_to_keep(&input.rows, shape, is_minor);

@@ -34,6 +34,8 @@ pub(super) struct InputRun {
     pub is_whole: bool,
     /// Whether such a copy takes the padding after the page's buffers with it.
     pub copies_padding: bool,
+    /// Whether the values must be encoded afresh, with nothing kept of the page's own encoding.
+    pub is_outdated: bool,
     pub bytes: u64,
 }
 
@@ -120,7 +122,10 @@ pub(super) async fn of_branch(
     let mut inputs = Vec::new();
     for (reader, rows) in window {
         match Pages::find(reader, rows, field, branch, &output.options).await? {
-            Some(pages) => pages.append_runs(branch, shape, output, &mut inputs),
+            Some(pages) => {
+                let is_outdated = output.options.recompresses || reader.has_outdated_pages(&branch.path).await?;
+                pages.append_runs(branch, shape, output, is_outdated && !branch.is_offsets, &mut inputs);
+            }
             None => {
                 let (_, stored_bytes) = reader.stored_bytes(std::slice::from_ref(&branch.path), fields);
                 let row_bytes = stored_bytes / u64::from(reader.layout.physical_rows).max(1);
@@ -131,6 +136,7 @@ pub(super) async fn of_branch(
                     splice: None,
                     is_whole: false,
                     copies_padding: false,
+                    is_outdated: false,
                     // The bytes of a list's column count with those of its items.
                     bytes: if branch.is_offsets { 0 } else { row_bytes * row_count(rows) },
                 });
@@ -179,7 +185,14 @@ impl Pages {
         Ok(Some(Self { reader: reader.clone(), file: index, pages: column.pages, rows }))
     }
 
-    fn append_runs(self, branch: &Branch, shape: Option<&Shape>, output: &Output, inputs: &mut Vec<InputRun>) {
+    fn append_runs(
+        self,
+        branch: &Branch,
+        shape: Option<&Shape>,
+        output: &Output,
+        is_outdated: bool,
+        inputs: &mut Vec<InputRun>,
+    ) {
         let version = output.options.version;
         let file = &self.reader.files[self.file];
         // Padding of our own would break up the range too. Only a blob can lie where a structural file has padding.
@@ -199,10 +212,10 @@ impl Pages {
             }
             let splice = match branch.is_offsets {
                 true => Some(SpliceLayout::Lists),
-                false => SpliceLayout::of_page(&page, &branch.stored, version),
+                false => SpliceLayout::of_page(&page, &branch.stored, version).filter(|_| !is_outdated),
             };
             let needs_codec = splice.is_none() && shape.is_none_or(|shape| !shape.accepts(&page));
-            let is_intact = live == page.rows && file.version == version;
+            let is_intact = live == page.rows && file.version == version && !is_outdated;
             let is_whole =
                 is_intact && is_worth_copying(&page, &branch.stored, output.rows * branch.repeats, needs_codec);
             inputs.push(InputRun {
@@ -211,6 +224,7 @@ impl Pages {
                 splice: splice.filter(|_| branch.is_offsets || !(is_whole && output.prefers_whole(&page))),
                 is_whole,
                 copies_padding,
+                is_outdated,
                 bytes: (u128::from(page.size_bytes()) * u128::from(live) / u128::from(page.rows)) as u64,
                 page: Some((file.source.clone(), page)),
             });

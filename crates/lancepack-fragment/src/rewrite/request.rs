@@ -58,6 +58,9 @@ pub struct RewriteOptions {
     pub version: FileVersion,
     /// Sends everything through the reference codec. The fast paths are tested against this.
     pub reencode_only: bool,
+    /// Decodes every value and encodes it again. Otherwise only pages that were written under other `lance-encoding:*`
+    /// settings than their column has now are sure to be.
+    pub recompresses: bool,
     /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, no reference to a
     /// shared file of blobs, and no value beneath a null. Scrubbing is slower, since every page is decoded.
     pub scrubs: bool,
@@ -66,7 +69,7 @@ pub struct RewriteOptions {
 impl RewriteOptions {
     /// Writes `version`, by the fastest path for each column.
     pub fn new(version: FileVersion) -> Self {
-        Self { version, reencode_only: false, scrubs: false }
+        Self { version, reencode_only: false, recompresses: false, scrubs: false }
     }
 }
 

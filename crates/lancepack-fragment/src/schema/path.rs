@@ -53,12 +53,18 @@ fn find<'a>(fields: &'a [Field], name: &str) -> Result<&'a Field, String> {
 }
 
 impl Schema {
-    /// The fields from a top-level column down to the one that `typed` names. An error lists the names to choose from.
+    /// The fields from a top-level column down to the one that `typed` names, which may leave out the item of a list. An
+    /// error lists the names to choose from.
     pub fn find_path(&self, typed: &str) -> Result<Vec<Field>, String> {
         let names = if self.field(typed).is_some() { vec![typed] } else { split(typed, '.') };
         let mut path: Vec<Field> = Vec::new();
         for name in names {
-            path.push(find(path.last().map_or(self.fields(), Field::children), &unquote(name))?.clone());
+            let name = unquote(name);
+            let item = |list: &Field| list.children().first().filter(|item| item.name() != name).cloned();
+            while let Some(item) = path.last().filter(|field| field.is_list()).and_then(item) {
+                path.push(item);
+            }
+            path.push(find(path.last().map_or(self.fields(), Field::children), &name)?.clone());
         }
         Ok(path)
     }

@@ -1,14 +1,17 @@
 //! Turns text into terms, exactly as Lance does with queries.
 
+mod dictionary;
 mod settings;
 mod words;
 
 use std::fmt::Write;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use foldhash::HashMap;
 use lance_tokenizer::*;
 
+use self::dictionary::Dictionary;
+pub(crate) use self::dictionary::has_dictionary;
 pub(crate) use self::settings::{AnalyserDetails, AnalyserSettings};
 use self::words::{ShortWord, WordMap, each_ascii_word};
 
@@ -25,12 +28,14 @@ impl AnalyserSettings {
         let lengths = self.max_ngram_length.saturating_sub(self.min_ngram_length) as u64 + 1;
         match self.base_tokenizer.as_str() {
             "ngram" if !self.prefix_only => lengths.saturating_mul(20),
+            // These cut a whole text at once, and keep a graph of its possible words.
+            name if has_dictionary(name) => 100,
             _ if self.lance_tokenizer.as_deref() == Some("json") => 40,
             _ => 10,
         }
     }
 
-    /// The tokenizer, which cuts text into words.
+    /// The tokenizer, which cuts text into words, unless it needs a dictionary for that.
     fn tokenizer(&self) -> Result<TextAnalyzer, String> {
         let code = || TextAnalyzer::builder(CodeLexTokenizer::new(self.index_operators));
         Ok(match self.base_tokenizer.as_str() {
@@ -256,7 +261,9 @@ impl Analyser {
 
 /// Lends an analyser to each thread, so that what it has learnt in one step serves the next.
 pub(crate) struct Analysers {
-    tokenizer: TextAnalyzer,
+    /// A dictionary is large, so its tokenizer is made only when the first text needs it.
+    dictionary: Option<Dictionary>,
+    tokenizer: OnceLock<Result<TextAnalyzer, String>>,
     is_simple: bool,
     filters: TextAnalyzer,
     idle: Mutex<Vec<Analyser>>,
@@ -266,16 +273,27 @@ pub(crate) struct Analysers {
 
 impl Analysers {
     pub(crate) fn new(settings: &AnalyserSettings, most_bytes: u64) -> Result<Self, String> {
-        let (tokenizer, filters) = (settings.tokenizer()?, settings.filters()?);
-        let is_simple = settings.base_tokenizer == "simple";
-        Ok(Self { tokenizer, is_simple, filters, idle: Mutex::default(), most_bytes })
+        let name = &settings.base_tokenizer;
+        let (dictionary, tokenizer) = match has_dictionary(name) {
+            true => (Some(Dictionary::find(name)?), OnceLock::new()),
+            false => (None, OnceLock::from(Ok(settings.tokenizer()?))),
+        };
+        let (is_simple, filters) = (name == "simple", settings.filters()?);
+        Ok(Self { dictionary, tokenizer, is_simple, filters, idle: Mutex::default(), most_bytes })
     }
 
-    pub(crate) fn with<R>(&self, job: impl FnOnce(&mut Analyser) -> R) -> R {
+    /// The memory that the dictionary takes, if there is one, once so many threads analyse text.
+    pub(crate) fn dictionary_bytes(&self, threads: usize) -> u64 {
+        self.dictionary.as_ref().map_or(0, |dictionary| dictionary.memory_bytes(threads))
+    }
+
+    pub(crate) fn with<R>(&self, job: impl FnOnce(&mut Analyser) -> Result<R, String>) -> Result<R, String> {
+        let load = || self.dictionary.as_ref().expect("any other tokenizer is made at the start").load();
+        let tokenizer = self.tokenizer.get_or_init(load).as_ref()?;
         let idle = || self.idle.lock().expect("nothing panics under the lock");
         let lent = idle().pop();
         let mut analyser = lent.unwrap_or_else(|| Analyser {
-            tokenizer: self.tokenizer.clone(),
+            tokenizer: tokenizer.clone(),
             is_simple: self.is_simple,
             piece: Piece {
                 filters: self.filters.clone(),
@@ -300,11 +318,13 @@ mod tests {
         let analysers = Analysers::new(&AnalyserSettings::default(), 1 << 20).unwrap();
         for _ in 0..2 {
             let mut terms = Vec::new();
-            analysers.with(|analyser| {
+            let analyse = |analyser: &mut Analyser| {
                 analyser.analyse("The Running of the Café runs", |all, found| {
                     terms.extend(found.iter().map(|&(term, position)| format!("{} {position}", all.text(term))));
                 });
-            });
+                Ok(())
+            };
+            analysers.with(analyse).unwrap();
             assert_eq!(terms, ["run 1", "cafe 4", "run 5"]);
         }
     }

@@ -77,7 +77,7 @@ pub(crate) fn decode_addresses(mut bytes: &[u8]) -> Option<RowSet> {
     Some(set)
 }
 
-fn encode_addresses(set: BTreeMap<u32, RoaringBitmap>) -> Vec<u8> {
+pub(crate) fn encode_addresses(set: BTreeMap<u32, RoaringBitmap>) -> Vec<u8> {
     let mut bytes = (set.len() as u32).to_le_bytes().to_vec();
     for (fragment, offsets) in set {
         bytes.extend(fragment.to_le_bytes());

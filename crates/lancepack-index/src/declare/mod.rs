@@ -6,7 +6,6 @@ mod text;
 
 use std::collections::BTreeMap;
 
-use lancepack_fragment::Field;
 use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Metadata, Snapshot};
 use roaring::RoaringBitmap;
@@ -18,7 +17,7 @@ use crate::parameters::{Parameters, folded};
 use crate::{BlankSegment, Draft, Error, Result, Training, vector};
 
 /// The types of index that we can create, as pylance spells them.
-const TYPES: [&str; 17] = [
+const TYPES: [&str; 19] = [
     "BTREE",
     "BITMAP",
     "LABEL_LIST",
@@ -26,6 +25,7 @@ const TYPES: [&str; 17] = [
     "FM",
     "ZONEMAP",
     "BLOOMFILTER",
+    "RTREE",
     "INVERTED",
     "MINHASH_LSH",
     "JSON",
@@ -36,16 +36,17 @@ const TYPES: [&str; 17] = [
     "IVF_HNSW_FLAT",
     "IVF_HNSW_SQ",
     "IVF_HNSW_PQ",
+    "IVF_HNSW_RQ",
 ];
-const OTHER_TYPES: [&str; 2] = ["RTREE", "IVF_HNSW_RQ"];
 /// LanceDB's names for types, and short forms.
-const ALIASES: [(&str, &str); 6] = [
+const ALIASES: [(&str, &str); 7] = [
     ("fts", "INVERTED"),
     ("minhash", "MINHASH_LSH"),
     ("bloom", "BLOOMFILTER"),
     ("hnswflat", "IVF_HNSW_FLAT"),
     ("hnswsq", "IVF_HNSW_SQ"),
     ("hnswpq", "IVF_HNSW_PQ"),
+    ("hnswrq", "IVF_HNSW_RQ"),
 ];
 
 /// What a new index is to be like, besides its column and its type.
@@ -81,9 +82,10 @@ impl Declaration {
     pub async fn new(snapshot: &Snapshot, column: &str, kind: &str, options: &CreateIndexOptions) -> Result<Self> {
         let kind = type_named(kind)?;
         let path = snapshot.schema().find_path(column.trim()).map_err(|problem| Error::NoSuchColumn { problem })?;
-        let name = Vec::from_iter(path.iter().map(Field::name)).join(".");
+        let name = IndexedColumn::name_of(&path);
         let field_id = path[path.len() - 1].id();
-        let column = IndexedColumn::at(path).ok_or_else(|| Error::InsideList { column: name.clone() })?;
+        let column = IndexedColumn::at(path, kind == "INVERTED")
+            .ok_or_else(|| Error::InsideList { column: column.into(), kind })?;
         let mut parameters = Parameters::new(options.params.clone());
         let takes_rows = parameters.flag("train")?.unwrap_or(true);
         let (layout, training) = match kind.starts_with("IVF") {
@@ -116,9 +118,6 @@ impl Declaration {
 
 fn type_named(typed: &str) -> Result<&'static str> {
     let word = folded(typed.trim());
-    if let Some(kind) = OTHER_TYPES.into_iter().find(|kind| folded(kind) == word) {
-        return Err(Error::CannotCreate { what: format!("an index of type {kind}") });
-    }
     let alias = || ALIASES.into_iter().find(|(alias, _)| *alias == word).map(|(_, kind)| kind);
     let found = TYPES.into_iter().find(|kind| folded(kind) == word).or_else(alias);
     found.ok_or_else(|| Error::UnknownType { typed: typed.to_owned(), known: &TYPES })

@@ -1,6 +1,6 @@
 //! The parameters of the scalar indices, and the columns that each type can be built on.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use lancepack_table::Snapshot;
 use prost::Message;
 
@@ -10,7 +10,7 @@ use crate::column::{IndexedColumn, item_type};
 use crate::json::{JsonPath, VALUE_TYPES};
 use crate::parameters::{Parameters, bad};
 use crate::zones::{ZoneMapDetails, Zones};
-use crate::{Error, Result, fm};
+use crate::{Error, Result, fm, rtree};
 
 /// A Bloom filter for more values than this would not fit in a page.
 const MOST_ZONE_ROWS: u32 = 1 << 24;
@@ -24,19 +24,18 @@ pub(super) async fn declare(
     match kind {
         "JSON" => json(snapshot, column, parameters).await,
         "INVERTED" => text::inverted(column, parameters),
-        "MINHASH_LSH" => text::minhash(column, parameters),
         _ => {
-            let data_type = column.data_type();
-            let (expected, fits) = needs(kind, &data_type);
+            let (expected, fits) = needs(kind, &column.field());
             column.check_type(kind, expected, fits)?;
-            layout(kind, &data_type, snapshot.has_stable_row_ids(), parameters)
+            layout(kind, &column.data_type(), snapshot.has_stable_row_ids(), parameters)
         }
     }
 }
 
-/// What an index of the type `kind` needs, and whether values of `data_type` are that.
-fn needs(kind: &str, data_type: &DataType) -> (&'static str, bool) {
+/// What an index of the type `kind` needs, and whether the values of `field` are that.
+fn needs(kind: &str, field: &Field) -> (&'static str, bool) {
     use DataType::*;
+    let data_type = field.data_type();
     let is_plain = |values: &DataType| !values.is_nested() && !values.is_null() && !matches!(values, Interval(_));
     let is_string = matches!(data_type, Utf8 | LargeUtf8 | Binary | LargeBinary);
     match kind {
@@ -44,7 +43,8 @@ fn needs(kind: &str, data_type: &DataType) -> (&'static str, bool) {
             let is_list = matches!(data_type, List(_) | LargeList(_));
             ("a list of plain values", is_list && item_type(data_type).is_some_and(is_plain))
         }
-        "NGRAM" => ("text", matches!(data_type, Utf8 | LargeUtf8)),
+        "NGRAM" | "MINHASH_LSH" => ("text", matches!(data_type, Utf8 | LargeUtf8)),
+        "RTREE" => ("geometries: a GeoArrow type, WKB or WKT", rtree::is_geometry(field)),
         "FM" => ("text or bytes", is_string),
         "BLOOMFILTER" => {
             let is_time = matches!(data_type, Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..));
@@ -71,6 +71,12 @@ fn layout(kind: &str, values: &DataType, has_stable_ids: bool, parameters: &mut 
         "BITMAP" => of_type("/lance.table.BitmapIndexDetails", version),
         "LABEL_LIST" => of_type("/lance.table.LabelListIndexDetails", version + 1),
         "NGRAM" => of_type("/lance.table.NGramIndexDetails", version),
+        "MINHASH_LSH" => text::minhash(parameters)?,
+        "RTREE" => {
+            let page_rows = parameters.number("page_size", 2..=MOST_ZONE_ROWS)?.map(|rows| rows.to_string());
+            let stored = Vec::from_iter(stored("page_size", page_rows));
+            Layout { stored, ..of_type("/lance.index.pb.RTreeIndexDetails", version) }
+        }
         "FM" => {
             parameters.ignore(&["num_segments"]);
             of_type("/lance.index.pb.FMIndexDetails", fm::VERSION)
@@ -105,7 +111,8 @@ fn is_wide(values: &DataType) -> bool {
 async fn json(snapshot: &Snapshot, column: &IndexedColumn, parameters: &mut Parameters) -> Result<Layout> {
     column.check_type("JSON", "JSON", column.is_json())?;
     let path = parameters.text("path")?.ok_or(Error::MissingParameter { name: "path", kind: "JSON" })?;
-    let targets = ["BTREE", "BITMAP", "NGRAM"].map(|kind| (kind, kind));
+    let targets =
+        ["BTREE", "BITMAP", "NGRAM", "FM", "ZONEMAP", "BLOOMFILTER", "RTREE", "MINHASH_LSH"].map(|kind| (kind, kind));
     let kind = parameters.choice("target_index_type", &targets)?.unwrap_or("BTREE");
     parameters.flatten("target_index_parameters")?;
     let mut details = JsonPath { path, ..JsonPath::default() };
@@ -114,10 +121,11 @@ async fn json(snapshot: &Snapshot, column: &IndexedColumn, parameters: &mut Para
         Some(values) => values,
         None => details.first_type(snapshot, column).await?,
     };
-    if let (expected, false) = needs(kind, &values) {
+    if let (expected, false) = needs(kind, &Field::new("", values.clone(), true)) {
         return Err(bad("path", &details.path, format_args!("a path to {expected}, for {kind}")));
     }
     let target = layout(kind, &values, snapshot.has_stable_row_ids(), parameters)?;
-    details.wrap(target.type_url, target.index_version, &values);
-    Ok(Layout { type_url: "/lance.index.pb.JsonIndexDetails", details: details.encode_to_vec(), ..target })
+    details.wrap(target.type_url, &target.details, target.index_version, &values);
+    let (type_url, index_version) = ("/lance.index.pb.JsonIndexDetails", snapshot.has_stable_row_ids().into());
+    Ok(Layout { type_url, details: details.encode_to_vec(), index_version, ..target })
 }

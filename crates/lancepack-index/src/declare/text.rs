@@ -5,28 +5,24 @@ use lance_tokenizer::Language;
 use prost::Message;
 
 use super::layout::Layout;
-use crate::analyser::{AnalyserDetails, AnalyserSettings, Analysers};
-use crate::column::IndexedColumn;
+use crate::Result;
+use crate::analyser::{AnalyserDetails, AnalyserSettings, Analysers, has_dictionary};
+use crate::column::{IndexedColumn, innermost};
 use crate::minhash::{MOST_BANDS, MOST_HASHES, MinHashDetails};
 use crate::parameters::{Parameters, bad};
-use crate::{Error, Result};
 
 const TOKENIZERS: [&str; 7] = ["simple", "whitespace", "raw", "ngram", "code", "icu", "icu/split"];
 /// Longer runs of letters than this would give each text hundreds of terms for each of its letters.
 const LONGEST_NGRAM: u32 = 256;
 
-fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8)
-}
-
 pub(super) fn inverted(column: &IndexedColumn, parameters: &mut Parameters) -> Result<Layout> {
-    let data_type = column.data_type();
-    let is_list = matches!(&data_type, DataType::List(item) | DataType::LargeList(item) if is_text(item.data_type()));
-    column.check_type(
-        "INVERTED",
-        "text, a list of texts, or JSON",
-        is_text(&data_type) || is_list || column.is_json(),
-    )?;
+    let is_text = |values: &DataType| matches!(values, DataType::Utf8 | DataType::LargeUtf8);
+    let fits = match column.field().data_type() {
+        DataType::List(item) | DataType::LargeList(item) => is_text(item.data_type()),
+        other => is_text(other) || column.is_json(),
+    };
+    column.check_type("INVERTED", "text, a list of texts, or JSON", fits)?;
+    let is_list = innermost(&column.data_type()).0 > 0;
     parameters.ignore(&["memory_limit", "num_workers"]);
     let mut settings = analyser(parameters, true)?;
     let documents = parameters.choice("lance_tokenizer", &[("text", "text"), ("json", "json")])?;
@@ -59,8 +55,7 @@ pub(super) fn inverted(column: &IndexedColumn, parameters: &mut Parameters) -> R
     })
 }
 
-pub(super) fn minhash(column: &IndexedColumn, parameters: &mut Parameters) -> Result<Layout> {
-    column.check_type("MINHASH_LSH", "text", is_text(&column.data_type()))?;
+pub(super) fn minhash(parameters: &mut Parameters) -> Result<Layout> {
     let hashes = parameters.number("num_hashes", 1..=MOST_HASHES as u32)?.unwrap_or(128);
     let bands = parameters.number("num_bands", 1..=MOST_BANDS as u32)?.unwrap_or(16);
     if !hashes.is_multiple_of(bands) {
@@ -82,14 +77,13 @@ pub(super) fn minhash(column: &IndexedColumn, parameters: &mut Parameters) -> Re
 /// `is_for_search` says whether words are stemmed, and stop words removed, unless the tokenizer or the user says not.
 fn analyser(parameters: &mut Parameters, is_for_search: bool) -> Result<AnalyserSettings> {
     let profile = parameters.choice("analyzer", &[("text", "simple"), ("code", "code")])?;
-    let tokenizer = parameters.text("base_tokenizer")?.map(|name| name.to_lowercase());
-    let base_tokenizer = tokenizer.unwrap_or(profile.unwrap_or("simple").to_owned());
-    if ["jieba", "lindera"].iter().any(|family| base_tokenizer.starts_with(family)) {
-        return Err(Error::CannotCreate { what: format!("an index with the tokenizer {base_tokenizer}") });
-    }
+    let typed = parameters.text("base_tokenizer")?.unwrap_or(profile.unwrap_or("simple").to_owned());
+    // The name of a dictionary is that of its folder, in which letter case matters.
+    let base_tokenizer = if has_dictionary(&typed) { typed } else { typed.to_lowercase() };
     let is_code = base_tokenizer == "code";
-    if !TOKENIZERS.contains(&&*base_tokenizer) {
-        return Err(bad("base_tokenizer", base_tokenizer, format_args!("one of {}", TOKENIZERS.join(", "))));
+    if !TOKENIZERS.contains(&&*base_tokenizer) && !has_dictionary(&base_tokenizer) {
+        let expected = format_args!("one of {}, jieba/NAME, lindera/NAME", TOKENIZERS.join(", "));
+        return Err(bad("base_tokenizer", base_tokenizer, expected));
     }
     if profile.is_some_and(|profile| (profile == "code") != is_code) {
         return Err(bad("base_tokenizer", base_tokenizer, "code if the analyzer is code, and only then"));
@@ -141,8 +135,11 @@ fn language(typed: &str) -> Result<Language> {
     })
 }
 
-/// Fails if the language has no stop words to remove, which is all that can still be wrong.
+/// Fails if the dictionary is missing, or the language has no stop words to remove. Nothing else can still be wrong.
 fn check(settings: &AnalyserSettings) -> Result<()> {
+    let lacks_dictionary =
+        |problem| bad("base_tokenizer", &settings.base_tokenizer, format_args!("installed: {problem}"));
+    Analysers::new(&AnalyserSettings { remove_stop_words: false, ..settings.clone() }, 0).map_err(lacks_dictionary)?;
     let lacks_stop_words = |_| bad("remove_stop_words", true, format_args!("false for {:?}", settings.language));
     Analysers::new(settings, 0).map(drop).map_err(lacks_stop_words)
 }

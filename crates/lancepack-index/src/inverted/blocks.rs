@@ -63,7 +63,7 @@ pub(super) fn pack(out: &mut Vec<u8>, values: &[u32]) {
 }
 
 /// Reads the first value, a bit width, and then the differences between neighbouring values.
-fn unpack_ascending<P: BitPacker>(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
+pub(super) fn unpack_ascending<P: BitPacker>(bytes: &mut &[u8], values: &mut [u32]) -> Option<()> {
     let first = fixed(bytes)?;
     let bits = *bytes.split_off_first()?;
     P::new().decompress_sorted(first, payload::<P>(bytes, bits)?, values, bits);

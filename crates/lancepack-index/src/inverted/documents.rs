@@ -3,7 +3,7 @@
 use std::ops::RangeFrom;
 use std::sync::Mutex;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, LargeListArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lance_jsonb::RawJsonb;
@@ -14,33 +14,42 @@ use serde_json::Value;
 
 use super::records::{OpenPostings, PostingRecords};
 use crate::analyser::{Analyser, AnalyserDetails, AnalyserSettings, Analysers, Occurrence, Terms};
-use crate::column::{IndexedColumn, as_lists, item_type, items_of};
+use crate::column::{IndexedColumn, as_lists, innermost, item_type, items_of};
 use crate::files::required_metadata;
 use crate::rows::Rows;
 use crate::{Error, Result};
 
-/// The column of a partition's documents that has each one's place in its row's list.
-pub(super) const ELEMENTS: &str = "_doc_index_0";
+/// The column of a partition's documents that has each one's place in a list, counting lists from the outermost.
+pub(super) fn element_column(level: usize) -> String {
+    format!("_doc_index_{level}")
+}
 
 /// The documents of one step, numbered from zero.
-#[derive(Default)]
 pub(super) struct Documents {
     pub ids: Vec<u64>,
-    /// The place of each document in its row's list, if elements are documents.
-    pub elements: Vec<u32>,
+    /// If elements are documents, then for each level of lists, the place of each document in its list.
+    pub elements: Vec<Vec<u32>>,
     /// How many tokens each document has.
     pub lengths: Vec<u32>,
     pub postings: PostingRecords,
 }
 
+impl Documents {
+    pub(super) fn new(element_levels: usize) -> Self {
+        let (ids, lengths, postings) = Default::default();
+        Self { ids, elements: vec![Vec::new(); element_levels], lengths, postings }
+    }
+}
+
 pub(super) struct Inverter {
-    analysers: Analysers,
+    pub analysers: Analysers,
     idle_postings: Mutex<Vec<OpenPostings>>,
     is_json: bool,
     /// Whether an identifier shares a position with its first part. Lance counts the two once in a document's length.
     counts_positions: bool,
     pub has_positions: bool,
-    pub is_by_element: bool,
+    /// How many lists an element is within, if elements are documents, and otherwise zero.
+    pub element_levels: usize,
     pub copies_of_text: u64,
 }
 
@@ -53,12 +62,14 @@ impl Inverter {
     ) -> Result<Self, String> {
         let settings: AnalyserSettings =
             serde_json::from_str(params).map_err(|error| format!("its settings: {error}"))?;
-        let is_by_element = match AnalyserDetails::decode(segment.details()).unwrap_or_default().granularity {
-            granularity @ (0 | 1) => granularity == 1,
+        let (levels, values) = innermost(column);
+        let element_levels = match AnalyserDetails::decode(segment.details()).unwrap_or_default().granularity {
+            0 => 0,
+            1 => levels,
             _ => return Err("its documents are neither rows nor elements".to_owned()),
         };
-        if item_type(column).unwrap_or(column).is_nested() {
-            return Err("its column has lists within lists".to_owned());
+        if values.is_nested() || (levels > 0 && *values == DataType::LargeBinary) {
+            return Err(format!("its column has {column}"));
         }
         let is_json = match settings.lance_tokenizer.as_deref() {
             None | Some("text") => false,
@@ -71,17 +82,17 @@ impl Inverter {
             is_json,
             counts_positions: !is_json && settings.base_tokenizer == "code" && settings.split_identifiers,
             has_positions: settings.with_position,
-            is_by_element,
+            element_levels,
             copies_of_text: settings.copies_of_text(),
         })
     }
 
     pub(super) fn invert(&self, rows: &Rows) -> Result<Documents, String> {
         self.analysers.with(|analyser| {
-            let mut documents = Documents::default();
+            let mut documents = Documents::new(self.element_levels);
             let idle = || self.idle_postings.lock().expect("nothing panics under the lock");
             let mut postings = idle().pop().unwrap_or_else(|| OpenPostings::new(self.has_positions));
-            self.each_document(rows, |id, element, text| {
+            self.each_document(rows, |id, places, text| {
                 let document = documents.ids.len() as u32;
                 let mut length = 0;
                 let mut last_position = None;
@@ -97,9 +108,9 @@ impl Inverter {
                     analyser.analyse(text, add);
                 }
                 // An element is a document even without a token, and a row is not.
-                if element.is_some() || length > 0 {
+                if !places.is_empty() || length > 0 {
                     documents.ids.push(id);
-                    documents.elements.extend(element);
+                    documents.elements.iter_mut().zip(places).for_each(|(level, &place)| level.push(place));
                     documents.lengths.push(length as u32);
                 }
                 Ok(())
@@ -110,34 +121,57 @@ impl Inverter {
         })
     }
 
-    /// Calls `visit` with the row id, the place in the row's list and the text of each document.
-    fn each_document(
-        &self,
-        rows: &Rows,
-        mut visit: impl FnMut(u64, Option<u32>, &str) -> Result<(), String>,
-    ) -> Result<(), String> {
+    /// Calls `visit` with the row id, the places in the row's lists and the text of each document.
+    fn each_document(&self, rows: &Rows, mut visit: impl FnMut(u64, &[u32], &str) -> Outcome) -> Outcome {
         if let Some(stored) = rows.values.as_binary_opt::<i64>().filter(|_| self.is_json) {
             let mut present = stored.iter().zip(&rows.ids).filter_map(|(bytes, &id)| Some((id, bytes?)));
-            return present.try_for_each(|(id, bytes)| visit(id, None, &RawJsonb::new(bytes).to_string()));
+            return present.try_for_each(|(id, bytes)| visit(id, &[], &RawJsonb::new(bytes).to_string()));
         }
-        if item_type(rows.values.data_type()).is_none() {
-            let texts = cast(&rows.values, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
-            let mut present =
-                texts.as_string::<i64>().iter().zip(&rows.ids).filter_map(|(text, &id)| Some((id, text?)));
-            return present.try_for_each(|(id, text)| visit(id, None, text));
+        let (mut levels, mut values) = (Vec::new(), rows.values.clone());
+        while let Some(item) = item_type(values.data_type()) {
+            let lists = as_lists(&values, item).map_err(|error| error.to_string())?;
+            values = lists.values().clone();
+            levels.push(lists);
         }
-        let lists = as_lists(&rows.values, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
-        let texts = lists.values().as_string::<i64>();
-        for (row, &id) in rows.ids.iter().enumerate().filter(|(row, _)| lists.is_valid(*row)) {
-            let elements = items_of(&lists, row).map(|item| texts.is_valid(item).then(|| texts.value(item)));
-            if self.is_by_element {
-                (0..).zip(elements).try_for_each(|(place, text)| visit(id, Some(place), text.unwrap_or("")))?;
-            } else {
-                visit(id, None, &Vec::from_iter(elements.flatten().skip_while(|text| text.is_empty())).join(" "))?;
+        let texts = cast(&values, &DataType::LargeUtf8).map_err(|error| error.to_string())?;
+        let texts = texts.as_string::<i64>();
+        let text = |item: usize| texts.is_valid(item).then(|| texts.value(item));
+        let (mut places, mut joined) = (Vec::new(), String::new());
+        for (row, &id) in rows.ids.iter().enumerate() {
+            if levels.is_empty() {
+                text(row).map_or(Ok(()), |text| visit(id, &[], text))?;
+            } else if self.element_levels > 0 {
+                each_item(&levels, row, &mut places, &mut |places, item| visit(id, places, text(item).unwrap_or("")))?;
+            } else if levels[0].is_valid(row) {
+                joined.clear();
+                each_item(&levels, row, &mut places, &mut |_, item| {
+                    let gap = if joined.is_empty() { "" } else { " " };
+                    joined.extend(text(item).into_iter().flat_map(|text| [gap, text]));
+                    Ok(())
+                })?;
+                visit(id, &[], &joined)?;
             }
         }
         Ok(())
     }
+}
+
+type Outcome = Result<(), String>;
+
+/// Calls `visit` with each innermost item of one list: its place in each of the `levels` of lists, and its position.
+fn each_item(
+    levels: &[LargeListArray],
+    list: usize,
+    places: &mut Vec<u32>,
+    visit: &mut impl FnMut(&[u32], usize) -> Outcome,
+) -> Outcome {
+    let Some((lists, inner)) = levels.split_first() else { return visit(places, list) };
+    for (place, item) in (0..).zip(items_of(lists, list)) {
+        places.push(place);
+        each_item(inner, item, places, visit)?;
+        places.pop();
+    }
+    Ok(())
 }
 
 /// Gives `visit` a term `path,type,value` for each leaf of a JSON value, and for each word of a string.

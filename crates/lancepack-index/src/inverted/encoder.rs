@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Float32Array, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 
 use super::blocks::{BlockFormat, ByteListBuilder, list, put_varint};
-use super::positions::PositionCodec;
+use super::positions::{PositionCodec, put_position_list};
 
 /// Lance stores a score bound, called an impact, for each block, and one more for each run of this many blocks.
 const BLOCKS_PER_SUMMARY: usize = 32;
@@ -29,16 +29,26 @@ pub(super) struct Postings {
     pub last_position: u32,
 }
 
+/// How a file of posting lists holds positions.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PositionLayout {
+    None,
+    /// The first layout: a list for each posting.
+    Lists,
+    /// One stream for each token.
+    Stream(PositionCodec),
+}
+
 /// The columns of a batch of posting lists.
 pub(super) struct ListEncoder {
     format: BlockFormat,
-    /// How positions are encoded, if the lists have a stream of them.
-    stream: Option<PositionCodec>,
+    layout: PositionLayout,
     /// How many documents and tokens the whole partition has.
     documents: u32,
     total_tokens: u64,
     postings: ByteListBuilder,
     impacts: ByteListBuilder,
+    position_lists: ByteListBuilder,
     /// One item for each list.
     streams: ByteListBuilder,
     stream_offsets: Vec<u32>,
@@ -47,14 +57,15 @@ pub(super) struct ListEncoder {
 }
 
 impl ListEncoder {
-    pub(super) fn new(format: BlockFormat, stream: Option<PositionCodec>, documents: u32, total_tokens: u64) -> Self {
+    pub(super) fn new(format: BlockFormat, layout: PositionLayout, documents: u32, total_tokens: u64) -> Self {
         Self {
             format,
-            stream,
+            layout,
             documents,
             total_tokens,
             postings: ByteListBuilder::default(),
             impacts: ByteListBuilder::default(),
+            position_lists: ByteListBuilder::default(),
             streams: ByteListBuilder::default(),
             stream_offsets: Vec::new(),
             best_scores: Vec::new(),
@@ -86,7 +97,10 @@ impl ListEncoder {
             summaries.resize_with(number / BLOCKS_PER_SUMMARY + 1, Default::default);
             summaries[number / BLOCKS_PER_SUMMARY].0 = last;
             summaries[number / BLOCKS_PER_SUMMARY].1.extend(&pairs);
-            if let Some(stream) = self.stream {
+            if self.layout == PositionLayout::Lists {
+                let of_each_document = frequencies.iter().filter_map(|&count| positions.split_off(..count as usize));
+                of_each_document.for_each(|gaps| put_position_list(&mut self.position_lists, gaps));
+            } else if let PositionLayout::Stream(stream) = self.layout {
                 self.stream_offsets.push((self.streams.bytes.len() - stream_start) as u32);
                 let count = frequencies.iter().map(|&frequency| frequency as usize).sum();
                 stream.encode(&mut self.streams.bytes, positions.split_off(..count).expect("one for each occurrence"));
@@ -104,19 +118,20 @@ impl ListEncoder {
         self.lengths.push(list.count as u32);
     }
 
-    /// The columns by name. In the first layout, `position_lists` has an item for each posting.
-    pub(super) fn finish(mut self, position_lists: Option<ArrayRef>) -> Vec<(&'static str, ArrayRef)> {
+    /// The columns by name.
+    pub(super) fn finish(mut self) -> Vec<(&'static str, ArrayRef)> {
         let blocks = self.postings.list_offsets();
-        let postings =
-            |lists| list(OffsetBuffer::from_lengths(self.lengths.iter().map(|&length| length as usize)), lists);
-        let position_lists = position_lists.map(|lists| (POSITION_LISTS, postings(lists)));
+        let position_lists = (self.layout == PositionLayout::Lists).then(|| {
+            let postings = OffsetBuffer::from_lengths(self.lengths.iter().map(|&length| length as usize));
+            (POSITION_LISTS, list(postings, self.position_lists.finish()))
+        });
         let mut columns: Vec<(_, ArrayRef)> = vec![
             ("_posting", self.postings.finish()),
             ("_max_score", Arc::new(Float32Array::from(self.best_scores))),
             ("_length", Arc::new(UInt32Array::from(self.lengths))),
             ("_impacts", self.impacts.finish()),
         ];
-        if self.stream.is_some() {
+        if let PositionLayout::Stream(_) = self.layout {
             columns.push((POSITIONS, self.streams.items()));
             columns.push((POSITION_OFFSETS, list(blocks, Arc::new(UInt32Array::from(self.stream_offsets)))));
         }

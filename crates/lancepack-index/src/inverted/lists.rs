@@ -1,14 +1,16 @@
 //! Renumbers posting lists.
 
+use std::ops::Range;
+
 use arrow::array::*;
-use arrow::compute::take;
 use arrow::datatypes::UInt32Type;
 use lancepack_fragment::FileReader;
 
 use super::blocks::{BlockFormat, LARGEST_BLOCK};
-use super::encoder::{ListEncoder, POSITION_LISTS, POSITION_OFFSETS, POSITIONS, Postings};
-use super::positions::PositionCodec;
+use super::encoder::{ListEncoder, POSITION_LISTS, POSITION_OFFSETS, POSITIONS, PositionLayout, Postings};
+use super::positions::{PositionCodec, read_position_list};
 use crate::Result;
+use crate::build::SegmentBuild;
 use crate::files::{batch_of, column, numbers};
 
 /// The new number of a document whose row is dead.
@@ -54,8 +56,6 @@ struct ListRewriter<'a> {
     /// What the renumbering says of each document of one block.
     block_entries: [(u32, u32); LARGEST_BLOCK],
     block_positions: Vec<u32>,
-    /// Which of the old lists of positions stay.
-    position_lists: Vec<u32>,
 }
 
 /// Calls `visit` with the postings that stay of each list in turn. It returns `None` for a list that is broken.
@@ -77,16 +77,18 @@ pub(super) fn renumber(
     renumbering: &Renumbering,
 ) -> Result<(RecordBatch, Vec<u32>)> {
     let mut lists = ListRewriter::new(file, batch, renumbering)?;
-    let stream = lists.old.streams.map(|_| lists.stream);
-    let mut encoder = ListEncoder::new(lists.format, stream, renumbering.documents, renumbering.total_tokens);
+    let layout = match (lists.old.streams, lists.old.position_lists) {
+        (Some(_), _) => PositionLayout::Stream(lists.stream),
+        (_, Some(_)) => PositionLayout::Lists,
+        _ => PositionLayout::None,
+    };
+    let mut encoder = ListEncoder::new(lists.format, layout, renumbering.documents, renumbering.total_tokens);
     let mut emptied = Vec::new();
     for row in 0..batch.num_rows() {
         lists.read(row).ok_or_else(|| file.damaged(BROKEN))?;
         if lists.live.count == 0 { emptied.push(row as u32) } else { encoder.push(&lists.live) }
     }
-    let live_lists = |old: &ListArray| take(old.values(), &UInt32Array::from(lists.position_lists), None);
-    let position_lists = lists.old.position_lists.map(live_lists).transpose().map_err(|error| file.damaged(error))?;
-    Ok((batch_of(file, &encoder.finish(position_lists))?, emptied))
+    Ok((batch_of(file, &encoder.finish())?, emptied))
 }
 
 impl<'a> ListRewriter<'a> {
@@ -109,7 +111,6 @@ impl<'a> ListRewriter<'a> {
             live: Postings::default(),
             block_entries: [(0, 0); LARGEST_BLOCK],
             block_positions: Vec::new(),
-            position_lists: Vec::new(),
         })
     }
 
@@ -163,12 +164,41 @@ impl<'a> ListRewriter<'a> {
                     live.positions.extend_from_slice(if is_live(document) { positions } else { &[] });
                 }
             } else if let Some(lists) = old.position_lists {
-                let numbered = (span(lists).start + first..).zip(&documents[..in_block]);
-                self.position_lists
-                    .extend(numbered.filter(|(_, document)| is_live(document)).map(|(list, _)| list as u32));
+                let of_postings = lists.values().as_list_opt::<i32>()?;
+                let items = of_postings.values().as_binary_opt::<i64>()?;
+                let spans = of_postings.offsets()[span(lists).start + first..].windows(2);
+                for (span, (_, &frequency)) in spans.zip(postings).filter(|(_, (document, _))| is_live(document)) {
+                    let items = (span[0]..span[1]).map(|item| items.value(item as usize));
+                    read_position_list(items, frequency as usize, &mut live.positions)?;
+                }
             }
         }
         live.count = count;
         Some(())
     }
+}
+
+/// Cuts the posting lists into steps of about equal size, and returns the size of the largest.
+pub(super) async fn steps(build: &SegmentBuild, lists: &FileReader) -> Result<(Vec<Range<u32>>, u64)> {
+    /// Even an empty list takes as much room as this many postings.
+    const OVERHEAD: u64 = 32;
+    let lengths = lists.read_column("_length", 0..lists.rows()).await?;
+    let lengths =
+        lengths.as_primitive_opt::<UInt32Type>().ok_or_else(|| lists.damaged("its lengths are no numbers"))?;
+    let weights = || lengths.values().iter().map(|&length| u64::from(length) + OVERHEAD);
+    let posting_bytes = lists.size_bytes() / weights().sum::<u64>().max(1) + 1;
+    let mut steps = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
+    let mut largest = 0;
+    for (row, weight) in (1..).zip(weights()) {
+        bytes += weight * posting_bytes;
+        if bytes >= build.step_bytes() / 2 || row == lists.rows() {
+            steps.push(start..row);
+            start = row;
+            largest = largest.max(bytes);
+            bytes = 0;
+        }
+    }
+    Ok((steps, largest))
 }

@@ -1,18 +1,18 @@
 //! INVERTED: partitions, each with its documents, its tokens and a posting list for each token.
 //!
 //! Postings refer to documents by position, so when documents go they are renumbered. Nothing is tokenised again.
-//! New rows become new partitions.
+//! New rows become new partitions, into which the smaller old ones are folded.
 
 mod blocks;
 mod documents;
 mod encoder;
+mod fold;
 mod lists;
 mod partition;
 mod positions;
 mod records;
 mod tokens;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray};
@@ -26,9 +26,8 @@ use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
 use self::documents::{file_name, inverter};
-use self::encoder::POSITION_LISTS;
-use self::lists::Renumbering;
-use crate::build::{Family, SegmentBuild, live_rows};
+use self::lists::{Renumbering, steps};
+use crate::build::{Family, SegmentBuild};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
 use crate::{Assessment, Result};
 
@@ -39,8 +38,6 @@ const BYTES_PER_DOCUMENT: u64 = 12;
 
 /// The fragments whose documents a search must ignore.
 pub(crate) const DELETED_FRAGMENTS: &str = "deleted_fragments";
-/// Each partition costs a search something. So an old partition with fewer rows than this is merged with the new rows.
-const FEW_ROWS: u64 = 32_768;
 
 pub(crate) struct Inverted;
 
@@ -54,21 +51,22 @@ impl Family for Inverted {
             Some(&partition) if build.adds_rows() => build.open(&file_name(partition, "invert")).await?,
             _ => metadata.clone(),
         };
-        let old = if build.adds_rows() { choose(build, &metadata, &format).await? } else { OldPartitions::Carry };
+        let hidden = hidden_fragments(&metadata).await?;
+        // The old documents of a fragment that is both hidden and covered cannot be told from its new documents.
+        let carries = !build.adds_rows() || (build.carries(&metadata) && hidden.is_disjoint(build.segment.coverage()));
+        let folded = if carries && build.adds_rows() { fold::choose(build, &partitions).await? } else { Vec::new() };
         let mut remaining = Vec::new();
-        for &partition in partitions.iter().filter(|_| old == OldPartitions::Carry) {
+        for &partition in partitions.iter().filter(|partition| carries && !folded.contains(partition)) {
             if rebuild_partition(build, partition).await? {
                 remaining.push(partition);
             }
         }
-        let hidden = hidden_fragments(&metadata).await?;
         // No dead document is left, and a fragment that stayed listed would be hidden once it is indexed again.
         let still_hidden = if build.adds_rows() { RoaringBitmap::new() } else { &hidden & build.segment.coverage() };
         if build.adds_rows() {
             let first = remaining.iter().max().map_or(0, |last| last + 1);
-            let reopened = if old == OldPartitions::Reopen { &partitions[..] } else { &[] };
-            let fragments = build.unindexed(old != OldPartitions::Discard);
-            remaining.extend(partition::write_partitions(build, &metadata, &format, reopened, fragments, first).await?);
+            let fragments = build.unindexed(carries);
+            remaining.extend(partition::write_partitions(build, &metadata, &format, &folded, fragments, first).await?);
         } else if remaining == partitions && still_hidden == hidden {
             return build.copy(METADATA).await;
         }
@@ -93,39 +91,6 @@ impl Family for Inverted {
         let metadata = FileReader::open(&snapshot.directory_of(&segments[0])?, METADATA).await?;
         inverter(snapshot, &segments[0], &metadata, 0).map(|_| Assessment::default())
     }
-}
-
-/// What a build does with the old partitions.
-#[derive(Clone, Copy, PartialEq)]
-enum OldPartitions {
-    /// The old partitions stay as separate partitions.
-    Carry,
-    /// The old documents are read back, and share a partition with the new documents.
-    Reopen,
-    /// The old rows are indexed again from the table.
-    Discard,
-}
-
-/// `format` is the file of the first partition's posting lists.
-async fn choose(build: &SegmentBuild, metadata: &FileReader, format: &FileReader) -> Result<OldPartitions> {
-    if !build.carries(metadata) || hides_covered_fragment(build, metadata).await? {
-        return Ok(OldPartitions::Discard);
-    }
-    let old_rows = build.snapshot.live_rows_under(&build.segment);
-    if old_rows >= FEW_ROWS.max(live_rows(&build.additions.fragments) / 2) {
-        return Ok(OldPartitions::Carry);
-    }
-    // Old releases did not record the sizes of a segment's files.
-    let bytes = build.segment.files().map(|(_, size)| size).reduce(u64::saturating_add);
-    let fits = bytes.is_some_and(|bytes| bytes <= build.workers.page_bytes() / 2);
-    let has_position_lists = format.schema().to_arrow().column_with_name(POSITION_LISTS).is_some();
-    Ok(if fits && !has_position_lists { OldPartitions::Reopen } else { OldPartitions::Discard })
-}
-
-/// Whether a fragment is both listed as deleted and covered. Such a fragment's old documents cannot be told from its
-/// new documents.
-async fn hides_covered_fragment(build: &SegmentBuild, metadata: &FileReader) -> Result<bool> {
-    Ok(!hidden_fragments(metadata).await?.is_disjoint(build.segment.coverage()))
 }
 
 /// The fragments that a segment lists as deleted. Lance ignores their documents in every segment of the index.
@@ -190,31 +155,6 @@ async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<
         false => tokens::remove(build, &tokens_name, &tokens, &unused).await?,
     }
     Ok(true)
-}
-
-/// Cuts the posting lists into steps of about equal size, and returns the size of the largest.
-async fn steps(build: &SegmentBuild, lists: &FileReader) -> Result<(Vec<Range<u32>>, u64)> {
-    /// Even an empty list takes as much room as this many postings.
-    const OVERHEAD: u64 = 32;
-    let lengths = lists.read_column("_length", 0..lists.rows()).await?;
-    let lengths =
-        lengths.as_primitive_opt::<UInt32Type>().ok_or_else(|| lists.damaged("its lengths are no numbers"))?;
-    let weights = || lengths.values().iter().map(|&length| u64::from(length) + OVERHEAD);
-    let posting_bytes = lists.size_bytes() / weights().sum::<u64>().max(1) + 1;
-    let mut steps = Vec::new();
-    let mut start = 0;
-    let mut bytes = 0;
-    let mut largest = 0;
-    for (row, weight) in (1..).zip(weights()) {
-        bytes += weight * posting_bytes;
-        if bytes >= build.step_bytes() / 2 || row == lists.rows() {
-            steps.push(start..row);
-            start = row;
-            largest = largest.max(bytes);
-            bytes = 0;
-        }
-    }
-    Ok((steps, largest))
 }
 
 #[cfg(any(test, fuzzing))]

@@ -3,7 +3,7 @@
 use lance_bitpacking::BitPacker4x;
 use lancepack_fragment::FileReader;
 
-use super::blocks::{ByteListBuilder, pack, pack_ascending, put_varint, unpack, varint};
+use super::blocks::{ByteListBuilder, pack, pack_ascending, put_varint, unpack, unpack_ascending, varint};
 use crate::Result;
 
 const GROUP: usize = 128;
@@ -51,10 +51,33 @@ impl PositionCodec {
     }
 }
 
+/// Appends the differences between the `count` positions of which [`put_position_list`] made `items`.
+pub(super) fn read_position_list<'a>(
+    items: impl Iterator<Item = &'a [u8]>,
+    count: usize,
+    gaps: &mut Vec<u32>,
+) -> Option<()> {
+    let start = gaps.len();
+    for mut bytes in items.skip(1) {
+        if count.checked_sub(gaps.len() - start)? >= GROUP {
+            let mut group = [0; GROUP];
+            unpack_ascending::<BitPacker4x>(&mut bytes, &mut group)?;
+            gaps.extend(group);
+        } else {
+            gaps.extend(bytes.as_chunks().0.iter().map(|&position| u32::from_le_bytes(position)));
+        }
+    }
+    let mut last = 0;
+    gaps[start..]
+        .iter_mut()
+        .for_each(|position| *position = position.wrapping_sub(std::mem::replace(&mut last, *position)));
+    (gaps.len() - start == count).then_some(())
+}
+
 /// Appends one posting's positions in the first layout: their count, each full group packed, and the rest as they are.
 pub(super) fn put_position_list(lists: &mut ByteListBuilder, gaps: &[u32]) {
     let add = |position: &mut u32, gap: &u32| {
-        *position += gap;
+        *position = position.wrapping_add(*gap);
         Some(*position)
     };
     let positions: Vec<u32> = gaps.iter().scan(0, add).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use arrow::array::*;
-use arrow::datatypes::UInt32Type;
+use arrow::datatypes::{UInt32Type, UInt64Type};
 use fst::Streamer;
 use lancepack_core::catch_panics;
 use lancepack_fragment::FileReader;
@@ -55,6 +55,12 @@ fn from_automaton(file: &FileReader, bytes: &ArrayRef, renumber: impl Fn(u32) ->
         Ok::<_, fst::Error>(new)
     };
     batch_of(file, &catch_panics(rebuild).map_err(|problem| file.damaged(problem))?.columns())
+}
+
+/// How long the tokens of a dictionary are together.
+pub(super) fn text_bytes(batch: &RecordBatch) -> u64 {
+    let lengths = batch.column_by_name("_token_total_length").and_then(|sum| sum.as_primitive_opt::<UInt64Type>());
+    lengths.and_then(|lengths| lengths.iter().next()?).unwrap_or(batch.get_array_memory_size() as u64)
 }
 
 /// Calls `visit` with each token of a dictionary and the row of its list. It returns `None` if the dictionary is

@@ -132,7 +132,8 @@ async fn extend(build: &Arc<SegmentBuild>, signatures: &FileReader, bands: &File
     let signer = Arc::new(signer);
     let carries = build.carries(signatures);
     let (steps, largest_bytes) = if carries { build.steps(signatures).await? } else { Default::default() };
-    let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes()), build.sort_bytes()).await?;
+    let held_bytes = build.sort_bytes() + signer.analysers.dictionary_bytes(build.workers.threads());
+    let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes()), held_bytes).await?;
     let old = build.translated(signatures, steps, id_column(signatures)).map_ok(|(batch, _)| batch);
     // Even a text of a few bytes gets a whole signature.
     let scan = Scan::of(build.unindexed(carries), 4 * build.step_bytes() / (signer.hashes() as u64).max(4));
@@ -177,11 +178,15 @@ async fn extend(build: &Arc<SegmentBuild>, signatures: &FileReader, bands: &File
 
 fn sign(build: &SegmentBuild, signer: &Signer, template: &FileReader, rows: &Rows) -> Result<RecordBatch> {
     let texts = cast(&rows.values, &DataType::LargeUtf8).map_err(|error| build.cannot_extend(error))?;
-    let signed =
-        texts.as_string::<i64>().iter().zip(&rows.ids).filter_map(|(text, &id)| Some((id, signer.sign(text?)?)));
-    let (ids, signatures): (Vec<u64>, Vec<Vec<u16>>) = signed.unzip();
+    let (mut ids, mut signatures) = (Vec::new(), Vec::new());
+    for (text, &id) in texts.as_string::<i64>().iter().zip(&rows.ids).filter_map(|(text, id)| Some((text?, id))) {
+        if let Some(signature) = signer.sign(text).map_err(|problem| build.cannot_extend(problem))? {
+            ids.push(id);
+            signatures.extend(signature);
+        }
+    }
     let item = Arc::new(Field::new_list_field(DataType::UInt16, true));
     let signatures =
-        FixedSizeListArray::new(item, signer.hashes() as i32, Arc::new(UInt16Array::from(signatures.concat())), None);
+        FixedSizeListArray::new(item, signer.hashes() as i32, Arc::new(UInt16Array::from(signatures)), None);
     batch_of(template, &[(id_column(template), Arc::new(UInt64Array::from(ids))), (SIGNATURE, Arc::new(signatures))])
 }

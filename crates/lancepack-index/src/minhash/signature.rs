@@ -6,6 +6,7 @@ use prost::Message;
 use twox_hash::XxHash64;
 
 use crate::analyser::{AnalyserDetails, Analysers};
+use crate::json::unwrapped;
 
 const SEED: u64 = 42;
 /// What stands between the terms of a shingle.
@@ -35,7 +36,7 @@ struct Permutation {
 }
 
 pub(super) struct Signer {
-    analysers: Analysers,
+    pub analysers: Analysers,
     permutations: Vec<Permutation>,
     bands: usize,
     shingle_terms: usize,
@@ -51,7 +52,7 @@ fn random(position: usize) -> u64 {
 
 impl Signer {
     pub(super) fn of(segment: &IndexSegment, memory_bytes: u64) -> Result<Self, String> {
-        let details = MinHashDetails::decode(segment.details()).map_err(|error| error.to_string())?;
+        let details = MinHashDetails::decode(&unwrapped(segment).0[..]).map_err(|error| error.to_string())?;
         let hashes = details.hashes as usize;
         let bands = details.bands as usize;
         if !(1..=MOST_HASHES).contains(&hashes) || bands > MOST_BANDS || !hashes.is_multiple_of(bands) {
@@ -75,7 +76,7 @@ impl Signer {
     }
 
     /// The signature of a text, unless it has no terms.
-    pub(super) fn sign(&self, text: &str) -> Option<Vec<u16>> {
+    pub(super) fn sign(&self, text: &str) -> Result<Option<Vec<u16>>, String> {
         let hash = |shingle: &[&str]| XxHash64::oneshot(SEED, shingle.join(SEPARATOR).as_bytes());
         let mut shingles = Vec::new();
         // The last terms of a piece of the text, which start the first shingles of the next piece.
@@ -91,7 +92,8 @@ impl Signer {
                     all.forget();
                 }
             });
-        });
+            Ok(())
+        })?;
         // A short text is one shingle.
         if shingles.is_empty() && !last.is_empty() {
             shingles.push(hash(&Vec::from_iter(last.iter().map(String::as_str))));
@@ -102,7 +104,7 @@ impl Signer {
                 .map(|hash| hash.wrapping_mul(permutation.multiplier).wrapping_add(permutation.increment));
             Some((permuted.min()?.wrapping_mul(permutation.shortener) >> 48) as u16)
         };
-        self.permutations.iter().map(value).collect()
+        Ok(self.permutations.iter().map(value).collect())
     }
 
     /// For each band, its number above 56 bits of the hash of its values.

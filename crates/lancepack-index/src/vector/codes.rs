@@ -161,9 +161,39 @@ fn put_blocks(out: &mut Vec<u8>, values: &[u8], bits: u8) {
     }
 }
 
+/// The inverse of [`put_blocked`], with zeros for the dimensions that fill the last block.
+pub(super) fn read_blocked(bytes: &[u8], bits: u8) -> Vec<u8> {
+    let value = |block: &[u8], dimension: usize| {
+        let (run, lane) = (dimension / 16, dimension % 16);
+        let low = match bits {
+            1 => block[dimension / 8] >> (dimension % 8) & 1,
+            2 | 3 => block[lane] >> (2 * run) & 3,
+            4 => block[8 * run + lane % 8] >> (lane / 8 * 4) & 0xf,
+            5 => block[run / 2 * 16 + lane] >> (run % 2 * 4) & 0xf,
+            6 | 7 if run < 3 => block[dimension] & 0x3f,
+            6 | 7 => (0..3).map(|part| block[16 * part + lane] >> 6 << (2 * part)).sum(),
+            _ => block[dimension],
+        };
+        let highest = || block[8 * usize::from(bits - 1) + lane % 8] >> (2 * run + lane / 8) & 1;
+        if matches!(bits, 3 | 5 | 7) { low | highest() << (bits - 1) } else { low }
+    };
+    let blocks = bytes.chunks(8 * usize::from(bits));
+    blocks.flat_map(|block| (0..BLOCKED_DIMENSIONS).map(move |dimension| value(block, dimension))).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn extra_bits_come_back_at_every_width() {
+        for bits in 1..=8 {
+            let values = Vec::from_iter((0..128u32).map(|n| (n.wrapping_mul(2_654_435_761) >> (32 - bits)) as u8));
+            let mut stored = Vec::new();
+            put_blocked(&mut stored, &values, bits);
+            assert_eq!(read_blocked(&stored, bits), values);
+        }
+    }
 
     #[test]
     fn codes_come_back_from_either_layout_at_any_number_of_rows() {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use lancepack_fragment::FileReader;
-use lancepack_vector::{Metric, RabitQuantizer};
+use lancepack_vector::{Metric, RabitCode, RabitQuantizer};
 
-use super::codes::{BLOCKED_DIMENSIONS, put_blocked};
+use super::codes::{BLOCKED_DIMENSIONS, put_blocked, read_blocked};
 use super::model::{FLAT, Model, Quantizer};
 use super::settings::Distance;
 use super::tensor::{array_of, bytes_of, floats_per_value, to_bytes};
@@ -187,6 +187,24 @@ impl Entries {
 
     pub(super) fn codes(&self) -> &[u8] {
         &self.columns[CODES]
+    }
+
+    /// The entries of an RQ index, as `quantizer` gave them.
+    pub(super) fn rabit_codes(&self, quantizer: &RabitQuantizer) -> impl ExactSizeIterator<Item = RabitCode> {
+        let bits = quantizer.extra_bits();
+        (0..self.rows()).map(move |row| {
+            let value = |column: usize| {
+                let width = width(self.schema.field(CODES + column));
+                &self.columns[CODES + column][row * width..][..width]
+            };
+            let factor = |column| f32::from_le_bytes(value(column).try_into().expect("a factor has four bytes"));
+            let sign_factors = [factor(1), factor(2)];
+            let (extra, full_factors) = match bits {
+                0 => (Vec::new(), sign_factors),
+                _ => (read_blocked(value(4), bits), [factor(5), factor(6)]),
+            };
+            RabitCode { signs: value(0).to_vec(), sign_factors, error: factor(3), extra, full_factors }
+        })
     }
 
     /// Replaces `record` by the values of one row, one after another.

@@ -11,7 +11,7 @@ use super::balance::PartitionLimits;
 use super::model::{Model, is_outdated};
 use super::old::{AUXILIARY, OldSegment};
 use super::partitions::INDEX;
-use super::settings::{Compression, GRAPHS_KEY, Settings};
+use super::settings::{GRAPHS_KEY, Settings};
 use super::train::train;
 use super::vectors::VectorType;
 use super::writer::{NewEntries, write_segment};
@@ -55,9 +55,6 @@ pub(super) async fn rebuild(build: &Arc<SegmentBuild>) -> Result<()> {
 
 /// Trains a model on the segment's rows, and encodes them all with it.
 pub(super) async fn build_afresh(build: &Arc<SegmentBuild>, settings: Settings) -> Result<()> {
-    if settings.graph.is_some() && matches!(settings.compression, Compression::Rabit { .. }) {
-        return Err(build.cannot_extend("it has graphs over RQ"));
-    }
     build.index_version.get_or_init(|| settings.index_version());
     let model = Arc::new(train(build, settings).await?);
     let fragments = if build.additions.training.writes_no_entries { Vec::new() } else { build.unindexed(false) };

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float32Builder, ListBuilder, RecordBatch, UInt32Array, UInt32Builder};
 use arrow::datatypes::{DataType, UInt32Type};
 use lancepack_fragment::FileReader;
-use lancepack_vector::{BitPoints, FloatPoints, Graph, GraphOptions, Level, Points, ScalarPoints};
+use lancepack_vector::{BitPoints, FloatPoints, Graph, GraphOptions, Level, Points, RabitPoints, ScalarPoints};
 use serde_json::Value;
 
+use super::entries::Entries;
 use super::model::{Model, Quantizer};
 use super::tensor::{array_of, to_floats};
 use crate::Result;
@@ -20,8 +21,9 @@ const NODES_PER_READ: u32 = 16_384;
 const NODES: &str = "__vector_id";
 const EDGES: &str = "__neighbors";
 
-/// The vectors that the codes of one partition stand for.
-pub(super) fn points<'a>(model: &Model, codes: &'a [u8]) -> Box<dyn Points + Send + 'a> {
+/// The vectors that the entries of one partition stand for.
+pub(super) fn points<'a>(model: &Model, partition: usize, entries: &'a Entries) -> Box<dyn Points + Send + 'a> {
+    let codes = entries.codes();
     let dimension = model.dimension();
     let metric = model.centroids.metric();
     let floats = match &model.quantizer {
@@ -33,7 +35,10 @@ pub(super) fn points<'a>(model: &Model, codes: &'a [u8]) -> Box<dyn Points + Sen
         Quantizer::Flat => array_of(codes.to_vec(), &model.stored.flat_element)
             .and_then(|values| to_floats(&values))
             .expect("they are floats"),
-        Quantizer::Rabit(_) => unreachable!("no known kind has graphs over RQ"),
+        Quantizer::Rabit(quantizer) => {
+            let centroid = quantizer.rotation().apply(model.centroids.get(partition));
+            return Box::new(RabitPoints::new(quantizer, &centroid, metric, entries.rabit_codes(quantizer)));
+        }
     };
     Box::new(FloatPoints::new(floats, dimension, metric))
 }

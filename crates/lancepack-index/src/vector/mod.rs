@@ -48,7 +48,7 @@ pub(crate) fn describe(index: &FileReader) -> (String, Option<&'static dyn Famil
     let description = metadata_value::<Value>(index, INDEX_KEY).ok().flatten().unwrap_or_default();
     let name = description["type"].as_str().unwrap_or("VECTOR").to_owned();
     let quantizer = name.strip_prefix("IVF_").map(|rest| rest.trim_start_matches("HNSW").trim_start_matches('_'));
-    let is_known = matches!(quantizer, Some("" | "FLAT" | "SQ" | "PQ")) || name == "IVF_RQ";
+    let is_known = matches!(quantizer, Some("" | "FLAT" | "SQ" | "PQ" | "RQ"));
     (name, (is_known && index.version() != FileVersion::Legacy).then_some(&Ivf))
 }
 

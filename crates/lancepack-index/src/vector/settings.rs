@@ -167,7 +167,11 @@ impl Settings {
 
     /// The version of the layout that we write.
     pub(super) fn index_version(&self) -> i32 {
-        if matches!(self.compression, Compression::Rabit { .. }) { 2 } else { 1 }
+        match self.compression {
+            Compression::Rabit { .. } if self.graph.is_some() => 3,
+            Compression::Rabit { .. } => 2,
+            _ => 1,
+        }
     }
 
     /// The type, as pylance spells it.
@@ -202,7 +206,7 @@ impl Settings {
             Compression::Flat => (4 * dimension, 8 * dimension),
             Compression::Scalar => (dimension, 0),
             Compression::Product { subvectors, .. } => (subvectors.min(dimension), 4 * dimension),
-            Compression::Rabit { bits, .. } => (dimension * bits.min(9) / 8 + 20, 0),
+            Compression::Rabit { bits, .. } => (dimension * bits.min(9) / 8 + 20, dimension + 24),
         };
         // Lists of edges grow by doubling, and a graph that loses nodes has its old lists beside its new ones.
         let graph_bytes = self.graph.map_or(0, |graph| decoded_bytes + 2 * graph.neighbours * 10 + 100);

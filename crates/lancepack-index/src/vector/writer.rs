@@ -142,7 +142,7 @@ impl<'a> GraphWriter<'a> {
         };
         let old = self.read_old(partition, options, is_live.len()).await?;
         let kept = is_live.iter().filter(|is_live| **is_live).count();
-        let points = graph::points(self.model, entries.codes());
+        let points = graph::points(self.model, partition, entries);
         let graph = with_threads(self.build, (entries.rows() - kept) as u64 * LINKING_BYTES, |threads| {
             // A graph that does not fit its vectors is built again from them.
             let mut graph = old.map_or(Graph::new(options), |mut graph| {

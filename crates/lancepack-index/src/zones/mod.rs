@@ -113,6 +113,7 @@ impl Zones {
         let file = build.open(self.file()).await?;
         let (steps, largest_bytes) = build.steps(&file).await?;
         let _memory = build.reserve(largest_bytes.max(build.workers.page_bytes() / 2), 0).await?;
+        file.schema().field("min").inspect(|ends| _ = build.json_type.set(ends.to_arrow().data_type().clone()));
         let mut writer = build.create(self.file(), &file)?;
         let mut unzoned: HashSet<u64> = build.covered.iter().map(|fragment| fragment.id().0.into()).collect();
         let is_carried = |id: &u64| build.additions.keeps_entries && build.segment.covers(FragmentId(*id as u32));
@@ -178,7 +179,7 @@ impl Zones {
                 let rows = batch.start.max(zone.start)..batch.end.min(zone.end);
                 build.workers.check()?;
                 let values = reader.read(top, std::slice::from_ref(&rows)).await?.remove(0);
-                let values = column.values_in(values).map_err(|error| build.unsupported(error))?;
+                let values = build.indexed_values(&column, values)?;
                 if let Some(valid) = values.logical_nulls() {
                     nulls.extend((!valid.inner()).set_indices().map(|row| rows.start + row as u32));
                 }

@@ -22,11 +22,19 @@ impl Planner<'_> {
         let Some(most_files) = self.options.max_data_files_per_fragment else { return Vec::new() };
         let excluded: HashSet<_> = self.options.excluded_fragment_ids.iter().collect();
         let leaves = self.table.schema().all_fields().filter(|field| field.descendants().count() == 1);
-        let live_fields = leaves.map(Field::id).collect();
+        let live_fields: HashSet<i32> = leaves.map(Field::id).collect();
         let mut folds = Vec::new();
         for member in assessments.iter().filter(|member| member.fragment.versions().count() as u64 > most_files) {
             let fragment = member.fragment.id();
-            let files = files_to_fold(member.fragment.files().collect(), most_files as usize, &live_fields);
+            // A file of nothing but row ids and lineage costs a scan nothing, and a rewrite would only write it again.
+            let spilled = Vec::from_iter(member.fragment.spilled_field_ids());
+            let has_columns = |file: &DataFile| file.field_ids.iter().any(|id| live_fields.contains(id));
+            let counts = |file: &DataFile| has_columns(file) || !file.field_ids.iter().any(|id| spilled.contains(id));
+            let files = Vec::from_iter(member.fragment.files().filter(counts));
+            if files.len() as u64 <= most_files {
+                continue;
+            }
+            let files = files_to_fold(files, most_files as usize, &live_fields);
             let source_bytes = files.iter().filter_map(|file| file.size_bytes).fold(0, u64::saturating_add);
             if !files.is_empty()
                 && !rewritten.contains(&fragment)

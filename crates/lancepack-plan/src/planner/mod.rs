@@ -128,6 +128,7 @@ impl Planner<'_> {
             postponed_fragments: 0,
             bytes_to_write: 0,
             bytes_to_free: 0,
+            manifest_bytes: None,
         }
     }
 

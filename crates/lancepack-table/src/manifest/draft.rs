@@ -8,7 +8,7 @@ use lancepack_fragment::Schema;
 use prost::Message;
 use prost::encoding::message;
 
-use super::{Fragment, IndexSegment, flags, proto};
+use super::{Fragment, IndexSegment, Sequence, flags, proto};
 use crate::{Error, Result, Version};
 
 /// A manifest repeats its transaction, unless that is larger than this.
@@ -71,6 +71,15 @@ impl DraftManifest {
         self.encode(transaction)
     }
 
+    /// The flag for metadata also guards Lance's clustering, whose fields we do not know. So it stays while any is left.
+    fn has_object_metadata(&self) -> bool {
+        let fragments = self.fragments.iter().map(|each| (each.0.metadata.len(), each.0.has_unknown_fields()));
+        let segments = self.segments.iter().map(|each| (each.record.metadata.len(), each.record.has_unknown_fields()));
+        let was_set = self.record.writer_flags & flags::OBJECT_METADATA != 0;
+        let mut all = fragments.chain(segments).chain([(0, self.record.has_unknown_fields())]);
+        all.any(|(entries, has_unknown_fields)| entries > 0 || (was_set && has_unknown_fields))
+    }
+
     fn fill_derived_fields(&mut self, version: Version, now: SystemTime, transaction_file: String) -> Result<()> {
         self.fragments.sort_by_key(Fragment::id);
         assert!(self.fragments.is_sorted_by(|a, b| a.id() < b.id()), "fragment ids are unique");
@@ -78,10 +87,25 @@ impl DraftManifest {
         if versions().any(|version| (version == FileVersion::Legacy) != (self.file_version == FileVersion::Legacy)) {
             return Err(Error::MixedFormats);
         }
+        let needs_row_ids = self.record.reader_flags & flags::STABLE_ROW_IDS != 0;
+        let lacks_row_ids =
+            |each: &Fragment| needs_row_ids && !each.has(Sequence::RowIds) && !each.0.has_unknown_fields();
+        if let Some(fragment) =
+            self.fragments.iter().find(|each| lacks_row_ids(each) || !each.lost_sequences().is_empty())
+        {
+            let problem = format!("fragment {} lacks its row ids or their versions", fragment.id());
+            return Err(Error::damaged(format!("version {version}"), problem));
+        }
+        let has_metadata = self.has_object_metadata();
+        let spills = self.fragments.iter().any(|fragment| fragment.spilled_field_ids().next().is_some());
         let mixed = versions().any(|version| version != self.file_version);
         let deletions = || self.fragments.iter().filter_map(|fragment| fragment.0.deletions.as_ref());
         let record = &mut *self.record;
+        flags::set(&mut record.reader_flags, flags::NAMED_DELETIONS, deletions().any(|each| each.path.is_some()));
+        record.writer_flags |= record.reader_flags & flags::NAMED_DELETIONS;
+        flags::set(&mut record.writer_flags, flags::OBJECT_METADATA, has_metadata);
         for word in [&mut record.reader_flags, &mut record.writer_flags] {
+            flags::set(word, flags::SPILLED_LINEAGE, spills);
             flags::set(word, flags::DELETION_FILES, deletions().next().is_some());
             flags::set(word, flags::INLINE_DELETIONS, deletions().any(|deletions| deletions.inline.is_some()));
             *word |= if mixed { flags::MIXED_VERSIONS } else { 0 };

@@ -82,18 +82,26 @@ impl Fragment {
 
     /// Takes a record from the manifest `file`, unless it is impossible or has files of an unknown version.
     pub(crate) fn from_record(record: WithUnknownFields<proto::Fragment>, file: &str) -> Result<Self> {
+        let fragment = Self::of_any_version(record, file)?;
+        fragment.check_versions(file).map(|()| fragment)
+    }
+
+    pub(super) fn of_any_version(record: WithUnknownFields<proto::Fragment>, file: &str) -> Result<Self> {
         let deleted_rows = record.deletions.as_ref().map_or(0, |deletions| deletions.count);
         // The oldest writers recorded deletions but no row count.
         let too_many_deleted = deleted_rows > record.physical_rows && record.physical_rows > 0;
         if record.id.max(record.physical_rows).max(deleted_rows) > u32::MAX.into() || too_many_deleted {
             return Err(Error::damaged(file, format!("fragment {} has impossible numbers", record.id)));
         }
-        match record.files.iter().find(|data| FileVersion::from_numbers(data.major, data.minor).is_none()) {
-            Some(data) => {
-                let feature = format!("file version {}.{}", data.major, data.minor);
-                Err(Error::UnsupportedFeature { file: file.to_owned(), feature })
+        Ok(Self(Arc::new(record)))
+    }
+
+    pub(super) fn check_versions(&self, file: &str) -> Result<()> {
+        match self.versions().find(|version| matches!(version, FileVersion::Unsupported { .. })) {
+            Some(version) => {
+                Err(Error::UnsupportedFeature { file: file.into(), feature: format!("file version {version}") })
             }
-            None => Ok(Self(Arc::new(record))),
+            None => Ok(()),
         }
     }
 
@@ -135,7 +143,7 @@ impl Fragment {
 
     /// The version of each data file.
     pub fn versions(&self) -> impl Iterator<Item = FileVersion> + '_ {
-        self.0.files.iter().filter_map(|file| FileVersion::from_numbers(file.major, file.minor))
+        self.0.files.iter().map(|file| FileVersion::numbered(file.major, file.minor))
     }
 
     /// The size of the data files, if the manifest records that of each.
@@ -189,7 +197,8 @@ impl Fragment {
     pub(crate) fn deletion_path(&self) -> Option<String> {
         let deletions = self.0.deletions.as_ref().filter(|deletions| deletions.inline.is_none())?;
         let extension = if deletions.format == ROARING { "bin" } else { "arrow" };
-        Some(format!("_deletions/{}-{}-{}.{extension}", self.0.id, deletions.read_version, deletions.id))
+        let usual = || format!("_deletions/{}-{}-{}.{extension}", self.0.id, deletions.read_version, deletions.id);
+        Some(deletions.path.clone().unwrap_or_else(usual))
     }
 
     /// Writes a deletion file for this fragment, which must have its final id.

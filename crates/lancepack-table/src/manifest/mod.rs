@@ -3,6 +3,8 @@
 mod draft;
 pub(crate) mod flags;
 mod fragment;
+mod lineage;
+mod mem_wal;
 mod parse;
 pub(crate) mod proto;
 mod segment;
@@ -10,6 +12,8 @@ mod segment;
 pub(crate) use self::draft::{DraftManifest, FOOTER_MINOR_VERSION, parse_transaction_name, transaction_file_name};
 pub use self::fragment::{DataFile, Fragment};
 pub(crate) use self::fragment::{ROARING, stored_name};
+pub(crate) use self::lineage::Sequence;
+pub(crate) use self::mem_wal::Generation;
 pub use self::parse::ManifestSize;
 pub(crate) use self::parse::{FragmentList, ParsedManifest, check_room_to_decode, fingerprint, section};
 pub use self::segment::{IndexFiles, IndexSegment};

@@ -90,13 +90,25 @@ fn split_off_fragments<'a>(
 impl ParsedManifest {
     /// Parses a manifest file, and reuses the decoded fragments that `similar` has too.
     pub(crate) fn decode(bytes: &[u8], similar: Option<&FragmentList>, file: &str) -> Result<Self> {
+        let parsed = Self::decode_with(bytes, similar, flags::READABLE, file)?;
+        parsed.fragments.all().iter().try_for_each(|fragment| fragment.check_versions(file))?;
+        Ok(parsed)
+    }
+
+    /// Parses a manifest whose files may be of any version, and whose readers need at most `known_flags`.
+    pub(crate) fn decode_with(
+        bytes: &[u8],
+        similar: Option<&FragmentList>,
+        known_flags: u64,
+        file: &str,
+    ) -> Result<Self> {
         let mut record = WithUnknownFields::<proto::Manifest>::default();
         let message = message_at(bytes, footer_position(bytes), file)?;
         let fragments = split_off_fragments(message, &mut record).map_err(|error| Error::damaged(file, error))?;
         let fragment_bytes = fragments.iter().map(|record| record.len() as u64 + 2).sum();
         let other_bytes = (message.len() as u64).saturating_sub(fragment_bytes);
         let size = ManifestSize { file_bytes: bytes.len() as u64, fragment_bytes, other_bytes };
-        flags::check(record.reader_flags, flags::READABLE, file)?;
+        flags::check(record.reader_flags, known_flags, file)?;
         let fields = std::mem::take(&mut record.fields);
         let metadata = std::mem::take(&mut record.schema_metadata);
         let schema = Schema::from_record(SchemaRecord { fields, metadata }, file)?;
@@ -143,7 +155,7 @@ impl FragmentList {
             let mut record =
                 WithUnknownFields::<proto::Fragment>::decode(record).map_err(|error| Error::damaged(file, error))?;
             record.files.shrink_to_fit();
-            let fragment = Fragment::from_record(record, file)?;
+            let fragment = Fragment::of_any_version(record, file)?;
             likely = similar.positions.get(&fragment.id()).map_or(likely, |position| position + 1);
             fragments.push(fragment);
         }

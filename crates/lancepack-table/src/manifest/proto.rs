@@ -101,6 +101,11 @@ messages! {
         5 => row_ids: Option<Bytes> = [bytes = "bytes", optional],
         7 => updated_at: Option<Bytes> = [bytes = "bytes", optional],
         9 => created_at: Option<Bytes> = [bytes = "bytes", optional],
+        12 => spilled_row_ids: Option<Opaque> = [message, optional],
+        13 => spilled_updated_at: Option<Opaque> = [message, optional],
+        14 => spilled_created_at: Option<Opaque> = [message, optional],
+        /// The entries of the user's map, which stay encoded so that they are kept byte for byte.
+        16 => metadata: Vec<Vec<u8>> = [bytes = "vec", repeated],
     }
     pub(crate) struct DataFile {
         1 => path: String = [string],
@@ -116,6 +121,8 @@ messages! {
         2 => read_version: u64 = [uint64],
         3 => id: u64 = [uint64],
         4 => count: u64 = [uint64],
+        /// The file's path from the table's directory, if its writer chose one.
+        5 => path: Option<String> = [string, optional],
         7 => base_id: Option<u32> = [uint32, optional],
         8 => inline: Option<Bytes> = [bytes = "bytes", optional],
     }
@@ -134,6 +141,7 @@ messages! {
         9 => base_id: Option<u32> = [uint32, optional],
         10 => files: Vec<IndexFile> = [message, repeated],
         11 => covering_field_ids: Vec<i32> = [int32, repeated],
+        13 => metadata: Vec<Vec<u8>> = [bytes = "vec", repeated],
     }
     pub(crate) struct Uuid {
         1 => bytes: Vec<u8> = [bytes = "vec"],

@@ -37,11 +37,10 @@ impl Snapshot {
 }
 
 /// Takes the index `name` out of `draft`. Returns its segments, and where the first of them was.
-fn take_index(base: &Snapshot, draft: &mut DraftManifest, name: &str) -> Result<(Vec<IndexSegment>, usize)> {
+fn take_index(draft: &mut DraftManifest, name: &str) -> (Vec<IndexSegment>, usize) {
     let is_named = |segment: &IndexSegment| segment.name() == name && !segment.is_system();
-    let Some(place) = draft.segments.iter().position(is_named) else { return Ok((Vec::new(), draft.segments.len())) };
-    base.check_coverage_may_shrink()?;
-    Ok((draft.segments.extract_if(.., |segment| is_named(segment)).collect(), place))
+    let place = draft.segments.iter().position(is_named).unwrap_or(draft.segments.len());
+    (draft.segments.extract_if(.., |segment| is_named(segment)).collect(), place)
 }
 
 fn describe(added: &[IndexSegment], removed: &[IndexSegment]) -> proto::Operation {
@@ -59,7 +58,7 @@ struct CreateIndex<'a> {
 impl Operation for CreateIndex<'_> {
     async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
         let (mut draft, template) = (base.draft(), &self.segments[0].template);
-        let (removed, place) = take_index(base, &mut draft, template.name())?;
+        let (removed, place) = take_index(&mut draft, template.name());
         if removed.iter().any(|old| !self.replaces || old.field_ids().first() != template.field_ids().first()) {
             return Err(Error::conflict(base.version(), Conflict::IndexRebuilt { index: template.name().to_owned() }));
         }
@@ -89,7 +88,11 @@ struct DropIndex<'a>(&'a str);
 impl Operation for DropIndex<'_> {
     async fn apply(&mut self, base: &Snapshot, _: &Store) -> Result<(DraftManifest, proto::Operation)> {
         let mut draft = base.draft();
-        let (removed, _) = take_index(base, &mut draft, self.0)?;
+        if draft.mem_wal_needs(self.0)? {
+            let feature = format!("dropping the index {:?}, which the writers of its MemWAL keep up", self.0);
+            return Err(Error::UnsupportedFeature { file: base.manifest_name(), feature });
+        }
+        let (removed, _) = take_index(&mut draft, self.0);
         if removed.is_empty() {
             return Err(Error::conflict(base.version(), Conflict::IndexDropped { index: self.0.to_owned() }));
         }

@@ -23,7 +23,7 @@ impl Snapshot {
         draft.record.next_row_id = draft.record.next_row_id.max(latest.next_row_id);
         draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
         draft.record.reader_flags |= latest.reader_flags & flags::STICKY;
-        draft.record.writer_flags |= latest.writer_flags & flags::STICKY;
+        draft.record.writer_flags |= latest.writer_flags & flags::STICKY_FOR_WRITERS;
         draft
     }
 }

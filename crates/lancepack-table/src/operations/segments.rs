@@ -72,6 +72,8 @@ impl NewSegment {
     pub(super) fn finished(&self, coverage: RoaringBitmap, read: &Snapshot, created_at: SystemTime) -> IndexSegment {
         let mut segment = self.template.with_files(&self.files, coverage);
         segment.record.table_version = read.version().0;
+        // A segment's metadata is about that segment, and not about its index.
+        segment.record.metadata.retain(|_| self.replaces.contains(&self.template.uuid()));
         let age = created_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         segment.record.created_at_millis = Some(age.as_millis() as u64);
         segment

@@ -125,7 +125,7 @@ impl RowReader {
             }
             Keys::RowIds(ids) => {
                 let wanted: HashSet<_> = ids.iter().map(|id| id.0).collect();
-                let index = RowIdIndex::new(&self.snapshot, |id| wanted.contains(&id))?;
+                let index = RowIdIndex::new(&self.snapshot, |id| wanted.contains(&id)).await?;
                 ("row id", ids.iter().map(|&id| (id.0, index.candidates(id).collect())).collect())
             }
         };

@@ -170,8 +170,11 @@ fn reference_to(path: &str) -> Option<Vec<u8>> {
         ("data", name) if name.ends_with(".lance") => Some(name.into()),
         ("_indices", name) => Some(uuid::Uuid::try_parse(name.split_once('/')?.0).ok()?.into_bytes().into()),
         ("_deletions", name) => {
+            let numbers: Result<Vec<u64>, _> = name.rsplit_once('.')?.0.split('-').map(str::parse).collect();
+            // A file whose writer chose its name is named by that.
+            let Ok([_, _, number]) = numbers.as_deref() else { return Some(path.into()) };
             let mut id = Vec::new();
-            prost::encoding::encode_varint(name.split(['-', '.']).nth(2)?.parse().ok()?, &mut id);
+            prost::encoding::encode_varint(*number, &mut id);
             Some(id)
         }
         _ => None,

@@ -123,7 +123,7 @@ impl LostManifest {
         let may_lack_metadata = matches!(&operation, Operation::Overwrite(new) if new.schema_metadata.is_empty());
         let has_new_blob_files =
             around.unnamed.iter().any(|file| file.path.ends_with(".blob") && !file.path.starts_with("data/"));
-        let draft = match replay(previous, self.version, operation, restored.as_ref(), has_new_blob_files) {
+        let draft = match replay(previous, self.version, operation, restored.as_ref(), has_new_blob_files).await {
             Ok(draft) => draft,
             Err(reason) => return Ok(Err(reason)),
         };

@@ -10,7 +10,8 @@ use lancepack_store::Store;
 use roaring::RoaringBitmap;
 use uuid::Uuid;
 
-use crate::manifest::{DraftManifest, proto};
+use crate::manifest::{DraftManifest, Sequence, proto};
+use crate::row_ids::{RowIds, encode_versions};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
 use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, Result, Snapshot};
 
@@ -69,7 +70,8 @@ impl Mend {
         self.fragments[position].is_none()
     }
 
-    /// Takes the data files at `paths` out of a fragment, and puts `new` where the first of them was.
+    /// Takes the data files at `paths` out of a fragment, and puts `new` where the first of them was. Row ids or lineage
+    /// that are then in no file start anew, as those of appended rows do.
     pub fn replace_files(&mut self, position: usize, paths: &[String], new: Option<DataFile>) {
         self.fragments[position].iter_mut().for_each(|fragment| fragment.replace_files(paths, new.as_ref()));
     }
@@ -171,6 +173,16 @@ impl Operation for Mend {
             }
             if let Some(deleted) = self.new_deletions.get(&position) {
                 new.store_deletions(files, base.version(), deleted).await?;
+            }
+            for lost in new.lost_sequences() {
+                let (rows, first) = (u64::from(new.physical_rows()), draft.record.next_row_id);
+                let encoded = if lost == Sequence::RowIds {
+                    draft.record.next_row_id += rows;
+                    RowIds::encode(&Vec::from_iter(first..first + rows))
+                } else {
+                    encode_versions(&vec![base.version().next().0; rows as usize])
+                };
+                new.place(lost, Some(encoded));
             }
             described.updated.push(new.record());
             draft.fragments.push(new);

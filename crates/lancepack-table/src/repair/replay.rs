@@ -19,7 +19,7 @@ use crate::{Fragment, IndexSegment, Snapshot, Version};
 /// A rewrite changes no row, and its transaction lacks what it did to indices and to deletions. So it is left undone.
 ///
 /// `has_new_blob_files` says whether the table has files of managed blobs that no other version names.
-pub(super) fn replay(
+pub(super) async fn replay(
     previous: Option<&Snapshot>,
     version: Version,
     operation: Operation,
@@ -33,15 +33,16 @@ pub(super) fn replay(
     };
     let mut replay = Replay { previous, version, draft };
     match operation {
-        Operation::Append(append) => replay.add_fragments(append.fragments)?,
+        Operation::Append(append) => replay.add_fragments(append.fragments).await?,
         Operation::Delete(delete) => {
             replay.change_fragments(&delete.removed_ids, delete.updated, |old, new| {
                 old.edit().deletions = new.0.deletions.clone()
             })?;
         }
-        Operation::Update(update) => replay.update(update)?,
-        Operation::Overwrite(overwrite) => replay.overwrite(overwrite)?,
-        Operation::Merge(merge) => replay.merge(merge)?,
+        Operation::Update(update) => replay.update(update).await?,
+        Operation::Overwrite(overwrite) => replay.overwrite(overwrite).await?,
+        Operation::Merge(merge) => replay.merge(merge).await?,
+        Operation::UpdateMemWal(update) => replay.record_merged(update.merged_generations)?,
         Operation::Project(project) => replay.set_schema(project.fields, replay.draft.schema.to_record().metadata)?,
         Operation::CreateIndex(index) => replay.create_index(index)?,
         Operation::UpdateConfig(change) => replay.update_config(change)?,
@@ -58,6 +59,9 @@ pub(super) fn replay(
     }
     replay.drop_what_is_stale();
     replay.derive_flags(has_new_blob_files);
+    if let Some(previous) = previous {
+        replay.draft.withdraw_catch_up(previous.segments(), previous.fragments()).map_err(misfit)?;
+    }
     Ok(replay.draft)
 }
 
@@ -75,7 +79,7 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn overwrite(&mut self, overwrite: WithUnknownFields<Overwrite>) -> Replayed {
+    async fn overwrite(&mut self, overwrite: WithUnknownFields<Overwrite>) -> Replayed {
         if overwrite.has_unknown_fields() {
             return Err("its transaction has more than rows, columns and config".into());
         }
@@ -83,7 +87,7 @@ impl Replay<'_> {
         fragments.iter_mut().for_each(|fragment| fragment.id = 0);
         self.draft.fragments.clear();
         self.draft.segments.clear();
-        self.add_fragments(fragments)?;
+        self.add_fragments(fragments).await?;
         let newest = self.draft.fragments.iter().flat_map(Fragment::versions).max();
         self.draft.file_version = newest
             .ok_or("it overwrote the table with no rows, and only its manifest said which file version that got")?;
@@ -92,7 +96,7 @@ impl Replay<'_> {
     }
 
     /// The transaction lists every fragment, with the files of the new columns.
-    fn merge(&mut self, merge: NewContent) -> Replayed {
+    async fn merge(&mut self, merge: NewContent) -> Replayed {
         if !merge.fragments.iter().map(|new| new.id).eq(self.draft.fragments.iter().map(|old| old.0.id)) {
             return Err(misfit("it lists other fragments"));
         }
@@ -100,7 +104,7 @@ impl Replay<'_> {
         self.change_fragments(&[], merge.fragments, |old, new| *old = new)?;
         for (position, old) in before.iter().enumerate() {
             if old.0.files != self.draft.fragments[position].0.files {
-                self.mark_updated(old.0.id, &RoaringBitmap::from_iter(0..old.physical_rows()))?;
+                self.mark_updated(old.0.id, &RoaringBitmap::from_iter(0..old.physical_rows())).await?;
             }
         }
         // Lance keeps the schema's metadata when it adds columns, and leaves that out of the transaction.
@@ -147,7 +151,9 @@ impl Replay<'_> {
         let has_managed_blobs = schema.metadata("lance.blob.managed") == Some("true")
             || (has_new_blob_files && schema.all_fields().any(Field::is_blob));
         flags::set(&mut record.writer_flags, flags::CONFIG, !record.config.is_empty());
+        let has_zone_seeds = record.config.get("lance.zone_write_seeds.version").is_some_and(|version| version == "1");
         for word in [&mut record.reader_flags, &mut record.writer_flags] {
+            *word |= if has_zone_seeds { flags::ZONE_SEEDS } else { 0 };
             *word |= if has_managed_blobs { flags::MANAGED_BLOBS } else { 0 };
         }
     }
@@ -156,9 +162,7 @@ impl Replay<'_> {
     fn drop_what_is_stale(&mut self) {
         let DraftManifest { schema, fragments, segments, .. } = &mut self.draft;
         let is_live = |id: &i32| schema.all_fields().any(|field| field.id() == *id);
-        for fragment in fragments.iter_mut() {
-            fragment.edit().files.retain(|file| file.field_ids.iter().any(is_live));
-        }
+        fragments.iter_mut().for_each(|fragment| fragment.drop_unused_files(is_live));
         segments.retain(|segment| segment.field_ids().iter().all(is_live));
         let Some(previous) = self.previous else { return };
         for segment in segments.iter_mut().filter(|segment| !segment.is_system()) {

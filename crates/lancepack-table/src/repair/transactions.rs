@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use lancepack_core::messages;
 use lancepack_core::wire::{FieldRecord, WithUnknownFields};
 
+use crate::manifest::Generation;
 use crate::manifest::proto::{self, Append, CreateIndex, Delete, Opaque, Reserve, Restore, transaction};
 
 type Fragment = WithUnknownFields<proto::Fragment>;
@@ -28,9 +29,12 @@ messages! {
         1 => removed_ids: Vec<u64> = [uint64, repeated],
         2 => updated: Vec<Fragment> = [message, repeated],
         3 => new: Vec<Fragment> = [message, repeated],
-        5 => write_ahead_progress: Vec<Opaque> = [message, repeated],
+        5 => merged_generations: Vec<Generation> = [message, repeated],
         9 => changed_offset_lists: BTreeMap<u64, Offsets> = [btree_map = "uint64, message"],
         10 => changed_offset_bitmaps: BTreeMap<u64, Vec<u8>> = [btree_map = "uint64, bytes"],
+    }
+    pub(crate) struct UpdateMemWal {
+        1 => merged_generations: Vec<Generation> = [message, repeated],
     }
     pub(crate) struct Offsets {
         1 => offsets: Vec<u32> = [uint32, repeated],
@@ -53,7 +57,7 @@ messages! {
 }
 
 transaction! {
-    "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111";
+    "100, 101, 102, 103, 104, 105, 106, 107, 108, 109, 110, 111, 112";
     100 => Append(Append),
     101 => Delete(Delete),
     102 => Overwrite(WithUnknownFields<Overwrite>),
@@ -66,6 +70,7 @@ transaction! {
     109 => Project(Project),
     110 => UpdateConfig(WithUnknownFields<UpdateConfig>),
     111 => DataReplacement(proto::DataReplacement),
+    112 => UpdateMemWal(UpdateMemWal),
 }
 
 impl Operation {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use lancepack_core::FileVersion;
 use lancepack_core::wire::WithUnknownFields;
+use lancepack_core::{ErrorKind, FileVersion};
 use lancepack_rows::{DeletionVector, FragmentId, Permutation, RowMoves};
 use lancepack_store::Store;
 use prost::Message;
@@ -21,6 +21,8 @@ pub struct Group {
     base_version: Version,
     base_fingerprint: u64,
     stable_row_ids: bool,
+    /// The version that was read, until the outputs have been given its row ids and lineage.
+    lineage_source: Option<Snapshot>,
     file_version: FileVersion,
     sources: Vec<Source>,
     pub(crate) outputs: Vec<Fragment>,
@@ -92,12 +94,22 @@ impl Group {
             return Err(bad(format!("its permutation is not one of {new_rows} rows")));
         }
         let outputs = new.iter().map(|(rows, files)| Fragment::of_new_files(files, *rows)).collect();
-        let mut group = Self { permutation, ..Self::from_parts(read, sources, outputs) };
-        if read.has_stable_row_ids() {
-            let old: Vec<_> = group.sources.iter().map(|source| &source.fragment).collect();
-            read.move_row_ids_and_lineage(&group.moves(), &old, &mut group.outputs)?;
+        let lineage_source = read.has_stable_row_ids().then(|| read.clone());
+        Ok(Self { permutation, lineage_source, ..Self::from_parts(read, sources, outputs) })
+    }
+
+    /// Gives the outputs the row ids and the lineage of their rows, unless they have them. `onto` says what may spill.
+    pub(crate) async fn carry_lineage(&mut self, onto: &Snapshot, files: &Store) -> Result<()> {
+        let Some(read) = &self.lineage_source else { return Ok(()) };
+        let (old, mut new) = (Vec::from_iter(self.sources.iter().map(|source| &source.fragment)), self.outputs.clone());
+        match read.carry_lineage((&old, &self.moves(), &mut new), onto.inline_lineage_limit()?, files).await {
+            Err(error) if error.kind() == ErrorKind::Damaged && !read.is_stored().await? => {
+                return Err(Error::conflict(read.version(), Conflict::PlannedVersionCleanedUp));
+            }
+            outcome => outcome?,
         }
-        Ok(group)
+        (self.outputs, self.lineage_source) = (new, None);
+        Ok(())
     }
 
     fn from_parts(read: &Snapshot, sources: Vec<Source>, outputs: Vec<Fragment>) -> Self {
@@ -105,6 +117,7 @@ impl Group {
             base_version: read.version(),
             base_fingerprint: read.fingerprint(),
             stable_row_ids: read.has_stable_row_ids(),
+            lineage_source: None,
             file_version: read.file_version(),
             sources,
             new_deletions: vec![DeletionVector::default(); outputs.len()],

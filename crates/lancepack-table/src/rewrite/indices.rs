@@ -129,7 +129,7 @@ impl IndexChanges {
         let Some(change) = self.changes.get(&segment.uuid()) else { return conflict(Conflict::IndexRebuilt { index }) };
         // The old ids stay listed. Without them Lance would take the segment for one that covers nothing, and drop it.
         if *change == IndexChange::DropCoverage {
-            return base.check_coverage_may_shrink().map(|()| None);
+            return Ok(None);
         }
         let as_planned = self.planned_on.segments().iter().find(|planned| planned.uuid() == segment.uuid());
         for GroupIds { old, new } in groups {

@@ -95,6 +95,9 @@ impl Rewrite {
         let new_ids = self.groups().iter().flat_map(Group::new_fragments).map(Fragment::id);
         self.transaction.preconditions = vec![Precondition::IdsAreReserved(IdCheck::new(new_ids)?)];
         let base = self.operation.indices.planned_on.clone();
+        for group in &mut self.operation.groups {
+            group.carry_lineage(&base, self.transaction.store()).await?;
+        }
         self.transaction.try_commit(&base, &mut self.operation).await
     }
 
@@ -165,14 +168,10 @@ impl RewriteOperation {
 
     async fn add_outputs(&mut self, base: &Snapshot, draft: &mut DraftManifest, files: &Store) -> Result<()> {
         let live = base.live_field_ids();
-        let is_used = |file: &WithUnknownFields<proto::DataFile>| file.field_ids.iter().any(|id| live.contains(id));
         for group in self.groups.iter_mut().filter(|group| !group.renumbers_emptied_fragment()) {
             group.store_deletions(files).await?;
             for mut output in group.new_fragments().iter().cloned() {
-                // Lance rejects a fragment with a file whose every column has been dropped.
-                if !output.0.files.iter().all(is_used) {
-                    output.edit().files.retain(is_used);
-                }
+                output.drop_unused_files(|id| live.contains(id));
                 draft.fragments.push(output);
             }
         }

@@ -67,7 +67,10 @@ impl Segment {
             offsets.remove_range(length(span.start, span.end)?..);
             return Some(Self::Set(span.start, offsets));
         }
-        let ids = decode_list(numbers.sorted.as_ref().or(numbers.unsorted.as_ref())?)?;
+        Self::list(decode_list(numbers.sorted.as_ref().or(numbers.unsorted.as_ref())?)?)
+    }
+
+    pub(super) fn list(ids: Vec<u64>) -> Option<Self> {
         let bounds = ids.iter().min().map_or(0, |id| *id)..ids.iter().max().map_or(Some(0), |id| id.checked_add(1))?;
         Some(Self::List(ids, bounds))
     }

@@ -1,7 +1,9 @@
 //! Stable row ids, which a row keeps when it moves, and lineage: the versions that created and last updated it.
 
+mod carry;
 mod encoding;
 mod lineage;
+mod weight;
 
 use std::ops::Range;
 
@@ -32,7 +34,7 @@ struct Piece {
 
 impl RowIdIndex {
     /// Indexes every fragment of a snapshot. Scattered ids are costly, and are left out unless they are `wanted`.
-    pub(crate) fn new(snapshot: &Snapshot, wanted: impl Fn(u64) -> bool) -> Result<Self> {
+    pub(crate) async fn new(snapshot: &Snapshot, wanted: impl Fn(u64) -> bool) -> Result<Self> {
         let budget = snapshot.table().store().options().budget;
         let mut pieces = Vec::new();
         for fragment in snapshot.fragments() {
@@ -47,7 +49,7 @@ impl RowIdIndex {
                 let bytes = 2 * size_of_val(&pieces[..]) as u64;
                 budget.check(if bytes > budget.free_bytes() { 2 * bytes } else { 0 }, "finding rows by their ids")
             };
-            for segment in snapshot.row_ids(fragment)?.0 {
+            for segment in snapshot.row_ids(fragment).await?.0 {
                 match segment {
                     Segment::List(ids, _) => ids.into_iter().try_for_each(|id| add(Segment::Range(id..id + 1)))?,
                     other => add(other)?,

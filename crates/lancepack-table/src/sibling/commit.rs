@@ -17,9 +17,11 @@ impl Sibling {
         let mut described = proto::Rewrite::default();
         // Nobody else can build on a detached version before the link is committed, so its ids need no reservation.
         let first_id = self.snapshot.max_fragment_id().map_or(1, |last| last.saturating_add(1));
+        let mut detached = Transaction::new(self.snapshot.table(), Vec::new());
         let mut ids = (first_id..u32::MAX).map(FragmentId);
         for group in &mut groups {
             group.assign_ids(&mut ids);
+            group.carry_lineage(&self.snapshot, detached.store()).await?;
             let old: HashSet<_> = group.old_ids().collect();
             draft.fragments.retain(|fragment| !old.contains(&fragment.id()));
             draft.fragments.extend(group.new_fragments().iter().cloned());
@@ -28,7 +30,6 @@ impl Sibling {
         }
 
         let old = self.snapshot.version();
-        let mut detached = Transaction::new(self.snapshot.table(), Vec::new());
         let outcome = async {
             let new = detached.publish_detached(old, draft, proto::Operation::Rewrite(described)).await?;
             let preconditions = vec![Precondition::SiblingRemains { read: table.version(), sibling: old }];

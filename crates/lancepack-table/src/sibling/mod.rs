@@ -47,7 +47,7 @@ impl Snapshot {
             let reason = "its rows have no stable ids to link them by".to_owned();
             return Err(Error::SiblingUnknown { uri: snapshot.table().store().uri(), reason });
         }
-        Ok(Some(Sibling { index: RowIdIndex::new(&snapshot, |_| true)?, snapshot }))
+        Ok(Some(Sibling { index: RowIdIndex::new(&snapshot, |_| true).await?, snapshot }))
     }
 }
 
@@ -83,7 +83,7 @@ impl Sibling {
         field: &Field,
         rows: &[Range<u32>],
     ) -> Result<Vec<Slice>> {
-        let ids = table.row_ids(fragment)?.of_rows(rows);
+        let ids = table.row_ids(fragment).await?.of_rows(rows);
         let own = Arc::new(table.files_of(fragment)?);
         let mut has_own_value = Vec::new();
         if own.has(field) {
@@ -125,7 +125,7 @@ impl Sibling {
         let mut live: BTreeMap<FragmentId, roaring::RoaringBitmap> = BTreeMap::new();
         for fragment in table.fragments() {
             let deleted = table.deletions(fragment).await?;
-            for (_, id) in table.row_ids(fragment)?.live(&deleted) {
+            for (_, id) in table.row_ids(fragment).await?.live(&deleted) {
                 if let Some(address) = self.index.candidates(id).max() {
                     live.entry(address.fragment()).or_default().insert(address.offset());
                 }

@@ -74,20 +74,6 @@ impl Snapshot {
         damage.map_or(Ok(()), |(file, problem)| Err(Error::damaged(file, problem.clone())))
     }
 
-    /// Fails if an index must not stop covering rows that it covers now.
-    ///
-    /// The MemWAL index records how far each index has caught up with the write-ahead log, and the log is trimmed by
-    /// that. We carry the record as it is, so it stays true only while every index keeps its rows.
-    pub fn check_coverage_may_shrink(&self) -> Result<()> {
-        match self.segments().iter().any(|segment| segment.name() == "__lance_mem_wal") {
-            true => {
-                let feature = "dropping an index's coverage in a table with a MemWAL".to_owned();
-                Err(Error::UnsupportedFeature { file: self.manifest_name(), feature })
-            }
-            false => Ok(()),
-        }
-    }
-
     /// The segments of each index for which an old release recorded wrongly which fragments they cover.
     ///
     /// Lance repairs that only while the manifest names that release as its writer, so our commit would make it final.

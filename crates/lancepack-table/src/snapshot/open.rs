@@ -11,7 +11,7 @@ use lancepack_store::Source;
 use prost::Message;
 
 use super::{Snapshot, State};
-use crate::manifest::{ParsedManifest, fingerprint, flags, proto};
+use crate::manifest::{ParsedManifest, Sequence, fingerprint, flags, proto};
 use crate::reuse::ReuseIndex;
 use crate::table::StoredManifest;
 use crate::{Error, Fragment, Metadata, Result, Table, Version};
@@ -39,6 +39,18 @@ impl Table {
             }
             outcome => outcome,
         }
+    }
+
+    /// What the latest manifest tells, even if [`latest`](Self::latest) refuses the table for a feature. That feature
+    /// may change what the figures mean.
+    pub async fn latest_metadata(&self) -> Result<Metadata> {
+        let version = self.latest_version().await?;
+        let bytes = self.required_manifest(version).await?.bytes;
+        let parsed = ParsedManifest::decode_with(&bytes, None, u64::MAX, &self.manifest_name(version))?;
+        let numbers = parsed.record.data_format.as_ref().and_then(|format| format.version.split_once('.'));
+        let recorded =
+            numbers.and_then(|(major, minor)| Some(FileVersion::numbered(major.parse().ok()?, minor.parse().ok()?)));
+        Ok(Metadata::new(self, parsed, recorded.unwrap_or_default(), fingerprint(&bytes)))
     }
 
     /// Reads one version.
@@ -78,28 +90,26 @@ impl Snapshot {
         let StoredManifest { bytes, etag } = stored;
         let store = table.store();
         let file = table.manifest_name(version);
-        let ParsedManifest { record, mut schema, fragments, mut segments, size } =
-            ParsedManifest::decode(bytes, similar.map(|similar| &similar.fragments), &file)?;
+        let mut parsed = ParsedManifest::decode(bytes, similar.map(|similar| &similar.fragments), &file)?;
+        let ParsedManifest { record, schema, fragments, .. } = &mut parsed;
         if record.version != version.0 {
             return Err(Error::damaged(file, format!("it says that it is version {}", record.version)));
         }
-        let file_version = default_version(&record, fragments.all(), &file)?;
+        let file_version = default_version(record, fragments.all(), &file)?;
         let has_dictionaries = || schema.to_record().fields.iter().any(|field| field.dictionary.is_some());
         let is_legacy = |version| version == FileVersion::Legacy;
         if (is_legacy(file_version) || fragments.all().iter().flat_map(Fragment::versions).any(is_legacy))
             && has_dictionaries()
         {
             let manifest = Source::in_memory(store, &table.manifest_path(version), bytes.clone())?;
-            schema = schema.load_legacy_dictionaries(&manifest).await?;
+            *schema = schema.clone().load_legacy_dictionaries(&manifest).await?;
         }
         let mut bases = BTreeMap::from([(None, store.clone())]);
         for base in &record.bases {
             bases.insert(Some(base.id), store.open_base(base.id, &base.path)?);
         }
-        let fingerprint = fingerprint(bytes);
-        let (uri, name) = (store.uri(), table.name());
-        let metadata =
-            Metadata { uri, name, record, schema, fragments, segments: Vec::new(), file_version, fingerprint, size };
+        let mut segments = std::mem::take(&mut parsed.segments);
+        let metadata = Metadata::new(table, parsed, file_version, fingerprint(bytes));
         let mut state = State {
             table: table.clone(),
             metadata,
@@ -113,6 +123,16 @@ impl Snapshot {
         }
         state.metadata.segments = segments;
         Ok(Self(Arc::new(state)))
+    }
+}
+
+impl Metadata {
+    fn new(table: &Table, parsed: ParsedManifest, file_version: FileVersion, fingerprint: u64) -> Self {
+        let ParsedManifest { record, schema, fragments, segments, size } = parsed;
+        let with_lineage = || schema.with_fields([schema.fields(), Sequence::schema(&Sequence::ALL).fields()].concat());
+        let schema_with_lineage = (record.reader_flags & flags::SPILLED_LINEAGE != 0).then(with_lineage);
+        let (uri, name) = (table.store().uri(), table.name());
+        Self { uri, name, record, schema, schema_with_lineage, fragments, segments, file_version, fingerprint, size }
     }
 }
 

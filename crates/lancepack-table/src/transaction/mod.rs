@@ -148,7 +148,9 @@ impl Transaction {
         for precondition in &mut self.preconditions {
             precondition.check(base).await?;
         }
-        operation.apply(base, self.store()).await
+        let (mut draft, described) = operation.apply(base, self.store()).await?;
+        draft.withdraw_catch_up(base.segments(), base.fragments())?;
+        Ok((draft, described))
     }
 
     /// Commits the version after `base`, unless that is no longer the latest.

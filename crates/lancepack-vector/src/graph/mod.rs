@@ -9,7 +9,7 @@ mod remove;
 pub use self::level::Level;
 use self::level::{Candidate, Effort, Visited, ranked};
 pub use self::options::GraphOptions;
-pub use self::points::{BitPoints, FloatPoints, Points, ScalarPoints};
+pub use self::points::{BitPoints, FloatPoints, Points, RabitPoints, ScalarPoints};
 
 /// A graph whose nodes are the positions of [`Points`].
 #[derive(Debug, Clone, PartialEq)]

@@ -3,7 +3,8 @@
 use pulp::Arch;
 
 use crate::bytes::{dot_of_bytes, prefetch};
-use crate::{Metric, ScalarQuantizer};
+use crate::distance::dot;
+use crate::{Metric, RabitCode, RabitQuantizer, ScalarQuantizer};
 
 /// Vectors that are known by their positions.
 pub trait Points: Sync {
@@ -126,9 +127,98 @@ impl Points for ScalarPoints<'_> {
     }
 }
 
+/// The codes of a [`RabitQuantizer`] for vectors around one centroid, as a byte for each dimension.
+#[derive(Debug)]
+pub struct RabitPoints {
+    bytes: Vec<u8>,
+    dimension: usize,
+    middle: f64,
+    terms: Vec<RabitTerms>,
+    /// How often the dot product of two residuals is taken off the two vectors' own terms.
+    weight: f64,
+    arch: Arch,
+}
+
+/// A residual is about `scale` times its bytes less the middle of their range.
+#[derive(Debug, Clone, Copy)]
+struct RabitTerms {
+    own: f32,
+    scale: f32,
+    sum: f32,
+}
+
+impl RabitPoints {
+    /// Takes the codes of the vectors one after another.
+    pub fn new(
+        quantizer: &RabitQuantizer,
+        rotated_centroid: &[f32],
+        metric: Metric,
+        codes: impl ExactSizeIterator<Item = RabitCode>,
+    ) -> Self {
+        let (dimension, extra_bits) = (rotated_centroid.len(), quantizer.extra_bits());
+        let weight = if metric == Metric::L2 { 2.0 } else { 1.0 };
+        // A ninth bit does not fit, and changes little.
+        let dropped_bits = extra_bits / 8;
+        let middle = f64::from(1u8 << (extra_bits - dropped_bits)) - 0.5;
+        let mut bytes = Vec::with_capacity(codes.len() * dimension);
+        let mut centred = Vec::new();
+        let terms = codes.map(|RabitCode { signs, extra, full_factors: [add, scale], .. }| {
+            let value = |axis: usize| {
+                let sign = u16::from(signs[axis / 8] >> (axis % 8) & 1);
+                sign << extra_bits | u16::from(extra.get(axis).copied().unwrap_or(0))
+            };
+            centred.clear();
+            centred.extend((0..dimension).map(|axis| f32::from(value(axis)) - f32::from(1u16 << extra_bits) + 0.5));
+            bytes.extend((0..dimension).map(|axis| (value(axis) >> dropped_bits) as u8));
+            // This is the distance from the centroid, but for what the centroid alone adds in the dot metric.
+            let from_centroid = add + scale * dot(rotated_centroid, &centred);
+            let shared = if metric == Metric::L2 { 0.0 } else { 0.5 * (1.0 + dot(rotated_centroid, rotated_centroid)) };
+            let sum = bytes[bytes.len() - dimension..].iter().copied().map(u32::from).sum::<u32>() as f32;
+            RabitTerms { own: from_centroid - shared, scale: -scale / weight * f32::from(1 + dropped_bits), sum }
+        });
+        Self { terms: terms.collect(), bytes, dimension, middle, weight: weight.into(), arch: Arch::new() }
+    }
+}
+
+impl Points for RabitPoints {
+    fn distance(&self, a: u32, b: u32) -> f32 {
+        let product = dot_of_bytes(self.arch, row(&self.bytes, self.dimension, a), row(&self.bytes, self.dimension, b));
+        let (a, b) = (self.terms[a as usize], self.terms[b as usize]);
+        let middle = self.middle;
+        let centred = f64::from(product) - middle * (f64::from(a.sum + b.sum) - self.dimension as f64 * middle);
+        a.own + b.own - (self.weight * centred) as f32 * (a.scale * b.scale)
+    }
+
+    fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
+        let fetch = |other| {
+            prefetch(row(&self.bytes, self.dimension, other));
+            prefetch(row(&self.terms, 1, other));
+        };
+        map_ahead(others, out, fetch, |other| self.distance(from, other));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Rotation, random_vectors};
+
+    #[test]
+    fn rq_codes_are_about_as_far_apart_as_their_vectors() {
+        let (centroid, residuals) = (random_vectors(1, 128, 1), random_vectors(20, 128, 2));
+        let vectors = Vec::from_iter(residuals.iter().zip(centroid.iter().cycle()).map(|(a, b)| a + b));
+        for (metric, (bits, tolerance)) in [Metric::L2, Metric::Dot]
+            .into_iter()
+            .flat_map(|metric| [(1, 30.0), (5, 2.0), (9, 0.3)].map(|case| (metric, case)))
+        {
+            let quantizer = RabitQuantizer::new(Rotation::random(128), bits).unwrap();
+            let rotated = quantizer.rotation().apply(&centroid);
+            let codes = residuals.chunks(128).map(|residual| quantizer.encode(residual, &rotated, metric));
+            let points = RabitPoints::new(&quantizer, &rotated, metric, codes);
+            let exact = FloatPoints::new(vectors.clone(), 128, metric);
+            assert!((1..20).all(|other| (points.distance(0, other) - exact.distance(0, other)).abs() < tolerance));
+        }
+    }
 
     #[test]
     fn codes_are_as_far_apart_as_the_vectors_that_they_stand_for() {

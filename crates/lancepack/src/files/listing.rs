@@ -26,12 +26,8 @@ pub(crate) fn owner(path: &str) -> Option<String> {
                 |name: &str| name.bytes().take_while(|&byte| byte != b'.').all(|byte| byte.is_ascii_hexdigit());
             rest.split_once('/').filter(|(_, name)| is_number(name)).map(|(stem, _)| format!("data/{stem}.lance"))
         }
-        ("data", "lance")
-        | ("_deletions", "arrow" | "bin")
-        | ("_transactions", "txn")
-        | (Sibling::DIRECTORY, "blob")
-            if is_direct =>
-        {
+        ("_deletions", "arrow" | "bin") => Some(path.to_owned()),
+        ("data", "lance") | ("_transactions", "txn") | (Sibling::DIRECTORY, "blob") if is_direct => {
             Some(path.to_owned())
         }
         _ => None,

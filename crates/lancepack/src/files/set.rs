@@ -23,8 +23,12 @@ pub(crate) struct FileSet {
 }
 
 /// The random end of a name, which identifies the file wherever it is. A sidecar's own name is only a number, so its
-/// directory counts too.
+/// directory counts too. So do those of a deletion file, whose name a writer may have chosen.
 fn unique_part(name: &str) -> &str {
+    let is_deletion_file = name.ends_with(".arrow") || name.ends_with(".bin");
+    if let Some((_, below)) = name.rsplit_once("_deletions/").filter(|_| is_deletion_file) {
+        return below;
+    }
     let components = if name.ends_with(".blob") { 2 } else { 1 };
     name.rmatch_indices('/').nth(components - 1).map_or(name, |(slash, _)| &name[slash + 1..])
 }

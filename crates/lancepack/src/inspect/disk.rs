@@ -151,7 +151,7 @@ pub(super) struct Holder {
 }
 
 /// Damage is for `verify` to report. An inspection only leaves the files of an unreadable version unexplained.
-fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result<T> {
+pub(super) fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result<T> {
     match outcome.map_err(Into::into) {
         Err(error) if [ErrorKind::Damaged, ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
             Ok(T::default())

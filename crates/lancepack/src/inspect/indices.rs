@@ -3,8 +3,8 @@
 use arrow::datatypes::DataType;
 use lancepack_fragment::Field;
 use lancepack_fragment::path::quote;
-use lancepack_index::measure_recall;
-use lancepack_table::{Metadata, Snapshot};
+use lancepack_index::{IndexKind, measure_recall};
+use lancepack_table::{IndexSegment, Metadata, Snapshot};
 
 use super::report::IndexHealth;
 use crate::Result;
@@ -23,7 +23,7 @@ pub(super) async fn describe_indices(
     measures_recall: bool,
 ) -> Result<Vec<IndexHealth>> {
     let mut indices = Vec::new();
-    for (name, segments) in snapshot.indices() {
+    for segments in snapshot.indices().into_values() {
         let mut remappable = true;
         for segment in &segments {
             remappable &= context.kind_of(snapshot, segment).await?.is_remappable();
@@ -33,16 +33,21 @@ pub(super) async fn describe_indices(
         if measures_recall && remappable && kind.is_trained() {
             recall = measure_recall(snapshot, &segments, &workers_for_reading(&context.workers, snapshot, 0)?).await?;
         }
-        indices.push(IndexHealth {
-            name: name.to_owned(),
-            kind: kind.name().to_owned(),
-            segments: segments.len() as u64,
-            unindexed_rows: snapshot.unindexed_rows(&segments),
-            remappable,
-            recall,
-        });
+        indices.push(IndexHealth { kind: kind.name().to_owned(), remappable, recall, ..outline(snapshot, &segments) });
     }
     Ok(indices)
+}
+
+/// What the manifest alone says of the index with these segments.
+pub(super) fn outline(table: &Metadata, segments: &[&IndexSegment]) -> IndexHealth {
+    IndexHealth {
+        name: segments[0].name().to_owned(),
+        kind: IndexKind::declared_name(segments[0]),
+        segments: segments.len() as u64,
+        unindexed_rows: table.unindexed_rows(segments),
+        remappable: false,
+        recall: None,
+    }
 }
 
 /// The vector columns that have no index, and so many vectors that one is worth having.

@@ -1,5 +1,6 @@
 //! Describes a table's health.
 
+mod columns;
 mod disk;
 mod indices;
 mod report;
@@ -8,11 +9,12 @@ use std::collections::BTreeMap;
 
 use lancepack_core::{ErrorKind, FileVersion};
 use lancepack_plan::{Clustering, PlanOptions, Survey};
-use lancepack_table::{Fragment, Snapshot, Table};
+use lancepack_table::{Error as TableError, Fragment, Metadata, Snapshot, Table};
 
+use self::columns::measure_columns;
 use self::disk::{Ledger, account_for_disk};
-use self::indices::{describe_indices, unindexed_vector_columns};
-pub use self::report::{DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
+use self::indices::{describe_indices, outline, unindexed_vector_columns};
+pub use self::report::{ColumnSize, DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
 use crate::context::Context;
 use crate::optimize::Optimization;
 use crate::planning::{Goal, plan_compaction, survey};
@@ -24,7 +26,10 @@ const FIRST_BUCKET_BYTES: u64 = 64 << 10;
 
 /// Describes a table. It writes nothing.
 pub(crate) async fn inspect(context: &Context, table: &Table, measures_recall: bool) -> Result<Health> {
-    let latest = table.latest().await?;
+    let latest = match table.latest().await {
+        Err(refusal @ TableError::UnsupportedFeature { .. }) => return inspect_manifest(table, refusal).await,
+        latest => latest?,
+    };
     let mut survey = survey(context, &latest).await?;
     let plan = plan_compaction(context, &latest, &mut survey, &PlanOptions::default(), Goal::Compaction).await;
     let (compaction_tasks, refusal) = match check_protocol(context, &latest).await.and(plan) {
@@ -34,6 +39,34 @@ pub(crate) async fn inspect(context: &Context, table: &Table, measures_recall: b
         }
         plan => plan.map(|plan| ((plan.tasks.len() + plan.folds.len()) as u64, None))?,
     };
+    let ledger = account_for_disk(&context.workers, &latest, &survey).await?;
+    let upkeep = plan_upkeep(context, table).await;
+    let freed_by = |plan| would_free(plan, &latest, &survey, &ledger);
+    let mut health = Health {
+        reclaimable_bytes: ledger.reclaimable_bytes,
+        optimize_would_free: upkeep.as_ref().map_or_else(WouldFree::default, freed_by),
+        disk: ledger.into_parts(),
+        columns: measure_columns(&context.workers, &latest, &survey).await?,
+        indices: describe_indices(context, &latest, measures_recall).await?,
+        compaction_tasks,
+        refusal,
+        ..describe(table, &latest, &survey).await?
+    };
+    let can_index = upkeep.is_some_and(|plan| !plan.indexing.tasks.is_empty());
+    health.next_command = next_command(&health, can_index).map(str::to_owned);
+    Ok(health)
+}
+
+/// Describes a table that has a feature which we cannot read, as far as its manifest tells.
+async fn inspect_manifest(table: &Table, refusal: TableError) -> Result<Health> {
+    let latest = table.latest_metadata().await?;
+    let bytes = table.store().list("").await?.iter().map(|file| file.size_bytes).sum();
+    let disk = vec![DiskPart { kind: DiskUse::Other, name: None, bytes, shared_bytes: 0 }];
+    Ok(Health { disk, refusal: Some(refusal.to_string()), ..describe(table, &latest, &Survey::default()).await? })
+}
+
+/// The part of a table's health that takes no file but the manifest.
+async fn describe(table: &Table, latest: &Metadata, survey: &Survey) -> Result<Health> {
     let mut file_versions = BTreeMap::new();
     for version in latest.fragments().iter().flat_map(Fragment::versions) {
         *file_versions.entry(version).or_default() += 1;
@@ -41,34 +74,29 @@ pub(crate) async fn inspect(context: &Context, table: &Table, measures_recall: b
     let total = |bytes: &dyn Fn(&Fragment) -> u64| latest.fragments().iter().map(bytes).fold(0, u64::saturating_add);
     let dropped_column_bytes = total(&|fragment| survey.size_of(fragment).unused_bytes);
     let live_bytes = total(&|fragment| survey.live_bytes(fragment));
-    let stats = Stats::of(&latest, &survey);
-    let ledger = account_for_disk(&context.workers, &latest, &survey).await?;
-    let upkeep = plan_upkeep(context, table).await;
-    let freed_by = |plan| would_free(plan, &latest, &survey, &ledger);
-    let mut health = Health {
+    let stats = Stats::of(latest, survey);
+    Ok(Health {
         table: table.name(),
-        reclaimable_bytes: ledger.reclaimable_bytes,
-        optimize_would_free: upkeep.as_ref().map_or_else(WouldFree::default, freed_by),
-        disk: ledger.into_parts(),
+        reclaimable_bytes: 0,
+        optimize_would_free: WouldFree::default(),
+        disk: Vec::new(),
+        columns: Vec::new(),
         versions: table.versions().await?.len() as u64,
         stable_row_ids: latest.has_stable_row_ids(),
         balanced: survey.balanced,
-        fragment_sizes: histogram(&latest, &survey),
+        fragment_sizes: histogram(latest, survey),
         deleted_bytes: stats.data_bytes.saturating_sub(live_bytes).saturating_sub(dropped_column_bytes),
         dropped_column_bytes,
         file_versions,
-        indices: describe_indices(context, &latest, measures_recall).await?,
-        unindexed_vector_columns: unindexed_vector_columns(&latest),
+        indices: latest.indices().values().map(|segments| outline(latest, segments)).collect(),
+        unindexed_vector_columns: unindexed_vector_columns(latest),
         // The refusal says what is wrong with a configured order.
-        clustering: Clustering::of(&latest).unwrap_or(None),
-        compaction_tasks,
-        refusal,
+        clustering: Clustering::of(latest).unwrap_or(None),
+        compaction_tasks: 0,
+        refusal: None,
         next_command: None,
         stats,
-    };
-    let can_index = upkeep.is_some_and(|plan| !plan.indexing.tasks.is_empty());
-    health.next_command = next_command(&health, can_index).map(str::to_owned);
-    Ok(health)
+    })
 }
 
 /// What `optimize` would do, or `None` if planning fails. The refusal, or else `verify`, reports the cause.
@@ -110,7 +138,7 @@ fn would_free(plan: &OptimizePlan, latest: &Snapshot, survey: &Survey, ledger: &
     WouldFree { now_bytes, later_bytes: freed.saturating_sub(written).saturating_sub(now_bytes) }
 }
 
-fn histogram(snapshot: &Snapshot, survey: &Survey) -> Vec<SizeBucket> {
+fn histogram(snapshot: &Metadata, survey: &Survey) -> Vec<SizeBucket> {
     let bucket = |fragment| {
         (survey.size_of(fragment).size_bytes / FIRST_BUCKET_BYTES).checked_ilog(8).map_or(0, |power| power + 1)
     };

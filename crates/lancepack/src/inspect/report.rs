@@ -36,6 +36,8 @@ pub struct Health {
     pub disk: Vec<DiskPart>,
     /// What `optimize` with its defaults would free.
     pub optimize_would_free: WouldFree,
+    /// What each column takes in the latest version's data files. With over 256 fragments, that is an estimate.
+    pub columns: Vec<ColumnSize>,
     /// How many data files have each version.
     pub file_versions: BTreeMap<FileVersion, u64>,
     /// The indices.
@@ -56,6 +58,24 @@ impl Health {
     /// The most rows that any index lacks.
     pub fn unindexed_rows(&self) -> u64 {
         self.indices.iter().map(|index| index.unindexed_rows).max().unwrap_or(0)
+    }
+}
+
+/// The bytes of one top-level column, those of deleted rows included.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ColumnSize {
+    /// The column's name.
+    pub name: String,
+    /// The column's size.
+    pub bytes: u64,
+    /// The bytes that were written under other `lance-encoding:*` settings than the column has now.
+    pub outdated_bytes: u64,
+}
+
+impl ColumnSize {
+    pub(super) fn empty(name: &str) -> Self {
+        Self { name: name.to_owned(), bytes: 0, outdated_bytes: 0 }
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) async fn plan_compaction(
     let workers = &context.workers;
     workers.start_stage("planning", 0)?;
     snapshot.check_writable()?;
+    // Only the commit needs this setting, and a bad value is better reported before the work is done.
+    snapshot.inline_lineage_limit()?;
     let plan_by = if goal == Goal::Tiers { lancepack_plan::plan_in_tiers } else { lancepack_plan::plan };
     let plan_with = |snapshot: &Snapshot, survey: &Survey, options: &PlanOptions| {
         let mut plan = plan_by(snapshot, survey, options)?;
@@ -59,9 +61,6 @@ pub(crate) async fn plan_compaction(
     }
     if !survey.unremappable.is_empty() {
         plan = plan_with(snapshot, survey, options)?;
-    }
-    if drops_coverage(&plan, snapshot, survey) {
-        snapshot.check_coverage_may_shrink()?;
     }
     // Each cut moves the edges of later tasks, which may then need cuts of their own.
     let mut checked = HashSet::new();
@@ -90,11 +89,4 @@ pub(crate) fn migrating_to(version: FileVersion, options: &PlanOptions) -> PlanO
     let mut options = options.clone();
     options.data_storage_version = Some(version);
     options
-}
-
-/// Whether the plan rewrites a fragment under an index that cannot be remapped.
-fn drops_coverage(plan: &Plan, snapshot: &Snapshot, survey: &Survey) -> bool {
-    let rewritten = || plan.tasks.iter().flat_map(|task| &task.fragments);
-    let mut unremappable = snapshot.segments().iter().filter(|segment| survey.unremappable.contains(&segment.uuid()));
-    unremappable.any(|segment| rewritten().any(|&id| segment.covers(id)))
 }

@@ -89,7 +89,7 @@ pub(crate) async fn has_entries_for(
         return Ok(indexed.bitmaps().any(|(fragment, _)| ids.contains(fragment)));
     }
     for &fragment in fragments {
-        let ids = snapshot.row_ids(fragment)?;
+        let ids = snapshot.row_ids(fragment).await?;
         if !ids.iter().any(|id| indexed.contains(id.0)) {
             continue;
         }

@@ -10,7 +10,7 @@ use lancepack_store::Workers;
 use lancepack_table::{Fragment, Metadata, Snapshot};
 
 use crate::context::Context;
-use crate::memory::{STABLE_ROW_BYTES, metadata_bytes};
+use crate::memory::{metadata_bytes, stable_row_bytes};
 use crate::{Report, Result, Stats};
 
 /// The memory that a commit needs for each sorted row: to remap indices, and in result files.
@@ -24,7 +24,7 @@ pub(crate) fn max_sort_rows(context: &Context, snapshot: &Metadata, are_sent: bo
     let costs = [
         (has_indices, INDEXED_ROW_BYTES),
         (are_sent, SENT_ROW_BYTES),
-        (snapshot.has_stable_row_ids(), STABLE_ROW_BYTES),
+        (snapshot.has_stable_row_ids(), stable_row_bytes(snapshot)),
     ];
     let row_bytes =
         costs.iter().filter(|(applies, _)| *applies).map(|(_, bytes)| *bytes).reduce(u64::saturating_add)?;
@@ -46,7 +46,7 @@ pub(crate) async fn survey(context: &Context, snapshot: &Snapshot) -> Result<Sur
     let store = snapshot.table().store();
     survey.balanced = snapshot.is_balanced().await?;
     survey.max_sort_rows = max_sort_rows(context, snapshot, context.executor.is_some());
-    let live: HashSet<i32> = snapshot.schema().all_fields().map(Field::id).collect();
+    let live: HashSet<i32> = snapshot.stored_schema().all_fields().map(Field::id).collect();
     let has_dropped = |fragment: &Fragment| fragment.field_ids().any(|id| !live.contains(&id));
     let unmeasured =
         snapshot.fragments().iter().filter(|fragment| fragment.size_bytes().is_none() || has_dropped(fragment));
@@ -117,7 +117,8 @@ async fn measure(snapshot: &Snapshot, fragment: &Fragment, has_dropped: bool) ->
         measured.size_bytes = measured.size_bytes.saturating_add(file.size_bytes.unwrap_or(0));
     }
     if has_dropped {
-        measured.unused_bytes = FragmentReader::open(files).await?.unused_bytes(snapshot.schema().fields()).await?;
+        measured.unused_bytes =
+            FragmentReader::open(files).await?.unused_bytes(snapshot.stored_schema().fields()).await?;
     }
     Ok(measured)
 }

@@ -106,7 +106,6 @@ async fn make_untrained(workers: &Workers, latest: &Snapshot, name: &str) -> Res
         let mut mend = Mend::of(latest);
         mend.empty_segment(first.uuid(), &blank.write(latest, files.store(), workers).await?, blank.details());
         others.iter().for_each(|other| mend.remove_segment(other.uuid()));
-        latest.check_coverage_may_shrink()?;
         Ok(mend.commit().await?)
     };
     roll_back_on_failure(commit.await, vec![files.clone()]).await
@@ -151,7 +150,7 @@ impl Traces {
     /// The fragments of `snapshot` that may have traces. Where the manifest cannot tell, the fragment's files are
     /// decoded.
     pub(super) async fn find(&mut self, workers: &Workers, snapshot: &Snapshot) -> Result<HashSet<FragmentId>> {
-        let live: HashSet<_> = snapshot.schema().all_fields().map(Field::id).collect();
+        let live: HashSet<_> = snapshot.stored_schema().all_fields().map(Field::id).collect();
         let sharing = sharing_field_ids(snapshot);
         // A column that was dropped, or written again to another file, leaves an id that the schema does not have.
         let is_plain_to_see = |fragment: &&Fragment| {

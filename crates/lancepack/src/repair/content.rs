@@ -60,9 +60,6 @@ impl ContentRepair {
         repair.plan_deletions(&damaged).await?;
         repair.correct_fragments(&damaged).await?;
         repair.check_the_rest(damaged.is_empty()).await?;
-        if !repair.to_index.is_empty() {
-            latest.check_coverage_may_shrink()?;
-        }
         Ok(repair)
     }
 

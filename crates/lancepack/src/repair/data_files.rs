@@ -79,15 +79,18 @@ impl ContentRepair {
         let checker = self.checker();
         let snapshot = &checker.snapshot;
         let fragment = &snapshot.fragments()[position];
-        let schema = snapshot.schema().stored_in(&file.field_ids);
+        let schema = snapshot.stored_schema().stored_in(&file.field_ids);
         let (mut alone, mut whole) = (snapshot.files_of(fragment)?, snapshot.files_of(fragment)?);
         alone.files.retain(|each| each.path == file.stored_name());
         whole.files.retain(|each| damaged.iter().all(|damaged| each.path != damaged.stored_name()));
-        if schema.fields().is_empty() {
+        // New ids for a fragment's rows are a smaller loss than some of the rows.
+        if snapshot.schema().stored_in(&file.field_ids).fields().is_empty() {
             return Ok(None);
         }
         let Some(unreadable) = unreadable_rows(&checker, &alone).await? else { return Ok(None) };
-        let become_null = !whole.files.is_empty() && can_become_null(snapshot, fragment, std::slice::from_ref(file));
+        let has_lineage = schema.fields().iter().any(|field| field.id() < 0);
+        let become_null =
+            !whole.files.is_empty() && !has_lineage && can_become_null(snapshot, fragment, std::slice::from_ref(file));
         if deleted.is_none() && !unreadable.is_empty() && !become_null {
             return Ok(None);
         }
@@ -159,6 +162,12 @@ impl ContentRepair {
         if !lost.fields().is_empty() {
             let columns = column_names(lost.fields());
             self.notes.losses.push(format!("The values of {columns:?} become null in {rows} rows: {which}. {why}."));
+        }
+        if fragment.has_row_ids_in(&field_ids(gone)) {
+            self.notes.losses.push(format!("{rows} rows keep their values, and get new row ids: {which}. {why}."));
+            self.reindex(position, |_| true);
+        } else if fragment.spilled_field_ids().any(|id| field_ids(gone).contains(&id)) {
+            self.notes.losses.push(format!("{rows} rows count as created or updated by the repair: {which}. {why}."));
         }
         self.mend.replace_files(position, &Vec::from_iter(gone.iter().map(|file| file.path.clone())), None);
         self.reindex_columns(snapshot, position, gone);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use lancepack_core::ErrorKind;
 use lancepack_rows::DeletionVector;
-use lancepack_table::{Fragment, Snapshot};
+use lancepack_table::{Fragment, RowIds, Snapshot};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::content::ContentRepair;
@@ -30,8 +30,7 @@ impl ContentRepair {
         for DamagedFragment { position, fragment, .. } in lost.into_iter().rev() {
             let mut deleted = earlier.remove(position).unwrap_or_default();
             // An updated row keeps its stable id, and is deleted where it was.
-            if snapshot.has_stable_row_ids() {
-                let ids = snapshot.row_ids(fragment)?;
+            if let Some(ids) = readable_row_ids(&snapshot, fragment).await? {
                 let rows = (0..).zip(ids.iter()).filter(|(offset, _)| !deleted.contains(*offset));
                 deleted |=
                     rows.filter(|(_, id)| !live_ids.insert(id.0)).map(|(offset, _)| offset).collect::<RoaringBitmap>();
@@ -90,9 +89,19 @@ impl ContentRepair {
                 Err(_) if damaged.iter().any(|each| each.position == position) => continue,
                 deleted => deleted?,
             };
-            live.extend(snapshot.row_ids(fragment)?.live(&deleted).map(|(_, id)| id.0));
+            let ids = readable_row_ids(snapshot, fragment).await?;
+            live.extend(ids.iter().flat_map(|ids| ids.live(&deleted)).map(|(_, id)| id.0));
         }
         Ok(live)
+    }
+}
+
+/// The stable ids of a fragment's rows, unless it has none or they were in a file that is lost. Without them fewer rows
+/// are known to be deleted, which the plan then reports.
+async fn readable_row_ids(snapshot: &Snapshot, fragment: &Fragment) -> Result<Option<RowIds>> {
+    match snapshot.row_ids(fragment).await {
+        Err(error) if error.kind() == ErrorKind::Damaged && fragment.spilled_field_ids().next().is_some() => Ok(None),
+        ids => Ok(Some(ids?).filter(|_| snapshot.has_stable_row_ids())),
     }
 }
 

@@ -177,7 +177,7 @@ impl ContentRepair {
                 let mut live = deleted.live_ranges(fragment.physical_rows()).flatten();
                 live.all(|offset| indexed.contains(RowAddress::new(fragment.id(), offset).0))
             } else {
-                snapshot.row_ids(fragment)?.live(&deleted).all(|(_, id)| indexed.contains(id.0))
+                snapshot.row_ids(fragment).await?.live(&deleted).all(|(_, id)| indexed.contains(id.0))
             };
             coverage.extend(has_all.then_some(fragment.id().0));
         }

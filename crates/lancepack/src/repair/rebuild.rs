@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use lancepack_core::{Error as FileError, ErrorKind, FileVersion};
-use lancepack_fragment::{Field, Slice, check_rewrite};
+use lancepack_fragment::{Field, FragmentFiles, Slice, check_rewrite};
 use lancepack_plan::{RunPlace, Stamps};
 use lancepack_rows::{FragmentId, RowMoves, Share};
 use lancepack_sort::Order;
-use lancepack_table::{DataFile, Fragment, Origin};
+use lancepack_table::{DataFile, Fragment, Origin, Snapshot};
 
 use super::content::ContentRepair;
 use super::new_file::{NewFile, Sort};
@@ -27,7 +27,12 @@ impl ContentRepair {
         let Origin { before, new, .. } = origin;
         // A legacy table has its dictionaries in its schema, and they do not fit files of a later version.
         let is_migrated = before.file_version() == FileVersion::Legacy && file.version != FileVersion::Legacy;
-        let schema = if is_migrated { before.schema_for(file.version) } else { self.latest.schema().clone() };
+        let has_columns = file.field_ids.iter().any(|&id| id >= 0);
+        let schema = if is_migrated && has_columns {
+            before.schema_for(file.version)
+        } else {
+            self.latest.stored_schema().clone()
+        };
         let schema = schema.stored_in(&file.field_ids);
         let Some(mut shares) = self.rows_of_outputs(origin).await?.filter(|_| !schema.fields().is_empty()) else {
             return Ok(None);
@@ -37,7 +42,7 @@ impl ContentRepair {
         for (other, fragment) in new.iter().enumerate().filter(|(other, _)| *other != own) {
             let checker = Checker { snapshot: self.latest.clone(), ..self.checker() };
             if witness.is_none() && checker.damaged_files(fragment).await?.is_empty() {
-                witness = Some((other, self.latest.files_of(fragment)?));
+                witness = Some((other, self.readable_files(&self.latest, fragment).await?));
             }
         }
 
@@ -69,6 +74,12 @@ impl ContentRepair {
         }
         rebuilt.slices = shares.swap_remove(own);
         Ok(Some(rebuilt))
+    }
+
+    /// A fragment's files. A lost file may have had row ids and lineage, which are then rebuilt as any other column is.
+    async fn readable_files(&self, snapshot: &Snapshot, fragment: &Fragment) -> Result<FragmentFiles> {
+        let needs_lineage = self.latest.has_spilled_lineage();
+        Ok(if needs_lineage { snapshot.files_with_lineage(fragment).await? } else { snapshot.files_of(fragment)? })
     }
 
     /// For each fragment that a compaction wrote, the rows that went into it before any sort, in files that are whole.
@@ -104,7 +115,7 @@ impl ContentRepair {
         let before = &origin.before;
         if (Checker { snapshot: before.clone(), ..self.checker() }).damaged_files(fragment).await?.is_empty() {
             let all = Vec::from([0..fragment.physical_rows(); 1]);
-            return Ok(Some(vec![Slice::new(Arc::new(before.files_of(fragment)?), all)]));
+            return Ok(Some(vec![Slice::new(Arc::new(self.readable_files(before, fragment).await?), all)]));
         }
         let [file] = &Vec::from_iter(fragment.files())[..] else { return Ok(None) };
         let history = &self.history[..self.history.partition_point(|version| *version <= before.version())];
@@ -131,7 +142,9 @@ fn sorted_place(origin: &Origin, file: &DataFile) -> Option<RunPlace> {
         let mut places = fragment.files().filter_map(|file| Stamps::of(&file.path).place);
         places.any(|its| its.order == place.order && its.run == place.run)
     };
-    Stamps::of(&file.path).place.filter(|place| !origin.old.iter().all(|fragment| is_in_run(fragment, place)))
+    // A file of row ids and lineage has no stamp of its own.
+    let place = origin.new[position_of(&origin.new, file)].files().find_map(|file| Stamps::of(&file.path).place);
+    place.filter(|place| !origin.old.iter().all(|fragment| is_in_run(fragment, place)))
 }
 
 /// Whether sorting again gives the same order. Release 0.1.0 clustered long values by their first bytes alone.

@@ -104,7 +104,7 @@ impl ContentRepair {
                 position,
                 replaces: fragment.files().map(|file| file.path).collect(),
                 path: snapshot.new_data_path(),
-                schema: snapshot.schema().stored_in(&Vec::from_iter(fragment.field_ids())),
+                schema: snapshot.stored_schema().stored_in(&Vec::from_iter(fragment.field_ids())),
                 version: snapshot.file_version(),
                 slices: vec![Slice::new(files, Vec::from([0..fragment.physical_rows(); 1]))],
                 sort: None,

@@ -82,7 +82,7 @@ impl Checker {
     }
 
     async fn check_data_file(&self, fragment: &Fragment, file: FragmentFiles) -> Result<()> {
-        let fields = self.snapshot.schema().fields();
+        let fields = self.snapshot.stored_schema().fields();
         let reader = FragmentReader::open(file.clone()).await?;
         reader.check_layout()?;
         // This parses the metadata of every column.
@@ -100,7 +100,7 @@ impl Checker {
         file: &FragmentFiles,
         rows: Range<u32>,
     ) -> Result<()> {
-        for field in Vec::from_iter(self.snapshot.schema().fields().iter().filter(|field| file.has(field))) {
+        for field in Vec::from_iter(self.snapshot.stored_schema().fields().iter().filter(|field| file.has(field))) {
             let alone = std::slice::from_ref(field);
             for batch in reader.batches(alone, std::slice::from_ref(&rows), self.workers.page_bytes() / 2).await? {
                 self.workers.check()?;
@@ -122,7 +122,8 @@ impl Checker {
         let mut seen = RoaringTreemap::new();
         for fragment in snapshot.fragments() {
             let deleted = snapshot.deletions(fragment).await?;
-            let repeated = snapshot.row_ids(fragment)?.live(&deleted).map(|(_, id)| id.0).find(|&id| !seen.insert(id));
+            let ids = snapshot.row_ids(fragment).await?;
+            let repeated = ids.live(&deleted).map(|(_, id)| id.0).find(|&id| !seen.insert(id));
             if let Some(id) = repeated {
                 let manifest = snapshot.table().manifest_name(snapshot.version());
                 return Err(FileError::damaged(manifest, format!("two rows have the id {id}")).into());

@@ -84,7 +84,8 @@ pub(super) async fn run_fold(writer: &TaskWriter, fold: &Fold, files: &UndoLog) 
     let fragment = snapshot.fragment(fold.fragment).ok_or_else(bad)?;
     let old = Vec::from_iter(fragment.files().filter(|file| fold.files.contains(&file.path)));
     // A struct's other children may be in a file that stays, or in none. The new file must not claim those children.
-    let schema = snapshot.schema().stored_in(&Vec::from_iter(old.iter().flat_map(|file| file.field_ids.clone())));
+    let schema =
+        snapshot.stored_schema().stored_in(&Vec::from_iter(old.iter().flat_map(|file| file.field_ids.clone())));
     // The file version that held the values can hold them again, and goes together with the fragment's other files.
     let options = RewriteOptions::new(old.iter().map(|file| file.version).max().ok_or_else(bad)?);
     let mut source = snapshot.files_of(fragment)?;

@@ -94,6 +94,7 @@ impl TaskWriter {
         let schema =
             task.migration.map_or_else(|| self.snapshot.schema().clone(), |version| self.snapshot.schema_for(version));
         let mut options = RewriteOptions::new(version);
+        options.recompresses = task.options.reencodes();
         options.scrubs = task.reasons.contains(&Reason::Purge);
         if task.sorts {
             return self.write_sorted(task, inputs_of_outputs, &schema, &options, directory).await;

@@ -36,7 +36,7 @@ pub(super) async fn scan(snapshot: &Snapshot) -> lancepack::Result<Vec<Row>> {
     let mut rows = Vec::new();
     while let Some(batch) = scan.next_batch().await? {
         let row_ids =
-            Vec::from_iter(snapshot.row_ids(snapshot.fragment(scan.addresses()[0].fragment()).unwrap())?.iter());
+            Vec::from_iter(snapshot.row_ids(snapshot.fragment(scan.addresses()[0].fragment()).unwrap()).await?.iter());
         let values =
             batch.column(0).as_primitive::<Int64Type>().values().iter().zip(batch.column(1).as_string::<i32>());
         for ((&id, text), &address) in values.zip(scan.addresses()) {
