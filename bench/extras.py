@@ -30,6 +30,22 @@ def migration(settings: Settings) -> Iterator[str]:
     yield str(settings.beside(settings.best(lambda: pylance(copy_of(source), data_storage_version="2.2")), ours))
 
 
+def recompress(settings: Settings) -> Iterator[str]:
+    source = settings.source(workloads.new_compression)
+    sizes = []
+
+    def sized(rewrite: Callable[[Path], Run]) -> Run:
+        run = rewrite(table := copy_of(source))
+        sizes.append(sum(field.bytes_on_disk for field in lance.dataset(table).stats.data_stats().fields) / 2**20)
+        return run
+
+    def ours(*flags: str) -> Run:
+        return sized(lambda table: lancepack("compact", table, "--force-rewrite", *flags))
+
+    race = settings.beside(settings.best(partial(sized, pylance)), ours)
+    yield f"{race}; the data comes to {sizes[-1]:.0f} MiB, and pylance's to {sizes[0]:.0f} MiB"
+
+
 def cleanup(settings: Settings) -> Iterator[str]:
     source = settings.source(workloads.long_history)
 
@@ -128,4 +144,4 @@ def row_map(settings: Settings) -> Iterator[str]:
 
 
 _ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map, calls)
-EXTRAS = {extra.__name__: extra for extra in (*_ALL, create, recall)}
+EXTRAS = {extra.__name__: extra for extra in (*_ALL, create, recall, recompress)}

@@ -164,6 +164,14 @@ def old_format(path: Path, rng: Rng, scale: float) -> None:
     embeddings(path, rng, scale, data_storage_version="2.0")
 
 
+def new_compression(path: Path, rng: Rng, scale: float) -> None:
+    """1,500,000 rows of text and times in 10 fragments, whose columns have since been set to zstd"""
+    rows = int(1_500_000 * scale)
+    columns = {"text": prose(rng, rows, 30), "time": rng.integers(0, 1000, rows).cumsum()}
+    zstd: dict[str, str | None] = {"lance-encoding:compression": "zstd", "lance-encoding:compression-level": "3"}
+    _write(path, rng, -(-rows // 10), columns).update_field_metadata(dict.fromkeys(["text", "time", "score"], zstd))
+
+
 Builder = Callable[[Path, Rng, float], None]
 _FLAT = (trickle, embeddings, deletes, media, indexed, fulltext, wide)
 _NESTED = (tokens, filtered_tokens, nested, multivector, nullable)

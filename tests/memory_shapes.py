@@ -73,11 +73,13 @@ def long_documents(path, count, mib, distinct, index, is_current=False):
     indexed(path, pa.concat_arrays([words(20, 3), texts]), index, is_current)
 
 
-def stable_row_ids(path, rows, appends, is_sorted, has_index=False):
-    """After a sort, the manifest has each row's id and lineage."""
+def stable_row_ids(path, rows, appends, is_sorted, has_index=False, spills=False):
+    """After a sort, the manifest or a data file has each row's id and lineage."""
     table = with_ids(np.arange(rows))
     for start in range(0, rows, step := -(-rows // appends)):
         lance.write_dataset(table[start : start + step], path, mode="append", enable_stable_row_ids=True)
+    if spills:
+        lance.dataset(path).update_config({"lance.row_lineage.spill": "true"})
     if has_index:
         lance.dataset(path).create_scalar_index("value", "BTREE")
     if is_sorted:
@@ -178,7 +180,7 @@ SHAPES = {
         ["text", "phrases", "trigram text", "ngram", "minhash", "labels", "btree", "bitmap"],
         EITHER,
     ],
-    stable_row_ids: [Between(200_000, 2_400_000), Between(2, 30), EITHER, EITHER],
+    stable_row_ids: [Between(200_000, 2_400_000), Between(2, 30), EITHER, EITHER, EITHER],
     wide: [Between(1000, 20_000), ["numbers", "text", "lists", "struct"], Between(2, 5), VERSIONS],
     many_fragments: [Between(2000, 20_000), Between(1, 40), EITHER],
     tall: [Between(2_000_000, 12_000_000), Between(2, 50), EITHER, [None, "bitmap", "zonemap"]],

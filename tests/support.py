@@ -18,6 +18,14 @@ from workloads import prose, vectors
 ROOT = Path(__file__).parent.parent
 BINARY = os.environ.get("LANCEPACK_BIN", str(ROOT / "target/release/lancepack"))
 FAILURE, USAGE, UNSUPPORTED, CONFLICT = 1, 2, 3, 4
+LANGUAGE_MODELS = ROOT / "tests/language_models"
+os.environ["LANCE_LANGUAGE_MODEL_HOME"] = str(LANGUAGE_MODELS)
+PLACE = pa.field(
+    "at",
+    pa.struct([pa.field(name, pa.float64(), nullable=False) for name in "xy"]),
+    metadata={"ARROW:extension:name": "geoarrow.point", "ARROW:extension:metadata": "{}"},
+)
+IN_SQUARE = "ST_Intersects(at, ST_GeomFromText('POLYGON ((10 1, 40 1, 40 3, 10 3, 10 1))'))"
 
 
 def command(*args, code=0, **options):
@@ -70,18 +78,23 @@ def fragmented(path, **options):
     return ds
 
 
+def places(count):
+    return pa.array([{"x": n % 101, "y": n % 7} for n in range(count)], PLACE.type)
+
+
 def add_places(ds):
-    """Adds the column `at`, which an RTREE can index. That is a type which lancepack can neither remap nor build."""
-    point = pa.struct([pa.field(name, pa.float64(), nullable=False) for name in "xy"])
-    geoarrow = {"ARROW:extension:name": "geoarrow.point", "ARROW:extension:metadata": "{}"}
-    places = pa.array([{"x": n, "y": n % 7} for n in range(ds.count_rows())], point)
-    ds.add_columns(pa.table([places], pa.schema([pa.field("at", point, metadata=geoarrow)])).to_reader())
+    ds.add_columns(pa.table([places(ds.count_rows())], pa.schema([PLACE])).to_reader())
     return ds
 
 
-def add_rtree(ds):
-    add_places(ds).create_scalar_index("at", "RTREE")
-    return ds
+def add_unknown_index(ds):
+    """Adds `at_idx`, an index that pylance can use and lancepack does not know, since it lists a file of a new kind."""
+    (ds if "at" in ds.schema.names else add_places(ds)).create_scalar_index("at", "RTREE")
+    path = Path(ds.uri)
+    (nulls,) = index_files(path, "nulls.lance")
+    nulls.with_name("later.lance").write_bytes(nulls.read_bytes())
+    manifest(path).write_bytes(manifest(path).read_bytes().replace(b"nulls.lance", b"later.lance"))
+    return lance.dataset(path)
 
 
 def content(path, **options):

@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from lance.query import PhraseQuery
-from test_new_rows import QUERIES, SCALARS, STABLE, WORDS, recall, rows, scores
+from test_new_rows import ONLY_WE_EXTEND, QUERIES, SCALARS, STABLE, WORDS, recall, rows, scores
 from workloads import vectors
 
 from support import (
-    UNSUPPORTED,
     USAGE,
     add_places,
     as_json,
@@ -76,8 +75,9 @@ def test_a_scalar_index_is_as_pylances(kind, stable, path):
     assert described(path) == described(twin.uri)
     assert_no_stray_files(path)
     assert_filters_agree(path, *conditions)
-    pylance_carries_on(path, rows(100, 9000))
-    assert_filters_agree(path, *conditions)
+    if kind not in ONLY_WE_EXTEND:
+        pylance_carries_on(path, rows(100, 9000))
+        assert_filters_agree(path, *conditions)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,7 @@ def test_a_text_index_scores_as_pylances(options, path):
         ("IVF_HNSW_FLAT", {"m": 12, "ef_construction": 80}),
         ("IVF_HNSW_SQ", {}),
         ("IVF_HNSW_PQ", {"num_sub_vectors": 8}),
+        ("IVF_HNSW_RQ", {}),
     ],
     ids=str,
 )
@@ -156,26 +157,27 @@ def test_an_index_that_is_only_declared_is_trained_later(count, options, path):
 
 
 @pytest.mark.parametrize(
-    "arguments, cause, code",
+    "arguments, cause",
     [
-        (["vectr", "IVF_PQ"], "vectr", USAGE),
-        (["text", "IVF_PQ"], "text", USAGE),
-        (["vector", "INVERTED"], "vector", USAGE),
-        (["lot", "OCTREE"], "OCTREE", USAGE),
-        (["vector", "IVF_PQ", "--param", "num_sub_vectors=7"], "num_sub_vectors", USAGE),
-        (["vector", "IVF_PQ", "--param", "num_partitons=7"], "num_partitons", USAGE),
-        (["vector", "IVF_PQ", "--param", "num_partitions=-1"], "num_partitions", USAGE),
-        (["text", "INVERTED", "--param", "language=Klingon"], "Klingon", USAGE),
-        (["id", "BTREE"], "id_idx", USAGE),
-        (["lot", "BTREE", "--name", "id_idx", "--replace"], "id_idx", USAGE),
-        (["at", "RTREE"], "RTREE", UNSUPPORTED),
+        (["vectr", "IVF_PQ"], "vectr"),
+        (["text", "IVF_PQ"], "text"),
+        (["vector", "INVERTED"], "vector"),
+        (["lot", "OCTREE"], "OCTREE"),
+        (["vector", "IVF_PQ", "--param", "num_sub_vectors=7"], "num_sub_vectors"),
+        (["vector", "IVF_PQ", "--param", "num_partitons=7"], "num_partitons"),
+        (["vector", "IVF_PQ", "--param", "num_partitions=-1"], "num_partitions"),
+        (["text", "INVERTED", "--param", "language=Klingon"], "Klingon"),
+        (["id", "BTREE"], "id_idx"),
+        (["lot", "BTREE", "--name", "id_idx", "--replace"], "id_idx"),
+        (["lot", "RTREE"], "geometries"),
+        (["at", "LIST_ELEMENT", "--param", "keys=x"], "a list of structs"),
     ],
     ids=str,
 )
-def test_a_mistake_is_named_and_nothing_is_written(arguments, cause, code, path):
+def test_a_mistake_is_named_and_nothing_is_written(arguments, cause, path):
     add_places(write(documents(), path)).create_scalar_index("id", "BTREE")
     with untouched(path):
-        assert cause in command("create-index", path, *arguments, code=code)
+        assert cause in command("create-index", path, *arguments, code=USAGE)
 
 
 def test_a_replacement_is_one_version_and_a_drop_takes_every_segment(path):

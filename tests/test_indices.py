@@ -15,7 +15,7 @@ from lance.query import PhraseQuery
 
 from support import (
     UNSUPPORTED,
-    add_rtree,
+    add_unknown_index,
     as_json,
     command,
     documents,
@@ -130,6 +130,7 @@ def test_rebuilt_zones_are_those_that_lance_builds(kind, column, path):
         ("IVF_HNSW_FLAT", "id % 20 > 0"),
         ("IVF_HNSW_SQ", "id % 5 < 2"),
         ("IVF_HNSW_PQ", "id % 5 < 2"),
+        ("IVF_HNSW_RQ", "id % 5 < 2"),
     ],
 )
 def test_graph_recall_holds(kind, deleted, path):
@@ -226,7 +227,7 @@ def test_few_dead_row_ids_stay_in_the_files_and_out_of_the_answers(kind, path):
 
 
 def test_an_index_that_cannot_be_remapped_holds_its_fragments(path):
-    ds = add_rtree(write(documents(), path))
+    ds = add_unknown_index(write(documents(), path))
     lance.write_dataset(ds.head(100), path, mode="append", max_rows_per_file=20)
     expected, said = ids(lance.dataset(path)), command("compact", path)
     assert "at_idx" in said and "--drop-index-coverage" in said and fragments(path) == 6

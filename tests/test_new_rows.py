@@ -11,7 +11,22 @@ from lance.indices import IndexConfig
 from lance.query import DocumentGranularity, MatchQuery, MinHashQuery, PhraseQuery
 from memory_shapes import words
 
-from support import add_rtree, as_json, command, content, documents, ids, index_files, segments, unindexed_rows, write
+from support import (
+    IN_SQUARE,
+    PLACE,
+    UNSUPPORTED,
+    add_unknown_index,
+    as_json,
+    command,
+    content,
+    documents,
+    ids,
+    index_files,
+    places,
+    segments,
+    unindexed_rows,
+    write,
+)
 
 ROWS = 40_000
 STABLE = pytest.mark.parametrize("stable", [False, True], ids=["addresses", "stable_ids"])
@@ -28,10 +43,29 @@ def rows(count, start=0):
     columns = {
         "tags": pa.array([[None, [], [None]][n % 50] if n % 50 < 3 else each for n, each in enumerate(tags)], LABELS),
         "real": pa.array(rng.choice([np.nan, -0.0, 0.0, 1.5, -np.inf], count), mask=rng.random(count) < 0.1),
-        "doc": pa.array([json.dumps({"n": int(n)} if n else {}) for n in rng.integers(0, 99, count)], pa.json_()),
+        "doc": pa.array(
+            [json.dumps({"n": int(n), "s": f"word{n}"} if n else {}) for n in rng.integers(0, 99, count)], pa.json_()
+        ),
         "meta": pa.StructArray.from_arrays([rng.integers(0, 50, count)], ["n"], mask=pa.array(rng.random(count) < 0.1)),
+        "parts": parts(table["text"], rng),
     }
-    return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+    table = pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
+    points = pa.StructArray.from_arrays(
+        places(count).flatten(), fields=PLACE.type, mask=pa.array(rng.random(count) < 0.05)
+    )
+    return table.append_column(PLACE, points)
+
+
+def parts(texts, rng):
+    """Lists of structs, with nulls at each level."""
+    lengths = rng.integers(0, 3, len(texts))
+    total = lengths.sum()
+    no_body, no_number, no_element = rng.random((3, total)) < 0.05
+    bodies = texts.take(pa.array(rng.integers(0, len(texts), total), mask=no_body)).combine_chunks()
+    members = [bodies, pa.array(rng.integers(0, 9, total), mask=no_number)]
+    elements = pa.StructArray.from_arrays(members, ["body", "n"], mask=pa.array(no_element))
+    no_list = pa.array((lengths == 0) & (rng.random(len(texts)) < 0.2))
+    return pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()], elements, mask=no_list)
 
 
 def change(path, column, new_rows, start):
@@ -45,7 +79,9 @@ def change(path, column, new_rows, start):
     ds.delete(f"id % 41 = {start % 41}")
 
 
-def check_through_upkeep(path, stable, column, create, check, new_rows, expected_segments, operation):
+def check_through_upkeep(
+    path, stable, column, create, check, new_rows, expected_segments, operation, pylance_extends=True
+):
     write(rows(ROWS), path, 2, enable_stable_row_ids=stable).insert(rows(200, ROWS))
     create(lance.dataset(path))
     change(path, column, new_rows, 2 * ROWS)
@@ -64,6 +100,8 @@ def check_through_upkeep(path, stable, column, create, check, new_rows, expected
     assert unindexed_rows(path) == 0
     check(lance.dataset(path))
     command("verify", path, "--deep")
+    if not pylance_extends:
+        return
 
     ds = lance.write_dataset(rows(100, 4 * ROWS), path, mode="append")
     ds.delete("id % 7 = 0")
@@ -73,8 +111,8 @@ def check_through_upkeep(path, stable, column, create, check, new_rows, expected
     check(lance.dataset(path))
 
 
-def json_index(target):
-    return IndexConfig("json", {"target_index_type": target, "path": "n"})
+def json_index(target, key="n"):
+    return IndexConfig("json", {"target_index_type": target, "path": key})
 
 
 SCALARS = {
@@ -88,7 +126,17 @@ SCALARS = {
     "ZONEMAP": ("lot", "ZONEMAP", ["lot > 18", "lot IS NULL"]),
     "BLOOMFILTER": ("lot", "BLOOMFILTER", ["lot = 3", "lot IS NULL"]),
     "JSON": ("doc", json_index("btree"), ["json_get_int(doc, 'n') = 7"]),
+    "JSON over ZONEMAP": ("doc", json_index("zonemap"), ["json_get_int(doc, 'n') > 97"]),
+    "JSON over BLOOMFILTER": ("doc", json_index("bloomfilter", "s"), ["json_get_string(doc, 's') = 'word7'"]),
+    "JSON over FM": ("doc", json_index("fm", "s"), ["contains(json_get_string(doc, 's'), 'rd77')"]),
+    "RTREE": ("at", "RTREE", [IN_SQUARE, "at IS NULL"]),
+    "LIST_ELEMENT": (
+        "parts",
+        IndexConfig("listelement", {"keys": ["n", "body"]}),
+        ["any_element(parts, 'body > ''m'' AND n = 3')", "NOT any_element(parts, 'n = 3')"],
+    ),
 }
+ONLY_WE_EXTEND = ["JSON over ZONEMAP", "JSON over BLOOMFILTER"]
 
 
 @STABLE
@@ -106,7 +154,17 @@ def test_scalars(kind, new_rows, expected_segments, stable, path):
         ds.create_scalar_index(column, config)
 
     operation = "index" if stable else "optimize"
-    check_through_upkeep(path, stable, column.split(".")[0], create, check, new_rows, expected_segments, operation)
+    check_through_upkeep(
+        path,
+        stable,
+        column.split(".")[0],
+        create,
+        check,
+        new_rows,
+        expected_segments,
+        operation,
+        kind not in ONLY_WE_EXTEND,
+    )
 
 
 @STABLE
@@ -189,6 +247,12 @@ TEXTS = {
         {"document_granularity": DocumentGranularity.LIST_ELEMENT},
         [MatchQuery(WORDS[0], "tags", document_granularity=DocumentGranularity.LIST_ELEMENT)],
     ),
+    "members": ("parts.body", {"with_position": True}, [MatchQuery(WORDS[0], "parts.body")]),
+    "members of elements": (
+        "parts.body",
+        {"document_granularity": DocumentGranularity.LIST_ELEMENT},
+        [MatchQuery(WORDS[0], "parts.body", document_granularity=DocumentGranularity.LIST_ELEMENT)],
+    ),
     "json": ("doc", {}, [MatchQuery("n,number,7", "doc")]),
 }
 
@@ -227,6 +291,19 @@ def test_a_small_full_text_segment_takes_new_rows_without_reading_its_old_ones(k
     check_scores_against_a_fresh_index(path, column, options, queries)
 
 
+@pytest.mark.parametrize("kind", ["default", "positions", "format 1", "members of elements"])
+def test_the_partitions_of_a_full_text_index_fold(kind, path):
+    column, options, queries = TEXTS[kind]
+    write(rows(ROWS), path, 1).create_scalar_index(column, "INVERTED", **options)
+    for turn in range(1, 5):
+        lance.dataset(path).insert(rows(ROWS // 2, turn * ROWS))
+        lance.dataset(path).delete(f"id % 9 = {turn}")
+        command("index", path)
+    assert segments(path) == len(index_files(path, "*_tokens.lance")) <= 2
+    command("optimize", path)
+    check_scores_against_a_fresh_index(path, column, options, queries)
+
+
 def neighbours(ds, queries, **options):
     search = {"column": "vector", "k": 10, **options}
     return [ds.to_table(columns=["id", "_distance"], nearest={**search, "q": q}).to_pydict() for q in queries]
@@ -247,6 +324,7 @@ VECTORS = {
     "IVF_HNSW_FLAT": {"ef_construction": 40},
     "IVF_HNSW_SQ": {"ef_construction": 40},
     "IVF_HNSW_PQ": {"ef_construction": 40, "num_sub_vectors": 8},
+    "IVF_HNSW_RQ": {"ef_construction": 40},
 }
 
 
@@ -402,7 +480,7 @@ def test_retraining_is_for_the_named_vector_indices(path):
 
 
 def test_what_cannot_be_extended_is_named_with_its_remedy(path):
-    ds = add_rtree(write(rows(500), path))
+    ds = add_unknown_index(write(rows(500), path))
     ds.create_scalar_index("doc", json_index("btree"))
     ds.create_scalar_index("lot", "BITMAP")
     ds.insert(rows(2, 500).set_column(6, "doc", pa.array(['{"n": "seven"}'] * 2, pa.json_())))
@@ -422,3 +500,12 @@ def test_split_identifiers_score_as_with_pylance(path, tmp_path):
     command("index", path)
     ours, theirs = (lance.dataset(each).to_table(full_text_query="file name").sort_by("id") for each in (path, twin))
     assert ours["_score"].to_pylist() == pytest.approx(theirs["_score"].to_pylist(), rel=1e-4)
+
+
+def test_an_index_of_list_elements_that_has_lost_a_key_holds_back_only_a_purge(path):
+    (ds := write(rows(500), path)).create_scalar_index(*SCALARS["LIST_ELEMENT"][:2])
+    ds.drop_columns(["parts.item.body"])
+    ds.insert(ds.head(5))
+    (skipped,) = as_json("optimize", path)["indexing"]["skipped"]
+    assert "keys was dropped" in skipped["reason"] and len(lance.dataset(path).get_fragments()) == 2
+    assert "parts_idx" in command("purge", path, code=UNSUPPORTED)

@@ -11,7 +11,7 @@ from test_indices import STABLE
 from support import (
     FAILURE,
     UNSUPPORTED,
-    add_rtree,
+    add_unknown_index,
     as_json,
     command,
     content,
@@ -193,6 +193,6 @@ def test_the_files_of_a_failed_write_are_named(path):
 
 
 def test_an_index_that_we_cannot_build_is_refused(path):
-    add_rtree(write(people(), path)).delete("id % 40 = 0")
+    add_unknown_index(write(people(), path)).delete("id % 40 = 0")
     before = files(path)
     assert '"at_idx"' in command("purge", path, code=UNSUPPORTED) and files(path) == before

@@ -15,7 +15,7 @@ from test_indices import INDICES, STABLE, large, nearest
 
 from support import (
     FAILURE,
-    add_rtree,
+    add_unknown_index,
     as_json,
     command,
     content,
@@ -329,7 +329,8 @@ def test_a_lost_vector_index_keeps_its_type_and_distance(kind, options, path):
 
 
 def test_an_index_that_we_cannot_build_is_dropped_by_name(path):
-    add_rtree(write(documents(), path))
+    add_unknown_index(write(documents(), path))
+    manifest(path).write_bytes(manifest(path).read_bytes().replace(b"RTreeIndexDetails", b"XTreeIndexDetails"))
     shutil.rmtree(path / "_indices")
     assert 'Drop the index "at_idx"' in repaired(path)["actions"][0]
     assert lance.dataset(path).describe_indices() == []

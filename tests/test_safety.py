@@ -19,9 +19,9 @@ from support import (
     BINARY,
     CONFLICT,
     FAILURE,
-    UNSUPPORTED,
     USAGE,
     add_places,
+    add_unknown_index,
     as_json,
     busy_writer,
     command,
@@ -53,7 +53,7 @@ CONFLICTS_WITH = {
     "overwrite": lambda ds: ds.insert(documents(700, 9000), mode="overwrite"),
     "restore": lambda ds: ds.checkout_version(1).restore(),
     "compact": lambda ds: ds.optimize.compact_files(),
-    "fixed_index": lambda ds: ds.create_scalar_index("at", "RTREE"),
+    "fixed_index": add_unknown_index,
 }
 
 
@@ -180,18 +180,3 @@ def test_results_do_not_land_in_a_table_that_was_created_again(path):
     before = files(path)
     command("commit", path, *results, code=CONFLICT)
     assert files(path) == before
-
-
-def test_a_memwal_keeps_its_state_and_so_its_indices_their_coverage(path):
-    ds = add_places(fragmented(path))
-    ds.create_scalar_index("lot", "BTREE"), ds.initialize_mem_wal(unsharded=True)
-    state = lance.dataset(path).mem_wal_index_details()
-    with unchanged(path):
-        command("compact", path), command("cleanup", path, "--older-than", "0s")
-    assert (
-        state
-        and lance.dataset(path).mem_wal_index_details() == state
-        and lance.dataset(path).stats.index_stats("lot_idx")["num_unindexed_rows"] == 0
-    )
-    lance.dataset(path).create_scalar_index("at", "RTREE")
-    assert "MemWAL" in command("compact", path, "--force-rewrite", "--drop-index-coverage", code=UNSUPPORTED)

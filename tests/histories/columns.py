@@ -3,6 +3,8 @@
 import lance
 import pyarrow as pa
 
+from support import PLACE
+
 NUMBERS = [pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.int32(), pa.uint32(), pa.int64(), pa.uint64()]
 NUMBERS += [pa.float16(), pa.float32(), pa.float64()]
 TIMES = [pa.date32(), pa.time32("s"), pa.time64("us"), pa.timestamp("us", "UTC"), pa.timestamp("s"), pa.duration("ms")]
@@ -24,6 +26,10 @@ INDEXED = {
     "label": pa.field("label", pa.dictionary(pa.int32(), pa.string())),
     "tags": pa.field("tags", pa.list_(pa.string())),
     "vector": pa.field("vector", pa.list_(pa.float32(), 16)),
+    "at": PLACE,
+    "doc": pa.field("doc", pa.json_()),
+    "parts": pa.field("parts", pa.list_(pa.struct([("body", pa.string()), ("letters", pa.int32())]))),
+    "title": pa.field("title", pa.string()),
 }
 
 

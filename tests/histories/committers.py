@@ -15,6 +15,7 @@ from .steps import Side
 COMMITTERS = ["plain", "lock", "dynamodb", "finishing", "staging"]
 # These steps reach past the committer, to the table's files or to a second table.
 STEPS_BY_PATH = ["clone", "clean sources", "old compactor", "repair", "repair a power cut"]
+STEPS_BY_PATH += ["append with metadata", "delete by named files"]
 _COMMITTING = ["compact", "migrate", "index", "optimize"]
 
 

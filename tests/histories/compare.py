@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from lance.query import PhraseQuery
+from lance.indices import IndexConfig
+from lance.query import DocumentGranularity, MatchQuery, PhraseQuery
+
+from support import IN_SQUARE
 
 LINEAGE = ["_row_created_at_version", "_row_last_updated_at_version"]
 NEIGHBOURS = 10
@@ -17,29 +20,46 @@ class Disagreement(AssertionError):
 
 @dataclass(frozen=True)
 class Index:
-    column: str
+    path: str
     index_type: str
     options: dict
     queries: list
 
     @property
+    def column(self):
+        return self.path.partition(".")[0]
+
+    @property
     def name(self):
-        return self.index_type + "_OF_DICTIONARY" * (self.column == "label")
+        return f"{self.index_type}_of_{self.options.get('target_index_type', self.column)}"
 
     @property
     def is_graph(self):
         return "HNSW" in self.index_type
 
     def create(self, dataset, train=True):
-        options = {"name": self.name, "replace": True, "train": train, **self.options}
+        common = {"name": self.name, "replace": True, "train": train}
         if self.column == "vector":
-            dataset.create_index(self.column, self.index_type, **options)
+            dataset.create_index(self.path, self.index_type, **common, **self.options)
+        elif self.index_type == "INVERTED":
+            dataset.create_scalar_index(self.path, self.index_type, **common, **self.options)
         else:
-            dataset.create_scalar_index(self.column, self.index_type, **options)
+            config = IndexConfig(self.index_type.replace("_", "").lower(), self.options)
+            dataset.create_scalar_index(self.path, config, **common)
 
 
-def _filters(column, index_type, *conditions):
-    return Index(column, index_type, {}, [{"filter": condition} for condition in conditions])
+def _filters(column, index_type, *conditions, **options):
+    return Index(column, index_type, options, [{"filter": condition} for condition in conditions])
+
+
+def _words(path, word, **options):
+    granularity = {key: value for key, value in options.items() if key == "document_granularity"}
+    return Index(path, "INVERTED", options, [{"full_text_query": MatchQuery(word, path, **granularity)}])
+
+
+def _json(target, key, condition):
+    values = {"n": "Int64", "s": "Utf8"}[key]
+    return _filters("doc", "JSON", condition, target_index_type=target, path=key, target_data_type=values)
 
 
 def _vector(index_type, **options):
@@ -51,7 +71,7 @@ def _vector(index_type, **options):
     return Index("vector", index_type, {"num_partitions": 2, **options}, queries)
 
 
-_PHRASES = [{"full_text_query": query} for query in ("alpha", PhraseQuery("echo delta", "text"))]
+_PHRASES = [{"full_text_query": query} for query in (MatchQuery("alpha", "text"), PhraseQuery("echo delta", "text"))]
 INDICES = {
     index.name: index
     for index in [
@@ -64,12 +84,24 @@ INDICES = {
         _filters("text", "NGRAM", "contains(text, 'otel')"),
         _filters("text", "FM", "contains(text, 'otel')"),
         Index("text", "INVERTED", {"with_position": True}, _PHRASES),
+        _words("parts.body", "golf", document_granularity=DocumentGranularity.LIST_ELEMENT),
+        _words("title", "東京", base_tokenizer="jieba/default"),
+        _filters("text", "ZONEMAP", "text > 'h'", use_seeds=True, rows_per_zone=64),
+        _filters("at", "RTREE", IN_SQUARE, "at IS NULL", page_size=16),
+        _filters(
+            "parts", "LIST_ELEMENT", "any_element(parts, 'body > ''b'' AND letters = 5')", keys=["letters", "body"]
+        ),
+        _json("btree", "n", "json_get_int(doc, 'n') = 3"),
+        _json("zonemap", "n", "json_get_int(doc, 'n') > 3"),
+        _json("bloomfilter", "s", "json_get_string(doc, 's') = 'golf'"),
+        _json("fm", "s", "contains(json_get_string(doc, 's'), 'otel')"),
         _vector("IVF_FLAT"),
         _vector("IVF_SQ"),
         _vector("IVF_PQ", num_sub_vectors=4, num_bits=4, max_iters=2),
         _vector("IVF_RQ"),
         _vector("IVF_HNSW_FLAT"),
         _vector("IVF_HNSW_SQ"),
+        _vector("IVF_HNSW_RQ"),
     ]
 }
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 import pyarrow as pa
+from features import SEEDS, spill
 
-from .columns import CONTAINERS, INDEXED, LEAVES, VERSIONS, describe, draw_field, kinds_in
+from .columns import CONTAINERS, HINTS, INDEXED, LEAVES, VERSIONS, describe, draw_field, kinds_in
 from .committers import STEPS_BY_PATH
 from .compare import INDICES
 from .order import Keys
@@ -26,6 +27,7 @@ DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
 OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair", "clean sources"]
 INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor", "drop index"]
+FEATURE_STEPS = ["append with metadata", "delete by named files", "start a memwal", "change compression"]
 OUR_INDEX_STEPS = ["index", "optimize"]
 
 
@@ -66,7 +68,10 @@ class Drawing:
     def __init__(self, seed):
         self.random = random = Random(seed)
         self.version = random.choice([*VERSIONS, "2.2"])
-        self.indices = self.some(list(INDICES), 1, 3) if self.chance(0.45) else []
+        indices = [name for name, index in INDICES.items() if self.version != "legacy" or index.column != "doc"]
+        self.indices = self.some(indices, 1, 3) if self.chance(0.5) else []
+        self.has_stable_row_ids = self.chance(0.4)
+        self.spills = self.has_stable_row_ids and self.chance(0.5)
         self.kinds = self.some(kinds_in(self.version, LEAVES), 1, 2) + self.some(
             kinds_in(self.version, CONTAINERS), 0, 2
         )
@@ -81,6 +86,7 @@ class Drawing:
         self.splits = self.chance(0.4)
         self.names = ["append", "delete", "compact", *self.some(DATA_STEPS, 0, 2), *self.some(HISTORY_STEPS, 0, 2)]
         self.names += self.some(OUR_STEPS, 0, 2) + self.some(INDEX_STEPS, 1, 2) * bool(self.indices)
+        self.names += self.some(FEATURE_STEPS, 1, 2) * self.chance(0.4)
         if "struct" in self.kinds and self.chance(0.5):
             self.names.append("add member")
         if self.indices and self.chance(0.7):
@@ -116,7 +122,8 @@ class Drawing:
         widest = max((least_bytes(column.type) for column in columns), default=1)
         self.sizes = [min(size, max(1, (8 << 20) // widest)) for size in self.sizes]
         columns += [INDEXED[name] for name in sorted({INDICES[index].column for index in self.indices})]
-        names = ["append"] * random.randint(1, 3) + ["create index"] * len(self.indices)
+        names = ["append", *["spill"] * self.spills, *["zone seeds"] * self.chance(0.15)]
+        names += ["append"] * random.randint(0, 2) + ["create index"] * len(self.indices)
         # Each feature that is on gets its turn.
         middle = self.names[3:] + random.choices(self.names, k=random.randint(2, 6))
         names += random.sample(middle, len(middle))
@@ -124,7 +131,7 @@ class Drawing:
         names += [random.choice(self.rewriters()), "delete", *random.choices(self.names, k=2)]
         self.uncreated = list(self.indices)
         steps = [step for name in names for step in self.steps(name)]
-        return History(self.version, self.chance(0.35), self.chance(0.7), self.chance(0.3), columns, steps)
+        return History(self.version, self.has_stable_row_ids, self.chance(0.7), self.chance(0.3), columns, steps)
 
     def rewriters(self):
         """Our steps that write data or index files, as far as they are switched on."""
@@ -144,6 +151,7 @@ class Drawing:
     def options(self):
         options = ["--defer-index-remap"] * (self.defers and self.chance(0.7))
         options += [flag for flag in ("--force-rewrite", "--preserve-order", "--verify") if self.chance(0.25)]
+        options += ["--compaction-mode", "reencode"] * self.chance(0.1)
         if self.orders and "--preserve-order" not in options and self.chance(0.85):
             options += self.random.choice(self.orders)
         if self.splits and self.chance(0.7):
@@ -165,8 +173,16 @@ class Drawing:
                     "files": random.choice([1, 1, 2, 4]),
                     "seed": self.number(),
                 }
-            case "delete":
+            case "append with metadata":
+                arguments = {"rows": random.choice(self.sizes), "seed": self.number()}
+            case "delete" | "delete by named files":
                 arguments = {"where": self.predicate()}
+            case "change compression":
+                arguments = {"column": self.number(), "settings": random.choice(HINTS)}
+            case "spill":
+                return [Step("configure", {"settings": spill(random.choice([0, 0, 30, 300]))})]
+            case "zone seeds":
+                return [Step("configure", {"settings": SEEDS})]
             case "update":
                 arguments = {"where": self.predicate(), "column": self.number()}
             case "upsert" | "update column":
@@ -196,8 +212,8 @@ class Drawing:
             case "configure":
                 versions = [("lance.compaction.data_storage_version", version) for version in VERSIONS[1:]]
                 others = [("lance.deletions.inline_max_bytes", "65536"), ("lancepack.sort_by", "id DESC")]
-                key, value = random.choice([*others, random.choice(versions)])
-                arguments = {"key": key, "value": value}
+                others += [("lance.row_lineage.spill", random.choice(["true", "false"]))] * self.spills
+                arguments = {"settings": dict([random.choice([*others, random.choice(versions)])])}
             case "clone":
                 arguments = {"prefix": random.choice(["", "file:", "file://"])}
             case "compact" | "maintain":

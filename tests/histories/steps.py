@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import features
 import lance
 import pyarrow as pa
 
@@ -214,9 +215,10 @@ def create_index(side, kind, train=True, options=None):
     index = INDICES[kind]
     if options is None or not side.declares_with_lancepack:
         return index.create(side.open(), train=train)
-    params = [f"--param={key}={value}" for key, value in (index.options | {"train": train}).items()]
+    typed = {key: json.dumps(value).strip('"') for key, value in (index.options | {"train": train}).items()}
+    params = [f"--param={key}={value}" for key, value in typed.items()]
     named = ["--name", index.name, "--replace"]
-    side.lancepack("create-index", side.path, index.column, index.index_type, *named, *params, *options)
+    side.lancepack("create-index", side.path, index.path, index.index_type, *named, *params, *options)
 
 
 @step(WRITES)
@@ -228,8 +230,32 @@ def drop_index(side, kind):
 
 
 @step(WRITES)
-def configure(side, key, value):
-    side.open().update_config({key: value})
+def configure(side, settings):
+    side.open().update_config(settings)
+
+
+@step(WRITES)
+def append_with_metadata(side, rows, seed):
+    features.append_with_metadata(side.open(), side.table(range(side.next_id, side.next_id + rows), side.columns, seed))
+    side.next_id += rows
+
+
+@step(WRITES)
+def delete_by_named_files(side, where):
+    features.delete_by_named_files(side.open(), where)
+
+
+@step(WRITES)
+def start_a_memwal(side):
+    side.open().initialize_mem_wal(unsharded=True)
+
+
+@step(WRITES)
+def change_compression(side, column, settings):
+    at = column % len(side.columns)
+    field = side.columns[at]
+    side.open().update_field_metadata({field.name: settings})
+    side.columns[at] = field.with_metadata((field.metadata or {}) | {key.encode(): settings[key] for key in settings})
 
 
 @step(WRITES)

@@ -4,6 +4,8 @@ Each write draws its own share of nulls, lengths and repeats for every level of 
 compaction merges differ in their encodings.
 """
 
+import json
+
 import lance
 import numpy as np
 import pyarrow as pa
@@ -40,6 +42,20 @@ class Values:
                 return pa.array(self.word_lists(count, 0), field.type)
             case "vector":
                 return pa.FixedSizeListArray.from_arrays(rng.standard_normal(count * 16, np.float32), 16)
+            case "at":
+                coordinates = [rng.integers(0, 50, count) * 1.0, rng.integers(0, 5, count) * 1.0]
+                # pylance cannot read back a page that has only null points.
+                is_stored = self.nulls and self.version in ("2.1", "2.2") and count > 40
+                mask = pa.array(rng.random(count) < 0.1) if is_stored else None
+                return pa.StructArray.from_arrays(coordinates, fields=list(field.type), mask=mask)
+            case "doc":
+                keys = [{"n": len(words), "s": words[0]} if words else {} for words in self.word_lists(count, 0)]
+                return pa.array(map(json.dumps, keys), field.type)
+            case "parts":
+                parts = [[(word, len(word)) for word in words] for words in self.word_lists(count, 0)]
+                return pa.array(parts, field.type, mask=self.mask(field, count))
+            case "title":
+                return pa.array(["大学".join(words) for words in self.word_lists(count, 1)], field.type)
         return self.array(field, count, BUDGET_BYTES)
 
     def word_lists(self, count, least):

@@ -3,6 +3,7 @@
 mod dist;
 mod shell;
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use shell::{Outcome, cargo, python, root, run, target};
@@ -14,6 +15,7 @@ cargo xtask lint               rustfmt, clippy, rustdoc, ruff and mypy
 cargo xtask bench [ARGS]       measure beside pylance and cp; see --help
 cargo xtask simulate [SEEDS]   run the simulation, on 10000 seeds or on a range such as 5..6
 cargo xtask histories [SEEDS]  compare with an unmaintained table, over 2000 seeded histories or a range
+cargo xtask upstream [VERSION] list what the newest pylance has that we lack, and run the histories against it
 cargo xtask sweep [SEEDS]      time the histories' columns beside pylance, over 208 seeds or a range
 cargo xtask memory [SEEDS]     check the memory limit on 500 drawn tables, commands and limits, or on a range
 cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         "bench" => bench(rest),
         "simulate" => simulate(rest.first().map_or("10000", String::as_str)),
         "histories" => histories(Build::Checked, "histories", rest),
+        "upstream" => upstream(rest),
         "sweep" => histories(Build::Plain, "histories.sweep", rest),
         "memory" => histories(Build::Plain, "memory_sweep", rest),
         "fuzz" => fuzz(rest.first().map_or("180", String::as_str)),
@@ -119,11 +122,28 @@ fn test(pytest_args: &[String]) -> Outcome {
 
 /// Runs a module of `tests` that draws its cases from seeds.
 fn histories(build: Build, module: &str, args: &[String]) -> Outcome {
+    run(test_module(build, module, None)?.args(args))
+}
+
+/// Python that runs a module of `tests`, with another pylance if there is a directory with one.
+fn test_module(build: Build, module: &str, pylance: Option<PathBuf>) -> Outcome<Command> {
     let mut python = python_with_package(build)?;
     // The histories share their helpers with the other tests, and those with the benchmarks.
-    let path = std::env::join_paths([root().join("bench"), target().join("python")]).map_err(std::io::Error::other)?;
-    python.current_dir(root().join("tests")).env("PYTHONPATH", path);
-    run(python.args(["-m", module]).args(args))
+    let path = pylance.into_iter().chain([root().join("bench"), target().join("python")]);
+    python.env("PYTHONPATH", std::env::join_paths(path).map_err(std::io::Error::other)?);
+    python.current_dir(root().join("tests")).args(["-m", module]);
+    Ok(python)
+}
+
+/// The first argument is a version of pylance, or `latest`. The others are for the histories.
+fn upstream(args: &[String]) -> Outcome {
+    let version = args.first().filter(|version| *version != "latest");
+    let directory = shell::empty_directory(&target().join("upstream-pylance"))?;
+    let requirement = version.map_or("pylance".to_owned(), |version| format!("pylance=={version}"));
+    run(python()?.args(["-m", "pip", "install", "--quiet", &requirement, "--target"]).arg(&directory))?;
+    let listed = run(&mut test_module(Build::Checked, "upstream", Some(directory.clone()))?);
+    let mut histories = test_module(Build::Checked, "histories", Some(directory))?;
+    run(histories.arg("--keep-going").args(args.iter().skip(1))).and(listed)
 }
 
 fn lint() -> Outcome {

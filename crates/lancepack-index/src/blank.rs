@@ -135,6 +135,7 @@ impl BlankSegment {
         let kind = details_name(segment, names).ok_or_else(|| unknown("of which type it is"))?;
         let values = match (&json, IndexedColumn::of(snapshot, segment)?.data_type()) {
             (Some(json), _) => json.recorded_type().ok_or_else(|| unknown("which type its values have"))?,
+            _ if kind == "listelement" => DataType::Binary,
             (None, DataType::Dictionary(_, plain)) if kind != "zonemap" => *plain,
             (None, other) => other,
         };
@@ -144,7 +145,7 @@ impl BlankSegment {
         let mut blank = Self::default();
         blank.files = match &*kind {
             _ if segment.is_covering() => return Err(Error::cannot_extend(segment, "it also stores other columns")),
-            "btree" => remains.btree().await?,
+            "btree" | "listelement" => remains.btree().await?,
             "bitmap" | "labellist" => {
                 vec![remains.bitmap(kind == "labellist" || (is_list && segment.type_url().is_none()))]
             }

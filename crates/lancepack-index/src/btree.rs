@@ -12,14 +12,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lancepack_core::FileVersion;
 use lancepack_core::wire::little_endian;
 use lancepack_fragment::{FileReader, FileWriter, Sequel};
-use lancepack_store::{Sorted, Store};
+use lancepack_store::{Sorted, Store, Workers};
+use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::build::{Family, SegmentBuild};
+use crate::elements::{ElementKeys, entries_of};
 use crate::files::{batch_of, metadata_value, numbers, rows_in};
 use crate::keys::Keys;
 use crate::rows::{Rows, Scan};
-use crate::{Error, Result};
+use crate::{Assessment, Error, Result};
 
+pub(crate) const TYPE_URL: &str = "/lance.table.BTreeIndexDetails";
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
 pub(crate) const DEFAULT_PAGE_ROWS: usize = 4096;
@@ -81,6 +84,16 @@ impl Family for BTree {
     async fn entries(&self, directory: &Store, names: &[String]) -> Result<u64> {
         rows_in(directory, names, DATA).await
     }
+
+    async fn assess(&self, snapshot: &Snapshot, segments: &[IndexSegment], _: &Workers) -> Result<Assessment> {
+        segments.iter().try_for_each(|segment| element_keys(snapshot, segment).map(drop))?;
+        Ok(Assessment::default())
+    }
+}
+
+/// Where the keys are among the fields of an element, if the index is one of list elements.
+fn element_keys(snapshot: &Snapshot, segment: &IndexSegment) -> Result<Option<Vec<usize>>> {
+    ElementKeys::of(segment).map(|keys| keys.positions(snapshot, segment)).transpose()
 }
 
 /// The data files, in the order of their values.
@@ -123,17 +136,25 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
         }
     }
     let shared = codec.clone();
-    let encode = move |build: &SegmentBuild, rows: Rows| {
+    let positions = element_keys(&build.snapshot, &build.segment)?;
+    let is_by_element = positions.is_some();
+    let encode = move |build: &SegmentBuild, mut rows: Rows| {
+        if let Some(positions) = &positions {
+            rows = entries_of(rows, positions).map_err(|error| build.cannot_extend(error))?;
+        }
         Ok((shared.encode(&rows.values).map_err(|error| build.cannot_extend(error))?, rows.ids))
     };
-    let scan = Scan { copies: COPIES_OF_KEY, ..Scan::of(build.unindexed(carries), build.step_bytes() / 4) };
+    // A small element is much larger as an entry.
+    let growth = if is_by_element { 4 } else { 1 };
+    let step_bytes = build.step_bytes() / 4 / growth;
+    let scan = Scan { copies: growth * COPIES_OF_KEY, ..Scan::of(build.unindexed(carries), step_bytes) };
     let mut steps = build.scan(scan, encode);
     while let Some((keys, ids)) = steps.try_next().await? {
         add(keys, &ids)?;
     }
 
     write_sorted(build, sorter.finish()?, codec, pages).await?;
-    build.check_entry_count(pages.rows as u64)
+    if is_by_element { Ok(()) } else { build.check_entry_count(pages.rows as u64) }
 }
 
 /// One thread merges the entries, and the others decode their keys and compress them.

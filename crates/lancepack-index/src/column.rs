@@ -63,6 +63,14 @@ impl IndexedColumn {
         &self.0[self.0.len() - 1]
     }
 
+    /// The fields of each element, if the column is a list of structs.
+    pub(crate) fn element_fields(&self) -> &[Field] {
+        match self.leaf().children() {
+            [item] if is_list(self.leaf()) && is_struct(item) => item.children(),
+            _ => &[],
+        }
+    }
+
     pub(crate) fn is_json(&self) -> bool {
         self.data_type() == DataType::LargeBinary && self.leaf().to_arrow().extension_type_name() == Some("lance.json")
     }

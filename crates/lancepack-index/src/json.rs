@@ -32,7 +32,8 @@ messages! {
         3 => value_type: i32 = [int32],
         4 => target_version: Option<u32> = [uint32, optional],
     }
-    struct Wrapped {
+    /// The details of an index within those of another.
+    pub(crate) struct Wrapped {
         1 => url: String = [string],
         2 => details: Vec<u8> = [bytes],
     }

@@ -4,6 +4,7 @@ use lancepack_fragment::FileReader;
 use lancepack_table::{IndexSegment, Snapshot};
 
 use crate::build::Family;
+use crate::elements::ElementKeys;
 use crate::files::file_names;
 use crate::json::{JsonPath, unwrapped};
 use crate::zones::Zones;
@@ -18,6 +19,7 @@ pub struct IndexKind {
     stores_addresses: bool,
     lance_can_remap: bool,
     is_graph: bool,
+    has_lost_a_key: bool,
 }
 
 /// One type of index that we can rebuild.
@@ -61,8 +63,13 @@ impl KnownType {
     }
 }
 
-const KNOWN_TYPES: [KnownType; 11] = [
+const KNOWN_TYPES: [KnownType; 12] = [
     KnownType::new("BTree", "BTREE", &btree::BTree, &[btree::DATA, btree::LOOKUP]),
+    KnownType {
+        newest_version: 0,
+        addresses_from: 0,
+        ..KnownType::new("ListElement", "LIST_ELEMENT", &btree::BTree, &[btree::DATA, btree::LOOKUP])
+    },
     KnownType::new("Bitmap", "BITMAP", &bitmap::BITMAP, &[bitmap::BITMAP.file]),
     KnownType {
         newest_version: 2,
@@ -120,6 +127,7 @@ impl IndexKind {
                 stores_addresses,
                 lance_can_remap: true,
                 is_graph,
+                has_lost_a_key: false,
             });
         }
         let mut named = KNOWN_TYPES
@@ -136,7 +144,10 @@ impl IndexKind {
             understood &= segment.index_version() <= JSON_VERSION && knows_values;
             addresses_from = addresses_from.min(JSON_VERSION);
         }
+        let elements = ElementKeys::of(segment);
+        understood &= elements.as_ref().is_none_or(ElementKeys::is_known);
         let mut kind = Self {
+            has_lost_a_key: elements.is_some_and(|keys| keys.positions(snapshot, segment).is_err()),
             name: if json.is_some() { "JSON" } else { known.name }.to_owned(),
             family: understood.then_some(known.family),
             stores_addresses: !snapshot.has_stable_row_ids() || segment.index_version() >= addresses_from,
@@ -165,7 +176,14 @@ impl IndexKind {
 
     /// The kind of a segment whose files are damaged, and which therefore cannot be remapped.
     pub fn damaged() -> Self {
-        Self { name: "DAMAGED".into(), family: None, stores_addresses: true, lance_can_remap: false, is_graph: false }
+        Self {
+            name: "DAMAGED".into(),
+            family: None,
+            stores_addresses: true,
+            lance_can_remap: false,
+            is_graph: false,
+            has_lost_a_key: false,
+        }
     }
 
     /// The type, as pylance spells it: `BTREE`, `IVF_PQ` and so on.
@@ -201,6 +219,11 @@ impl IndexKind {
     /// Whether the index has centroids and a quantizer, which were trained on vectors.
     pub fn is_trained(&self) -> bool {
         self.name().starts_with("IVF")
+    }
+
+    /// Whether the entries hold the values of a field that has been dropped from the elements of a list.
+    pub fn has_lost_a_key(&self) -> bool {
+        self.has_lost_a_key
     }
 
     /// Whether we know the segment's files well enough to remap the segment.

@@ -8,6 +8,7 @@ mod build;
 mod column;
 mod declare;
 mod draft;
+mod elements;
 mod error;
 mod files;
 mod fm;

@@ -83,6 +83,11 @@ impl Field {
         &self.record.name
     }
 
+    /// The type as Lance spells it, such as `int32` or `timestamp:us:UTC`.
+    pub fn logical_type(&self) -> &str {
+        &self.record.logical_type
+    }
+
     /// The Arrow field of the stored arrays. A blob is a struct that says where its bytes are.
     pub fn to_arrow(&self) -> arrow_types::Field {
         let mut metadata = as_text(&self.record.metadata);

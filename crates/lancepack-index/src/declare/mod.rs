@@ -17,10 +17,11 @@ use crate::parameters::{Parameters, folded};
 use crate::{BlankSegment, Draft, Error, Result, Training, vector};
 
 /// The types of index that we can create, as pylance spells them.
-const TYPES: [&str; 19] = [
+const TYPES: [&str; 20] = [
     "BTREE",
     "BITMAP",
     "LABEL_LIST",
+    "LIST_ELEMENT",
     "NGRAM",
     "FM",
     "ZONEMAP",

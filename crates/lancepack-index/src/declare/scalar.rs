@@ -7,10 +7,11 @@ use prost::Message;
 use super::layout::Layout;
 use super::text;
 use crate::column::{IndexedColumn, item_type};
+use crate::elements::{self, ElementKeys};
 use crate::json::{JsonPath, VALUE_TYPES};
 use crate::parameters::{Parameters, bad};
 use crate::zones::{ZoneMapDetails, Zones};
-use crate::{Error, Result, fm, rtree};
+use crate::{Error, Result, btree, fm, rtree};
 
 /// A Bloom filter for more values than this would not fit in a page.
 const MOST_ZONE_ROWS: u32 = 1 << 24;
@@ -23,6 +24,12 @@ pub(super) async fn declare(
 ) -> Result<Layout> {
     match kind {
         "JSON" => json(snapshot, column, parameters).await,
+        "LIST_ELEMENT" => {
+            let names = parameters.words("keys")?.ok_or(Error::MissingParameter { name: "keys", kind })?;
+            let details = ElementKeys::declare(column, names)?.encode_to_vec();
+            let target = layout("BTREE", &DataType::Binary, true, parameters)?;
+            Ok(Layout { type_url: elements::TYPE_URL, details, index_version: 0, ..target })
+        }
         "INVERTED" => text::inverted(column, parameters),
         _ => {
             let (expected, fits) = needs(kind, &column.field());
@@ -66,7 +73,7 @@ fn layout(kind: &str, values: &DataType, has_stable_ids: bool, parameters: &mut 
         "BTREE" => {
             let page_rows = parameters.number("zone_size", 1..=MOST_ZONE_ROWS)?.map(|rows| rows.to_string());
             let stored = Vec::from_iter(stored("batch_size", page_rows));
-            Layout { stored, ..of_type("/lance.table.BTreeIndexDetails", version) }
+            Layout { stored, ..of_type(btree::TYPE_URL, version) }
         }
         "BITMAP" => of_type("/lance.table.BitmapIndexDetails", version),
         "LABEL_LIST" => of_type("/lance.table.LabelListIndexDetails", version + 1),

@@ -200,7 +200,7 @@ impl IndexSegment {
     /// writer says so with a feature flag.
     pub(crate) fn needs_remap_flag(&self) -> bool {
         let first_versions = [("btree", 1), ("bitmap", 1), ("ngram", 1), ("minhashlsh", 1), ("json", 1)];
-        self.is_at_least(&first_versions) || self.is_at_least(&[("labellist", 2), ("zonemap", 1)])
+        self.is_at_least(&first_versions) || self.is_at_least(&[("labellist", 2), ("zonemap", 1), ("listelement", 0)])
     }
 
     fn is_at_least(&self, first_versions: &[(&str, i32)]) -> bool {

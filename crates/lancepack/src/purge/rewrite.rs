@@ -73,12 +73,13 @@ impl Job for IndexRebuild {
                 self.untrainable.push(name);
                 continue;
             }
-            // Carrying the entries of a vector index over would keep what its model has learnt from deleted vectors.
-            let is_trained = match indices.get(&*name) {
-                Some(segments) => context.kind_of(latest, segments[0]).await?.is_trained(),
-                None => false,
+            // Carrying entries over would keep what a model has learnt from deleted vectors, or a dropped field.
+            let kind = match indices.get(&*name) {
+                Some(segments) => Some(context.kind_of(latest, segments[0]).await?),
+                None => None,
             };
-            if is_trained || !self.by_entries.insert(name.clone()) {
+            let keeps_traces = kind.is_some_and(|kind| kind.is_trained() || kind.has_lost_a_key());
+            if keeps_traces || !self.by_entries.insert(name.clone()) {
                 let reason = format!("index {name:?} cannot be built again, so drop it: {reason}");
                 return Err(Error::CannotPurge { reason });
             }

@@ -72,9 +72,13 @@ fn file_versions_to_try(snapshot: &Snapshot, task: &Task, fragments: &[Fragment]
     }
     let newest = fragments.iter().flat_map(Fragment::versions).max().unwrap_or(first);
     // A struct column that a fragment has no file for reads as null, which 2.0 cannot store.
-    let others = [newest, newest.max(FileVersion::STABLE)].into_iter().filter(|version| *version != first);
-    let mut versions: Vec<_> = std::iter::once(first).chain(others).collect();
-    versions.dedup();
+    // 2.1 is for such a struct with blobs in a layout that 2.2 no longer has.
+    let mut versions = vec![first];
+    for version in [newest, newest.max(FileVersion::STABLE), newest.max(FileVersion::V2_1)] {
+        if !versions.contains(&version) {
+            versions.push(version);
+        }
+    }
     Ok(versions)
 }
 
