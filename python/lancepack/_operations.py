@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ._errors import UsageError
-from ._handles import TableLike, ask
+from ._handles import TableLike, ask, is_pinned
 from ._native import Call
 from ._options import Options, PlanOptions, prepare, prepare_to_plan
 from ._reports import Health, Report, VerifyReport, build
@@ -60,14 +60,34 @@ def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **optio
     return build(Report, prepare(table, options).commit(files))
 
 
-def verify(table: TableLike, *, deep: bool = False, **options: Unpack[Options]) -> VerifyReport:
-    """Checks the latest version's files against each other, and with `deep` decodes them. Damage is in the report."""
-    return build(VerifyReport, prepare(table, options).verify({"deep": deep}))
+def _at(version: int | str | None) -> object:
+    return "latest" if version is None else {"tag" if isinstance(version, str) else "number": version}
 
 
-def inspect(table: TableLike, *, recall: bool = False, **options: Unpack[Options]) -> Health:
-    """Describes the table's health. `recall` also measures each vector index against an exact search."""
-    return build(Health, prepare(table, options).inspect(recall))
+def _meant(table: TableLike, version: int | str | None, options: Options) -> object:
+    """The version that is asked for, or else the one that the table's object stands for."""
+    if version is not None or options.get("branch") is not None or (own := ask(table, "version")) is None:
+        return _at(version)
+    return {"if_tagged": own} if hasattr(table, "_ds") else _at(own if is_pinned(table) else None)
+
+
+def verify(
+    table: TableLike, *, deep: bool = False, version: int | str | None = None, **options: Unpack[Options]
+) -> VerifyReport:
+    """Checks a version's files against each other, and with `deep` decodes them. Damage is in the report.
+
+    `version` is a number or a tag. The default is the latest, unless the table's object is at a tag or pinned.
+    """
+    call = prepare(table, options, reads_its_version=True)
+    return build(VerifyReport, call.verify(deep, _meant(table, version, options)))
+
+
+def inspect(
+    table: TableLike, *, recall: bool = False, version: int | str | None = None, **options: Unpack[Options]
+) -> Health:
+    """Describes the table's health. `recall` also measures each vector index, and `version` is as for `verify`."""
+    call = prepare(table, options, reads_its_version=True)
+    return build(Health, call.inspect(recall, _meant(table, version, options)))
 
 
 def take(
@@ -77,18 +97,20 @@ def take(
     *,
     row_ids: Iterable[int] | None = None,
     addresses: Iterable[int] | None = None,
+    version: int | str | None = None,
     **options: Unpack[Options],
 ) -> pa.Table:
-    """Reads rows in the order asked for, from the latest version or from the one that a table object has open."""
+    """Reads rows in the order asked for, from `version`, or the one that a table's object has open, or the latest."""
     import pyarrow as pa
 
     ways = {"offsets": offsets, "row_ids": row_ids, "addresses": addresses}
     if len(keys := {way: values for way, values in ways.items() if values is not None}) != 1:
         raise UsageError("take needs exactly one of offsets, row_ids and addresses")
-    version = ask(table, "version") if options.get("branch") is None else None
-    # Only an object that can be referred to weakly tells us when to forget it.
-    if version is None or not type(table).__weakrefoffset__:
-        return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), version))
+    if version is None and options.get("branch") is None:
+        version = ask(table, "version")
+    # A tag may move. And only an object that can be referred to weakly tells us when to forget it.
+    if not isinstance(version, int) or not type(table).__weakrefoffset__:
+        return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), _at(version)))
     # A call remembers the version's metadata, so a training loop reads that once. A forked process starts anew.
     state = [getattr(table, "_ds", None), *(ask(table, name) for name in ("current_branch", "latest_storage_options"))]
     key, remembered = (os.getpid(), version, state, repr(options)), _taking.get(id(table))
@@ -97,6 +119,6 @@ def take(
         weakref.finalize(table, _taking.pop, id(table), None)
     # After a failure, the table may be another than the call remembers.
     _taking[id(table)] = None
-    rows = pa.table(call.take(keys, names(columns), version))
+    rows = pa.table(call.take(keys, names(columns), _at(version)))
     _taking[id(table)] = key, call
     return rows

@@ -112,6 +112,15 @@ class HeldBack:
     fragments: int
 
 
+@dataclass(frozen=True)
+class Pinned:
+    """A tag or a branch that keeps the files of fragments, which `optimize` therefore leaves as they are."""
+
+    reference: str
+    fragments: int
+    dead_bytes: int
+
+
 @dataclass(frozen=True, repr=False)
 class Report(Readable):
     """The outcome of a compaction, a migration or a commit. No `commits` means that there was nothing to do."""
@@ -128,6 +137,7 @@ class Report(Readable):
     paths: PathBytes
     indices: list[IndexReport]
     held_back: list[HeldBack]
+    pinned: list[Pinned]
     order_changed: bool
     order_keys: str | None
     sorted_rows: int
@@ -245,6 +255,8 @@ class Health(Readable, Stats):
     """The state of a table's latest version."""
 
     table: str
+    latest_version: int
+    most_data_files: int
     versions: int
     stable_row_ids: bool
     balanced: bool

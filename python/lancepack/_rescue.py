@@ -39,6 +39,9 @@ class PurgeReport(Readable):
     deleted_rows: int
     fragments_rewritten: int
     indices_rebuilt: list[str]
+    bytes_written: int
+    disk_change_bytes: int
+    was_blocked: bool
     commits: list[int]
     cleanup: CleanupReport
     kept_by: list[str]
@@ -70,18 +73,19 @@ def purge(
     delete_unverified: bool = False,
     assume_no_clones: bool = False,
     force_rewrite: bool = False,
+    preserve_order: bool = False,
     dry_run: bool = False,
     **options: Unpack[Options],
 ) -> PurgeReport:
     """Erases deleted and overwritten rows from every file, and removes every older version.
 
-    Check the report: a tag, a branch or a clone may keep such rows. `delete_unverified` also removes recent files that
-    no version names, which damages any write in flight.
+    Check the report: a tag, a branch or a clone may keep such rows, and then nothing is changed. `delete_unverified`
+    also removes recent files that no version names, which damages any write in flight.
     """
     choices = {"delete_unverified": delete_unverified, "force_rewrite": force_rewrite, "dry_run": dry_run}
-    choices["assume_no_clones"] = assume_no_clones
+    choices |= {"assume_no_clones": assume_no_clones, "preserve_order": preserve_order}
     report = build(PurgeReport, prepare(table, options).purge(choices))
-    if not dry_run:
+    if not dry_run and not report.was_blocked:
         # The version that a handle had open is gone.
         ask(table, "checkout_latest")
     return report

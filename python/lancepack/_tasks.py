@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ._reports import HeldBack, Readable
+from ._reports import HeldBack, Pinned, Readable
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,6 +76,7 @@ class Plan(Readable):
     """The file version that the table moves to. Then all results must be committed together."""
     tasks: list[Task]
     held_back: list[HeldBack]
+    pinned: list[Pinned]
     changes_order: bool
     batch_bytes: int
     """How many source bytes are worth a commit of their own."""

@@ -10,6 +10,7 @@ use lancepack::{EngineOptions, Namespace};
 
 use crate::options::{Cleanup, Clones, CreateIndex, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
+use crate::version::AtVersion;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -155,8 +156,9 @@ pub(crate) enum Command {
     },
     /// Build an index on a column, and commit it as one version
     ///
-    /// The types for vectors are IVF_PQ, IVF_RQ, IVF_SQ, IVF_FLAT, IVF_HNSW_SQ, IVF_HNSW_PQ and IVF_HNSW_FLAT. The
-    /// others are INVERTED (full text), BTREE, BITMAP, LABEL_LIST, NGRAM, FM, ZONEMAP, BLOOMFILTER, MINHASH_LSH and JSON.
+    /// The types for vectors are IVF_PQ, IVF_RQ, IVF_SQ, IVF_FLAT, and each of those as IVF_HNSW_SQ and so on. The
+    /// others are INVERTED (full text), BTREE, BITMAP, LABEL_LIST, LIST_ELEMENT, NGRAM, FM, ZONEMAP, BLOOMFILTER, RTREE,
+    /// MINHASH_LSH and JSON.
     #[command(
         after_help = "Examples:\n  lancepack create-index docs.lance vector IVF_PQ --param metric=cosine\n  lancepack create-index docs.lance text INVERTED --param with_position=true --replace"
     )]
@@ -176,6 +178,8 @@ pub(crate) enum Command {
     Inspect {
         #[command(flatten)]
         tables: Tables,
+        #[command(flatten)]
+        at: AtVersion,
         /// Has no effect, since this command writes nothing
         #[arg(long)]
         dry_run: bool,
@@ -228,6 +232,8 @@ pub(crate) enum Command {
         /// The table's path or URI, or its name in the namespace
         table: String,
         #[command(flatten)]
+        at: AtVersion,
+        #[command(flatten)]
         keys: KeyArgs,
         /// The top-level columns to read [default: all]
         #[arg(long, value_delimiter = ',', value_name = "A,B")]
@@ -241,6 +247,8 @@ pub(crate) enum Command {
     Verify {
         #[command(flatten)]
         tables: Tables,
+        #[command(flatten)]
+        at: AtVersion,
         /// Has no effect, since this command writes nothing
         #[arg(long)]
         dry_run: bool,
@@ -273,7 +281,8 @@ pub(crate) enum Command {
     },
     /// Erase deleted and overwritten rows for good; this removes every older version
     ///
-    /// It exits with 1 if a tag, a branch, a clone or a stray file may still have such rows. It cannot reach backups,
+    /// It changes nothing, and exits with 1, if a tag, a branch, a clone or a stray file would keep such rows. It cannot
+    /// reach backups,
     /// clones that lie elsewhere, or a bucket's older versions, soft-deleted objects and unfinished uploads.
     #[command(after_help = "Examples:\n  lancepack purge docs.lance --dry-run\n  lancepack purge docs.lance")]
     Purge {
@@ -287,6 +296,9 @@ pub(crate) enum Command {
         /// Rewrite every fragment, and not only those that may have traces of deleted rows
         #[arg(long)]
         force_rewrite: bool,
+        /// Keep scan order, by giving each later fragment a new id
+        #[arg(long)]
+        preserve_order: bool,
         /// Show what would be done, and write nothing
         #[arg(long)]
         dry_run: bool,

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use clap::CommandFactory;
-use lancepack::{Engine, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult, VerifyOptions};
+use lancepack::{
+    Engine, InspectOptions, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult, VerifyOptions,
+};
 use lancepack_text::{self as text, Bar, Interface};
 use serde_json::json;
 
@@ -40,13 +42,19 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
     let engine = &output.engine;
     let open = |location| open(engine, location, branch);
     Ok(match command {
-        Command::Inspect { tables, recall, .. } => {
+        Command::Inspect { tables, at, recall, .. } => {
+            let mut options = InspectOptions::default();
+            options.recall = recall;
             let selection = tables.selection(branch);
-            let Some(table) = open_unless_database(engine, tables.location(), &selection).await? else {
-                return database::inspect(output, tables.location(), &selection, recall).await;
+            let Some(opened) = open_unless_database(engine, tables.location(), &selection).await? else {
+                at.check_is_latest()?;
+                return database::inspect(output, tables.location(), &selection, &options).await;
             };
-            let typed = if branch.is_some() { table.name() } else { tables.location().to_owned() };
-            output.show(&database::health(engine, &table, recall).await?, |health| text::health(health, &typed))
+            let table;
+            (table, options.version) = at.find_in(&opened).await?;
+            let is_typed = branch.is_none() && table.name() == opened.name();
+            let typed = if is_typed { tables.location().to_owned() } else { table.name() };
+            output.show(&engine.inspect_with(&table, &options).await?, |health| text::health(health, &typed))
         }
         Command::Optimize(args) => {
             let selection = args.tables.selection(branch);
@@ -114,8 +122,9 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let results = results.iter().map(parse).collect::<Result<Vec<_>>>()?;
             output.report(&engine.commit(&open(table).await?, &results).await?)
         }
-        Command::Take { table, keys, columns, out } => {
-            let snapshot = open(table).await?.latest().await.map_err(lancepack::Error::from)?;
+        Command::Take { table, at, keys, columns, out } => {
+            let (table, version) = at.find_in(&open(table).await?).await?;
+            let snapshot = table.at_or_latest(version).await.map_err(lancepack::Error::from)?;
             let exact_or_trimmed = |name| if snapshot.schema().field(name).is_some() { name } else { str::trim(name) };
             let columns: Option<Vec<&str>> =
                 columns.as_ref().map(|names| names.iter().map(|name| exact_or_trimmed(name.as_str())).collect());
@@ -126,13 +135,15 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             engine.check_room(copies * rows.columns().iter().map(own_bytes).sum::<u64>(), "showing these rows")?;
             show_rows(&rows, out.as_deref(), output)?
         }
-        Command::Verify { tables, deep, .. } => {
+        Command::Verify { tables, at, deep, .. } => {
             let mut options = VerifyOptions::default();
             options.deep = deep;
             let selection = tables.selection(branch);
-            let Some(table) = open_unless_database(engine, tables.location(), &selection).await? else {
+            let Some(mut table) = open_unless_database(engine, tables.location(), &selection).await? else {
+                at.check_is_latest()?;
                 return database::verify(output, tables.location(), &selection, &options).await;
             };
+            (table, options.version) = at.find_in(&table).await?;
             let report = engine.verify(&table, &options).await?;
             output.show(&report, text::verification);
             if report.problems.is_empty() { 0 } else { FAILURE }
@@ -144,8 +155,9 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             output.show(&report, text::repair);
             if report.remaining.is_empty() { 0 } else { FAILURE }
         }
-        Command::Purge { table, delete_unverified, clones, force_rewrite, dry_run } => {
+        Command::Purge { table, delete_unverified, clones, force_rewrite, preserve_order, dry_run } => {
             let mut options = PurgeOptions::default();
+            options.preserve_order = preserve_order;
             options.assume_no_clones = clones.assume_no_clones;
             (options.delete_unverified, options.force_rewrite, options.dry_run) =
                 (delete_unverified, force_rewrite, dry_run);

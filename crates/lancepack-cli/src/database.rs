@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
-use lancepack::{Engine, ErrorKind, Health, Maintenance, Selection, Table, TableOutcome, VerifyOptions, VerifyReport};
+use lancepack::{
+    ErrorKind, Health, InspectOptions, Maintenance, Selection, Table, TableOutcome, VerifyOptions, VerifyReport,
+};
 use lancepack_text::{self as text, Interface, kind_name};
 use serde::Serialize;
 use serde_json::json;
@@ -62,12 +64,13 @@ fn show<T: Serialize>(output: &Output, lines: &[Line<T>], render: impl FnOnce() 
     }
 }
 
-pub(crate) async fn health(engine: &Engine, table: &Table, recall: bool) -> lancepack::Result<Health> {
-    if recall { engine.inspect_with_recall(table).await } else { engine.inspect(table).await }
-}
-
-pub(crate) async fn inspect(output: &Output, location: &str, selection: &Selection, recall: bool) -> Result<u8> {
-    let inspect = |table| async move { health(&output.engine, &table, recall).await };
+pub(crate) async fn inspect(
+    output: &Output,
+    location: &str,
+    selection: &Selection,
+    options: &InspectOptions,
+) -> Result<u8> {
+    let inspect = |table| async move { output.engine.inspect_with(&table, options).await };
     let mut lines = for_each_table(output, location, selection, inspect).await?;
     let need = |health: &Health| {
         let fragments = if health.compaction_tasks > 0 { health.stats.fragments } else { 0 };

@@ -20,6 +20,8 @@ pub(crate) enum Error {
     Operation { source: lancepack::Error },
     #[snafu(display("{message}"))]
     NoTable { message: String },
+    #[snafu(display("--version needs one table, and this is a database"))]
+    VersionOfDatabase,
     #[snafu(display("cannot access {}: {source}", path.display()))]
     Io { path: PathBuf, source: std::io::Error },
     #[snafu(display("{} already has task files, which could be mistaken for these; name another directory", path.display()))]
@@ -37,6 +39,7 @@ impl Error {
         match self {
             Self::Operation { source } => source.kind(),
             Self::NoTable { .. } | Self::TasksExist { .. } | Self::FileTooLarge { .. } => ErrorKind::Usage,
+            Self::VersionOfDatabase => ErrorKind::Usage,
             Self::Io { .. } | Self::Rows { .. } => ErrorKind::Storage,
             Self::Bug => ErrorKind::Internal,
         }

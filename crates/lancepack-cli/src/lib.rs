@@ -9,6 +9,7 @@ mod metrics;
 mod options;
 mod output;
 mod parse;
+mod version;
 
 use std::ffi::OsString;
 

@@ -152,7 +152,7 @@ impl FragmentReader {
     }
 
     /// The part of `field` that one file has.
-    fn part_in(&self, index: usize, field: &Field) -> Option<Field> {
+    pub(crate) fn part_in(&self, index: usize, field: &Field) -> Option<Field> {
         field.pruned(&|leaf| self.file_of(leaf) == Some(index))
     }
 

@@ -16,6 +16,7 @@ mod rewrite;
 mod schema;
 mod size;
 mod splice;
+mod weigh;
 mod write;
 
 pub use arrow;
@@ -32,4 +33,5 @@ pub use rewrite::{
 pub use roaring;
 pub use schema::{Field, Schema, path};
 pub use size::Batch;
+pub use weigh::RowWeight;
 pub use write::{FileWriter, Sequel, WrittenFile};

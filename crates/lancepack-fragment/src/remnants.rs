@@ -63,7 +63,12 @@ fn symbols_in(page: &Page) -> Vec<Vec<u8>> {
     }
     let table_at =
         |magic: usize| stored.get(magic.checked_sub(MAGIC.len())?..)?.get(..fsst::fsst::FSST_SYMBOL_TABLE_SIZE);
-    let symbols = memmem::find_iter(&stored, MAGIC).filter_map(table_at).flat_map(symbols_of);
+    // The encoder ends strings with the byte that they have least, mostly never, and always gives that a symbol.
+    let of_text = |table: &'_ [u8]| {
+        let terminator = (u64::from(table[1]), 1);
+        Vec::from_iter(symbols_of(table).filter(|symbol| *symbol != terminator))
+    };
+    let symbols = memmem::find_iter(&stored, MAGIC).filter_map(table_at).flat_map(of_text);
     symbols.map(|(word, length)| word.to_le_bytes().into_iter().take(length.into()).collect()).collect()
 }
 

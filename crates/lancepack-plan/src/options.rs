@@ -143,7 +143,7 @@ impl PlanOptions {
     }
 
     /// Fills the gaps from a table's config, and checks every value.
-    pub(crate) fn resolve(&self, config: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn resolve(&self, config: &BTreeMap<String, String>) -> Result<Self> {
         let mut options = self.clone();
         fill(&mut options.materialize_deletions, "materialize_deletions", config, FLAG)?;
         fill(&mut options.materialize_deletions_threshold, "materialize_deletions_threshold", config, SHARE)?;

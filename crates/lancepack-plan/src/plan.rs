@@ -1,12 +1,14 @@
 //! The result of planning.
 
+use std::collections::{BTreeMap, HashSet};
+
 use lancepack_core::FileVersion;
 use lancepack_rows::FragmentId;
 use lancepack_table::{Metadata, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::Task;
 use crate::task_file::fingerprint;
+use crate::{Survey, Task};
 
 /// The work that one version of a table needs.
 #[derive(Debug, Clone, Serialize)]
@@ -22,6 +24,8 @@ pub struct Plan {
     pub tasks: Vec<Task>,
     /// The indices under which fragments were left as they are.
     pub held_back: Vec<HeldBack>,
+    /// The tags and branches for whose sake fragments were left as they are.
+    pub pinned: Vec<Pinned>,
     /// Whether committing every task moves rows to the end of scan order.
     pub changes_order: bool,
     /// How many source bytes are worth a commit of their own. Each commit writes the indices again.
@@ -52,6 +56,32 @@ impl Plan {
     pub fn is_empty(&self) -> bool {
         self.tasks.is_empty() && self.folds.is_empty()
     }
+
+    /// Notes what this plan leaves to the references in `survey`, given the plan that did not know of them.
+    pub fn note_pinned(&mut self, unpinned: &Self, table: &Metadata, survey: &Survey) {
+        let planned: HashSet<_> = self.tasks.iter().flat_map(|task| &task.fragments).collect();
+        let mut by_reference = BTreeMap::new();
+        for id in unpinned.tasks.iter().flat_map(|task| &task.fragments).filter(|id| !planned.contains(id)) {
+            let Some((reference, fragment)) = survey.pinned.get(id).zip(table.fragment(*id)) else { continue };
+            let none = || Pinned { reference: reference.clone(), fragments: 0, dead_bytes: 0 };
+            let (pinned, size) = (by_reference.entry(reference).or_insert_with(none), survey.size_of(fragment));
+            pinned.fragments += 1;
+            pinned.dead_bytes += size.size_bytes - survey.live_bytes(fragment) + size.managed.dead_bytes();
+        }
+        self.pinned = by_reference.into_values().collect();
+    }
+}
+
+/// A tag or a branch that keeps the files of fragments, so that rewriting those would take more disk and not less.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pinned {
+    /// Its kind and its name, as in `tag "epoch-7"`. Of several that keep a fragment, it is the newest.
+    pub reference: String,
+    /// How many fragments would otherwise have been rewritten.
+    pub fragments: u64,
+    /// About how many of their bytes no live row needs.
+    pub dead_bytes: u64,
 }
 
 /// Data files of one fragment whose columns move into one file. The rows stay where they are, so no index changes.

@@ -20,12 +20,15 @@ pub enum Reason {
     /// Neighbours that are not full merge.
     #[display("small fragments")]
     SmallFragments,
-    /// Too many rows are deleted.
+    /// Too many rows are deleted, or they have too many of the bytes.
     #[display("deleted rows")]
     Deletions,
     /// Too many bytes belong to dropped columns.
     #[display("dropped columns")]
     DroppedColumns,
+    /// Too many bytes are dead in the files of managed blobs, so the live blobs are copied out of those.
+    #[display("dead blobs")]
+    DeadBlobs,
     /// Files are in another version than the target.
     #[display("migration")]
     Migration,
@@ -134,7 +137,7 @@ impl Task {
 
     fn format(&self) -> Format {
         match self.place.is_some() || self.options.order_keys().is_some() {
-            _ if self.options.reencodes() => Format::Reencoding,
+            _ if self.options.reencodes() || self.reasons.contains(&Reason::DeadBlobs) => Format::WithCopyRules,
             true => Format::WithOrder,
             false => Format::Plain,
         }

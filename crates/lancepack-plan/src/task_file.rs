@@ -15,12 +15,12 @@ pub(crate) enum Format {
     Plain = 1,
     /// The file has an order to put rows in, or the permutation that a sort gave them.
     WithOrder = 2,
-    /// The file asks for every value to be encoded afresh.
-    Reencoding = 3,
+    /// The file asks for every value to be encoded afresh, or for managed blobs to be copied.
+    WithCopyRules = 3,
 }
 
 impl Format {
-    pub(crate) const NEWEST: Self = Self::Reencoding;
+    pub(crate) const NEWEST: Self = Self::WithCopyRules;
 }
 
 const NEWEST: u64 = Format::NEWEST as u64;

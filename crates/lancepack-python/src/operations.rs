@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use lancepack::{
-    CleanupOptions, CreateIndexOptions, Engine, FileVersion, IndexOptions, MaintainOptions, OptimizeOptions, Plan,
-    PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult, VerifyOptions, Work,
+    CleanupOptions, CreateIndexOptions, Engine, FileVersion, IndexOptions, InspectOptions, MaintainOptions,
+    OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult,
+    VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
-use lancepack_table::{Keys, RowReader, Version};
+use lancepack_table::{Keys, RowReader};
 use lancepack_text as text;
 use lancepack_text::Interface;
 use pyo3::prelude::*;
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 use crate::call::{Call, Resources};
 use crate::convert::{Given, Rows};
 use crate::executor::PythonExecutor;
-use crate::target::Target;
+use crate::target::{AtVersion, Target};
 
 /// A report as JSON, as text for people, and its traffic as JSON if it had any.
 type Reply = (String, String, Option<String>);
@@ -175,15 +176,22 @@ impl Call {
         Ok(self.reply(&report, text::purge))
     }
 
-    fn verify(&self, py: Python<'_>, options: Given<VerifyOptions>) -> PyResult<Reply> {
-        let report = self.on_table(py, async move |engine, table| engine.verify(&table, &options.0).await)?;
+    fn verify(&self, py: Python<'_>, deep: bool, at: Given<AtVersion>) -> PyResult<Reply> {
+        let report = self.on_table(py, async move |engine, mut table| {
+            let mut options = VerifyOptions::default();
+            options.deep = deep;
+            (table, options.version) = at.0.find_in(table).await?;
+            engine.verify(&table, &options).await
+        })?;
         Ok(self.reply(&report, text::verification))
     }
 
-    fn inspect(&self, py: Python<'_>, recall: bool) -> PyResult<Reply> {
-        let health = self.on_table(py, async move |engine, table| match recall {
-            true => engine.inspect_with_recall(&table).await,
-            false => engine.inspect(&table).await,
+    fn inspect(&self, py: Python<'_>, recall: bool, at: Given<AtVersion>) -> PyResult<Reply> {
+        let health = self.on_table(py, async move |engine, mut table| {
+            let mut options = InspectOptions::default();
+            options.recall = recall;
+            (table, options.version) = at.0.find_in(table).await?;
+            engine.inspect_with(&table, &options).await
         })?;
         Ok(self.reply(&health, |health| text::health(health, &health.table)))
     }
@@ -194,18 +202,15 @@ impl Call {
         py: Python<'_>,
         keys: Given<Keys>,
         columns: Given<Option<Vec<String>>>,
-        version: Option<u64>,
+        at: Given<AtVersion>,
     ) -> PyResult<Rows> {
         let (target, rows) = (self.target.clone(), self.rows.clone());
         self.run(py, async move |engine| {
             let reader = match rows.get() {
                 Some(reader) => reader,
                 None => {
-                    let table = target.open(&engine).await?;
-                    let snapshot = match version {
-                        Some(version) => table.at(Version(version)).await?,
-                        None => table.latest().await?,
-                    };
+                    let (table, version) = at.0.find_in(target.open(&engine).await?).await?;
+                    let snapshot = table.at_or_latest(version).await?;
                     rows.get_or_init(|| RowReader::new(snapshot))
                 }
             };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lancepack::{CatalogOptions, Engine, Namespace, Result, Table};
-use lancepack_table::Error as TableError;
+use lancepack_table::{Error as TableError, PinKind, Version};
 use pyo3::prelude::*;
 
 use crate::catalog::{PythonLock, PythonNamespace};
@@ -20,6 +20,36 @@ pub(crate) struct Target {
     namespace: Option<(String, BTreeMap<String, String>)>,
     requests: Option<Py<PyAny>>,
     commit_lock: Option<Py<PyAny>>,
+}
+
+/// The version that a call reads.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AtVersion {
+    Latest,
+    Number(Version),
+    Tag(String),
+    /// The version that a pylance dataset has open. The dataset does not say whether it was opened at that version or
+    /// has fallen behind, so it means that version only if it is tagged or detached.
+    IfTagged(Version),
+}
+
+impl AtVersion {
+    /// The branch, and the version unless that is the latest.
+    pub(crate) async fn find_in(self, table: Table) -> Result<(Table, Option<Version>)> {
+        let version = match self {
+            Self::Latest => None,
+            Self::Number(version) => Some(version),
+            Self::Tag(name) => return Ok(table.tag(&name).await.map(|(table, version)| (table, Some(version)))?),
+            Self::IfTagged(version) if version == table.latest_version().await? => None,
+            Self::IfTagged(version) => {
+                let is_tagged =
+                    table.pins().await?.iter().any(|pin| pin.kind == PinKind::Tag && pin.version == version);
+                (is_tagged || version.is_detached()).then_some(version)
+            }
+        };
+        Ok((table, version))
+    }
 }
 
 impl Target {

@@ -27,6 +27,10 @@ pub enum Error {
     NoSuchVersion { uri: String, version: Version },
     #[snafu(display("{uri} has no branch {name:?}; its branches are {known:?}"))]
     NoSuchBranch { uri: String, name: String, known: Vec<String> },
+    #[snafu(display("{uri} has no tag {name:?}; among its tags are {known:?}"))]
+    NoSuchTag { uri: String, name: String, known: Vec<String> },
+    #[snafu(display("{number} is a version, and also a tag of version {tagged}; write +{number} or +{tagged}"))]
+    VersionOrTag { number: Version, tagged: Version },
     #[snafu(display("{file} needs a feature that is not supported: {feature}"))]
     UnsupportedFeature { file: String, feature: String },
     #[snafu(display("the table's config has {key} = {value:?}, and that must be {expected}"))]
@@ -99,6 +103,7 @@ impl Error {
             }
             SiblingUnknown { .. } | NoConditionalPuts { .. } | IdsExhausted | MixedFormats => ErrorKind::Unsupported,
             NotATable { .. } | TableExists { .. } | NoSuchVersion { .. } | PartialMigration { .. } => ErrorKind::Usage,
+            NoSuchTag { .. } | VersionOrTag { .. } => ErrorKind::Usage,
             IdInUse { .. } | IdTwice { .. } | IdNotReserved { .. } | IdSpent { .. } => ErrorKind::Usage,
             NoSuchBranch { .. } | NoSuchFragment { .. } | NoSuchColumn { .. } | NoSuchRow { .. } | PartlyDeferred => {
                 ErrorKind::Usage

@@ -11,6 +11,8 @@ use crate::{Error, ManifestDirectory, Result, Table, Version};
 
 const MAIN: &str = "main";
 const BRANCH_DIRECTORY: &str = "tree";
+/// A message names at most this many tags.
+const LISTED_TAGS: usize = 20;
 
 /// The JSON file of a tag or a branch. A branch's file calls its starting version the parent.
 #[derive(Deserialize)]
@@ -20,6 +22,12 @@ struct Reference {
     branch: Option<String>,
     #[serde(alias = "parentVersion")]
     version: Version,
+}
+
+impl Reference {
+    async fn read(main: &Store, path: &str) -> Result<Self, FileError> {
+        serde_json::from_slice(&main.read(path).await?).map_err(|error| FileError::damaged(main.name_of(path), error))
+    }
 }
 
 /// What refers to a version.
@@ -46,6 +54,32 @@ pub struct Pin {
 }
 
 impl Table {
+    /// The version that `name` means: a number on this branch, or a tag, which may be on another branch.
+    pub async fn version_named(&self, name: &str) -> Result<(Self, Version)> {
+        let name = name.trim();
+        let number = name.parse().ok().map(Version);
+        match (self.tag(name).await, number) {
+            (Err(Error::NoSuchTag { .. }), Some(number)) => Ok((self.clone(), number)),
+            (Ok((_, tagged)), Some(number)) if tagged != number && self.has_version(number).await? => {
+                Err(Error::VersionOrTag { number, tagged })
+            }
+            (tagged, _) => tagged,
+        }
+    }
+
+    /// The branch and the version that a tag names.
+    pub async fn tag(&self, name: &str) -> Result<(Self, Version)> {
+        let main = self.main_directory().await?.0;
+        let mut files = main.names("_refs/tags").await?;
+        files.sort_unstable();
+        let Some(file) = files.iter().find(|file| reference_name(file).as_deref() == Some(name)) else {
+            let known = files.iter().filter_map(|file| reference_name(file)).take(LISTED_TAGS).collect();
+            return Err(Error::NoSuchTag { uri: main.uri(), name: name.to_owned(), known });
+        };
+        let reference = Reference::read(&main, &format!("_refs/tags/{file}")).await?;
+        Ok((self.branch(reference.branch.as_deref().unwrap_or(MAIN)).await?, reference.version))
+    }
+
     /// The directory of the main branch, and this branch's name unless this is the main branch.
     ///
     /// Only the location counts, so the answer is known even if the latest manifest is damaged.
@@ -135,13 +169,11 @@ impl Table {
             let name_after = |(kind, directory)| Some((kind, reference_name(entry.path.strip_prefix(directory)?)?));
             let kinds = [(PinKind::Tag, "_refs/tags/"), (PinKind::Branch, "_refs/branches/")];
             let Some((kind, name)) = kinds.into_iter().find_map(name_after) else { continue };
-            let bytes = match main.read(&entry.path).await {
+            let reference = match Reference::read(&main, &entry.path).await {
                 // The tag or the branch has been deleted since the listing.
                 Err(FileError::Missing { .. }) => continue,
-                bytes => bytes?,
+                reference => reference?,
             };
-            let reference: Reference =
-                serde_json::from_slice(&bytes).map_err(|error| Error::damaged(main.name_of(&entry.path), error))?;
             if reference.branch.filter(|branch| branch != MAIN) == own_name {
                 pins.push(Pin { kind, name, version: reference.version });
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use lancepack::{IndexAction, IndexReport, Plan, Report, Stats, Task, TaskResult};
 use lancepack_fragment::PathBytes;
-use lancepack_plan::HeldBack;
+use lancepack_plan::{HeldBack, Pinned};
 
 use crate::format::{command, count, plural, printable, size, table};
 
@@ -51,7 +51,7 @@ pub(crate) fn remarks(report: &Report) -> Vec<String> {
         let (files, into) = (plural(report.files_folded, "column file"), count(report.fragments_folded));
         lines.push(format!("Folded {files} into {into}."));
     }
-    lines.extend(report.held_back.iter().map(held_back));
+    lines.extend(report.held_back.iter().map(held_back).chain(report.pinned.iter().map(pinned)));
     lines.extend(postponed(report.postponed_fragments));
     if report.already_committed > 0 {
         lines.push(format!("{} had been committed before.", plural(report.already_committed, "result")));
@@ -98,7 +98,7 @@ pub fn plan(plan: &Plan) -> String {
             lancepack::table::Metadata::SPILL_KEY
         )
     }));
-    lines.extend(plan.held_back.iter().map(held_back));
+    lines.extend(plan.held_back.iter().map(held_back).chain(plan.pinned.iter().map(pinned)));
     lines.extend(postponed(plan.postponed_fragments));
     if let Some(keys) = plan.tasks.first().and_then(|task| task.options.order_keys()) {
         lines.push(format!("The new fragments will be ordered by {}.", printable(keys.trim())));
@@ -167,6 +167,13 @@ fn index(index: &IndexReport, was_sorted: bool) -> String {
         IndexAction::CoverageDropped => "no longer covers the rewritten rows; rebuild it",
     };
     format!("Index {:?} ({}): {action}.", index.name, index.kind)
+}
+
+fn pinned(Pinned { reference, fragments, dead_bytes, .. }: &Pinned) -> String {
+    let (fragments, dead) = (plural(*fragments, "fragment"), size(*dead_bytes));
+    format!(
+        "The {reference} keeps the files of {fragments} with {dead} of dead bytes, so a rewrite would only add a copy."
+    )
 }
 
 fn held_back(HeldBack { index, fragments, .. }: &HeldBack) -> String {

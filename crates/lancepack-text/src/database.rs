@@ -107,11 +107,12 @@ fn planned(OptimizePlan { compaction, indexing, .. }: &OptimizePlan) -> String {
 
 fn left_undone(outcome: &TableOutcome) -> Vec<String> {
     let plan = outcome.plan.as_ref();
-    let done = outcome.compaction.iter().map(|report| (&report.held_back, report.postponed_fragments));
+    let done = outcome.compaction.iter().map(|report| (&report.held_back, &report.pinned, report.postponed_fragments));
     let mut pairs = Vec::new();
-    for (held_back, postponed) in
-        done.chain(plan.map(|plan| (&plan.compaction.held_back, plan.compaction.postponed_fragments)))
-    {
+    let planned =
+        plan.map(|plan| &plan.compaction).map(|plan| (&plan.held_back, &plan.pinned, plan.postponed_fragments));
+    for (held_back, pinned, postponed) in done.chain(planned) {
+        pairs.extend(pinned.iter().map(|pinned| format!("pinned_by={:?}", pinned.reference.replace('"', ""))));
         pairs.extend(held_back.iter().map(|held_back| format!("held_back_by={:?}", held_back.index)));
         pairs.extend((postponed > 0).then(|| format!("fragments_postponed={postponed}")));
     }

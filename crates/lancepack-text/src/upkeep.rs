@@ -10,6 +10,8 @@ use crate::format::{command, count, plural, printable, quoted, section, size, ta
 
 const BAR_WIDTH: u64 = 30;
 const LISTED_COLUMNS: usize = 20;
+/// With more data files than this in a fragment, a cold read of a few rows is noticeably slower.
+const MANY_DATA_FILES: u64 = 8;
 
 /// A table's health. `typed` is how the user named the table, which the suggested command repeats.
 pub fn health(health: &Health, typed: &str) -> String {
@@ -84,15 +86,25 @@ pub(crate) fn advice(health: &Health, typed: &str) -> Vec<String> {
     let recompress = health.columns.iter().any(|column| column.outdated_bytes > 0).then(|| {
         format!("To write all columns under their present settings:\n  {} --force-rewrite", command("compact", typed))
     });
-    advice.chain(recompress).filter(|_| health.refusal.is_none()).collect()
+    let fold = (health.most_data_files > MANY_DATA_FILES).then(|| {
+        let (files, compact, few) = (health.most_data_files, command("compact", typed), MANY_DATA_FILES / 2);
+        format!(
+            "Fragments have up to {files} column files, and each read opens them all. To fold the small ones:\n  \
+             {compact} --scope repack_columns --max-data-files-per-fragment {few}"
+        )
+    });
+    let can_act = health.refusal.is_none() && health.stats.version == health.latest_version;
+    advice.chain(recompress).chain(fold).filter(|_| can_act).collect()
 }
 
 fn figures(health: &Health) -> String {
     let stats = &health.stats;
     let files = health.file_versions.iter().map(|(version, files)| format!("{} of {version}", plural(*files, "file")));
     let files = if health.file_versions.is_empty() { "no files".into() } else { Vec::from_iter(files).join(", ") };
+    let later = (stats.version != health.latest_version).then(|| format!(", up to {}", health.latest_version));
+    let later = later.unwrap_or_default();
     let rows = [
-        ("version", format!("{} ({} kept)", stats.version, count(health.versions))),
+        ("version", format!("{} ({} kept{later})", stats.version, count(health.versions))),
         ("rows", format!("{}{}", count(stats.rows), if health.stable_row_ids { ", with stable ids" } else { "" })),
         ("data", format!("{} in {}", size(stats.data_bytes), plural(stats.fragments, "fragment"))),
         ("deleted", plural(stats.deleted_rows, "row")),
@@ -257,15 +269,19 @@ pub fn purge(report: &PurgeReport) -> String {
     let rows = plural(report.deleted_rows, "deleted row");
     let count = report.indices_rebuilt.len();
     let indices = format!("{count} {}", if count == 1 { "index" } else { "indices" });
+    let (written, change) = (size(report.bytes_written), size(report.disk_change_bytes.unsigned_abs()));
+    let direction = if report.disk_change_bytes > 0 { "more" } else { "less" };
     let work = match report.dry_run {
-        true => {
-            format!("Would rewrite {fragments} with {rows}, build {indices} again, and remove every older version.")
-        }
-        false => {
-            let (versions, bytes) =
-                (plural(report.cleanup.versions_removed, "version"), size(report.cleanup.bytes_freed));
-            format!("Rewrote {fragments} with {rows}, built {indices} again, and removed {versions}, freeing {bytes}.")
-        }
+        true => format!(
+            "Would rewrite {fragments} with {rows}, build {indices} again, and remove every older version.\n\
+             That writes about {written}, and leaves about {change} {direction} on disk."
+        ),
+        false if report.was_blocked => "The purge cannot succeed yet, so nothing was changed.".to_owned(),
+        false => format!(
+            "Rewrote {fragments} with {rows}, built {indices} again, and removed {}.\n\
+             That wrote {written}, and leaves {change} {direction} on disk.",
+            plural(report.cleanup.versions_removed, "version")
+        ),
     };
     let limits = "This ends time travel: no older version can be read or restored.\n\
         Out of reach: backups, and what a bucket keeps out of sight: older versions of objects, soft-deleted objects and \
@@ -273,7 +289,11 @@ pub fn purge(report: &PurgeReport) -> String {
     let next = report.has_unverified_files.then(|| {
         format!("Next, once all writers have stopped: {}", command("purge --delete-unverified", &report.table))
     });
-    let sections =
-        [Some(work), Some(limits.to_owned()), section("Deleted rows may still be here", &report.kept_by), next];
+    let sections = [
+        Some(work),
+        (!report.was_blocked).then(|| limits.to_owned()),
+        section("Deleted rows may still be here", &report.kept_by),
+        next,
+    ];
     Vec::from_iter(sections.into_iter().flatten()).join("\n\n")
 }

@@ -78,6 +78,7 @@ impl Job for Compaction<'_> {
         }
         let plan = plan_compaction(context, latest, &mut survey, self.options, self.goal).await?;
         tally.compaction.held_back = plan.held_back.clone();
+        tally.compaction.pinned = plan.pinned.clone();
         tally.compaction.postponed_fragments = plan.postponed_fragments;
         Ok(Round { compaction: Some(plan), merges, ..Round::default() })
     }

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use lancepack_catalog::Catalog;
+use lancepack_fragment::RowWeight;
 use lancepack_index::IndexKind;
+use lancepack_rows::FragmentId;
 use lancepack_store::Workers;
-use lancepack_table::{IndexSegment, Snapshot};
+use lancepack_table::{Fragment, IndexSegment, Snapshot};
 use tokio::sync::RwLock;
 use uuid::Uuid;
 
@@ -29,11 +31,21 @@ pub(crate) struct Context {
     pub prefetched: Arc<tokio::sync::Mutex<Prefetched>>,
     /// The kind of each segment that has been looked at. A segment's files never change, so neither does its kind.
     kinds: Arc<Mutex<HashMap<Uuid, IndexKind>>>,
+    /// The weights of fragments, which hold until a fragment changes. An operation plans several times.
+    weighed: Arc<Mutex<HashMap<FragmentId, (Fragment, Weighed)>>>,
+}
+
+/// What one fragment's deleted rows take, and its live rows' managed blobs.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Weighed {
+    pub deleted: Option<RowWeight>,
+    pub live: RowWeight,
 }
 
 impl Context {
     pub(crate) fn new(workers: Workers, executor: Option<Arc<dyn Executor>>, catalog: Catalog) -> Self {
-        Self { workers, executor, catalog, memory: Arc::default(), prefetched: Arc::default(), kinds: Arc::default() }
+        let (memory, prefetched, kinds, weighed) = Default::default();
+        Self { workers, executor, catalog, memory, prefetched, kinds, weighed }
     }
 
     /// The context for another operation with the same resources, which remembers nothing of this one.
@@ -63,6 +75,10 @@ impl Context {
 
     pub(crate) fn is_damaged(&self, segment: &IndexSegment) -> bool {
         self.kinds().get(&segment.uuid()).is_some_and(|kind| kind.name() == IndexKind::damaged().name())
+    }
+
+    pub(crate) fn weighed(&self) -> MutexGuard<'_, HashMap<FragmentId, (Fragment, Weighed)>> {
+        self.weighed.lock().expect("nothing panics under the lock")
     }
 
     fn kinds(&self) -> MutexGuard<'_, HashMap<Uuid, IndexKind>> {

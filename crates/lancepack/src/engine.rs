@@ -19,7 +19,7 @@ use crate::create_index::{IndexCreation, drop_index};
 use crate::database::{self, Database, FoundTable, Selection};
 use crate::driver::Driver;
 use crate::index::Indexing;
-use crate::inspect::{Health, inspect};
+use crate::inspect::{Health, InspectOptions, inspect};
 use crate::maintain::{MaintainOptions, Maintenance};
 use crate::optimize::{Optimization, OptimizeOptions, OptimizePlan, OptimizeReport};
 use crate::planning::{Goal, migrating_to};
@@ -327,7 +327,8 @@ impl Engine {
 
     /// Erases the rows and values that were deleted or overwritten before the call. Only the latest version stays.
     ///
-    /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. It cannot reach backups,
+    /// The purge is complete only if the report's [`kept_by`](PurgeReport::kept_by) is empty. If a tag, a branch, a
+    /// clone or a stray file would defeat it, nothing is changed. It cannot reach backups,
     /// or what a bucket keeps out of sight. Fails with `Unsupported` if the table has an index that we cannot build.
     ///
     /// ```no_run
@@ -381,16 +382,14 @@ impl Engine {
     /// println!("{} bytes could be freed", engine.inspect(&table).await?.reclaimable_bytes);
     /// # Ok(()) }
     /// ```
-    #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
     pub async fn inspect(&self, table: &Table) -> Result<Health> {
-        inspect(&self.context(), table, false).await
+        self.inspect_with(table, &InspectOptions::default()).await
     }
 
-    /// Does what [`inspect`](Self::inspect) does, and measures the [recall](crate::Recall) of each vector index. That
-    /// reads a sample of its column, and trains a model to compare with.
+    /// Does what [`inspect`](Self::inspect) does, for another version or with the recall of vector indices.
     #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
-    pub async fn inspect_with_recall(&self, table: &Table) -> Result<Health> {
-        inspect(&self.context(), table, true).await
+    pub async fn inspect_with(&self, table: &Table, options: &InspectOptions) -> Result<Health> {
+        inspect(&self.context(), table, options).await
     }
 
     /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is

@@ -31,7 +31,7 @@ pub use database::{FoundTable, Selection};
 pub use engine::{Engine, EngineOptions, silence_panics};
 pub use error::{Error, Result};
 pub use executor::Executor;
-pub use inspect::{ColumnSize, DiskPart, DiskUse, Health, IndexHealth, SizeBucket, WouldFree};
+pub use inspect::{ColumnSize, DiskPart, DiskUse, Health, IndexHealth, InspectOptions, SizeBucket, WouldFree};
 pub use lancepack_catalog::{self as catalog, CatalogOptions, Namespace};
 pub use lancepack_core::{ErrorKind, FileVersion};
 pub use lancepack_index::{CreateIndexOptions, Recall};

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::locate::{Locator, sidecar_path};
 use crate::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
-use crate::{Error, Field, FragmentReader, Result, nested};
+use crate::{Error, Field, FragmentReader, Result, RewriteOptions, nested};
 
 /// Lance's defaults for where a blob goes by its size.
 const LARGEST_INLINE_BYTES: u64 = 64 << 10;
@@ -23,7 +23,7 @@ pub(crate) struct Sidecars {
     workers: Workers,
     state: Mutex<State>,
     /// Whether managed blobs, which lie in other files of the table, are copied instead of being referred to.
-    pub copies_managed: bool,
+    copies_managed: bool,
 }
 
 #[derive(Default)]
@@ -61,11 +61,18 @@ impl Batch {
 }
 
 impl Sidecars {
-    pub(crate) fn new(directory: &Store, data_path: &str, data_file: Sink, workers: &Workers) -> Self {
+    pub(crate) fn new(
+        directory: &Store,
+        data_path: &str,
+        data_file: Sink,
+        options: &RewriteOptions,
+        workers: &Workers,
+    ) -> Self {
+        let copies_managed = options.scrubs || options.copies_managed_blobs;
         let directory = directory.clone();
         let data_path = data_path.to_owned();
         let workers = workers.clone();
-        Self { directory, data_path, data_file, workers, state: Mutex::default(), copies_managed: false }
+        Self { directory, data_path, data_file, workers, state: Mutex::default(), copies_managed }
     }
 
     /// Copies the blobs that `array` describes, and returns their new descriptors and their bytes.

@@ -57,7 +57,7 @@ impl<'a> Locator<'a> {
     }
 
     /// The file that holds a blob, unless that is the data file.
-    fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
+    pub(crate) fn file_of(&self, blob: &Descriptor) -> Result<Option<(Store, String)>> {
         let data_file = &self.layout.files[self.file];
         let source = self.data_file();
         let base = |id: Option<u32>| {

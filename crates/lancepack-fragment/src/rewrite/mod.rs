@@ -69,9 +69,7 @@ async fn write(
     options: &RewriteOptions,
     workers: &Workers,
 ) -> Result<(WrittenFile, PathBytes)> {
-    let mut sidecars = Sidecars::new(directory, path, sink.clone(), workers);
-    sidecars.copies_managed = options.scrubs;
-    let sidecars = Arc::new(sidecars);
+    let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), options, workers));
     let mut writer =
         FileWriter::with_sink(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
     let mut legacy_batch_bytes = 0;

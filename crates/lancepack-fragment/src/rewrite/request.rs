@@ -64,12 +64,14 @@ pub struct RewriteOptions {
     /// Leaves no trace of rows that are not written: no value in a dictionary or a symbol table, no reference to a
     /// shared file of blobs, and no value beneath a null. Scrubbing is slower, since every page is decoded.
     pub scrubs: bool,
+    /// Copies managed blobs out of the files that they share. Otherwise the new file refers to those.
+    pub copies_managed_blobs: bool,
 }
 
 impl RewriteOptions {
     /// Writes `version`, by the fastest path for each column.
     pub fn new(version: FileVersion) -> Self {
-        Self { version, reencode_only: false, recompresses: false, scrubs: false }
+        Self { version, reencode_only: false, recompresses: false, scrubs: false, copies_managed_blobs: false }
     }
 }
 

@@ -32,10 +32,28 @@ pub(crate) async fn measure(
     if file.version == FileVersion::V2_0 {
         return array::measure(file, field, span, target_bytes).await;
     }
+    measure_leaves(file, field, span, || RowSizes::new(target_bytes)).await
+}
+
+/// Like [`measure`] for all rows, in blocks of about `block_bytes`. From version 2.1 on compressed values count as they
+/// are stored, which takes only the pages' indices to find out.
+pub(crate) async fn measure_stored(file: &FileColumns, field: &Field, block_bytes: u64) -> Result<Vec<RowSizes>> {
+    match file.version.is_structural() {
+        true => measure_leaves(file, field, 0..file.rows(), || RowSizes::stored(block_bytes)).await,
+        false => measure(file, field, 0..file.rows(), 4 * block_bytes).await,
+    }
+}
+
+async fn measure_leaves(
+    file: &FileColumns,
+    field: &Field,
+    span: Range<u64>,
+    empty: impl Fn() -> RowSizes,
+) -> Result<Vec<RowSizes>> {
     let mut columns = Vec::new();
     for leaf in field.leaves() {
         let column = file.column(leaf)?;
-        let mut sizes = RowSizes::new(target_bytes);
+        let mut sizes = empty();
         sizes.rows_per_row = (column.rows() / file.rows().max(1)).max(1);
         for page in &column.pages {
             let end = sizes.rows() + page.rows;

@@ -25,6 +25,8 @@ pub(crate) struct RowSizes {
     pub(super) rows_per_row: u64,
     /// The rows that no batch may run across.
     pub(super) breaks: Vec<u64>,
+    /// Whether values count as they are stored, and not as they decode.
+    pub(super) is_stored: bool,
 }
 
 impl RowSizes {
@@ -37,7 +39,12 @@ impl RowSizes {
             overhead_bytes: 0,
             rows_per_row: 1,
             breaks: Vec::new(),
+            is_stored: false,
         }
+    }
+
+    pub(super) fn stored(block_bytes: u64) -> Self {
+        Self { block_bytes, is_stored: true, ..Self::new(0) }
     }
 
     pub(crate) fn uniform(rows: u64, row_bytes: u64) -> Self {

@@ -73,12 +73,12 @@ impl Measurement<'_> {
         let levels = Levels::of(&layout.layers);
         let structure_bytes = self.structure_bytes(levels, page.rows, layout.num_items);
         let [table, data, rest @ ..] = &page.buffers[..] else { return self.push_equal_rows(structure_bytes) };
-        let entries = match rest.first().filter(|_| layout.dictionary.is_some()) {
+        let entries = match rest.first().filter(|_| layout.dictionary.is_some() && !self.sizes.is_stored) {
             Some(buffer) => self.dictionary(layout, buffer.clone()).await?,
             None => Vec::new(),
         };
         let longest_entry = entries.iter().copied().max().unwrap_or(0);
-        let encoding = layout.value_compression.as_ref();
+        let encoding = layout.value_compression.as_ref().filter(|_| !self.sizes.is_stored);
         let has_strings = self.has_variable_width && layout.dictionary.is_none();
         let content_bytes = |values: u64, stored_bytes: u64| match has_strings {
             true => stored_bytes.saturating_mul(expansion(encoding)),
@@ -193,7 +193,7 @@ impl Measurement<'_> {
     async fn full_zip(&mut self, layout: &FullZipLayout) -> Result<()> {
         let page = self.page;
         let levels = Levels::of(&layout.layers);
-        let encoding = layout.value_compression.as_ref();
+        let encoding = layout.value_compression.as_ref().filter(|_| !self.sizes.is_stored);
         let row_bytes = self.structure_bytes(levels, 1, 1);
         let total =
             page.size_bytes().saturating_mul(expansion(encoding)).saturating_add(page.rows.saturating_mul(row_bytes));

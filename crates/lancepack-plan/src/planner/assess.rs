@@ -8,6 +8,9 @@ use crate::choose::{Candidate, SizeLimits};
 use crate::task_file::fingerprint;
 use crate::{BudgetMode, Error, HeldBack, PlanOptions, Reason, Result, Survey, Task};
 
+/// Below this size a fragment costs a read more to open than to fetch, so merging it pays even if a tag keeps its files.
+const SMALL_BYTES: u64 = 1 << 20;
+
 pub(super) struct Planner<'a> {
     pub table: &'a Metadata,
     pub survey: &'a Survey,
@@ -88,21 +91,28 @@ impl Planner<'_> {
     fn assess<'f>(&self, fragment: &'f Fragment) -> Assessment<'f> {
         let size = self.survey.size_of(fragment);
         let exceeds_threshold = |dead: u64, all: u64| dead as f64 > self.options.threshold() * all as f64;
-        let has_many_deleted = self.options.materialize_deletions != Some(false)
-            && exceeds_threshold(fragment.deleted_rows().into(), fragment.physical_rows().into());
+        let live_bytes = self.survey.live_bytes(fragment);
+        // A rewrite frees no disk while a tag or a branch keeps the old files, so then it has to pay in reads.
+        let is_pinned =
+            self.survey.pinned.contains_key(&fragment.id()) && fragment.deleted_rows() < fragment.live_rows();
+        let frees_deleted = self.options.materialize_deletions != Some(false) && !is_pinned;
+        let managed = size.managed;
+        let deleted_bytes = size.deleted_bytes.unwrap_or(0).saturating_add(managed.dead_file_bytes);
+        let kept_bytes = live_bytes.saturating_add(managed.live_bytes).saturating_add(managed.trapped_bytes);
+        let has_many_deleted = frees_deleted
+            && (exceeds_threshold(fragment.deleted_rows().into(), fragment.physical_rows().into())
+                || exceeds_threshold(deleted_bytes, deleted_bytes.saturating_add(kept_bytes)));
         let reasons = [
             (Reason::Migration, self.migration.is_some_and(|migration| migration.must_rewrite(fragment))),
             (Reason::Deletions, fragment.live_rows() == 0 || has_many_deleted),
-            (Reason::DroppedColumns, exceeds_threshold(size.unused_bytes, size.size_bytes)),
+            (Reason::DroppedColumns, !is_pinned && exceeds_threshold(size.unused_bytes, size.size_bytes)),
+            (Reason::DeadBlobs, frees_deleted && exceeds_threshold(managed.trapped_bytes, kept_bytes)),
             (Reason::Forced, self.options.force_rewrite),
         ];
         let reasons: Vec<_> = reasons.into_iter().filter_map(|(reason, holds)| holds.then_some(reason)).collect();
-        let candidate = Candidate {
-            live_rows: fragment.live_rows(),
-            live_bytes: self.survey.live_bytes(fragment),
-            must_rewrite: !reasons.is_empty(),
-        };
+        let candidate = Candidate { live_rows: fragment.live_rows(), live_bytes, must_rewrite: !reasons.is_empty() };
         let full_bytes = self.options.min_bytes_per_file.unwrap_or(self.max_bytes);
+        let full_bytes = if is_pinned { full_bytes.min(SMALL_BYTES) } else { full_bytes };
         let is_full = u64::from(fragment.physical_rows()) >= self.target_rows || size.size_bytes >= full_bytes;
         Assessment { fragment, size_bytes: size.size_bytes, candidate, reasons, covered_by: None, is_full }
     }
@@ -115,6 +125,16 @@ impl Planner<'_> {
         let mut reasons: BTreeSet<_> = group.iter().flat_map(|member| member.reasons.clone()).collect();
         if group.len() > output_rows.len().max(1) || group.iter().any(|member| member.reasons.is_empty()) {
             reasons.insert(Reason::SmallFragments);
+        }
+        let (mut source_bytes, mut live_bytes) = (0u64, 0u64);
+        for member in group {
+            let managed = self.survey.size_of(member.fragment).managed;
+            let (copied, released) = match reasons.contains(&Reason::DeadBlobs) {
+                true => (managed.live_bytes, managed.live_bytes.saturating_add(managed.dead_bytes())),
+                false => (0, managed.dead_file_bytes),
+            };
+            source_bytes = source_bytes.saturating_add(member.size_bytes).saturating_add(released);
+            live_bytes = live_bytes.saturating_add(member.candidate.live_bytes).saturating_add(copied);
         }
         Task {
             table: self.table.uri().to_owned(),
@@ -129,8 +149,8 @@ impl Planner<'_> {
             place: None,
             sorts: false,
             reasons: reasons.into_iter().collect(),
-            source_bytes: group.iter().fold(0, |sum, member| sum.saturating_add(member.size_bytes)),
-            live_bytes: group.iter().fold(0, |sum, member| sum.saturating_add(member.candidate.live_bytes)),
+            source_bytes,
+            live_bytes,
         }
     }
 }

@@ -33,9 +33,14 @@ pub fn plan_in_tiers(table: &Metadata, survey: &Survey, options: &PlanOptions) -
 }
 
 /// Rewrites each fragment that `has_traces` by itself, so that no row moves to another fragment.
-pub fn plan_purge(table: &Metadata, survey: &Survey, has_traces: impl Fn(&Fragment) -> bool) -> Result<Plan> {
+pub fn plan_purge(
+    table: &Metadata,
+    survey: &Survey,
+    preserve_order: bool,
+    has_traces: impl Fn(&Fragment) -> bool,
+) -> Result<Plan> {
     // The table's config is for its compactions. None of its limits, and no deferred remap, may apply here.
-    let options = PlanOptions::default();
+    let options = PlanOptions { preserve_order, ..PlanOptions::default() };
     let planner = Planner { table, survey, options, migration: None, target_rows: u64::MAX, max_bytes: u64::MAX };
     let (assessments, held_back) = planner.assess_all()?;
     let task = |member: &Assessment| {
@@ -124,6 +129,7 @@ impl Planner<'_> {
             batch_bytes: self.batch_bytes(),
             tasks,
             held_back,
+            pinned: Vec::new(),
             folds: Vec::new(),
             postponed_fragments: 0,
             bytes_to_write: 0,

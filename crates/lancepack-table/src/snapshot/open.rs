@@ -41,10 +41,17 @@ impl Table {
         }
     }
 
-    /// What the latest manifest tells, even if [`latest`](Self::latest) refuses the table for a feature. That feature
-    /// may change what the figures mean.
-    pub async fn latest_metadata(&self) -> Result<Metadata> {
-        let version = self.latest_version().await?;
+    /// Reads `version`, or else the latest.
+    pub async fn at_or_latest(&self, version: Option<Version>) -> Result<Snapshot> {
+        match version {
+            Some(version) => self.at(version).await,
+            None => self.latest().await,
+        }
+    }
+
+    /// What a manifest tells, even if [`at`](Self::at) refuses the version for a feature. That feature may change what
+    /// the figures mean.
+    pub async fn metadata_at(&self, version: Version) -> Result<Metadata> {
         let bytes = self.required_manifest(version).await?.bytes;
         let parsed = ParsedManifest::decode_with(&bytes, None, u64::MAX, &self.manifest_name(version))?;
         let numbers = parsed.record.data_format.as_ref().and_then(|format| format.version.split_once('.'));

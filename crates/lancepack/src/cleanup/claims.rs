@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use lancepack_store::Entry;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{ManifestDirectory, Pin, Table, Version, WriteInFlight};
 
 use crate::Result;
-use crate::files::Listing;
+use crate::files::{Listing, released_pins};
 
 /// A writer whose transaction file is older than this counts as dead, so a killed writer delays a cleanup no longer.
 const LONGEST_STALL: Duration = Duration::from_secs(3600);
@@ -16,6 +16,8 @@ const TRANSACTIONS: &str = "_transactions/";
 pub(super) struct Claims {
     table: Table,
     pub pins: Vec<Pin>,
+    /// The branches that need nothing any more of the version that they started from.
+    released: Vec<Pin>,
     pub writes: Vec<WriteInFlight>,
     reference_files: Vec<Entry>,
     /// The names of the transaction files that have been read, or `None` if the user has stopped all writers.
@@ -24,12 +26,14 @@ pub(super) struct Claims {
 
 impl Claims {
     /// Reads the tags and the branches. With `has_writers`, later refreshes also find new transaction files.
-    pub(super) async fn read(table: &Table, listing: &Listing, has_writers: bool) -> Result<Self> {
+    pub(super) async fn read(workers: &Workers, table: &Table, listing: &Listing, has_writers: bool) -> Result<Self> {
         let reference_files = table.reference_files().await?;
         let names = listing.files.iter().filter_map(|file| file.path.strip_prefix(TRANSACTIONS));
         let transactions = has_writers.then(|| names.map(str::to_owned).collect());
-        let pins = table.pins_in(&reference_files).await?;
-        Ok(Self { table: table.clone(), pins, writes: Vec::new(), reference_files, transactions })
+        let mut pins = table.pins_in(&reference_files).await?;
+        let released = released_pins(workers, table, &pins).await?;
+        pins.retain(|pin| !released.contains(pin));
+        Ok(Self { table: table.clone(), pins, released, writes: Vec::new(), reference_files, transactions })
     }
 
     /// Adds a write in flight for each recent transaction file in `listing`, unless a version names that file.
@@ -58,6 +62,12 @@ impl Claims {
         let files = self.table.reference_files().await?;
         if files != self.reference_files {
             self.pins = self.table.pins_in(&files).await?;
+            // A branch that has been made again under its old name starts afresh.
+            let is_kept = |old: &Entry| files.contains(old) || !old.path.starts_with("_refs/branches/");
+            if !self.reference_files.iter().all(is_kept) {
+                self.released.clear();
+            }
+            self.pins.retain(|pin| !self.released.contains(pin));
             self.reference_files = files;
         }
         let Some(known) = &mut self.transactions else { return Ok(()) };

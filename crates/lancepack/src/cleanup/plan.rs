@@ -159,7 +159,7 @@ mod tests {
             named_by_expired: set("memory://table", &["data/kept.lance", "data/old.lance", "data/cloned.lance", INDEX]),
             needed: set("memory://table", &["data/kept.lance"]),
         };
-        let claims = Claims::read(&table, &listing, true).await.unwrap();
+        let claims = Claims::read(&Default::default(), &table, &listing, true).await.unwrap();
         let (garbage, in_flight) = evidence.sort_out(listing.files);
         let mut plan = CleanupPlan {
             expired: vec![(Version(1), listing.manifests)],

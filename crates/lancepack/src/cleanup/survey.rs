@@ -27,7 +27,7 @@ pub(super) async fn plan_cleanup(
     let now = table.clock().now();
     check_stands_alone(latest).await?;
     table.check_newest_is_there().await?;
-    let mut claims = Claims::read(table, &listing, !options.delete_unverified).await?;
+    let mut claims = Claims::read(workers, table, &listing, !options.delete_unverified).await?;
     let pins = &claims.pins;
     for pin in pins.iter().filter(|pin| pin.kind == PinKind::Tag && versions.binary_search(&pin.version).is_err()) {
         // A version that was committed and tagged after the listing is not in it.

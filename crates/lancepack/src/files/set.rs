@@ -57,6 +57,11 @@ impl FileSet {
         with_owner(path).map(|path| unique_part(&path).to_owned())
     }
 
+    /// Whether some file may be in both sets.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        !self.unique_parts.is_disjoint(&other.unique_parts)
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
         self.unique_parts.iter().map(String::as_str)
     }

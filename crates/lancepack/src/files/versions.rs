@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lancepack_core::ErrorKind;
 use lancepack_store::Workers;
-use lancepack_table::{Snapshot, Table, Version};
+use lancepack_table::{Pin, PinKind, Snapshot, Table, Version};
 
 use super::FileSet;
 use crate::{Error, Result};
@@ -37,6 +37,16 @@ pub(crate) async fn unless_removed<T>(
     }
 }
 
+/// For a read that only informs an estimate. Damage is for `verify` to report, and what cannot be read is left out.
+pub(crate) fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result<T> {
+    match outcome.map_err(Into::into) {
+        Err(error) if [ErrorKind::Damaged, ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
+            Ok(T::default())
+        }
+        outcome => outcome,
+    }
+}
+
 /// Whether a version may need files outside its directory. Any branch may, since older releases allow the name
 /// `a/data`, which puts its files among those of `a`.
 fn has_base_paths(snapshot: &Snapshot) -> bool {
@@ -55,6 +65,26 @@ pub(crate) async fn add_files_of_other_branches(workers: &Workers, files: &mut F
         add_files_with_base_paths(workers, files, &branch).await?;
     }
     Ok(())
+}
+
+/// The branches among `pins` that no longer keep the version which they started from, since no branch needs a file of it.
+///
+/// Until then that version stays whole. Without its manifest, older releases of Lance take the files for orphans.
+pub(crate) async fn released_pins(workers: &Workers, table: &Table, pins: &[Pin]) -> Result<Vec<Pin>> {
+    let branches = Vec::from_iter(pins.iter().filter(|pin| pin.kind == PinKind::Branch));
+    let (mut of_branches, mut released) = (FileSet::default(), Vec::new());
+    if !branches.is_empty() {
+        add_files_of_other_branches(workers, &mut of_branches, table).await?;
+    }
+    for pin in branches {
+        let mut of_start = FileSet::default();
+        let Some(start) = read_unless_removed(table, pin.version).await? else { continue };
+        let is_read = unless_unreadable(of_start.add(&start).await.map(|()| true))?;
+        // A branch without a manifest may be in the making.
+        let exists = unless_unreadable(table.branch(&pin.name).await.map(|_| true))?;
+        released.extend((is_read && exists && !of_start.overlaps(&of_branches)).then(|| pin.clone()));
+    }
+    Ok(released)
 }
 
 /// Adds the files of this branch's versions that have base paths.

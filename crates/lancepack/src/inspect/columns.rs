@@ -7,9 +7,9 @@ use lancepack_plan::Survey;
 use lancepack_store::Workers;
 use lancepack_table::{Fragment, Snapshot};
 
-use super::disk::unless_unreadable;
 use super::report::ColumnSize;
 use crate::Result;
+use crate::files::unless_unreadable;
 use crate::memory::workers_for_reading;
 
 /// This many of the largest fragments are measured, and as many of the others, which stand for the rest.
@@ -49,6 +49,8 @@ pub(super) async fn measure_columns(
             let blob_bytes = own.size_bytes.saturating_sub(paged_bytes) / blob_columns.max(1);
             for ((column, field), ColumnBytes { bytes, outdated_bytes }) in columns.iter_mut().zip(fields).zip(found) {
                 column.bytes += (weight * (bytes + if has_blobs(field) { blob_bytes } else { 0 }) as f64) as u64;
+                let managed_bytes = (own.managed.live_bytes + own.managed.dead_bytes()) / blob_columns.max(1);
+                column.bytes += if has_blobs(field) { (weight * managed_bytes as f64) as u64 } else { 0 };
                 column.outdated_bytes += (weight * outdated_bytes as f64) as u64;
             }
         }

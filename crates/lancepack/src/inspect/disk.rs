@@ -3,15 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use lancepack_core::ErrorKind;
 use lancepack_plan::Survey;
 use lancepack_store::{Entry, Workers};
 use lancepack_table::{ManifestDirectory, PinKind, Sibling, Snapshot, Table, Version};
 
 use super::report::{DiskPart, DiskUse};
-use crate::files::{FileSet, is_known, owner};
+use crate::Result;
+use crate::files::{FileSet, is_known, owner, released_pins, unless_unreadable};
 use crate::memory::workers_for_reading;
-use crate::{Error, Result};
 
 /// What the files under a table are for.
 #[derive(Default)]
@@ -51,7 +50,7 @@ impl Ledger {
             latest.fragments().iter().flat_map(|each| each.files().map(move |file| (file.path_in_table(), each)));
         let fragment_of: HashMap<_, _> = data.collect();
         let manifest = latest.table().manifest_path(latest.version());
-        let mut others = Vec::new();
+        let (mut others, mut managed_bytes) = (Vec::new(), 0);
         for file in files {
             let path = &*file.path;
             let bytes = file.size_bytes;
@@ -63,21 +62,26 @@ impl Ledger {
                     let share =
                         |part: u64| (u128::from(bytes) * u128::from(part) / u128::from(size.size_bytes.max(1))) as u64;
                     let dropped = share(size.unused_bytes).min(bytes);
-                    let deleted = u128::from(bytes - dropped) * u128::from(fragment.deleted_rows());
-                    let deleted = ((deleted / u128::from(fragment.physical_rows().max(1))) as u64).min(bytes - dropped);
+                    let deleted = size.size_bytes.saturating_sub(size.unused_bytes) - survey.live_bytes(fragment);
+                    let deleted = share(deleted).min(bytes - dropped);
                     self.add(DiskUse::DroppedColumns, None, dropped);
                     self.add(DiskUse::DeletedRows, None, deleted);
                     self.add(DiskUse::LiveRows, None, bytes - dropped - deleted);
                     self.unpinned.insert(owner.to_owned());
                 }
                 Some(_) if path.starts_with("_deletions/") => self.add(DiskUse::DeletedRows, None, bytes),
-                Some(_) if path.ends_with(".blob") => self.add(DiskUse::LiveRows, None, bytes),
+                Some(_) if path.ends_with(".blob") => managed_bytes += bytes,
                 Some(_) => self.add(DiskUse::Metadata, None, bytes),
                 None if path == manifest || path == ManifestDirectory::hint_path() || path.starts_with("_refs/") => {
                     self.add(DiskUse::Metadata, None, bytes);
                 }
                 None => others.push(file),
             }
+        }
+        let dead_bytes = survey.measured.values().map(|size| size.managed.dead_bytes()).sum::<u64>().min(managed_bytes);
+        self.add(DiskUse::LiveRows, None, managed_bytes - dead_bytes);
+        if dead_bytes > 0 {
+            self.add(DiskUse::DeletedRows, None, dead_bytes);
         }
         self.reclaimable_bytes = others.iter().filter(|file| is_known(&file.path)).map(|file| file.size_bytes).sum();
         others
@@ -150,16 +154,6 @@ pub(super) struct Holder {
     pub files: Vec<usize>,
 }
 
-/// Damage is for `verify` to report. An inspection only leaves the files of an unreadable version unexplained.
-pub(super) fn unless_unreadable<T: Default>(outcome: Result<T, impl Into<Error>>) -> Result<T> {
-    match outcome.map_err(Into::into) {
-        Err(error) if [ErrorKind::Damaged, ErrorKind::Unsupported, ErrorKind::Usage].contains(&error.kind()) => {
-            Ok(T::default())
-        }
-        outcome => outcome,
-    }
-}
-
 /// Says which of `files` each tag and branch keeps. Removes every kept path from `unpinned`.
 pub(super) async fn find_holders(
     workers: &Workers,
@@ -168,7 +162,9 @@ pub(super) async fn find_holders(
     unpinned: &mut HashSet<String>,
 ) -> Result<Vec<Holder>> {
     let mut references = BTreeMap::<_, (Option<Version>, Option<Table>)>::new();
-    for pin in unless_unreadable(table.pins().await)? {
+    let pins = unless_unreadable(table.pins().await)?;
+    let released = unless_unreadable(released_pins(workers, table, &pins).await)?;
+    for pin in pins.into_iter().filter(|pin| !released.contains(pin)) {
         let kind = if pin.kind == PinKind::Tag { DiskUse::Tag } else { DiskUse::Branch };
         references.entry((kind, pin.name)).or_default().0 = Some(pin.version);
     }

@@ -5,19 +5,34 @@ use std::collections::BTreeMap;
 use lancepack_core::FileVersion;
 use lancepack_index::Recall;
 use lancepack_plan::Clustering;
+use lancepack_table::Version;
 use serde::Serialize;
 
 use crate::Stats;
 
-/// The state of a table's latest version.
+/// What to inspect.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct InspectOptions {
+    /// Describes this version in the place of the latest. The disk and the upkeep are still those of the whole table.
+    pub version: Option<Version>,
+    /// Measures the [recall](Recall) of each vector index, which reads a sample of its column and trains a model.
+    pub recall: bool,
+}
+
+/// The state of a table's latest version, or of the one that was asked for.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Health {
     /// The table's name in its catalogue, or else its path or URI.
     pub table: String,
-    /// The latest version in figures.
+    /// The version in figures.
     #[serde(flatten)]
     pub stats: Stats,
+    /// The table's latest version.
+    pub latest_version: Version,
+    /// The most data files that any fragment has. A read opens them all.
+    pub most_data_files: u64,
     /// How many versions the table keeps.
     pub versions: u64,
     /// Whether rows keep their ids when they move.

@@ -24,9 +24,10 @@ pub(super) struct IdleTable {
     state: TableState,
     fingerprint: u64,
     since: SystemTime,
+    is_pinned: bool,
     needs_cleanup: bool,
     cleaned: Option<Cleaned>,
-    /// The files of the tags and branches, if any of them keeps an expired version.
+    /// The files of the tags and branches, if any of them keeps an expired version or holds a rewrite back.
     references: Option<Vec<Entry>>,
 }
 
@@ -38,14 +39,23 @@ impl IdleTable {
             state: TableState::of(latest),
             fingerprint: latest.fingerprint(),
             since: latest.table().clock().now(),
+            is_pinned: false,
             needs_cleanup,
             cleaned: None,
             references: None,
         }
     }
 
-    pub(super) fn is_at_same_version(&self, other: &Self) -> bool {
-        self.fingerprint == other.fingerprint
+    /// Whether what was planned for this version holds for `other` too.
+    pub(super) fn has_same_plan(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint && !self.is_pinned
+    }
+
+    /// Notes that a tag or a branch holds a rewrite back, so that any change to those ends the rest.
+    pub(super) async fn note_pinned(&mut self) -> Result<()> {
+        self.is_pinned = true;
+        self.references = Some(self.table.reference_files().await?);
+        Ok(())
     }
 
     pub(super) async fn note_cleanup(&mut self, cleaned: Cleaned) -> Result<()> {

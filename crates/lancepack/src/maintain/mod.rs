@@ -134,7 +134,7 @@ impl Maintenance {
         let latest = table.latest().await?;
         outcome.is_cleaned |= AutoCleanup::is_enabled(latest.config()) && cleanup.is_some();
         outcome.state = Some(TableState::of(&latest));
-        let idle = IdleTable::at(&latest, name, outcome.is_cleaned);
+        let mut idle = IdleTable::at(&latest, name, outcome.is_cleaned);
         drop(latest);
         // The cleanups wait for the end of the pass, and share one search for clones.
         let options = &OptimizeOptions { cleanup: None, ..self.options.optimize.clone() };
@@ -144,7 +144,7 @@ impl Maintenance {
             outcome.plan = Some(optimization.dry_run().await?);
             return Ok(None);
         }
-        if known.is_some_and(|known| known.is_at_same_version(&idle)) {
+        if known.is_some_and(|known| known.has_same_plan(&idle)) {
             return Ok(Some(idle));
         }
         let clones = || CloneSearch::within(&context.catalog, self.database.directory(), members);
@@ -155,7 +155,11 @@ impl Maintenance {
         outcome.cleanup = reclaimer.and_then(Reclaimer::into_report);
         let OptimizeReport { compaction, indexing, .. } = report?;
         let is_idle = compaction.commits.is_empty() && indexing.commits.is_empty();
-        let has_remarks = !compaction.held_back.is_empty() || compaction.postponed_fragments > 0;
+        if !compaction.pinned.is_empty() {
+            idle.note_pinned().await?;
+        }
+        let has_remarks =
+            !compaction.held_back.is_empty() || !compaction.pinned.is_empty() || compaction.postponed_fragments > 0;
         outcome.compaction = Some(compaction).filter(|report| !report.commits.is_empty() || has_remarks);
         outcome.indexing = Some(indexing).filter(|report| !report.commits.is_empty() || !report.skipped.is_empty());
         if !is_idle {

@@ -7,6 +7,8 @@ use lancepack_fragment::FileWriter;
 use lancepack_plan::{Plan, PlanOptions, Survey};
 use lancepack_table::{IndexSegment, Snapshot};
 
+use super::dead_bytes::weigh_dead_bytes;
+use super::pins::find_pinned;
 use super::survey::find_dictionary_cuts;
 use crate::Result;
 use crate::context::Context;
@@ -16,7 +18,8 @@ use crate::context::Context;
 pub(crate) enum Goal {
     /// Everything that the options call for.
     Compaction,
-    /// A compaction in which small fragments merge only with fragments of about their own size.
+    /// A compaction in which small fragments merge only with fragments of about their own size, and those that a tag or
+    /// a branch keeps are rewritten only where reads gain.
     Tiers,
     /// Only a migration. If the table is at the target version already, the plan is empty.
     Migration,
@@ -41,8 +44,20 @@ pub(crate) async fn plan_compaction(
         plan.folds.retain(|_| goal != Goal::Migration);
         Ok::<_, crate::Error>(plan)
     };
+    if !options.force_rewrite && goal != Goal::Migration {
+        weigh_dead_bytes(context, snapshot, survey, Some(options.resolve(snapshot.config())?.threshold())).await?;
+    }
     let mut plan = plan_with(snapshot, survey, options)?;
-    // Index files are opened only when there is work, so that an idle run reads nothing but a manifest.
+    let mut pinned = Vec::new();
+    // Tags and index files are opened only when there is work, so that an idle run reads next to nothing.
+    if goal == Goal::Tiers && !plan.tasks.is_empty() {
+        find_pinned(workers, snapshot, survey).await?;
+        if !survey.pinned.is_empty() {
+            let unpinned = std::mem::replace(&mut plan, plan_with(snapshot, survey, options)?);
+            plan.note_pinned(&unpinned, snapshot, survey);
+            pinned.clone_from(&plan.pinned);
+        }
+    }
     if plan.tasks.is_empty() {
         return Ok(plan.weighed(snapshot));
     }
@@ -82,6 +97,7 @@ pub(crate) async fn plan_compaction(
         None if goal == Goal::Migration => plan.tasks.clear(),
         None => {}
     }
+    plan.pinned = pinned;
     Ok(plan.weighed(snapshot))
 }
 

@@ -11,6 +11,7 @@ use lancepack_store::{UndoLog, Workers};
 use lancepack_table::{DataFile, Fragment, IndexSegment, Mend, Metadata, Snapshot, Version};
 use roaring::RoaringBitmap;
 
+use super::PurgeOptions;
 use crate::context::Context;
 use crate::driver::{Driver, Job, Round};
 use crate::files::read_unless_removed;
@@ -51,7 +52,9 @@ impl Job for Traces {
     async fn plan(&mut self, Driver { context, latest, tally, .. }: &mut Driver<'_>) -> Result<Round> {
         let survey = survey(context, latest).await?;
         let found = self.find(&context.workers, latest).await?;
-        let plan = plan_purge(latest, &survey, |each| found.contains(&each.id()) && !tally.is_own(each))?;
+        let plan = plan_purge(latest, &survey, self.preserves_order, |each| {
+            found.contains(&each.id()) && !tally.is_own(each)
+        })?;
         Ok(Round { compaction: Some(plan), ..Round::default() })
     }
 }
@@ -135,17 +138,22 @@ pub(super) fn sharing_field_ids(snapshot: &Snapshot) -> HashSet<i32> {
 pub(super) struct Traces {
     /// Whether every fragment counts as one with traces.
     are_everywhere: bool,
+    preserves_order: bool,
     /// For each searched file, whether it has remnants of values beneath its nulls or in its symbol tables.
     has_remnants: HashMap<String, bool>,
 }
 
 impl Traces {
-    pub(super) async fn new(snapshot: &Snapshot, are_everywhere: bool) -> Result<Self> {
+    pub(super) async fn new(snapshot: &Snapshot, options: &PurgeOptions) -> Result<Self> {
         // The first version's files were written before any value was deleted, so they have no remnants.
         let first = read_unless_removed(snapshot.table(), Version(1)).await?;
         let files = first.iter().flat_map(|each| each.fragments()).flat_map(Fragment::files);
         let files = files.filter(|file| file.base_id.is_none());
-        Ok(Self { are_everywhere, has_remnants: files.map(|file| (file.path, false)).collect() })
+        Ok(Self {
+            are_everywhere: options.force_rewrite,
+            preserves_order: options.preserve_order,
+            has_remnants: files.map(|file| (file.path, false)).collect(),
+        })
     }
 
     /// The fragments of `snapshot` that may have traces. Where the manifest cannot tell, the fragment's files are

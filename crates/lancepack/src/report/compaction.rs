@@ -2,7 +2,7 @@
 
 use lancepack_core::FileVersion;
 use lancepack_fragment::PathBytes;
-use lancepack_plan::{HeldBack, Survey};
+use lancepack_plan::{HeldBack, Pinned, Survey};
 use lancepack_table::{Metadata, Version};
 use serde::Serialize;
 
@@ -100,6 +100,8 @@ pub struct Report {
     pub indices: Vec<IndexReport>,
     /// The indices under which fragments were left as they are.
     pub held_back: Vec<HeldBack>,
+    /// The tags and branches for whose sake fragments were left as they are.
+    pub pinned: Vec<Pinned>,
     /// Whether rows were sorted, or moved to the end of scan order.
     pub order_changed: bool,
     /// The keys of the order that the new fragments are in, if one was asked for.

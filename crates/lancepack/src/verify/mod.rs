@@ -19,14 +19,17 @@ use crate::memory::workers_for_reading;
 /// Checks the latest version, and what tags and branches need. Damage is in the report, and is no error.
 pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOptions) -> Result<VerifyReport> {
     table.store().stop_sharing();
-    let latest = table.latest().await?;
+    let latest = table.at_or_latest(options.version).await?;
     latest.check_readable()?;
     let workers = &workers_for_reading(workers, &latest, 0)?;
     let checker = Checker { snapshot: latest.clone(), deep: options.deep, workers: workers.clone() };
     let mut findings = Findings::default();
 
     workers.start_stage("checking manifests", 0)?;
-    let (listed, missing) = listed_and_missing_versions(table).await?;
+    let (listed, missing) = match options.version {
+        Some(_) => Default::default(),
+        None => listed_and_missing_versions(table).await?,
+    };
     for version in missing {
         findings.add(TablePart::Manifest(version), Damage::Missing { file: table.manifest_name(version) });
     }
@@ -51,7 +54,9 @@ pub(crate) async fn verify(workers: &Workers, table: &Table, options: &VerifyOpt
     for segment in latest.segments() {
         findings.extend(checker.check_segment(segment).await?);
     }
-    findings.extend(check_references(workers, &checker).await?);
+    if options.version.is_none() {
+        findings.extend(check_references(workers, &checker).await?);
+    }
     let findings = Vec::from_iter(findings);
     Ok(VerifyReport {
         table: table.name(),
@@ -112,6 +117,8 @@ pub(crate) async fn check_fragments(workers: &Workers, checker: Checker) -> Resu
 pub struct VerifyOptions {
     /// Also decodes every page of every data and index file.
     pub deep: bool,
+    /// Checks this version alone, in the place of the latest and of what tags and branches need.
+    pub version: Option<Version>,
 }
 
 /// What a verification found.

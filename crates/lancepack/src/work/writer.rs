@@ -96,6 +96,7 @@ impl TaskWriter {
         let mut options = RewriteOptions::new(version);
         options.recompresses = task.options.reencodes();
         options.scrubs = task.reasons.contains(&Reason::Purge);
+        options.copies_managed_blobs = task.reasons.contains(&Reason::DeadBlobs);
         if task.sorts {
             return self.write_sorted(task, inputs_of_outputs, &schema, &options, directory).await;
         }
