@@ -2,6 +2,7 @@
 
 from ._cleanup import cleanup
 from ._database import TableOutcome, TableState, maintain
+from ._erase import ErasedReference, EraseReport, erase
 from ._errors import (
     CommitUnknownError,
     ConflictError,
@@ -61,6 +62,8 @@ __all__ = [
     "DropIndexReport",
     "Fold",
     "Health",
+    "EraseReport",
+    "ErasedReference",
     "HeldBack",
     "IndexHealth",
     "IndexOptions",
@@ -103,6 +106,7 @@ __all__ = [
     "compact",
     "create_index",
     "drop_index",
+    "erase",
     "index",
     "inspect",
     "maintain",

@@ -8,6 +8,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use lancepack::{EngineOptions, Namespace};
 
+use crate::erase::Erase;
 use crate::options::{Cleanup, Clones, CreateIndex, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
 use crate::parse;
 use crate::version::AtVersion;
@@ -303,6 +304,14 @@ pub(crate) enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Erase the rows with some keys from every version, and keep the tags and branches
+    ///
+    /// Each tag and branch then reads as before, less those rows. The other versions that had them are removed. It acts
+    /// on all branches, and exits with 1 if a clone or a stray file may still have the rows.
+    #[command(
+        after_help = "Examples:\n  lancepack erase docs.lance --key id --values 7,12 --dry-run\n  lancepack erase docs.lance --key user --values-file takedown.txt"
+    )]
+    Erase(Erase),
     /// Keep a table, or every table under a directory or prefix, healthy
     ///
     /// It runs `optimize` on each table, but cleans one up only if a retention is given or its lance.auto_cleanup.*

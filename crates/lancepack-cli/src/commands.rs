@@ -165,6 +165,12 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             output.show(&report, text::purge);
             if report.kept_by.is_empty() { 0 } else { FAILURE }
         }
+        Command::Erase(args) => {
+            let values = args.values(engine)?;
+            let report = engine.erase(&open(args.table.clone()).await?, &args.key, &values, &args.options()).await?;
+            output.show(&report, text::erasure);
+            if report.kept_by.is_empty() { 0 } else { FAILURE }
+        }
         Command::Cleanup(args) => {
             output.show(&engine.cleanup(&open(args.table.clone()).await?, &args.options()).await?, text::cleanup)
         }

@@ -22,6 +22,8 @@ pub(crate) enum Error {
     NoTable { message: String },
     #[snafu(display("--version needs one table, and this is a database"))]
     VersionOfDatabase,
+    #[snafu(display("{} is not text in UTF-8 or UTF-16; save it as \"CSV UTF-8\"", path.display()))]
+    NotText { path: PathBuf },
     #[snafu(display("cannot access {}: {source}", path.display()))]
     Io { path: PathBuf, source: std::io::Error },
     #[snafu(display("{} already has task files, which could be mistaken for these; name another directory", path.display()))]
@@ -39,7 +41,7 @@ impl Error {
         match self {
             Self::Operation { source } => source.kind(),
             Self::NoTable { .. } | Self::TasksExist { .. } | Self::FileTooLarge { .. } => ErrorKind::Usage,
-            Self::VersionOfDatabase => ErrorKind::Usage,
+            Self::VersionOfDatabase | Self::NotText { .. } => ErrorKind::Usage,
             Self::Io { .. } | Self::Rows { .. } => ErrorKind::Storage,
             Self::Bug => ErrorKind::Internal,
         }

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod database;
+mod erase;
 mod error;
 mod files;
 mod metrics;

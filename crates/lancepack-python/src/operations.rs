@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use lancepack::{
-    CleanupOptions, CreateIndexOptions, Engine, FileVersion, IndexOptions, InspectOptions, MaintainOptions,
-    OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task, TaskResult,
-    VerifyOptions, Work,
+    CleanupOptions, CreateIndexOptions, Engine, EraseOptions, FileVersion, IndexOptions, InspectOptions,
+    MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task,
+    TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
 use lancepack_table::{Keys, RowReader};
@@ -174,6 +174,11 @@ impl Call {
     fn purge(&self, py: Python<'_>, options: Given<PurgeOptions>) -> PyResult<Reply> {
         let report = self.on_table(py, async move |engine, table| engine.purge(&table, &options.0).await)?;
         Ok(self.reply(&report, text::purge))
+    }
+
+    fn erase(&self, py: Python<'_>, key: String, values: Vec<String>, options: Given<EraseOptions>) -> PyResult<Reply> {
+        let erase = async move |engine: Engine, table| engine.erase(&table, &key, &values, &options.0).await;
+        Ok(self.reply(&self.on_table(py, erase)?, text::erasure))
     }
 
     fn verify(&self, py: Python<'_>, deep: bool, at: Given<AtVersion>) -> PyResult<Reply> {

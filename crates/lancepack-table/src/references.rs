@@ -69,6 +69,35 @@ impl Table {
 
     /// The branch and the version that a tag names.
     pub async fn tag(&self, name: &str) -> Result<(Self, Version)> {
+        let (main, path) = self.tag_file(name).await?;
+        let reference = Reference::read(&main, &path).await?;
+        Ok((self.branch(reference.branch.as_deref().unwrap_or(MAIN)).await?, reference.version))
+    }
+
+    /// Makes a tag name another version of this branch, whose manifest has the given size. A tag that no longer names
+    /// `from` stays as it is, and so does all else that its file says.
+    pub(crate) async fn move_tag(
+        &self,
+        name: &str,
+        from: Version,
+        (to, manifest_bytes): (Version, usize),
+    ) -> Result<()> {
+        let (main, path) = match self.tag_file(name).await {
+            Err(Error::NoSuchTag { .. }) => return Ok(()),
+            found => found?,
+        };
+        let damaged = |error| Error::damaged(main.name_of(&path), error);
+        let bytes = main.read(&path).await?;
+        let Reference { branch, version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+        if version == from && branch.filter(|branch| branch != MAIN) == self.main_directory().await?.1 {
+            let mut fields: serde_json::Map<_, _> = serde_json::from_slice(&bytes).map_err(damaged)?;
+            fields.extend([("version".into(), to.0.into()), ("manifestSize".into(), manifest_bytes.into())]);
+            main.put(&path, serde_json::to_vec_pretty(&fields).map_err(damaged)?).await?;
+        }
+        Ok(())
+    }
+
+    async fn tag_file(&self, name: &str) -> Result<(Store, String)> {
         let main = self.main_directory().await?.0;
         let mut files = main.names("_refs/tags").await?;
         files.sort_unstable();
@@ -76,8 +105,7 @@ impl Table {
             let known = files.iter().filter_map(|file| reference_name(file)).take(LISTED_TAGS).collect();
             return Err(Error::NoSuchTag { uri: main.uri(), name: name.to_owned(), known });
         };
-        let reference = Reference::read(&main, &format!("_refs/tags/{file}")).await?;
-        Ok((self.branch(reference.branch.as_deref().unwrap_or(MAIN)).await?, reference.version))
+        Ok((main, format!("_refs/tags/{file}")))
     }
 
     /// The directory of the main branch, and this branch's name unless this is the main branch.

@@ -106,10 +106,10 @@ impl Table {
         stored.map(|(bytes, file)| Message::decode(&*bytes).map_err(|error| Error::damaged(file, error))).transpose()
     }
 
-    /// Whether a version's transaction may hold a value of a row, as the condition of a delete does.
-    pub async fn transaction_may_hold_values(&self, version: Version) -> Result<bool> {
+    /// The condition of the delete that made a version, if one did. No other transaction holds values of rows.
+    pub async fn delete_condition(&self, version: Version) -> Result<Option<String>> {
         let operation = self.transaction_of(version).await?.and_then(|transaction| transaction.operation);
-        Ok(matches!(operation, Some(proto::Operation::Delete(_))))
+        Ok(if let Some(proto::Operation::Delete(delete)) = operation { Some(delete.condition) } else { None })
     }
 
     /// Fails if a version's transaction cannot be parsed.

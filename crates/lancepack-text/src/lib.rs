@@ -2,6 +2,7 @@
 
 mod compaction;
 mod database;
+mod erasure;
 mod errors;
 mod format;
 mod indexing;
@@ -12,6 +13,7 @@ mod upkeep;
 
 pub use compaction::{plan, report, result};
 pub use database::{health_of_all, outcome, verification_of_all};
+pub use erasure::erasure;
 pub use errors::{BUG, Interface, kind_name};
 pub use format::{command, printable};
 pub use indexing::{dropped_index, index_plan, indexing, optimization, optimize_plan};

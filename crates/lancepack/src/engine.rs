@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::create_index::{IndexCreation, drop_index};
 use crate::database::{self, Database, FoundTable, Selection};
 use crate::driver::Driver;
+use crate::erase::{EraseOptions, EraseReport, erase};
 use crate::index::Indexing;
 use crate::inspect::{Health, InspectOptions, inspect};
 use crate::maintain::{MaintainOptions, Maintenance};
@@ -340,6 +341,29 @@ impl Engine {
     #[instrument(name = "purge", skip_all, fields(table = table.name()))]
     pub async fn purge(&self, table: &Table, options: &PurgeOptions) -> Result<PurgeReport> {
         Purge { context: &self.context(), table, options }.run().await
+    }
+
+    /// Erases the rows whose column `key` has one of `values`, deleted rows too, from every version of every branch. Each
+    /// tag and branch then reads as before, less those rows, and the other versions that had them are gone.
+    ///
+    /// The erasure is complete only if the report's [`kept_by`](EraseReport::kept_by) is empty. After a failure every tag
+    /// and branch is whole, and the next call finishes the job. Fails with `Usage` if a value does not fit the key.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let report = engine.erase(&table, "user", &["ada".into()], &Default::default()).await?;
+    /// assert!(report.kept_by.is_empty(), "the rows may still be here: {:?}", report.kept_by);
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "erase", skip_all, fields(table = table.name()))]
+    pub async fn erase(
+        &self,
+        table: &Table,
+        key: &str,
+        values: &[String],
+        options: &EraseOptions,
+    ) -> Result<EraseReport> {
+        erase(&self.context(), table, (key, values), options).await
     }
 
     /// Checks the latest version, and what tags and branches need. Damage is in the report. An error means that the

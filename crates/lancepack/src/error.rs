@@ -120,6 +120,10 @@ pub enum Error {
     RecordedVersionLost { version: Version, manifest: String, reason: String },
     #[snafu(display("purging this table is not supported: {reason}"))]
     CannotPurge { reason: String },
+    #[snafu(display("erasing these rows is not supported: {reason}"))]
+    CannotErase { reason: String },
+    #[snafu(display("rows cannot be erased by {key:?}: {problem}"))]
+    BadKey { key: String, problem: String },
 }
 
 impl Error {
@@ -143,6 +147,8 @@ impl Error {
             }
             Self::PossibleClone { source, .. } if source.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
             Self::PossibleClone { .. } | Self::ExecutorFailed { .. } | Self::NoRoom { .. } => ErrorKind::Storage,
+            Self::CannotErase { .. } => ErrorKind::Unsupported,
+            Self::BadKey { .. } => ErrorKind::Usage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } | Self::Catalogue { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,

@@ -69,7 +69,7 @@ impl DataFile {
         let field_ids = self.field_ids.clone();
         let columns = (0..columns).collect();
         let size_bytes = self.size_bytes.unwrap_or(0);
-        proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: None }.into()
+        proto::DataFile { path, field_ids, columns, major, minor, size_bytes, base_id: self.base_id }.into()
     }
 }
 

@@ -186,6 +186,7 @@ messages! {
     pub(crate) struct Delete {
         1 => updated: Vec<WithUnknownFields<Fragment>> = [message, repeated],
         2 => removed_ids: Vec<u64> = [uint64, repeated],
+        3 => condition: String = [string],
     }
     pub(crate) struct Overwrite {
         2 => fields: Vec<WithUnknownFields<FieldRecord>> = [message, repeated],

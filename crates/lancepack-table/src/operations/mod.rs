@@ -5,6 +5,7 @@ mod fold;
 mod indices;
 mod reserve;
 mod restore;
+mod retag;
 mod rows;
 mod segments;
 

@@ -17,14 +17,21 @@ impl Snapshot {
 
     pub(crate) fn draft_to_restore_on(&self, base: &Snapshot) -> DraftManifest {
         let mut draft = self.draft();
-        // The counters must not go back, or ids that later versions used would be handed out again.
+        draft.keep_counters_of(base);
         let latest = &base.record;
-        draft.record.max_fragment_id = draft.record.max_fragment_id.max(base.max_fragment_id());
-        draft.record.next_row_id = draft.record.next_row_id.max(latest.next_row_id);
-        draft.record.max_field_id = draft.record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
         draft.record.reader_flags |= latest.reader_flags & flags::STICKY;
         draft.record.writer_flags |= latest.writer_flags & flags::STICKY_FOR_WRITERS;
         draft
+    }
+}
+
+impl DraftManifest {
+    /// The counters must not go back, or ids that later versions used would be handed out again.
+    pub(super) fn keep_counters_of(&mut self, base: &Snapshot) {
+        let (record, latest) = (&mut *self.record, &base.record);
+        record.max_fragment_id = record.max_fragment_id.max(base.max_fragment_id());
+        record.next_row_id = record.next_row_id.max(latest.next_row_id);
+        record.max_field_id = record.max_field_id.map(|mark| mark.max(latest.max_field_id.unwrap_or(mark)));
     }
 }
 

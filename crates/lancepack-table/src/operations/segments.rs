@@ -69,7 +69,7 @@ impl NewSegment {
     }
 
     /// The segment as a manifest lists it.
-    pub(super) fn finished(&self, coverage: RoaringBitmap, read: &Snapshot, created_at: SystemTime) -> IndexSegment {
+    pub(crate) fn finished(&self, coverage: RoaringBitmap, read: &Snapshot, created_at: SystemTime) -> IndexSegment {
         let mut segment = self.template.with_files(&self.files, coverage);
         segment.record.table_version = read.version().0;
         // A segment's metadata is about that segment, and not about its index.

@@ -15,6 +15,7 @@ use super::replay::replay;
 use super::transactions::{Operation, Transaction};
 use crate::manifest::{FOOTER_MINOR_VERSION, proto};
 use crate::table::StoredManifest;
+use crate::transaction::is_own_transaction;
 use crate::{Conflict, Error, Protocol, Publication, Result, Snapshot, Table, Version};
 
 /// A version whose manifest cannot be read.
@@ -110,6 +111,12 @@ impl LostManifest {
                 file.name
             )));
         };
+        // An erasure stores a tag's rows under such a transaction, or just before one.
+        if matches!(&operation, Operation::UpdateConfig(change) if change.encoded_len() == 0)
+            && is_own_transaction(&uuid)
+        {
+            return Ok(Err("its transaction does not say which rows it had".into()));
+        }
         let is_rewrite = operation.keeps_values();
         let names_no_fragment =
             matches!(operation, Operation::Append(_) | Operation::Reserve(_) | Operation::UpdateConfig(_));

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use crate::manifest::{DraftManifest, Sequence, proto};
 use crate::row_ids::{RowIds, encode_versions};
 use crate::transaction::{Evidence, Operation, Precondition, Transaction};
-use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, Result, Snapshot};
+use crate::{Conflict, DataFile, Error, Fragment, IndexFiles, IndexSegment, NewSegment, Result, Snapshot};
 
 /// Corrections to one version, which may be one that no other commit would accept.
 ///
@@ -99,6 +99,15 @@ impl Mend {
         stale.for_each(|segment| _ = segment.coverage.remove(fragment.0));
     }
 
+    /// Puts a segment in the place of those that it replaces.
+    pub fn replace_segments(&mut self, new: &NewSegment) {
+        let is_replaced = |old: &IndexSegment| new.replaces.contains(&old.uuid());
+        // Of several indices on one column, Lance searches the first. So the index keeps its place.
+        let place = self.segments.iter().position(is_replaced).unwrap_or(self.segments.len());
+        self.segments.retain(|old| !is_replaced(old));
+        self.segments.insert(place, new.finished(new.coverage.clone(), &self.read, self.read.table().clock().now()));
+    }
+
     /// Takes a segment out of the table.
     pub fn remove_segment(&mut self, segment: Uuid) {
         self.segments.retain(|each| each.uuid() != segment);
@@ -125,6 +134,15 @@ impl Mend {
         let read = self.read.clone();
         let preconditions = vec![Precondition::ContentContinuesFrom(read.version())];
         Transaction::new(read.table(), preconditions).commit(&read, &mut self).await
+    }
+
+    /// Stores the corrected version under a new number just behind the latest, for a tag to be
+    /// [moved to](Snapshot::take_over_tags). The latest version's rows stay as they are.
+    pub async fn store_behind_latest(mut self) -> Result<Snapshot> {
+        let read = self.read.clone();
+        let files = Transaction::new(read.table(), Vec::new());
+        let stored = async { read.store_behind_latest(self.apply(&read, files.store()).await?.0).await }.await;
+        files.end(stored).await
     }
 
     /// The position of each fragment that is changed, with what it was.

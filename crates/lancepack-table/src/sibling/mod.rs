@@ -12,7 +12,6 @@ use lancepack_fragment::{Field, FragmentFiles, FragmentReader, Slice};
 use lancepack_rows::{DeletionVector, FragmentId};
 
 use crate::history::Change;
-use crate::manifest::proto;
 use crate::row_ids::RowIdIndex;
 use crate::{Error, Fragment, Result, Snapshot, Table, Version};
 
@@ -131,15 +130,11 @@ impl Sibling {
                 }
             }
         }
-        let mut state = (*self.snapshot.0).clone();
-        state.metadata.fragments.edit_each(|fragment| {
+        let dead = self.snapshot.fragments().iter().map(|fragment| {
             let live = live.remove(&fragment.id()).unwrap_or_default();
-            let dead = DeletionVector::keeping(&live, fragment.physical_rows());
-            let record =
-                proto::Deletions { count: dead.count(), inline: Some(dead.encode().into()), ..Default::default() };
-            fragment.edit().deletions = (dead.count() > 0).then(|| record.into());
+            (fragment.id(), DeletionVector::keeping(&live, fragment.physical_rows()))
         });
-        Ok(Snapshot(Arc::new(state)))
+        Ok(self.snapshot.with_deletions(dead.collect()))
     }
 }
 

@@ -11,12 +11,12 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use lancepack_rows::RowMoves;
+use lancepack_rows::{DeletionVector, FragmentId, RowMoves};
 use lancepack_store::{ETag, Store};
 use roaring::RoaringBitmap;
 
 pub use self::open::VersionReader;
-use crate::manifest::DraftManifest;
+use crate::manifest::{DraftManifest, proto};
 use crate::reuse::{ReuseIndex, decode_moves};
 use crate::{Error, IndexSegment, Metadata, Result, Table};
 
@@ -75,6 +75,19 @@ impl Snapshot {
     /// Readers translate an index entry for any of the returned fragments into an entry for one of `fragments`.
     pub fn with_deferred_sources(&self, fragments: RoaringBitmap) -> RoaringBitmap {
         ReuseIndex::ancestry(self.0.reuse.as_ref().map_or(&[][..], |reuse| &reuse.entries), fragments).1
+    }
+
+    /// This version with other deleted rows in some fragments, for reading. Those are in this process's memory alone.
+    #[must_use]
+    pub fn with_deletions(&self, deleted: BTreeMap<FragmentId, DeletionVector>) -> Self {
+        let mut state = (*self.0).clone();
+        state.metadata.fragments.edit_each(|fragment| {
+            let Some(dead) = deleted.get(&fragment.id()) else { return };
+            let record =
+                proto::Deletions { count: dead.count(), inline: Some(dead.encode().into()), ..Default::default() };
+            fragment.edit().deletions = (dead.count() > 0).then(|| record.into());
+        });
+        Self(Arc::new(state))
     }
 
     /// A copy of the manifest, from which an operation makes the next one.

@@ -35,6 +35,10 @@ pub(super) fn own_transaction_id(random: Uuid) -> String {
     uuid::Builder::from_custom_bytes(random.into_bytes()).into_uuid().to_string()
 }
 
+pub(crate) fn is_own_transaction(id: &str) -> bool {
+    Uuid::try_parse(id).is_ok_and(|id| id.get_version() == Some(uuid::Version::Custom))
+}
+
 impl Table {
     /// The commit that the file `name` under `_transactions` announces, unless a cleanup can do it no harm.
     ///
@@ -45,13 +49,12 @@ impl Table {
             Err(FileError::Missing { .. }) => return Ok(None),
             bytes => bytes?,
         };
-        let is_ours = Uuid::try_parse(id).is_ok_and(|id| id.get_version() == Some(uuid::Version::Custom));
         Ok(match proto::Transaction::decode(bytes).map(|transaction| transaction.operation) {
             Ok(Some(Operation::Restore(restore))) => {
                 Some(WriteInFlight { read, restores: Some(Version(restore.version)) })
             }
             Ok(Some(Operation::Append(_) | Operation::Delete(_))) => Some(WriteInFlight { read, restores: None }),
-            _ => (!is_ours).then_some(WriteInFlight { read, restores: None }),
+            _ => (!is_own_transaction(id)).then_some(WriteInFlight { read, restores: None }),
         })
     }
 }

@@ -16,6 +16,7 @@ use prost::Message;
 
 use self::confirm::confirm;
 pub use self::in_flight::WriteInFlight;
+pub(crate) use self::in_flight::is_own_transaction;
 use self::in_flight::own_transaction_id;
 pub(crate) use self::operation::{Evidence, IdCheck, Operation, Precondition};
 use crate::manifest::{DraftManifest, proto, transaction_file_name};

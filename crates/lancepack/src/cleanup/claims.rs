@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use lancepack_store::{Entry, Workers};
-use lancepack_table::{ManifestDirectory, Pin, Table, Version, WriteInFlight};
+use lancepack_table::{ManifestDirectory, Pin, PinKind, Table, Version, WriteInFlight};
 
 use crate::Result;
 use crate::files::{Listing, released_pins};
@@ -34,6 +34,11 @@ impl Claims {
         let released = released_pins(workers, table, &pins).await?;
         pins.retain(|pin| !released.contains(pin));
         Ok(Self { table: table.clone(), pins, released, writes: Vec::new(), reference_files, transactions })
+    }
+
+    /// Lets the versions go that branches started from. The files that the branches need stay even so.
+    pub(super) fn release_branches(&mut self) {
+        self.released.extend(self.pins.extract_if(.., |pin| pin.kind == PinKind::Branch));
     }
 
     /// Adds a write in flight for each recent transaction file in `listing`, unless a version names that file.

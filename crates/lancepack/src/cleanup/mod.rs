@@ -27,7 +27,7 @@ pub(crate) use self::survey::{check_stands_alone, is_catalogue};
 use crate::Result;
 use crate::context::{Context, ROUNDS};
 use crate::database::CloneSearch;
-use crate::files::{list_table, read_unless_removed};
+use crate::files::{FileSet, list_table, read_unless_removed};
 use crate::memory::workers_for_reading;
 use crate::protocol::check_protocol;
 
@@ -49,11 +49,14 @@ pub(crate) struct Cleanup<'a> {
     options: &'a CleanupOptions,
     /// What is known of the tables nearby. A caller that cleans up several tables keeps one search for all of them.
     pub clones: CloneSearch,
+    /// The files of the versions that an erasure removes. They are no part of a write in flight, and a branch does not
+    /// keep the version that it started from.
+    pub erased: Option<&'a FileSet>,
 }
 
 impl<'a> Cleanup<'a> {
     pub(crate) fn new(context: &'a Context, options: &'a CleanupOptions) -> Self {
-        Self { context, options, clones: CloneSearch::new(&context.catalog) }
+        Self { context, options, clones: CloneSearch::new(&context.catalog), erased: None }
     }
 
     /// Cleans a table up, and its branches too if its config asks for that.
@@ -79,7 +82,7 @@ impl<'a> Cleanup<'a> {
     async fn clean_one_branch(&mut self, table: &Table) -> Result<Cleaned> {
         // What decides a removal must come from the store, and not from what was fetched for earlier work.
         table.store().stop_sharing();
-        let Self { context, options, .. } = *self;
+        let Self { context, options, erased, .. } = *self;
         let workers = &context.workers;
         let mut clones = Some(&mut self.clones).filter(|_| !options.assume_no_clones);
         for _ in 0..ROUNDS {
@@ -95,7 +98,7 @@ impl<'a> Cleanup<'a> {
                 check_protocol(context, &latest).await?;
             }
             let planned = async {
-                let mut plan = plan_cleanup(workers, &latest, listing, options, &settings.retention).await?;
+                let mut plan = plan_cleanup(workers, &latest, listing, options, &settings.retention, erased).await?;
                 spare_clones(workers, table, &mut plan, clones.as_deref_mut()).await?;
                 if !options.dry_run {
                     check_copies_decode(workers, &latest, std::mem::take(&mut plan.copies)).await?;

@@ -29,7 +29,8 @@ impl<'a> Reclaimer<'a> {
 
     /// Cleans up, and returns how many bytes that freed.
     pub(crate) async fn reclaim(&self, context: &Context, table: &Table) -> Result<u64> {
-        let report = Cleanup { context, options: self.options, clones: (self.clones)() }.run(table).await?.report;
+        let report =
+            Cleanup { context, options: self.options, clones: (self.clones)(), erased: None }.run(table).await?.report;
         let (freed_bytes, mut removed) = (report.bytes_freed, self.removed.lock().expect("adding cannot panic"));
         *removed = CleanupReport::joined(removed.take(), Some(report));
         Ok(freed_bytes)

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use lancepack_catalog::Registry;
 use lancepack_core::ErrorKind;
 use lancepack_plan::Retention;
-use lancepack_store::Workers;
+use lancepack_store::{Entry, Workers};
 use lancepack_table::{ManifestDirectory, PinKind, Sibling, Snapshot, Table, Version};
 
 use super::checks::check_latest_is_whole;
@@ -22,12 +22,16 @@ pub(super) async fn plan_cleanup(
     listing: Listing,
     options: &CleanupOptions,
     retention: &Retention,
+    erased: Option<&FileSet>,
 ) -> Result<CleanupPlan> {
     let (table, versions) = (latest.table(), &listing.versions);
     let now = table.clock().now();
     check_stands_alone(latest).await?;
     table.check_newest_is_there().await?;
     let mut claims = Claims::read(workers, table, &listing, !options.delete_unverified).await?;
+    if erased.is_some() {
+        claims.release_branches();
+    }
     let pins = &claims.pins;
     for pin in pins.iter().filter(|pin| pin.kind == PinKind::Tag && versions.binary_search(&pin.version).is_err()) {
         // A version that was committed and tagged after the listing is not in it.
@@ -77,7 +81,9 @@ pub(super) async fn plan_cleanup(
     copies.keep_needed(&needed);
     let (root, deletes_unverified) = (table.store().name(), options.delete_unverified);
     let evidence = Evidence { root, now, deletes_unverified, needs_every_file, named_by_expired, needed };
-    let (garbage, in_flight) = evidence.sort_out(listing.files);
+    let (mut garbage, mut in_flight) = evidence.sort_out(listing.files);
+    let is_erased = |file: &mut Entry| !needs_every_file && erased.is_some_and(|erased| erased.may_contain(&file.path));
+    garbage.extend(in_flight.extract_if(.., is_erased));
     let mut manifests = HashMap::<_, Vec<_>>::new();
     for file in listing.manifests {
         manifests

@@ -1,5 +1,7 @@
 //! The set of files that some versions need.
 
+use std::ops::Range;
+
 use foldhash::{HashMap, HashSet};
 use lancepack_fragment::{Field, FragmentReader};
 use lancepack_table::{Fragment, Sibling, Snapshot};
@@ -55,6 +57,11 @@ impl FileSet {
     /// The set [may contain](Self::may_contain) a path if one of these is among its [`keys`](Self::keys).
     pub(crate) fn keys_of(path: &str) -> impl Iterator<Item = String> {
         with_owner(path).map(|path| unique_part(&path).to_owned())
+    }
+
+    /// A set that [may contain](Self::may_contain) what the set with these [`keys`](Self::keys) may.
+    pub(crate) fn of_keys(keys: impl IntoIterator<Item = String>) -> Self {
+        Self { unique_parts: keys.into_iter().collect(), ..Self::default() }
     }
 
     /// Whether some file may be in both sets.
@@ -114,7 +121,7 @@ impl FileSet {
             let key = format!("{:?} {ids:?}", data_names(snapshot, fragment)?);
             if !self.scanned.contains(&key) {
                 let reader = FragmentReader::open(snapshot.files_of(fragment)?).await?;
-                self.extend(blob_files(snapshot, fragment, &reader, false).await?);
+                self.extend(blob_files(snapshot, &reader, &[0..fragment.physical_rows(); 1], false).await?);
                 self.scanned.insert(key);
             }
         }
@@ -144,17 +151,16 @@ pub(super) fn blob_columns(snapshot: &Snapshot) -> impl Iterator<Item = &Field> 
     snapshot.schema().fields().iter().filter(|field| field.descendants().any(Field::is_blob))
 }
 
-/// The files that a fragment's blobs are in. With `check`, each blob is checked to lie inside its file.
-pub(super) async fn blob_files(
+/// The files that the blobs of some rows are in. With `check`, each blob is checked to lie inside its file.
+pub(crate) async fn blob_files(
     snapshot: &Snapshot,
-    fragment: &Fragment,
     reader: &FragmentReader,
+    rows: &[Range<u32>],
     check: bool,
 ) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    let rows = [0..fragment.physical_rows(); 1];
     for field in Vec::from_iter(blob_columns(snapshot)) {
-        for batch in reader.batches(std::slice::from_ref(field), &rows, BLOB_BATCH_BYTES).await? {
+        for batch in reader.batches(std::slice::from_ref(field), rows, BLOB_BATCH_BYTES).await? {
             names.extend(reader.blob_files(field, &batch.rows, check).await?);
         }
     }
@@ -163,5 +169,5 @@ pub(super) async fn blob_files(
 
 /// Fails unless each blob of a fragment lies inside a file that exists.
 pub(crate) async fn check_blobs(snapshot: &Snapshot, fragment: &Fragment, reader: &FragmentReader) -> Result<()> {
-    blob_files(snapshot, fragment, reader, true).await.map(drop)
+    blob_files(snapshot, reader, &[0..fragment.physical_rows(); 1], true).await.map(drop)
 }

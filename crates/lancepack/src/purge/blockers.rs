@@ -29,7 +29,7 @@ pub(super) async fn find_blockers(
         let Some(snapshot) = read_unless_removed(table, version).await? else { continue };
         let mut needed = FileSet::default();
         needed.add(&snapshot).await?;
-        if keeps_any(&needed) || table.transaction_may_hold_values(version).await? {
+        if keeps_any(&needed) || table.delete_condition(version).await?.is_some() {
             blockers.push(format!("{name} keeps version {version}. If nobody needs that, delete it, and purge again."));
         }
     }
@@ -47,20 +47,23 @@ pub(super) async fn find_blockers(
             clone.uri
         ));
     }
-    if !table.store().names("_mem_wal").await?.is_empty() {
-        blockers.push("The write-ahead log in _mem_wal has copies of rows, and only Lance can trim it.".to_owned());
-    }
+    blockers.extend(find_write_ahead_log(table).await?);
     Ok(blockers)
 }
 
+pub(crate) async fn find_write_ahead_log(table: &Table) -> Result<Option<String>> {
+    let has_log = !table.store().names("_mem_wal").await?.is_empty();
+    Ok(has_log.then(|| "The write-ahead log in _mem_wal has copies of rows, and only Lance can trim it.".to_owned()))
+}
+
 /// Names the directories of the files `outside` the table, other than the files that `is_clean` accepts.
-pub(super) fn other_locations(outside: &[String], is_clean: impl Fn(&str) -> bool) -> Vec<String> {
+pub(crate) fn other_locations(outside: &[String], is_clean: impl Fn(&str) -> bool) -> Vec<String> {
     let foreign = outside.iter().filter(|name| !is_clean(name));
     let directories: BTreeSet<_> = foreign.filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
     let describe = |directory| {
         format!(
             "Old files in {directory} are outside this table, and the table or branch that owns them may be reading them. \
-             Delete the rows there too, and purge it."
+             Remove the rows there too."
         )
     };
     directories.into_iter().map(describe).collect()
@@ -107,14 +110,14 @@ fn is_of_sibling(path: &str) -> bool {
     matches!(path.split_once('/'), Some((Sibling::DIRECTORY, rest)) if rest.contains('/') || rest == "_latest.manifest")
 }
 
-pub(super) async fn remove_side_copies(table: &Table, with_sibling: bool) -> Result<()> {
+pub(crate) async fn remove_side_copies(table: &Table, with_sibling: bool) -> Result<()> {
     let paths = table.store().list("").await?.into_iter().map(|file| file.path);
     let copies = paths.filter(|path| is_side_copy(path) || (with_sibling && is_of_sibling(path)));
     Ok(table.store().delete(&Vec::from_iter(copies)).await?)
 }
 
 /// Describes the `unnamed` files that are still there after a short wait, and that still no version names.
-pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
+pub(crate) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: Vec<Entry>) -> Result<Option<String>> {
     if !unnamed.is_empty() {
         table.clock().pause(COMMIT_WAIT).await;
         let mut named = FileSet::default();
@@ -124,7 +127,7 @@ pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: 
     }
     Ok(unnamed.first().map(|file| {
         format!(
-            "No version names {} ({} in all), as after a write that failed. Stop all writers, and purge again with the option to delete unverified files.",
+            "No version names {} ({} in all), as after a write that failed. Stop all writers, and run this again with the option to delete unverified files.",
             file.path,
             unnamed.len()
         )
@@ -132,7 +135,7 @@ pub(super) async fn find_orphans(workers: &Workers, table: &Table, mut unnamed: 
 }
 
 /// Describes the files that are not Lance's. With `with_sibling`, a former sibling dataset's files count too.
-pub(super) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Result<Option<String>> {
+pub(crate) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Result<Option<String>> {
     let mut files = table.store().list("").await?;
     // This listing comes second, so that a file which a writer adds in between is not taken for a foreign one.
     let listing = list_table(table).await?;
@@ -164,7 +167,7 @@ pub(super) async fn find_foreign_files(table: &Table, with_sibling: bool) -> Res
     Ok(foreign.first().map(|path| {
         format!(
             "{path} ({} in all) is no file of this table, and may hold copies of rows. Move it out of the table's \
-             directory, and purge again.",
+             directory, and run this again.",
             foreign.len()
         )
     }))

@@ -10,9 +10,11 @@ use lancepack_store::Entry;
 use lancepack_table::{IndexSegment, Snapshot, Table, Version};
 use serde::Serialize;
 
-use self::blockers::{
-    find_blockers, find_foreign_files, find_latecomers, find_orphans, other_locations, remove_side_copies,
+use self::blockers::{find_blockers, find_latecomers};
+pub(crate) use self::blockers::{
+    find_foreign_files, find_orphans, find_write_ahead_log, other_locations, remove_side_copies,
 };
+pub(crate) use self::rewrite::has_remnants;
 use self::rewrite::{Traces, indices_with_files, rewrite_all, sharing_field_ids};
 use crate::cleanup::{Cleanup, check_stands_alone};
 use crate::context::Context;
@@ -144,7 +146,7 @@ impl Purge<'_> {
     }
 }
 
-async fn check_purgeable(context: &Context, snapshot: &Snapshot) -> Result<()> {
+pub(crate) async fn check_purgeable(context: &Context, snapshot: &Snapshot) -> Result<()> {
     snapshot.check_writable()?;
     check_stands_alone(snapshot).await?;
     let migrate = "migrate it to the stable file version first";
@@ -162,7 +164,7 @@ async fn check_purgeable(context: &Context, snapshot: &Snapshot) -> Result<()> {
             let (name, kind) = (segment.name(), kind.name());
             return Err(Error::CannotPurge {
                 reason: format!(
-                    "lancepack cannot build the {kind} index {name:?}; drop it, purge, and create it again"
+                    "lancepack cannot build the {kind} index {name:?}; drop it, and create it again afterwards"
                 ),
             });
         }

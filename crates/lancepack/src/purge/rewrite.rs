@@ -179,7 +179,9 @@ impl Traces {
         }
         workers.start_stage("looking for traces", unknown.iter().filter_map(|(file, _)| file.size_bytes).sum())?;
         let (read, shared) = (snapshot.clone(), workers.clone());
-        let search = async move |(file, alone)| search_file(&read, file, alone, &shared).await;
+        let search = async move |(file, alone): (DataFile, _)| {
+            has_remnants(&shared, &read, alone).await.map(|has| (file.path, has))
+        };
         self.has_remnants.extend(workers.map_reads(snapshot.table().store(), unknown, search).await?);
         found.extend(
             others.into_iter().filter(|each| each.files().any(|file| self.has_remnants.get(&file.path) == Some(&true))),
@@ -188,18 +190,15 @@ impl Traces {
     }
 }
 
-async fn search_file(
-    table: &Snapshot,
-    file: DataFile,
-    alone: FragmentFiles,
-    workers: &Workers,
-) -> Result<(String, bool)> {
+/// Whether the one file of `alone` keeps bytes beneath its nulls, or a symbol that none of its values has.
+pub(crate) async fn has_remnants(workers: &Workers, table: &Snapshot, alone: FragmentFiles) -> Result<bool> {
+    let (schema, size_bytes) = (table.schema().stored_in(&alone.files[0].field_ids), alone.files[0].size_bytes);
     let reader = FragmentReader::open(alone).await?;
     let mut has_remnants = false;
-    for field in table.schema().stored_in(&file.field_ids).fields() {
+    for field in schema.fields() {
         workers.check()?;
         has_remnants = has_remnants || reader.has_remnants(field, workers).await?;
     }
-    workers.advance(file.size_bytes.unwrap_or(0));
-    Ok((file.path, has_remnants))
+    workers.advance(size_bytes.unwrap_or(0));
+    Ok(has_remnants)
 }

@@ -11,9 +11,10 @@ mod writer;
 use lancepack_plan::{Outcome, Work, WorkResult};
 use lancepack_table::Table;
 
-pub(crate) use self::planned::planned_snapshot;
+pub(crate) use self::planned::{explain_missing_files, planned_snapshot};
 pub(crate) use self::remote::as_reply;
 pub(crate) use self::running::{Finished, Running, roll_back_on_failure, run_all};
+pub(crate) use self::writer::locate;
 use crate::context::Context;
 use crate::{Error, Result};
 

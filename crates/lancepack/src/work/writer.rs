@@ -211,7 +211,7 @@ impl TaskWriter {
 }
 
 /// Describes a new, uncommitted file as a fragment, so that it can be read back. Blobs use the base paths of `source`.
-pub(super) fn locate(directory: &Store, file: &DataFile, rows: u32, source: &Slice) -> FragmentFiles {
+pub(crate) fn locate(directory: &Store, file: &DataFile, rows: u32, source: &Slice) -> FragmentFiles {
     let mut located = DataFileRef::new(directory.clone(), &file.path, file.field_ids.clone());
     located.size_bytes = file.size_bytes;
     let mut fragment = FragmentFiles::new(vec![located], rows);
