@@ -39,7 +39,7 @@ def test_a_slow_append_does_not_commit_into_a_number_that_a_purge_has_freed(path
     write(documents(60), path, 2).delete("id % 10 = 0")
 
     def purge():
-        assert "write in flight" in command("purge", path, code=FAILURE)
+        assert "nothing was changed" in command("purge", path, code=FAILURE)
 
     lance.write_dataset(documents(5, 60), path, mode="append", commit_lock=holding_up(purge))
     assert ids(lance.dataset(path), filter="id >= 59") == list(range(59, 65))

@@ -8,7 +8,6 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
-from histories.compare import rows
 from lance.file import LanceFileReader, LanceFileWriter
 
 from support import (
@@ -51,6 +50,9 @@ def write_as_pages(path, arrays):
 
 
 def values(path):
+    # An old pylance imports this file too, and lacks what that module needs.
+    from histories.compare import rows
+
     return rows(lance.dataset(path), None).to_pylist()
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import lance
+import lancepack
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -289,6 +290,23 @@ def test_a_small_full_text_segment_takes_new_rows_without_reading_its_old_ones(k
         hidden.rename(old_file)
     assert (unindexed_rows(path), segments(path)) == (0, 1)
     check_scores_against_a_fresh_index(path, column, options, queries)
+
+
+@pytest.mark.parametrize("positions", [False, True])
+@pytest.mark.parametrize("cause", ["untrained", "no elements", "deleted", "purged"])
+def test_an_index_of_elements_without_documents_can_be_searched_and_extended(cause, positions, path):
+    column, options, (query,) = TEXTS["elements"]
+    ds = write(pa.table({"id": range(4), "tags": [[], None, [WORDS[0]], []]}), path, 1)
+    if cause == "no elements":
+        ds.delete("id = 2")
+    lancepack.create_index(ds, column, "INVERTED", train=cause != "untrained", with_position=positions, **options)
+    ds.delete("id = 2")
+    command("purge" if cause == "purged" else "compact", path)
+    assert ids(ds := lance.dataset(path), full_text_query=query) == []
+    for id, extend in [(4, lancepack.index), (5, lambda ds: ds.optimize.optimize_indices())]:
+        ds.insert(pa.table({"id": [id], "tags": [[WORDS[0]]]}))
+        extend(ds)
+    assert ids(lance.dataset(path), full_text_query=query, fast_search=True) == [4, 5]
 
 
 @pytest.mark.parametrize("kind", ["default", "positions", "format 1", "members of elements"])

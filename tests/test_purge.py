@@ -18,8 +18,10 @@ from support import (
     documents,
     files,
     ids,
+    order,
     unchanged,
     unindexed_rows,
+    untouched,
     vintage,
     write,
 )
@@ -30,9 +32,9 @@ SECRET = "zzqxjqzz"
 
 def traces(path, secret=SECRET):
     def holds(file):
-        if secret.encode() in file.read_bytes():
+        if secret.encode() in (stored := file.read_bytes()):
             return True
-        if file.suffix not in (".lance", ".idx") or "legacy" in str(path):
+        if file.suffix not in (".lance", ".idx") or "legacy" in str(path) or not stored.endswith(b"LANC"):
             return False
         rows = LanceFileReader(str(file)).read_all().to_table()
         chunks = [chunk for column in rows.columns for chunk in column.chunks]
@@ -186,10 +188,22 @@ def test_a_branch_and_a_clone_are_named_and_stay_whole(path, tmp_path):
 
 
 def test_the_files_of_a_failed_write_are_named(path):
-    write(documents(), path)
-    lance.fragment.write_fragments(people(), path)
-    assert "--delete-unverified" in command("purge", path, code=FAILURE)
+    write(documents().drop_columns("lot"), path)
+    lance.fragment.write_fragments(people().drop_columns("lot"), path)
+    with untouched(path):
+        assert "--delete-unverified" in command("purge", path, code=FAILURE)
     purged(path, "--delete-unverified")
+
+
+def test_one_row_costs_one_fragment_after_a_compaction_and_keeps_the_order(path):
+    write(people(20_000, 20_000).drop_columns("lot"), path, 20)
+    command("compact", path, "--target-rows-per-fragment", 4000)
+    lance.dataset(path).delete("id = 0")
+    size, plan = sum(files(path).values()), as_json("purge", path, "--dry-run")
+    report = as_json("purge", path, "--preserve-order")
+    assert report["fragments_rewritten"] == 1 and order(path) == list(range(1, 20_000)) and traces(path) == []
+    assert report["disk_change_bytes"] == pytest.approx(sum(files(path).values()) - size, rel=0.01)
+    assert plan["bytes_written"] == pytest.approx(report["bytes_written"], rel=0.2)
 
 
 def test_an_index_that_we_cannot_build_is_refused(path):

@@ -186,10 +186,11 @@ def test_a_handle_that_is_not_on_the_table_at_its_uri_is_refused(tmp_path):
     }
     before = files(path)
     for reason, handle in handles.items():
-        for operation in (lancepack.compact, lancepack.cleanup, lancepack.inspect):
+        for operation in (lancepack.compact, lancepack.cleanup):
             with pytest.raises(lancepack.UnsupportedError, match=reason):
                 operation(handle)
     assert files(path) == before and lancepack.take(pinned, [1])["id"].to_pylist() == [1]
+    assert lancepack.inspect(pinned).version == 1
 
     shutil.rmtree(path)
     fragmented(path)

@@ -50,7 +50,7 @@ class _Catalogued(_Contested):
 
     def lancepack(self, operation, subject, *args, may_refuse=()):
         gate, claim = self.place.gate, self.place.CLAIM
-        for _ in range(3 * (operation in [*_COMMITTING, "commit", "maintain", "purge"])):
+        for _ in range(3 * (operation in [*_COMMITTING, "commit", "maintain", "purge", "erase"])):
             action = self.random.choice([self.rival, self.place.LOST, self.place.LOST, lambda: None])
             gate.on(claim, action, after=action is self.place.LOST and self.random.random() < 0.7)
         subject = subject if operation == "run" else self.place.name

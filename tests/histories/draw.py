@@ -25,7 +25,7 @@ ROW_COUNTS = {
 }
 DATA_STEPS = ["update", "upsert", "update column", "add column", "add member", "drop column", "rename column", "cast"]
 HISTORY_STEPS = ["clone", "tag", "restore", "pylance compact", "pylance cleanup", "configure"]
-OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "repair", "clean sources"]
+OUR_STEPS = ["migrate", "cleanup", "maintain", "plan", "purge", "erase", "repair", "clean sources"]
 INDEX_STEPS = ["optimize indices", "stale indexer", "pylance compact", "old compactor", "drop index"]
 FEATURE_STEPS = ["append with metadata", "delete by named files", "start a memwal", "change compression"]
 OUR_INDEX_STEPS = ["index", "optimize"]
@@ -234,6 +234,10 @@ class Drawing:
                 return [Step(name, {"seed": seed}), *[Step("repair a power cut")] * (seed % 4 == 0)]
             case "purge":
                 return [Step("add and delete a secret"), Step(name)]
+            case "erase":
+                erasure = Step(name, {"every": random.choice([2, 9, 1000]), "seed": self.number()})
+                before = [Step("add and delete a secret"), *[Step("tag")] * self.chance(0.7), *self.between()]
+                return [*before, erasure]
             case "migrate":
                 arguments = {"version": random.choice(VERSIONS[1:]), "options": self.options()}
             case "restore":

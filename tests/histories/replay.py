@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import lance
+import numpy as np
 
 from .committers import maintained_side
 from .compare import INDICES, Disagreement, answer, check_answer, check_recall, check_rows, rows, unindexed_rows
@@ -21,6 +22,8 @@ REFUSALS_BY_VERSION += ["does not encode struct validity", "is not enabled by th
 REFUSALS_BY_VERSION += ["Dictionary key bigger than the key type"]
 # pylance cannot add a column to a legacy fragment that starts with many deleted rows, which depends on their order.
 REFUSAL_BY_ORDER = "missing too many rows in merge"
+# A delete of pylance's fails if the rows that its index finds happen to come after those that it scans.
+FAULT_BY_TIMING = "integers are ordered up to"
 # The steps of ours that may change which rows are indexed.
 INDEXING = ("index", "optimize", "maintain", "repair")
 
@@ -75,13 +78,15 @@ class Replay:
             # What pylance refuses to do to its own table is no part of the history.
             if attempt(WRITES[step.name], theirs, **step.arguments)[1]:
                 return
+            if step.name == "restore" and (erased := ours.erased_from_tags[len(ours.tags) - 1]):
+                theirs.open().delete(f"id + 0 IN ({','.join(map(str, erased))})")
             self.note_versions(theirs, number)
             if error := attempt(self.read_expected, step)[1]:
                 raise OracleFailed from error
             if error := attempt(WRITES[step.name], ours, **step.arguments)[1]:
                 is_migrated = ours.open().data_storage_version != theirs.open().data_storage_version
                 is_by_version = is_migrated and any(refusal in str(error) for refusal in REFUSALS_BY_VERSION)
-                if is_by_version or REFUSAL_BY_ORDER in str(error):
+                if is_by_version or REFUSAL_BY_ORDER in str(error) or FAULT_BY_TIMING in str(error):
                     raise OracleFailed from error
                 raise error
         elif self.expected is None:
@@ -101,12 +106,16 @@ class Replay:
         if step.name in OURS and self.misses is not None:
             check_recall(self.misses, misses)
         self.misses = misses
-        if step.name in ("cleanup", "pylance cleanup", "clean sources", "maintain", "purge"):
-            for number, (path, _) in enumerate(ours.tags):
-                check_rows(
-                    rows(lance.dataset(**ours.where(path), version=f"t{number}"), ours.step_of_version),
-                    self.tagged[number],
-                )
+        if step.name in ("cleanup", "pylance cleanup", "clean sources", "maintain", "purge", "erase"):
+            self.compare_tags()
+
+    def compare_tags(self):
+        ours = self.ours
+        for number, (path, _) in enumerate(ours.tags):
+            expected = self.tagged[number]
+            if erased := ours.erased_from_tags[number]:
+                expected = expected.filter(~np.isin(expected["id"], erased))
+            check_rows(rows(lance.dataset(**ours.where(path), version=f"t{number}"), ours.step_of_version), expected)
 
     def maintain(self, step):
         side = self.ours
@@ -185,9 +194,8 @@ def _in_pylance(step):
     rows = options[options.index(flag) + 1] if (flag := "--target-rows-per-fragment") in options else 1 << 20
     compaction = Step("pylance compact", {"defer": "--defer-index-remap" in options, "rows": rows})
     indexing = Step("optimize indices", {"merge": 5})
-    return [compaction] * (
-        step.name not in ("index", "cleanup", "clean sources", "plan", "repair", "repair a power cut")
-    ) + [indexing] * (step.name in INDEXING)
+    moves_no_row = ("index", "cleanup", "clean sources", "plan", "erase", "repair", "repair a power cut")
+    return [compaction] * (step.name not in moves_no_row) + [indexing] * (step.name in INDEXING)
 
 
 def _controls(history):

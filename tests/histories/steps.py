@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import defaultdict
 
 import features
 import lance
@@ -19,7 +20,7 @@ from .compare import INDICES, Disagreement, unindexed_rows
 from .order import Keys
 from .values import Values
 
-# The id of a row that a purge must erase. No other value has its bytes.
+# The id of a row that a purge or an erasure must remove. No other value has its bytes.
 SECRET = 0x7A71_786A_5F6B_7677
 # Steps that change rows, columns or indices, and are applied to both tables.
 WRITES = {}
@@ -51,8 +52,11 @@ class Side:
         self.tags = []
         self.stale_version = None
         self.results = []
-        # The conditions of the deletes that came between the commits of our last step.
+        # The conditions of the deletes that came between the commits of our last step, or of its own erasure.
         self.deleted_by_rivals = []
+        # The ids that each tag has lost, by its number.
+        self.erased_from_tags = defaultdict(list)
+        self.last_code = 0
 
     @property
     def path(self):
@@ -84,6 +88,7 @@ class Side:
         args = [arg.of(self.open().schema) if isinstance(arg, Keys) else arg for arg in args]
         command = [BINARY, *map(str, args), "--json", "--no-fsync"]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        self.last_code = done.returncode
         if done.returncode == 0:
             return done.stdout
         if "--memory-limit" in args and "needs a limit of" in done.stdout:
@@ -421,10 +426,33 @@ def purge(side):
     refusals = [(FAILURE, '"kept_by"'), (UNSUPPORTED, "purging this table"), BAD_CONFIG]
     is_complete = side.lancepack("purge", side.path, may_refuse=refusals)
     side.stale_version = None
+    if is_complete:
+        _check_secret_is_gone(side)
+
+
+@step(OURS)
+def erase(side, every, seed):
+    """The table that this one was cloned from may keep the rows. They leave this table and its tags even so."""
+    ids = list(range(seed % every, side.next_id, every))[:200]
+    values = ",".join(map(str, [SECRET, *ids]))
+    refusals = [(FAILURE, '"kept_by"'), (UNSUPPORTED, "erasing")]
+    is_complete = side.lancepack("erase", side.path, "--key", "id", "--values", values, may_refuse=refusals)
+    side.stale_version = None
+    if ids and side.last_code != UNSUPPORTED:
+        # The sum keeps pylance from using an index, with which a delete fails now and then.
+        side.deleted_by_rivals.append(f"id + 0 IN ({values})")
+        tags = [number for number, (path, _) in enumerate(side.tags) if path == side.path]
+        for number in tags:
+            side.erased_from_tags[number] += ids
+    if is_complete:
+        _check_secret_is_gone(side)
+
+
+def _check_secret_is_gone(side):
     traces = [SECRET.to_bytes(8, "little"), str(SECRET).encode()]
-    for file in files(side.path) if is_complete else []:
+    for file in files(side.path):
         if any(trace in file.read_bytes() for trace in traces):
-            raise Disagreement(f"the purge is complete, and {file} has a deleted value")
+            raise Disagreement(f"the work is complete, and {file} has a deleted value")
 
 
 @step(OURS)

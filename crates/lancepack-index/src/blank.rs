@@ -18,7 +18,7 @@ use roaring::RoaringBitmap;
 use serde_json::{Value, json};
 
 use crate::analyser::AnalyserDetails;
-use crate::column::{IndexedColumn, item_type};
+use crate::column::{IndexedColumn, innermost, item_type};
 use crate::files::{in_memory, open_unless_damaged};
 use crate::json::{JsonPath, unwrapped};
 use crate::kind::details_name;
@@ -35,6 +35,8 @@ pub struct BlankSegment {
     index_version: Option<i32>,
     details: Option<(String, Vec<u8>)>,
     stop_words: StopWords,
+    /// How many lists each document of a full-text index lies within, if its documents are elements.
+    element_levels: usize,
 }
 
 /// What is known of the words that a full-text index leaves out. Only the index's files record these stop words, which
@@ -86,6 +88,18 @@ impl BlankFile {
     /// Adds a global buffer, whose number the metadata has under `key`.
     fn with_buffer(self, key: &'static str, bytes: &[u8]) -> Self {
         Self { buffer: Some(bytes.to_vec()), ..self.with(key, 1) }
+    }
+
+    /// Returns the file's name and size.
+    async fn write(&self, directory: &Store, version: FileVersion, workers: &Workers) -> Result<(String, u64)> {
+        let schema = Schema::from_arrow(&self.rows.schema())?;
+        let mut writer = FileWriter::create(directory, self.name, schema, version, workers)?;
+        self.metadata.iter().for_each(|(key, value)| writer.set_metadata(key, value));
+        writer.write(&self.rows).await?;
+        if let Some(bytes) = &self.buffer {
+            writer.add_buffer(bytes.clone()).await?;
+        }
+        Ok((self.name.to_owned(), writer.finish().await?.size_bytes))
     }
 }
 
@@ -164,7 +178,10 @@ impl BlankSegment {
                 let file;
                 (file, blank.stop_words) =
                     remains.inverted().await?.ok_or_else(|| unknown("how it cut text into words"))?;
-                vec![file]
+                if AnalyserDetails::decode(remains.details).is_ok_and(|details| details.granularity == 1) {
+                    blank.element_levels = innermost(&remains.values).0;
+                }
+                vec![if blank.element_levels > 0 { file.with("partitions", "[0]") } else { file }]
             }
             "vector" => {
                 // A vector index that is yet to be trained has no files, and all of its settings in its details.
@@ -196,14 +213,14 @@ impl BlankSegment {
         let version = snapshot.file_version().max(FileVersion::V2_0);
         let mut written = IndexFiles { uuid, files: Vec::new(), index_version: self.index_version };
         for file in &self.files {
-            let schema = Schema::from_arrow(&file.rows.schema())?;
-            let mut writer = FileWriter::create(&directory, file.name, schema, version, workers)?;
-            file.metadata.iter().for_each(|(key, value)| writer.set_metadata(key, value));
-            writer.write(&file.rows).await?;
-            if let Some(bytes) = &file.buffer {
-                writer.add_buffer(bytes.clone()).await?;
+            written.files.push(file.write(&directory, version, workers).await?);
+        }
+        if self.element_levels > 0 {
+            let settings = FileReader::open(&directory, inverted::METADATA).await?;
+            for (name, rows, metadata) in inverted::empty_partition(&settings, self.element_levels)? {
+                let file = BlankFile { name, rows, metadata, buffer: None };
+                written.files.push(file.write(&directory, version, workers).await?);
             }
-            written.files.push((file.name.to_owned(), writer.finish().await?.size_bytes));
         }
         Ok(written)
     }

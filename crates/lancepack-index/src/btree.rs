@@ -22,7 +22,6 @@ use crate::keys::Keys;
 use crate::rows::{Rows, Scan};
 use crate::{Assessment, Error, Result};
 
-pub(crate) const TYPE_URL: &str = "/lance.table.BTreeIndexDetails";
 pub(crate) const DATA: &str = "page_data.lance";
 pub(crate) const LOOKUP: &str = "page_lookup.lance";
 pub(crate) const DEFAULT_PAGE_ROWS: usize = 4096;

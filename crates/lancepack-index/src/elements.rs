@@ -15,9 +15,10 @@ use crate::column::{IndexedColumn, as_lists, item_type, items_of};
 use crate::json::Wrapped;
 use crate::parameters::bad;
 use crate::rows::Rows;
-use crate::{Error, Result, btree};
+use crate::{Error, Result};
 
 pub(crate) const TYPE_URL: &str = "/lance.index.pb.ListElementIndexDetails";
+pub(crate) const BTREE_URL: &str = "/lance.table.BTreeIndexDetails";
 const ARROW_ROWS: i32 = 1;
 /// The version of a B-tree that stores addresses.
 const TARGET_VERSION: u32 = 1;
@@ -64,14 +65,14 @@ impl ElementKeys {
             types: keys.iter().map(|key| key.logical_type().to_owned()).collect(),
             names,
             encoding: ARROW_ROWS,
-            target: Some(Wrapped { url: btree::TYPE_URL.to_owned(), details: Vec::new() }),
+            target: Some(Wrapped { url: BTREE_URL.to_owned(), details: Vec::new() }),
             target_version: TARGET_VERSION,
         })
     }
 
     /// Whether the entries are laid out in the one way that we know.
     pub(crate) fn is_known(&self) -> bool {
-        let is_btree = self.target.as_ref().is_some_and(|target| target.url == btree::TYPE_URL);
+        let is_btree = self.target.as_ref().is_some_and(|target| target.url == BTREE_URL);
         is_btree && self.encoding == ARROW_ROWS && self.target_version == TARGET_VERSION
     }
 

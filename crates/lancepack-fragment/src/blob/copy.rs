@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use super::locate::{Locator, sidecar_path};
 use crate::descriptor::{DEDICATED, Descriptor, INLINE, MANAGED, MANAGED_WITH_BASE, PACKED, descriptors, to_array};
-use crate::{Error, Field, FragmentReader, Result, RewriteOptions, nested};
+use crate::{Error, Field, FragmentReader, Result, nested};
 
 /// Lance's defaults for where a blob goes by its size.
 const LARGEST_INLINE_BYTES: u64 = 64 << 10;
@@ -65,10 +65,9 @@ impl Sidecars {
         directory: &Store,
         data_path: &str,
         data_file: Sink,
-        options: &RewriteOptions,
+        copies_managed: bool,
         workers: &Workers,
     ) -> Self {
-        let copies_managed = options.scrubs || options.copies_managed_blobs;
         let directory = directory.clone();
         let data_path = data_path.to_owned();
         let workers = workers.clone();

@@ -59,7 +59,7 @@ impl ReorderedFile {
     pub(super) fn create(shared: Arc<Shared>, path: &str, rows: u32) -> Result<Self> {
         let Shared { directory, schema, options, workers, .. } = &*shared;
         let sink = Sink::create(directory, path, (shared.row_bytes * f64::from(rows)) as u64, workers)?;
-        let sidecars = Sidecars::new(directory, path, sink.clone(), options, workers);
+        let sidecars = Sidecars::new(directory, path, sink.clone(), options.copies_managed_blobs, workers);
         let is_fast = !options.reencode_only;
         let mut writer = FileWriter::with_sink(sink.clone(), path, schema.clone(), options.version, workers, is_fast)?;
         if let Some(rows) = NonZeroUsize::new(shared.legacy_batch_rows as usize) {

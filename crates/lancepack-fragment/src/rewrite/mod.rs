@@ -69,7 +69,8 @@ async fn write(
     options: &RewriteOptions,
     workers: &Workers,
 ) -> Result<(WrittenFile, PathBytes)> {
-    let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), options, workers));
+    let copies_managed = options.scrubs || options.copies_managed_blobs;
+    let sidecars = Arc::new(Sidecars::new(directory, path, sink.clone(), copies_managed, workers));
     let mut writer =
         FileWriter::with_sink(sink, path, schema.clone(), options.version, workers, !options.reencode_only)?;
     let mut legacy_batch_bytes = 0;

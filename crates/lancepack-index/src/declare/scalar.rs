@@ -11,7 +11,7 @@ use crate::elements::{self, ElementKeys};
 use crate::json::{JsonPath, VALUE_TYPES};
 use crate::parameters::{Parameters, bad};
 use crate::zones::{ZoneMapDetails, Zones};
-use crate::{Error, Result, btree, fm, rtree};
+use crate::{Error, Result, fm, rtree};
 
 /// A Bloom filter for more values than this would not fit in a page.
 const MOST_ZONE_ROWS: u32 = 1 << 24;
@@ -73,7 +73,7 @@ fn layout(kind: &str, values: &DataType, has_stable_ids: bool, parameters: &mut 
         "BTREE" => {
             let page_rows = parameters.number("zone_size", 1..=MOST_ZONE_ROWS)?.map(|rows| rows.to_string());
             let stored = Vec::from_iter(stored("batch_size", page_rows));
-            Layout { stored, ..of_type(btree::TYPE_URL, version) }
+            Layout { stored, ..of_type(elements::BTREE_URL, version) }
         }
         "BITMAP" => of_type("/lance.table.BitmapIndexDetails", version),
         "LABEL_LIST" => of_type("/lance.table.LabelListIndexDetails", version + 1),

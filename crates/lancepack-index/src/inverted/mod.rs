@@ -25,8 +25,9 @@ use lancepack_store::{Store, Workers};
 use lancepack_table::{IndexSegment, Snapshot};
 use roaring::RoaringBitmap;
 
-use self::documents::{file_name, inverter};
+use self::documents::{element_column, file_name, inverter};
 use self::lists::{Renumbering, steps};
+pub(crate) use self::partition::empty_partition;
 use crate::build::{Family, SegmentBuild};
 use crate::files::{batch_of, numbers, required_metadata, rows_in};
 use crate::{Assessment, Result};
@@ -57,7 +58,8 @@ impl Family for Inverted {
         let folded = if carries && build.adds_rows() { fold::choose(build, &partitions).await? } else { Vec::new() };
         let mut remaining = Vec::new();
         for &partition in partitions.iter().filter(|partition| carries && !folded.contains(partition)) {
-            if rebuild_partition(build, partition).await? {
+            let is_only = !build.adds_rows() && remaining.is_empty() && partitions.last() == Some(&partition);
+            if rebuild_partition(build, partition, is_only).await? {
                 remaining.push(partition);
             }
         }
@@ -101,8 +103,9 @@ async fn hidden_fragments(metadata: &FileReader) -> Result<RoaringBitmap> {
     Ok(catch_panics(|| RoaringBitmap::deserialize_from(bytes)).map_err(|problem| metadata.damaged(problem))?)
 }
 
-/// Rewrites one partition without its dead documents, and returns whether any document is left.
-async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<bool> {
+/// Rewrites one partition without its dead documents, and returns whether it stays. Without any document it stays if it
+/// `is_only` partition of an index of elements, since Lance tells such an index by its partitions.
+async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64, is_only: bool) -> Result<bool> {
     let [docs_name, lists_name, tokens_name] =
         ["docs", "invert", "tokens"].map(|content| file_name(partition, content));
     let docs = build.open(&docs_name).await?;
@@ -111,7 +114,8 @@ async fn rebuild_partition(build: &Arc<SegmentBuild>, partition: u64) -> Result<
     let (steps, largest_bytes) = steps(build, &lists).await?;
     let held_bytes = BYTES_PER_DOCUMENT * u64::from(docs.rows()) + tokens::COPIES * tokens.size_bytes();
     let _memory = build.reserve(largest_bytes, held_bytes).await?;
-    let mut writer = None;
+    let must_stay = is_only && docs.schema().find_path(&element_column(0)).is_ok();
+    let mut writer = must_stay.then(|| build.create(&docs_name, &docs)).transpose()?;
     let mut renumbering = Renumbering::default();
     let mut batches = build.translated(&docs, build.steps(&docs).await?.0, "_rowid");
     while let Some((batch, is_live)) = batches.try_next().await? {

@@ -1,6 +1,7 @@
 //! Writes new partitions from rows. The postings of each step go through the external sort, which brings each term's
 //! postings together.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use super::records::PostingRecords;
 use super::tokens::DictionaryBuilder;
 use crate::Result;
 use crate::build::SegmentBuild;
-use crate::files::batch_from;
+use crate::files::{batch_from, required_metadata};
 use crate::rows::Scan;
 
 /// What a file of posting lists says about its own encoding.
@@ -73,8 +74,9 @@ pub(super) async fn write_partitions(
                 None => is_done = true,
             }
         }
-        if !partition.documents.ids.is_empty() {
-            let number = first + numbers.len() as u64;
+        let number = first + numbers.len() as u64;
+        // Lance tells from a partition that the documents are elements, so such an index always has one.
+        if !partition.documents.ids.is_empty() || (is_done && number == 0 && inverter.element_levels > 0) {
             writer.write(number, partition).await?;
             numbers.push(number);
         }
@@ -148,17 +150,11 @@ struct PartitionWriter<'a> {
 impl PartitionWriter<'_> {
     async fn write(&self, number: u64, partition: Partition) -> Result<()> {
         let Partition { documents, total_tokens, postings, .. } = partition;
-        let lengths = UInt32Array::from(documents.lengths);
-        let dictionary = self.write_lists(number, postings.finish()?, lengths.clone(), total_tokens).await?;
+        let (rows, lengths) = rows_of(documents);
+        let dictionary = self.write_lists(number, postings.finish()?, lengths, total_tokens).await?;
         self.build.write_file(&file_name(number, "tokens"), self.version, dictionary.finish(), &[]).await?;
-        let names = Vec::from_iter((0..documents.elements.len()).map(element_column));
-        let mut columns: Vec<(_, ArrayRef)> =
-            vec![("_rowid", Arc::new(UInt64Array::from(documents.ids))), ("_num_tokens", Arc::new(lengths))];
-        for (name, places) in names.iter().zip(documents.elements) {
-            columns.push((name, Arc::new(UInt32Array::from(places))));
-        }
         let metadata = [("total_tokens", total_tokens.to_string())];
-        self.build.write_file(&file_name(number, "docs"), self.version, batch_from(columns), &metadata).await
+        self.build.write_file(&file_name(number, "docs"), self.version, rows, &metadata).await
     }
 
     async fn write_lists(
@@ -168,17 +164,10 @@ impl PartitionWriter<'_> {
         lengths: UInt32Array,
         total_tokens: u64,
     ) -> Result<DictionaryBuilder> {
-        let positions = match self.format.schema().metadata("positions_layout") {
-            _ if !self.inverter.has_positions => PositionLayout::None,
-            Some(_) => PositionLayout::Stream(PositionCodec::of(self.format)?),
-            None => PositionLayout::Lists,
-        };
-        let lists = Lists { format: BlockFormat::of(self.format)?, positions, lengths, total_tokens };
+        let lists = Lists::like(self.format, self.inverter.has_positions, lengths, total_tokens)?;
         let schema = lists.encode(&PostingRecords::default()).schema();
         let mut writer = self.build.create_for(&file_name(number, "invert"), self.version, &schema)?;
-        for key in FORMAT_KEYS {
-            self.format.schema().metadata(key).inspect(|value| writer.set_metadata(key, *value));
-        }
+        format_of(self.format).into_iter().for_each(|(key, value)| writer.set_metadata(key, value));
         let mut dictionary = DictionaryBuilder::like(self.metadata, self.build.workers.threads());
         let step_bytes = self.build.step_bytes() / 2;
         let steps = std::iter::from_fn(move || sorted.peek().is_some().then(|| whole_terms(&mut sorted, step_bytes)));
@@ -194,6 +183,39 @@ impl PartitionWriter<'_> {
         }
         self.build.close(writer).await.map(|()| dictionary)
     }
+}
+
+/// The rows of a file of documents, and their lengths.
+fn rows_of(documents: Documents) -> (RecordBatch, UInt32Array) {
+    let lengths = UInt32Array::from(documents.lengths);
+    let names = Vec::from_iter((0..documents.elements.len()).map(element_column));
+    let mut columns: Vec<(_, ArrayRef)> =
+        vec![("_rowid", Arc::new(UInt64Array::from(documents.ids))), ("_num_tokens", Arc::new(lengths.clone()))];
+    for (name, places) in names.iter().zip(documents.elements) {
+        columns.push((name, Arc::new(UInt32Array::from(places))));
+    }
+    (batch_from(columns), lengths)
+}
+
+fn format_of(file: &FileReader) -> FileMetadata {
+    FORMAT_KEYS.into_iter().filter_map(|key| Some((key, file.schema().metadata(key)?.to_owned()))).collect()
+}
+
+type FileMetadata = BTreeMap<&'static str, String>;
+
+/// The name, the rows and the metadata of each file of a first partition without documents.
+pub(crate) fn empty_partition(
+    metadata: &FileReader,
+    element_levels: usize,
+) -> Result<[(&'static str, RecordBatch, FileMetadata); 3]> {
+    let has_positions = required_metadata::<serde_json::Value>(metadata, "params")?["with_position"] == true;
+    let (documents, lengths) = rows_of(Documents::new(element_levels));
+    let lists = Lists::like(metadata, has_positions, lengths, 0)?.encode(&PostingRecords::default());
+    Ok([
+        ("part_0_docs.lance", documents, [("total_tokens", "0".to_owned())].into()),
+        ("part_0_invert.lance", lists, format_of(metadata)),
+        ("part_0_tokens.lance", DictionaryBuilder::like(metadata, 1).finish(), FileMetadata::new()),
+    ])
 }
 
 /// The next `bytes` of records, and the rest of their last term's.
@@ -221,6 +243,15 @@ struct Lists {
 }
 
 impl Lists {
+    fn like(format: &FileReader, has_positions: bool, lengths: UInt32Array, total_tokens: u64) -> Result<Self> {
+        let positions = match format.schema().metadata("positions_layout") {
+            _ if !has_positions => PositionLayout::None,
+            Some(_) => PositionLayout::Stream(PositionCodec::of(format)?),
+            None => PositionLayout::Lists,
+        };
+        Ok(Self { format: BlockFormat::of(format)?, positions, lengths, total_tokens })
+    }
+
     /// A row for each term of `records`, which are sorted.
     fn encode(&self, records: &PostingRecords) -> RecordBatch {
         let mut encoder = ListEncoder::new(self.format, self.positions, self.lengths.len() as u32, self.total_tokens);

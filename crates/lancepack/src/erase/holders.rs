@@ -45,6 +45,9 @@ impl Holders {
             while let Some((version, outcome)) = reader.next().await {
                 let Some(snapshot) = unless_removed(table, version, outcome).await? else { continue };
                 snapshot.check_understood()?;
+                if let Some(condition) = table.delete_condition(version).await? {
+                    self.is_named_in(&condition);
+                }
                 match self.key_in(&snapshot)? {
                     Some(key) => drop(unless_removed(table, version, self.add(workers, &snapshot, key).await).await?),
                     None => problem = problem.or(snapshot.schema().find_path(&self.column).err()),
@@ -55,6 +58,11 @@ impl Holders {
             Some(problem) => Err(Error::BadKey { key: self.column.clone(), problem }),
             None => Ok(()),
         }
+    }
+
+    /// Whether a delete's condition has one of the values, which then counts as found.
+    pub(super) fn is_named_in(&self, condition: &str) -> bool {
+        self.values.are_named_in(condition, &self.column)
     }
 
     /// The key by its name, or else by the files that have it, since it may have had another name in this version.

@@ -46,6 +46,25 @@ impl Values {
         self.typed.iter().any(|value| text.contains(value.as_str()))
     }
 
+    /// Whether a condition compares `key` with one of the values, as `id = 7` and `id IN (7, 8)` do. The table then stores
+    /// that value, although its row may be gone.
+    pub(super) fn are_named_in(&self, condition: &str, key: &str) -> bool {
+        let (words, name) = (words_of(condition), key.rsplit('.').next().unwrap_or(key).trim_matches(['`', '"']));
+        let is_any = |word: &str, of: &[&str]| of.iter().any(|each| each.eq_ignore_ascii_case(word));
+        let mut is_named = false;
+        for (at, _) in
+            words.windows(2).enumerate().filter(|(_, pair)| is_any(&pair[0], &[name]) && is_any(&pair[1], &["=", "in"]))
+        {
+            for word in words[at + 2..].iter().take_while(|word| !is_any(word, &["and", "or"])) {
+                if let Ok(position) = self.typed.binary_search(word) {
+                    self.are_found[position].store(true, Relaxed);
+                    is_named = true;
+                }
+            }
+        }
+        is_named
+    }
+
     /// The values in the type of a key, with a null for each that cannot have that type.
     fn as_type(&self, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
         let typed = self.typed.iter().map(String::as_str);
@@ -64,6 +83,30 @@ impl Values {
         };
         cast(&array, data_type)
     }
+}
+
+/// The names, the numbers, the quoted texts and the operators of an SQL condition.
+fn words_of(condition: &str) -> Vec<String> {
+    let (mut words, mut rest) = (Vec::new(), condition.chars().peekable());
+    let is_in_word = |next: &char| next.is_alphanumeric() || "_-".contains(*next);
+    while let Some(first) = rest.next() {
+        let mut word = String::new();
+        match first {
+            '\'' | '"' | '`' => {
+                // A quote inside the text is doubled.
+                while let Some(next) = rest.next().filter(|&next| next != first || rest.next_if_eq(&first).is_some()) {
+                    word.push(next);
+                }
+            }
+            _ if first.is_whitespace() || "(),.".contains(first) => continue,
+            _ => {
+                word.push(first);
+                word.extend(std::iter::from_fn(|| rest.next_if(|next| is_in_word(&first) && is_in_word(next))));
+            }
+        }
+        words.push(word);
+    }
+    words
 }
 
 /// A key column of one type, with the values to look for in it.
@@ -141,5 +184,21 @@ impl Key {
             array = arrays.swap_remove(members.find(field.name()).expect("it was read by this field").0);
         }
         self.converter.convert_columns(&[cast(&array, &self.data_type)?])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_condition_names_a_value_only_where_it_compares_the_key_with_it() {
+        let values = Values::new(&["7".into(), "-3".into(), "O'Neil".into()]);
+        for condition in ["id=7", "a > 1 AND `id` IN (1, -3)", "person.ID = 'O''Neil'", "id = Int64(7)"] {
+            assert!(values.are_named_in(condition, "person.id"), "{condition}");
+        }
+        for condition in ["id % 7 = 0", "id >= 7", "id != 7", "id = 77", "id = 1 OR lot = 7", "valid = 7", "id = 'a"] {
+            assert!(!values.are_named_in(condition, "id"), "{condition}");
+        }
     }
 }

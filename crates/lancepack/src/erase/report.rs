@@ -28,7 +28,7 @@ pub struct EraseReport {
     pub time: String,
     /// The key column.
     pub key: String,
-    /// How many of the values some row had.
+    /// How many of the values some row had, or the stored condition of a delete.
     pub values_found: u64,
     /// The values that no row has in any version.
     pub values_not_found: Vec<String>,

@@ -247,8 +247,11 @@ impl Tracer {
                 dirty.extend([snapshot.directory_of(segment)?.name()]);
             }
         }
-        if is_tainted && let Some(condition) = snapshot.table().delete_condition(snapshot.version()).await? {
-            traces.has_condition = has_rows || before.has_rows || before.is_lost || values.appear_in(&condition);
+        if let Some(condition) = snapshot.table().delete_condition(snapshot.version()).await? {
+            // A condition on any column may say something about the rows that it deleted.
+            let may_tell =
+                has_rows || before.has_rows || before.is_lost || (is_tainted && values.appear_in(&condition));
+            traces.has_condition = may_tell || self.holders.is_named_in(&condition);
         }
         if !snapshot.version().is_detached() {
             *before =

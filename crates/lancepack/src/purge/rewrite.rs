@@ -11,7 +11,7 @@ use lancepack_store::{UndoLog, Workers};
 use lancepack_table::{DataFile, Fragment, IndexSegment, Mend, Metadata, Snapshot, Version};
 use roaring::RoaringBitmap;
 
-use super::PurgeOptions;
+use super::report::PurgeOptions;
 use crate::context::Context;
 use crate::driver::{Driver, Job, Round};
 use crate::files::read_unless_removed;

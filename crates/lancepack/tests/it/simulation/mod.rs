@@ -6,6 +6,7 @@ mod blame;
 mod catalogs;
 mod claims;
 mod disasters;
+mod erase;
 mod index;
 mod model;
 mod repair;

@@ -101,6 +101,11 @@ impl Simulation {
                 deleted.extend(ids.iter().copied());
             }
         }
+        self.check_no_file_has(|id| deleted.contains(id)).await;
+        Ok(report.commits)
+    }
+
+    pub(super) async fn check_no_file_has(&self, is_gone: impl Fn(&i64) -> bool) {
         let files = self.store(Arc::new(self.world.live.fork()));
         for entry in files.list("data").await.unwrap() {
             let file = FileReader::open(&files, &entry.path).await.unwrap();
@@ -108,9 +113,8 @@ impl Simulation {
             let ids = batch.column_by_name("id").into_iter().flat_map(|ids| ids.as_primitive::<Int64Type>().values());
             let texts = batch.column_by_name("text").into_iter().flat_map(|texts| texts.as_string::<i32>().iter());
             let mut found = ids.copied().chain(texts.map(|text| text.unwrap()["row ".len()..].parse().unwrap()));
-            assert_eq!(found.find(|id| deleted.contains(id)), None, "a complete purge left a row in {}", entry.path);
+            assert_eq!(found.find(&is_gone), None, "a row is left in {}", entry.path);
         }
-        Ok(report.commits)
     }
 
     /// Writes each column of a fragment to a file of its own. Returns the new version, if there was a fragment.
