@@ -61,6 +61,16 @@ def cleanup(settings: Settings) -> Iterator[str]:
     yield f"lancepack {ours}; pylance {theirs}; {theirs.seconds / ours.seconds:.1f}×"
 
 
+def copy(settings: Settings) -> Iterator[str]:
+    def beside_cp(build: workloads.Builder) -> str:
+        source = settings.source(build)
+        ours = settings.best(lambda: lancepack("copy", source, cleared("table"), "--memory-limit", "256MiB"))
+        theirs = settings.best(partial(cp, source, sync=True)).seconds
+        return f"| {build.__name__} | {ours} | {theirs:.2f} s | {ours.seconds / theirs:.2f}× |"
+
+    yield from map(beside_cp, (workloads.embeddings, workloads.indexed, workloads.trickle, workloads.long_history))
+
+
 def scale(settings: Settings) -> Iterator[str]:
     def beside_cp(build: workloads.Builder, factor: float) -> tuple[float, str]:
         source = settings.source(build, factor)
@@ -144,4 +154,4 @@ def row_map(settings: Settings) -> Iterator[str]:
 
 
 _ALL = (upkeep, index, sort, sort_large, filters, migration, cleanup, scale, s3, take, ray, fragments, row_map, calls)
-EXTRAS = {extra.__name__: extra for extra in (*_ALL, create, recall, recompress)}
+EXTRAS = {extra.__name__: extra for extra in (*_ALL, create, recall, recompress, copy)}

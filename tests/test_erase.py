@@ -79,7 +79,6 @@ def erased(path, *options, keeps=is_kept):
     return report
 
 
-
 def training_set(path, **options):
     """The secret is in the second of three fragments, which three tags and two branches share."""
     ds = lance.write_dataset(documents(600, 2000), path, **options)

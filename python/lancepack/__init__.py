@@ -1,6 +1,7 @@
 """Compacts, indexes, migrates, repairs and cleans Lance tables in place, while pylance and LanceDB go on using them."""
 
 from ._cleanup import cleanup
+from ._copy import CopyReport, copy
 from ._database import TableOutcome, TableState, maintain
 from ._erase import ErasedReference, EraseReport, erase
 from ._errors import (
@@ -62,6 +63,7 @@ __all__ = [
     "DropIndexReport",
     "Fold",
     "Health",
+    "CopyReport",
     "EraseReport",
     "ErasedReference",
     "HeldBack",
@@ -106,6 +108,7 @@ __all__ = [
     "compact",
     "create_index",
     "drop_index",
+    "copy",
     "erase",
     "index",
     "inspect",

@@ -60,15 +60,15 @@ def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **optio
     return build(Report, prepare(table, options).commit(files))
 
 
-def _at(version: int | str | None) -> object:
+def at_version(version: int | str | None) -> object:
     return "latest" if version is None else {"tag" if isinstance(version, str) else "number": version}
 
 
 def _meant(table: TableLike, version: int | str | None, options: Options) -> object:
     """The version that is asked for, or else the one that the table's object stands for."""
     if version is not None or options.get("branch") is not None or (own := ask(table, "version")) is None:
-        return _at(version)
-    return {"if_tagged": own} if hasattr(table, "_ds") else _at(own if is_pinned(table) else None)
+        return at_version(version)
+    return {"if_tagged": own} if hasattr(table, "_ds") else at_version(own if is_pinned(table) else None)
 
 
 def verify(
@@ -110,7 +110,7 @@ def take(
         version = ask(table, "version")
     # A tag may move. And only an object that can be referred to weakly tells us when to forget it.
     if not isinstance(version, int) or not type(table).__weakrefoffset__:
-        return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), _at(version)))
+        return pa.table(prepare(table, options, reads_its_version=True).take(keys, names(columns), at_version(version)))
     # A call remembers the version's metadata, so a training loop reads that once. A forked process starts anew.
     state = [getattr(table, "_ds", None), *(ask(table, name) for name in ("current_branch", "latest_storage_options"))]
     key, remembered = (os.getpid(), version, state, repr(options)), _taking.get(id(table))
@@ -119,6 +119,6 @@ def take(
         weakref.finalize(table, _taking.pop, id(table), None)
     # After a failure, the table may be another than the call remembers.
     _taking[id(table)] = None
-    rows = pa.table(call.take(keys, names(columns), _at(version)))
+    rows = pa.table(call.take(keys, names(columns), at_version(version)))
     _taking[id(table)] = key, call
     return rows

@@ -123,7 +123,7 @@ def locate(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_v
     if isinstance(table, str | os.PathLike):
         target = Target(os.fspath(table))
         if kind is not None and client is None:
-            target = replace(target, namespace=(kind, _as_text(properties or {})))
+            target = replace(target, namespace=(kind, settings_as_text(properties or {})))
         elif kind is not None or properties is not None:
             raise UsageError("give either namespace with its namespace_properties, or namespace_client")
         elif client is not None:
@@ -140,14 +140,14 @@ def locate(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_v
         )
     return replace(
         target,
-        storage_options=_as_text({**target.storage_options, **(options.get("storage_options") or {})}),
+        storage_options=settings_as_text({**target.storage_options, **(options.get("storage_options") or {})}),
         branch=ask(table, "current_branch") if options.get("branch") is None else options["branch"],
         may_be_pinned=reads_its_version,
         commit_lock=options.get("commit_lock"),
     )
 
 
-def _as_text(settings: Mapping[str, object]) -> dict[str, str]:
+def settings_as_text(settings: Mapping[str, object]) -> dict[str, str]:
     return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()}
 
 

@@ -312,6 +312,29 @@ pub(crate) enum Command {
         after_help = "Examples:\n  lancepack erase docs.lance --key id --values 7,12 --dry-run\n  lancepack erase docs.lance --key user --values-file takedown.txt"
     )]
     Erase(Erase),
+    /// Back up, restore or move a table or a database, with its versions, tags and branches
+    ///
+    /// The copy opens without its source. A later run copies only what is new, and removes nothing. It exits with 1 if
+    /// something had to be left out.
+    #[command(
+        mut_arg("location", |source| source.index(1).required(true).value_name("SOURCE").help("The table or the database to copy")),
+        after_help = "Examples:\n  lancepack copy docs.lance s3://backups/docs.lance\n  lancepack copy docs.lance run-7.lance --version run-7\n  lancepack copy ./lancedb /mnt/backup --exclude 'tmp_*'"
+    )]
+    Copy {
+        #[command(flatten)]
+        tables: Tables,
+        /// The path or the URI of the copy
+        #[arg(index = 2, value_parser = parse::name)]
+        destination: String,
+        #[command(flatten)]
+        at: AtVersion,
+        /// Configure the destination's store, to which --storage-option then does not apply; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = SettingParser)]
+        destination_storage_option: Vec<(String, String)>,
+        /// Say how much would be copied, and write nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Keep a table, or every table under a directory or prefix, healthy
     ///
     /// It runs `optimize` on each table, but cleans one up only if a retention is given or its lance.auto_cleanup.*

@@ -6,7 +6,8 @@ use std::time::Instant;
 use arrow::array::{ArrayRef, RecordBatch};
 use clap::CommandFactory;
 use lancepack::{
-    Engine, InspectOptions, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult, VerifyOptions,
+    CopyOptions, Engine, InspectOptions, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult,
+    VerifyOptions,
 };
 use lancepack_text::{self as text, Bar, Interface};
 use serde_json::json;
@@ -170,6 +171,21 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let report = engine.erase(&open(args.table.clone()).await?, &args.key, &values, &args.options()).await?;
             output.show(&report, text::erasure);
             if report.kept_by.is_empty() { 0 } else { FAILURE }
+        }
+        Command::Copy { tables, destination, at, destination_storage_option: settings, dry_run } => {
+            let to =
+                engine.destination(&destination, (!settings.is_empty()).then(|| settings.into_iter().collect()))?;
+            let (selection, mut options) = (tables.selection(branch), CopyOptions::default());
+            options.dry_run = dry_run;
+            let report = if let Some(mut table) = open_unless_database(engine, tables.location(), &selection).await? {
+                (table, options.version) = at.find_in(&table).await?;
+                engine.copy(&table, &to, &options).await?
+            } else {
+                at.check_is_latest()?;
+                engine.copy_all(tables.location(), &selection, &to, &options).await?
+            };
+            output.show(&report, text::copy);
+            if report.problems.is_empty() { 0 } else { FAILURE }
         }
         Command::Cleanup(args) => {
             output.show(&engine.cleanup(&open(args.table.clone()).await?, &args.options()).await?, text::cleanup)

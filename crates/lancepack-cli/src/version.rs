@@ -9,7 +9,7 @@ use crate::parse;
 
 #[derive(Args)]
 pub(crate) struct AtVersion {
-    /// Read this version, or the one that this tag names [default: the latest]
+    /// Act on this version alone, or on the one that this tag names
     #[arg(long, value_name = "N|TAG", value_parser = parse::name)]
     version: Option<String>,
 }

@@ -1,11 +1,12 @@
 //! The operations, as methods of a call. Each returns its report as JSON and as text for people.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use lancepack::{
-    CleanupOptions, CreateIndexOptions, Engine, EraseOptions, FileVersion, IndexOptions, InspectOptions,
-    MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Table, TableOutcome, Task,
-    TaskResult, VerifyOptions, Work,
+    CleanupOptions, CopyOptions, CreateIndexOptions, Engine, EraseOptions, FileVersion, IndexOptions, InspectOptions,
+    MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Selection, Table, TableOutcome,
+    Task, TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
 use lancepack_table::{Keys, RowReader};
@@ -22,6 +23,15 @@ use crate::target::{AtVersion, Target};
 
 /// A report as JSON, as text for people, and its traffic as JSON if it had any.
 type Reply = (String, String, Option<String>);
+
+#[derive(serde::Deserialize)]
+struct CopyRequest {
+    destination: String,
+    storage_options: Option<BTreeMap<String, String>>,
+    at: AtVersion,
+    selection: Selection,
+    dry_run: bool,
+}
 
 impl Call {
     fn traffic(&self) -> Option<String> {
@@ -179,6 +189,27 @@ impl Call {
     fn erase(&self, py: Python<'_>, key: String, values: Vec<String>, options: Given<EraseOptions>) -> PyResult<Reply> {
         let erase = async move |engine: Engine, table| engine.erase(&table, &key, &values, &options.0).await;
         Ok(self.reply(&self.on_table(py, erase)?, text::erasure))
+    }
+
+    fn copy(&self, py: Python<'_>, request: Given<CopyRequest>) -> PyResult<Reply> {
+        let (target, CopyRequest { destination, storage_options, at, selection, dry_run }) =
+            (self.target.clone(), request.0);
+        let report = self.run(py, async move |engine| {
+            let (to, mut options) = (engine.destination(&destination, storage_options)?, CopyOptions::default());
+            options.dry_run = dry_run;
+            let has_patterns = !selection.include.is_empty() || !selection.exclude.is_empty();
+            match target.open(&engine).await {
+                Err(error) if error.location_without_table().is_none() || !matches!(at, AtVersion::Latest) => {
+                    Err(error)
+                }
+                Ok(mut table) if !has_patterns => {
+                    (table, options.version) = at.find_in(table).await?;
+                    engine.copy(&table, &to, &options).await
+                }
+                _ => engine.copy_all(&target.name, &selection, &to, &options).await,
+            }
+        })?;
+        Ok(self.reply(&report, text::copy))
     }
 
     fn verify(&self, py: Python<'_>, deep: bool, at: Given<AtVersion>) -> PyResult<Reply> {

@@ -3,6 +3,7 @@
 mod base_paths;
 mod committer;
 mod conflict;
+mod copy;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
@@ -29,6 +30,7 @@ mod version;
 
 pub use committer::{Committer, ManifestDirectory, PlainCommitter, Publication, VersionListing};
 pub use conflict::Conflict;
+pub use copy::{Relocation, StoredReference};
 pub use error::{Error, Result};
 pub use lancepack_core::FileVersion;
 pub use lancepack_fragment::{self as fragment, Schema};

@@ -9,19 +9,19 @@ use serde::Deserialize;
 
 use crate::{Error, ManifestDirectory, Result, Table, Version};
 
-const MAIN: &str = "main";
+pub(crate) const MAIN: &str = "main";
 const BRANCH_DIRECTORY: &str = "tree";
 /// A message names at most this many tags.
 const LISTED_TAGS: usize = 20;
 
 /// The JSON file of a tag or a branch. A branch's file calls its starting version the parent.
 #[derive(Deserialize)]
-struct Reference {
+pub(crate) struct Reference {
     /// The branch that the version is on, unless that is the main one.
     #[serde(default, alias = "parentBranch")]
-    branch: Option<String>,
+    pub branch: Option<String>,
     #[serde(alias = "parentVersion")]
-    version: Version,
+    pub version: Version,
 }
 
 impl Reference {
@@ -212,6 +212,6 @@ impl Table {
 }
 
 /// The name of a tag or a branch, given that of its file. Lance escapes slashes and letters outside ASCII there.
-fn reference_name(file: &str) -> Option<String> {
+pub(crate) fn reference_name(file: &str) -> Option<String> {
     Some(percent_encoding::percent_decode_str(file.strip_suffix(".json")?).decode_utf8_lossy().into_owned())
 }

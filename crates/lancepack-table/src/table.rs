@@ -181,6 +181,11 @@ impl Table {
         self.stored_manifest(version).await?.ok_or_else(|| Error::NoSuchVersion { uri: self.store().uri(), version })
     }
 
+    /// The fingerprint of a manifest file.
+    pub fn fingerprint_of(manifest: &[u8]) -> u64 {
+        fingerprint(manifest)
+    }
+
     /// The fingerprint of what the store now holds as `version`, if it holds anything.
     pub async fn stored_fingerprint(&self, version: Version) -> Result<Option<u64>> {
         Ok(self.stored_manifest(version).await?.map(|manifest| fingerprint(&manifest.bytes)))

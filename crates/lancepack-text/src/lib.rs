@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod compaction;
+mod copy;
 mod database;
 mod erasure;
 mod errors;
@@ -12,6 +13,7 @@ mod progress;
 mod upkeep;
 
 pub use compaction::{plan, report, result};
+pub use copy::copy;
 pub use database::{health_of_all, outcome, verification_of_all};
 pub use erasure::erasure;
 pub use errors::{BUG, Interface, kind_name};

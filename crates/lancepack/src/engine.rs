@@ -1,5 +1,6 @@
 //! The entry points: one method for each operation.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -15,6 +16,7 @@ use crate::cleanup::{Cleanup, CleanupOptions, CleanupReport};
 use crate::commit::commit_result_files;
 use crate::compact::Compaction;
 use crate::context::Context;
+use crate::copy::{CopyOptions, CopyReport, copy_database, copy_table};
 use crate::create_index::{IndexCreation, drop_index};
 use crate::database::{self, Database, FoundTable, Selection};
 use crate::driver::Driver;
@@ -364,6 +366,42 @@ impl Engine {
         options: &EraseOptions,
     ) -> Result<EraseReport> {
         erase(&self.context(), table, (key, values), options).await
+    }
+
+    /// Opens a path or a URI to [copy](Self::copy) to. `storage_options` take the place of the engine's there.
+    pub fn destination(&self, uri: &str, storage_options: Option<BTreeMap<String, String>>) -> Result<Store> {
+        let mut options = self.store_options.clone();
+        options.storage_options = storage_options.unwrap_or(options.storage_options);
+        Ok(Store::open(uri, &options)?)
+    }
+
+    /// Copies the versions, tags and branches that `destination` does not have yet. The copy opens without its source, at
+    /// any moment. A branch becomes a table of its own.
+    ///
+    /// Fails with `Usage` if the destination has a history of its own. A damaged version is left out, and is in the report.
+    ///
+    /// ```no_run
+    /// # async fn example(engine: lancepack::Engine, table: lancepack::Table) -> lancepack::Result<()> {
+    /// let backup = engine.destination("s3://backups/docs.lance", None)?;
+    /// assert!(engine.copy(&table, &backup, &Default::default()).await?.problems.is_empty());
+    /// # Ok(()) }
+    /// ```
+    #[instrument(name = "copy", skip_all, fields(table = table.name()))]
+    pub async fn copy(&self, table: &Table, destination: &Store, options: &CopyOptions) -> Result<CopyReport> {
+        copy_table(&self.context().workers, table, destination, options).await
+    }
+
+    /// [Copies](Self::copy) each chosen table of a database. One table's failure is in the report, and stops no other.
+    #[instrument(name = "copy", skip_all)]
+    pub async fn copy_all(
+        &self,
+        uri: &str,
+        selection: &Selection,
+        destination: &Store,
+        options: &CopyOptions,
+    ) -> Result<CopyReport> {
+        let database = Database::new(&self.catalog, uri)?;
+        copy_database(&self.context().workers, (&database, selection), destination, options).await
     }
 
     /// Checks the latest version, and what tags and branches need. Damage is in the report. An error means that the

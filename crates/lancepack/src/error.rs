@@ -124,6 +124,10 @@ pub enum Error {
     CannotErase { reason: String },
     #[snafu(display("rows cannot be erased by {key:?}: {problem}"))]
     BadKey { key: String, problem: String },
+    #[snafu(display("nothing can be copied to {destination}: {reason}"))]
+    BadDestination { destination: String, reason: String },
+    #[snafu(display("copying this is not supported: {reason}"))]
+    CannotCopy { reason: String },
 }
 
 impl Error {
@@ -147,8 +151,8 @@ impl Error {
             }
             Self::PossibleClone { source, .. } if source.kind() == ErrorKind::Damaged => ErrorKind::Damaged,
             Self::PossibleClone { .. } | Self::ExecutorFailed { .. } | Self::NoRoom { .. } => ErrorKind::Storage,
-            Self::CannotErase { .. } => ErrorKind::Unsupported,
-            Self::BadKey { .. } => ErrorKind::Usage,
+            Self::CannotErase { .. } | Self::CannotCopy { .. } => ErrorKind::Unsupported,
+            Self::BadKey { .. } | Self::BadDestination { .. } => ErrorKind::Usage,
             Self::MigrationOutrun { .. } => ErrorKind::Conflict,
             Self::PartOfAnother { .. } | Self::Catalogue { .. } | Self::CannotPurge { .. } => ErrorKind::Unsupported,
             Self::OtherTable { .. } | Self::RivalResults { .. } | Self::MixedResults => ErrorKind::Usage,

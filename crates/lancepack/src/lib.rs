@@ -4,6 +4,7 @@ mod cleanup;
 mod commit;
 mod compact;
 mod context;
+mod copy;
 mod create_index;
 mod database;
 mod driver;
@@ -28,6 +29,7 @@ mod work;
 
 pub use arrow;
 pub use cleanup::{CleanupOptions, CleanupReport};
+pub use copy::{CopyOptions, CopyReport};
 pub use database::{FoundTable, Selection};
 pub use engine::{Engine, EngineOptions, silence_panics};
 pub use erase::{EraseOptions, EraseReport, ErasedReference};

@@ -193,7 +193,10 @@ impl Store {
 
     /// Whether both stores are on the local disk, or in one bucket.
     pub(crate) fn has_same_origin(&self, other: &Self) -> bool {
-        self.backend.origin == other.backend.origin && self.options().base_options == other.options().base_options
+        // Two endpoints may each have a bucket of one name.
+        let (ours, theirs) = (self.options(), other.options());
+        self.backend.origin == other.backend.origin
+            && (&ours.storage_options, &ours.base_options) == (&theirs.storage_options, &theirs.base_options)
     }
 
     /// The absolute path or URI that [opens](Self::open) this directory. Holds no credentials.

@@ -15,5 +15,7 @@ pub(crate) use self::fragment::{ROARING, stored_name};
 pub(crate) use self::lineage::Sequence;
 pub(crate) use self::mem_wal::Generation;
 pub use self::parse::ManifestSize;
-pub(crate) use self::parse::{FragmentList, ParsedManifest, check_room_to_decode, fingerprint, section};
+pub(crate) use self::parse::{
+    FragmentList, ParsedManifest, check_room_to_decode, fingerprint, message_at, section, split_off_fragments,
+};
 pub use self::segment::{IndexFiles, IndexSegment};

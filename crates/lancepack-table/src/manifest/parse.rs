@@ -57,7 +57,7 @@ pub(crate) fn fingerprint(manifest: &[u8]) -> u64 {
     twox_hash::XxHash64::oneshot(0, manifest)
 }
 
-fn message_at<'a>(bytes: &'a [u8], position: Option<u64>, file: &str) -> Result<&'a [u8]> {
+pub(crate) fn message_at<'a>(bytes: &'a [u8], position: Option<u64>, file: &str) -> Result<&'a [u8]> {
     position
         .and_then(|position| framed(bytes, position))
         .ok_or_else(|| Error::damaged(file, "it is truncated or no manifest"))
@@ -69,7 +69,7 @@ pub(crate) fn section<M: Message + Default>(bytes: &[u8], position: Option<u64>,
 }
 
 /// Decodes a manifest's message into `record`, except for the fragments, whose stored records it returns.
-fn split_off_fragments<'a>(
+pub(crate) fn split_off_fragments<'a>(
     mut message: &'a [u8],
     record: &mut WithUnknownFields<proto::Manifest>,
 ) -> Result<Vec<&'a [u8]>, lancepack_core::Cause> {

@@ -16,6 +16,7 @@ use lancepack_store::{ETag, Store};
 use roaring::RoaringBitmap;
 
 pub use self::open::VersionReader;
+pub(crate) use self::signs::MARK;
 use crate::manifest::{DraftManifest, proto};
 use crate::reuse::{ReuseIndex, decode_moves};
 use crate::{Error, IndexSegment, Metadata, Result, Table};

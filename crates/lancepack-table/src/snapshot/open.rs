@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
@@ -173,8 +174,8 @@ pub struct VersionReader {
     table: Table,
     unread: std::vec::IntoIter<Version>,
     fetching: FuturesOrdered<BoxFuture<'static, (Version, Result<StoredManifest>)>>,
-    /// The size of the last manifest, which is the best guess at that of the next ones.
-    last_bytes: usize,
+    /// The last manifest, whose size is the best guess at that of the next ones.
+    last: Bytes,
     previous: Option<Snapshot>,
 }
 
@@ -182,15 +183,20 @@ impl Table {
     /// Starts to read `versions`, in the given order.
     pub fn read_versions(&self, versions: Vec<Version>) -> VersionReader {
         let (unread, fetching) = (versions.into_iter(), FuturesOrdered::new());
-        VersionReader { table: self.clone(), unread, fetching, last_bytes: BYTES_AHEAD / 2, previous: None }
+        VersionReader { table: self.clone(), unread, fetching, last: Bytes::new(), previous: None }
     }
 }
 
 impl VersionReader {
+    /// The manifest file of the version that was read last.
+    pub fn manifest(&self) -> &Bytes {
+        &self.last
+    }
+
     /// The next version, with what [`Table::at`] would return for it.
     pub async fn next(&mut self) -> Option<(Version, Result<Snapshot>)> {
         let most = if self.table.store().is_local() { 1 } else { MANIFESTS_AHEAD };
-        let ahead = (BYTES_AHEAD / self.last_bytes.max(1)).clamp(1, most);
+        let ahead = BYTES_AHEAD.checked_div(self.last.len()).unwrap_or(2).clamp(1, most);
         for version in self.unread.by_ref().take(ahead.saturating_sub(self.fetching.len())) {
             let table = self.table.clone();
             self.fetching.push_back(async move { (version, table.required_manifest(version).await) }.boxed());
@@ -198,7 +204,7 @@ impl VersionReader {
         let (version, manifest) = self.fetching.next().await?;
         let outcome = match manifest {
             Ok(stored) => {
-                self.last_bytes = stored.bytes.len();
+                self.last = stored.bytes.clone();
                 Snapshot::decode(&self.table.without_history(), version, &stored, self.previous.as_ref()).await
             }
             Err(error) => Err(error),

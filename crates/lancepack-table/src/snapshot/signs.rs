@@ -13,7 +13,7 @@ use crate::manifest::{DraftManifest, flags};
 use crate::{Error, Protocol, Result, Table};
 
 /// The key of the mark. Its value is the protocol's word, a space, and the table's location.
-const MARK: &str = "lancepack.catalog";
+pub(crate) const MARK: &str = "lancepack.catalog";
 /// A writer may be filling a staged file for this long. A cleanup waits as long for any file.
 const LONGEST_WRITE: Duration = Duration::from_secs(7 * 24 * 3600);
 

@@ -135,6 +135,13 @@ impl Graph {
                 }
             }
         }
+        // A search that enters elsewhere must be able to reach the entry too.
+        let around = lowest.edges_of(*entry);
+        if let Some(&first) = around.first()
+            && around.iter().all(|&node| !lowest.edges_of(node).contains(entry))
+        {
+            lowest.edges_mut(first).push(*entry);
+        }
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct FileSet {
     has_blob_files: HashMap<String, bool>,
     /// The version that was added last. The next version's files need adding only where its fragments differ.
     last_added: Option<Snapshot>,
+    /// In a set that names [each file](Self::of_each_file), the names that have not been taken yet.
+    untaken: Option<Vec<String>>,
 }
 
 /// The random end of a name, which identifies the file wherever it is. A sidecar's own name is only a number, so its
@@ -64,6 +66,26 @@ impl FileSet {
         Self { unique_parts: keys.into_iter().collect(), ..Self::default() }
     }
 
+    /// A set that also names each sidecar by itself, and keeps track of [new names](Self::take_new).
+    pub(crate) fn of_each_file() -> Self {
+        Self { untaken: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// The names that have been added since the last call.
+    pub(crate) fn take_new(&mut self) -> Vec<String> {
+        self.untaken.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Takes the files of a version for dealt with, without reading which blobs those have.
+    pub(crate) fn pass_over(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.add_files(snapshot)?;
+        self.take_new();
+        for fragment in snapshot.fragments().iter().filter(|_| blob_columns(snapshot).next().is_some()) {
+            self.scanned.insert(scan_key(snapshot, fragment)?);
+        }
+        Ok(())
+    }
+
     /// Whether some file may be in both sets.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         !self.unique_parts.is_disjoint(&other.unique_parts)
@@ -80,6 +102,9 @@ impl FileSet {
     pub(crate) fn extend(&mut self, names: impl IntoIterator<Item = String>) {
         for name in names.into_iter().filter(|name| !self.names.contains(name)).collect::<Vec<_>>() {
             self.unique_parts.insert(unique_part(&name).to_owned());
+            if let Some(untaken) = self.untaken.as_mut().filter(|_| !self.names.contains(&name)) {
+                untaken.push(name.clone());
+            }
             self.names.insert(name);
         }
     }
@@ -112,13 +137,13 @@ impl FileSet {
     /// Adds all that a version needs. That includes the files of managed blobs, which only their descriptors name.
     pub(crate) async fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
         self.add_files(snapshot)?;
-        let blobs: Vec<_> = blob_columns(snapshot).collect();
-        if blobs.is_empty() || !self.may_have_managed_blobs(snapshot).await? {
+        let names_sidecars = self.untaken.is_some() && snapshot.schema().all_fields().any(Field::is_blob_v2);
+        if blob_columns(snapshot).next().is_none() || !(names_sidecars || self.may_have_managed_blobs(snapshot).await?)
+        {
             return Ok(());
         }
-        let ids: Vec<_> = blobs.iter().flat_map(|field| field.descendants()).map(Field::id).collect();
         for fragment in snapshot.fragments() {
-            let key = format!("{:?} {ids:?}", data_names(snapshot, fragment)?);
+            let key = scan_key(snapshot, fragment)?;
             if !self.scanned.contains(&key) {
                 let reader = FragmentReader::open(snapshot.files_of(fragment)?).await?;
                 self.extend(blob_files(snapshot, &reader, &[0..fragment.physical_rows(); 1], false).await?);
@@ -137,6 +162,12 @@ impl FileSet {
         }
         Ok(snapshot.has_managed_blobs() || self.has_blob_files[&store.name()])
     }
+}
+
+/// What decides which blobs a fragment has.
+fn scan_key(snapshot: &Snapshot, fragment: &Fragment) -> Result<String> {
+    let ids = Vec::from_iter(blob_columns(snapshot).flat_map(Field::descendants).map(Field::id));
+    Ok(format!("{:?} {ids:?}", data_names(snapshot, fragment)?))
 }
 
 fn data_names(snapshot: &Snapshot, fragment: &Fragment) -> Result<Vec<String>> {

@@ -73,7 +73,13 @@ async fn recreate_under_a_slow_process(seed: u64) -> u64 {
     let known = Table::open_store(old.store(Arc::new(connection.clone()))).await.unwrap().latest().await.unwrap();
     let slow = tokio::spawn({
         let old = old.clone();
-        async move { old.act_on(role, &connection, known).await }
+        async move {
+            match role {
+                // Our `create_index` reads the table for itself, and may rightly index the new one.
+                Role::Indexer => super::index::build(&known).await.map(drop),
+                _ => old.act_on(role, &connection, known).await,
+            }
+        }
     });
     for _ in 0..old.world.below(if old.world.chance(0.5) { 40 } else { 400 }) {
         tokio::task::yield_now().await;

@@ -1,22 +1,19 @@
 //! An erasure crashes, loses replies and runs again, beside a writer and a compactor. Every tag stays whole throughout.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use lancepack::{EraseOptions, Table};
+use lancepack_table::Conflict;
 
 use super::blame::Circumstances;
 use super::model::{self, Intent};
-use super::store::Connection;
+use super::store::{Connection, Event};
 use super::{Decider, Role, STEPS, Simulation, each_seed, engine, index};
 
-const MOST_ATTEMPTS: u64 = 200;
+/// So many runs may crash, before one that meets no fault.
+const FAULTY_RUNS: u64 = 6;
 
 impl Simulation {
-    async fn open(&self, connection: &Connection) -> lancepack::Result<Table> {
-        Ok(Table::open_with(self.store(Arc::new(connection.clone())), self.committer(connection)).await?)
-    }
-
     /// The ids of each tag in scan order. Its index must agree with them.
     async fn tagged_ids(&self) -> BTreeMap<String, Vec<i64>> {
         let (table, mut tags) = (self.open(&Connection::without_faults(&self.world)).await.unwrap(), BTreeMap::new());
@@ -31,17 +28,31 @@ impl Simulation {
         tags
     }
 
-    /// Returns whether the erasure called itself complete.
-    async fn erase(&self, ids: &[i64], is_alone: bool) -> bool {
-        let connection = Connection::new(&self.world);
+    /// A rival that has read an erasure's empty commit may find a tag's version in its place, and then gives up.
+    async fn rival(&self, role: Role) {
+        for _ in 0..self.world.below(3) {
+            let connection = Connection::new(&self.world);
+            if let Err(error) = self.act(role, &connection).await {
+                let circumstances = Circumstances::of(&connection);
+                let has_given_up = matches!(error.conflict_reason(), Some(Conflict::TableReplaced));
+                assert!(
+                    has_given_up || circumstances.explain(&error, false),
+                    "{role:?} failed in {circumstances:?}: {error}"
+                );
+            }
+        }
+    }
+
+    /// Returns what kept the erasure from being complete.
+    async fn erase(&self, connection: Connection, ids: &[i64], is_alone: bool) -> Vec<String> {
         *connection.intent.lock().unwrap() = Intent::Delete(ids.to_vec());
         let (values, mut options) = (Vec::from_iter(ids.iter().map(i64::to_string)), EraseOptions::default());
         options.delete_unverified = is_alone;
         let outcome = async { engine()?.erase(&self.open(&connection).await?, "id", &values, &options).await }.await;
-        outcome.map(|report| report.kept_by.is_empty()).unwrap_or_else(|error| {
+        outcome.map(|report| report.kept_by).unwrap_or_else(|error| {
             let circumstances = Circumstances::of(&connection);
             assert!(circumstances.explain(&error, true), "an erasure failed in {circumstances:?}: {error}");
-            false
+            vec![error.to_string()]
         })
     }
 }
@@ -64,21 +75,31 @@ async fn erase_until_complete(seed: u64) -> u64 {
         return 0;
     }
 
-    let rivals = [Role::Writer, Role::Compactor].map(|role| simulation.clone().live(role, world.below(3) as usize));
-    tokio::join!(simulation.erase(&ids, false), futures::future::join_all(rivals));
-    for attempt in 0.. {
+    let rivals = [Role::Writer, Role::Compactor].map(|role| simulation.rival(role));
+    tokio::join!(simulation.erase(Connection::new(world), &ids, false), futures::future::join_all(rivals));
+    for run in 0..=FAULTY_RUNS {
         for (name, rows) in simulation.tagged_ids().await {
             assert!(rows == before[&name] || rows == after[&name], "the tag {name} has {rows:?}");
         }
-        if simulation.erase(&ids, true).await {
+        let connection = if run < FAULTY_RUNS { Connection::new(world) } else { Connection::without_faults(world) };
+        let obstacles = simulation.erase(connection, &ids, true).await;
+        if obstacles.is_empty() {
             break;
         }
-        assert!(attempt < MOST_ATTEMPTS, "no erasure is complete");
+        assert!(run < FAULTY_RUNS, "the last erasure is not complete: {obstacles:?}");
     }
     assert_eq!(simulation.tagged_ids().await, after);
     simulation.check_no_file_has(|id| !is_kept(id)).await;
-    let events = world.events.lock().unwrap().clone();
-    model::check(&Table::open_store(simulation.store(world.archive.clone())).await.unwrap(), &events).await;
+    // The archive has the empty commits whose places the tags' versions took. Nothing needs the files of those.
+    let archive = Table::open_store(simulation.store(world.archive.clone())).await.unwrap();
+    let (live, mut events) = (simulation.open(&Connection::without_faults(world)).await.unwrap(), Vec::new());
+    for version in live.versions().await.unwrap() {
+        let is_replaced =
+            live.stored_fingerprint(version).await.unwrap() != archive.stored_fingerprint(version).await.unwrap();
+        events.extend(is_replaced.then(|| Event::Deleted(live.manifest_path(version))));
+    }
+    events.extend(world.events.lock().unwrap().iter().cloned());
+    model::check(&archive, &events).await;
     before.values().zip(after.values()).filter(|(old, new)| old != new).count() as u64
 }
 

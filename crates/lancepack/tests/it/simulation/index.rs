@@ -75,7 +75,9 @@ pub(super) async fn check(snapshot: &Snapshot, segment: &IndexSegment, rows: &[R
         entries = entries.into_iter().map(|(address, key)| (*moves.get(&address).unwrap_or(&address), key)).collect();
     }
     let covered = rows.iter().filter(|row| segment.covers(row.address.fragment()));
-    let expected: BTreeSet<_> = covered.map(|row| (row.row_id, row.id)).collect();
+    // From its version 1 on, such an index has addresses even where row ids are stable.
+    let entry_of = |row: &Row| (if segment.index_version() >= 1 { row.address.0 } else { row.row_id }, row.id);
+    let expected: BTreeSet<_> = covered.map(entry_of).collect();
     entries.retain(|(row_id, _)| expected.range((*row_id, 0)..(*row_id, i64::MAX)).next().is_some());
     assert_eq!(entries, expected, "the index disagrees with a scan of version {}", snapshot.version());
 }

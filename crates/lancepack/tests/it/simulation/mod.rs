@@ -5,6 +5,7 @@
 mod blame;
 mod catalogs;
 mod claims;
+mod copy;
 mod disasters;
 mod erase;
 mod index;
@@ -126,10 +127,13 @@ impl Simulation {
         simulation
     }
 
+    async fn open(&self, connection: &Connection) -> Result<Table> {
+        Ok(Table::open_with(self.store(Arc::new(connection.clone())), self.committer(connection)).await?)
+    }
+
     /// One process's life.
     async fn act(&self, role: Role, connection: &Connection) -> Result<()> {
-        let table = Table::open_with(self.store(Arc::new(connection.clone())), self.committer(connection)).await?;
-        self.act_on(role, connection, table.latest().await?).await
+        self.act_on(role, connection, self.open(connection).await?.latest().await?).await
     }
 
     async fn clean(&self, table: &Table, retained: u64) -> Result<()> {
