@@ -295,6 +295,27 @@ def test_after_a_kill_every_reference_is_whole_and_the_next_run_finishes(path, t
         assert scans(path) == after and traces(path) == []
 
 
+def test_the_files_of_a_failed_write_are_named_until_they_are_gone(path):
+    write(people(), path)
+    lance.fragment.write_fragments(people(), path)
+    for _ in range(2):
+        assert "--delete-unverified" in command("erase", path, *BY_SECRET, code=FAILURE)
+    command("erase", path, *BY_SECRET, "--delete-unverified")
+    assert traces(path) == []
+
+
+def test_an_old_version_that_cannot_be_read_goes_and_a_tagged_one_stops_the_erasure(path):
+    write(people(), path).tags.create("run", 1)
+    lost = min(files(path / "data"))
+    lance.write_dataset(people(), path, mode="overwrite")
+    lost.unlink()
+    with untouched(path):
+        assert lost.name in command("erase", path, *BY_SECRET, code=FAILURE)
+    lance.dataset(path).tags.delete("run")
+    command("erase", path, *BY_SECRET)
+    assert traces(path) == [] and lance.dataset(path).count_rows() == 1950
+
+
 def test_beside_a_busy_writer(path):
     ds = write(documents(), path)
     ds.insert(people(100, 1).set_column(0, "id", pa.array(range(-100, 0))))
@@ -310,8 +331,12 @@ def test_beside_a_busy_writer(path):
 @pytest.mark.parametrize("table", ["dynamodb", "finishing", "staging"], indirect=True)
 def test_in_a_catalogue(table):
     ds = table.open()
-    ds.tags.create("run", 2)
+    ds.tags.create("older", 2)
+    ds.tags.create("latest", 3)
+    assert "older" in table.run("erase", "--key", "id", "--values", "7,8", code=UNSUPPORTED)
+    assert table.open().version == 3
+    ds.tags.delete("older")
     table.run("erase", "--key", "id", "--values", "7,8")
     table.append([2000])
-    assert ids(table.open().checkout_version("run")) == [n for n in range(2000) if n not in (7, 8)]
-    assert ids(table.open()) == [n for n in range(2001) if n % 6 != 1 and n != 8]
+    expected = [n for n in range(2000) if n % 6 != 1 and n != 8]
+    assert ids(table.open().checkout_version("latest")) == expected and ids(table.open()) == [*expected, 2000]

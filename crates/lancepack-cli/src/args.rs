@@ -9,7 +9,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use lancepack::{EngineOptions, Namespace};
 
 use crate::erase::Erase;
-use crate::options::{Cleanup, Clones, CreateIndex, IndexArgs, KeyArgs, Maintain, Optimize, PlanArgs, Rewrite, Tables};
+use crate::options::{
+    Cleanup, Clones, CreateIndex, IndexArgs, KeyArgs, Maintain, Optimize, Patterns, PlanArgs, Rewrite, Tables,
+};
 use crate::parse;
 use crate::version::AtVersion;
 
@@ -317,15 +319,17 @@ pub(crate) enum Command {
     /// The copy opens without its source. A later run copies only what is new, and removes nothing. It exits with 1 if
     /// something had to be left out.
     #[command(
-        mut_arg("location", |source| source.index(1).required(true).value_name("SOURCE").help("The table or the database to copy")),
         after_help = "Examples:\n  lancepack copy docs.lance s3://backups/docs.lance\n  lancepack copy docs.lance run-7.lance --version run-7\n  lancepack copy ./lancedb /mnt/backup --exclude 'tmp_*'"
     )]
     Copy {
-        #[command(flatten)]
-        tables: Tables,
+        /// A table, a LanceDB directory or a bucket prefix; with --namespace, a name there
+        #[arg(value_parser = parse::name)]
+        source: String,
         /// The path or the URI of the copy
-        #[arg(index = 2, value_parser = parse::name)]
+        #[arg(value_parser = parse::name)]
         destination: String,
+        #[command(flatten)]
+        patterns: Patterns,
         #[command(flatten)]
         at: AtVersion,
         /// Configure the destination's store, to which --storage-option then does not apply; may be repeated

@@ -172,17 +172,17 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             output.show(&report, text::erasure);
             if report.kept_by.is_empty() { 0 } else { FAILURE }
         }
-        Command::Copy { tables, destination, at, destination_storage_option: settings, dry_run } => {
+        Command::Copy { source, destination, patterns, at, destination_storage_option: settings, dry_run } => {
             let to =
                 engine.destination(&destination, (!settings.is_empty()).then(|| settings.into_iter().collect()))?;
-            let (selection, mut options) = (tables.selection(branch), CopyOptions::default());
+            let (selection, mut options) = (patterns.selection(branch), CopyOptions::default());
             options.dry_run = dry_run;
-            let report = if let Some(mut table) = open_unless_database(engine, tables.location(), &selection).await? {
+            let report = if let Some(mut table) = open_unless_database(engine, &source, &selection).await? {
                 (table, options.version) = at.find_in(&table).await?;
                 engine.copy(&table, &to, &options).await?
             } else {
                 at.check_is_latest()?;
-                engine.copy_all(tables.location(), &selection, &to, &options).await?
+                engine.copy_all(&source, &selection, &to, &options).await?
             };
             output.show(&report, text::copy);
             if report.problems.is_empty() { 0 } else { FAILURE }

@@ -20,6 +20,12 @@ pub(crate) struct Tables {
     /// A table, a LanceDB directory or a bucket prefix; with --namespace, a name there [default: all its tables]
     #[arg(value_name = "TABLE|DATABASE", value_parser = parse::name)]
     pub location: Option<String>,
+    #[command(flatten)]
+    patterns: Patterns,
+}
+
+#[derive(Args)]
+pub(crate) struct Patterns {
     /// Act only on the tables whose name or namespace matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
@@ -34,6 +40,12 @@ impl Tables {
         self.location.as_deref().unwrap_or_default()
     }
 
+    pub(crate) fn selection(&self, branch: Option<&str>) -> Selection {
+        self.patterns.selection(branch)
+    }
+}
+
+impl Patterns {
     pub(crate) fn selection(&self, branch: Option<&str>) -> Selection {
         let mut selection = Selection::default();
         selection.include = self.include.clone();

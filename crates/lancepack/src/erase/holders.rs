@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use lancepack_core::ErrorKind;
 use lancepack_fragment::{DataFileRef, Field, FragmentFiles};
 use lancepack_store::Workers;
 use lancepack_table::{Snapshot, Table};
@@ -26,12 +27,14 @@ pub(super) struct Holders {
     matches: HashMap<String, (i32, RoaringBitmap)>,
     /// For each file that has been in a fragment together with the key, the rows that matched there.
     beside_key: HashMap<String, RoaringBitmap>,
+    /// Whether some version's key could not be read, so that it may have rows which the search did not find.
+    pub has_met_damage: bool,
 }
 
 impl Holders {
     pub(super) fn new(column: &str, values: Arc<Values>) -> Self {
         let (keys, matches, beside_key) = Default::default();
-        Self { column: column.trim().to_owned(), values, keys, matches, beside_key }
+        Self { column: column.trim().to_owned(), values, keys, matches, beside_key, has_met_damage: false }
     }
 
     /// Reads the key in each file that has not been read yet. Fails if no version has the key, or if a value does not fit
@@ -49,7 +52,11 @@ impl Holders {
                     self.is_named_in(&condition);
                 }
                 match self.key_in(&snapshot)? {
-                    Some(key) => drop(unless_removed(table, version, self.add(workers, &snapshot, key).await).await?),
+                    // Damage is judged once it is known whether the version has to stay.
+                    Some(key) => match self.add(workers, &snapshot, key).await {
+                        Err(error) if error.kind() == ErrorKind::Damaged => self.has_met_damage = true,
+                        outcome => outcome?,
+                    },
                     None => problem = problem.or(snapshot.schema().find_path(&self.column).err()),
                 }
             }

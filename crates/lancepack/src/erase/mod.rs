@@ -61,7 +61,8 @@ pub(crate) async fn erase(
         values_not_found,
         ..Default::default()
     };
-    if report.values_found > 0 {
+    let has_work = report.values_found > 0 || holders.has_met_damage;
+    if has_work {
         let mut erasure = Erasure::new(context, &branches, Tracer::new(holders), &mut report).await?;
         let outcome = match options.dry_run {
             true => erasure.foresee(&values).await,
@@ -70,7 +71,8 @@ pub(crate) async fn erase(
         erasure.outputs.remove_uncommitted().await;
         outcome?;
     }
-    if report.values_found > 0 || !journal.is_empty() {
+    // The files of a failed write may have a row that no version has.
+    if has_work || !journal.is_empty() || options.delete_unverified {
         if !options.dry_run && remove_doomed(context, &branches, &journal, options, &mut report).await? {
             journal.close().await?;
         }
@@ -96,6 +98,19 @@ async fn branches_of(table: &Table) -> Result<Vec<Table>> {
     }
     branches.extend(waiting.into_iter().map(|(_, branch)| branch));
     Ok(branches)
+}
+
+/// Under a catalogue's record, any reader may copy a staged manifest to its usual name, however late. That would put an
+/// erasure's empty commit back in the place of the tag's version, and the tag would lose its rows.
+fn check_can_retag(Reference { snapshot, tags, .. }: &Reference) -> Result<()> {
+    if !snapshot.table().protocol().keeps_record() {
+        return Ok(());
+    }
+    let reason = format!(
+        "the tags {tags:?} have them in an older version, and a catalogue that manages versions cannot safely give a tag \
+         a new one. Copy each tag that you need to a table of its own, erase the rows there, and delete the tag here"
+    );
+    Err(Error::CannotErase { reason })
 }
 
 struct Erasure<'a> {
@@ -139,7 +154,11 @@ impl<'a> Erasure<'a> {
     /// Fails unless every reference with traces can be written again.
     async fn find(&mut self, values: &Values) -> Result<Findings> {
         let findings = self.tracer.find(&self.context.workers, self.branches, values).await?;
-        for Reference { snapshot, .. } in &findings.references {
+        for reference in &findings.references {
+            let snapshot = &reference.snapshot;
+            if !reference.is_latest {
+                check_can_retag(reference)?;
+            }
             check_purgeable(self.context, snapshot).await.map_err(|error| match error {
                 Error::CannotPurge { reason } => Error::CannotErase {
                     reason: format!("in version {} of {}, {reason}", snapshot.version(), snapshot.name()),
@@ -229,6 +248,7 @@ impl<'a> Erasure<'a> {
             }
         }
         for reference in tagged {
+            check_can_retag(reference)?;
             let mend = self.mend(reference, all).await;
             let stored = async { Ok(mend?.store_behind_latest().await?) }.await;
             let stored = self.outputs.settle(stored)?;

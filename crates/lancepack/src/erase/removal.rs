@@ -69,6 +69,8 @@ pub(super) async fn remove_doomed(
         let mut unnamed = cleaned.in_flight;
         unnamed.retain(|file| !named.may_contain(&file.path) && !is_left_by_erasure(file, journal));
         let orphans = find_orphans(&context.workers, table, unnamed).await?;
+        // No version will have the rows by the next run, so only the journal makes that look at these files again.
+        is_done &= orphans.is_none();
         report.has_unverified_files |= orphans.is_some();
         report.kept_by.extend(orphans);
     }

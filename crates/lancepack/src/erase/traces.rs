@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use arrow::datatypes::DataType;
+use lancepack_core::ErrorKind;
 use lancepack_fragment::{DataFileRef, Field, FragmentFiles, FragmentReader};
 use lancepack_plan::Stamps;
 use lancepack_rows::DeletionVector;
@@ -142,9 +143,18 @@ impl Tracer {
             while let Some((version, outcome)) = reader.next().await {
                 let Some(snapshot) = unless_removed(table, version, outcome).await? else { continue };
                 let traces = self.judge(workers, &snapshot, &mut before, values, &mut findings.files).await;
-                let Some(traces) = unless_removed(table, version, traces).await? else { continue };
-                first_tainted = first_tainted.or(before.is_tainted.then_some(version));
                 let (is_latest, tags) = (Some(version) == latest, tags.remove(&version).unwrap_or_default());
+                let may_go = !is_latest && tags.is_empty() && !version.is_detached();
+                let traces = match unless_removed(table, version, traces).await {
+                    Ok(Some(traces)) => traces,
+                    Ok(None) => continue,
+                    // An old version that cannot be read may have the rows.
+                    Err(error) if may_go && error.kind() == ErrorKind::Damaged => {
+                        Traces { is_unknown: true, ..Traces::default() }
+                    }
+                    Err(error) => return Err(error),
+                };
+                first_tainted = first_tainted.or(before.is_tainted.then_some(version));
                 let place = format!("version {version} of {}", table.name());
                 if traces.is_unknown && (is_latest || !tags.is_empty()) {
                     findings.kept_by.push(format!(

@@ -60,7 +60,9 @@ impl Simulation {
 /// Returns how many tags lost rows.
 async fn erase_until_complete(seed: u64) -> u64 {
     let fault_rate = [0.0, 0.001, 0.003][seed as usize % 3];
-    let simulation = Simulation::new(seed, fault_rate, seed % 2 == 1, Decider::of_seed(seed)).await;
+    // A catalogue that manages versions is refused where a tag needs a new one.
+    let decider = if matches!(Decider::of_seed(seed), Decider::Lock) { Decider::Lock } else { Decider::PlainPut };
+    let simulation = Simulation::new(seed, fault_rate, seed % 2 == 1, decider).await;
     let world = &simulation.world;
     for role in [Role::Writer, Role::Indexer, Role::Writer, Role::Optimizer, Role::Splitter, Role::Writer] {
         simulation.clone().live(role, STEPS / 2).await;
