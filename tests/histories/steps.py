@@ -37,6 +37,13 @@ def step(kind):
     return register
 
 
+def _has_old_blobs_in_a_list(field, is_in_list=False):
+    is_in_list |= not pa.types.is_struct(field.type) and field.type.num_fields > 0
+    children = map(field.type.field, range(field.type.num_fields))
+    is_blob = b"lance-encoding:blob" in (field.metadata or {})
+    return (is_blob and is_in_list) or any(_has_old_blobs_in_a_list(child, is_in_list) for child in children)
+
+
 class Side:
     """One of the two tables, with the tables that it was cloned from."""
 
@@ -94,6 +101,9 @@ class Side:
         if "--memory-limit" in args and "needs a limit of" in done.stdout:
             at = args.index("--memory-limit")
             return self.lancepack(*args[:at], *args[at + 2 :], may_refuse=may_refuse)
+        # Only 2.0 can hold the old kind of blob inside a list, and it cannot hold a null struct. So nothing holds both.
+        if "null structs" in done.stdout and any(map(_has_old_blobs_in_a_list, self.columns)):
+            return None
         if any(done.returncode == code and words in done.stdout for code, words in may_refuse):
             return None
         raise Disagreement(f"lancepack {args[0]} exits with {done.returncode}: {done.stdout or done.stderr}")
