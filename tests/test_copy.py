@@ -180,15 +180,18 @@ def test_a_copy_is_free_of_its_sources_catalogue(table, tmp_path):
     assert ids(lance.dataset(copy)) == ids(table.open())
 
 
-def test_between_two_buckets_and_two_stores(moto, path, backup):
+def test_between_two_buckets_and_with_options_for_each_side(moto, path, backup):
     training_set(path)
-    first, second, flags = f"s3://{s3.BUCKET}/docs.lance", "s3://second/docs.lance", s3.flags(moto.options)
+    first, second, flags = f"s3://{s3.BUCKET}/copied.lance", "s3://second/docs.lance", s3.flags(moto.options)
     s3.client(moto.options).create_bucket(Bucket="second")
     command("copy", path, first, *flags)
     traffic = as_json("copy", first, f"{first}.beside", *flags)["traffic"]
     assert traffic["bytes_copied"] > 5 * traffic["bytes_sent"]
     command("copy", first, second, *flags)
     with s3.moto() as other:
-        assert lancepack.copy(second, first, storage_options=moto.options, destination_storage_options=other.options)
-        command("copy", first, backup, *s3.flags(other.options))
+        third = f"{first}.elsewhere"
+        report = lancepack.copy(first, third, storage_options=moto.options, destination_storage_options=other.options)
+        assert report and report.traffic.bytes_copied == 0
+        assert lancepack.copy(second, backup, storage_options=moto.options).files_copied == report.files_copied
+        assert "up to date" in command("copy", third, backup, *s3.flags(other.options))
     assert scans(backup) == scans(path)

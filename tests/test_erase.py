@@ -336,7 +336,8 @@ def test_in_a_catalogue(table):
     assert "older" in table.run("erase", "--key", "id", "--values", "7,8", code=UNSUPPORTED)
     assert table.open().version == 3
     ds.tags.delete("older")
-    table.run("erase", "--key", "id", "--values", "7,8")
+    # pylance leaves temporary files behind where it finishes a staged manifest twice.
+    table.run("erase", "--key", "id", "--values", "7,8", "--delete-unverified")
     table.append([2000])
     expected = [n for n in range(2000) if n % 6 != 1 and n != 8]
     assert ids(table.open().checkout_version("latest")) == expected and ids(table.open()) == [*expected, 2000]
