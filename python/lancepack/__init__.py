@@ -26,13 +26,15 @@ from ._index_reports import (
     SkippedIndex,
 )
 from ._indices import create_index, drop_index
+from ._inspection import inspect, verify
 from ._native import __version__
-from ._operations import commit, compact, inspect, migrate, plan, run, take, verify
+from ._operations import commit, compact, migrate, plan, run, take
 from ._options import Options, PlanOptions, Progress
 from ._reports import (
     CleanupReport,
     Clustering,
     ColumnSize,
+    DatabaseReport,
     DiskPart,
     Health,
     HeldBack,
@@ -58,14 +60,15 @@ __all__ = [
     "ColumnSize",
     "CommitUnknownError",
     "ConflictError",
+    "CopyReport",
     "DamagedError",
+    "DatabaseReport",
     "DiskPart",
     "DropIndexReport",
-    "Fold",
-    "Health",
-    "CopyReport",
     "EraseReport",
     "ErasedReference",
+    "Fold",
+    "Health",
     "HeldBack",
     "IndexHealth",
     "IndexOptions",
@@ -106,9 +109,9 @@ __all__ = [
     "cleanup",
     "commit",
     "compact",
+    "copy",
     "create_index",
     "drop_index",
-    "copy",
     "erase",
     "index",
     "inspect",

@@ -10,19 +10,10 @@ from ._errors import UsageError
 from ._handles import TableLike
 from ._options import Options, prepare
 from ._reports import CleanupReport, build
-from ._values import duration
+from ._values import KeepOne, Thinning, duration, thinning
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class KeepOne(Protocol):
-    """pylance's rule that keeps one version for each interval, among those of some age."""
-
-    @property
-    def per_interval(self) -> timedelta: ...
-    @property
-    def older_than(self) -> timedelta: ...
 
 
 class CleanupPolicy(Protocol):
@@ -34,10 +25,10 @@ class CleanupPolicy(Protocol):
 
 def _limits_of(policy: CleanupPolicy) -> tuple[timedelta | None, list[KeepOne]]:
     ages = [rule.older_than for rule in policy.rules]
-    thinning = [rule for rule in policy.rules if hasattr(rule, "per_interval")]
-    if not ages or ages != sorted(set(ages)) or not all(rule in thinning for rule in policy.rules[:-1]):
+    kept = [rule for rule in policy.rules if hasattr(rule, "per_interval")]
+    if not ages or ages != sorted(set(ages)) or not all(rule in kept for rule in policy.rules[:-1]):
         raise UsageError("a policy needs rules of rising ages, of which only the last may be a RemoveAll")
-    return (ages[-1] if len(thinning) < len(ages) else None), thinning
+    return (ages[-1] if len(kept) < len(ages) else None), kept
 
 
 def cleanup(
@@ -46,7 +37,7 @@ def cleanup(
     retain_versions: int | None = None,
     *,
     versions: Iterable[int] | None = None,
-    keep_one: KeepOne | None = None,
+    keep_one: Thinning | None = None,
     policy: CleanupPolicy | None = None,
     error_if_tagged_old_versions: bool = False,
     delete_unverified: bool = False,
@@ -63,18 +54,15 @@ def cleanup(
     `assume_no_clones` is given. `delete_unverified` also removes recent files that no version names, which damages any
     write in flight.
     """
-    rules = [] if keep_one is None else [keep_one]
     if policy is not None:
-        if older_than is not None or rules:
+        if older_than is not None or keep_one is not None:
             raise UsageError("policy cannot be combined with older_than or keep_one")
-        older_than, rules = _limits_of(policy)
+        older_than, keep_one = _limits_of(policy)
     choices = {
         "older_than": duration("older_than", older_than),
         "retain_versions": retain_versions,
         "versions": versions,
-        "keep_one": [
-            {age: duration("keep_one", getattr(rule, age)) for age in ("per_interval", "older_than")} for rule in rules
-        ],
+        "keep_one": thinning(keep_one),
         "error_if_tagged_old_versions": error_if_tagged_old_versions,
         "delete_unverified": delete_unverified,
         "assume_no_clones": assume_no_clones,

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ._handles import TableLike, describe_database
+from ._handles import DatabaseHandle, TableLike
 from ._operations import at_version
-from ._options import Options, prepare, settings_as_text
+from ._options import Options, choose, prepare, settings_as_text
 from ._reports import Readable, build
-from ._values import names
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -36,7 +35,7 @@ class CopyReport(Readable):
 
 
 def copy(
-    source: TableLike,
+    source: TableLike | DatabaseHandle,
     destination: str | os.PathLike[str],
     *,
     version: int | str | None = None,
@@ -51,14 +50,13 @@ def copy(
     `version` is a number or a tag, to copy that alone. The source's storage options apply to the destination too,
     unless it has its own.
     """
-    is_database = hasattr(source, "list_tables") or hasattr(source, "open_table")
-    target = describe_database(source, options.get("storage_options") is not None) if is_database else source
+    target, selection = choose(source, include, exclude, options, version)
     own_options = destination_storage_options
     request = {
         "destination": os.fspath(destination),
         "storage_options": None if own_options is None else settings_as_text(own_options),
         "at": at_version(version),
-        "selection": {"include": names(include), "exclude": names(exclude), "branch": options.get("branch")},
+        "selection": selection,
         "dry_run": dry_run,
     }
     return build(CopyReport, prepare(target, options, reads_its_version=True).copy(request))

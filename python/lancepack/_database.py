@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from ._errors import UsageError
 from ._handles import describe_database
 from ._index_reports import IndexingReport, OptimizePlan
-from ._options import PlanOptions, prepare_to_plan
+from ._options import PlanOptions, choose, prepare_to_plan
 from ._reports import CleanupReport, Readable, Report, build
-from ._values import duration, names
+from ._values import Thinning, duration, thinning
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,6 +26,8 @@ class TableState:
     version: int
     fragments: int
     unindexed_rows: int
+    deleted_rows: int
+    index_segments: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,8 +53,10 @@ def maintain(
     exclude: Iterable[str] | str = (),
     older_than: timedelta | str | None = None,
     retain_versions: int | None = None,
+    keep_one: Thinning | None = None,
     no_index: bool = False,
     assume_no_clones: bool = False,
+    metrics_file: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
     **options: Unpack[PlanOptions],
 ) -> list[TableOutcome]:
@@ -62,20 +66,22 @@ def maintain(
     name there, and can be left out to mean all of the namespace.
 
     One table's failure is in its outcome, and stops no other. Without a limit on versions, only the tables are cleaned
-    up whose `lance.auto_cleanup.*` config is turned on.
+    up whose `lance.auto_cleanup.*` config is turned on. `metrics_file` keeps Prometheus metrics of each table.
     """
-    selection = {"include": names(include), "exclude": names(exclude), "branch": options.pop("branch", None)}
     if database is None and options.get("namespace") is None and options.get("namespace_client") is None:
         raise UsageError("maintain needs a database, or a namespace")
-    if database is None or isinstance(database, str | os.PathLike):
-        call, plan = prepare_to_plan(os.fspath(database or ""), options)
-    else:
-        call, plan = prepare_to_plan(describe_database(database, options.get("storage_options") is not None), options)
+    if metrics_file is not None and dry_run:
+        raise UsageError("metrics_file cannot be combined with dry_run")
+    if not isinstance(database, str | os.PathLike | None):
+        database = describe_database(database, options.get("storage_options") is not None)
+    target, selection = choose(database, include, exclude, options)
+    call, plan = prepare_to_plan(target, options)
     limits = {"older_than": duration("older_than", older_than), "retain_versions": retain_versions}
     each = {
         "plan": plan,
         "index": {"names": [] if no_index else None},
-        "cleanup": limits | {"assume_no_clones": assume_no_clones},
+        "cleanup": limits | {"keep_one": thinning(keep_one), "assume_no_clones": assume_no_clones},
     }
-    replies = call.maintain({"selection": selection, "optimize": each, "dry_run": dry_run})
+    work = {"selection": selection, "optimize": each, "dry_run": dry_run, "measures_disk": metrics_file is not None}
+    replies = call.maintain(work, None if metrics_file is None else os.fspath(metrics_file))
     return [build(TableOutcome, reply) for reply in replies]

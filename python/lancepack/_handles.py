@@ -31,7 +31,20 @@ class HasAsyncUri(Protocol):
     def uri(self) -> Awaitable[str]: ...
 
 
+class Connection(Protocol):
+    """A LanceDB connection."""
+
+    def open_table(self, name: str) -> object: ...
+
+
+class Namespace(Protocol):
+    """A `LanceNamespace`."""
+
+    def namespace_id(self) -> str: ...
+
+
 TableLike = str | os.PathLike[str] | HasUri | HasAsyncUri
+DatabaseHandle = Connection | Namespace
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,13 +6,13 @@ import json
 import os
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from ._errors import UsageError
-from ._handles import TableLike, ask, is_pinned
+from ._handles import TableLike, ask
 from ._native import Call
 from ._options import Options, PlanOptions, prepare, prepare_to_plan
-from ._reports import Health, Report, VerifyReport, build
+from ._reports import Report, build
 from ._tasks import Plan, Task, TaskResult
 from ._values import names
 
@@ -24,21 +24,38 @@ if TYPE_CHECKING:
 _taking: dict[int, tuple[object, Call] | None] = {}
 
 
-def compact(table: TableLike, **options: Unpack[PlanOptions]) -> Report:
+@overload
+def compact(table: TableLike, *, dry_run: Literal[False] = False, **options: Unpack[PlanOptions]) -> Report: ...
+@overload
+def compact(table: TableLike, *, dry_run: Literal[True], **options: Unpack[PlanOptions]) -> Plan: ...
+def compact(table: TableLike, *, dry_run: bool = False, **options: Unpack[PlanOptions]) -> Report | Plan:
     """Merges small fragments, drops deleted rows and remaps every index, beside any other writers.
 
-    A dataset or table object goes on reading the version that it has, until its `checkout_latest()`.
+    A dataset or table object goes on reading the version that it has, until its `checkout_latest()`. `dry_run` returns
+    the plan.
     """
     call, plan_options = prepare_to_plan(table, options)
-    return build(Report, call.compact(plan_options))
+    return build(Plan, call.dry_run(None, plan_options)) if dry_run else build(Report, call.compact(plan_options))
 
 
-def migrate(table: TableLike, version: str | None = None, /, **options: Unpack[PlanOptions]) -> Report:
+@overload
+def migrate(
+    table: TableLike, version: str | None = None, /, *, dry_run: Literal[False] = False, **options: Unpack[PlanOptions]
+) -> Report: ...
+@overload
+def migrate(
+    table: TableLike, version: str | None = None, /, *, dry_run: Literal[True], **options: Unpack[PlanOptions]
+) -> Plan: ...
+def migrate(
+    table: TableLike, version: str | None = None, /, *, dry_run: bool = False, **options: Unpack[PlanOptions]
+) -> Report | Plan:
     """Moves the whole table to a file version, given here or as `data_storage_version`, in one commit."""
     named = options.pop("data_storage_version", None)
     if not (version := version or named):
         raise UsageError('migrate needs a data_storage_version, such as "stable"')
     call, plan_options = prepare_to_plan(table, options)
+    if dry_run:
+        return build(Plan, call.dry_run(str(version), plan_options))
     return build(Report, call.migrate(str(version), plan_options))
 
 
@@ -62,32 +79,6 @@ def commit(table: TableLike, results: Iterable[TaskResult] | TaskResult, **optio
 
 def at_version(version: int | str | None) -> object:
     return "latest" if version is None else {"tag" if isinstance(version, str) else "number": version}
-
-
-def _meant(table: TableLike, version: int | str | None, options: Options) -> object:
-    """The version that is asked for, or else the one that the table's object stands for."""
-    if version is not None or options.get("branch") is not None or (own := ask(table, "version")) is None:
-        return at_version(version)
-    return {"if_tagged": own} if hasattr(table, "_ds") else at_version(own if is_pinned(table) else None)
-
-
-def verify(
-    table: TableLike, *, deep: bool = False, version: int | str | None = None, **options: Unpack[Options]
-) -> VerifyReport:
-    """Checks a version's files against each other, and with `deep` decodes them. Damage is in the report.
-
-    `version` is a number or a tag. The default is the latest, unless the table's object is at a tag or pinned.
-    """
-    call = prepare(table, options, reads_its_version=True)
-    return build(VerifyReport, call.verify(deep, _meant(table, version, options)))
-
-
-def inspect(
-    table: TableLike, *, recall: bool = False, version: int | str | None = None, **options: Unpack[Options]
-) -> Health:
-    """Describes the table's health. `recall` also measures each vector index, and `version` is as for `verify`."""
-    call = prepare(table, options, reads_its_version=True)
-    return build(Health, call.inspect(recall, _meant(table, version, options)))
 
 
 def take(

@@ -11,9 +11,9 @@ from typing import Any, Protocol, TypedDict
 
 from ._catalog import CommitLock, Requests
 from ._errors import UnsupportedError, UsageError
-from ._handles import TableLike, Target, ask, describe, is_pinned
+from ._handles import TableLike, Target, ask, describe, describe_database, is_pinned
 from ._native import Call
-from ._values import Keys, keys, size
+from ._values import Keys, Names, keys, names, size
 
 logging.getLogger("lancepack").addHandler(logging.NullHandler())
 
@@ -145,6 +145,23 @@ def locate(table: TableLike | Target, options: Mapping[str, Any], *, reads_its_v
         may_be_pinned=reads_its_version,
         commit_lock=options.get("commit_lock"),
     )
+
+
+def choose(
+    tables: Any, include: Names, exclude: Names, options: Mapping[str, Any], version: object = None
+) -> tuple[TableLike | Target, dict[str, object]]:
+    """What a first argument that may be a table or a database stands for, and which of a database's tables to take."""
+    patterns = {"include": list(names(include) or ()), "exclude": list(names(exclude) or ())}
+    is_handle = hasattr(tables, "list_tables") or hasattr(tables, "open_table")
+    if version is not None and (is_handle or tables is None or any(patterns.values())):
+        raise UsageError("version needs one table, and this is a database")
+    if is_handle:
+        tables = describe_database(tables, options.get("storage_options") is not None)
+    elif tables is None and options.get("namespace") is None and options.get("namespace_client") is None:
+        raise UsageError("give a table, a database or a namespace")
+    elif any(patterns.values()) and not isinstance(tables, str | os.PathLike | Target | None):
+        raise UsageError("include and exclude choose among the tables of a database, and this is one table")
+    return "" if tables is None else tables, {**patterns, "branch": options.get("branch")}
 
 
 def settings_as_text(settings: Mapping[str, object]) -> dict[str, str]:

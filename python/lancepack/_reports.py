@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -27,6 +27,15 @@ def build(kind: type[T], reply: tuple[str, str, str | None]) -> T:
     """A report from what the native code returned."""
     report, text, traffic = reply
     return _from_fields(kind, json.loads(report), text, traffic)
+
+
+def build_one_or_all(kind: type[T], reply: tuple[str, str, str | None]) -> T | DatabaseReport[T]:
+    """The report of a table, or those of a database's tables, from what the native code returned."""
+    value, text, traffic = json.loads(reply[0]), *reply[1:]
+    if "reports" not in value:
+        return _from_fields(kind, value, text, traffic)
+    reports = (_from_fields(kind, *report_and_text) for report_and_text in value["reports"])
+    return DatabaseReport(reports, value["errors"], Traffic(**json.loads(traffic)) if traffic else None, text)
 
 
 _hints: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
@@ -71,6 +80,22 @@ class Readable:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+class DatabaseReport(list[T]):
+    """The reports of a database's tables, the worst first. It is true if all of them are, and no table has failed."""
+
+    def __init__(self, reports: Iterable[T], errors: dict[str, str], traffic: Traffic | None, text: str) -> None:
+        super().__init__(reports)
+        self.errors = errors
+        """The message for each table that has no report."""
+        self.traffic, self._text = traffic, text
+
+    def __bool__(self) -> bool:
+        return not self.errors and all(self)
+
+    def __repr__(self) -> str:
+        return self._text
 
 
 @dataclass(frozen=True)
@@ -134,6 +159,8 @@ class Report(Readable):
     replanned: int
     fragments_removed: int
     fragments_added: int
+    files_removed: int
+    files_added: int
     paths: PathBytes
     indices: list[IndexReport]
     held_back: list[HeldBack]
@@ -163,6 +190,16 @@ class CleanupReport(Readable):
     files_removed: int
     bytes_freed: int
     bytes_in_flight: int
+
+    @property
+    def bytes_removed(self) -> int:
+        """pylance's name for `bytes_freed`."""
+        return self.bytes_freed
+
+    @property
+    def old_versions(self) -> int:
+        """pylance's name for `versions_removed`."""
+        return self.versions_removed
 
 
 @dataclass(frozen=True, repr=False)

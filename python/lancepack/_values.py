@@ -6,12 +6,24 @@ import json
 import operator
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol
 
 from . import _native
 
 Names = Iterable[str] | str
 Keys = str | Iterable[str | tuple[str, str]]
+
+
+class KeepOne(Protocol):
+    """pylance's rule that keeps one version for each interval, among those of some age."""
+
+    @property
+    def per_interval(self) -> timedelta: ...
+    @property
+    def older_than(self) -> timedelta: ...
+
+
+Thinning = KeepOne | str | Iterable[KeepOne | str]
 
 
 def size(name: str, value: int | str | None) -> int | None:
@@ -23,6 +35,17 @@ def duration(name: str, value: timedelta | str | None) -> dict[str, int] | None:
         return None
     text = f"{value // timedelta(microseconds=1)}us" if isinstance(value, timedelta) else str(value)
     return dict(zip(("secs", "nanos"), _native.duration(name, text), strict=True))
+
+
+def thinning(value: Thinning | None) -> list[object]:
+    """The rules of `keep_one`, each given as pylance's object or as the command's `INTERVAL[:AGE]`."""
+    if value is None:
+        return []
+    if isinstance(value, str):
+        return [json.loads(_native.keep_one(value))]
+    if isinstance(value, Iterable):
+        return [rule for each in value for rule in thinning(each)]
+    return [{age: duration("keep_one", getattr(value, age)) for age in ("per_interval", "older_than")}]
 
 
 def names(value: Names | None) -> Iterable[str] | None:

@@ -1,5 +1,6 @@
 //! Everything that one does in a checkout: `cargo xtask help` lists it.
 
+mod cross;
 mod dist;
 mod shell;
 
@@ -19,6 +20,7 @@ cargo xtask upstream [VERSION] list what the newest pylance has that we lack, an
 cargo xtask sweep [SEEDS]      time the histories' columns beside pylance, over 208 seeds or a range
 cargo xtask memory [SEEDS]     check the memory limit on 500 drawn tables, commands and limits, or on a range
 cargo xtask fuzz [SECONDS]     run each fuzz target for 180 seconds
+cargo xtask cross [SYSTEM...]  build for linux-arm, windows and macos, and test the first two under qemu and wine
 cargo xtask dist-check         install in every supported way, and compact a table with each
 cargo xtask COMMAND ...        any lancepack command, such as `compact TABLE`";
 
@@ -67,6 +69,7 @@ fn main() -> ExitCode {
         "sweep" => histories(Build::Plain, "histories.sweep", rest),
         "memory" => histories(Build::Plain, "memory_sweep", rest),
         "fuzz" => fuzz(rest.first().map_or("180", String::as_str)),
+        "cross" => cross::check(rest, || python_with_package(Build::Plain)),
         "dist-check" => dist::check(),
         _ => Build::Plain.run().and_then(|()| run(lancepack().args(&args))),
     };
@@ -83,13 +86,7 @@ fn lancepack() -> Command {
 fn demo() -> Outcome {
     // The tests use this build too, so running both compiles our crates once.
     Build::Checked.run()?;
-    let directory = shell::empty_directory(&target().join("demo"))?;
-    run(Command::new(target().join("release/examples/fragmented")).arg(directory.join("docs.lance")))?;
-    for command in ["inspect", "optimize", "inspect"] {
-        println!("\n$ lancepack {command} docs.lance");
-        run(lancepack().args([command, "docs.lance"]).current_dir(&directory))?;
-    }
-    Ok(())
+    shell::demo(Command::new(target().join("release/examples/fragmented")), lancepack)
 }
 
 /// Python with the test dependencies, and with the package as it was just built.

@@ -67,6 +67,17 @@ pub(crate) fn empty_directory(path: &Path) -> Outcome<PathBuf> {
     Ok(path.to_owned())
 }
 
+/// Has `example` write a fragmented table, and shows it before and after `lancepack` has optimized it.
+pub(crate) fn demo(mut example: Command, lancepack: impl Fn() -> Command) -> Outcome {
+    let directory = empty_directory(&target().join("demo"))?;
+    run(example.arg(directory.join("docs.lance")))?;
+    for command in ["inspect", "optimize", "inspect"] {
+        println!("\n$ lancepack {command} docs.lance");
+        run(lancepack().args([command, "docs.lance"]).current_dir(&directory))?;
+    }
+    Ok(())
+}
+
 /// The interpreter of a virtual environment that has `tests/requirements.txt`.
 pub(crate) fn python() -> Outcome<Command> {
     let home = target().join("venv");

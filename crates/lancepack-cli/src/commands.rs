@@ -9,14 +9,14 @@ use lancepack::{
     CopyOptions, Engine, InspectOptions, PurgeOptions, RepairOptions, Run, Selection, Table, Task, TaskResult,
     VerifyOptions,
 };
-use lancepack_text::{self as text, Bar, Interface};
+use lancepack_store::OutputFile;
+use lancepack_text::{self as text, Bar, Interface, MetricsFile};
 use serde_json::json;
 
 use crate::args::{Cli, Command};
 use crate::database;
 use crate::error::{Error, FAILURE, Result};
-use crate::files::{persist, read, stage, write_tasks};
-use crate::metrics::MetricsFile;
+use crate::files::{read, write_tasks};
 use crate::options::Rewrite;
 use crate::output::{self, Output, print_rows};
 
@@ -104,9 +104,9 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
             let task = Task::from_json(&read(engine, &task, &mut 0)?, &task.to_string_lossy())
                 .map_err(lancepack::Error::from)?;
             // The result file is staged first, so that a path that cannot be written fails before the work is done.
-            let staged = stage(&out)?;
+            let staged = OutputFile::start(&out)?;
             let result = engine.run(&engine.open_for_work(&task.table, task.name.as_deref()).await?, &task).await?;
-            persist(staged, result.to_json().as_bytes(), &out)?;
+            staged.finish(result.to_json().as_bytes())?;
             let summary =
                 json!({ "result_file": out.to_string_lossy(), "outputs": result.outputs, "paths": result.paths });
             let next = text::command("commit", task.name.as_ref().unwrap_or(&task.table));
@@ -193,7 +193,7 @@ async fn dispatch(command: Command, branch: Option<&str>, output: &Output) -> Re
         Command::Maintain(args) => {
             output.bar.clear();
             let maintenance = engine.maintenance(args.tables.location(), args.options(branch))?;
-            let metrics = args.metrics_file.map(|path| MetricsFile::open(path, maintenance.database())).transpose()?;
+            let metrics = args.metrics_file.map(|path| MetricsFile::open(&path, maintenance.database())).transpose()?;
             database::maintain(output, maintenance, args.every, metrics).await?
         }
         Command::Completions { shell } => {
@@ -216,7 +216,7 @@ async fn open(engine: &Engine, location: String, branch: Option<&str>) -> Result
 
 /// Opens the table at `location`, unless that is a database or patterns are given to choose among its tables.
 async fn open_unless_database(engine: &Engine, location: &str, selection: &Selection) -> Result<Option<Table>> {
-    if location.is_empty() || !selection.include.is_empty() || !selection.exclude.is_empty() {
+    if location.is_empty() || selection.has_patterns() {
         return Ok(None);
     }
     match open(engine, location.to_owned(), selection.branch.as_deref()).await {
@@ -245,7 +245,7 @@ fn show_rows(rows: &RecordBatch, out: Option<&Path>, output: &Output) -> Result<
     };
     let mut writer = arrow::ipc::writer::FileWriter::try_new(Vec::new(), &rows.schema())?;
     writer.write(rows)?;
-    persist(stage(out)?, &writer.into_inner()?, out)?;
+    OutputFile::start(out)?.finish(&writer.into_inner()?)?;
     let summary = json!({ "rows": rows.num_rows(), "file": out.to_string_lossy() });
     Ok(output.show(&summary, |_| format!("Wrote {} rows to {}.", rows.num_rows(), out.display())))
 }

@@ -36,6 +36,12 @@ pub(crate) enum Error {
     Bug,
 }
 
+impl From<lancepack_core::Error> for Error {
+    fn from(error: lancepack_core::Error) -> Self {
+        lancepack::Error::from(error).into()
+    }
+}
+
 impl Error {
     pub(crate) fn kind(&self) -> ErrorKind {
         match self {

@@ -1,9 +1,10 @@
-//! The files that commands read and write beside tables: tasks, results, rows and metrics.
+//! The files that commands read and write beside tables: tasks and results.
 
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use lancepack::{Engine, Plan, Task};
+use lancepack_store::OutputFile;
 
 use crate::error::{Error, Result};
 
@@ -36,19 +37,6 @@ pub(crate) fn read(engine: &Engine, path: &Path, total_bytes: &mut u64) -> Resul
     }
 }
 
-/// Creates a temporary file beside `path`. It is renamed once it is complete, so no reader sees half of it.
-pub(crate) fn stage(path: &Path) -> Result<tempfile::NamedTempFile> {
-    use std::os::unix::fs::PermissionsExt;
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    std::fs::create_dir_all(directory).map_err(io(directory))?;
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(directory).map_err(io(path))
-}
-
-pub(crate) fn persist(mut staged: tempfile::NamedTempFile, bytes: &[u8], path: &Path) -> Result<()> {
-    let written = staged.write_all(bytes).and_then(|()| lancepack_store::flush_on_close(staged.as_file()));
-    written.and_then(|()| Ok(staged.persist(path)?)).map(drop).map_err(io(path))
-}
-
 pub(crate) fn write_tasks(plan: &Plan, directory: &Path) -> Result<Vec<PathBuf>> {
     std::fs::create_dir_all(directory).map_err(io(directory))?;
     let mut entries = std::fs::read_dir(directory).map_err(io(directory))?.flatten();
@@ -57,7 +45,8 @@ pub(crate) fn write_tasks(plan: &Plan, directory: &Path) -> Result<Vec<PathBuf>>
     }
     let write = |(number, task): (usize, &Task)| {
         let path = directory.join(format!("{number:05}{TASK_ENDING}"));
-        persist(stage(&path)?, task.to_json().as_bytes(), &path).map(|()| path)
+        OutputFile::start(&path)?.finish(task.to_json().as_bytes())?;
+        Ok(path)
     };
     plan.tasks.iter().enumerate().map(write).collect()
 }

@@ -123,6 +123,7 @@ impl Maintain {
         options.optimize.plan = self.plan.options();
         options.optimize.index = (!self.no_index).then(IndexOptions::default);
         options.optimize.cleanup = Some(cleanup);
+        options.measures_disk = self.metrics_file.is_some();
         options.dry_run = self.dry_run;
         options
     }

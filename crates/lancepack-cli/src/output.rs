@@ -34,8 +34,33 @@ pub(crate) fn print_error(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", sanitized(&message.to_string()));
 }
 
-pub(crate) fn warn(message: impl Display) {
-    print_error(format_args!("warning: {message}"));
+/// How a command's messages are written. Those of `maintain` are read long afterwards, so each has the time.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Log {
+    Plain,
+    Timed,
+}
+
+impl Log {
+    fn time(self) -> Option<String> {
+        (self == Self::Timed).then(|| humantime::format_rfc3339_seconds(SystemTime::now()).to_string())
+    }
+
+    pub(crate) fn line(self, message: impl Display) -> String {
+        let start = self.time().map_or_else(String::new, |time| format!("time={time} "));
+        format!("{start}{}", message.to_string().replace('\n', &format!("\n{start}")))
+    }
+
+    pub(crate) fn object(self, mut object: Value) -> Value {
+        if let Some(time) = self.time() {
+            object["time"] = time.into();
+        }
+        object
+    }
+
+    pub(crate) fn warn(self, message: impl Display) {
+        print_error(self.line(format_args!("warning: {message}")));
+    }
 }
 
 /// The subscriber for as many `-v` as were given.

@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use lancepack_plan::KeepOne;
-use lancepack_text::parse::ParseError;
-pub(crate) use lancepack_text::parse::{duration, size};
+pub(crate) use lancepack_text::parse::{duration, keep_one, size};
 
 pub(crate) fn count(text: &str) -> Result<u64, String> {
     text.trim().replace(['_', ','], "").parse().map_err(|_| format!("{text:?} is no whole number"))
@@ -29,11 +27,6 @@ pub(crate) fn share(text: &str) -> Result<f64, String> {
     let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
     let number: f64 = number.trim().parse().map_err(|_| format!("{text:?} is no share, such as 0.1 or 10%"))?;
     Ok(number / whole)
-}
-
-pub(crate) fn keep_one(text: &str) -> Result<KeepOne, ParseError> {
-    let (interval, age) = text.split_once(':').map_or((text, None), |(interval, age)| (interval, Some(age)));
-    Ok(KeepOne::new(duration(interval)?, age.map(duration).transpose()?))
 }
 
 /// Numbers with commas or spaces between them.

@@ -14,7 +14,7 @@ const DEFAULT_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 const LEAST_THINNED_AGE: Duration = Duration::from_secs(2 * 24 * 3600);
 
 /// A rule that thins old history out instead of removing it: of the versions in each interval, the newest stays.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct KeepOne {
     /// The length of the intervals, which are counted from 1970 in UTC.

@@ -42,6 +42,14 @@ pub(crate) fn duration(name: &str, text: &str) -> PyResult<(u64, u32)> {
     parse::duration(text).map(parts).map_err(|problem| exception(ErrorKind::Usage, format_args!("{name}: {problem}")))
 }
 
+/// The fields, as JSON, of a rule such as `1d:7d` that thins out old versions.
+#[pyfunction]
+pub(crate) fn keep_one(text: &str) -> PyResult<String> {
+    let rule =
+        parse::keep_one(text).map_err(|problem| exception(ErrorKind::Usage, format_args!("keep_one: {problem}")))?;
+    Ok(serde_json::json!(rule).to_string())
+}
+
 /// The package's exception for a kind of error.
 pub(crate) fn exception(kind: ErrorKind, message: impl Display) -> PyErr {
     let arguments = (kind_name(kind), sanitized(&message.to_string()));

@@ -25,5 +25,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<convert::Rows>()?;
     module.add_function(wrap_pyfunction!(convert::size, module)?)?;
     module.add_function(wrap_pyfunction!(convert::duration, module)?)?;
+    module.add_function(wrap_pyfunction!(convert::keep_one, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

@@ -1,17 +1,18 @@
 //! The operations, as methods of a call. Each returns its report as JSON and as text for people.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
 use lancepack::{
-    CleanupOptions, CopyOptions, CreateIndexOptions, Engine, EraseOptions, FileVersion, IndexOptions, InspectOptions,
-    MaintainOptions, OptimizeOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Selection, Table, TableOutcome,
-    Task, TaskResult, VerifyOptions, Work,
+    CleanupOptions, CopyOptions, CreateIndexOptions, Engine, EraseOptions, FileVersion, Health, IndexOptions,
+    InspectOptions, MaintainOptions, Plan, PlanOptions, PurgeOptions, RepairOptions, Run, Selection, Table,
+    TableOutcome, TableReport, Task, TaskResult, VerifyOptions, Work,
 };
 use lancepack_core::message::sanitized;
-use lancepack_table::{Keys, RowReader};
+use lancepack_table::{Keys, RowReader, Version};
 use lancepack_text as text;
-use lancepack_text::Interface;
+use lancepack_text::{Interface, MetricsFile};
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -57,6 +58,33 @@ impl Call {
         (value.to_string(), sanitized(&render(report)), self.traffic())
     }
 
+    /// The reply for a database: the report of each table with its own text, and the message of each failure.
+    fn reply_for_all<T: Serialize>(&self, tables: &[TableReport<T>], render: fn(&T) -> String, text: String) -> Reply {
+        let (mut reports, mut errors) = (Vec::new(), BTreeMap::new());
+        for TableReport { reported_name, outcome, .. } in tables {
+            match outcome {
+                Ok(report) => reports.push((report, sanitized(&render(report)))),
+                Err(error) => _ = errors.insert(reported_name, sanitized(&Interface::Python.error(error))),
+            }
+        }
+        self.reply(&json!({ "reports": reports, "errors": errors }), |_| text)
+    }
+
+    /// Runs `operation` on the table, at its branch and version. Returns nothing if the call is about a database.
+    fn unless_database<T: Send + 'static, F: Future<Output = lancepack::Result<T>> + Send>(
+        &self,
+        py: Python<'_>,
+        (selection, at): (&Selection, AtVersion),
+        operation: impl FnOnce(Engine, Table, Option<Version>) -> F + Send + 'static,
+    ) -> PyResult<Option<T>> {
+        let (target, selection) = (self.target.clone(), selection.clone());
+        self.run(py, async move |engine| {
+            let Some(table) = target.open_unless_database(&engine, &selection, &at).await? else { return Ok(None) };
+            let (table, version) = at.find_in(table).await?;
+            operation(engine, table, version).await.map(Some)
+        })
+    }
+
     /// Runs an operation on the table, and describes its report with the time that the operation took.
     fn timed<T: Serialize + Send + 'static, F: Future<Output = lancepack::Result<T>> + Send>(
         &self,
@@ -92,6 +120,20 @@ impl Call {
 
     fn plan(&self, py: Python<'_>, options: Given<PlanOptions>) -> PyResult<Reply> {
         let plan = self.on_table(py, async move |engine, table| engine.plan(&table, &options.0).await)?;
+        Ok(self.reply_with_tasks(&plan, text::plan, "", Some(&plan)))
+    }
+
+    /// The plan of a compaction, or of a `migration` to that version, which unlike `plan` may have folds.
+    fn dry_run(
+        &self,
+        py: Python<'_>,
+        migration: Given<Option<FileVersion>>,
+        options: Given<PlanOptions>,
+    ) -> PyResult<Reply> {
+        let plan = self.on_table(py, async move |engine, table| match migration.0 {
+            Some(version) => engine.plan_migration(&table, version, &options.0).await,
+            None => engine.plan_compaction(&table, &options.0).await,
+        })?;
         Ok(self.reply_with_tasks(&plan, text::plan, "", Some(&plan)))
     }
 
@@ -146,13 +188,20 @@ impl Call {
         Ok(self.reply(&report, text::dropped_index))
     }
 
-    fn optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
-        self.timed(py, text::optimization, async move |engine, table| engine.optimize(&table, &options.0).await)
-    }
-
-    fn plan_optimize(&self, py: Python<'_>, options: Given<OptimizeOptions>) -> PyResult<Reply> {
-        let plan = self.on_table(py, async move |engine, table| engine.plan_optimize(&table, &options.0).await)?;
-        Ok(self.reply_with_tasks(&plan, text::optimize_plan, "/compaction", Some(&plan.compaction)))
+    /// Returns nothing for a database, which `maintain` optimizes.
+    fn optimize(&self, py: Python<'_>, options: Given<MaintainOptions>) -> PyResult<Option<Reply>> {
+        let (MaintainOptions { selection, optimize: options, dry_run, .. }, started) = (options.0, Instant::now());
+        let table = (&selection, AtVersion::Latest);
+        if dry_run {
+            let plan = self.unless_database(py, table, async move |engine, table, _| {
+                engine.plan_optimize(&table, &options).await
+            })?;
+            return Ok(plan
+                .map(|plan| self.reply_with_tasks(&plan, text::optimize_plan, "/compaction", Some(&plan.compaction))));
+        }
+        let report =
+            self.unless_database(py, table, async move |engine, table, _| engine.optimize(&table, &options).await)?;
+        Ok(report.map(|report| self.reply(&report, |report| text::optimization(report, started.elapsed()))))
     }
 
     fn cleanup(&self, py: Python<'_>, options: Given<CleanupOptions>) -> PyResult<Reply> {
@@ -160,9 +209,22 @@ impl Call {
         Ok(self.reply(&report, text::cleanup))
     }
 
-    fn maintain(&self, py: Python<'_>, options: Given<MaintainOptions>) -> PyResult<Vec<Reply>> {
+    fn maintain(
+        &self,
+        py: Python<'_>,
+        options: Given<MaintainOptions>,
+        metrics_file: Option<PathBuf>,
+    ) -> PyResult<Vec<Reply>> {
         let uri = self.target.name.clone();
-        let mut outcomes = self.run(py, async move |engine| engine.maintenance(&uri, options.0)?.pass().await)?;
+        let mut outcomes = self.run(py, async move |engine| {
+            let mut maintenance = engine.maintenance(&uri, options.0)?;
+            let metrics = metrics_file.map(|path| MetricsFile::open(&path, maintenance.database())).transpose()?;
+            let outcomes = maintenance.pass().await;
+            let metrics = metrics.filter(|_| !Run::current().is_cancelled());
+            let recorded =
+                metrics.map_or(Ok(()), |mut metrics| metrics.record(outcomes.as_deref().ok(), SystemTime::now()));
+            outcomes.and_then(|outcomes| Ok(recorded.map(|()| outcomes)?))
+        })?;
         Interface::Python.present(&mut outcomes);
         let describe = |outcome: &TableOutcome| {
             let plan = outcome.plan.as_ref().map(|plan| &plan.compaction);
@@ -197,39 +259,53 @@ impl Call {
         let report = self.run(py, async move |engine| {
             let (to, mut options) = (engine.destination(&destination, storage_options)?, CopyOptions::default());
             options.dry_run = dry_run;
-            let has_patterns = !selection.include.is_empty() || !selection.exclude.is_empty();
-            match target.open(&engine).await {
-                Err(error) if error.location_without_table().is_none() || !matches!(at, AtVersion::Latest) => {
-                    Err(error)
-                }
-                Ok(mut table) if !has_patterns => {
+            match target.open_unless_database(&engine, &selection, &at).await? {
+                Some(mut table) => {
                     (table, options.version) = at.find_in(table).await?;
                     engine.copy(&table, &to, &options).await
                 }
-                _ => engine.copy_all(&target.name, &selection, &to, &options).await,
+                None => engine.copy_all(&target.name, &selection, &to, &options).await,
             }
         })?;
         Ok(self.reply(&report, text::copy))
     }
 
-    fn verify(&self, py: Python<'_>, deep: bool, at: Given<AtVersion>) -> PyResult<Reply> {
-        let report = self.on_table(py, async move |engine, mut table| {
-            let mut options = VerifyOptions::default();
-            options.deep = deep;
-            (table, options.version) = at.0.find_in(table).await?;
-            engine.verify(&table, &options).await
+    fn verify(&self, py: Python<'_>, deep: bool, at: Given<AtVersion>, selection: Given<Selection>) -> PyResult<Reply> {
+        let (name, selection, mut options) = (self.target.name.clone(), selection.0, VerifyOptions::default());
+        options.deep = deep;
+        let mut of_one = options.clone();
+        let report = self.unless_database(py, (&selection, at.0), async move |engine, table, version| {
+            of_one.version = version;
+            engine.verify(&table, &of_one).await
         })?;
-        Ok(self.reply(&report, text::verification))
+        if let Some(report) = report {
+            return Ok(self.reply(&report, text::verification));
+        }
+        let tables = self.run(py, async move |engine| engine.verify_all(&name, &selection, &options).await)?;
+        Ok(self.reply_for_all(&tables, text::verification, text::verification_of_all(&tables, Interface::Python)))
     }
 
-    fn inspect(&self, py: Python<'_>, recall: bool, at: Given<AtVersion>) -> PyResult<Reply> {
-        let health = self.on_table(py, async move |engine, mut table| {
-            let mut options = InspectOptions::default();
-            options.recall = recall;
-            (table, options.version) = at.0.find_in(table).await?;
-            engine.inspect_with(&table, &options).await
+    fn inspect(
+        &self,
+        py: Python<'_>,
+        recall: bool,
+        at: Given<AtVersion>,
+        selection: Given<Selection>,
+    ) -> PyResult<Reply> {
+        let (name, selection, mut options) = (self.target.name.clone(), selection.0, InspectOptions::default());
+        options.recall = recall;
+        let (mut of_one, render) = (options.clone(), |health: &Health| text::health(health, &health.table));
+        let health = self.unless_database(py, (&selection, at.0), async move |engine, table, version| {
+            of_one.version = version;
+            engine.inspect_with(&table, &of_one).await
         })?;
-        Ok(self.reply(&health, |health| text::health(health, &health.table)))
+        if let Some(health) = health {
+            return Ok(self.reply(&health, render));
+        }
+        let chosen = selection.clone();
+        let tables = self.run(py, async move |engine| engine.inspect_all(&name, &chosen, &options).await)?;
+        let text = text::health_of_all(&tables, Interface::Python, &self.target.name, &selection);
+        Ok(self.reply_for_all(&tables, render, text))
     }
 
     /// Every call of this on one object reads the version that the first call has read.

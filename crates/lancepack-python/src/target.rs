@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lancepack::{CatalogOptions, Engine, Namespace, Result, Table};
+use lancepack::{CatalogOptions, Engine, Namespace, Result, Selection, Table};
 use lancepack_table::{Error as TableError, PinKind, Version};
 use pyo3::prelude::*;
 
@@ -60,6 +60,23 @@ impl Target {
         options.namespace = built_in.or(self.requests.take().map(in_python));
         options.commit_lock = self.commit_lock.take().map(|lock| Arc::new(PythonLock(Arc::new(lock))) as _);
         Ok(options)
+    }
+
+    /// Opens the table, unless this is a database. Only a table has versions, so one that is asked `at` must be there.
+    pub(crate) async fn open_unless_database(
+        &self,
+        engine: &Engine,
+        selection: &Selection,
+        at: &AtVersion,
+    ) -> Result<Option<Table>> {
+        let may_be_database = matches!(at, AtVersion::Latest) && self.manifest.is_none() && self.open_at.is_none();
+        if may_be_database && (self.name.is_empty() || selection.has_patterns()) {
+            return Ok(None);
+        }
+        match self.open(engine).await {
+            Err(error) if may_be_database && error.location_without_table().is_some() => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// Opens the table on its branch. Operations act on the latest version, so an object that means another history is

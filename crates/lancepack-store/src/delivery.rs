@@ -3,6 +3,7 @@
 //! A bucket gives that by itself. On a disk each file is written under a temporary name. All of them are then synced
 //! together, which for small files is many times faster than one by one, and only then get their names.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -10,8 +11,9 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use crate::disk::{failure, flush_on_close, sync_parents};
-use crate::{Error, Result, Sink, Source, Store, Workers};
+use crate::disk::{failure, sync_parents};
+use crate::staged::Staged;
+use crate::{Error, Result, Sink, Source, Store, Workers, system};
 
 /// A copy looks for a cancellation after this many bytes.
 const STEP_BYTES: u64 = 64 << 20;
@@ -21,23 +23,8 @@ const STEP_BYTES: u64 = 64 << 20;
 pub struct Delivery {
     store: Store,
     workers: Workers,
-    staged: Arc<Mutex<Vec<Staged>>>,
-}
-
-/// A local file under its temporary name.
-struct Staged {
-    temporary: PathBuf,
-    path: PathBuf,
-    may_replace: bool,
-    is_renamed: bool,
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        if !self.is_renamed {
-            let _ = fs::remove_file(&self.temporary);
-        }
-    }
+    /// Each local file, and whether it may replace another.
+    staged: Arc<Mutex<Vec<(Staged, bool)>>>,
 }
 
 impl Delivery {
@@ -48,7 +35,7 @@ impl Delivery {
 
     /// Copies a file to `path`, in the place of any other, and returns its size. Fails unless it has `expected_bytes`.
     ///
-    /// Inside one bucket or on local disks, the bytes do not pass through this process. The copy is never a link.
+    /// Inside one bucket, between buckets of one S3 service, and on local disks, the bytes do not pass through this process. The copy is never a link.
     pub async fn copy(&self, from: &Store, name: &str, expected_bytes: Option<u64>, path: &str) -> Result<u64> {
         let Self { store, workers, .. } = self;
         let on_disk = from.on_disk(&from.resolve(name)?).filter(|_| store.is_local());
@@ -66,8 +53,10 @@ impl Delivery {
         } else {
             let source = Source::open(from, name, Some(size), 0).await?;
             let written = if store.is_local() {
-                let temporary = self.add(path, true)?.0;
-                Sink::copy_whole(source, store, &temporary, workers).await?
+                let temporary = self.add(path, true)?;
+                let name = temporary.file_name().unwrap_or_default().to_string_lossy();
+                let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
+                Sink::copy_whole(source, &store.child(directory)?, &name, workers).await?
             } else {
                 if size == 0 || !source.try_duplicate(store, path).await? {
                     Sink::copy_whole(source, store, path, workers).await?;
@@ -100,39 +89,34 @@ impl Delivery {
     /// Gives the files so far their names, durably.
     pub fn finish(&self) -> Result<()> {
         let mut staged = std::mem::take(&mut *self.staged.lock().expect("pushing cannot panic"));
-        self.sync(Vec::from_iter(staged.iter().map(|file| &*file.temporary)))?;
-        for Staged { temporary, path, may_replace, is_renamed } in &mut staged {
-            let (temporary, path) = (&**temporary, &**path);
-            match if *may_replace { fs::rename(temporary, path) } else { fs::hard_link(temporary, path) } {
+        self.sync(Vec::from_iter(staged.iter().map(|(file, _)| &*file.temporary)))?;
+        for (file, may_replace) in &mut staged {
+            match file.publish(*may_replace) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     let read = |file| fs::read(file).map_err(|error| failure(file, error));
-                    if read(temporary)? != read(path)? {
-                        return Err(Error::AlreadyExists { file: path.display().to_string() });
+                    if read(&file.temporary)? != read(&file.path)? {
+                        return Err(Error::AlreadyExists { file: file.path.display().to_string() });
                     }
                 }
-                outcome => outcome.map_err(|error| failure(path, error))?,
+                outcome => outcome.map_err(|error| failure(&file.path, error))?,
             }
-            *is_renamed = *may_replace;
         }
-        self.sync(Vec::from_iter(staged.iter().map(|file| &*file.path)))
+        self.sync(Vec::from_iter(staged.iter().map(|(file, _)| &*file.path)))
     }
 
-    /// Returns the temporary name of a new local file, from the store's root and as an absolute path.
-    fn add(&self, path: &str, may_replace: bool) -> Result<(String, PathBuf)> {
-        // This is how object_store names an unfinished file, which Lance's listings pass over and a cleanup removes.
-        let name = format!("{path}#{}", rand::random::<u32>());
-        let locate = |path| Ok::<_, Error>(self.store.on_disk(&self.store.resolve(path)?).expect("the store is local"));
-        let (temporary, path) = (locate(&name)?, locate(path)?);
-        let staged = Staged { temporary: temporary.clone(), path, may_replace, is_renamed: false };
-        self.staged.lock().expect("pushing cannot panic").push(staged);
-        Ok((name, temporary))
+    /// Returns the temporary name of a new local file.
+    fn add(&self, path: &str, may_replace: bool) -> Result<PathBuf> {
+        let staged = Staged::beside(&self.store.on_disk(&self.store.resolve(path)?).expect("the store is local"));
+        let temporary = staged.temporary.clone();
+        self.staged.lock().expect("pushing cannot panic").push((staged, may_replace));
+        Ok(temporary)
     }
 
     fn stage<T>(&self, path: &str, may_replace: bool, write: impl FnOnce(&File) -> io::Result<T>) -> Result<T> {
-        let new = self.store.new_on_disk(self.add(path, may_replace)?.1);
+        let new = self.store.new_on_disk(self.add(path, may_replace)?);
         let written = new.with_parents(|| File::create_new(&new.path)).and_then(|(file, _)| {
             let written = write(&file)?;
-            flush_on_close(&file).map(|()| written)
+            system::flush_on_close(&file).map(|()| written)
         });
         written.map_err(|error| failure(&new.path, error))
     }
@@ -156,20 +140,12 @@ impl Delivery {
             return Ok(());
         }
         // Syncing a whole file system also waits for what others have written, so a few files go one by one.
-        #[cfg(target_os = "linux")]
         if paths.len() > 8 {
-            use std::os::unix::fs::MetadataExt;
-            let mut devices = std::collections::HashSet::new();
-            for directory in std::collections::BTreeSet::from_iter(paths.iter().filter_map(|path| path.parent())) {
-                let sync = |opened: File| match devices.insert(opened.metadata()?.dev()) {
-                    true => Ok(rustix::fs::syncfs(&opened)?),
-                    false => Ok(()),
-                };
-                File::open(directory).and_then(sync).map_err(|error| failure(directory, error))?;
-            }
-            return Ok(());
+            let directories = BTreeSet::from_iter(paths.iter().filter_map(|path| path.parent()));
+            return system::sync_together(&paths, &directories)
+                .map_err(|error| failure(self.store.name().as_ref(), error));
         }
-        let sync = |path| File::open(path)?.sync_all().and_then(|()| sync_parents(path));
+        let sync = |path| system::sync_path(path).and_then(|()| sync_parents(path));
         paths.into_iter().try_for_each(|path| sync(path).map_err(|error| failure(path, error)))
     }
 }

@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::entry::Entries;
-use crate::{Entry, Error, Result};
+use crate::staged::Staged;
+use crate::{Entry, Error, Result, system};
 
 pub(crate) fn failure(path: &Path, error: io::Error) -> Error {
     let file = path.display().to_string();
@@ -55,25 +56,28 @@ pub(crate) fn list(root: &Path, directory: &Path, entries: &mut Entries) -> Resu
         // No manifest can name a file whose name is not UTF-8.
         if let Some(name) = path.strip_prefix(root).ok().and_then(Path::to_str).filter(|_| metadata.is_file()) {
             let modified = metadata.modified().map_err(|error| failure(&path, error))?;
-            entries.push(Entry { path: name.to_owned(), size_bytes: metadata.len(), modified, etag: None });
+            entries.push(Entry { path: system::with_slashes(name), size_bytes: metadata.len(), modified, etag: None });
         }
     }
     Ok(())
 }
 
-/// Reports the writes to `file` that were lost. NFS reports them only when a descriptor is synced or closed, and
-/// dropping a `File` ignores that error.
-pub fn flush_on_close(file: &File) -> io::Result<()> {
-    Ok(nix::unistd::close(file.try_clone()?)?)
+/// The size of a file, and when it was last written. A directory counts as missing, as it does in a bucket.
+pub(crate) fn stat(path: &Path) -> Result<(u64, SystemTime)> {
+    let of_file = |found: fs::Metadata| match found.is_dir() {
+        true => Err(ErrorKind::NotFound.into()),
+        false => Ok((found.len(), found.modified()?)),
+    };
+    fs::metadata(path).and_then(of_file).map_err(|error| failure(path, error))
 }
 
 /// Makes a file's name durable, and those of the two directories above it, which may be new.
 pub(crate) fn sync_parents(path: &Path) -> io::Result<()> {
     for (height, directory) in path.ancestors().skip(1).take(3).enumerate() {
-        match File::open(directory) {
+        match system::sync_path(directory) {
             // We did not create a directory that we may not list, so its entry for the table is not ours to sync.
             Err(error) if height > 0 && error.kind() == ErrorKind::PermissionDenied => break,
-            opened => opened?.sync_all()?,
+            outcome => outcome?,
         }
     }
     Ok(())
@@ -107,19 +111,12 @@ impl NewFile {
 
     /// Writes the file under another name, and then gives it its own in one step.
     pub(crate) fn put(&self, bytes: &[u8], may_replace: bool) -> Result<()> {
-        // This is how object_store names an unfinished file, which Lance's listings pass over and a cleanup removes.
-        let unfinished = PathBuf::from(format!("{}#{}", self.path.display(), rand::random::<u32>()));
-        let created = self.with_parents(|| File::create_new(&unfinished));
+        let mut staged = Staged::beside(&self.path);
+        let created = self.with_parents(|| File::create_new(&staged.temporary));
         let (mut file, has_new_parents) = created.map_err(|error| failure(&self.path, error))?;
-        let mut write = || {
-            file.write_all(bytes)?;
-            if self.fsync { file.sync_all() } else { flush_on_close(&file) }?;
-            if may_replace { fs::rename(&unfinished, &self.path) } else { fs::hard_link(&unfinished, &self.path) }
-        };
-        let written = write();
-        if written.is_err() || !may_replace {
-            let _ = fs::remove_file(&unfinished);
-        }
+        let flush = if self.fsync { system::sync } else { system::flush_on_close };
+        let written = file.write_all(bytes).and_then(|()| flush(&file)).and_then(|()| staged.publish(may_replace));
+        drop((file, staged));
         match written {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 return Err(Error::AlreadyExists { file: self.path.display().to_string() });
@@ -128,7 +125,7 @@ impl NewFile {
         }
         let synced = match self.path.parent().filter(|_| self.fsync) {
             Some(_) if has_new_parents => sync_parents(&self.path),
-            parent => parent.map_or(Ok(()), |parent| File::open(parent)?.sync_all()),
+            parent => parent.map_or(Ok(()), system::sync_path),
         };
         synced.map_err(|error| failure(&self.path, error))
     }
@@ -148,13 +145,8 @@ pub(crate) fn link(old: &Path, file: &NewFile) -> Result<bool> {
     let new = &file.path;
     let linked = file.with_parents(|| fs::hard_link(old, new));
     if linked.is_ok() && file.fsync {
-        let synced = File::open(new).and_then(|file| file.sync_all()).and_then(|()| sync_parents(new));
+        let synced = system::sync_path(new).and_then(|()| sync_parents(new));
         synced.map_err(|error| failure(new, error))?;
     }
     Ok(linked.is_ok())
-}
-
-/// How many files and connections the process may have open.
-pub(crate) fn descriptor_limit() -> u64 {
-    rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX)
 }

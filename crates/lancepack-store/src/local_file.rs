@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +10,10 @@ use std::sync::{Mutex, OnceLock};
 
 use bytes::Bytes;
 
-use crate::disk::{NewFile, failure, flush_on_close, sync_parents};
+use crate::disk::{NewFile, failure, sync_parents};
 use crate::part::Segment;
+use crate::system::fast_write::{self, FileSystem};
+use crate::system::{flush_on_close, read_exact_at, sync, write_all_at};
 use crate::{Part, Result};
 
 /// Below this a mapping costs more than waiting for the other writer.
@@ -31,19 +33,8 @@ pub(crate) struct LocalFile {
     queue: Mutex<Vec<(u64, Bytes)>>,
     most_queued_bytes: u64,
     /// How much of the file has disk space.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     allocated: AtomicU64,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     file_system: OnceLock<FileSystem>,
-}
-
-/// ext4 and tmpfs overwrite blocks in place, so preallocating helps. Other file systems may copy on write.
-#[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-enum FileSystem {
-    Ext4,
-    Tmpfs,
-    Other,
 }
 
 impl LocalFile {
@@ -88,7 +79,7 @@ impl LocalFile {
                 &buffer[..length]
             }
         };
-        let written = self.file.write_all_at(bytes, segment.position).and_then(|()| self.write_queued());
+        let written = write_all_at(&self.file, bytes, segment.position).and_then(|()| self.write_queued());
         written.map_err(|error| failure(&self.path, error))
     }
 
@@ -103,30 +94,19 @@ impl LocalFile {
 
     fn write_queued(&self) -> io::Result<()> {
         let queued = std::mem::take(&mut *self.queue.lock().expect("nothing panics under the lock"));
-        queued.into_iter().try_for_each(|(position, bytes)| self.file.write_all_at(&bytes, position))
+        queued.into_iter().try_for_each(|(position, bytes)| write_all_at(&self.file, &bytes, position))
     }
 
     pub(crate) fn finish(&self, fsync: bool) -> Result<u64> {
         let size = self.end.load(Relaxed);
-        let sync = || if fsync { self.file.sync_all().and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
+        let sync = || if fsync { sync(&self.file).and_then(|()| sync_parents(&self.path)) } else { Ok(()) };
         let written = self.write_queued().and_then(|()| self.file.set_len(size)).and_then(|()| sync());
         written.and_then(|()| flush_on_close(&self.file)).map_err(|error| failure(&self.path, error))?;
         Ok(size)
     }
-}
 
-/// Faster ways to write on Linux. Each returns false if it cannot be used, and a plain write then does the job or
-/// reports what is wrong.
-#[cfg(target_os = "linux")]
-impl LocalFile {
     fn file_system(&self) -> FileSystem {
-        const EXT4_MAGIC: u64 = 0xef53;
-        const TMPFS_MAGIC: u64 = 0x0102_1994;
-        *self.file_system.get_or_init(|| match rustix::fs::fstatfs(&self.file).map(|stats| stats.f_type as u64) {
-            Ok(EXT4_MAGIC) => FileSystem::Ext4,
-            Ok(TMPFS_MAGIC) => FileSystem::Tmpfs,
-            _ => FileSystem::Other,
-        })
+        *self.file_system.get_or_init(|| fast_write::file_system(&self.file))
     }
 
     /// Makes sure that the segment has disk space. Allocates ahead, because each allocation waits for the thread that
@@ -139,8 +119,7 @@ impl LocalFile {
             return true;
         }
         let end = end + end.min(MOST_AHEAD_BYTES);
-        let allocated = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), start, end - start);
-        allocated.inspect(|()| _ = self.allocated.fetch_max(end, Relaxed)).is_ok()
+        fast_write::allocate(&self.file, start..end).then(|| self.allocated.fetch_max(end, Relaxed)).is_some()
     }
 
     /// A mapping lets a second thread fill the file while the first is inside `write`.
@@ -149,7 +128,7 @@ impl LocalFile {
     /// even for a region that was allocated. On such a file system only the kernel writes to the mapping, and returns
     /// an error instead.
     async fn fill_through_mapping(&self, segment: &Segment) -> Result<bool> {
-        if self.file_system() == FileSystem::Other {
+        if !self.file_system().overwrites_in_place {
             return Ok(self.read_into_mapping(segment));
         }
         match self.map(segment) {
@@ -166,49 +145,33 @@ impl LocalFile {
         let mut rest = &mut mapping[..];
         runs.into_iter().all(|(file, run)| {
             let into = rest.split_off_mut(..(run.end - run.start) as usize).expect("the lengths add up");
-            file.read_exact_at(into, run.start).is_ok()
+            read_exact_at(file, into, run.start).is_ok()
         })
     }
 
     fn map(&self, segment: &Segment) -> Option<memmap2::MmapMut> {
-        let mut options = memmap2::MmapOptions::new();
-        options.offset(segment.position).len(segment.length as usize);
-        // SAFETY: we created the file and nothing names it yet, so no other process changes it, and `claim`
-        // gave this region to this segment alone. `fill_through_mapping` says why a full disk raises no signal.
-        // docs/performance.md has the gain.
-        let mapping = unsafe { options.map_mut(&self.file) }.ok()?;
-        let _ = mapping.advise(memmap2::Advice::HugePage);
-        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
-        Some(mapping)
+        fast_write::map(&self.file, segment.position..segment.position + segment.length)
     }
 
-    /// Some file systems copy by sharing blocks, or on their server. ext4 does neither: it moves 64 KiB at a time
-    /// through a pipe, which is slower than reading a whole segment and writing it at once.
+    /// Returns false if the segment has to go through a buffer.
     fn copy_in_kernel(&self, segment: &Segment) -> bool {
         /// Shorter runs are faster through a buffer.
         const SHORTEST_RUN_BYTES: u64 = 128 << 10;
-        if self.file_system() == FileSystem::Ext4 {
+        if !self.file_system().copies_fast {
             return false;
         }
         let Some(runs) = runs_on_disk(segment, SHORTEST_RUN_BYTES) else { return false };
         let mut position = segment.position;
-        runs.into_iter().all(|(file, mut run)| {
-            while !run.is_empty() {
-                let length = (run.end - run.start) as usize;
-                let from = Some(&mut run.start);
-                let to = Some(&mut position);
-                if !matches!(rustix::fs::copy_file_range(file, from, &self.file, to, length), Ok(1..)) {
-                    return false;
-                }
-            }
-            true
+        runs.into_iter().all(|(file, run)| {
+            let start = position;
+            position += run.end - run.start;
+            fast_write::copy(file, run, &self.file, start)
         })
     }
 }
 
 /// The ranges of open files that make up a segment, if it has nothing else and they are long enough on average.
-#[cfg(target_os = "linux")]
-fn runs_on_disk(segment: &Segment, shortest_bytes: u64) -> Option<Vec<(&File, std::ops::Range<u64>)>> {
+fn runs_on_disk(segment: &Segment, shortest_bytes: u64) -> Option<Vec<(&File, Range<u64>)>> {
     let mut runs = Vec::new();
     for part in &segment.parts {
         let Part::Copy(source, ranges) = part else { return None };
@@ -216,21 +179,6 @@ fn runs_on_disk(segment: &Segment, shortest_bytes: u64) -> Option<Vec<(&File, st
         runs.extend(ranges.iter().map(|range| (file, range.clone())));
     }
     (runs.len() as u64 * shortest_bytes <= segment.length).then_some(runs)
-}
-
-#[cfg(not(target_os = "linux"))]
-impl LocalFile {
-    fn allocate(&self, _: &Segment) -> bool {
-        false
-    }
-
-    async fn fill_through_mapping(&self, _: &Segment) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn copy_in_kernel(&self, _: &Segment) -> bool {
-        false
-    }
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -268,9 +216,9 @@ mod tests {
         let segment = Segment { position: 5, length: 600_000, parts };
         let mut output = LocalFile::create(store.new_on_disk(directory.path().join("output")), 0).unwrap();
 
-        output.file_system = FileSystem::Ext4.into();
+        output.file_system = FileSystem { overwrites_in_place: true, copies_fast: false }.into();
         assert!(!output.copy_in_kernel(&segment));
-        output.file_system = FileSystem::Other.into();
+        output.file_system = FileSystem { overwrites_in_place: false, copies_fast: true }.into();
         assert!(output.copy_in_kernel(&segment));
         assert!(store.read("output").await.unwrap() == expected);
     }

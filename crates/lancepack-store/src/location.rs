@@ -5,7 +5,7 @@ use std::path::{Component, PathBuf};
 
 use object_store::path::Path;
 
-use crate::{Error, Result};
+use crate::{Error, Result, system};
 
 /// The two longer schemes name the same files as `file`, and only tell other programs how to do their I/O.
 fn is_local_scheme(scheme: &str) -> bool {
@@ -32,8 +32,7 @@ pub fn key_as_typed(uri: &str) -> Result<String> {
     match split(&without_dynamodb(uri))? {
         Typed::Remote { key, .. } => Ok(key.into()),
         Typed::Local(path) => {
-            let path = std::path::absolute(with_home(path)).map_err(|error| bad(uri, error))?;
-            Ok(path.to_string_lossy().trim_matches('/').to_owned())
+            std::path::absolute(with_home(path)).and_then(|path| system::key_of(&path)).map_err(|error| bad(uri, error))
         }
     }
 }
@@ -97,11 +96,12 @@ fn split(uri: &str) -> Result<Typed> {
         let problem = "after two slashes comes a host, not a directory; give a plain path, or file:///ABSOLUTE/PATH";
         return Err(bad(uri, problem));
     }
-    Ok(Typed::Local(format!("/{key}").into()))
+    Ok(Typed::Local(system::path_of(key.as_ref()).into()))
 }
 
 fn resolved(path: PathBuf, uri: &str) -> Result<Path> {
-    Path::from_absolute_path(normalise(path).map_err(|error| bad(uri, error))?).map_err(|error| bad(uri, error))
+    let key = normalise(path).and_then(|path| system::key_of(&path)).map_err(|error| bad(uri, error))?;
+    Path::parse(key).map_err(|error| bad(uri, error))
 }
 
 /// The path with the home directory in the place of a leading `~`. A shell leaves that as it is after an `=`.
@@ -116,11 +116,14 @@ pub fn with_home(path: PathBuf) -> PathBuf {
 fn normalise(path: PathBuf) -> std::io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for component in std::path::absolute(with_home(path))?.components() {
-        if component == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(component);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
+        match component {
+            Component::ParentDir => _ = resolved.pop(),
+            // A drive letter alone would resolve to that drive's current directory.
+            Component::Prefix(_) => resolved.push(component),
+            _ => {
+                resolved.push(component);
+                resolved = resolved.canonicalize().unwrap_or(resolved);
+            }
         }
     }
     Ok(resolved)

@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::{Error, Result, system};
 
 /// Where spill files go. The default is the system's directory for temporary files.
 #[derive(Debug, Clone, Default)]
@@ -39,7 +38,7 @@ impl SpillDirectory {
 
     /// Starts an empty file.
     pub fn create(&self) -> Result<SpillFile> {
-        let file = tempfile::tempfile_in(self.path()).map_err(|error| self.failure(error))?;
+        let file = system::nameless_file(&self.path()).map_err(|error| self.failure(error))?;
         Ok(SpillFile { file, size_bytes: 0, directory: self.clone() })
     }
 }
@@ -52,13 +51,13 @@ impl SpillFile {
 
     /// Adds bytes at the end.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all_at(bytes, self.size_bytes).map_err(|error| self.directory.failure(error))?;
+        system::write_all_at(&self.file, bytes, self.size_bytes).map_err(|error| self.directory.failure(error))?;
         self.size_bytes += bytes.len() as u64;
         Ok(())
     }
 
     /// Fills `into` with the bytes from `position` on.
     pub fn read(&self, position: u64, into: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(into, position).map_err(|error| self.directory.failure(error))
+        system::read_exact_at(&self.file, into, position).map_err(|error| self.directory.failure(error))
     }
 }

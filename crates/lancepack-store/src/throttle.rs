@@ -17,7 +17,7 @@ const FREE_BYTES_PER_REQUEST: u64 = 2 << 20;
 
 /// How many requests may be under way to a store that keeps up. Each takes a file descriptor and some memory.
 pub(crate) fn most_requests(budget: Budget) -> usize {
-    let affordable = (crate::disk::descriptor_limit() / 4).min(budget.free_bytes() / FREE_BYTES_PER_REQUEST);
+    let affordable = (crate::system::descriptor_limit() / 4).min(budget.free_bytes() / FREE_BYTES_PER_REQUEST);
     affordable.clamp(FEWEST_REQUESTS as u64, MOST_REQUESTS) as usize
 }
 

@@ -1,22 +1,24 @@
 //! Describes many tables at once, in one line each.
 
-use lancepack::{Health, OptimizePlan, Selection, TableOutcome, VerifyReport};
+use lancepack::{Health, OptimizePlan, Selection, TableOutcome, TableReport, VerifyReport};
 
+use crate::errors::Interface;
 use crate::format::{command, count, plural, printable, quoted, size, table};
-use crate::upkeep::{advice, recall};
-
-/// A table of a database, with what was found out about it or the message of the failure. The table is given by its
-/// name in the database, and by what opens it alone.
-type Line<'a, T> = ((&'a str, &'a str), Result<&'a T, &'a str>);
+use crate::upkeep::{advice, pinned, recall};
 
 /// The health of each table of the database that the user `typed`.
-pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: &str, selection: &Selection) -> String {
+pub fn health_of_all(
+    tables: &[TableReport<Health>],
+    interface: Interface,
+    typed: &str,
+    selection: &Selection,
+) -> String {
     let mut rows = vec![["table", "rows", "fragments", "unindexed", "on disk", "can free", "next"].map(String::from)];
     let (mut has_work, mut remarks) = (false, Vec::new());
-    for ((name, location), health) in tables {
+    for TableReport { name, uri, outcome, .. } in tables {
         let mut row: [String; 7] = Default::default();
         row[0] = printable(name);
-        row[6] = match health {
+        row[6] = match outcome {
             Ok(health) => {
                 let freed = health.optimize_would_free;
                 row[1] = count(health.stats.rows);
@@ -24,14 +26,19 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
                 row[3] = count(health.unindexed_rows());
                 row[4] = size(health.disk.iter().map(|part| part.bytes).sum());
                 row[5] = size(freed.now_bytes + freed.later_bytes);
-                remarks.extend(recall(&health.indices).map(|figures| format!("{}: {figures}", printable(name))));
-                remarks.extend(advice(health, location));
-                has_work |= health.next_command.is_some();
+                let findings = recall(&health.indices).into_iter().chain(pinned(health));
+                remarks.extend(findings.map(|finding| format!("{}: {finding}", printable(name))));
+                remarks.extend(advice(health, uri));
+                match &health.next_command {
+                    // `optimize` does what each of the other commands would, but migrates no table.
+                    Some(next) if next.starts_with("migrate") => remarks.push(format!("Next: {}", command(next, uri))),
+                    next => has_work |= next.is_some(),
+                }
                 let refusal =
                     health.refusal.as_ref().map(|refusal| format!("cannot be changed: {}", printable(refusal)));
                 refusal.or(health.next_command.clone()).unwrap_or_default()
             }
-            Err(error) => format!("failed: {}", printable(error)),
+            Err(error) => format!("failed: {}", printable(&interface.error(error))),
         };
         rows.push(row);
     }
@@ -45,19 +52,19 @@ pub fn health_of_all<'a>(tables: impl Iterator<Item = Line<'a, Health>>, typed: 
 }
 
 /// What the verification of each table of a database found.
-pub fn verification_of_all<'a>(tables: impl Iterator<Item = Line<'a, VerifyReport>>) -> String {
-    let row = |((name, table), report): Line<VerifyReport>| {
-        let verdict = match report {
+pub fn verification_of_all(tables: &[TableReport<VerifyReport>], interface: Interface) -> String {
+    let row = |TableReport { name, uri, outcome, .. }: &TableReport<VerifyReport>| {
+        let verdict = match outcome {
             Ok(report) if report.problems.is_empty() => format!("no damage in version {}", report.version),
             Ok(VerifyReport { problems, .. }) => {
                 let count = plural(problems.len() as u64, "problem");
-                format!("{count}, such as: {}. Next: {} --dry-run", problems[0], command("repair", table))
+                format!("{count}, such as: {}. Next: {} --dry-run", problems[0], command("repair", uri))
             }
-            Err(error) => format!("failed: {error}"),
+            Err(error) => format!("failed: {}", interface.error(error)),
         };
         [printable(name), printable(&verdict)]
     };
-    table(tables.map(row), 0..0)
+    table(tables.iter().map(row), 0..0)
 }
 
 /// One table's part in a pass of `maintain`, as `key=value` pairs.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use lancepack_plan::KeepOne;
 use snafu::Snafu;
 
 /// Text that is not the kind of value it should be.
@@ -27,6 +28,12 @@ pub fn duration(text: &str) -> Result<Duration, ParseError> {
     let parsed =
         humantime::parse_duration(text.trim()).or_else(|_| humantime::parse_duration(&text.trim().to_lowercase()));
     parsed.map_err(|_| ParseError::NoDuration { text: text.to_owned() })
+}
+
+/// A rule that thins out old versions, as `INTERVAL` or `INTERVAL:AGE`.
+pub fn keep_one(text: &str) -> Result<KeepOne, ParseError> {
+    let (interval, age) = text.split_once(':').map_or((text, None), |(interval, age)| (interval, Some(age)));
+    Ok(KeepOne::new(duration(interval)?, age.map(duration).transpose()?))
 }
 
 #[cfg(test)]

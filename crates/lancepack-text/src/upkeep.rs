@@ -16,6 +16,7 @@ const MANY_DATA_FILES: u64 = 8;
 /// A table's health. `typed` is how the user named the table, which the suggested command repeats.
 pub fn health(health: &Health, typed: &str) -> String {
     let mut sections = vec![format!("{}\n{}", health.table, figures(health)), disk(health)];
+    sections.extend(pinned(health));
     sections.extend(columns(&health.columns));
     if !health.fragment_sizes.is_empty() {
         sections.push(format!("Fragment sizes\n{}", histogram(&health.fragment_sizes)));
@@ -31,14 +32,33 @@ pub fn health(health: &Health, typed: &str) -> String {
     let advice = advice(health, typed);
     let next = match (&health.refusal, &health.next_command) {
         (Some(refusal), _) => Some(format!("lancepack cannot change this table: {refusal}")),
-        (_, Some(next)) if next == "cleanup" && health.optimize_would_free.now_bytes == 0 => {
-            Some(format!("Next, once today's versions have expired or with --older-than: {}", command(next, typed)))
-        }
         (_, Some(next)) => Some(format!("Next: {}", command(next, typed))),
+        _ if health.optimize_would_free.later_bytes > health.stats.data_bytes / 10 => Some(format!(
+            "Next, once today's versions have expired or with --older-than: {}",
+            command("cleanup", typed)
+        )),
         _ => advice.is_empty().then(|| "Nothing to do.".to_owned()),
     };
     sections.extend(advice.into_iter().chain(next));
     sections.join("\n\n")
+}
+
+/// Names the tags and branches that keep a noticeable share of the table's disk, the costliest first.
+pub(crate) fn pinned(health: &Health) -> Option<String> {
+    const LISTED: usize = 3;
+    let parts = || health.disk.iter().filter(|part| part.kind.is_pinned());
+    let bytes: u64 = parts().map(|part| part.bytes).sum();
+    let mut holders = Vec::from_iter(parts().filter(|part| part.name.is_some() && part.bytes + part.shared_bytes > 0));
+    holders.sort_by_key(|part| std::cmp::Reverse(part.bytes + part.shared_bytes));
+    let name = |part: &&DiskPart| {
+        let kind = if part.kind == DiskUse::Tag { "tag" } else { "branch" };
+        let name = printable(part.name.as_deref().unwrap_or_default());
+        format!("the {kind} {name} keeps {}", size(part.bytes + part.shared_bytes))
+    };
+    let more = (holders.len() > LISTED).then(|| format!("and {} more keep some", holders.len() - LISTED));
+    let names = Vec::from_iter(holders.iter().take(LISTED).map(name).chain(more)).join(", ");
+    let is_noticeable = bytes > health.disk.iter().map(|part| part.bytes).sum::<u64>() / 10;
+    is_noticeable.then(|| format!("No cleanup can free {}: {names}.", size(bytes)))
 }
 
 pub(crate) fn recall(indices: &[IndexHealth]) -> Option<String> {

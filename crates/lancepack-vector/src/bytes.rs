@@ -10,6 +10,8 @@ pub(crate) fn dot_of_bytes(arch: Arch, a: &[u8], b: &[u8]) -> u32 {
         Arch::V4(simd) => x86::dot_avx512(simd, a, b),
         #[cfg(target_arch = "x86_64")]
         Arch::V3(simd) => x86::dot_avx2(simd, a, b),
+        #[cfg(target_arch = "aarch64")]
+        Arch::Neon(simd) => arm::dot_neon(simd, a, b),
         _ => plain_dot(a, b),
     }
 }
@@ -22,15 +24,10 @@ fn plain_dot(a: &[u8], b: &[u8]) -> u32 {
 /// Asks the processor to bring `values` into its cache, without waiting for them.
 #[inline]
 pub(crate) fn prefetch<T>(values: &[T]) {
-    #[cfg(target_arch = "x86_64")]
-    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
-        const CACHE_LINE_BYTES: usize = 64;
-        for value in values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).chain(values.last()) {
-            sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast());
-        }
+    const CACHE_LINE_BYTES: usize = 64;
+    for value in values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).chain(values.last()) {
+        branches::prefetch_read_data::<_, 0>(std::ptr::from_ref(value));
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = values;
 }
 
 /// The compiler would widen each byte to 32 bits. These kernels treat the even and the odd bytes as 16-bit lanes, in
@@ -78,6 +75,28 @@ mod x86 {
                 cast::<_, [u32; 8]>(sums).into_iter().fold(plain_dot(a_rest, b_rest), u32::wrapping_add)
             },
         )
+    }
+}
+
+/// NEON multiplies bytes into 16-bit lanes, and adds pairs of those to 32-bit sums.
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use pulp::aarch64::Neon;
+    use pulp::cast;
+
+    use super::plain_dot;
+
+    #[inline]
+    pub(super) fn dot_neon(Neon { neon }: Neon, a: &[u8], b: &[u8]) -> u32 {
+        let (a, a_rest) = a.as_chunks::<16>();
+        let (b, b_rest) = b.as_chunks::<16>();
+        // Two sums, so that neither addition waits for the other.
+        let (mut low, mut high) = (cast([0u32; 4]), cast([0u32; 4]));
+        for (&a, &b) in a.iter().zip(b) {
+            low = neon.vpadalq_u16(low, neon.vmull_u8(neon.vget_low_u8(cast(a)), neon.vget_low_u8(cast(b))));
+            high = neon.vpadalq_u16(high, neon.vmull_high_u8(cast(a), cast(b)));
+        }
+        neon.vaddvq_u32(neon.vaddq_u32(low, high)).wrapping_add(plain_dot(a_rest, b_rest))
     }
 }
 

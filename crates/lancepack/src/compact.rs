@@ -117,7 +117,7 @@ async fn compact_sibling(driver: &mut Driver<'_>, options: &PlanOptions) -> Resu
         let logs = finished.iter().map(|each| each.files.clone()).collect();
         let commit = async {
             let tasks = FinishedTask::all_of(&pruned, finished)?;
-            tasks.iter().for_each(|task| report.add_result(&task.result));
+            tasks.iter().for_each(|task| report.add_result(&task.result, &task.group));
             Ok(sibling.commit(latest, tasks.into_iter().map(|task| task.group).collect()).await?)
         };
         *latest = roll_back_on_failure(commit.await, logs).await?;

@@ -18,7 +18,7 @@ use crate::compact::Compaction;
 use crate::context::Context;
 use crate::copy::{CopyOptions, CopyReport, copy_database, copy_table};
 use crate::create_index::{IndexCreation, drop_index};
-use crate::database::{self, Database, FoundTable, Selection};
+use crate::database::{self, Database, FoundTable, Selection, TableReport};
 use crate::driver::Driver;
 use crate::erase::{EraseOptions, EraseReport, erase};
 use crate::index::Indexing;
@@ -71,18 +71,8 @@ pub struct Engine {
 }
 
 /// Finding this takes longer than a small operation, and a program may make an engine for each.
-static DEFAULT_MEMORY_BYTES: LazyLock<u64> = LazyLock::new(|| {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // A container's limit is on the root cgroup. systemd and Slurm put theirs on the process's own.
-    let own = sysinfo::get_current_pid().ok().and_then(|id| {
-        let nothing_else = sysinfo::ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[id]), false, nothing_else);
-        system.process(id)?.cgroup_limits()
-    });
-    let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
-    (limits.fold(system.total_memory(), u64::min) / 2).max(SMALLEST_DEFAULT_BYTES)
-});
+static DEFAULT_MEMORY_BYTES: LazyLock<u64> =
+    LazyLock::new(|| (lancepack_store::memory_bytes() / 2).max(SMALLEST_DEFAULT_BYTES));
 
 impl Engine {
     /// Fails if the memory limit is too small for any work, if the spill directory cannot be written to, or if a
@@ -452,6 +442,28 @@ impl Engine {
     #[instrument(name = "inspect", skip_all, fields(table = table.name()))]
     pub async fn inspect_with(&self, table: &Table, options: &InspectOptions) -> Result<Health> {
         inspect(&self.context(), table, options).await
+    }
+
+    /// [Inspects](Self::inspect_with) each table that [`open_all`](Self::open_all) finds, and puts the worst first.
+    pub async fn inspect_all(
+        &self,
+        uri: &str,
+        selection: &Selection,
+        options: &InspectOptions,
+    ) -> Result<Vec<TableReport<Health>>> {
+        let inspect = |table| async move { self.inspect_with(&table, options).await };
+        database::report_on_each(self.open_all(uri, selection).await?, inspect, Health::need).await
+    }
+
+    /// [Verifies](Self::verify) each table that [`open_all`](Self::open_all) finds, and puts the worst first.
+    pub async fn verify_all(
+        &self,
+        uri: &str,
+        selection: &Selection,
+        options: &VerifyOptions,
+    ) -> Result<Vec<TableReport<VerifyReport>>> {
+        let verify = |table| async move { self.verify(&table, options).await };
+        database::report_on_each(self.open_all(uri, selection).await?, verify, |report| report.problems.len()).await
     }
 
     /// Prepares to maintain the tables that [`open_all`](Self::open_all) finds. Fails with `Usage` if `uri` is

@@ -30,12 +30,14 @@ mod work;
 pub use arrow;
 pub use cleanup::{CleanupOptions, CleanupReport};
 pub use copy::{CopyOptions, CopyReport};
-pub use database::{FoundTable, Selection};
+pub use database::{FoundTable, Selection, TableReport};
 pub use engine::{Engine, EngineOptions, silence_panics};
 pub use erase::{EraseOptions, EraseReport, ErasedReference};
 pub use error::{Error, Result};
 pub use executor::Executor;
-pub use inspect::{ColumnSize, DiskPart, DiskUse, Health, IndexHealth, InspectOptions, SizeBucket, WouldFree};
+pub use inspect::{
+    ColumnSize, DiskPart, DiskUsage, DiskUse, Health, IndexHealth, InspectOptions, SizeBucket, WouldFree,
+};
 pub use lancepack_catalog::{self as catalog, CatalogOptions, Namespace};
 pub use lancepack_core::{ErrorKind, FileVersion};
 pub use lancepack_index::{CreateIndexOptions, Recall};

@@ -41,7 +41,7 @@ pub(crate) fn is_express(origin: &str) -> bool {
     origin.ends_with("--x-s3")
 }
 
-fn bucket_name(origin: &str) -> &str {
+pub(crate) fn bucket_name(origin: &str) -> &str {
     origin.rsplit('/').next().unwrap_or_default()
 }
 
@@ -52,7 +52,7 @@ pub(super) fn build(mut builder: AmazonS3Builder, origin: &str, options: &StoreO
     let provider = provider_of(&builder, options)?;
     // Building a store here reports a bad option at once, even if the store that is used has to be built later.
     let meter = options.meter();
-    let bucket = Arc::new(Bucket::build(builder.clone(), bucket_name(origin), meter.clone())?);
+    let bucket = Arc::new(Bucket::build(builder.clone(), meter.clone())?);
     let knows_endpoint = endpoint_of(&builder).is_some() || !names_a_profile();
     if provider == Provider::Configured && builder.get_config_value(&Key::Region).is_some() && knows_endpoint {
         return Ok(DeferredStore::new(move || std::future::ready(Ok(bucket.clone()))));
@@ -62,7 +62,7 @@ pub(super) fn build(mut builder: AmazonS3Builder, origin: &str, options: &StoreO
         let (builder, origin, options, meter) = (builder.clone(), origin.clone(), options.clone(), meter.clone());
         async move {
             let builder = complete(builder, &origin, provider, options).await;
-            Ok(Arc::new(Bucket::build(builder, bucket_name(&origin), meter)?))
+            Ok(Arc::new(Bucket::build(builder, meter)?))
         }
     }))
 }

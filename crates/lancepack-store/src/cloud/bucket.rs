@@ -1,8 +1,8 @@
-//! An S3 bucket, with the request that object_store lacks: UploadPartCopy.
+//! An S3 bucket, with the requests that object_store lacks: UploadPartCopy, and CopyObject from another bucket.
 //!
-//! That request is UploadPart with two more headers and no body, and its answer has the ETag in the body. So a store
-//! that sends those headers with every request, and whose client moves the ETag, makes it. object_store then signs it
-//! and tries it again like any other.
+//! They are UploadPart and PutObject with more headers and no body, and their answers have the ETag in the body. So a
+//! store that sends those headers with every request, and whose client moves the ETag, makes them. object_store then
+//! signs them and tries them again like any other.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use http::{HeaderValue, StatusCode};
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::client::{HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::path::Path;
-use object_store::{ClientOptions, Error, Result};
+use object_store::{ClientOptions, Error, ObjectStoreExt, PutPayload, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::retrying::COPY_SOURCE;
@@ -23,27 +23,33 @@ const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').r
 
 pub(crate) struct Bucket {
     pub store: AmazonS3,
-    name: String,
     /// Builds a store like `store`, with the same credentials and connections.
     builder: AmazonS3Builder,
     client_options: ClientOptions,
 }
 
 impl Bucket {
-    pub(super) fn build(builder: AmazonS3Builder, name: &str, meter: Meter) -> Result<Self> {
+    pub(super) fn build(builder: AmazonS3Builder, meter: Meter) -> Result<Self> {
         let last = Arc::default();
         let store = builder.clone().with_http_connector(Remembering { meter, last: Arc::clone(&last) }).build()?;
         let (client_options, client) =
             last.lock().expect("assigning cannot panic").take().expect("a store has a client");
         let builder = builder.with_credentials(store.credentials().clone()).with_http_connector(CopyClient(client));
-        Ok(Self { store, name: name.to_owned(), builder, client_options })
+        Ok(Self { store, builder, client_options })
     }
 
-    /// A store whose `put_part` copies `range` of the file `from`. It is good for nothing else.
-    pub(crate) fn copying(&self, from: &Path, range: Range<u64>) -> Result<AmazonS3> {
+    /// Has the store copy a whole file of another bucket to `path`.
+    pub(crate) async fn copy(&self, from: (&str, &Path), path: &Path) -> Result<()> {
+        self.copying(from, None)?.put(path, PutPayload::new()).await.map(drop)
+    }
+
+    /// A store whose `put` copies the file `from` of `bucket`, or whose `put_part` copies a `range` of that file. It
+    /// is good for nothing else.
+    pub(crate) fn copying(&self, (bucket, from): (&str, &Path), range: Option<Range<u64>>) -> Result<AmazonS3> {
         let mut headers = self.client_options.get_default_headers().cloned().unwrap_or_default();
-        let source = format!("{}/{}", self.name, utf8_percent_encode(from.as_ref(), ESCAPED_IN_KEYS));
-        for (name, value) in [(COPY_SOURCE, source), (COPY_RANGE, format!("bytes={}-{}", range.start, range.end - 1))] {
+        let source = format!("{bucket}/{}", utf8_percent_encode(from.as_ref(), ESCAPED_IN_KEYS));
+        let range = range.map(|range| (COPY_RANGE, format!("bytes={}-{}", range.start, range.end - 1)));
+        for (name, value) in [(COPY_SOURCE, source)].into_iter().chain(range) {
             let value = value.try_into().map_err(|error| Error::Generic { store: "S3", source: Box::new(error) })?;
             headers.insert(name, value);
         }
@@ -66,7 +72,7 @@ impl HttpConnector for Remembering {
     }
 }
 
-/// Makes the answer to UploadPartCopy look like an answer to UploadPart.
+/// Makes the answer to a copy look like an answer to an upload.
 #[derive(Debug, Clone)]
 struct CopyClient(HttpClient);
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use object_store::ObjectStore;
 
-pub(crate) use self::aws::is_express;
+pub(crate) use self::aws::{bucket_name, is_express};
 pub use self::aws_service::AwsService;
 pub(crate) use self::azure_copy::wait_for_copy;
 pub(crate) use self::bucket::Bucket;

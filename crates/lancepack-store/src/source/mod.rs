@@ -4,7 +4,6 @@ mod kept;
 
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, RwLock};
 
@@ -18,12 +17,12 @@ use crate::cloud::wait_for_copy;
 use crate::content::{Access, Content, OPEN_FILES};
 use crate::download::{all_of, download, download_whole};
 use crate::location::is_azure;
-use crate::{Error, Result, Store, disk};
+use crate::{Error, Result, Store, disk, system};
 
 /// Beyond this many descriptors, files are opened again for each read. The rest of the process's limit is for new
 /// files, spill files and connections, and for the program around us.
 static MOST_OPEN_FILES: LazyLock<usize> = LazyLock::new(|| {
-    let limit = disk::descriptor_limit();
+    let limit = system::descriptor_limit();
     (limit / 2).min(limit.saturating_sub(192)).min(512) as usize
 });
 
@@ -129,7 +128,7 @@ impl Source {
             || (self.is_remote() && self.path() == other.path() && self.store().has_same_origin(other.store()))
     }
 
-    /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the bucket.
+    /// Duplicates the file as `path` in `to` without reading it, by a link or a copy inside the store.
     ///
     /// Returns false if the store cannot do that, or if the duplicate would not look recently written.
     pub async fn try_duplicate(&self, to: &Store, path: &str) -> Result<bool> {
@@ -138,10 +137,17 @@ impl Source {
         if let Some((old, new)) = from.on_disk(old).zip(to.on_disk(&new)) {
             return disk::link(&old, &to.new_on_disk(new));
         }
-        if !from.has_same_origin(to) || self.size_bytes() > to.largest_copy_bytes().load(Relaxed) {
+        if !to.can_copy_from(from) || self.size_bytes() > to.largest_copy_bytes().load(Relaxed) {
             return Ok(false);
         }
-        match to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error)) {
+        let copied = match to.s3().filter(|_| !from.has_same_origin(to)) {
+            // Whatever a store answers to a copy between its buckets, it may mean that it makes none.
+            Some(s3) => async { s3.bucket().await?.copy((from.bucket_name(), old), &new).await }
+                .await
+                .map_err(|error| Error::Storage { file: to.describe(&new), source: to.cause(error) }),
+            None => to.objects().copy(old, &new).await.map_err(|error| to.failure(&new, error)),
+        };
+        match copied {
             // A large copy can outlast any request's time. If it lands later all the same, it writes the same bytes.
             Err(error @ Error::Storage { .. }) => {
                 tracing::info!(%error, "the store does not copy so large a file itself");
@@ -198,8 +204,8 @@ impl Source {
 
     fn read_disk(&self, position: u64, into: &mut [u8]) -> Result<()> {
         let read = match self.open_file() {
-            Some(file) => file.read_exact_at(into, position),
-            None => File::open(self.name()).and_then(|file| file.read_exact_at(into, position)),
+            Some(file) => system::read_exact_at(file, into, position),
+            None => File::open(self.name()).and_then(|file| system::read_exact_at(&file, into, position)),
         };
         read.map_err(|error| disk::failure(self.name().as_ref(), error))
     }
@@ -315,7 +321,7 @@ fn open_local(path: &std::path::Path, preload_bytes: u64) -> std::io::Result<(u6
     let size = file.metadata()?.len();
     if size <= preload_bytes {
         let mut bytes = vec![0; size as usize];
-        file.read_exact_at(&mut bytes, 0)?;
+        system::read_exact_at(&file, &mut bytes, 0)?;
         return Ok((size, Access::Memory(bytes.into())));
     }
     let keep = OPEN_FILES.fetch_update(Relaxed, Relaxed, |open| (open < *MOST_OPEN_FILES).then_some(open + 1));

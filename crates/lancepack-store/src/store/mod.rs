@@ -8,11 +8,11 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use lancepack_core::Cause;
-use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use tokio::task::JoinHandle;
@@ -21,7 +21,7 @@ use crate::cloud::DeferredStore;
 use crate::content::{Access, SharedFiles};
 use crate::disk::NewFile;
 use crate::throttle::{Downloads, most_requests};
-use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location};
+use crate::{AwsService, ETag, Error, Result, Run, StoreOptions, cloud, disk, location, system};
 
 /// The open part of an upload, and the parts that are under way.
 const UPLOAD_BYTES: u64 = 40 << 20;
@@ -75,7 +75,8 @@ impl Store {
         let options = &mut options.clone();
         options.fsync = options.syncs();
         let objects = match origin.is_empty() {
-            true => (Arc::new(LocalFileSystem::new()) as _, None),
+            // The module `disk` does all local I/O, so this store is never asked.
+            true => (Arc::new(InMemory::new()) as _, None),
             false => cloud::connect(&origin, options)?,
         };
         let typed_in = location::directory_as_typed(uri)?.map(|directory| (root.clone(), directory));
@@ -193,10 +194,23 @@ impl Store {
 
     /// Whether both stores are on the local disk, or in one bucket.
     pub(crate) fn has_same_origin(&self, other: &Self) -> bool {
-        // Two endpoints may each have a bucket of one name.
+        self.backend.origin == other.backend.origin && self.has_same_settings(other)
+    }
+
+    /// Two endpoints may each have a bucket of one name.
+    fn has_same_settings(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.options(), other.options());
-        self.backend.origin == other.backend.origin
-            && (&ours.storage_options, &ours.base_options) == (&theirs.storage_options, &theirs.base_options)
+        (&ours.storage_options, &ours.base_options) == (&theirs.storage_options, &theirs.base_options)
+    }
+
+    /// Whether this bucket may be asked to copy a file of `other` by itself. S3 also copies between its buckets.
+    pub(crate) fn can_copy_from(&self, other: &Self) -> bool {
+        let is_plain_s3 = |store: &Self| store.s3().is_some() && !cloud::is_express(&store.backend.origin);
+        self.has_same_origin(other) || (is_plain_s3(self) && is_plain_s3(other) && self.has_same_settings(other))
+    }
+
+    pub(crate) fn bucket_name(&self) -> &str {
+        cloud::bucket_name(&self.backend.origin)
     }
 
     /// The absolute path or URI that [opens](Self::open) this directory. Holds no credentials.
@@ -221,7 +235,7 @@ impl Store {
     }
 
     pub(crate) fn describe(&self, path: &Path) -> String {
-        format!("{}/{path}", self.backend.origin)
+        if self.is_local() { system::path_of(path.as_ref()) } else { format!("{}/{path}", self.backend.origin) }
     }
 
     /// Whether this is a directory on a local file system.
@@ -231,8 +245,7 @@ impl Store {
 
     /// How much more this user can write to a local disk. A bucket has no such figure, and nor has every file system.
     pub fn free_bytes(&self) -> Option<u64> {
-        let disk = rustix::fs::statvfs(self.on_disk(&self.root)?).ok().filter(|disk| disk.f_blocks > 0)?;
-        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+        system::free_bytes(&self.on_disk(&self.root)?)
     }
 
     /// How many small requests are worth having under way at once, given the number of threads.
@@ -252,6 +265,9 @@ impl Store {
 
     /// The directory that this one is in, and its name there. The root of a disk or a bucket has neither.
     pub fn parent(&self) -> Option<(Self, String)> {
+        if self.on_disk(&self.root).is_some_and(|directory| directory.parent().is_none()) {
+            return None;
+        }
         Some((Self { root: self.root.parent()?, ..self.clone() }, self.root.filename()?.to_owned()))
     }
 
@@ -262,7 +278,7 @@ impl Store {
 
     /// The directories that this one is in: its parent, and that of the link through which it was opened.
     pub fn enclosing(&self) -> Vec<Self> {
-        let parent = self.root.parent();
+        let parent = self.parent().map(|(parent, _)| parent.root);
         let as_typed = self.backend.typed_in.iter().filter(|(opened, _)| *opened == self.root);
         let of_link = as_typed.filter(|(_, typed_in)| Some(typed_in) != parent.as_ref());
         let roots = parent.iter().chain(of_link.map(|(_, typed_in)| typed_in));
@@ -271,10 +287,7 @@ impl Store {
 
     /// Whether this is a local directory that this user has no permission to look into, or a link that leads to itself.
     pub fn is_forbidden(&self) -> bool {
-        use rustix::fs::{Access, access};
-        use rustix::io::Errno;
-        let check = |directory| access(directory, Access::READ_OK | Access::EXEC_OK);
-        self.on_disk(&self.root).is_some_and(|directory| matches!(check(directory), Err(Errno::ACCESS | Errno::LOOP)))
+        self.on_disk(&self.root).is_some_and(|directory| system::is_forbidden(&directory))
     }
 
     /// Whether this is a prefix in a bucket that the credentials do not reach. A failure for any other reason is not
@@ -293,8 +306,9 @@ impl Store {
     }
 
     pub(crate) fn resolve(&self, path: &str) -> Result<Path> {
+        let is_plain = !(path.starts_with('/') || (self.is_local() && path.contains(system::NOT_IN_NAMES)));
         match Path::parse(path) {
-            Ok(relative) if !path.starts_with('/') => Ok(self.root.parts().chain(relative.parts()).collect()),
+            Ok(relative) if is_plain => Ok(self.root.parts().chain(relative.parts()).collect()),
             _ => Err(Error::EscapingPath { root: self.uri(), path: path.to_owned() }),
         }
     }
@@ -355,7 +369,7 @@ impl Store {
     pub async fn read_with_etag(&self, path: &str) -> Result<(Bytes, Option<ETag>)> {
         let path = self.resolve(path)?;
         let check = |size_bytes: u64| {
-            let job = format_args!("reading {}/{path}", self.backend.origin);
+            let job = std::fmt::from_fn(|text| write!(text, "reading {}", self.describe(&path)));
             self.options().budget.check(size_bytes.saturating_mul(WHOLE_FILE_COPIES), job)
         };
         if let Some(name) = self.on_disk(&path) {
@@ -376,14 +390,21 @@ impl Store {
 
     /// The size of a file.
     pub async fn size(&self, path: &str) -> Result<u64> {
-        let path = self.resolve(path)?;
-        Ok(self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?.size)
+        Ok(self.stat(path).await?.0)
     }
 
     /// When a file was last written.
-    pub async fn modified(&self, path: &str) -> Result<std::time::SystemTime> {
+    pub async fn modified(&self, path: &str) -> Result<SystemTime> {
+        Ok(self.stat(path).await?.1)
+    }
+
+    async fn stat(&self, path: &str) -> Result<(u64, SystemTime)> {
         let path = self.resolve(path)?;
-        Ok(self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?.last_modified.into())
+        if let Some(file) = self.on_disk(&path) {
+            return disk::stat(&file);
+        }
+        let found = self.backend.objects.head(&path).await.map_err(|error| self.failure(&path, error))?;
+        Ok((found.size, found.last_modified.into()))
     }
 
     /// Whether a file exists.
@@ -437,8 +458,6 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
-    use object_store::memory::InMemory;
-
     use super::*;
 
     #[tokio::test]

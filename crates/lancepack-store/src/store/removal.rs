@@ -8,7 +8,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use super::Store;
-use crate::{Error, Result, disk};
+use crate::{Error, Result, disk, system};
 
 impl Store {
     /// Removes files. A file that is already gone is no error.
@@ -66,7 +66,7 @@ impl Store {
     /// Removes a local file directly, since object_store refuses the names of its own unfinished uploads.
     fn delete_on_disk(&self, path: &Path) -> Result<()> {
         let file = PathBuf::from(self.describe(path));
-        let removed = std::fs::remove_file(&file).map_err(|error| disk::failure(&file, error));
+        let removed = system::patiently(|| std::fs::remove_file(&file)).map_err(|error| disk::failure(&file, error));
         // A deeper directory belongs to one set of files, and goes with the last of them. The directories directly
         // under the root stay, since another writer may be about to use them.
         if path.parts().count() > self.root.parts().count() + 2 {

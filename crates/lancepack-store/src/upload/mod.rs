@@ -97,7 +97,7 @@ impl Upload {
         match part {
             Part::Bytes(bytes) => self.cutter.push_bytes(bytes),
             Part::Copy(source, ranges) if source.needs_request(&ranges) => {
-                let may_copy = self.copying != Copying::Off && source.store().has_same_origin(&self.store);
+                let may_copy = self.copying != Copying::Off && self.store.can_copy_from(source.store());
                 // A part may wait for long, and must not keep alive what the file holds in memory.
                 let source = source.without_kept();
                 for range in ranges {
@@ -236,7 +236,8 @@ async fn send(store: Store, path: Path, multipart: Started, place: Place, cut: C
         }
         Cut::Copied(source, range) => {
             let bytes = range.end - range.start;
-            let copied = multipart.await?.copy(&path, place, source.path(), range).await;
+            let copied =
+                multipart.await?.copy(&path, place, (source.store().bucket_name(), source.path()), range).await;
             copied.inspect(|_| crate::Run::current().count_traffic(|traffic| traffic.bytes_copied += bytes)).map(Some)
         }
     };

@@ -46,10 +46,16 @@ impl Multipart {
         }
     }
 
-    /// Has the store copy a part from `range` of the file `from`.
-    pub(super) async fn copy(&self, path: &Path, place: Place, from: &Path, range: Range<u64>) -> Result<PartId> {
+    /// Has the store copy a part from `range` of the file `from`, which is given with its bucket.
+    pub(super) async fn copy(
+        &self,
+        path: &Path,
+        place: Place,
+        from: (&str, &Path),
+        range: Range<u64>,
+    ) -> Result<PartId> {
         let Self::Numbered(bucket, id) = self else { unreachable!("only S3 is asked to copy parts") };
-        bucket.copying(from, range)?.put_part(path, id, place.index, PutPayload::new()).await
+        bucket.copying(from, Some(range))?.put_part(path, id, place.index, PutPayload::new()).await
     }
 
     pub(super) async fn complete(&self, path: &Path, parts: Vec<PartId>) -> Result<()> {

@@ -49,6 +49,12 @@ struct Source {
 }
 
 impl Group {
+    /// How many data files and deletion files the old fragments had when they were read.
+    pub fn source_files(&self) -> u64 {
+        let files = |fragment: &Fragment| fragment.versions().count() as u64 + u64::from(fragment.deleted_rows() > 0);
+        self.sources.iter().map(|source| files(&source.fragment)).sum()
+    }
+
     /// A rewrite of fragments of `read`, each without the rows that were deleted there, into fragments given by
     /// their rows and files.
     pub fn new(read: &Snapshot, old: Vec<(FragmentId, DeletionVector)>, new: &[(u32, Vec<DataFile>)]) -> Result<Self> {

@@ -34,6 +34,8 @@ pub(crate) async fn commit_folds(
         if change.is_in(&committed) {
             report.fragments_folded += 1;
             report.files_folded += old_files;
+            report.files_removed += old_files;
+            report.files_added += 1;
             report.bytes_written += size_bytes;
             report.paths += paths;
         } else {

@@ -159,8 +159,8 @@ impl RewriteCommit<'_> {
             }
         };
         tracing::info!(version = %committed.version(), tasks = self.tasks.len(), "committed a rewrite");
-        for FinishedTask { result, .. } in self.tasks.drain(..) {
-            self.tally.compaction.add_result(&result);
+        for FinishedTask { result, group, .. } in self.tasks.drain(..) {
+            self.tally.compaction.add_result(&result, &group);
             let files = result.outputs.into_iter().flat_map(|output| output.files);
             self.tally.own_files.extend(files.map(|file| file.path));
         }

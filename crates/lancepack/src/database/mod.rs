@@ -5,6 +5,7 @@ mod discover;
 mod member;
 mod neighbours;
 mod registered;
+mod reports;
 mod selection;
 mod walk;
 
@@ -18,6 +19,8 @@ pub use self::member::FoundTable;
 pub(crate) use self::member::Member;
 pub(crate) use self::neighbours::TableClone;
 use self::registered::{list_namespace, read_as_catalogues};
+pub use self::reports::TableReport;
+pub(crate) use self::reports::report_on_each;
 pub use self::selection::Selection;
 use crate::{Error, Result};
 

@@ -118,7 +118,7 @@ impl Area {
         for path in neighbour.base_paths.as_ref()? {
             let base = match neighbour.table.store().open_other(path) {
                 Err(error) if error.kind() == ErrorKind::Unsupported => continue,
-                Ok(base) if path.starts_with('/') || path.contains(":/") => base,
+                Ok(base) if std::path::Path::new(path).is_absolute() || path.contains(":/") => base,
                 _ => return None,
             };
             let at_or_above = base.ancestors().map(|above| above.name()).chain([base.name()]);

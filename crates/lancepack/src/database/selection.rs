@@ -44,6 +44,11 @@ struct Meanings {
 }
 
 impl Selection {
+    /// Whether patterns choose among tables, so that a location means a database even if it is a table too.
+    pub fn has_patterns(&self) -> bool {
+        !self.include.is_empty() || !self.exclude.is_empty()
+    }
+
     /// Parses the patterns for the tables in a directory, or in none. Fails if any is malformed.
     pub(crate) fn patterns(&self, database: Option<&Store>) -> Result<Patterns> {
         let read = |option, texts: &[String]| {
@@ -94,7 +99,7 @@ impl TypedPattern {
 impl Meanings {
     fn of(text: &str, database: Option<&Store>) -> Option<Self> {
         // A service's unit file and a Windows shell pass quotes on.
-        let text = text.trim().replace('"', "");
+        let text = lancepack_store::with_slashes(text.trim()).replace('"', "");
         let text = text.trim_matches('\'');
         let name = text.trim_start_matches("./").trim_end_matches('/');
         let root = database.map(|database| database.name_of("")).unwrap_or_default();

@@ -7,7 +7,7 @@ use lancepack_plan::Survey;
 use lancepack_store::{Entry, Workers};
 use lancepack_table::{ManifestDirectory, PinKind, Sibling, Snapshot, Table, Version};
 
-use super::report::{DiskPart, DiskUse};
+use super::report::{DiskPart, DiskUsage, DiskUse};
 use crate::Result;
 use crate::files::{FileSet, is_known, owner, released_pins, unless_unreadable};
 use crate::memory::workers_for_reading;
@@ -124,7 +124,26 @@ impl Ledger {
     }
 }
 
+/// The totals of a table's disk. This reads no older version but those of tags and branches.
+pub(crate) async fn measure_disk(workers: &Workers, table: &Table) -> Result<DiskUsage> {
+    let ledger = account(workers, &table.latest().await?, &Survey::default(), Vec::new()).await?;
+    let total = |counts: fn(DiskUse) -> bool| {
+        ledger.parts.values().filter(|part| counts(part.kind)).map(|part| part.bytes).sum()
+    };
+    Ok(DiskUsage {
+        bytes: total(|_| true),
+        expiring_bytes: ledger.expiring_bytes(),
+        pinned_bytes: total(DiskUse::is_pinned),
+        versions: table.versions().await?.len() as u64,
+    })
+}
+
 pub(super) async fn account_for_disk(workers: &Workers, latest: &Snapshot, survey: &Survey) -> Result<Ledger> {
+    account(workers, latest, survey, latest.table().versions().await?).await
+}
+
+/// A file that neither the latest version, a reference nor one of `versions` needs counts as an orphan.
+async fn account(workers: &Workers, latest: &Snapshot, survey: &Survey, versions: Vec<Version>) -> Result<Ledger> {
     workers.start_stage("listing files", 0)?;
     let table = latest.table();
     let files = table.store().list("").await?;
@@ -141,7 +160,7 @@ pub(super) async fn account_for_disk(workers: &Workers, latest: &Snapshot, surve
     let files = ledger.add_latest(latest, survey, &needed, files);
     let holders = find_holders(workers, table, &files, &mut ledger.unpinned).await?;
     let files = ledger.add_holders(&holders, files);
-    add_readable_versions(workers, &mut needed, table, table.versions().await?).await?;
+    add_readable_versions(workers, &mut needed, table, versions).await?;
     ledger.add_rest(&needed, files);
     Ok(ledger)
 }

@@ -12,9 +12,12 @@ use lancepack_plan::{Clustering, Plan, PlanOptions, Survey, Task};
 use lancepack_table::{Error as TableError, Fragment, Metadata, Snapshot, Table};
 
 use self::columns::measure_columns;
+pub(crate) use self::disk::measure_disk;
 use self::disk::{Ledger, account_for_disk};
 use self::indices::{describe_indices, outline, unindexed_vector_columns};
-pub use self::report::{ColumnSize, DiskPart, DiskUse, Health, IndexHealth, InspectOptions, SizeBucket, WouldFree};
+pub use self::report::{
+    ColumnSize, DiskPart, DiskUsage, DiskUse, Health, IndexHealth, InspectOptions, SizeBucket, WouldFree,
+};
 use crate::context::Context;
 use crate::optimize::Optimization;
 use crate::planning::{Goal, plan_compaction, survey, weigh_dead_bytes};
@@ -124,13 +127,20 @@ async fn describe(table: &Table, latest: &Metadata, survey: &Survey) -> Result<H
 
 /// What `optimize` would do, or `None` if planning fails. The refusal, or else `verify`, reports the cause.
 async fn plan_upkeep(context: &Context, table: &Table) -> Option<OptimizePlan> {
-    let without_cleanup = OptimizeOptions { cleanup: None, ..Default::default() };
-    // To look for clones would make the inspection of a database read every table once for each other.
-    let cleanup = Some(CleanupOptions { assume_no_clones: true, ..Default::default() });
-    let with_cleanup = OptimizeOptions { cleanup, ..Default::default() };
-    match (Optimization { context, table, options: &with_cleanup }).dry_run().await {
+    let plan = |cleanup| async move {
+        Optimization { context, table, options: &OptimizeOptions { cleanup, ..Default::default() } }.dry_run().await
+    };
+    // A search for clones reads every table beside this one, so it is made only where it could spare a file.
+    let alone = plan(Some(CleanupOptions { assume_no_clones: true, ..Default::default() })).await;
+    let removes_files = |plan: &OptimizePlan| plan.cleanup.as_ref().is_some_and(|cleanup| cleanup.files_removed > 0);
+    let has_no_other_work = |plan: &OptimizePlan| plan.compaction.is_empty() && plan.indexing.tasks.is_empty();
+    let outcome = match alone {
+        Ok(alone) if removes_files(&alone) && has_no_other_work(&alone) => plan(Some(CleanupOptions::default())).await,
+        outcome => outcome,
+    };
+    match outcome {
         Ok(plan) => Some(plan),
-        Err(_) => Optimization { context, table, options: &without_cleanup }.dry_run().await.ok(),
+        Err(_) => plan(None).await.ok(),
     }
 }
 
@@ -148,7 +158,7 @@ fn next_command(health: &Health, compaction: Option<&Plan>, upkeep: Option<&Opti
         Some(if needed.zip(compaction).is_some_and(is_enough) { "compact" } else { "optimize" })
     } else {
         let WouldFree { now_bytes, later_bytes } = health.optimize_would_free;
-        (now_bytes + later_bytes > health.stats.data_bytes / 10).then_some("cleanup")
+        (now_bytes > 0 && now_bytes + later_bytes > health.stats.data_bytes / 10).then_some("cleanup")
     }
 }
 

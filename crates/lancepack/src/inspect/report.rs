@@ -74,6 +74,13 @@ impl Health {
     pub fn unindexed_rows(&self) -> u64 {
         self.indices.iter().map(|index| index.unindexed_rows).max().unwrap_or(0)
     }
+
+    /// Ranks tables by how much they need attention.
+    pub(crate) fn need(&self) -> (bool, bool, u64, u64, u64) {
+        let fragments = if self.compaction_tasks > 0 { self.stats.fragments } else { 0 };
+        let has_work = self.next_command.is_some();
+        (self.refusal.is_some(), has_work, fragments, self.unindexed_rows(), self.reclaimable_bytes)
+    }
 }
 
 /// The bytes of one top-level column, those of deleted rows included.
@@ -122,6 +129,27 @@ pub enum DiskUse {
     Orphans,
     /// Files that a cleanup leaves alone, such as a user's own.
     Other,
+}
+
+impl DiskUse {
+    /// Whether only tags or branches keep these bytes, so that no cleanup can free them.
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Self::Tag | Self::Branch | Self::SharedByReferences)
+    }
+}
+
+/// The totals of a table's disk.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct DiskUsage {
+    /// The size of all files under the table.
+    pub bytes: u64,
+    /// What cleanups free once all older versions have expired.
+    pub expiring_bytes: u64,
+    /// What only tags and branches keep.
+    pub pinned_bytes: u64,
+    /// How many versions the table keeps.
+    pub versions: u64,
 }
 
 /// The bytes under a table that have one use.

@@ -9,7 +9,7 @@ use lancepack_table::{Snapshot, Table};
 
 use super::report::{TableOutcome, TableState};
 use crate::cleanup::Cleaned;
-use crate::{CleanupReport, Result};
+use crate::{CleanupReport, DiskUsage, Result};
 
 /// Some garbage arises without a commit, such as the files of a writer that crashed, so every table is examined at
 /// least this often.
@@ -27,7 +27,9 @@ pub(super) struct IdleTable {
     is_pinned: bool,
     needs_cleanup: bool,
     cleaned: Option<Cleaned>,
-    /// The files of the tags and branches, if any of them keeps an expired version or holds a rewrite back.
+    disk: Option<DiskUsage>,
+    /// The files of the tags and branches, if any of them keeps an expired version or measured disk, or holds a
+    /// rewrite back.
     references: Option<Vec<Entry>>,
 }
 
@@ -42,6 +44,7 @@ impl IdleTable {
             is_pinned: false,
             needs_cleanup,
             cleaned: None,
+            disk: None,
             references: None,
         }
     }
@@ -65,6 +68,14 @@ impl IdleTable {
         // A write in flight ends without a commit if its writer has died.
         self.needs_cleanup = !cleaned.report.kept_for_writes.is_empty();
         self.cleaned = Some(Cleaned { in_flight: Vec::new(), outside: Vec::new(), ..cleaned });
+        Ok(())
+    }
+
+    pub(super) async fn note_disk(&mut self, disk: DiskUsage) -> Result<()> {
+        self.disk = Some(disk);
+        if disk.pinned_bytes > 0 && self.references.is_none() {
+            self.references = Some(self.table.reference_files().await?);
+        }
         Ok(())
     }
 
@@ -98,6 +109,7 @@ impl IdleTable {
             table: self.table.name(),
             state: Some(self.state),
             cleanup: self.cleaned.as_ref().map(again),
+            disk: self.disk,
             ..Default::default()
         }
     }

@@ -5,6 +5,7 @@ mod report;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use lancepack_core::ErrorKind;
 use lancepack_plan::AutoCleanup;
@@ -17,6 +18,7 @@ pub use self::report::{MaintainOptions, TableOutcome, TableState};
 use crate::cleanup::{Cleanup, Reclaimer, is_catalogue};
 use crate::context::Context;
 use crate::database::{CloneSearch, Database, Member};
+use crate::inspect::measure_disk;
 use crate::optimize::Optimization;
 use crate::repair::latest_corrected;
 use crate::{CleanupOptions, CleanupReport, Error, OptimizeOptions, OptimizeReport, Result};
@@ -35,7 +37,7 @@ pub struct Maintenance {
     idle: HashMap<String, IdleTable>,
 }
 
-/// A table that a pass has looked at, and that waits for its cleanup.
+/// A table that a pass has looked at, and that may wait for its cleanup and for the measuring of its disk.
 struct Visit {
     /// The location of the table's main branch.
     location: String,
@@ -63,9 +65,10 @@ impl Maintenance {
         self.context.workers = self.context.workers.working_for(Run::current());
         let mut still_idle = HashMap::new();
         for (uri, idle) in &self.idle {
+            let started = Instant::now();
             // A failure here recurs when the table is looked at in full, and is reported there.
             if self.context.workers.check().is_ok() && idle.still_holds().await.unwrap_or(false) {
-                still_idle.insert(uri.clone(), idle.outcome());
+                still_idle.insert(uri.clone(), TableOutcome { duration: started.elapsed(), ..idle.outcome() });
             }
         }
         let is_known =
@@ -90,6 +93,7 @@ impl Maintenance {
                 outcomes.push(outcome);
                 continue;
             }
+            let started = Instant::now();
             let Some(found) = member.open(self.options.selection.branch.as_deref()).await else { continue };
             let mut outcome = TableOutcome { table: found.reported_name, ..Default::default() };
             match found.table {
@@ -100,7 +104,7 @@ impl Maintenance {
                         Err(_) if outcome.state.is_some() && is_dropped(table.store()).await => continue,
                         Err(error) => outcome.add_failure("compaction", Arc::new(error)),
                     }
-                    visits.extend(outcome.is_cleaned.then_some(Visit { location, table, position: outcomes.len() }));
+                    visits.push(Visit { location, table, position: outcomes.len() });
                 }
                 // A table that only a catalogue names may never have been seen, and then its files are lost.
                 Err(_)
@@ -112,9 +116,12 @@ impl Maintenance {
                 }
                 Err(error) => outcome.add_failure("compaction", error),
             }
-            outcomes.push(outcome);
+            outcomes.push(TableOutcome { duration: started.elapsed(), ..outcome });
         }
-        self.clean(&members, visits, &mut outcomes).await;
+        self.clean(&members, &visits, &mut outcomes).await;
+        if self.options.measures_disk {
+            self.measure(&visits, &mut outcomes).await;
+        }
         if outcomes.is_empty() { Err(Error::NothingSelected { uri: self.database.name() }) } else { Ok(outcomes) }
     }
 
@@ -168,7 +175,8 @@ impl Maintenance {
         Ok(is_idle.then_some(idle))
     }
 
-    async fn clean(&mut self, members: &[Member], visits: Vec<Visit>, outcomes: &mut [TableOutcome]) {
+    async fn clean(&mut self, members: &[Member], visits: &[Visit], outcomes: &mut [TableOutcome]) {
+        let visits = Vec::from_iter(visits.iter().filter(|visit| outcomes[visit.position].is_cleaned));
         if visits.is_empty() {
             return;
         }
@@ -176,12 +184,13 @@ impl Maintenance {
         let options = CleanupOptions { dry_run: given.dry_run || self.options.dry_run, ..given };
         let mut cleanup = Cleanup::new(&self.context, &options);
         cleanup.clones = CloneSearch::within(&self.context.catalog, self.database.directory(), members);
-        for Visit { location, table, position } in visits {
-            match cleanup.run(&table).instrument(tracing::info_span!("cleanup", table = table.name())).await {
+        for &Visit { ref location, ref table, position } in visits {
+            let started = Instant::now();
+            match cleanup.run(table).instrument(tracing::info_span!("cleanup", table = table.name())).await {
                 Ok(cleaned) => {
                     let earlier = outcomes[position].cleanup.take();
                     outcomes[position].cleanup = CleanupReport::joined(earlier, Some(cleaned.report.clone()));
-                    if let Some(idle) = self.idle.get_mut(&location).filter(|_| !options.dry_run) {
+                    if let Some(idle) = self.idle.get_mut(location).filter(|_| !options.dry_run) {
                         // If this fails, the table is only looked at again sooner.
                         let _ = idle.note_cleanup(cleaned).await;
                     }
@@ -190,6 +199,25 @@ impl Maintenance {
                 Err(_) if outcomes[position].state.is_some() && is_dropped(table.store()).await => {}
                 Err(error) => outcomes[position].add_failure("cleanup", error.into()),
             }
+            outcomes[position].duration += started.elapsed();
+        }
+    }
+
+    /// A table whose disk cannot be measured has been maintained all the same, so that is no failure.
+    async fn measure(&mut self, visits: &[Visit], outcomes: &mut [TableOutcome]) {
+        for Visit { location, table, position } in visits {
+            let (started, outcome) = (Instant::now(), &mut outcomes[*position]);
+            match measure_disk(&self.context.workers, table).await {
+                Ok(disk) => outcome.disk = Some(disk),
+                Err(error) if error.kind() == ErrorKind::Cancelled => break,
+                Err(error) => tracing::warn!(%error, table = outcome.table, "cannot measure the disk"),
+            }
+            if let Some((idle, disk)) = self.idle.get_mut(location).zip(outcome.disk)
+                && idle.note_disk(disk).await.is_err()
+            {
+                self.idle.remove(location);
+            }
+            outcome.duration += started.elapsed();
         }
     }
 }

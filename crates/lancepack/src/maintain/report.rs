@@ -1,11 +1,12 @@
 //! The options of maintenance, and what a pass reports for each table.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lancepack_table::{Snapshot, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::{CleanupReport, Error, IndexingReport, OptimizeOptions, OptimizePlan, Report, Selection};
+use crate::{CleanupReport, DiskUsage, Error, IndexingReport, OptimizeOptions, OptimizePlan, Report, Selection};
 
 /// What to do to the tables of a database. The default compacts and indexes every table.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -21,6 +22,8 @@ pub struct MaintainOptions {
     pub cleans_all: bool,
     /// Only plans, and writes nothing.
     pub dry_run: bool,
+    /// Gives each outcome its [`disk`](TableOutcome::disk), which takes one more listing of each table that is not idle.
+    pub measures_disk: bool,
 }
 
 /// What one pass did to one table.
@@ -44,6 +47,12 @@ pub struct TableOutcome {
     /// The failure behind each of `errors`, as values to match on.
     #[serde(skip)]
     pub failures: Vec<Arc<Error>>,
+    /// The table's disk after the pass, if that was asked for and could be measured.
+    #[serde(skip)]
+    pub disk: Option<DiskUsage>,
+    /// How long the pass spent on the table.
+    #[serde(skip)]
+    pub duration: Duration,
     /// Whether the options or the table's config ask for a cleanup.
     #[serde(skip)]
     pub(super) is_cleaned: bool,
@@ -59,6 +68,10 @@ pub struct TableState {
     pub fragments: u64,
     /// The most rows that any index of the table lacks.
     pub unindexed_rows: u64,
+    /// The deleted rows that the table's files still hold, and scans pass over.
+    pub deleted_rows: u64,
+    /// How many segments the table's indices have in all.
+    pub index_segments: u64,
 }
 
 impl TableState {
@@ -68,6 +81,8 @@ impl TableState {
             version: latest.version(),
             fragments: latest.fragments().len() as u64,
             unindexed_rows: unindexed_rows.unwrap_or(0),
+            deleted_rows: latest.fragments().iter().map(|fragment| u64::from(fragment.deleted_rows())).sum(),
+            index_segments: latest.segments().iter().filter(|segment| !segment.is_system()).count() as u64,
         }
     }
 }

@@ -94,6 +94,10 @@ pub struct Report {
     pub fragments_removed: u64,
     /// How many new fragments replaced the rewritten fragments.
     pub fragments_added: u64,
+    /// How many data files and deletion files the table no longer uses. They stay until a cleanup.
+    pub files_removed: u64,
+    /// How many data files were added.
+    pub files_added: u64,
     /// How many bytes were spliced, repacked and encoded again.
     pub paths: PathBytes,
     /// What became of each index that covers a rewritten fragment.
@@ -134,10 +138,12 @@ impl Report {
         }
     }
 
-    pub(crate) fn add_result(&mut self, result: &lancepack_plan::TaskResult) {
+    pub(crate) fn add_result(&mut self, result: &lancepack_plan::TaskResult, group: &lancepack_table::Group) {
         self.tasks += 1;
         self.fragments_removed += result.task.fragments.len() as u64;
         self.fragments_added += result.outputs.len() as u64;
+        self.files_removed += group.source_files();
+        self.files_added += result.outputs.iter().map(|output| output.files.len() as u64).sum::<u64>();
         self.paths += result.paths;
         let sizes = result.outputs.iter().flat_map(|output| &output.files).filter_map(|file| file.size_bytes);
         self.bytes_written = sizes.fold(self.bytes_written, u64::saturating_add);
