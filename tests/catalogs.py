@@ -70,7 +70,8 @@ class Gate:
         environ |= {"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
         target = request.headers.get("X-Amz-Target")
         line = f"{target.split('.')[1]} {body.decode()}" if target else f"{request.method} {request.full_path}"
-        line += " (a copy)" * ("X-Amz-Copy-Source-Range" in request.headers)
+        if "X-Amz-Copy-Source" in request.headers:
+            line += " (a copy)" if "X-Amz-Copy-Source-Range" in request.headers else " (a whole copy)"
         self.log.append(line)
         for header in self.ignored_headers:
             environ.pop(f"HTTP_{header.upper().replace('-', '_')}", None)

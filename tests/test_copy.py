@@ -187,7 +187,7 @@ def test_between_two_buckets_and_with_options_for_each_side(moto, path, backup):
     command("copy", path, first, *flags)
     traffic = as_json("copy", first, f"{first}.beside", *flags)["traffic"]
     assert traffic["bytes_copied"] > 5 * traffic["bytes_sent"]
-    command("copy", first, second, *flags)
+    assert as_json("copy", first, second, *flags)["traffic"]["bytes_copied"] == traffic["bytes_copied"]
     with s3.moto() as other:
         third = f"{first}.elsewhere"
         report = lancepack.copy(first, third, storage_options=moto.options, destination_storage_options=other.options)

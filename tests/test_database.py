@@ -2,13 +2,27 @@
 
 import json
 import os
+import re
 import shutil
 
+import lance
 import lancedb
 import lancepack
 import pytest
 
-from support import FAILURE, USAGE, command, content, documents, files, fragmented, fragments, write
+from support import (
+    FAILURE,
+    USAGE,
+    as_json,
+    command,
+    content,
+    documents,
+    files,
+    fragmented,
+    fragments,
+    make_older,
+    write,
+)
 
 
 def by_name(*args, code=0):
@@ -130,7 +144,7 @@ def test_a_mistyped_path_suggests_the_tables_nearby(typed, database):
     said = command("compact", database / typed, code=USAGE)
     assert said.endswith(f"Did you mean one of these?\n  {database / 'team/c.lance'}\n")
     with pytest.raises(lancepack.UsageError, match=r"team/c\.lance$"):
-        lancepack.inspect(database / typed)
+        lancepack.compact(database / typed)
 
 
 def test_the_likeliest_table_comes_first(database):
@@ -145,3 +159,23 @@ def test_tables_are_found_at_any_depth(name, tmp_path):
     for place in ("a", "north/team/user/2027/b", "a.lance/archive/c"):
         fragmented(tmp_path / f"{place}.lance")
     assert sorted(by_name(name, tmp_path)) == ["a", "b", "c"]
+
+
+def test_inspect_advises_only_a_command_that_would_do_something(tmp_path):
+    def advice():
+        return re.findall(r"^Next.*: lancepack (\w+)", command("inspect", tmp_path), re.M)
+
+    fragmented(path := tmp_path / "a.lance")
+    assert advice() == ["optimize"]
+    command("optimize", tmp_path)
+    assert advice() == [] and as_json("inspect", path)["next_command"] is None
+    make_older(path)
+    assert advice() == ["optimize"]
+    # Once the old versions have gone, only files are left that a clone needs.
+    lance.dataset(path).shallow_clone(str(tmp_path / "clone.lance"), 2)
+    command("optimize", path)
+    assert as_json("inspect", path)["next_command"] is None
+    shutil.rmtree(tmp_path / "clone.lance")
+    command("optimize", path)
+    lance.write_dataset(documents(), tmp_path / "old.lance", data_storage_version="legacy")
+    assert advice() == ["migrate"]

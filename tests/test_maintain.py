@@ -1,11 +1,14 @@
 """Keeping a database healthy."""
 
+import contextlib
 import json
+import re
 import signal
 import subprocess
 import time
 
 import lance
+import pytest
 
 from support import BINARY, FAILURE, USAGE, command, content, files, fragmented, fragments, maintaining
 
@@ -67,3 +70,33 @@ def test_a_resting_table_is_looked_at_again_after_a_commit_a_lost_tag_and_an_exp
         wait_for(lambda line: line["cleanup"]["versions_kept"] == 1)
         lance.dataset(path).delete("id % 2 = 0")
         wait_for(lambda line: line["compaction"])
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]], ids=["text", "json"])
+def test_every_line_of_the_log_has_the_time(flags, tmp_path):
+    timed = re.compile(r'(time=|\{.*"time":")\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ')
+    database, metrics = tmp_path / "db", tmp_path / "out" / "lancepack.prom"
+    args = [BINARY, "maintain", database, "--every", "20ms", "--metrics-file", metrics, *flags]
+    with subprocess.Popen(args, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as service:
+
+        def read_until(word):
+            while word not in (line := service.stdout.readline()):
+                assert timed.match(line), line
+            assert timed.match(line), line
+
+        try:
+            read_until("error")
+            fragmented(tmp_path / "a.lance")
+            database.mkdir()
+            (tmp_path / "a.lance").rename(database / "a.lance")
+            read_until("fragments_after" if not flags else "fragments_added")
+            # The file cannot replace a directory.
+            while not metrics.is_dir():
+                metrics.unlink(missing_ok=True)
+                with contextlib.suppress(FileExistsError):
+                    metrics.mkdir()
+            read_until("warning")
+        finally:
+            service.kill()
+    refusal = command("maintain", database, "--exclude", "mistyped", *flags, code=USAGE).splitlines()
+    assert refusal and all(map(timed.match, refusal))

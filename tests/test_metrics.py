@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 
+import lance
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -26,14 +27,40 @@ def test_the_figures_of_a_table_with_an_awkward_name(tmp_path):
     found = {name: value for (name, table), value in read(file).items() if table == str(path)}
     assert started <= found.pop("last_success_timestamp_seconds") <= time.time()
     written = sum(size for new, size in files(path).items() if new not in before and new.suffix == ".lance")
+    assert 0 < found.pop("last_pass_duration_seconds") < time.time() - started
     assert found == {
         "failures_total": 0,
         "fragments": 1,
         "unindexed_rows": 0,
+        "deleted_rows": 0,
+        "index_segments": 1,
+        "versions": 1,
+        "disk_bytes": sum(files(path).values()),
+        "reclaimable_bytes": 0,
+        "pinned_bytes": 0,
         "written_bytes_total": written,
         "freed_bytes_total": outcome["cleanup"]["bytes_freed"],
     }
     assert list(file.parent.iterdir()) == [file]
+
+
+def test_disk_is_told_apart_by_what_can_free_it_and_a_resting_table_notices_a_deleted_tag(path, tmp_path):
+    (ds := fragmented(path)).tags.create("run", ds.version)
+    command("compact", path)
+    lance.dataset(path).delete("id = 0")
+    with maintaining(path, "--metrics-file", file := tmp_path / "lancepack.prom") as next_line:
+        next_line(), next_line()
+        found = {name: value for (name, _), value in read(file).items()}
+        health = as_json("inspect", path)
+        parts = {part["kind"]: part["bytes"] for part in health["disk"]}
+        assert (found["pinned_bytes"], found["reclaimable_bytes"]) == (parts["tag"], parts["old_versions"])
+        assert (found["disk_bytes"], found["versions"], found["deleted_rows"]) == (sum(parts.values()), 5, 1)
+        assert found["pinned_bytes"] > found["disk_bytes"] / 3
+        for location in (path, tmp_path):
+            assert re.search(r"No cleanup can free [\d.]+ KiB: the tag run keeps", command("inspect", location))
+        ds.tags.delete("run")
+        assert any(next_line() and read(file)["pinned_bytes", str(path)] == 0 for _ in range(2000))
+    assert read(file)["reclaimable_bytes", str(path)] == parts["tag"] + parts["old_versions"]
 
 
 def test_counters_and_the_last_success_outlive_the_process(tmp_path):
@@ -60,7 +87,7 @@ def test_a_reader_never_sees_half_a_file_and_a_resting_table_keeps_its_figures(p
     with maintaining(path, "--no-index", "--metrics-file", file := tmp_path / "lancepack.prom") as next_line:
         for _ in range(20):
             next_line()
-            assert len(found := read(file)) == 7 and found["unindexed_rows", str(path)] == 30
+            assert len(found := read(file)) == 14 and found["unindexed_rows", str(path)] == 30
     named = set(re.findall(r"\blancepack_(\w+)", (ROOT / "docs/database.md").read_text()))
     assert named == {name for name, _ in found}
 
@@ -102,7 +129,16 @@ def test_the_manuals_alerts_fire_when_they_should(tmp_path):
     min(tmp_path.glob("damaged/_versions/*.manifest")).write_bytes(b"garbage")
     (dataset := fragmented(tmp_path / "behind")).create_scalar_index("lot", "BTREE")
     dataset.insert(documents(100_001, 2000))
+    (dataset := fragmented(tmp_path / "pinned")).tags.create("run", dataset.version)
+    dataset.delete("id > 100")
+    # The alert passes over a table of less than a gigabyte.
+    pinned = metrics("pinned")
+    large = {
+        key: int(value) * 10**5 if re.search("(disk|pinned)_bytes", key) else value for key, value in pinned.items()
+    }
     cases = [
+        case(pinned, []),
+        case(large, ["LanceDiskPinned"]),
         case(healthy := metrics("healthy"), []),
         case(healthy, ["LanceUpkeepNotRunning", "LanceTableNotMaintained"], hours=4),
         case(metrics("mistyped", code=USAGE), ["LanceUpkeepNotRunning"]),

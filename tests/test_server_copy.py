@@ -9,7 +9,7 @@ import s3
 from bucket import serving
 from werkzeug.wrappers import Response
 
-from support import BINARY, FAILURE, as_json, command, documents, fragments, unchanged, write
+from support import BINARY, FAILURE, as_json, command, content, documents, fragments, unchanged, write
 
 COPY = r"PUT .*\(a copy\)"
 
@@ -101,3 +101,13 @@ def test_an_interrupted_upload_is_aborted(aws):
                 assert run.wait(25) != 0 and not open_uploads(aws)
             finally:
                 has_ended.set()
+
+
+@pytest.mark.parametrize("status, code", [(403, "AccessDenied"), (404, "NoSuchBucket"), (501, "NotImplemented")])
+def test_a_store_that_copies_nothing_between_its_buckets_is_sent_the_bytes(status, code, aws):
+    with_long_runs(aws.uri, storage_options=aws.options)
+    aws.s3.create_bucket(Bucket=(other := f"{aws.bucket}-other"))
+    aws.on(r"PUT .*copy\)", answer(status, code), times=50)
+    traffic = as_json("copy", aws.uri, copy := f"s3://{other}/docs.lance", *aws.flags)["traffic"]
+    assert traffic["bytes_copied"] == 0 and len(aws.hooks) < 50
+    assert content(copy, storage_options=aws.options) == content(aws.uri, storage_options=aws.options)

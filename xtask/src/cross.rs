@@ -90,16 +90,20 @@ fn script(name: &str, command: &str) -> Outcome<PathBuf> {
 }
 
 impl System {
-    fn zig(&self, tool: &str, flags: &str) -> Outcome<PathBuf> {
+    /// A script that runs one of zig's tools, after the shell's lines `before`.
+    fn zig(&self, tool: &str, before: &str, flags: &str) -> Outcome<PathBuf> {
         let zig = home().join("zig").display().to_string();
-        let command = format!(
-            "CARGO_ZIGBUILD_ZIG_PATH='{zig}/ziglang/zig' exec '{zig}/bin/cargo-zigbuild' zig {tool} -- {flags}"
-        );
-        script(&format!("{}-{tool}", self.name), &command)
+        let command = format!("CARGO_ZIGBUILD_ZIG_PATH='{zig}/ziglang/zig' exec '{zig}/bin/cargo-zigbuild' zig {tool}");
+        script(&format!("{}-{tool}", self.name), &format!("{before}\n{command} -- {flags}"))
     }
 
     fn compiler(&self) -> Outcome<PathBuf> {
-        self.zig("cc", &format!("-target {} -fno-sanitize=all", self.zig_target))
+        let sources = root().join("xtask/cross").display().to_string();
+        let before = match self.name {
+            "windows" => format!("case \" $* \" in *' -shared '*) set -- \"$@\" '{sources}/one_export.c' ;; esac"),
+            _ => String::new(),
+        };
+        self.zig("cc", &before, &format!("-target {} -fno-sanitize=all", self.zig_target))
     }
 
     /// `program`, in an environment in which every cargo builds for this system.
@@ -110,7 +114,7 @@ impl System {
         // `cargo run` has put the libraries of rustup's compiler on this path, and they would bring its sysroot.
         command.env_remove("LD_LIBRARY_PATH");
         command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_UNSTABLE_BUILD_STD", "std,panic_unwind");
-        command.env("CARGO_TARGET_DIR", home()).env(format!("AR_{suffix}"), self.zig("ar", "")?);
+        command.env("CARGO_TARGET_DIR", home()).env(format!("AR_{suffix}"), self.zig("ar", "", "")?);
         command.env(format!("CC_{suffix}"), self.compiler()?);
         command.env(format!("CARGO_TARGET_{}_LINKER", suffix.to_uppercase()), self.compiler()?);
         Ok(command)

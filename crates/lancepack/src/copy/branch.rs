@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use lancepack_core::{Error as FileError, ErrorKind};
-use lancepack_store::Delivery;
-use lancepack_table::{Error as TableError, ManifestDirectory, Relocation, Snapshot, Table, Version};
+use lancepack_store::spawn;
+use lancepack_table::{Error as TableError, Relocation, Snapshot, Table, Version};
+use tokio::task::JoinHandle;
 
+use super::batch::Batch;
 use super::files::{Files, New};
 use super::lineage::{Note, check_descent};
 use super::report::CopyReport;
+use crate::Result;
 use crate::files::{FileSet, read_unless_removed, unless_removed};
-use crate::{Error, Result};
 
 /// How often a cleanup may remove the source's latest version before that has been copied.
 const ATTEMPTS: u32 = 16;
-/// The manifests that wait for their files have about this size at most, and less under a low memory limit.
-const BATCH_BYTES: u64 = 64 << 20;
+/// The manifests of one batch have about this size at most, and less under a low memory limit. Two batches are held.
+const BATCH_BYTES: u64 = 32 << 20;
+
+/// The batch that is being published, if there is one.
+type Publishing = Option<JoinHandle<Result<()>>>;
 
 pub(super) struct BranchCopy {
     source: Table,
@@ -105,7 +110,10 @@ impl BranchCopy {
             let wanted =
                 listed.iter().filter(|&version| (is_new(version) || stale.contains(version)) && tried.insert(*version));
             let wanted = Vec::from_iter(wanted.copied());
-            self.copy_versions(wanted, files, report).await?;
+            // The last batch is awaited after a failure too, so that it leaves no temporary file behind.
+            let mut publishing = None;
+            let copied = self.copy_versions(wanted, &mut publishing, files, report).await;
+            copied.and(finish(&mut publishing).await)?;
             // If the latest was removed, the listing has missed the later versions that replaced it.
             if let Some(newest) = newest
                 && (self.has(newest) || self.source.has_version(newest).await?)
@@ -132,6 +140,7 @@ impl BranchCopy {
     async fn copy_versions(
         &mut self,
         versions: Vec<Version>,
+        publishing: &mut Publishing,
         files: &mut Files,
         report: &mut CopyReport,
     ) -> Result<()> {
@@ -142,18 +151,18 @@ impl BranchCopy {
             let queued = async { self.queue(&snapshot?, stored, files).await }.await;
             if queued.is_err() {
                 // The set must not take a file for queued that was not.
-                (self.needed, self.previous) = (FileSet::of_each_file(), None);
+                self.forget_needed();
                 files.flush(report).await?;
             }
             match unless_removed(&self.source, version, queued).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => self.leave_out(version, error, report),
                 outcome => drop(outcome?),
             }
-            if files.is_full() || self.waiting_bytes >= BATCH_BYTES.min(files.workers.pool_bytes() / 4) {
-                self.publish(files, report).await?;
+            if files.is_full() || self.waiting_bytes >= BATCH_BYTES.min(files.workers.pool_bytes() / 8) {
+                self.publish(publishing, files, report).await?;
             }
         }
-        self.publish(files, report).await
+        self.publish(publishing, files, report).await
     }
 
     async fn queue(&mut self, snapshot: &Snapshot, stored: &Bytes, files: &mut Files) -> Result<()> {
@@ -167,21 +176,42 @@ impl BranchCopy {
         Ok(())
     }
 
+    /// Has the next version name all of its files again.
+    fn forget_needed(&mut self) {
+        (self.needed, self.previous) = (FileSet::of_each_file(), None);
+    }
+
     fn leave_out(&self, version: Version, cause: impl std::fmt::Display, report: &mut CopyReport) {
         report.problems.push(format!("Version {version} of {} was left out: {cause}", self.source.name()));
     }
 
-    /// Copies the files that the waiting versions need, and then the manifests of those versions that are whole.
-    async fn publish(&mut self, files: &mut Files, report: &mut CopyReport) -> Result<()> {
+    /// Copies the files that the waiting versions need, and starts to publish those versions that are whole.
+    async fn publish(&mut self, publishing: &mut Publishing, files: &mut Files, report: &mut CopyReport) -> Result<()> {
         files.flush(report).await?;
+        let manifests = self.take_whole(files, report).await?;
+        report.versions_copied += manifests.len() as u64;
+        report.bytes_copied += manifests.values().map(|manifest| manifest.len() as u64).sum::<u64>();
+        if !files.dry_run {
+            let batch = self.batch_of(&manifests, files);
+            finish(publishing).await?;
+            *publishing = Some(spawn(batch.publish()));
+            // Tokio keeps the newest task for this thread, which stays busy. A newer one lets another thread take it.
+            drop(spawn(async {}));
+        }
+        self.copied.extend(manifests.keys());
+        Ok(())
+    }
+
+    /// Takes the waiting manifests, less those whose versions have been removed or lack a file.
+    async fn take_whole(&mut self, files: &Files, report: &mut CopyReport) -> Result<BTreeMap<Version, Bytes>> {
         let (mut manifests, _) = (std::mem::take(&mut self.waiting), std::mem::take(&mut self.waiting_bytes));
         if manifests.is_empty() {
-            return Ok(());
+            return Ok(manifests);
         }
         // A cleanup removes a manifest before its files. So if the manifest is still there, no listing has missed a file.
         let remaining = BTreeSet::from_iter(self.source.versions().await?);
         if !manifests.keys().all(|version| remaining.contains(version)) {
-            (self.needed, self.previous) = (FileSet::of_each_file(), None);
+            self.forget_needed();
         }
         manifests.retain(|version, _| remaining.contains(version));
         for version in Vec::from_iter(manifests.keys().copied().filter(|_| !files.damaged.is_empty())) {
@@ -194,45 +224,32 @@ impl BranchCopy {
                 manifests.remove(&version);
             }
         }
-        report.versions_copied += manifests.len() as u64;
-        report.bytes_copied += manifests.values().map(|manifest| manifest.len() as u64).sum::<u64>();
-        if !files.dry_run && !manifests.is_empty() {
-            self.write_manifests(&manifests, files).await?;
-        }
-        self.copied.extend(manifests.keys());
-        Ok(())
+        Ok(manifests)
     }
 
-    async fn write_manifests(&mut self, manifests: &BTreeMap<Version, Bytes>, files: &Files) -> Result<()> {
+    fn batch_of(&mut self, manifests: &BTreeMap<Version, Bytes>, files: &mut Files) -> Batch {
         let fingerprints = manifests.iter().map(|(version, bytes)| (*version, Table::fingerprint_of(bytes)));
         let versions = BTreeMap::from_iter(self.latest.into_iter().chain(fingerprints));
         self.latest =
             versions.iter().rfind(|(version, _)| !version.is_detached()).map(|(version, hash)| (*version, *hash));
         // What a killed run left unfinished stays noted until it has been published.
         let unpublished = self.unfinished.difference(&self.copied).map(|version| (*version, 0));
-        Note { source: self.source.store().name(), versions: unpublished.chain(versions).collect() }
-            .write(&self.copy)
-            .await?;
-        // From an old hint Lance looks for later versions only as far as the first gap in their numbers.
-        self.copy.store().delete(&[ManifestDirectory::hint_path()]).await?;
-
-        let path = |version| format!("{}{}", self.relocation.prefix(), self.copy.manifest_path(version));
-        let (stale, new): (Vec<_>, Vec<_>) = manifests.iter().partition(|(version, _)| self.has(**version));
-        let new = Vec::from_iter(new.into_iter().map(|(version, bytes)| (path(*version), bytes.clone())));
-        let delivery = Delivery::to(&files.destination, &files.workers);
-        let shared = delivery.clone();
-        let create = async move |(path, bytes): (String, Bytes)| shared.create(&path, bytes).await;
-        match files.workers.map(files.at_once, new, create).await.and_then(|_| delivery.finish()) {
-            Err(FileError::AlreadyExists { file }) => {
-                let reason = format!("another program has just written {file}");
-                return Err(Error::BadDestination { destination: files.destination.uri(), reason });
-            }
-            outcome => outcome?,
+        let note = Note { source: self.source.store().name(), versions: unpublished.chain(versions).collect() };
+        let with_paths = |is_stale| {
+            let path = |version| format!("{}{}", self.relocation.prefix(), self.copy.manifest_path(version));
+            let chosen = manifests.iter().filter(|(version, _)| self.has(**version) == is_stale);
+            chosen.map(|(version, bytes)| (path(*version), bytes.clone())).collect()
+        };
+        Batch {
+            files: files.take_delivery(),
+            copy: self.copy.clone(),
+            note,
+            new: with_paths(false),
+            replacing: with_paths(true),
+            destination: files.destination.clone(),
+            workers: files.workers.clone(),
+            at_once: files.at_once,
         }
-        for (version, bytes) in stale {
-            files.destination.put(&path(*version), bytes.clone()).await?;
-        }
-        Ok(())
     }
 
     /// Notes that no version is on its way any more.
@@ -242,6 +259,13 @@ impl BranchCopy {
             self.copy.refresh_hint(latest.0).await?;
         }
         Ok(())
+    }
+}
+
+async fn finish(publishing: &mut Publishing) -> Result<()> {
+    match publishing.take() {
+        Some(batch) => batch.await.map_err(|error| FileError::WorkerFailed { message: error.to_string() })?,
+        None => Ok(()),
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Files {
     pub at_once: usize,
     /// The size of each file of the copy, from when there first was something to copy.
     present: Option<HashMap<String, u64>>,
+    /// The files that have been copied since the last batch was handed over.
+    delivery: Delivery,
     waiting: Vec<Wanted>,
     waiting_bytes: u64,
     /// What is missing or damaged in the source, each with its error.
@@ -43,7 +45,8 @@ impl Files {
         let most_requests = source.concurrency(workers.threads()).max(destination.concurrency(workers.threads()));
         let at_once = most_requests.min(workers.threads() + (workers.pool_bytes() >> 26) as usize);
         let (destination, (present, waiting, waiting_bytes, damaged)) = (destination.clone(), Default::default());
-        Ok(Self { workers, destination, dry_run, at_once, present, waiting, waiting_bytes, damaged })
+        let delivery = Delivery::to(&destination, &workers);
+        Ok(Self { workers, destination, dry_run, at_once, present, delivery, waiting, waiting_bytes, damaged })
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -94,6 +97,11 @@ impl Files {
         Ok(())
     }
 
+    /// The files that have been copied. The caller finishes their delivery before any manifest names them.
+    pub(super) fn take_delivery(&mut self) -> Delivery {
+        std::mem::replace(&mut self.delivery, Delivery::to(&self.destination, &self.workers))
+    }
+
     /// Copies the files that have been queued.
     pub(super) async fn flush(&mut self, report: &mut CopyReport) -> Result<()> {
         self.workers.start_stage("copying", std::mem::take(&mut self.waiting_bytes))?;
@@ -104,17 +112,19 @@ impl Files {
                 (count, bytes) = (count + 1, bytes + waiting[count].size_bytes.unwrap_or(0));
             }
             self.copy(Vec::from_iter(waiting.drain(..count)), report).await?;
+            if !waiting.is_empty() {
+                self.delivery.finish()?;
+            }
         }
         Ok(())
     }
 
     async fn copy(&mut self, files: Vec<Wanted>, report: &mut CopyReport) -> Result<()> {
-        let (delivery, dry_run) = (Delivery::to(&self.destination, &self.workers), self.dry_run);
-        let shared = delivery.clone();
+        let (delivery, dry_run) = (self.delivery.clone(), self.dry_run);
         let copy = async move |file: Wanted| {
             let outcome = match dry_run {
                 true => file.base.size(&file.path).await,
-                false => shared.copy(&file.base, &file.path, file.size_bytes, &file.path_in_copy).await,
+                false => delivery.copy(&file.base, &file.path, file.size_bytes, &file.path_in_copy).await,
             };
             match outcome {
                 Err(error) if error.kind() != ErrorKind::Damaged => Err(Error::from(error)),
@@ -132,7 +142,7 @@ impl Files {
                 Err(error) => drop(self.damaged.insert(file.name, error.to_string())),
             }
         }
-        Ok(delivery.finish()?)
+        Ok(())
     }
 }
 

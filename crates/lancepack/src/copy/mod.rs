@@ -2,6 +2,7 @@
 //!
 //! So a copy opens whole at every moment. The source is only read, and nothing is removed at the destination.
 
+mod batch;
 mod branch;
 mod files;
 mod lineage;
