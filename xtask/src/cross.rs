@@ -11,7 +11,7 @@ use crate::shell::{self, Failure, Outcome, outside_cargo, python, root, run, tar
 const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 const ZIG: [&str; 2] = ["ziglang==0.17.1", "cargo-zigbuild==0.24.1"];
 /// The crates that have code of their own for a system or a processor.
-const TESTED_CRATES: [&str; 2] = ["lancepack_store", "lancepack_vector"];
+const TESTED_CRATES: [&str; 2] = ["--package=lancepack-store", "--package=lancepack-vector"];
 
 struct System {
     name: &'static str,
@@ -98,11 +98,10 @@ impl System {
     }
 
     fn compiler(&self) -> Outcome<PathBuf> {
-        let sources = root().join("xtask/cross").display().to_string();
-        let before = match self.name {
-            "windows" => format!("case \" $* \" in *' -shared '*) set -- \"$@\" '{sources}/one_export.c' ;; esac"),
-            _ => String::new(),
-        };
+        let sources = root().join("xtask/cross");
+        let edits = Some(sources.join(format!("{}_link.sh", self.name))).filter(|edits| edits.exists());
+        let before =
+            edits.map_or_else(String::new, |edits| format!("SOURCES='{}'\n. '{}'", sources.display(), edits.display()));
         self.zig("cc", &before, &format!("-target {} -fno-sanitize=all", self.zig_target))
     }
 
@@ -114,6 +113,10 @@ impl System {
         // `cargo run` has put the libraries of rustup's compiler on this path, and they would bring its sysroot.
         command.env_remove("LD_LIBRARY_PATH");
         command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_UNSTABLE_BUILD_STD", "std,panic_unwind");
+        // Each dependency is compiled once, whichever of our crates is asked for.
+        command
+            .env("CARGO_UNSTABLE_FEATURE_UNIFICATION", "true")
+            .env("CARGO_RESOLVER_FEATURE_UNIFICATION", "workspace");
         command.env("CARGO_TARGET_DIR", home()).env(format!("AR_{suffix}"), self.zig("ar", "", "")?);
         command.env(format!("CC_{suffix}"), self.compiler()?);
         command.env(format!("CARGO_TARGET_{}_LINKER", suffix.to_uppercase()), self.compiler()?);
@@ -122,22 +125,12 @@ impl System {
 
     fn cargo(&self, subcommand: &str) -> Outcome<Command> {
         let mut cargo = self.building(home().join("rust/bin/cargo"))?;
-        cargo.args([
-            subcommand,
-            "--workspace",
-            "--exclude",
-            "xtask",
-            "--locked",
-            "--profile",
-            "cross",
-            "--target",
-            self.rust_target,
-        ]);
+        cargo.args([subcommand, "--locked", "--profile", "cross", "--target", self.rust_target]);
         Ok(cargo)
     }
 
     fn build(&self) -> Outcome {
-        run(self.cargo("build")?.args(["--bins", "--examples"]))?;
+        run(self.cargo("build")?.args(["--package=lancepack-cli", "--bins", "--examples"]))?;
         let mut maturin = self.building(target().join("venv/bin/maturin"))?;
         maturin.args(["build", "--profile", "cross", "--auditwheel", "skip", "--target", self.rust_target]);
         run(maturin.arg("--out").arg(home().join("wheels")))
@@ -168,8 +161,7 @@ impl System {
         run(pytest.args(["-m", "pytest", "--numprocesses=2", "tests/test_systems.py"]))?;
         let mut cargo = self.cargo("test")?;
         cargo.env(format!("CARGO_TARGET_{}_RUNNER", self.rust_target.replace('-', "_").to_uppercase()), &emulator);
-        let _ = TESTED_CRATES;
-        run(cargo.arg("--lib"))
+        run(cargo.arg("--lib").args(TESTED_CRATES))
     }
 
     fn prepare_wine(&self, wine: &Path) -> Outcome {
