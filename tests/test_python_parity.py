@@ -84,6 +84,7 @@ def test_inspect_and_verify_a_database(database):
         {"table": database, "include": "a", "version": 1},
         {"table": lance.dataset(database / "a.lance"), "include": "a"},
         {},
+        {"table": "", "namespace": "dir", "namespace_properties": {"root": str(database)}},
     ):
         with pytest.raises(lancepack.UsageError):
             lancepack.inspect(**wrong)

@@ -155,6 +155,8 @@ def choose(
     is_handle = hasattr(tables, "list_tables") or hasattr(tables, "open_table")
     if version is not None and (is_handle or tables is None or any(patterns.values())):
         raise UsageError("version needs one table, and this is a database")
+    if isinstance(tables, str) and not tables.strip():
+        raise UsageError("the name is empty, which is likely a mistake and must not stand for every table")
     if is_handle:
         tables = describe_database(tables, options.get("storage_options") is not None)
     elif tables is None and options.get("namespace") is None and options.get("namespace_client") is None:

@@ -22,7 +22,7 @@ use crate::context::Context;
 use crate::optimize::Optimization;
 use crate::planning::{Goal, plan_compaction, survey, weigh_dead_bytes};
 use crate::protocol::check_protocol;
-use crate::{CleanupOptions, OptimizeOptions, OptimizePlan, Result, Stats};
+use crate::{CleanupOptions, CleanupReport, OptimizeOptions, OptimizePlan, Result, Stats};
 
 /// The histogram's first bucket ends here, and each of the others at eight times the one before.
 const FIRST_BUCKET_BYTES: u64 = 64 << 10;
@@ -130,12 +130,11 @@ async fn plan_upkeep(context: &Context, table: &Table) -> Option<OptimizePlan> {
     let plan = |cleanup| async move {
         Optimization { context, table, options: &OptimizeOptions { cleanup, ..Default::default() } }.dry_run().await
     };
-    // A search for clones reads every table beside this one, so it is made only where it could spare a file.
-    let alone = plan(Some(CleanupOptions { assume_no_clones: true, ..Default::default() })).await;
-    let removes_files = |plan: &OptimizePlan| plan.cleanup.as_ref().is_some_and(|cleanup| cleanup.files_removed > 0);
-    let has_no_other_work = |plan: &OptimizePlan| plan.compaction.is_empty() && plan.indexing.tasks.is_empty();
-    let outcome = match alone {
-        Ok(alone) if removes_files(&alone) && has_no_other_work(&alone) => plan(Some(CleanupOptions::default())).await,
+    // A search for clones reads every table beside this one. It is made only where clones may leave a cleanup nothing
+    // to do, which is where that would remove files and no version.
+    let removes_only_files = |cleanup: &CleanupReport| cleanup.versions_removed == 0 && cleanup.files_removed > 0;
+    let outcome = match plan(Some(CleanupOptions { assume_no_clones: true, ..Default::default() })).await {
+        Ok(alone) if alone.cleanup.as_ref().is_some_and(removes_only_files) => plan(Some(Default::default())).await,
         outcome => outcome,
     };
     match outcome {
