@@ -111,6 +111,14 @@ def test_work_goes_in_parts_where_each_part_frees_the_room_for_the_next(name, ta
     assert fragments(table) == 10 and order(table) == list(range(ROWS))
 
 
+@pytest.mark.parametrize("files_at_once", [2, 3, 4, 5, 8])
+def test_work_that_just_fits_leaves_each_of_its_files_its_room(files_at_once, table):
+    options = ["--target-rows-per-fragment", -(-PARTS // files_at_once) * ROWS // PARTS, "--num-threads", 8]
+    with unchanged(table), on_a_disk_with(size(table) * 1.1, table) as run:
+        run("compact", *options)
+    assert fragments(table) == files_at_once
+
+
 def test_parts_stop_where_a_tag_keeps_the_old_files(table):
     lance.dataset(table).tags.create("release", 1)
     before = size(table)

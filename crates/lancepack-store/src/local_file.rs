@@ -118,8 +118,8 @@ impl LocalFile {
         if end <= start {
             return true;
         }
-        let end = end + end.min(MOST_AHEAD_BYTES);
-        fast_write::allocate(&self.file, start..end).then(|| self.allocated.fetch_max(end, Relaxed)).is_some()
+        let allocated = fast_write::allocate(&self.file, start..end, end.min(MOST_AHEAD_BYTES));
+        allocated.map(|end| self.allocated.fetch_max(end, Relaxed)).is_some()
     }
 
     /// A mapping lets a second thread fill the file while the first is inside `write`.

@@ -25,9 +25,14 @@ pub(crate) fn file_system(file: &File) -> FileSystem {
     }
 }
 
-/// Gives a range of the file its disk space.
-pub(crate) fn allocate(file: &File, range: Range<u64>) -> bool {
-    rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), range.start, range.end - range.start).is_ok()
+/// Gives a range of the file its disk space, and up to `most_ahead_bytes` after it. Returns where that space ends.
+pub(crate) fn allocate(file: &File, range: Range<u64>, most_ahead_bytes: u64) -> Option<u64> {
+    /// Space that one file holds in reserve is lacking for the others, so it holds at most this part of what is free.
+    const PARTS: u64 = 256;
+    let disk = rustix::fs::fstatvfs(file).ok()?;
+    let spare_bytes = disk.f_bavail.saturating_mul(disk.f_frsize).checked_sub(range.end - range.start)?;
+    let end = range.end + most_ahead_bytes.min(spare_bytes / PARTS);
+    rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), range.start, end - range.start).ok().map(|()| end)
 }
 
 /// Maps a range of a new file for writing, unless the disk cannot back all of its pages. No one else may touch the range.

@@ -13,8 +13,8 @@ pub(crate) fn file_system(_: &File) -> FileSystem {
     FileSystem { overwrites_in_place: false, copies_fast: false }
 }
 
-pub(crate) fn allocate(_: &File, _: Range<u64>) -> bool {
-    false
+pub(crate) fn allocate(_: &File, _: Range<u64>, _: u64) -> Option<u64> {
+    None
 }
 
 pub(crate) fn map(_: &File, _: Range<u64>) -> Option<memmap2::MmapMut> {
