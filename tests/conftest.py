@@ -8,7 +8,7 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 import pytest
 import s3
 
-pytest.register_assert_rewrite("catalogs", "stores", "support")
+pytest.register_assert_rewrite("catalogs", "new_rows", "stores", "support")
 
 
 @pytest.fixture

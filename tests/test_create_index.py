@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from lance.query import PhraseQuery
-from test_new_rows import ONLY_WE_EXTEND, QUERIES, SCALARS, STABLE, WORDS, recall, rows, scores
+from new_rows import ONLY_WE_EXTEND, QUERIES, SCALARS, STABLE, WORDS, recall, rows, scores
 from workloads import vectors
 
 from support import (

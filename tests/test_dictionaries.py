@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from lance.query import MatchQuery, PhraseQuery
-from test_new_rows import check_scores_against_a_fresh_index
+from new_rows import check_scores_against_a_fresh_index
 
 from support import LANGUAGE_MODELS, USAGE, as_json, command, unindexed_rows, untouched, write
 

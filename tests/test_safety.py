@@ -1,6 +1,7 @@
 """Other writers, interruptions and verification."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -119,7 +120,8 @@ def test_a_signal_stops_the_work_and_leaves_nothing(operation, stop, path):
         while len(os.listdir(path / "data")) == 30:
             time.sleep(0.002)
         process.send_signal(stop)
-        assert (process.wait(), process.stderr.read()) == (130, "error: interrupted\n")
+        assert process.wait() == 130
+        assert re.fullmatch(r"time=\S+ " * (operation == "maintain") + "error: interrupted\n", process.stderr.read())
     assert files(path) == before
 
 

@@ -10,7 +10,7 @@ import lancepack
 from catalogs import Named, home
 
 from .order import Keys
-from .steps import Side
+from .side import Side
 
 COMMITTERS = ["plain", "lock", "dynamodb", "finishing", "staging"]
 # These steps reach past the committer, to the table's files or to a second table.

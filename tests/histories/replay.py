@@ -12,7 +12,8 @@ from .committers import maintained_side
 from .compare import INDICES, Disagreement, answer, check_answer, check_recall, check_rows, rows, unindexed_rows
 from .draw import Step, draw_history
 from .order import check_order
-from .steps import OURS, THEIRS, WRITES, Side
+from .side import Side
+from .steps import OURS, THEIRS, WRITES
 
 # pylance allows these writes in some file versions alone, so after a migration it may refuse them on one table.
 REFUSALS_BY_VERSION = ["add sub column is not supported", 'Cannot automatically convert Struct("data"']
