@@ -116,7 +116,7 @@ def ids(ds, **query):
 
 
 @contextmanager
-def busy_writer(path):
+def busy_writer(path, pause_seconds=0):
     """Keeps adding and deleting rows of a table of `documents()`, and checks in the end that none of that was lost.
 
     It gives a function that waits for a whole turn of the writer, so that there is work however slow the machine is.
@@ -124,7 +124,7 @@ def busy_writer(path):
     stop, turns = threading.Event(), []
 
     def keep_writing():
-        while not stop.is_set():
+        while not stop.wait(pause_seconds):
             lance.dataset(path).insert(documents(5, 2000 + 5 * len(turns)))
             lance.dataset(path).delete(f"id = {len(turns)}")
             turns.append(None)

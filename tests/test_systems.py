@@ -83,7 +83,8 @@ def test_a_sort_leaves_nothing_in_its_spill_directory(path, tmp_path):
 
 def test_no_commit_replaces_that_of_a_busy_writer(path):
     lance.write_dataset(documents(), path, max_rows_per_file=500)
-    with busy_writer(path) as wait_for_new_rows:
+    # Under qemu one attempt to commit outlasts many turns of a native writer, so none could win unless that pauses.
+    with busy_writer(path, pause_seconds=1 if SYSTEM == "linux-arm" else 0) as wait_for_new_rows:
         for _ in range(3):
             wait_for_new_rows()
             assert as_json("compact", path)["commits"]

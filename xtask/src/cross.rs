@@ -12,6 +12,8 @@ const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 const ZIG: [&str; 2] = ["ziglang==0.17.1", "cargo-zigbuild==0.24.1"];
 /// The crates that have code of their own for a system or a processor.
 const TESTED_CRATES: [&str; 2] = ["--package=lancepack-store", "--package=lancepack-vector"];
+/// qemu answers the `madvise` that this test is about by itself, and never asks the kernel.
+const NEEDS_MADVISE: &str = "a_mapping_without_disk_space";
 
 struct System {
     name: &'static str,
@@ -161,7 +163,7 @@ impl System {
         run(pytest.args(["-m", "pytest", "--numprocesses=2", "tests/test_systems.py"]))?;
         let mut cargo = self.cargo("test")?;
         cargo.env(format!("CARGO_TARGET_{}_RUNNER", self.rust_target.replace('-', "_").to_uppercase()), &emulator);
-        run(cargo.arg("--lib").args(TESTED_CRATES))
+        run(cargo.arg("--lib").args(TESTED_CRATES).args(["--", "--skip", NEEDS_MADVISE]))
     }
 
     fn prepare_wine(&self, wine: &Path) -> Outcome {
