@@ -43,7 +43,7 @@ pub use location::{key_as_typed, with_home};
 pub use object_store;
 pub use options::StoreOptions;
 pub use part::Part;
-pub use run::{Progress, Run, Traffic, spawn};
+pub use run::{Progress, Run, Traffic, share_last_task, spawn};
 pub use sink::Sink;
 pub use sort::{Sorted, Sorter};
 pub use source::{KeptWhole, Source};

@@ -156,6 +156,13 @@ pub fn spawn<F: Future<Output: Send> + Send + 'static>(work: F) -> tokio::task::
     tokio::spawn(in_current_run(work))
 }
 
+/// Lets an idle thread take the task that this thread has last started or woken. Call it before long work that never waits.
+///
+/// Tokio keeps that task for this thread, however long this stays busy, unless a newer one takes its place.
+pub fn share_last_task() {
+    drop(tokio::spawn(async {}));
+}
+
 pub(crate) fn in_current_run<F: Future>(work: F) -> impl Future<Output = F::Output> {
     Run::current().watch(work.in_current_span().with_current_subscriber())
 }
@@ -163,6 +170,17 @@ pub(crate) fn in_current_run<F: Future>(work: F) -> impl Future<Output = F::Outp
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn a_shared_task_runs_while_the_thread_that_started_it_stays_busy() {
+        let busy = spawn(async {
+            let (sender, receiver) = std::sync::mpsc::channel();
+            spawn(async move { sender.send(()) });
+            share_last_task();
+            receiver.recv_timeout(std::time::Duration::from_secs(60))
+        });
+        assert_eq!(busy.await.unwrap(), Ok(()));
+    }
 
     #[tokio::test]
     async fn spawned_work_stays_in_its_run_and_other_runs_see_nothing_of_it() {

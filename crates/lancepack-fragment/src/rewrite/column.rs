@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use lancepack_core::catch_panics;
-use lancepack_store::{ReadAhead, Reserved, Workers};
+use lancepack_store::{ReadAhead, Reserved, Workers, share_last_task};
 use tokio::sync::Semaphore;
 
 use super::PathBytes;
@@ -158,6 +158,8 @@ impl WindowRewrite {
         let field = &self.output.schema.fields()[index];
         let mut memory = ColumnMemory { workers: &self.workers, job: format!("column {:?}", field.name()), held: None };
         memory.grow_to(PAGES_IN_MEMORY * self.workers.page_bytes()).await?;
+        // Another column may have waited for a file's settings while this one read them.
+        share_last_task();
         column.expect_rows(inputs.iter().map(|input| row_count(&input.rows)).sum());
         let shape = column.shape.clone();
         let mut paths = PathBytes::default();

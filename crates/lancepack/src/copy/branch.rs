@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use lancepack_core::{Error as FileError, ErrorKind};
-use lancepack_store::spawn;
+use lancepack_store::{share_last_task, spawn};
 use lancepack_table::{Error as TableError, Relocation, Snapshot, Table, Version};
 use tokio::task::JoinHandle;
 
@@ -195,8 +195,7 @@ impl BranchCopy {
             let batch = self.batch_of(&manifests, files);
             finish(publishing).await?;
             *publishing = Some(spawn(batch.publish()));
-            // Tokio keeps the newest task for this thread, which stays busy. A newer one lets another thread take it.
-            drop(spawn(async {}));
+            share_last_task();
         }
         self.copied.extend(manifests.keys());
         Ok(())
