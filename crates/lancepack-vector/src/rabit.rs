@@ -11,6 +11,8 @@ use crate::{Metric, Rotation};
 const CONFIDENCE: f32 = 1.9;
 /// So many scales are tried for a vector's extra bits, and then as many around the best of those.
 const SCALES: usize = 6;
+/// Adding this to a small whole number leaves the number in the float's low bits, which is far faster than a cast.
+const WHOLE_IN_LOW_BITS: f32 = (1 << 23) as f32;
 
 /// Encodes vectors by their difference from a centroid.
 #[derive(Debug, Clone)]
@@ -70,14 +72,15 @@ impl RabitQuantizer {
         let tangent_square =
             if along == 0.0 { 0.0 } else { (square * dimension / (4.0 * along * along) - 1.0).max(0.0) };
         let full = self.best_code(&rotated);
-        let offset = f32::from(1u16 << self.extra_bits) - 0.5;
+        let levels = 1u32 << self.extra_bits;
+        let extra_of = |value: &f32| ((value + levels as f32 - 0.5 + WHOLE_IN_LOW_BITS).to_bits() & (levels - 1)) as u8;
         let sign_byte =
             |values: &[f32]| values.iter().rev().fold(0, |byte, value| byte << 1 | u8::from(value.is_sign_positive()));
         RabitCode {
             signs: rotated.chunks(8).map(sign_byte).collect(),
             sign_factors: factors(&halves),
             error: weight * CONFIDENCE * (square * tangent_square / (dimension - 1.0).max(1.0)).sqrt(),
-            extra: full.iter().map(|value| ((value + offset) as u16 % (1 << self.extra_bits)) as u8).collect(),
+            extra: full.iter().map(extra_of).collect(),
             full_factors: factors(&full),
         }
     }

@@ -60,26 +60,26 @@ impl WithSimd for Rotate<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
-        rotate(self.values, self.signs);
+    fn with_simd<S: Simd>(self, simd: S) {
+        rotate(simd, self.values, self.signs);
     }
 }
 
 #[inline(always)]
-fn rotate(values: &mut [f32], signs: &[u8]) {
+fn rotate<S: Simd>(simd: S, values: &mut [f32], signs: &[u8]) {
     // The transform needs a power of two. For any other dimension it takes the two ends in turn, and the halves are
     // mixed after it.
     let dimension = values.len();
     let span = 1 << dimension.ilog2();
+    let mut spare = Vec::from(&values[..span]);
     for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {
-        let (groups, rest) = values.as_chunks_mut::<8>();
-        for (group, &byte) in groups.iter_mut().zip(signs) {
-            flip(group, byte);
-        }
-        flip(rest, signs[signs.len() - 1]);
-        hadamard(&mut values[round % 2 * (dimension - span)..][..span]);
+        flip(simd, values, signs);
+        hadamard(&mut values[round % 2 * (dimension - span)..][..span], &mut spare);
         if span < dimension {
-            butterfly(values);
+            let (low, high) = values.split_at_mut(dimension / 2);
+            for (a, b) in low.iter_mut().zip(high) {
+                (*a, *b) = (*a + *b, *a - *b);
+            }
         }
     }
     if span < dimension {
@@ -88,11 +88,20 @@ fn rotate(values: &mut [f32], signs: &[u8]) {
     }
 }
 
-/// Negates each of up to eight values whose bit is set in `byte`.
+/// Negates each value whose bit is set in `signs`. From a plain loop the compiler makes gathers, which are far slower.
 #[inline(always)]
-fn flip(values: &mut [f32], byte: u8) {
-    for (bit, value) in values.iter_mut().enumerate() {
-        *value = f32::from_bits(value.to_bits() ^ (u32::from(byte) >> bit << 31));
+fn flip<S: Simd>(simd: S, values: &mut [f32], signs: &[u8]) {
+    let bits_from = |first: usize| {
+        u32::from(u16::from_le_bytes([signs[first / 8], signs.get(first / 8 + 1).copied().unwrap_or(0)]) >> (first % 8))
+    };
+    let lane_bits = S::as_simd_u32s(&std::array::from_fn::<_, 16, _>(|lane| 1 << lane)).0[0];
+    let (registers, rest) = S::as_mut_simd_f32s(values);
+    for (number, register) in registers.iter_mut().enumerate() {
+        let bits = simd.and_u32s(simd.splat_u32s(bits_from(number * S::F32_LANES)), lane_bits);
+        *register = simd.select_f32s(simd.equal_u32s(bits, lane_bits), simd.neg_f32s(*register), *register);
+    }
+    for (value, place) in rest.iter_mut().zip(registers.len() * S::F32_LANES..) {
+        *value = f32::from_bits(value.to_bits() ^ bits_from(place) << 31);
     }
 }
 
@@ -103,40 +112,69 @@ fn scale(values: &mut [f32], factor: f32) {
     }
 }
 
-/// Replaces the two halves by their sum and their difference.
+/// The Hadamard transform in Pease's form, whose steps are all alike and so all fill the widest registers. `spare` is
+/// scratch space of the same length.
 #[inline(always)]
-fn butterfly(values: &mut [f32]) {
-    let (low, high) = values.split_at_mut(values.len() / 2);
-    for (a, b) in low.iter_mut().zip(high) {
-        (*a, *b) = (*a + *b, *a - *b);
+fn hadamard(values: &mut [f32], spare: &mut [f32]) {
+    let steps = values.len().ilog2();
+    for _ in 0..steps / 2 {
+        add_and_subtract_pairs(values, spare);
+        add_and_subtract_pairs(spare, values);
     }
-}
-
-#[inline(always)]
-fn butterflies(values: &mut [f32], length: usize) {
-    for block in values.chunks_exact_mut(length) {
-        butterfly(block);
-    }
-}
-
-#[inline(always)]
-fn hadamard(values: &mut [f32]) {
-    // Short blocks are fast only where the compiler knows their length.
-    butterflies(values, 2);
-    butterflies(values, 4);
-    butterflies(values, 8);
-    butterflies(values, 16);
-    butterflies(values, 32);
-    for step in 6..=values.len().ilog2() {
-        butterflies(values, 1 << step);
+    if steps % 2 == 1 {
+        add_and_subtract_pairs(values, spare);
+        values.copy_from_slice(spare);
     }
     scale(values, 1.0 / (values.len() as f32).sqrt());
+}
+
+/// Puts the sum of each pair of `values` in the first half of `out`, and its difference in the second.
+#[inline(always)]
+fn add_and_subtract_pairs(values: &[f32], out: &mut [f32]) {
+    let (sums, differences) = out.split_at_mut(values.len() / 2);
+    for (([a, b], sum), difference) in values.as_chunks().0.iter().zip(sums).zip(differences) {
+        (*sum, *difference) = (a + b, a - b);
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::random_vectors;
+
+    #[test]
+    fn every_kernel_of_this_machine_rotates_as_the_definition_does() {
+        let mut kernels = vec![Arch::Scalar, Arch::new()];
+        #[cfg(target_arch = "x86_64")]
+        kernels.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        for dimension in [1usize, 2, 6, 8, 20, 32, 44, 64, 200] {
+            let Rotation::Fast(signs) = Rotation::random(dimension) else { unreachable!() };
+            let vector = random_vectors(1, dimension, 1);
+            let expected = rotated_by_definition(vector.clone(), &signs);
+            for arch in &kernels {
+                let mut values = vector.clone();
+                arch.dispatch(Rotate { values: &mut values, signs: &signs });
+                assert!(crate::Metric::L2.distance(&values, &expected) < 1e-8, "{dimension}");
+            }
+        }
+    }
+
+    fn rotated_by_definition(mut values: Vec<f32>, signs: &[u8]) -> Vec<f32> {
+        let signed = |value: f32, bit: u32| if bit % 2 == 1 { -value } else { value };
+        let (dimension, half, span) = (values.len(), values.len() / 2, 1usize << values.len().ilog2());
+        for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {
+            values = Vec::from_iter((0..dimension).map(|at| signed(values[at], u32::from(signs[at / 8] >> (at % 8)))));
+            let end = &mut values[round % 2 * (dimension - span)..][..span];
+            let product = |row: usize| (0..span).map(|at| signed(end[at], (row & at).count_ones())).sum::<f32>();
+            let transformed = Vec::from_iter((0..span).map(|row| product(row) / (span as f32).sqrt()));
+            end.copy_from_slice(&transformed);
+            if span < dimension {
+                let mixed = |at: usize| values[at % half] + signed(values[half + at % half], (at / half) as u32);
+                values = Vec::from_iter((0..dimension).map(|at| mixed(at) / 2f32.sqrt()));
+            }
+        }
+        values
+    }
 
     #[test]
     fn rotations_keep_dot_products() {

@@ -131,12 +131,12 @@ fn place(row: usize, nibble: usize, rows: usize, width: usize) -> (usize, usize)
 
 /// Appends the extra bits of one RQ code, laid out so that a search unpacks sixteen dimensions with a few shifts.
 pub(super) fn put_blocked(out: &mut Vec<u8>, values: &[u8], bits: u8) {
-    // Four extra bits are the default, and a constant width spares each dimension the choice of a layout.
-    if bits == 4 { put_blocks(out, values, 4) } else { put_blocks(out, values, bits) }
-}
-
-#[inline(always)]
-fn put_blocks(out: &mut Vec<u8>, values: &[u8], bits: u8) {
+    // Four extra bits are the default, and a whole block of them is put without a choice for each dimension.
+    let whole_values = if bits == 4 { values.len() / BLOCKED_DIMENSIONS * BLOCKED_DIMENSIONS } else { 0 };
+    let (whole, values) = values.split_at(whole_values);
+    for [low, high] in whole.as_chunks::<8>().0.as_chunks().0 {
+        out.extend((u64::from_le_bytes(*low) | u64::from_le_bytes(*high) << 4).to_le_bytes());
+    }
     for values in values.chunks(BLOCKED_DIMENSIONS) {
         let start = out.len();
         out.resize(start + 8 * usize::from(bits), 0);
