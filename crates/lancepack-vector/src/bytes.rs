@@ -1,5 +1,7 @@
 //! The kernels over strings of bytes, in which a graph over scalar codes spends most of its time.
 
+use std::ops::Range;
+
 use pulp::Arch;
 
 /// The dot product of two strings of bytes of one length. It is exact for up to 33,025 dimensions.
@@ -25,8 +27,11 @@ fn plain_dot(a: &[u8], b: &[u8]) -> u32 {
 #[inline]
 pub(crate) fn prefetch<T>(values: &[T]) {
     const CACHE_LINE_BYTES: usize = 64;
-    for value in values.iter().step_by(CACHE_LINE_BYTES / size_of::<T>()).chain(values.last()) {
-        branches::prefetch_read_data::<_, 0>(std::ptr::from_ref(value));
+    let Range { start, end } = values.as_ptr_range();
+    let mut line = start.cast::<u8>().map_addr(|address| address & !(CACHE_LINE_BYTES - 1));
+    while line < end.cast() {
+        branches::prefetch_read_data::<_, 0>(line);
+        line = line.wrapping_add(CACHE_LINE_BYTES);
     }
 }
 

@@ -76,11 +76,13 @@ pub(super) async fn read(
 pub(super) fn rows(nodes: &[(u32, &[u32])], points: Option<&dyn Points>) -> RecordBatch {
     let mut edges = ListBuilder::new(UInt32Builder::new());
     let mut lengths = ListBuilder::new(Float32Builder::new());
+    let mut distances = Vec::new();
     for (&(node, neighbours), points) in nodes.iter().zip(points.into_iter().cycle()) {
-        let mut ranked: Vec<_> = neighbours.iter().map(|&to| (points.distance(node, to), to)).collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        edges.append_value(ranked.iter().map(|(_, to)| Some(*to)));
-        lengths.append_value(ranked.iter().map(|(length, _)| Some(*length)));
+        points.distances(node, neighbours, &mut distances);
+        let mut ranked = Vec::from_iter(distances.iter().zip(neighbours));
+        ranked.sort_by(|a, b| a.0.total_cmp(b.0));
+        edges.append_value(ranked.iter().map(|(_, to)| Some(**to)));
+        lengths.append_value(ranked.iter().map(|(length, _)| Some(**length)));
     }
     let ids = UInt32Array::from_iter_values(nodes.iter().map(|(node, _)| *node));
     let columns: [(_, ArrayRef); 3] =

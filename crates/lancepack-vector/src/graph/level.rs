@@ -185,8 +185,10 @@ impl Rank {
 
 /// `others` with their distances from `node`, nearest first.
 pub(super) fn ranked(points: &dyn Points, node: u32, others: impl Iterator<Item = u32>) -> Vec<Candidate> {
-    let mut ranked: Vec<_> =
-        others.map(|other| Candidate { distance: points.distance(node, other), node: other }).collect();
+    let (others, mut distances) = (Vec::from_iter(others), Vec::new());
+    points.distances(node, &others, &mut distances);
+    let mut ranked =
+        Vec::from_iter(distances.into_iter().zip(others).map(|(distance, node)| Candidate { distance, node }));
     ranked.sort_by(|a, b| a.distance.total_cmp(&b.distance));
     ranked
 }

@@ -27,7 +27,7 @@ fn row<T>(values: &[T], width: usize, position: u32) -> &[T] {
 /// Replaces `out` by the distance of each of `others`, and calls `fetch` for each a few places before its turn.
 #[inline(always)]
 fn map_ahead(others: &[u32], out: &mut Vec<f32>, fetch: impl Fn(u32), distance: impl Fn(u32) -> f32) {
-    const AHEAD: usize = 6;
+    const AHEAD: usize = 12;
     others.iter().take(AHEAD).for_each(|&other| fetch(other));
     out.clear();
     out.extend(others.iter().enumerate().map(|(place, &other)| {
