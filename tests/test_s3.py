@@ -102,7 +102,12 @@ def test_every_report_of_python_has_its_traffic(moto, path):
     options = {"storage_options": moto.options}
     for operation in ("inspect", "plan", "optimize", "compact", "index", "verify", "repair", "cleanup", "purge"):
         moto.log.clear()
-        assert getattr(lancepack, operation)(uri, **options).traffic.requests == len(moto.log) > 0, operation
+        traffic, seen = getattr(lancepack, operation)(uri, **options).traffic, requests_seen(moto)
+        # A cleanup asks for manifests ahead, and drops those requests at the first version that stays. The server may
+        # see them late or never, and this table has three versions after its first.
+        assert abs(traffic.get - seen.pop("get")) <= 3, operation
+        counted = Counter({kind: getattr(traffic, kind) for kind in ("list", "head", "put", "post", "delete")})
+        assert counted == seen and traffic.requests == traffic.get + counted.total(), operation
     assert lancepack.maintain(uri, **options)[0].traffic.list > 0
     assert lancepack.inspect(fragmented(path)).traffic is None
 
