@@ -3,9 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, LargeBinaryArray, LargeBinaryBuilder, RecordBatch, UInt32Array, UInt64Array, new_empty_array,
-};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, UInt64Array, new_empty_array};
 use arrow::compute::{concat, sort, take};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
@@ -119,8 +117,8 @@ async fn write_extended(build: &Arc<SegmentBuild>, names: &[String], pages: &mut
     build.json_type.get_or_init(|| value_field.data_type().clone());
     let _memory = build.reserve(build.workers.page_bytes(), build.sort_bytes()).await?;
     let mut sorter = build.workers.sorter();
-    let mut add = |keys: LargeBinaryArray, ids: &[u64]| {
-        keys.iter().flatten().zip(ids).try_for_each(|(key, id)| sorter.push(key, &id.to_le_bytes()))
+    let mut add = |keys: arrow::row::Rows, ids: &[u64]| {
+        keys.iter().zip(ids).try_for_each(|(key, id)| sorter.push(key.data(), &id.to_le_bytes()))
     };
     let carries = build.carries(template);
     for (position, name) in names.iter().enumerate().filter(|_| carries) {
@@ -165,22 +163,19 @@ async fn write_sorted(
     codec: Arc<Keys>,
     pages: &mut PageWriter<'_>,
 ) -> Result<()> {
-    let next_step = async |(build, mut sorted): (Arc<SegmentBuild>, Sorted)| {
-        let (mut keys, mut ids) = (LargeBinaryBuilder::new(), Vec::new());
-        let mut room_bytes = 2 * build.step_bytes();
-        while let Some((key, id)) = sorted.peek().filter(|_| room_bytes > 0) {
-            room_bytes = room_bytes.saturating_sub((key.len() + size_of::<i64>()) as u64);
-            keys.append_value(key);
+    let next_step = async |(build, codec, mut sorted): (Arc<SegmentBuild>, Arc<Keys>, Sorted)| {
+        let (mut keys, mut ids) = (codec.none(), Vec::new());
+        while let Some((key, id)) = sorted.peek().filter(|_| (keys.size() as u64) < 2 * build.step_bytes()) {
+            codec.push(&mut keys, key);
             ids.push(little_endian(id));
             sorted.advance()?;
         }
-        let keys = keys.finish();
-        let longest_bytes = keys.offsets().lengths().max().unwrap_or(0) as u64;
+        let longest_bytes = keys.lengths().max().unwrap_or(0) as u64;
         let huge_bytes = if longest_bytes > build.step_bytes() { COPIES_OF_KEY / 2 * longest_bytes } else { 0 };
         let memory = build.workers.reserve_input(huge_bytes, build.job()).await?;
-        Ok::<_, Error>((!ids.is_empty()).then_some(((keys, ids, memory), (build, sorted))))
+        Ok::<_, Error>((!ids.is_empty()).then_some(((keys, ids, memory), (build, codec, sorted))))
     };
-    let steps = stream::try_unfold((build.clone(), sorted), next_step);
+    let steps = stream::try_unfold((build.clone(), codec.clone(), sorted), next_step);
     let (template, first_sequel) = (pages.template.clone(), pages.writer.sequel()?);
     let mut batches = build.pipeline_of(steps.boxed(), move |build, step| {
         let (template, codec) = (template.clone(), codec.clone());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, LargeBinaryBuilder};
+use arrow::array::{ArrayRef, AsArray, LargeBinaryArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
@@ -55,8 +55,8 @@ impl RowSets {
             let old_keys = keys.encode(batch.column(0)).map_err(|error| file.damaged(error))?;
             let sets = cast(column(file, &batch, self.column)?, &DataType::LargeBinary)
                 .map_err(|error| file.damaged(error))?;
-            for (key, set) in old_keys.iter().flatten().zip(sets.as_binary::<i64>()) {
-                push(key, OLD_SET, set.unwrap_or_default())?;
+            for (key, set) in old_keys.iter().zip(sets.as_binary::<i64>()) {
+                push(key.data(), OLD_SET, set.unwrap_or_default())?;
             }
         }
         let codec = keys.clone();
@@ -73,7 +73,7 @@ impl RowSets {
             });
         let mut nulls = BTreeMap::<u32, RoaringBitmap>::new();
         while let Some(Lists { keys, rows, null_lists }) = steps.try_next().await? {
-            rows.iter().try_for_each(|(key, ids)| push(keys.value(*key), NEW_IDS, &ids.bytes))?;
+            rows.iter().try_for_each(|(key, ids)| push(keys.row(*key).data(), NEW_IDS, &ids.bytes))?;
             unite(&mut nulls, bitmaps_by_fragment(null_lists.into_iter(), |_| {}));
         }
         Ok((self.write_sorted(build, file, writer, &keys, sorter.finish()?).await?, nulls))
@@ -117,7 +117,7 @@ impl RowSets {
         let mut entry_count = 0;
         while sorted.peek().is_some() {
             build.workers.check()?;
-            let mut keys = LargeBinaryBuilder::new();
+            let mut keys = codec.none();
             let mut sets = Vec::new();
             let mut bytes = 0;
             while let Some((next, _)) = sorted.peek().filter(|_| bytes < build.step_bytes()) {
@@ -127,12 +127,12 @@ impl RowSets {
                     continue;
                 }
                 entry_count += set.values().map(RoaringBitmap::len).sum::<u64>();
-                keys.append_value(&key);
+                codec.push(&mut keys, &key);
                 sets.push((self.encode)(set));
                 bytes += (key.len() + sets[sets.len() - 1].len() + size_of::<Vec<u8>>()) as u64;
             }
             key_count += sets.len();
-            let keys = codec.decode(&keys.finish()).map_err(|error| build.cannot_extend(error))?;
+            let keys = codec.decode(&keys).map_err(|error| build.cannot_extend(error))?;
             let sets: ArrayRef = Arc::new(LargeBinaryArray::from_iter_values(sets));
             writer.write(&batch_of(file, &[(file.schema().fields()[0].name(), keys), (self.column, sets)])?).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
@@ -57,7 +57,7 @@ impl IdList {
 
 /// The rows of one step, by their keys.
 pub(super) struct Lists {
-    pub keys: LargeBinaryArray,
+    pub keys: arrow::row::Rows,
     /// The position of each distinct key among `keys`, and the rows that have it.
     pub rows: Vec<(usize, IdList)>,
     /// The rows whose list is null.
@@ -84,10 +84,10 @@ impl Lists {
     }
 
     /// `pairs` are the position of a key, and the id of a row that has it.
-    fn grouped(keys: LargeBinaryArray, pairs: impl Iterator<Item = (usize, u64)>) -> Self {
+    fn grouped(keys: arrow::row::Rows, pairs: impl Iterator<Item = (usize, u64)>) -> Self {
         let mut rows = HashMap::<&[u8], (usize, IdList)>::default();
         for (key, id) in pairs {
-            rows.entry(keys.value(key)).or_insert((key, IdList::default())).1.push(id);
+            rows.entry(keys.row(key).data()).or_insert((key, IdList::default())).1.push(id);
         }
         Self { rows: rows.into_values().collect(), keys, null_lists: Vec::new() }
     }
