@@ -111,9 +111,7 @@ mod tests {
 
     #[test]
     fn every_kernel_of_this_machine_agrees_with_the_definition_at_every_length() {
-        let mut kernels = vec![Arch::Scalar, Arch::new()];
-        #[cfg(target_arch = "x86_64")]
-        kernels.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        let kernels = crate::kernels();
         for length in (0..200).chain([33_025]) {
             let a: Vec<u8> = (0..length).map(|n| 255 - (n % 7) as u8).collect();
             let b: Vec<u8> = (0..length).map(|n| (n * 37) as u8).collect();

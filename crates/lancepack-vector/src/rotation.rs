@@ -71,7 +71,7 @@ fn rotate<S: Simd>(simd: S, values: &mut [f32], signs: &[u8]) {
     // mixed after it.
     let dimension = values.len();
     let span = 1 << dimension.ilog2();
-    let mut spare = Vec::from(&values[..span]);
+    let mut spare = vec![0.0; span];
     for (round, signs) in signs.chunks(dimension.div_ceil(8)).enumerate() {
         flip(simd, values, signs);
         hadamard(&mut values[round % 2 * (dimension - span)..][..span], &mut spare);
@@ -144,9 +144,7 @@ mod tests {
 
     #[test]
     fn every_kernel_of_this_machine_rotates_as_the_definition_does() {
-        let mut kernels = vec![Arch::Scalar, Arch::new()];
-        #[cfg(target_arch = "x86_64")]
-        kernels.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        let kernels = crate::kernels();
         for dimension in [1usize, 2, 6, 8, 20, 32, 44, 64, 200] {
             let Rotation::Fast(signs) = Rotation::random(dimension) else { unreachable!() };
             let vector = random_vectors(1, dimension, 1);

@@ -131,13 +131,16 @@ fn place(row: usize, nibble: usize, rows: usize, width: usize) -> (usize, usize)
 
 /// Appends the extra bits of one RQ code, laid out so that a search unpacks sixteen dimensions with a few shifts.
 pub(super) fn put_blocked(out: &mut Vec<u8>, values: &[u8], bits: u8) {
-    // Four extra bits are the default, and a whole block of them is put without a choice for each dimension.
-    let whole_values = if bits == 4 { values.len() / BLOCKED_DIMENSIONS * BLOCKED_DIMENSIONS } else { 0 };
-    let (whole, values) = values.split_at(whole_values);
-    for [low, high] in whole.as_chunks::<8>().0.as_chunks().0 {
-        out.extend((u64::from_le_bytes(*low) | u64::from_le_bytes(*high) << 4).to_le_bytes());
-    }
-    for values in values.chunks(BLOCKED_DIMENSIONS) {
+    let (whole, rest) = values.as_chunks::<BLOCKED_DIMENSIONS>();
+    let padded = (!rest.is_empty()).then(|| std::array::from_fn(|place| rest.get(place).copied().unwrap_or(0)));
+    for values in whole.iter().chain(&padded) {
+        // Four extra bits are the default, so they are put sixteen dimensions at a time.
+        if bits == 4 {
+            for [low, high] in values.as_chunks::<8>().0.as_chunks().0 {
+                out.extend((u64::from_le_bytes(*low) | u64::from_le_bytes(*high) << 4).to_le_bytes());
+            }
+            continue;
+        }
         let start = out.len();
         out.resize(start + 8 * usize::from(bits), 0);
         let block = &mut out[start..];
@@ -146,7 +149,6 @@ pub(super) fn put_blocked(out: &mut Vec<u8>, values: &[u8], bits: u8) {
             match bits {
                 1 => block[dimension / 8] |= value << (dimension % 8),
                 2 | 3 => block[lane] |= (value & 3) << (2 * run),
-                4 => block[8 * run + lane % 8] |= value << (lane / 8 * 4),
                 5 => block[run / 2 * 16 + lane] |= (value & 0xf) << (run % 2 * 4),
                 6 | 7 if run < 3 => block[dimension] |= value & 0x3f,
                 // The last run is spread over the two spare bits of the other three.
@@ -188,10 +190,10 @@ mod tests {
     #[test]
     fn extra_bits_come_back_at_every_width() {
         for bits in 1..=8 {
-            let values = Vec::from_iter((0..128u32).map(|n| (n.wrapping_mul(2_654_435_761) >> (32 - bits)) as u8));
+            let values = Vec::from_iter((0..150u32).map(|n| (n.wrapping_mul(2_654_435_761) >> (32 - bits)) as u8));
             let mut stored = Vec::new();
             put_blocked(&mut stored, &values, bits);
-            assert_eq!(read_blocked(&stored, bits), values);
+            assert_eq!(read_blocked(&stored, bits), [values, vec![0; 42]].concat());
         }
     }
 

@@ -76,13 +76,10 @@ pub(super) async fn read(
 pub(super) fn rows(nodes: &[(u32, &[u32])], points: Option<&dyn Points>) -> RecordBatch {
     let mut edges = ListBuilder::new(UInt32Builder::new());
     let mut lengths = ListBuilder::new(Float32Builder::new());
-    let mut distances = Vec::new();
     for (&(node, neighbours), points) in nodes.iter().zip(points.into_iter().cycle()) {
-        points.distances(node, neighbours, &mut distances);
-        let mut ranked = Vec::from_iter(distances.iter().zip(neighbours));
-        ranked.sort_by(|a, b| a.0.total_cmp(b.0));
-        edges.append_value(ranked.iter().map(|(_, to)| Some(**to)));
-        lengths.append_value(ranked.iter().map(|(length, _)| Some(**length)));
+        let ranked = points.ranked(node, neighbours);
+        edges.append_value(ranked.iter().map(|neighbour| Some(neighbour.node)));
+        lengths.append_value(ranked.iter().map(|neighbour| Some(neighbour.distance)));
     }
     let ids = UInt32Array::from_iter_values(nodes.iter().map(|(node, _)| *node));
     let columns: [(_, ArrayRef); 3] =

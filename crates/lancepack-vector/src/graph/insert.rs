@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::level::{Effort, Visited, choose_neighbours, ranked};
+use super::level::{Effort, Visited, choose_neighbours};
 use super::{Graph, Points};
 use crate::Threads;
 
@@ -87,7 +87,7 @@ impl Graph {
         overfull.sort_unstable();
         overfull.dedup();
         let prune = |&(level, node): &(usize, u32)| {
-            let candidates = ranked(points, node, self.levels[level].edges_of(node).iter().copied());
+            let candidates = points.ranked(node, self.levels[level].edges_of(node));
             // Leaving some places free saves pruning again for each of the next edges.
             choose_neighbours(points, &candidates, self.most_edges(level) * 3 / 4, self.most_edges(level))
         };

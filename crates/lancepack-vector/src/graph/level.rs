@@ -1,6 +1,6 @@
 //! One level of a graph, and the search in it.
 
-use super::{GraphOptions, Points};
+use super::{Candidate, GraphOptions, Points};
 use crate::bytes::prefetch;
 
 /// Nodes, each with the nodes that its edges lead to.
@@ -9,13 +9,6 @@ pub struct Level {
     /// The nodes, in ascending order.
     pub(super) nodes: Vec<u32>,
     pub(super) edges: Vec<Vec<u32>>,
-}
-
-/// A node and its distance from whatever is being searched for.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Candidate {
-    pub distance: f32,
-    pub node: u32,
 }
 
 /// How hard a search tries.
@@ -181,16 +174,6 @@ impl Rank {
     fn expand(&mut self) {
         self.0 |= 1;
     }
-}
-
-/// `others` with their distances from `node`, nearest first.
-pub(super) fn ranked(points: &dyn Points, node: u32, others: impl Iterator<Item = u32>) -> Vec<Candidate> {
-    let (others, mut distances) = (Vec::from_iter(others), Vec::new());
-    points.distances(node, &others, &mut distances);
-    let mut ranked =
-        Vec::from_iter(distances.into_iter().zip(others).map(|(distance, node)| Candidate { distance, node }));
-    ranked.sort_by(|a, b| a.distance.total_cmp(&b.distance));
-    ranked
 }
 
 /// Chooses up to `most` neighbours that lie in different directions, from candidates that are sorted nearest first.

@@ -7,9 +7,9 @@ mod points;
 mod remove;
 
 pub use self::level::Level;
-use self::level::{Candidate, Effort, Visited, ranked};
+use self::level::{Effort, Visited};
 pub use self::options::GraphOptions;
-pub use self::points::{BitPoints, FloatPoints, Points, RabitPoints, ScalarPoints};
+pub use self::points::{BitPoints, Candidate, FloatPoints, Points, RabitPoints, ScalarPoints};
 
 /// A graph whose nodes are the positions of [`Points`].
 #[derive(Debug, Clone, PartialEq)]
@@ -113,8 +113,8 @@ impl Graph {
                 continue;
             }
             if start != *entry {
-                let mut near =
-                    ranked(points, start, lowest.edges_of(start).iter().copied().filter(|&to| reached[to as usize]));
+                let linked = Vec::from_iter(lowest.edges_of(start).iter().copied().filter(|&to| reached[to as usize]));
+                let mut near = points.ranked(start, &linked);
                 if near.is_empty() {
                     near = lowest.search(points, start, *entry, Effort::full(options.search_width), &mut visited);
                 }
@@ -162,7 +162,7 @@ mod tests {
     fn recall(graph: &Graph, points: &dyn Points) -> f64 {
         let hits = |target: u32| {
             let found = graph.search(points, target, 30);
-            ranked(points, target, 0..graph.node_count() as u32)[..10]
+            points.ranked(target, &Vec::from_iter(0..graph.node_count() as u32))[..10]
                 .iter()
                 .filter(|near| found.contains(&near.node))
                 .count()

@@ -6,6 +6,15 @@ use crate::bytes::{dot_of_bytes, prefetch};
 use crate::distance::dot;
 use crate::{Metric, RabitCode, RabitQuantizer, ScalarQuantizer};
 
+/// A node and its distance from whatever is being searched for.
+#[derive(Debug, Clone, Copy)]
+pub struct Candidate {
+    /// The distance, as [`Points::distance`] gives it.
+    pub distance: f32,
+    /// The position of the node's vector.
+    pub node: u32,
+}
+
 /// Vectors that are known by their positions.
 pub trait Points: Sync {
     /// The distance between two vectors.
@@ -16,6 +25,16 @@ pub trait Points: Sync {
     fn distances(&self, from: u32, others: &[u32], out: &mut Vec<f32>) {
         out.clear();
         out.extend(others.iter().map(|&other| self.distance(from, other)));
+    }
+
+    /// `others` with their distances from one vector, nearest first.
+    fn ranked(&self, from: u32, others: &[u32]) -> Vec<Candidate> {
+        let mut distances = Vec::new();
+        self.distances(from, others, &mut distances);
+        let mut ranked =
+            Vec::from_iter(distances.into_iter().zip(others).map(|(distance, &node)| Candidate { distance, node }));
+        ranked.sort_by(|a, b| a.distance.total_cmp(&b.distance));
+        ranked
     }
 }
 

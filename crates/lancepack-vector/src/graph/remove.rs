@@ -1,6 +1,6 @@
 //! Takes nodes out of a graph, and links their neighbours to each other instead.
 
-use super::level::{Visited, choose_neighbours, ranked};
+use super::level::{Visited, choose_neighbours};
 use super::{Graph, Level, Points};
 use crate::Threads;
 
@@ -79,7 +79,7 @@ impl Repair<'_> {
             }
             next += 1;
         }
-        let candidates = ranked(self.points, number(node), candidates.into_iter());
+        let candidates = self.points.ranked(number(node), &candidates);
         kept.extend(choose_neighbours(self.points, &candidates, lost, lost));
         kept
     }
