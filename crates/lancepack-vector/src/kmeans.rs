@@ -21,8 +21,20 @@ const SPLIT_ROUNDS: usize = 4;
 impl Centroids {
     /// Finds `count` centroids for `sample`, which must have a vector. With too few distinct vectors, some repeat.
     pub fn train(sample: &[f32], dimension: usize, count: usize, metric: Metric, threads: Threads) -> Self {
+        Self::train_seeded(sample, dimension, count, metric, 1, threads)
+    }
+
+    /// Does what [`train`](Self::train) does. `seed` chooses the vectors that the centroids start from.
+    pub(crate) fn train_seeded(
+        sample: &[f32],
+        dimension: usize,
+        count: usize,
+        metric: Metric,
+        seed: u64,
+        threads: Threads,
+    ) -> Self {
         let rows = sample.len() / dimension;
-        let mut random = SmallRng::seed_from_u64(1);
+        let mut random = SmallRng::seed_from_u64(seed);
         let mut draw = |wanted: usize| -> Vec<f32> {
             let chosen = rand::seq::index::sample(&mut random, rows, wanted.min(rows)).into_vec();
             let vectors = chosen.iter().cycle().take(wanted).map(|row| &sample[row * dimension..][..dimension]);

@@ -35,7 +35,10 @@ impl ProductQuantizer {
         let train = |start: &usize| {
             let parts: Vec<f32> =
                 sample.chunks(dimension).flat_map(|vector| &vector[*start..][..width]).copied().collect();
-            Centroids::train(&parts, width, 1 << bits, Metric::L2, threads.alone().for_share(1.0 / subvectors as f64))
+            // Each subvector starts from other rows. In a small sample the same rows would otherwise be coded badly in
+            // every subvector, and searches would rank them wrongly.
+            let (seed, threads) = (*start as u64, threads.alone().for_share(1.0 / subvectors as f64));
+            Centroids::train_seeded(&parts, width, 1 << bits, Metric::L2, seed, threads)
         };
         let starts: Vec<usize> = (0..dimension).step_by(width).collect();
         Self { codebooks: threads.map(&starts, 1, |starts| starts.iter().map(train).collect()), bits }
@@ -97,6 +100,16 @@ mod tests {
             let decoded = quantizer.decode(&quantizer.encode(&vectors));
             let error = Metric::L2.distance(&decoded, &vectors) / Metric::L2.distance(&vectors, &vec![0.0; 8000]);
             assert!(error < most_error, "{error}");
+        }
+    }
+
+    #[test]
+    fn no_vector_of_a_small_sample_bears_the_error_of_every_subvector() {
+        let vectors = random_vectors(300, 32, 1);
+        let quantizer = ProductQuantizer::train(&vectors, 32, 16, 8, Threads::new(2));
+        let decoded = quantizer.decode(&quantizer.encode(&vectors));
+        for (vector, decoded) in vectors.chunks(32).zip(decoded.chunks(32)) {
+            assert!(vector.chunks(2).zip(decoded.chunks(2)).any(|(part, codeword)| part == codeword));
         }
     }
 
