@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections import Counter
+from dataclasses import asdict
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,10 @@ def new_uri():
 
 def requests_seen(server):
     return Counter(s3.request_kind(method, query) for method, _, query, _ in server.log)
+
+
+def requests_reported(traffic):
+    return Counter({kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")})
 
 
 def test_every_command(options, tmp_path):
@@ -107,6 +112,7 @@ def test_every_report_of_python_has_its_traffic(moto, path):
         moto.log.clear()
         report = getattr(lancepack, operation)(uri, **options, **retention.get(operation, {}))
         assert report.traffic.requests == len(moto.log) > 0, operation
+        assert requests_reported(asdict(report.traffic)) == requests_seen(moto), operation
     assert lancepack.maintain(uri, **options)[0].traffic.list > 0
     assert lancepack.inspect(fragmented(path)).traffic is None
 
@@ -135,9 +141,7 @@ def test_json_reports_the_requests_and_bytes_that_the_server_saw(moto):
     with_large_files(uri := new_uri(), storage_options=moto.options)
     moto.log.clear()
     traffic = as_json("compact", uri, *s3.flags(moto.options))["traffic"]
-    assert requests_seen(moto) == Counter(
-        {kind: traffic[kind] for kind in ("list", "get", "head", "put", "post", "delete")}
-    )
+    assert requests_seen(moto) == requests_reported(traffic)
     assert traffic["requests"] == len(moto.log) and min(traffic["bytes_sent"], traffic["bytes_received"]) > 25e6
     assert traffic["bytes_sent"] + traffic["bytes_received"] == pytest.approx(sum(size for *_, size in moto.log), 1e-3)
 
